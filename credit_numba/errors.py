@@ -1,0 +1,29 @@
+"""Every error that the package raises on purpose."""
+
+
+class CreditError(Exception):
+    """Base of all the package's errors."""
+
+
+class ArgumentError(CreditError, ValueError):
+    """An argument's value is outside a limit."""
+
+
+class ArgumentTypeError(CreditError, TypeError):
+    """An argument is of a kind that the call cannot take."""
+
+
+class RowFunctionError(CreditError, TypeError):
+    """A function under `credit.rowwise` does something that a row function cannot."""
+
+
+class DeviceError(CreditError, RuntimeError):
+    """The CUDA driver or toolchain is missing, or refused a call."""
+
+
+class RaceError(CreditError):
+    """The simulator found unordered accesses, or an access to a peer outside its lifetime."""
+
+
+class DeadlockError(CreditError):
+    """The simulator found threads that can never continue."""

@@ -1,0 +1,1 @@
+"""What both backends share: device limits, launch configurations and array intake."""
