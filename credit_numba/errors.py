@@ -27,3 +27,11 @@ class RaceError(CreditError):
 
 class DeadlockError(CreditError):
     """The simulator found threads that can never continue."""
+
+
+class MemoryAccessError(CreditError):
+    """The simulator found an invalid access, such as a misaligned one or a read of uninitialised memory."""
+
+
+class OutOfBoundsError(MemoryAccessError, IndexError):
+    """The simulator found an index outside its array."""

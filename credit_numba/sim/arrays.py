@@ -1,0 +1,328 @@
+"""Arrays as kernels see them."""
+
+import math
+import operator
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from credit_numba.errors import ArgumentTypeError, MemoryAccessError, OutOfBoundsError
+from credit_numba.intrinsics.machine import running_thread
+from credit_numba.sim import reports
+from credit_numba.sim.memory import Memory
+from credit_numba.sim.reports import READ, WRITE
+from credit_numba.sim.scalars import INTEGER_TYPES, as_dtype
+
+current_thread: Any = running_thread.get
+
+
+class Declaration(NamedTuple):
+    """The array that a view was cut from, which is the one that reports name."""
+
+    name: Any  # anything printable
+    start: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+    def index_of(self, address: int) -> list[int]:
+        axes = list(zip(self.shape, self.strides, strict=True))
+        rest = address - self.start - sum((size - 1) * stride for size, stride in axes if stride < 0)
+        index = [0] * len(axes)
+        for axis, (size, stride) in sorted(enumerate(axes), key=lambda item: -abs(item[1][1])):
+            if stride and size > 1:
+                steps = min(rest // abs(stride), size - 1)
+                rest -= steps * abs(stride)
+                index[axis] = steps if stride > 0 else size - 1 - steps
+        return index
+
+
+class SimArray:
+    """`data` holds the values. `memory` and `start` say where they lie, for the checks."""
+
+    __slots__ = (
+        "cast",
+        "data",
+        "declaration",
+        "fast_length",
+        "is_aligned",
+        "is_private",
+        "itemsize",
+        "memory",
+        "shape",
+        "start",
+        "strides",
+    )
+
+    def __init__(self, data: np.ndarray, memory: Memory, start: int, like: "SimArray | None" = None) -> None:
+        self.data = data
+        self.memory = memory
+        self.start = start
+        self.shape = data.shape
+        self.strides = data.strides
+        self.itemsize = data.itemsize
+        if like is None:
+            self.cast = INTEGER_TYPES.get(data.dtype)
+            self.is_aligned = self.is_private = False
+        else:
+            self.cast = like.cast
+            self.declaration: Declaration = like.declaration
+            self.is_aligned, self.is_private = like.is_aligned, like.is_private
+        # An int below this is an element's index, with nothing more to check.
+        self.fast_length = len(data) if self.is_aligned and data.ndim == 1 and not data.dtype.names else 0
+
+    @classmethod
+    def declare(cls, data: np.ndarray, memory: Memory, start: int, name: Any, private: bool = False) -> Any:
+        """`private` marks local and constant arrays, which no other thread can change."""
+        array = cls(data, memory, start)
+        array.declaration = Declaration(name, start, data.shape, data.strides)
+        array.is_private = private
+        steps = [stride for size, stride in zip(data.shape, data.strides, strict=True) if size > 1]
+        memory.resolve(start, data.itemsize, *steps)
+        array.is_aligned = math.gcd(memory.address + start, *steps) % data.dtype.alignment == 0
+        return cls(data, memory, start, array)
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.data.dtype
+
+    @property
+    def ndim(self) -> int:
+        return self.data.ndim
+
+    @property
+    def size(self) -> int:
+        return self.data.size
+
+    @property
+    def nbytes(self) -> int:
+        return self.data.nbytes
+
+    @property
+    def flags(self) -> Any:
+        return self.data.flags
+
+    @property
+    def T(self) -> "SimArray":
+        return self.transpose()
+
+    @property
+    def real(self) -> "SimArray":
+        return self._retyped(self.data.real, 0)
+
+    @property
+    def imag(self) -> "SimArray":
+        return self._retyped(self.data.imag, self.itemsize // 2)
+
+    @property
+    def flat(self) -> Iterator[Any]:
+        return (self[index] for index in np.ndindex(self.shape))
+
+    def __len__(self) -> int:
+        return len(self.data)
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[index] for index in range(len(self)))
+
+    def __repr__(self) -> str:
+        """Unchecked, so that looking at an array in pdb is not an access."""
+        return f"{self.declaration.name}: {self.data!r}"
+
+    def __getattr__(self, name: str) -> Any:
+        if name in (self.data.dtype.names or ()):
+            return self[name]
+        raise AttributeError(f"arrays in simulated kernels have no attribute {name!r}")
+
+    def __getitem__(self, index: Any) -> Any:
+        if type(index) is int and 0 <= index < self.fast_length:
+            address = self.start + index * self.strides[0]
+        else:
+            index, address = self._select(index)
+            if address is None:
+                return index
+        if not self.is_private:
+            thread = current_thread()
+            thread.fuel -= 1
+            if thread.fuel < 0:
+                thread.poll(self, index, address)
+            if self.memory.checked:
+                self.memory.read(thread.order.access(READ), self, address, self.itemsize)
+        cast = self.cast
+        return self.data[index] if cast is None else cast.native.__new__(cast, self.data.item(index))
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        if type(index) is int and 0 <= index < self.fast_length:
+            address = self.start + index * self.strides[0]
+        else:
+            index, address = self._select(index)
+            if address is None:
+                index._assign(value)
+                return
+        if not self.is_private:
+            thread = current_thread()
+            thread.fuel -= 1
+            if thread.fuel < 0:
+                thread.poll(self, index, address)
+            if self.memory.checked:
+                self.memory.write(thread.order.access(WRITE), self, address, self.itemsize)
+        try:
+            self.data[index] = value if self.cast is None else self.cast(value)
+        except ValueError:
+            self.check_writable()
+            raise
+
+    def view(self, dtype: Any) -> "SimArray":
+        return self._retyped(self.data.view(as_dtype(dtype)), 0)
+
+    def reshape(self, *shape: Any) -> "SimArray":
+        if not self.data.flags.c_contiguous:
+            raise ArgumentTypeError(f"reshape needs a contiguous array, and {self.declaration.name} is not")
+        return SimArray(self.data.reshape(*shape), self.memory, self.start, self)
+
+    def ravel(self) -> "SimArray":
+        return self.reshape(-1)
+
+    def transpose(self, *axes: Any) -> "SimArray":
+        return SimArray(self.data.transpose(*axes), self.memory, self.start, self)
+
+    def fill(self, value: Any) -> None:
+        self._assign(value)
+
+    def sum(self) -> Any:
+        return sum(self.flat)
+
+    def min(self) -> Any:
+        return np.min(list(self.flat))
+
+    def max(self) -> Any:
+        return np.max(list(self.flat))
+
+    def place(self, address: int) -> str:
+        index = ", ".join(map(str, self.declaration.index_of(address))) or "()"
+        owner = f" in the shared memory of {self.memory.owner}" if self.memory.owner else ""
+        return f"{self.declaration.name}[{index}]{owner}"
+
+    def element(self, index: Any) -> tuple[Any, int]:
+        """The checked index and the address of one element."""
+        if type(index) is int and 0 <= index < self.fast_length:
+            return index, self.start + index * self.strides[0]
+        selected, address = self._select(index)
+        if address is None:
+            raise ArgumentTypeError(
+                f"index {index} does not pick one element of {self.declaration.name}, of shape {self.shape}"
+            )
+        return selected, address
+
+    def check_writable(self) -> None:
+        if not self.data.flags.writeable:
+            headline = f"write to {self.declaration.name}, which is read-only"
+            raise MemoryAccessError(self.fault(headline, "pass a writable array as an argument")) from None
+
+    def check_aligned(self, address: int, alignment: int) -> None:
+        if excess := (self.memory.address + address) % alignment:
+            headline = (
+                f"misaligned access to {self.place(address)}: it needs a multiple of {alignment} bytes, "
+                f"and is {excess} past one"
+            )
+            fix = f"start at an aligned element; declare shared and local arrays with alignment={alignment}"
+            raise MemoryAccessError(self.fault(headline, fix))
+
+    def out_of_bounds(self, index: Any) -> OutOfBoundsError:
+        name = self.declaration.name
+        which = name if self.shape == self.declaration.shape else f"a view of {name}"
+        headline = f"index {index} is out of bounds for {which}, of shape {self.shape}"
+        return OutOfBoundsError(self.fault(headline, "compare the index with the shape before the access"))
+
+    def fault(self, headline: str, fix: str) -> str:
+        return reports.fault(headline, [current_thread().order.access("access")], fix)
+
+    def _select(self, index: Any) -> tuple[Any, Any]:
+        """(index, address) for a number, and (view, None) for anything else."""
+        if isinstance(index, str):
+            return self._retyped(self.data[index], self.data.dtype.fields[index][1]), None  # type: ignore[index]
+        parts = index if isinstance(index, tuple) else (index,)
+        shape, strides = self.shape, self.strides
+        address, axis, is_view = self.start, 0, False
+        checked: list[Any] = []
+        for part in parts:
+            if part is None or part is Ellipsis:
+                axis += 0 if part is None else len(shape) - sum(each is not None for each in parts) + 1
+                is_view = True
+            elif axis >= len(shape):
+                raise self.out_of_bounds(index)
+            elif type(part) is slice:
+                address += part.indices(shape[axis])[0] * strides[axis]
+                axis += 1
+                is_view = True
+            else:
+                if type(part) is not int:
+                    part = operator.index(part)
+                if not -shape[axis] <= part < shape[axis]:
+                    raise self.out_of_bounds(index)
+                address += part % shape[axis] * strides[axis]
+                axis += 1
+            checked.append(part)
+        if is_view or axis < len(shape):
+            return SimArray(self.data[tuple(checked)], self.memory, address, self), None
+        if self.data.dtype.names:
+            return Record(SimArray(self.data[(*checked, ...)], self.memory, address, self)), None
+        if not self.is_aligned:
+            self.check_aligned(address, self.data.dtype.alignment)
+        return tuple(checked), address
+
+    def _retyped(self, data: np.ndarray, offset: int) -> "SimArray":
+        array = SimArray.declare(data, self.memory, self.start + offset, None, self.is_private)
+        array.declaration = self.declaration
+        # Numba reads the fields of a packed record bytewise.
+        array.is_aligned |= self.data.dtype.names is not None
+        return array
+
+    def _assign(self, value: Any) -> None:
+        indices = list(np.ndindex(self.shape))
+        if isinstance(value, SimArray | tuple):
+            source = np.empty(value.shape if isinstance(value, SimArray) else len(value), object)
+            for position, item in enumerate(value.flat if isinstance(value, SimArray) else value):
+                source.flat[position] = item
+            values = list(np.broadcast_to(source, self.shape).flat)
+        else:
+            values = [value] * len(indices)
+        for index, item in zip(indices, values, strict=True):
+            self[index] = item
+
+
+class Record:
+    """One element of a structured array. As in Numba it is a reference, and each field is an access."""
+
+    __slots__ = ("_array",)
+    _array: SimArray
+
+    def __init__(self, array: SimArray) -> None:
+        object.__setattr__(self, "_array", array)
+
+    def __getitem__(self, field: str | int) -> Any:
+        return self._field(field)[()]
+
+    def __setitem__(self, field: str | int, value: Any) -> None:
+        self._field(field)[()] = value
+
+    __getattr__ = __getitem__
+    __setattr__ = __setitem__
+
+    def __repr__(self) -> str:
+        return repr(self._array.data[()])
+
+    def _field(self, field: str | int) -> SimArray:
+        names = self._array.dtype.names or ()
+        if isinstance(field, str) and field not in names:
+            raise AttributeError(f"the record has no field {field!r}; it has {', '.join(names)}")
+        return self._array[field if isinstance(field, str) else names[field]]
+
+    def _assign(self, value: Any) -> None:
+        for field in self._array.dtype.names or ():
+            self[field] = value[field]
+
+
+def constant_array(data: np.ndarray, name: str) -> SimArray:
+    frozen = data.view()
+    frozen.flags.writeable = False
+    return SimArray.declare(frozen, Memory(0, data.ctypes.data, checked=False), 0, name, private=True)

@@ -1,0 +1,162 @@
+"""Block, cluster and grid barriers. As on hardware, a thread that has exited counts as arrived."""
+
+from typing import TYPE_CHECKING
+
+from credit_numba.errors import DeadlockError
+from credit_numba.sim import reports
+from credit_numba.sim.clocks import Clock, distinct, join
+from credit_numba.sim.ordering import CLUSTER, GPU
+from credit_numba.sim.sites import Site
+
+if TYPE_CHECKING:
+    from credit_numba.sim.hierarchy import Block, Cluster, Kernel
+    from credit_numba.sim.thread import SimThread
+
+
+def divergence(what: str, first: "SimThread", site: Site, second: "SimThread", fix: str) -> DeadlockError:
+    parts = [f"  {first} is at\n{site}", f"  {second} is at\n{second.site()}"]
+    return DeadlockError(reports.report(f"divergent barrier: {what}", parts, fix, second))
+
+
+class Barrier:
+    """Threads wait until all of them have come. `generation` is the time of `agent` in the clocks."""
+
+    def __init__(self, agent: object, threads: int) -> None:
+        self.generation = 0
+        self._agent = agent
+        self._expected = threads
+        self._waiting: list[SimThread] = []
+        self._exited: set[Clock] = set()
+
+    def leave(self, thread: "SimThread") -> None:
+        self._expected -= 1
+        self._exited.add(thread.order.clock)
+        if self._waiting and len(self._waiting) == self._expected:
+            self._complete()
+
+    def _wait(self, thread: "SimThread", reason: str) -> None:
+        self._waiting.append(thread)
+        if len(self._waiting) == self._expected:
+            self._complete()
+        thread.suspend(reason)
+
+    def _complete(self) -> None:
+        waiting, self._waiting = self._waiting, []
+        self.generation += 1
+        known = distinct([*(thread.order.clock for thread in waiting), *self._exited])
+        self._exited.clear()
+        clock = Clock({self._agent: self.generation}, known)
+        for thread in waiting:
+            thread.order.pass_barrier(clock)
+        waiting[0].scheduler.ready += waiting
+
+
+class GridBarrier(Barrier):
+    def __init__(self, kernel: "Kernel", threads: int) -> None:
+        super().__init__(kernel, threads)
+
+    def sync(self, thread: "SimThread") -> None:
+        self._wait(thread, "at a grid barrier")
+
+
+class BlockBarrier(Barrier):
+    def __init__(self, block: "Block", threads: int) -> None:
+        super().__init__(block, threads)
+        self.last_site: Site | None = None  # of this barrier or the cluster's, for reports
+        self._block = block
+        self._site: Site | None = None
+        self._votes = 0
+        self._tally = (0, 0)
+
+    def sync(self, thread: "SimThread", vote: bool = False) -> tuple[int, int]:
+        """Returns how many threads voted true, and how many voted."""
+        site = thread.site()
+        if self._site is None:
+            self._site = self.last_site = site
+        elif site != self._site and not site.is_same_call(self._site) and self._block.kernel.options.checks:
+            fix = "move the barrier out of the branch or loop, so that every thread makes the same calls"
+            what = "threads of one block wait at different barriers"
+            raise divergence(what, self._waiting[0], self._site, thread, fix)
+        self._votes += vote
+        self._wait(thread, "at a block barrier")
+        return self._tally
+
+    def _complete(self) -> None:
+        self._tally = (self._votes, len(self._waiting))
+        self._votes, self._site = 0, None
+        block = self._block
+        if block.has_new_fences:
+            block.has_new_fences = False
+            for level in range(GPU + 1):
+                if fences := distinct(thread.order.fenced.get(level) for thread in block.threads):
+                    block.fenced[level] = join(fences)
+        super()._complete()
+
+
+class ClusterBarrier:
+    """Split into arrive and wait. Only what came before a releasing arrive is passed on."""
+
+    def __init__(self, cluster: "Cluster", threads: int) -> None:
+        self.generation = 0
+        self._cluster = cluster
+        self._live = self._missing = threads
+        self._waiting: list[SimThread] = []
+        self._released: dict[object, int] = {}
+        self._known: set[Clock | None] = set()
+        self._all_released = True
+        self._clock = Clock({})
+        self._joined: dict[Clock, Clock] = {}
+
+    def arrive(self, thread: "SimThread", release: bool) -> None:
+        order = thread.order
+        if thread.arrived_at is not None:
+            fix = "pair each credit.cluster.arrive() with one credit.cluster.wait()"
+            what = "a thread arrives at the cluster barrier twice without waiting"
+            raise divergence(what, thread, thread.arrived_at, thread, fix)
+        thread.arrived_at = thread.block.barrier.last_site = thread.site()
+        time = order.advance()
+        order.arrivals += 1
+        if release:
+            self._released[thread] = time
+            self._known.add(order.clock)
+        else:
+            self._all_released = False
+            self._known.add(order.fenced_at(CLUSTER))
+        self._count(thread)
+
+    def wait(self, thread: "SimThread") -> None:
+        order = thread.order
+        if thread.arrived_at is None:
+            # The barrier needs this thread's arrival too.
+            thread.suspend("at a cluster wait, with no arrive before it")
+        if self.generation < order.arrivals:
+            self._waiting.append(thread)
+            thread.suspend("at a cluster barrier")
+        thread.arrived_at = None
+        if order.clock not in self._joined:
+            self._joined[order.clock] = Clock(self._clock.times, (self._clock, order.clock))
+        order.pass_barrier(self._joined[order.clock])
+
+    def leave(self, thread: "SimThread") -> None:
+        self._live -= 1
+        if self._live and thread.order.arrivals <= self.generation:
+            self._known.add(thread.order.clock if self._all_released else None)
+            self._count(thread)
+
+    def _count(self, thread: "SimThread") -> None:
+        self._missing -= 1
+        if self._missing:
+            return
+        self.generation += 1
+        # Even a relaxed barrier shows that the blocks have started, and which mbarrier phases are over.
+        times: dict[object, int] = {each: each.seen_phases for each in self._cluster.mbarriers.values()}
+        times = {each: phases for each, phases in times.items() if phases}
+        if self._all_released:
+            times[self._cluster] = self.generation
+        else:
+            times |= self._released
+            times[self._cluster] = 0
+        self._clock = Clock(times, distinct(self._known))
+        thread.scheduler.ready += self._waiting
+        self._waiting, self._released, self._known, self._joined = [], {}, set(), {}
+        self._missing, self._all_released = self._live, True

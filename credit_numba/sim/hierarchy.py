@@ -1,0 +1,145 @@
+"""Kernels in flight, their clusters and their blocks."""
+
+import math
+from collections.abc import Callable, Hashable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from credit_numba.errors import CreditError, RaceError
+from credit_numba.kernel.launch import Launch
+from credit_numba.kernel.limits import WARP_SIZE
+from credit_numba.sim import reports
+from credit_numba.sim.barriers import BlockBarrier, ClusterBarrier, GridBarrier
+from credit_numba.sim.clocks import Clock, behind_proxy_fence, join
+from credit_numba.sim.ordering import Access
+from credit_numba.sim.shared import SharedMemory, StaticLayout
+from credit_numba.sim.warp import Warp
+
+if TYPE_CHECKING:
+    from credit_numba.sim.arrays import SimArray
+    from credit_numba.sim.mbarrier import MBarrier
+    from credit_numba.sim.scheduler import Scheduler
+    from credit_numba.sim.thread import SimThread
+
+FOREVER = 1 << 62
+
+
+class Dim3(NamedTuple):
+    x: int
+    y: int
+    z: int
+
+
+def unravel(position: int, shape: tuple[int, int, int]) -> Dim3:
+    return Dim3(position % shape[0], position // shape[0] % shape[1], position // (shape[0] * shape[1]))
+
+
+class Request(NamedTuple):
+    function: Callable[..., Any]
+    launch: Launch
+    arguments: tuple[Any, ...]
+    stream: Hashable | None
+
+
+class Kernel:
+    """One launch. It starts once `previous`, the launch before it on its stream, has ended."""
+
+    def __init__(self, scheduler: "Scheduler", request: Request, previous: "Kernel | None") -> None:
+        self.scheduler = scheduler
+        self.options = scheduler.options
+        self.name = request.function.__name__
+        self.function = scheduler.binder.bind(request.function)
+        self.arguments = scheduler.memory.wrap_all(request.function, request.arguments, scheduler.binder)
+        self.launch = launch = request.launch
+        self.previous = previous
+        self.grid_shape, self.block_shape = Dim3(*launch.grid), Dim3(*launch.block)
+        self.cluster_shape = Dim3(*launch.cluster)
+        self.cluster_grid = Dim3(
+            *(blocks // n for blocks, n in zip(launch.grid, launch.cluster, strict=True))
+        )
+        self.thread_indices = [unravel(position, launch.block) for position in range(launch.threads)]
+        self.clusters = self.unfinished_clusters = math.prod(self.cluster_grid)
+        self.admitted_clusters = 0
+        self.layout = StaticLayout(launch, self.options.limits)
+        self.barrier = GridBarrier(self, math.prod(launch.grid) * launch.threads)
+        self.end = (self, FOREVER)
+        self.start: Clock = (
+            behind_proxy_fence(Clock({previous: FOREVER}, (previous.start,))) if previous else Clock({})
+        )
+
+
+class Cluster:
+    def __init__(self, kernel: Kernel, position: int) -> None:
+        self.kernel = kernel
+        launch = kernel.launch
+        self.barrier = ClusterBarrier(self, launch.cluster_size * launch.threads)
+        self.mbarriers: dict[tuple[object, int], MBarrier] = {}
+        self.suspicion: CreditError | None = None
+        x, y, z = (i * n for i, n in zip(unravel(position, kernel.cluster_grid), launch.cluster, strict=True))
+        offsets = [unravel(rank, launch.cluster) for rank in range(launch.cluster_size)]
+        self.blocks = [Block(self, Dim3(x + each.x, y + each.y, z + each.z)) for each in offsets]
+        self.unfinished_blocks = len(self.blocks)
+
+    def free(self) -> None:
+        """Access records keep threads and blocks alive, so let go of what is large."""
+        self.mbarriers.clear()
+        for block in self.blocks:
+            block.shared.free()
+            block.threads, block.warps = [], []
+
+
+class Block:
+    def __init__(self, cluster: Cluster, index: Dim3) -> None:
+        self.cluster = cluster
+        self.kernel = kernel = cluster.kernel
+        self.index = index
+        self.domains = (self, cluster, kernel.scheduler)
+        self.unfinished_threads = count = kernel.launch.threads
+        self.threads: list[SimThread] = []
+        self.warps = [Warp(min(WARP_SIZE, count - first)) for first in range(0, count, WARP_SIZE)]
+        self.barrier = BlockBarrier(self, count)
+        self.shared = SharedMemory(self)
+        # Fences that a barrier has passed, by level: any thread's relaxed write releases them.
+        self.fenced: dict[int, Clock] = {}
+        self.has_new_fences = False
+        # Accesses to its shared memory that the block has to outlive.
+        self._visitors: dict[object, tuple[Access, SimArray, int]] = {}
+        self._last_thread: SimThread | None = None
+
+    def __str__(self) -> str:
+        return f"block {reports.coordinates(self.index, self.kernel.grid_shape)}"
+
+    def admit_visitor(self, access: Access, array: "SimArray", address: int) -> None:
+        """Check an access by a peer or by an asynchronous copy against this block's lifetime."""
+        thread = access.thread
+        visitor = access.agent or access.keys[0]
+        if visitor not in self._visitors:
+            if thread.block is not self and not thread.order.knows(((self.cluster, 0), (self, 0))):
+                headline = f"access to {array.place(address)}, a peer that may not have started"
+                fix = "run credit.cluster.sync(), or an arrive and a wait, before the first access to a peer"
+                raise RaceError(reports.fault(headline, [access], fix))
+        if not self.unfinished_threads:
+            raise self._exit_fault(access, array, address)
+        self._visitors[visitor] = (access, array, address)
+
+    def finish(self, last_thread: "SimThread") -> None:
+        self._last_thread = last_thread
+        if self._visitors:
+            known = join(thread.order.clock for thread in self.threads)
+            for access, array, address in self._visitors.values():
+                if not known.covers(access.keys):
+                    raise self._exit_fault(access, array, address)
+            self._visitors.clear()
+
+    def _exit_fault(self, access: Access, array: "SimArray", address: int) -> RaceError:
+        fix = "run credit.cluster.sync() after the last access to a peer, before any block returns"
+        if access.agent is None:
+            fix = (
+                "wait for the copy before the block returns, and check the wait's parity and scope "
+                "and the expected byte count"
+            )
+        headline = f"access to {array.place(address)}, a block that may have exited"
+        code = self.kernel.function.__code__
+        end = f"  exit of {self._last_thread}\n    {code.co_filename}:{code.co_firstlineno}, from {code.co_name}"
+        if self.barrier.last_site:
+            end += f"\n  whose last barrier was\n{self.barrier.last_site}"
+        return RaceError(reports.report(headline, [reports.describe(access), end], fix, access.thread))

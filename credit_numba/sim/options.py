@@ -1,0 +1,37 @@
+"""The settings of a simulation."""
+
+from dataclasses import dataclass
+
+from credit_numba.errors import ArgumentError, ArgumentTypeError
+from credit_numba.kernel.launch import as_integer
+from credit_numba.kernel.limits import Limits, limits_of
+
+
+@dataclass(frozen=True)
+class Options:
+    """See `credit.simulate`."""
+
+    seed: int = 0
+    arch: str = "sm_90"
+    checks: bool = True
+    resident_blocks: int | None = None
+    max_threads: int = 1 << 20
+    max_elements: int = 1 << 25
+    max_polls: int = 100_000
+
+    def __post_init__(self) -> None:
+        limits_of(self.arch)
+        if not isinstance(self.checks, bool):
+            raise ArgumentTypeError(f"checks must be True or False, not {self.checks!r}")
+        least = {"seed": 0, "max_threads": 1, "max_elements": 1, "max_polls": 1}
+        if self.resident_blocks is not None:
+            least["resident_blocks"] = 1
+        for name, lowest in least.items():
+            value = as_integer(name, getattr(self, name))
+            if value < lowest:
+                raise ArgumentError(f"{name} is {value}; it must be {lowest} or more")
+            object.__setattr__(self, name, value)
+
+    @property
+    def limits(self) -> Limits:
+        return limits_of(self.arch)

@@ -1,0 +1,173 @@
+"""What one thread knows to have happened, and how fences, releases and acquires pass that on."""
+
+import sys
+from types import CodeType
+from typing import TYPE_CHECKING
+
+from credit_numba.sim.clocks import Clock, Key, behind_proxy_fence, join
+from credit_numba.sim.sites import KERNEL_MARK, Site, kernel_frame
+
+if TYPE_CHECKING:
+    from credit_numba.sim.thread import SimThread
+
+# A scope's level indexes a block's `domains`. With one device, "system" adds nothing to "gpu".
+BLOCK, CLUSTER, GPU = range(3)
+LEVELS = {"block": BLOCK, "cluster": CLUSTER, "gpu": GPU, "system": GPU}
+
+# What has been released to each domain (a block, a cluster or the device) through one address.
+Channels = dict[object, Clock]
+
+
+class Access:
+    """A memory access, as far as ordering and reports need it."""
+
+    __slots__ = ("agent", "code", "entered_from", "instruction", "keys", "level", "thread", "verb")
+
+    def __init__(
+        self, thread: "SimThread", verb: str, keys: tuple[Key, ...], code: CodeType, instruction: int
+    ) -> None:
+        self.thread = thread
+        self.agent: SimThread | None = thread  # None if asynchronous: program order does not cover it
+        self.verb = verb
+        self.keys = keys
+        self.code = code
+        self.instruction = instruction
+        self.entered_from = thread.entered_from
+        self.level = GPU
+
+    @property
+    def site(self) -> Site:
+        return Site(self.code, self.instruction, self.entered_from)
+
+
+class Ordering:
+    """One thread's place in the happens-before order."""
+
+    __slots__ = (
+        "arrivals",
+        "barrier_clock",
+        "clock",
+        "fenced",
+        "keys",
+        "observed",
+        "recent",
+        "thread",
+        "time",
+        "unfenced_inits",
+    )
+
+    def __init__(self, thread: "SimThread", start: Clock) -> None:
+        self.thread = thread
+        self.clock = self.barrier_clock = start
+        self.time = 1
+        self.arrivals = 0  # at the cluster barrier
+        self.keys: tuple[Key, ...] = ()
+        self.recent: dict[int, Access] = {}  # a loop's accesses share one record
+        # By level: what the last fence lets a relaxed write release, and what the next one will acquire.
+        self.fenced: dict[int, Clock] = {}
+        self.observed: dict[int, Clock] = {}
+        self.unfenced_inits: tuple[object, ...] = ()
+
+    def current_keys(self) -> tuple[Key, ...]:
+        if not self.keys:
+            block = self.thread.block
+            self.keys = (
+                (block, block.barrier.generation + 1),
+                (block.cluster, self.arrivals + 1),
+                (self.thread, self.time),
+                (block.kernel, block.kernel.barrier.generation + 1),
+            )
+            self.recent = {}
+        return self.keys
+
+    def access(self, verb: str) -> Access:
+        """A plain access by the line of kernel source that is running."""
+        frame = sys._getframe(2)
+        if KERNEL_MARK not in frame.f_globals:
+            frame = kernel_frame(frame)
+        keys = self.keys or self.current_keys()
+        instruction = frame.f_lasti
+        access = self.recent.get(instruction)
+        if access is None or access.code is not frame.f_code or access.verb is not verb:
+            access = self.recent[instruction] = Access(self.thread, verb, keys, frame.f_code, instruction)
+        return access
+
+    def observable_access(self, verb: str, key: Key) -> Access:
+        """An access that also precedes whoever reaches `key`, by seeing its effect."""
+        frame = kernel_frame()
+        return Access(self.thread, verb, (*self.current_keys(), key), frame.f_code, frame.f_lasti)
+
+    def asynchronous_access(self, verb: str, key: Key) -> Access:
+        """An access that precedes only whoever reaches `key`, or follows the whole kernel."""
+        frame = kernel_frame()
+        keys = (key, self.thread.block.kernel.end)
+        access = Access(self.thread, verb, keys, frame.f_code, frame.f_lasti)
+        access.agent = None
+        return access
+
+    def follows(self, access: Access) -> bool:
+        return access.agent is self.thread or self.knows(access.keys)
+
+    def knows(self, keys: tuple[Key, ...]) -> bool:
+        block = self.thread.block
+        agent, time = keys[0]
+        if agent is block and time <= block.barrier.generation:
+            return True
+        shared = self.barrier_clock
+        return shared.covers(keys) or (self.clock is not shared and self.clock.covers(keys))
+
+    def advance(self) -> int:
+        """End the current stretch of accesses, and return its time."""
+        self.time += 1
+        self.keys = ()
+        return self.time - 1
+
+    def snapshot(self) -> Clock:
+        """Everything up to now, to hand to other threads. Time 0 of a block says that it has started."""
+        return Clock({self.thread: self.advance(), self.thread.block: 0}, (self.clock,))
+
+    def learn(self, clock: Clock) -> None:
+        self.clock = Clock({}, (clock, self.clock))
+
+    def pass_barrier(self, clock: Clock) -> None:
+        """`clock` must include this thread's own."""
+        self.clock = self.barrier_clock = clock
+        self.keys = ()
+
+    def fence(self, level: int) -> None:
+        for inner in range(level + 1):
+            if inner in self.observed:
+                self.learn(self.observed.pop(inner))
+        self.fenced.update(dict.fromkeys(range(level + 1), self.snapshot()))
+        self.thread.block.has_new_fences = True
+
+    def fence_proxy(self) -> None:
+        self.clock = behind_proxy_fence(self.snapshot())
+
+    def fence_inits(self) -> None:
+        inits = Clock(dict.fromkeys(self.unfenced_inits, 0))
+        self.unfenced_inits = ()
+        self.fenced[CLUSTER] = join((inits, self.fenced.get(CLUSTER)))
+
+    def fenced_at(self, level: int) -> Clock | None:
+        """What a relaxed write releases to the domain of this level."""
+        own, block = self.fenced.get(level), self.thread.block.fenced.get(level)
+        return join((own, block)) if own and block else own or block
+
+    def publish(self, channels: Channels, level: int, release: Clock | None) -> None:
+        """Add a write of scope `level` to `channels`. A relaxed one has no `release` of its own."""
+        if release is None and not self.fenced and not self.thread.block.fenced:
+            return
+        for inner, domain in enumerate(self.thread.block.domains[: level + 1]):
+            if clock := release or self.fenced_at(inner):
+                channels[domain] = join((clock, channels.get(domain)))
+
+    def acquirable(self, channels: Channels, level: int) -> list[Clock]:
+        return [channels[domain] for domain in self.thread.block.domains[: level + 1] if domain in channels]
+
+    def observe(self, channels: Channels) -> None:
+        """Keep what a read saw for a later fence to acquire."""
+        for level, domain in enumerate(self.thread.block.domains):
+            clock, earlier = channels.get(domain), self.observed.get(level)
+            if clock is not None and not (earlier and clock in earlier.parents):
+                self.observed[level] = join((clock, earlier))

@@ -1,0 +1,115 @@
+"""Integers that compute as Numba's do: widened to 64 bits, and wrapping instead of raising."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from credit_numba.errors import ArgumentTypeError
+
+
+class Integer:
+    """Mixed into each NumPy integer type. Calling the resulting class is Numba's cast."""
+
+    __slots__ = ()
+    native: Any
+    lowest: int
+    highest: int
+
+    def __new__(cls, value: Any = 0) -> Any:
+        if isinstance(value, int | np.integer | np.bool_):
+            value = int(value)
+            if not cls.lowest <= value <= cls.highest:
+                value = (value - cls.lowest) % (cls.highest - cls.lowest + 1) + cls.lowest
+        else:
+            # The GPU's conversion from a float saturates.
+            value = int(min(max(float(value), cls.lowest), cls.highest)) if value == value else 0
+        return cls.native.__new__(cls, value)
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def __neg__(self) -> Any:
+        return _widened(self)(type(self)(-operator.index(self)))  # type: ignore[arg-type]
+
+    def __invert__(self) -> Any:
+        return _widened(self)(type(self)(~operator.index(self)))  # type: ignore[arg-type]
+
+
+def _integer_type(native: type[np.integer]) -> type[Integer]:
+    info = np.iinfo(native)
+    # NumPy finds a subclass's dtype through its first base, so the methods are copied in.
+    members = {name: value for name, value in vars(Integer).items() if name != "__doc__"}
+    members |= {"native": native, "lowest": info.min, "highest": info.max, "__hash__": native.__hash__}
+    return type(np.dtype(native).name, (native,), members)
+
+
+def _widened(value: Any) -> Any:
+    return UINT64 if isinstance(value, np.unsignedinteger) else INT64
+
+
+def _divide(divide: Callable[[int, int], int]) -> Callable[[int, int], int]:
+    return lambda a, b: divide(a, b) if b else 0
+
+
+def _power(base: int, exponent: int) -> int:
+    return (
+        pow(base, exponent, 1 << 64) if exponent >= 0 else (base ** (exponent & 1) if abs(base) == 1 else 0)
+    )
+
+
+def _add_operator(name: str, compute: Callable[[int, int], int], left_decides: bool = False) -> None:
+    general = getattr(operator, f"__{name}__")
+
+    def apply(left: Any, right: Any) -> Any:
+        if isinstance(left, _WHOLE) and isinstance(right, _WHOLE):
+            result = INT64 if not (left_decides or isinstance(right, np.unsignedinteger)) else _widened(left)
+            return result(compute(int(left), int(right)))
+        return general(_native(left), _native(right))
+
+    setattr(Integer, f"__{name}__", apply)
+    setattr(Integer, f"__r{name}__", lambda right, left: apply(left, right))
+
+
+def _native(value: Any) -> Any:
+    return value.native(int(value)) if hasattr(type(value), "native") else value
+
+
+_WHOLE = (int, np.integer, np.bool_)
+for _name in ("add", "sub", "mul", "and", "or", "xor"):
+    _add_operator(_name, getattr(operator, f"__{_name}__"))
+_add_operator("floordiv", _divide(operator.floordiv))
+_add_operator("mod", _divide(operator.mod))
+_add_operator("pow", _power)
+_add_operator("lshift", lambda a, b: a << b if 0 <= b < 64 else 0, left_decides=True)
+_add_operator("rshift", lambda a, b: a >> (b if b >= 0 else 64), left_decides=True)
+
+INTEGER_TYPES: dict[np.dtype, Any] = {
+    np.dtype(native): _integer_type(native)
+    for native in (np.int8, np.int16, np.int32, np.int64, np.uint8, np.uint16, np.uint32, np.uint64)
+}
+INT32, INT64, UINT32, UINT64 = (INTEGER_TYPES[np.dtype(name)] for name in ("i4", "i8", "u4", "u8"))
+
+
+def cast_to(dtype: np.dtype) -> Any:
+    return INTEGER_TYPES.get(dtype, dtype.type)
+
+
+def as_dtype(kind: Any) -> np.dtype:
+    """The dtype of a NumPy or Numba scalar type."""
+    if type(kind).__module__.startswith("numba."):
+        kind = getattr(kind, "dtype", None) or str(kind)
+    try:
+        return np.dtype(kind)
+    except TypeError:
+        raise ArgumentTypeError(f"the simulator has no arrays of {kind}; use a NumPy scalar type") from None
+
+
+def typed(value: Any) -> Any:
+    """`value` as a NumPy scalar of the type that Numba would give it."""
+    if isinstance(value, np.generic):
+        return value
+    if isinstance(value, int) and not isinstance(value, bool):
+        return INT64(value)
+    return np.asarray(value)[()]

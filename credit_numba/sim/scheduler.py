@@ -1,0 +1,171 @@
+"""Runs launches to their end, in rounds that give each ready thread one turn in a seeded order."""
+
+import contextvars
+import random
+from collections.abc import Hashable
+
+import numpy as np
+from greenlet import GreenletExit, getcurrent, greenlet
+
+from credit_numba.errors import DeadlockError, RaceError
+from credit_numba.intrinsics.machine import running_thread
+from credit_numba.sim.arguments import GlobalMemory
+from credit_numba.sim.binding import Binder
+from credit_numba.sim.copies import Copy
+from credit_numba.sim.hierarchy import Block, Cluster, Kernel, Request
+from credit_numba.sim.options import Options
+from credit_numba.sim.residency import Residency
+from credit_numba.sim.thread import SimThread
+from credit_numba.sim.watchdog import Watchdog, deadlock
+
+# Further clusters start only when those running are stuck: greenlets for a whole grid would take gigabytes.
+RUNNING_CLUSTERS = 2
+RUNNING_THREADS = 256
+LANDING_CHANCE = 0.25
+
+
+class Scheduler:
+    def __init__(self, options: Options, requests: list[Request]) -> None:
+        self.options = options
+        self.limits = options.limits
+        self.random = random.Random(options.seed)
+        self.binder = Binder()
+        self.memory = GlobalMemory((request.arguments for request in requests), options.checks)
+        self.kernels: list[Kernel] = []
+        last_on_stream: dict[Hashable, Kernel] = {}
+        for request in requests:
+            self.kernels.append(Kernel(self, request, last_on_stream.get(request.stream)))
+            last_on_stream[request.stream] = self.kernels[-1]
+        self.residency = Residency(options, self.kernels, self.random)
+        self.watchdog = Watchdog(options.max_polls)
+        self.hub = getcurrent()
+        self.ready: list[SimThread] = []
+        self.polling: list[SimThread] = []  # ready too, but perhaps only spinning
+        self.copies: list[Copy] = []
+        self.clusters: dict[Cluster, None] = {}
+        self._running_threads = 0
+        self._workers: list[greenlet] = []
+        self._idle_workers: list[greenlet] = []
+        self._context = contextvars.copy_context()
+        self._context.run(np.seterr, all="ignore")
+
+    def run(self) -> None:
+        try:
+            while self.clusters or self.residency.unstarted:
+                self._round()
+            self._land_copies(everything=True)
+        finally:
+            for worker in self._workers:
+                if worker:
+                    worker.throw(GreenletExit)
+            self._workers.clear()
+            self._idle_workers.clear()
+
+    def finish_block(self, block: Block) -> None:
+        cluster = block.cluster
+        cluster.unfinished_blocks -= 1
+        if cluster.unfinished_blocks:
+            return
+        if cluster.suspicion is not None:
+            raise cluster.suspicion
+        del self.clusters[cluster]
+        self._running_threads -= len(cluster.blocks) * len(block.threads)
+        cluster.free()
+        self.residency.vacate(cluster.kernel)
+        if not cluster.kernel.unfinished_clusters:
+            self._land_copies(everything=True)
+
+    def _round(self) -> None:
+        watchdog = self.watchdog
+        while self.residency.unstarted and (
+            len(self.clusters) < RUNNING_CLUSTERS or self._running_threads < RUNNING_THREADS
+        ):
+            self._start_cluster()
+        if self.copies:
+            self._land_copies(everything=not self.ready)
+        if not self.ready and watchdog.all_spinning(self.polling):
+            for _ in range(min(len(self.clusters), len(self.residency.unstarted))):
+                self._start_cluster()
+        turns, self.polling = watchdog.choose(self.ready, self.polling)
+        self.ready = []
+        if not turns:
+            raise self._stuck()
+        self._interleave(turns)
+        for thread in turns:
+            if thread.worker is None:
+                thread.worker = self._idle_workers.pop() if self._idle_workers else self._new_worker()
+                thread.worker.switch(thread)
+            else:
+                thread.worker.switch()
+        if watchdog.end_round(turns):
+            if not self.residency.unstarted:
+                raise self._stuck()
+        if watchdog.is_suspicious:
+            self._land_copies(everything=True)
+            for _ in range(min(len(self.clusters), len(self.residency.unstarted))):
+                self._start_cluster()
+
+    def _interleave(self, turns: list[SimThread]) -> None:
+        draw = self.random.random
+        turns.sort(key=lambda _: draw())
+        # One block sits out some rounds, so that blocks drift apart instead of moving in step.
+        held = turns[0].block
+        if draw() < 0.5 and not self.watchdog.is_suspicious and turns[-1].block is not held:
+            self.ready += [thread for thread in turns if thread.block is held]
+            turns[:] = [thread for thread in turns if thread.block is not held]
+
+    def _start_cluster(self) -> None:
+        cluster = Cluster(*self.residency.take_unstarted())
+        self.clusters[cluster] = None
+        for block in cluster.blocks:
+            block.threads = [SimThread(block, position) for position in range(block.unfinished_threads)]
+            self.ready += block.threads
+            self._running_threads += len(block.threads)
+        self.watchdog.saw_progress = True
+
+    def _land_copies(self, everything: bool) -> None:
+        in_flight, self.copies = self.copies, []
+        self.random.shuffle(in_flight)
+        for copy in in_flight:
+            if everything or self.random.random() < LANDING_CHANCE:
+                copy.land()
+            else:
+                self.copies.append(copy)
+
+    def _new_worker(self) -> greenlet:
+        worker = greenlet(self._work, self.hub)
+        worker.gr_context = self._context.copy()
+        self._workers.append(worker)
+        return worker
+
+    def _work(self, thread: SimThread) -> None:
+        """A greenlet's life: one thread after another, since a new greenlet costs more than a short thread."""
+        while True:
+            running_thread.set(thread)  # type: ignore[arg-type]
+            kernel = thread.block.kernel
+            try:
+                kernel.function(*kernel.arguments)
+            except (Exception, KeyboardInterrupt) as error:
+                self._fail(thread, error)
+                raise
+            self.watchdog.saw_progress = True
+            thread.finish()
+            self._idle_workers.append(getcurrent())
+            thread = self.hub.switch()
+
+    def _fail(self, thread: SimThread, error: BaseException) -> None:
+        if isinstance(error, RaceError | DeadlockError):
+            return
+        if thread.block.cluster.suspicion is not None and isinstance(error, Exception):
+            # Poison probably caused it. The other threads may yet show the race behind that.
+            thread.suspend(f"after raising {error!r}")
+        if "Replay with" not in str(error):
+            error.add_note(f"Raised in {thread}, under credit.simulate(seed={self.options.seed}).")
+
+    def _stuck(self) -> Exception:
+        for cluster in self.clusters:
+            if cluster.suspicion is not None:
+                return cluster.suspicion
+        blocks = [block for cluster in self.clusters for block in cluster.blocks]
+        threads = [thread for block in blocks for thread in block.threads if thread.worker is not None]
+        return deadlock(threads, self.residency.starved(), self.watchdog)

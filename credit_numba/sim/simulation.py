@@ -1,0 +1,133 @@
+"""The simulated device as the host sees it: options, streams and launches."""
+
+import math
+import threading
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from credit_numba.errors import ArgumentError, CreditError
+from credit_numba.intrinsics.machine import running_thread
+from credit_numba.kernel.launch import Launch
+from credit_numba.kernel.limits import Limits
+from credit_numba.sim.arguments import argument_names, arrays_in
+from credit_numba.sim.hierarchy import Request
+from credit_numba.sim.options import Options
+from credit_numba.sim.scheduler import Scheduler
+
+
+class Stream:
+    """Launches on one stream run in order, and overlap those on others."""
+
+    def __init__(self, simulation: "Simulation") -> None:
+        self._simulation = simulation
+
+    def synchronize(self) -> None:
+        """Run everything queued on the simulated device, on this stream and the others."""
+        self._simulation.synchronize()
+
+
+class Simulation:
+    """A simulated GPU. `credit.simulate()` makes one and sends launches to it."""
+
+    def __init__(self, options: Options | None = None) -> None:
+        self._options = options or Options()
+        self._queued: list[Request] = []
+        self._lock = threading.Lock()
+
+    @property
+    def limits(self) -> Limits:
+        return self._options.limits
+
+    def stream(self) -> Stream:
+        """A new stream, for `kernel[grid, block, stream]`. Its launches run at the next synchronisation."""
+        return Stream(self)
+
+    def synchronize(self) -> None:
+        """Run every queued launch to its end."""
+        with self._lock:
+            queued, self._queued = self._queued, []
+            if queued:
+                Scheduler(self._options, queued).run()
+
+    def launch(
+        self,
+        function: Callable[..., Any],
+        launch: Launch,
+        arguments: Sequence[Any],
+        stream: Hashable | None = None,
+    ) -> None:
+        """Queue on a simulated stream. With any other `stream`, run now, after all that is queued."""
+        if running_thread.get(None) is not None:
+            raise CreditError("a kernel cannot launch a kernel; launch it from the host")
+        argument_names(function, len(arguments))
+        self._check_size(launch, arguments)
+        if not isinstance(stream, Stream):
+            self.synchronize()
+            Scheduler(self._options, [Request(function, launch, tuple(arguments), None)]).run()
+            return
+        if stream._simulation is not self:
+            raise ArgumentError("the stream belongs to another simulation; use it inside its own with block")
+        with self._lock:
+            self._queued.append(Request(function, launch, tuple(arguments), stream))
+
+    def _check_size(self, launch: Launch, arguments: Sequence[Any]) -> None:
+        # An axis that is only broadcast holds no data.
+        elements = sum(
+            math.prod(size for size, stride in zip(array.shape, array.strides, strict=True) if stride)
+            for array in arrays_in(arguments)
+        )
+        for count, unit, option in (
+            (math.prod(launch.grid) * launch.threads, "threads", "max_threads"),
+            (elements, "array elements", "max_elements"),
+        ):
+            if count > (limit := getattr(self._options, option)):
+                raise ArgumentError(
+                    f"the launch has {count:,} {unit}, over the simulator's limit of {limit:,}; use a "
+                    f"smaller case, or raise the limit with credit.simulate({option}={count})"
+                )
+        resident = self._options.resident_blocks
+        if resident is not None and launch.cluster_size > resident:
+            raise ArgumentError(
+                f"a cluster's {launch.cluster_size} blocks run together, and resident_blocks is {resident}; "
+                "raise it, or use a smaller cluster"
+            )
+
+
+_active: ContextVar[Simulation | None] = ContextVar("active_simulation", default=None)
+
+
+def active() -> Simulation | None:
+    return _active.get()
+
+
+@contextmanager
+def simulate(
+    seed: int = Options.seed,
+    *,
+    arch: str = Options.arch,
+    checks: bool = Options.checks,
+    resident_blocks: int | None = Options.resident_blocks,
+    max_threads: int = Options.max_threads,
+    max_elements: int = Options.max_elements,
+    max_polls: int = Options.max_polls,
+) -> Iterator[Simulation]:
+    """Run the kernels launched inside the `with` block on the CPU, and check them.
+
+    seed: picks the interleaving. The same seed gives the same run.
+    arch: the GPU whose cluster and shared-memory limits apply.
+    checks: False lets races, uninitialised reads and peer-lifetime faults go unreported.
+    resident_blocks: how many blocks the device holds at once. By default, as many as fit on 132 SMs.
+    max_threads, max_elements: a launch with more threads, or more array elements, is refused.
+    max_polls: a loop that sees nothing new in memory for this many turns is reported as a deadlock.
+    """
+    simulation = Simulation(
+        Options(seed, arch, checks, resident_blocks, max_threads, max_elements, max_polls)
+    )
+    token = _active.set(simulation)
+    try:
+        yield simulation
+        simulation.synchronize()
+    finally:
+        _active.reset(token)

@@ -1,0 +1,118 @@
+"""Shuffles, votes and syncwarp: meetings of the lanes named in a mask. Only syncwarp orders memory."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from credit_numba.errors import DeadlockError
+from credit_numba.kernel.limits import WARP_SIZE
+from credit_numba.sim import reports
+from credit_numba.sim.barriers import divergence
+from credit_numba.sim.clocks import Clock, distinct
+from credit_numba.sim.memory import poisoned
+from credit_numba.sim.scalars import INT32, UINT32, cast_to, typed
+from credit_numba.sim.sites import Site
+
+if TYPE_CHECKING:
+    from credit_numba.sim.thread import SimThread
+
+FULL_MASK = (1 << WARP_SIZE) - 1
+CONVERGENCE_TURNS = 16
+
+
+class Meeting:
+    __slots__ = ("clock", "missing", "operation", "threads", "values")
+
+    def __init__(self, operation: str, missing: int) -> None:
+        self.operation = operation
+        self.missing = missing
+        self.threads: list[SimThread] = []
+        self.values: dict[int, Any] = {}  # by lane
+        self.clock: Clock | None = None
+
+
+class Warp:
+    def __init__(self, lanes: int) -> None:
+        self._live = (1 << lanes) - 1
+        self._meetings: dict[int, Meeting] = {}  # by mask
+        self._converging: dict[Site, list[int]] = {}
+        self._exited: list[SimThread] = []
+
+    def meet(self, thread: "SimThread", operation: str, mask: int, value: Any) -> Meeting:
+        mask = int(mask) & FULL_MASK
+        lane = thread.lane
+        if not mask >> lane & 1:
+            headline = f"lane {lane} calls {operation} with mask {mask:#010x}, which leaves it out"
+            fix = "give every calling lane a bit in the mask"
+            raise DeadlockError(reports.fault(headline, [thread.order.access("call")], fix))
+        meeting = self._meetings.get(mask)
+        if meeting is None:
+            meeting = self._meetings[mask] = Meeting(operation, mask & self._live)
+        elif meeting.operation != operation:
+            first = meeting.threads[0]
+            what = f"lanes of one mask call {meeting.operation} and {operation}"
+            raise divergence(what, first, first.suspended_site(), thread, "make the same call in each lane")
+        meeting.values[lane] = value
+        meeting.missing &= ~(1 << lane)
+        if meeting.missing:
+            meeting.threads.append(thread)
+            thread.suspend("for the other lanes in its mask")
+        else:
+            del self._meetings[mask]
+            thread.scheduler.ready += meeting.threads
+        return meeting
+
+    def leave(self, thread: "SimThread") -> None:
+        self._live &= ~(1 << thread.lane)
+        self._exited.append(thread)
+        for mask, meeting in list(self._meetings.items()):
+            meeting.missing &= self._live
+            if not meeting.missing:
+                del self._meetings[mask]
+                thread.scheduler.ready += meeting.threads
+
+    def sync(self, thread: "SimThread", mask: int) -> None:
+        order = thread.order
+        meeting = self.meet(thread, "syncwarp", mask, (thread, order.advance(), order.clock))
+        if meeting.clock is None:
+            gone = [each for each in self._exited if int(mask) >> each.lane & 1]
+            lanes = [*meeting.values.values(), *((each, each.order.time, each.order.clock) for each in gone)]
+            meeting.clock = Clock(
+                {each: time for each, time, _ in lanes}, distinct(each[2] for each in lanes)
+            )
+        order.pass_barrier(meeting.clock)
+
+    def shuffle(self, thread: "SimThread", operation: str, mask: int, value: Any, source: int) -> Any:
+        values = self.meet(thread, operation, mask, value).values
+        if source in values:
+            return values[source]
+        if not 0 <= source < WARP_SIZE:
+            return value
+        # Undefined on hardware, and harmless as long as the kernel discards it.
+        dtype = typed(value).dtype
+        return cast_to(dtype)(poisoned(dtype.itemsize).view(dtype)[0])
+
+    def vote(self, thread: "SimThread", operation: str, mask: int, predicate: Any) -> tuple[int, int]:
+        """The masks of the lanes that voted true, and of all that voted."""
+        votes = self.meet(thread, operation, mask, bool(predicate)).values
+        return sum(vote << lane for lane, vote in votes.items()), sum(1 << lane for lane in votes)
+
+    def match(self, thread: "SimThread", operation: str, mask: int, value: Any) -> tuple[Any, bool]:
+        """The mask of the lanes whose value has the same bits, and whether that is all of them."""
+        bits = np.asarray(value).tobytes()
+        values = self.meet(thread, operation, mask, bits).values
+        same = [lane for lane, theirs in values.items() if theirs == bits]
+        return INT32(sum(1 << lane for lane in same)), len(same) == len(values)
+
+    def active_mask(self, thread: "SimThread") -> Any:
+        """The lanes that reach this call at about the same time. Hardware promises no more."""
+        site = thread.site()
+        lanes = self._converging.setdefault(site, [])
+        lanes.append(thread.lane)
+        for _ in range(CONVERGENCE_TURNS):
+            if self._converging.get(site) is not lanes or len(lanes) == self._live.bit_count():
+                break
+            thread.give_way()
+        if self._converging.get(site) is lanes:
+            del self._converging[site]
+        return UINT32(sum(1 << lane for lane in lanes))

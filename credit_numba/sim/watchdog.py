@@ -1,0 +1,152 @@
+"""Tells spin loops that can never end from slow progress, and reports deadlocks.
+
+Progress is a thread starting or ending, or a poll finding a value that its thread has not seen there.
+Without it, the run is stuck for certain once every thread only returns to states it has been in.
+A loop that counts its turns never repeats a state, so it gets `max_polls` rounds instead.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from credit_numba.errors import DeadlockError
+from credit_numba.sim import reports
+from credit_numba.sim.arrays import SimArray
+from credit_numba.sim.sites import KERNEL_MARK, Site
+
+if TYPE_CHECKING:
+    from credit_numba.sim.hierarchy import Kernel
+    from credit_numba.sim.thread import SimThread
+
+SPINNING_REPEATS = 4
+SUSPICIOUS_ROUNDS = 24
+# A loop of barriers may poll nothing at all.
+SUSPICIOUS_ROUNDS_WITHOUT_POLLS = 2048
+LONGEST_CYCLE = 256
+CYCLES_AS_PROOF = 4
+FAIRNESS_ROUNDS = 64
+MAX_GROUPS_REPORTED = 6
+
+
+class Watchdog:
+    def __init__(self, max_polls: int) -> None:
+        self.max_polls = max_polls
+        self.saw_progress = False
+        self.is_suspicious = False
+        self.gave_up = False
+        self._rounds = 0
+        self._reset()
+
+    def _reset(self) -> None:
+        self.saw_progress = self.is_suspicious = False
+        self._quiet_rounds = self._spinning_rounds = self._watched_rounds = self._last_new_state = 0
+        self._states: set[tuple[Any, ...]] = set()
+
+    def all_spinning(self, polling: list["SimThread"]) -> bool:
+        return all(thread.repeats >= SPINNING_REPEATS for thread in polling)
+
+    def choose(
+        self, ready: list["SimThread"], polling: list["SimThread"]
+    ) -> tuple[list["SimThread"], list["SimThread"]]:
+        """The threads to run this round, and the spinning ones to leave out of it."""
+        self._rounds += 1
+        turns, resting = ready, []
+        for thread in polling:
+            is_resting = thread.repeats >= SPINNING_REPEATS and not _sees_a_change(thread)
+            (resting if is_resting else turns).append(thread)
+        if resting:
+            self._spinning_rounds += 1
+        if self._last_new_state > LONGEST_CYCLE:
+            # The wait is long, so one thread at each line stands for the rest.
+            if self._watched_rounds % (FAIRNESS_ROUNDS * 16) and len(resting) > 1:
+                chosen = self._representatives(resting)
+                return turns + chosen, [thread for thread in resting if thread not in chosen]
+        elif self.is_suspicious:
+            # Poll at every access, so that no change to memory goes unseen.
+            for thread in turns + resting:
+                thread.fuel = 0
+        elif turns and self._rounds % FAIRNESS_ROUNDS:
+            return turns, resting
+        return turns + resting, []
+
+    def _representatives(self, resting: list["SimThread"]) -> list["SimThread"]:
+        return list({thread.suspended_site(): thread for thread in resting}.values())
+
+    def end_round(self, turns: list["SimThread"]) -> bool:
+        """Whether the run is stuck."""
+        if self.saw_progress:
+            self._reset()
+            return False
+        self._quiet_rounds += 1
+        if self._spinning_rounds < SUSPICIOUS_ROUNDS and self._quiet_rounds < SUSPICIOUS_ROUNDS_WITHOUT_POLLS:
+            return False
+        self.is_suspicious = True
+        self._watched_rounds += 1
+        if self._last_new_state > LONGEST_CYCLE:
+            self.gave_up = self._spinning_rounds > self.max_polls
+            return self.gave_up
+        known = len(self._states)
+        self._states.update(map(_state, turns))
+        if len(self._states) > known:
+            self._last_new_state = self._watched_rounds
+        return self._watched_rounds > CYCLES_AS_PROOF * self._last_new_state + SUSPICIOUS_ROUNDS
+
+
+def _sees_a_change(thread: "SimThread") -> bool:
+    if thread.watched is None:
+        return False
+    array, index, value = thread.watched
+    return bool(array.data[index].tobytes() != value)
+
+
+def _state(thread: "SimThread") -> tuple[Any, ...]:
+    state: list[Any] = [thread]
+    frame = thread.worker.gr_frame
+    while frame is not None:
+        if KERNEL_MARK in frame.f_globals:
+            state += (frame.f_lasti, *map(_contents, frame.f_locals.values()))
+        frame = frame.f_back
+    return tuple(state)
+
+
+def _contents(value: Any) -> Any:
+    if isinstance(value, SimArray):
+        return value.data.tobytes() if value.is_private else (value.memory, value.start, value.shape)
+    if isinstance(value, tuple):
+        return tuple(map(_contents, value))
+    return repr(value) if isinstance(value, int | float | complex | np.generic) else type(value)
+
+
+def deadlock(threads: list["SimThread"], starved: list["Kernel"], watchdog: Watchdog) -> DeadlockError:
+    groups: dict[tuple[Site, str], list[SimThread]] = {}
+    for thread in threads:
+        groups.setdefault((thread.suspended_site(), _activity(thread)), []).append(thread)
+    parts = []
+    for (site, activity), members in list(groups.items())[:MAX_GROUPS_REPORTED]:
+        others = f" (and {len(members) - 1} more)" if len(members) > 1 else ""
+        parts.append(f"  {members[0]}{others} {activity}\n{site}")
+    if len(groups) > MAX_GROUPS_REPORTED:
+        parts.append(f"  and {len(groups) - MAX_GROUPS_REPORTED} more groups of threads")
+    for kernel in starved:
+        blocks = (kernel.clusters - kernel.admitted_clusters) * kernel.launch.cluster_size
+        parts.append(f"  {blocks} blocks of {kernel.name} cannot start, because the device is full")
+    if starved:
+        fix = "never let waiting blocks fill the device: launch fewer of them, and the producer first"
+    elif any(thread.waiting is None for thread in threads):
+        fix = "check that some thread writes the value that the loop waits for, and can get that far"
+    else:
+        fix = "make every thread reach the same barriers in the same order, with the counts they expect"
+    headline = "deadlock: no thread can continue"
+    if watchdog.gave_up:
+        headline = f"deadlock: nothing new was seen in memory for {watchdog.max_polls:,} polls"
+        fix += "; if the loop does end, raise credit.simulate(max_polls=...)"
+    return DeadlockError(reports.report(headline, parts, fix, threads[0]))
+
+
+def _activity(thread: "SimThread") -> str:
+    if thread.waiting is not None:
+        return f"waits {thread.waiting() if callable(thread.waiting) else thread.waiting}"
+    if thread.watched is None:
+        return "spins"
+    array, index, _ = thread.watched
+    return f"spins on {array.place(array.element(index)[1])}, which stays {array.data[index]}"
