@@ -46,6 +46,7 @@ class SimArray:
         "declaration",
         "fast_length",
         "is_aligned",
+        "is_fast_matrix",
         "is_private",
         "itemsize",
         "memory",
@@ -68,8 +69,10 @@ class SimArray:
             self.cast = like.cast
             self.declaration: Declaration = like.declaration
             self.is_aligned, self.is_private = like.is_aligned, like.is_private
-        # An int below this is an element's index, with nothing more to check.
-        self.fast_length = len(data) if self.is_aligned and data.ndim == 1 and not data.dtype.names else 0
+        # Indices in range are the usual case, and for numbers in one or two dimensions need no more checks.
+        fast_rank = data.ndim if self.is_aligned and not data.dtype.names else 0
+        self.fast_length = len(data) if fast_rank == 1 else 0
+        self.is_fast_matrix = fast_rank == 2
 
     @classmethod
     def declare(cls, data: np.ndarray, memory: Memory, start: int, name: Any, private: bool = False) -> Any:
@@ -238,6 +241,17 @@ class SimArray:
 
     def _select(self, index: Any) -> tuple[Any, Any]:
         """(index, address) for a number, and (view, None) for anything else."""
+        if type(index) is tuple:
+            if len(index) == 2 and self.is_fast_matrix:
+                row, column = index
+                (rows, columns), (row_stride, column_stride) = self.shape, self.strides
+                if type(row) is int and type(column) is int and 0 <= row < rows and 0 <= column < columns:
+                    return index, self.start + row * row_stride + column * column_stride
+        elif isinstance(index, np.integer) and 0 <= index < self.fast_length:
+            return index, self.start + int(index) * self.strides[0]
+        return self._select_any(index)
+
+    def _select_any(self, index: Any) -> tuple[Any, Any]:
         if isinstance(index, str):
             return self._retyped(self.data[index], self.data.dtype.fields[index][1]), None  # type: ignore[index]
         parts = index if isinstance(index, tuple) else (index,)

@@ -15,7 +15,6 @@ from credit_numba.sim import mathematics
 from credit_numba.sim.arrays import constant_array, current_thread
 from credit_numba.sim.cuda_calls import COOPERATIVE_GROUPS, CUDA
 from credit_numba.sim.scalars import as_dtype, cast_to
-from credit_numba.sim.sites import INTRINSICS_DIRECTORY, KERNEL_MARK
 
 # Their functions are host code, or already know about the simulator.
 HOST_PACKAGES = sys.stdlib_module_names | {"credit_numba", "numpy", "ml_dtypes"}
@@ -95,15 +94,12 @@ class Binder:
         bound = self._functions.get(function)
         if bound is not None:
             return bound
-        if KERNEL_MARK in function.__globals__:
-            return function
         code = function.__code__
         namespace = function.__globals__ | {"__builtins__": mathematics.BUILTINS}
-        if not code.co_filename.startswith(INTRINSICS_DIRECTORY):
-            namespace[KERNEL_MARK] = True
         cells = tuple(CellType() for _ in code.co_freevars)
         # Registered before it is filled in, because a function may refer to itself.
         bound = self._functions[function] = FunctionType(code, namespace, function.__name__, None, cells)
+        self._functions[bound] = bound
         for name in set(_names_in(code)) & function.__globals__.keys():
             namespace[name] = self.translate(namespace[name], name)
         for name, cell, original in zip(code.co_freevars, cells, function.__closure__ or (), strict=True):

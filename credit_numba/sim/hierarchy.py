@@ -12,6 +12,7 @@ from credit_numba.sim.barriers import BlockBarrier, ClusterBarrier, GridBarrier
 from credit_numba.sim.clocks import Clock, behind_proxy_fence, join
 from credit_numba.sim.ordering import Access
 from credit_numba.sim.shared import SharedMemory, StaticLayout
+from credit_numba.sim.sites import is_in_package
 from credit_numba.sim.warp import Warp
 
 if TYPE_CHECKING:
@@ -47,6 +48,7 @@ class Kernel:
         self.scheduler = scheduler
         self.options = scheduler.options
         self.name = request.function.__name__
+        self.is_users = not is_in_package(request.function.__code__)
         self.function = scheduler.binder.bind(request.function)
         self.arguments = scheduler.memory.wrap_all(request.function, request.arguments, scheduler.binder)
         self.launch = launch = request.launch
@@ -65,6 +67,10 @@ class Kernel:
         self.start: Clock = (
             behind_proxy_fence(Clock({previous: FOREVER}, (previous.start,))) if previous else Clock({})
         )
+
+    def definition(self) -> str:
+        code = self.function.__code__
+        return f"    {code.co_filename}:{code.co_firstlineno}, the kernel {code.co_name}"
 
 
 class Cluster:
@@ -112,11 +118,12 @@ class Block:
         """Check an access by a peer or by an asynchronous copy against this block's lifetime."""
         thread = access.thread
         visitor = access.agent or access.keys[0]
-        if visitor not in self._visitors:
-            if thread.block is not self and not thread.order.knows(((self.cluster, 0), (self, 0))):
-                headline = f"access to {array.place(address)}, a peer that may not have started"
-                fix = "run credit.cluster.sync(), or an arrive and a wait, before the first access to a peer"
-                raise RaceError(reports.fault(headline, [access], fix))
+        is_new_peer = visitor not in self._visitors and thread.block is not self
+        if is_new_peer and not thread.order.knows(((self.cluster, 0), (self, 0))):
+            headline = f"access to {array.place(address)}, a peer that may not have started"
+            fix = "run credit.cluster.sync(), or an arrive and a wait, before the first access to a peer"
+            start = f"  start of {self}\n{self.kernel.definition()}"
+            raise RaceError(reports.report(headline, [reports.describe(access), start], fix, thread))
         if not self.unfinished_threads:
             raise self._exit_fault(access, array, address)
         self._visitors[visitor] = (access, array, address)
@@ -138,8 +145,7 @@ class Block:
                 "and the expected byte count"
             )
         headline = f"access to {array.place(address)}, a block that may have exited"
-        code = self.kernel.function.__code__
-        end = f"  exit of {self._last_thread}\n    {code.co_filename}:{code.co_firstlineno}, from {code.co_name}"
+        end = f"  exit of {self._last_thread}\n{self.kernel.definition()}"
         if self.barrier.last_site:
             end += f"\n  whose last barrier was\n{self.barrier.last_site}"
         return RaceError(reports.report(headline, [reports.describe(access), end], fix, access.thread))

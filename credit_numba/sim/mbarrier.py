@@ -187,7 +187,7 @@ class MBarrier:
                     f"the mbarrier {self} can complete phase {self.phase} before a wait for the phase "
                     "before it, which would then hang"
                 )
-                fix = "wait on parity k & 1 for use k, and start a phase only once all waits on the last are over"
+                fix = "wait on parity k & 1 for use k, and start a phase only after all waits on the last"
                 raise RaceError(reports.fault(headline, [wait, access], fix))
 
     def _fail(self, problem: str, access: Access, fix: str) -> None:

@@ -235,7 +235,7 @@ class Memory:
         if cluster.suspicion is None and not (cell in self.locations and self.locations[cell].writes):
             headline = f"read of uninitialised shared memory, {array.place(cell * self.cell_bytes)}"
             fix = "write the element first: shared memory starts with whatever was left in it"
-            # Raised only when the cluster ends: a write still to come makes it a race, with two lines to name.
+            # Raised when the cluster ends: a write still to come makes it a race, with two lines to name.
             cluster.suspicion = MemoryAccessError(reports.fault(headline, [access], fix))
 
     def _race(self, array: "SimArray", cell: int, earlier: Access, later: Access) -> RaceError:

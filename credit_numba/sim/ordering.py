@@ -1,11 +1,11 @@
 """What one thread knows to have happened, and how fences, releases and acquires pass that on."""
 
 import sys
-from types import CodeType
+from types import FrameType
 from typing import TYPE_CHECKING
 
 from credit_numba.sim.clocks import Clock, Key, behind_proxy_fence, join
-from credit_numba.sim.sites import KERNEL_MARK, Site, kernel_frame
+from credit_numba.sim.sites import MACHINERY, Site, kernel_frame, users_call
 
 if TYPE_CHECKING:
     from credit_numba.sim.thread import SimThread
@@ -23,16 +23,14 @@ class Access:
 
     __slots__ = ("agent", "code", "entered_from", "instruction", "keys", "level", "thread", "verb")
 
-    def __init__(
-        self, thread: "SimThread", verb: str, keys: tuple[Key, ...], code: CodeType, instruction: int
-    ) -> None:
+    def __init__(self, thread: "SimThread", verb: str, keys: tuple[Key, ...], frame: FrameType) -> None:
         self.thread = thread
         self.agent: SimThread | None = thread  # None if asynchronous: program order does not cover it
         self.verb = verb
         self.keys = keys
-        self.code = code
-        self.instruction = instruction
-        self.entered_from = thread.entered_from
+        self.code = frame.f_code
+        self.instruction = frame.f_lasti
+        self.entered_from = users_call(frame) if thread.runs_users_kernel else None
         self.level = GPU
 
     @property
@@ -83,25 +81,23 @@ class Ordering:
     def access(self, verb: str) -> Access:
         """A plain access by the line of kernel source that is running."""
         frame = sys._getframe(2)
-        if KERNEL_MARK not in frame.f_globals:
+        if frame.f_globals.get("__package__") in MACHINERY:
             frame = kernel_frame(frame)
         keys = self.keys or self.current_keys()
-        instruction = frame.f_lasti
-        access = self.recent.get(instruction)
+        access = self.recent.get(frame.f_lasti)
         if access is None or access.code is not frame.f_code or access.verb is not verb:
-            access = self.recent[instruction] = Access(self.thread, verb, keys, frame.f_code, instruction)
+            access = Access(self.thread, verb, keys, frame)
+            if access.entered_from is None:
+                self.recent[access.instruction] = access
         return access
 
     def observable_access(self, verb: str, key: Key) -> Access:
         """An access that also precedes whoever reaches `key`, by seeing its effect."""
-        frame = kernel_frame()
-        return Access(self.thread, verb, (*self.current_keys(), key), frame.f_code, frame.f_lasti)
+        return Access(self.thread, verb, (*self.current_keys(), key), kernel_frame())
 
     def asynchronous_access(self, verb: str, key: Key) -> Access:
         """An access that precedes only whoever reaches `key`, or follows the whole kernel."""
-        frame = kernel_frame()
-        keys = (key, self.thread.block.kernel.end)
-        access = Access(self.thread, verb, keys, frame.f_code, frame.f_lasti)
+        access = Access(self.thread, verb, (key, self.thread.block.kernel.end), kernel_frame())
         access.agent = None
         return access
 

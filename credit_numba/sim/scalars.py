@@ -8,6 +8,8 @@ import numpy as np
 
 from credit_numba.errors import ArgumentTypeError
 
+_WHOLE = (int, np.integer, np.bool_)
+
 
 class Integer:
     """Mixed into each NumPy integer type. Calling the resulting class is Numba's cast."""
@@ -18,7 +20,7 @@ class Integer:
     highest: int
 
     def __new__(cls, value: Any = 0) -> Any:
-        if isinstance(value, int | np.integer | np.bool_):
+        if isinstance(value, _WHOLE):
             value = int(value)
             if not cls.lowest <= value <= cls.highest:
                 value = (value - cls.lowest) % (cls.highest - cls.lowest + 1) + cls.lowest
@@ -37,12 +39,24 @@ class Integer:
         return _widened(self)(type(self)(~operator.index(self)))  # type: ignore[arg-type]
 
 
-def _integer_type(native: type[np.integer]) -> type[Integer]:
+class _LikeNative(type):
+    """Equal to the NumPy type that it extends, so that tables and tests of types still work."""
+
+    native: Any
+
+    def __eq__(cls, other: object) -> bool:
+        return other is cls or other is cls.native
+
+    def __hash__(cls) -> int:
+        return hash(cls.__base__)
+
+
+def _integer_type(native: type[np.integer]) -> Any:
     info = np.iinfo(native)
     # NumPy finds a subclass's dtype through its first base, so the methods are copied in.
     members = {name: value for name, value in vars(Integer).items() if name != "__doc__"}
     members |= {"native": native, "lowest": info.min, "highest": info.max, "__hash__": native.__hash__}
-    return type(np.dtype(native).name, (native,), members)
+    return _LikeNative(np.dtype(native).name, (native,), members)
 
 
 def _widened(value: Any) -> Any:
@@ -63,20 +77,20 @@ def _add_operator(name: str, compute: Callable[[int, int], int], left_decides: b
     general = getattr(operator, f"__{name}__")
 
     def apply(left: Any, right: Any) -> Any:
-        if isinstance(left, _WHOLE) and isinstance(right, _WHOLE):
-            result = INT64 if not (left_decides or isinstance(right, np.unsignedinteger)) else _widened(left)
-            return result(compute(int(left), int(right)))
-        return general(_native(left), _native(right))
+        if not (isinstance(left, _WHOLE) and isinstance(right, _WHOLE)):
+            return general(_native(left), _native(right))
+        kind = _widened(left) if left_decides or isinstance(right, np.unsignedinteger) else INT64
+        value = compute(int(left), int(right))
+        return kind.native.__new__(kind, value) if 0 <= value <= INT64.highest else kind(value)
 
     setattr(Integer, f"__{name}__", apply)
     setattr(Integer, f"__r{name}__", lambda right, left: apply(left, right))
 
 
 def _native(value: Any) -> Any:
-    return value.native(int(value)) if hasattr(type(value), "native") else value
+    return value.native(int(value)) if type(type(value)) is _LikeNative else value
 
 
-_WHOLE = (int, np.integer, np.bool_)
 for _name in ("add", "sub", "mul", "and", "or", "xor"):
     _add_operator(_name, getattr(operator, f"__{_name}__"))
 _add_operator("floordiv", _divide(operator.floordiv))

@@ -84,8 +84,7 @@ class Scheduler:
         if self.copies:
             self._land_copies(everything=not self.ready)
         if not self.ready and watchdog.all_spinning(self.polling):
-            for _ in range(min(len(self.clusters), len(self.residency.unstarted))):
-                self._start_cluster()
+            self._double_clusters()
         turns, self.polling = watchdog.choose(self.ready, self.polling)
         self.ready = []
         if not turns:
@@ -97,13 +96,15 @@ class Scheduler:
                 thread.worker.switch(thread)
             else:
                 thread.worker.switch()
-        if watchdog.end_round(turns):
-            if not self.residency.unstarted:
-                raise self._stuck()
+        if watchdog.end_round(turns) and not self.residency.unstarted:
+            raise self._stuck()
         if watchdog.is_suspicious:
             self._land_copies(everything=True)
-            for _ in range(min(len(self.clusters), len(self.residency.unstarted))):
-                self._start_cluster()
+            self._double_clusters()
+
+    def _double_clusters(self) -> None:
+        for _ in range(min(len(self.clusters), len(self.residency.unstarted))):
+            self._start_cluster()
 
     def _interleave(self, turns: list[SimThread]) -> None:
         draw = self.random.random
@@ -139,7 +140,7 @@ class Scheduler:
         return worker
 
     def _work(self, thread: SimThread) -> None:
-        """A greenlet's life: one thread after another, since a new greenlet costs more than a short thread."""
+        """Run one thread after another, since a new greenlet costs more than a short thread."""
         while True:
             running_thread.set(thread)  # type: ignore[arg-type]
             kernel = thread.block.kernel

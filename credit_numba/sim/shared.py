@@ -77,8 +77,8 @@ class StaticLayout:
         self._bytes += kind.nbytes
         if self._bytes > MAX_STATIC_SHARED_BYTES:
             raise ArgumentError(
-                f"static shared arrays take {self._bytes} bytes, over the limit of {MAX_STATIC_SHARED_BYTES}; "
-                "use dynamic shared memory: cuda.shared.array(0, dtype), with shared_bytes in the launch"
+                f"static shared arrays take {self._bytes} bytes, over the limit of "
+                f"{MAX_STATIC_SHARED_BYTES}; use cuda.shared.array(0, dtype), and give shared_bytes in the launch"
             )
         self._launch.check(self._limits, self._bytes)
 

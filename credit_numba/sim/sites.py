@@ -2,15 +2,15 @@
 
 import dis
 import linecache
+import os
 import sys
 from pathlib import Path
 from types import CodeType, FrameType
 from typing import NamedTuple
 
-PACKAGE_DIRECTORY = str(Path(__file__).parent.parent / "_")[:-1]
-INTRINSICS_DIRECTORY = str(Path(__file__).parent.parent / "intrinsics" / "_")[:-1]
-# Present in the globals of each bound function that a report may name.
-KERNEL_MARK = "__simulated__"
+PACKAGE_DIRECTORY = str(Path(__file__).parent.parent) + os.sep
+# Reports name the line that called into these.
+MACHINERY = frozenset({"credit_numba.sim", "credit_numba.intrinsics"})
 
 
 class Site(NamedTuple):
@@ -48,6 +48,18 @@ class Site(NamedTuple):
 def kernel_frame(innermost: FrameType | None = None) -> FrameType:
     """The nearest frame of kernel source, outside the simulator and the intrinsics."""
     frame = innermost or sys._getframe(2)
-    while KERNEL_MARK not in frame.f_globals and frame.f_back is not None:
+    while frame.f_globals.get("__package__") in MACHINERY and frame.f_back is not None:
         frame = frame.f_back
     return frame
+
+
+def is_in_package(code: CodeType) -> bool:
+    return code.co_filename.startswith(PACKAGE_DIRECTORY)
+
+
+def users_call(frame: FrameType) -> Site | None:
+    """The user's line that led to `frame`, if that is inside the package."""
+    caller: FrameType | None = frame
+    while caller is not None and caller.f_code.co_filename.startswith(PACKAGE_DIRECTORY):
+        caller = caller.f_back
+    return None if caller is None or caller is frame else Site(caller.f_code, caller.f_lasti)

@@ -13,7 +13,7 @@ from credit_numba.sim.arrays import SimArray
 from credit_numba.sim.clocks import Clock
 from credit_numba.sim.ordering import LEVELS, Ordering
 from credit_numba.sim.scalars import as_dtype
-from credit_numba.sim.sites import PACKAGE_DIRECTORY, Site, kernel_frame
+from credit_numba.sim.sites import Site, kernel_frame, users_call
 
 if TYPE_CHECKING:
     from credit_numba.sim.hierarchy import Block
@@ -33,14 +33,13 @@ class SimThread:
         "block_shape",
         "bulk_stores",
         "cluster_shape",
-        "entered_from",
         "fuel",
         "grid_shape",
-        "in_package",
         "lane",
         "order",
         "polled",
         "repeats",
+        "runs_users_kernel",
         "scheduler",
         "thread_index",
         "waiting",
@@ -65,8 +64,7 @@ class SimThread:
         self.waiting: str | Callable[[], str] | None = None
         self.arrived_at: Site | None = None  # between a cluster arrive and its wait
         self.bulk_stores: tuple[copies.Copy, ...] = ()
-        self.in_package = kernel.function.__code__.co_filename.startswith(PACKAGE_DIRECTORY)
-        self.entered_from: Site | None = None
+        self.runs_users_kernel = kernel.is_users
         # Spin loops: accesses left in this turn, what polls have seen, and how many in a row saw nothing new.
         self.fuel = TURN_ACCESSES
         self.polled: set[object] | None = None
@@ -78,12 +76,9 @@ class SimThread:
         return f"thread {reports.coordinates(self.thread_index, self.block_shape)} of {self.block}{kernel}"
 
     def site(self) -> Site:
-        frame = kernel_frame()
-        return Site(frame.f_code, frame.f_lasti, self.entered_from)
-
-    def suspended_site(self) -> Site:
+        """The line that the thread is at, whether it is running or not."""
         frame = kernel_frame(self.worker.gr_frame)
-        return Site(frame.f_code, frame.f_lasti, self.entered_from)
+        return Site(frame.f_code, frame.f_lasti, users_call(frame) if self.runs_users_kernel else None)
 
     def suspend(self, reason: str | Callable[[], str]) -> None:
         """Sleep until something puts this thread back among the ready ones."""
@@ -130,14 +125,7 @@ class SimThread:
             self.scheduler.finish_block(block)
 
     def call(self, function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
-        bound = self.scheduler.binder.bind(function)
-        if self.in_package or not bound.__code__.co_filename.startswith(PACKAGE_DIRECTORY):
-            return bound(*arguments)
-        self.in_package, self.entered_from = True, self.site()
-        self.order.recent.clear()
-        result = bound(*arguments)
-        self.in_package, self.entered_from = False, None
-        return result
+        return self.scheduler.binder.bind(function)(*arguments)
 
     def address(self, array: SimArray) -> int:
         return array.memory.address + array.start

@@ -51,7 +51,7 @@ class Warp:
         elif meeting.operation != operation:
             first = meeting.threads[0]
             what = f"lanes of one mask call {meeting.operation} and {operation}"
-            raise divergence(what, first, first.suspended_site(), thread, "make the same call in each lane")
+            raise divergence(what, first, first.site(), thread, "make the same call in each lane")
         meeting.values[lane] = value
         meeting.missing &= ~(1 << lane)
         if meeting.missing:

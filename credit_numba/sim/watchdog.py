@@ -12,7 +12,7 @@ import numpy as np
 from credit_numba.errors import DeadlockError
 from credit_numba.sim import reports
 from credit_numba.sim.arrays import SimArray
-from credit_numba.sim.sites import KERNEL_MARK, Site
+from credit_numba.sim.sites import Site
 
 if TYPE_CHECKING:
     from credit_numba.sim.hierarchy import Kernel
@@ -50,7 +50,8 @@ class Watchdog:
     ) -> tuple[list["SimThread"], list["SimThread"]]:
         """The threads to run this round, and the spinning ones to leave out of it."""
         self._rounds += 1
-        turns, resting = ready, []
+        turns = ready
+        resting: list[SimThread] = []
         for thread in polling:
             is_resting = thread.repeats >= SPINNING_REPEATS and not _sees_a_change(thread)
             (resting if is_resting else turns).append(thread)
@@ -70,7 +71,7 @@ class Watchdog:
         return turns + resting, []
 
     def _representatives(self, resting: list["SimThread"]) -> list["SimThread"]:
-        return list({thread.suspended_site(): thread for thread in resting}.values())
+        return list({thread.site(): thread for thread in resting}.values())
 
     def end_round(self, turns: list["SimThread"]) -> bool:
         """Whether the run is stuck."""
@@ -103,7 +104,7 @@ def _state(thread: "SimThread") -> tuple[Any, ...]:
     state: list[Any] = [thread]
     frame = thread.worker.gr_frame
     while frame is not None:
-        if KERNEL_MARK in frame.f_globals:
+        if frame.f_globals.get("__package__") != __package__:
             state += (frame.f_lasti, *map(_contents, frame.f_locals.values()))
         frame = frame.f_back
     return tuple(state)
@@ -120,7 +121,7 @@ def _contents(value: Any) -> Any:
 def deadlock(threads: list["SimThread"], starved: list["Kernel"], watchdog: Watchdog) -> DeadlockError:
     groups: dict[tuple[Site, str], list[SimThread]] = {}
     for thread in threads:
-        groups.setdefault((thread.suspended_site(), _activity(thread)), []).append(thread)
+        groups.setdefault((thread.site(), _activity(thread)), []).append(thread)
     parts = []
     for (site, activity), members in list(groups.items())[:MAX_GROUPS_REPORTED]:
         others = f" (and {len(members) - 1} more)" if len(members) > 1 else ""
