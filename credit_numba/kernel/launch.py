@@ -37,7 +37,10 @@ class Launch:
     starts_early: bool = False
 
     def __post_init__(self) -> None:
-        for name, shape, most in (("grid", self.grid, MAX_GRID_SHAPE), ("block", self.block, MAX_BLOCK_SHAPE)):
+        for name, shape, most in (
+            ("grid", self.grid, MAX_GRID_SHAPE),
+            ("block", self.block, MAX_BLOCK_SHAPE),
+        ):
             if any(size > limit for size, limit in zip(shape, most, strict=True)):
                 raise ArgumentError(f"{name} is {shape}, over the limit of {most}; use a smaller {name}")
         if self.threads > MAX_THREADS:
@@ -46,7 +49,9 @@ class Launch:
                 "use more, smaller blocks"
             )
         if any(blocks % size for blocks, size in zip(self.grid, self.cluster, strict=True)):
-            rounded = tuple(blocks + -blocks % size for blocks, size in zip(self.grid, self.cluster, strict=True))
+            rounded = tuple(
+                blocks + -blocks % size for blocks, size in zip(self.grid, self.cluster, strict=True)
+            )
             raise ArgumentError(
                 f"cluster {self.cluster} does not divide grid {self.grid}; the grid counts blocks, "
                 f"so make it a multiple of the cluster, such as {rounded}"

@@ -1,0 +1,74 @@
+"""The steps of a reduction, on scratch that the caller provides.
+
+A value is a scalar or a tuple of scalars, and `combine(a, b)` takes two values. It must be associative, and
+is always applied in thread order. Scratch holds values as rows of 32-bit words.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from numba import cuda
+
+from credit_numba.collectives.gather import write_slot
+from credit_numba.intrinsics.definition import macro
+from credit_numba.intrinsics.device_function import inlined
+from credit_numba.intrinsics.machine import Array
+from credit_numba.intrinsics.words import cast_like, from_words, to_words
+from credit_numba.kernel.limits import WARP_SIZE
+
+Combine = Callable[[Any, Any], Any]
+
+
+@inlined
+def _word_from_above(mask: int, word: int, distance: int) -> int:
+    return cuda.shfl_down_sync(mask, word, distance)
+
+
+@inlined
+def _word_of_first_lane(mask: int, word: int) -> int:
+    return cuda.shfl_sync(mask, word, 0)
+
+
+@macro
+def _value_from_above(mask: int, value: Any, distance: int) -> Any:
+    return from_words(tuple([_word_from_above(mask, word, distance) for word in to_words(value)]), value)
+
+
+@macro
+def value_of_first_lane(mask: int, value: Any) -> Any:
+    return from_words(tuple([_word_of_first_lane(mask, word) for word in to_words(value)]), value)
+
+
+@macro
+def _read_slot(slots: Array, slot: int, model: Any) -> Any:
+    return from_words(tuple([slots[slot, position] for position in range(len(to_words(model)))]), model)
+
+
+@inlined
+def fold_warp(value: Any, combine: Combine, lane: int, lanes: int) -> Any:
+    """Over the warp's first `lanes` lanes. Only lane 0 gets the total."""
+    for step in range(5):
+        other = _value_from_above((1 << lanes) - 1, value, 1 << step)
+        if lanes == WARP_SIZE or lane + (1 << step) < lanes:
+            value = cast_like(combine(value, other), value)
+    return value
+
+
+@inlined
+def deposit_warp_totals(value: Any, combine: Combine, slots: Array, rank: int, threads: int) -> None:
+    """Leave each warp's total in its slot, for the whole block to read."""
+    warp, lane = rank >> 5, rank & 31
+    lanes = WARP_SIZE if threads & 31 == 0 or warp < threads >> 5 else threads & 31
+    total = fold_warp(value, combine, lane, lanes)
+    if lane == 0:
+        write_slot(slots, warp, to_words(total))
+    cuda.syncthreads()
+
+
+@inlined
+def fold_slots(slots: Array, count: int, model: Any, combine: Combine) -> Any:
+    """Each thread reads every slot. With at most 32, that is quicker than another round of shuffles."""
+    total = _read_slot(slots, 0, model)
+    for slot in range(1, count):
+        total = cast_like(combine(total, _read_slot(slots, slot, model)), model)
+    return total

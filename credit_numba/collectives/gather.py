@@ -1,0 +1,71 @@
+"""The replicated all-gather: each block pushes its values into its own slot in every peer.
+
+Afterwards `slots[r]` holds block r's values in every block, so each can combine them locally, in the same
+order, and get the same bits. `slots` is a shared array, `[blocks]` for a scalar or `[blocks, k]` for k values.
+"""
+
+from typing import Any
+
+from numba import cuda
+
+from credit_numba.collectives.position import block_size, thread_rank
+from credit_numba.intrinsics import cluster, mbarrier
+from credit_numba.intrinsics.asynchronous import store_async
+from credit_numba.intrinsics.definition import macro
+from credit_numba.intrinsics.device_function import inlined
+from credit_numba.intrinsics.machine import Array
+from credit_numba.intrinsics.views import itemsize
+from credit_numba.intrinsics.words import members
+
+
+def _placed(values: Any, slot: Any) -> list[tuple[Any, Any]]:
+    if isinstance(values, tuple):
+        return [((slot, position), value) for position, value in enumerate(values)]
+    return [(slot, values)]
+
+
+@macro
+def write_slot(slots: Array, slot: int, values: Any) -> None:
+    for index, value in _placed(values, slot):
+        slots[index] = value
+
+
+@macro
+def _send(slots: Array, values: Any, barriers: Array, slot: int, peer: int) -> None:
+    for index, value in _placed(values, cluster.rank()):
+        store_async(slots, index, value, barriers, slot, peer)
+
+
+@macro
+def _bytes_sent(slots: Array, values: Any) -> int:
+    return len(members(values)) * itemsize(slots)
+
+
+@inlined
+def all_gather(values: Any, slots: Array) -> None:
+    """With a cluster barrier. Every thread calls it, and the first `size()` hold the block's values.
+
+    An earlier cluster barrier must show that every peer has started, and has finished reading its slots.
+    """
+    for peer in range(thread_rank(), cluster.size(), block_size()):
+        write_slot(cluster.map_shared(slots, peer), cluster.rank(), values)
+    cluster.sync()
+
+
+@inlined
+def all_gather_async(values: Any, slots: Array, barriers: Array, slot: int, parity: int = 0) -> None:
+    """With `st.async` into an mbarrier: a block waits for its peers' values, and not for their threads.
+
+    The mbarrier counts one arrival. An earlier cluster barrier must publish its initialisation, and show
+    that every peer has finished reading its slots.
+    """
+    if cluster.size() == 1:  # st.async is undefined here
+        if thread_rank() == 0:
+            write_slot(slots, 0, values)
+        cuda.syncthreads()
+        return
+    if thread_rank() == 0:
+        mbarrier.arrive_expect(barriers, slot, cluster.size() * _bytes_sent(slots, values))
+    for peer in range(thread_rank(), cluster.size(), block_size()):
+        _send(slots, values, barriers, slot, peer)
+    mbarrier.wait(barriers, slot, parity, "cluster")

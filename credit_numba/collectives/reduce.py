@@ -1,0 +1,96 @@
+"""Reductions over a warp, a block and a cluster, which bring their own scratch and barriers.
+
+Every thread of the scope makes the call, and all get the same bits. `value` is a scalar or a tuple of
+scalars, and the result has its types. `combine(a, b)` is an associative device function on two values.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numba import cuda
+
+from credit_numba.collectives.fold import (
+    Combine,
+    deposit_warp_totals,
+    fold_slots,
+    fold_warp,
+    value_of_first_lane,
+)
+from credit_numba.collectives.gather import all_gather
+from credit_numba.collectives.position import block_size, thread_rank
+from credit_numba.errors import ArgumentError
+from credit_numba.intrinsics import arithmetic, cluster
+from credit_numba.intrinsics.definition import Intrinsic, macro
+from credit_numba.intrinsics.device_function import DeviceFunction, inlined
+from credit_numba.intrinsics.words import cast_like, members, shaped_like, to_words
+from credit_numba.kernel.limits import WARP_SIZE
+
+_MAX_WORDS = 16
+_MAX_WARPS = 32
+_MAX_BLOCKS = 16
+
+
+@macro
+def _check_size(value: Any) -> None:
+    if (words := len(to_words(value))) > _MAX_WORDS:
+        raise ArgumentError(
+            f"value has {4 * words} bytes, over the limit of {4 * _MAX_WORDS}; split it between two reductions"
+        )
+
+
+@inlined
+def warp_reduce(value: Any, combine: Combine) -> Any:
+    rank = thread_rank()
+    lanes = min(WARP_SIZE, block_size() - (rank & -WARP_SIZE))
+    return value_of_first_lane((1 << lanes) - 1, fold_warp(value, combine, rank & 31, lanes))
+
+
+@inlined
+def _block_total(value: Any, combine: Combine) -> Any:
+    _check_size(value)
+    slots = cuda.shared.array((_MAX_WARPS, _MAX_WORDS), np.int32, alignment=16)
+    deposit_warp_totals(value, combine, slots, thread_rank(), block_size())
+    return fold_slots(slots, (block_size() + 31) >> 5, value, combine)
+
+
+@inlined
+def block_reduce(value: Any, combine: Combine) -> Any:
+    total = _block_total(value, combine)
+    cuda.syncthreads()  # the next reduction uses the same slots
+    return total
+
+
+@inlined
+def cluster_reduce(value: Any, combine: Combine) -> Any:
+    total = _block_total(value, combine)
+    cluster.sync()  # every peer has started, and is done with the last reduction's slots
+    slots = cuda.shared.array((_MAX_BLOCKS, _MAX_WORDS), np.int32, alignment=16)
+    all_gather(to_words(total), slots)
+    return fold_slots(slots, cluster.size(), value, combine)
+
+
+def elementwise(operation: Callable[[Any, Any], Any]) -> Intrinsic:
+    def combine(left: Any, right: Any) -> Any:
+        pairs = zip(members(left), members(cast_like(right, left)), strict=True)
+        return shaped_like(left, [operation(a, b) for a, b in pairs])
+
+    return macro(combine)
+
+
+_SUM = elementwise(arithmetic.add)
+_MAX = elementwise(arithmetic.maximum)
+_MIN = elementwise(arithmetic.minimum)
+
+
+def _with(reduce: DeviceFunction, combine: Combine) -> DeviceFunction:
+    @inlined
+    def reduction(value: Any) -> Any:
+        return reduce(value, combine)
+
+    return reduction
+
+
+warp_sum, warp_max, warp_min = (_with(warp_reduce, combine) for combine in (_SUM, _MAX, _MIN))
+block_sum, block_max, block_min = (_with(block_reduce, combine) for combine in (_SUM, _MAX, _MIN))
+cluster_sum, cluster_max, cluster_min = (_with(cluster_reduce, combine) for combine in (_SUM, _MAX, _MIN))

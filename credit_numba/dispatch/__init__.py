@@ -1,0 +1,1 @@
+"""Takes users' arrays, picks the backend, and runs a kernel on it. `credit.jit` lives here."""

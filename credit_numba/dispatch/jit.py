@@ -1,0 +1,166 @@
+"""`credit.jit`: Numba's CUDA decorator, plus clusters and the simulator."""
+
+import enum
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numba import cuda
+
+from credit_numba import sim
+from credit_numba.dispatch.libraries import describe
+from credit_numba.dispatch.placement import Simulated, run, select_backend
+from credit_numba.errors import ArgumentError, ArgumentTypeError, CreditError
+from credit_numba.gpu.abi import conform, parse_signatures
+from credit_numba.gpu.compiler import compile_kernel
+from credit_numba.intrinsics.convert import BFLOAT16
+from credit_numba.intrinsics.device_function import DeviceFunction
+from credit_numba.intrinsics.machine import Dim3, running_thread
+from credit_numba.kernel.backend import BoundKernel, Source, is_branch, leaves, map_leaves
+from credit_numba.kernel.buffer import Buffer
+from credit_numba.kernel.cache import BoundedCache
+from credit_numba.kernel.launch import Launch, as_dim3, as_integer, check_cluster_size
+from credit_numba.kernel.limits import ARCHITECTURES, limits_of
+
+_FUNCTION_OPTIONS = {"debug", "fastmath", "forceinline", "inline", "lineinfo", "opt"}
+_KERNEL_OPTIONS = {"launch_bounds", "link", "lto", "max_registers", "shared_memory_carveout"}
+_FORALL_THREADS = 256
+
+
+def jit(
+    function_or_signature: Any = None,
+    *,
+    cluster: int | tuple[int, ...] = 1,
+    device: bool = False,
+    cache: bool = False,
+    **options: Any,
+) -> Any:
+    """Make a kernel, launched as `kernel[grid, block, stream, shared_bytes](...)`, or a device function.
+
+    `cluster` is the number of blocks in a cluster, or their (x, y, z). Signatures and the other options
+    are Numba's. `cache` is accepted, and kernels are kept for the life of the process either way.
+    """
+    known = _FUNCTION_OPTIONS | _KERNEL_OPTIONS
+    if unknown := sorted(options.keys() - known):
+        raise ArgumentTypeError(
+            f"credit.jit has no option {unknown[0]!r}; it has cluster, device, {', '.join(sorted(known))}"
+        )
+    shape = as_dim3("cluster", cluster)
+    check_cluster_size(
+        shape[0] * shape[1] * shape[2], max(ARCHITECTURES.values(), key=lambda each: each.max_cluster)
+    )
+    if device and shape != (1, 1, 1):
+        raise ArgumentError("cluster belongs to a kernel, not to a device function; move it to the kernel")
+    options = {name: value for name, value in options.items() if value is not None}
+    bare = inspect.isfunction(function_or_signature)
+    signatures = None if bare else function_or_signature
+
+    def decorate(function: Callable[..., Any]) -> Any:
+        if device:
+            return DeviceFunction(function, signatures, **options)
+        return Kernel(function, shape, parse_signatures(signatures) if signatures else None, options)
+
+    if signatures is not None:
+        parse_signatures(signatures)
+    return decorate(function_or_signature) if bare else decorate
+
+
+class Kernel(DeviceFunction):
+    """As in Numba, another kernel may call it as a device function."""
+
+    def __init__(
+        self, function: Callable[..., None], cluster: Dim3, signatures: Any, options: dict[str, Any]
+    ) -> None:
+        super().__init__(function, **{name: options[name] for name in options.keys() & _FUNCTION_OPTIONS})
+        self._cluster = cluster
+        self._declared = signatures
+        self._source = Source(function, options)
+        self._parameters = inspect.signature(function)
+        self._bound: BoundedCache[BoundKernel] = BoundedCache()
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        if running_thread.get(None) is None:
+            name = self.py_func.__name__
+            raise CreditError(f"{name} needs a launch configuration: call {name}[grid, block](...)")
+        return super().__call__(*arguments, **keywords)
+
+    def __getitem__(self, configuration: Any) -> Callable[..., None]:
+        if not isinstance(configuration, tuple) or not 2 <= len(configuration) <= 4:
+            raise ArgumentError(
+                f"the configuration is {configuration!r}; give [grid, block, stream, shared_bytes], the last two optional"
+            )
+        grid, block, stream, shared_bytes = (*configuration, 0, 0)[:4]
+        launch = Launch(
+            as_dim3("grid", grid),
+            as_dim3("block", block),
+            self._cluster,
+            as_integer("shared_bytes", shared_bytes),
+        )
+        return functools.partial(
+            self._launch, launch, None if isinstance(stream, int) and stream == 0 else stream
+        )
+
+    def forall(self, ntasks: int, tpb: int = 0, stream: Any = 0, sharedmem: int = 0) -> Callable[..., None]:
+        """Numba's launch of at least `ntasks` threads in one dimension."""
+        if as_integer("ntasks", ntasks) < 0:
+            raise ArgumentError(f"ntasks is {ntasks}; it must be 0 or more")
+        if ntasks == 0:
+            return lambda *arguments: None
+        threads = tpb or _FORALL_THREADS
+        clusters = -(-ntasks // (threads * self._cluster[0]))
+        return self[clusters * self._cluster[0], threads, stream, sharedmem]
+
+    def ptx(self, *arguments: Any, arch: str = "sm_90") -> str:
+        """The PTX for arguments like these. It needs no GPU."""
+        check_cluster_size(self._cluster[0] * self._cluster[1] * self._cluster[2], limits_of(arch))
+        return compile_kernel(self._source, self._take(arguments)[0], arch).ptx
+
+    def _take(self, arguments: tuple[Any, ...]) -> tuple[tuple[Any, ...], dict[str, Buffer]]:
+        try:
+            given = self._parameters.bind(*arguments)
+        except TypeError as error:
+            raise ArgumentTypeError(f"{self.py_func.__name__}{self._parameters}: {error}") from None
+        given.apply_defaults()
+        buffers: dict[str, Buffer] = {}
+        taken = tuple(_take_argument(name, value, buffers) for name, value in given.arguments.items())
+        return conform(taken, self._declared) if self._declared else taken, buffers
+
+    def _launch(self, launch: Launch, stream: Any, *arguments: Any) -> None:
+        taken, buffers = self._take(arguments)
+        backend = select_backend(buffers) or Simulated(sim.Simulation().limits)
+        key = (backend, launch, map_leaves(_without_value, taken), _tuple_types(taken))
+        kernel = self._bound.get(key) or self._bound.add(key, backend.bind(self._source, launch, taken))
+        run(backend, kernel, list(leaves(taken)), stream)
+
+
+def _without_value(leaf: Any) -> Any:
+    return (leaf.shape, leaf.strides, leaf.dtype, leaf.writable) if isinstance(leaf, Buffer) else type(leaf)
+
+
+def _tuple_types(argument: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Named tuples of different classes compare equal, yet compile differently."""
+    return (type(argument), *[_tuple_types(member) for member in argument if is_branch(member)])
+
+
+def _take_argument(name: str, value: Any, buffers: dict[str, Buffer]) -> Any:
+    if isinstance(value, tuple):
+        members = [
+            _take_argument(f"{name}[{position}]", member, buffers) for position, member in enumerate(value)
+        ]
+        return value._make(members) if hasattr(value, "_make") else tuple(members)
+    if isinstance(value, cuda.In | cuda.Out | cuda.InOut | enum.IntEnum):
+        value = value.value
+    if (buffer := describe(name, value)) is not None:
+        buffers[name] = buffer
+        return buffer
+    if value is None or isinstance(value, np.number | np.bool_ | BFLOAT16.type):
+        return value
+    if isinstance(value, int) and not -(2**63) <= value < 2**64:
+        raise ArgumentError(f"{name} is {value}, which does not fit in 64 bits; pass a float")
+    if isinstance(value, int | float | complex):
+        return np.asarray(value)[()]
+    raise ArgumentTypeError(
+        f"{name} is a {type(value).__name__}; pass a NumPy, CuPy, PyTorch or Numba array, a number, or a tuple of them"
+    )

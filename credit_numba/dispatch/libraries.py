@@ -1,0 +1,161 @@
+"""The array libraries: how each describes an array, makes a new one, and names its current stream."""
+
+import functools
+import sys
+from typing import Any, Protocol
+
+import numpy as np
+from numba import cuda
+
+from credit_numba.errors import ArgumentTypeError
+from credit_numba.gpu import driver
+from credit_numba.intrinsics.convert import BFLOAT16
+from credit_numba.kernel.buffer import Buffer, aligned_empty, dense_strides
+
+_LEGACY_DEFAULT_STREAM = 1
+
+
+class Library(Protocol):
+    def describe(self, name: str, array: Any) -> Buffer: ...
+
+    def empty(self, like: Buffer, shape: tuple[int, ...], dtype: np.dtype) -> tuple[Any, int]:
+        """A dense array beside `like`, and its pointer."""
+
+    def stream(self, buffer: Buffer) -> int:
+        """The stream on which the owner expects its device array to be used."""
+
+
+class NumPy:
+    def describe(self, name: str, array: Any) -> Buffer:
+        if array.dtype.hasobject or array.dtype.kind in "SUT" or isinstance(array, np.ma.MaskedArray):
+            what = "a masked array" if isinstance(array, np.ma.MaskedArray) else f"an array of {array.dtype}"
+            raise ArgumentTypeError(
+                f"{name} is {what}, which a kernel cannot read; pass a plain numeric array"
+            )
+        if not array.dtype.isnative:
+            raise ArgumentTypeError(
+                f"{name} has the other byte order; pass {name}.astype({name}.dtype.newbyteorder('='))"
+            )
+        return Buffer(
+            array.ctypes.data, array.shape, array.strides, array.dtype, None, array.flags.writeable, array
+        )
+
+    def empty(self, like: Buffer, shape: tuple[int, ...], dtype: np.dtype) -> tuple[Any, int]:
+        array = aligned_empty(shape, dtype)
+        return array, array.ctypes.data
+
+    def stream(self, buffer: Buffer) -> int:
+        return 0
+
+
+class Torch:
+    def __init__(self) -> None:
+        self._torch = torch = sys.modules["torch"]
+        names = "bool uint8 uint16 uint32 uint64 int8 int16 int32 int64 float16 float32 float64 complex64 complex128"
+        self._from_numpy = {np.dtype(name): getattr(torch, name) for name in names.split()}
+        self._from_numpy[BFLOAT16] = torch.bfloat16
+        self._to_numpy = {theirs: ours for ours, theirs in self._from_numpy.items()}
+
+    def describe(self, name: str, array: Any) -> Buffer:
+        dtype = self._to_numpy.get(array.dtype)
+        if dtype is None or array.layout is not self._torch.strided or not (array.is_cuda or array.is_cpu):
+            raise ArgumentTypeError(
+                f"{name} is a {array.layout} tensor of {array.dtype} on {array.device}; "
+                "pass a dense CPU or CUDA tensor of bools, integers or floats of 16 bits or more"
+            )
+        if array.is_neg() or array.is_conj():
+            raise ArgumentTypeError(f"{name} is a lazy view; pass {name}.resolve_conj().resolve_neg()")
+        strides = tuple([stride * dtype.itemsize for stride in array.stride()])
+        device = array.get_device() if array.is_cuda else None
+        return Buffer(array.data_ptr(), tuple(array.shape), strides, dtype, device, True, array)
+
+    def empty(self, like: Buffer, shape: tuple[int, ...], dtype: np.dtype) -> tuple[Any, int]:
+        tensor = self._torch.empty(shape, dtype=self._from_numpy[dtype], device=like.owner.device)
+        return tensor, tensor.data_ptr()
+
+    def stream(self, buffer: Buffer) -> int:
+        # The public `current_stream` builds an object and costs microseconds.
+        return self._torch._C._cuda_getCurrentRawStream(buffer.device)
+
+
+class CuPy:
+    def __init__(self) -> None:
+        self._cupy = sys.modules["cupy"]
+
+    def describe(self, name: str, array: Any) -> Buffer:
+        return Buffer(array.data.ptr, array.shape, array.strides, array.dtype, array.device.id, True, array)
+
+    def empty(self, like: Buffer, shape: tuple[int, ...], dtype: np.dtype) -> tuple[Any, int]:
+        with like.owner.device:
+            array = self._cupy.empty(shape, dtype)
+        return array, array.data.ptr
+
+    def stream(self, buffer: Buffer) -> int:
+        return self._cupy.cuda.get_current_stream(buffer.device).ptr
+
+
+class Numba:
+    """Numba's device arrays, and any other with `__cuda_array_interface__`."""
+
+    def describe(self, name: str, array: Any) -> Buffer:
+        interface = array.__cuda_array_interface__
+        if interface.get("mask") is not None:
+            raise ArgumentTypeError(
+                f"{name} is a masked array, which a kernel cannot read; pass a plain array"
+            )
+        # The interface cannot name bfloat16.
+        dtype = (
+            array.dtype
+            if isinstance(getattr(array, "dtype", None), np.dtype)
+            else np.dtype(interface["typestr"])
+        )
+        (pointer, read_only), shape = interface["data"], tuple(interface["shape"])
+        strides = tuple(interface.get("strides") or dense_strides(shape, dtype.itemsize))
+        return Buffer(pointer or 0, shape, strides, dtype, driver.device_of(pointer), not read_only, array)
+
+    def empty(self, like: Buffer, shape: tuple[int, ...], dtype: np.dtype) -> tuple[Any, int]:
+        with cuda.gpus[like.device]:
+            handle = self.stream(like)
+            stream = getattr(like.owner, "stream", None) or (cuda.external_stream(handle) if handle else 0)
+            array = cuda.device_array(shape, dtype, stream=stream)
+        return array, array.__cuda_array_interface__["data"][0] or 0
+
+    def stream(self, buffer: Buffer) -> int:
+        stream = buffer.owner.__cuda_array_interface__.get("stream") or 0
+        return 0 if stream == _LEGACY_DEFAULT_STREAM else int(stream)
+
+
+@functools.cache
+def _library_of_type(kind: type) -> Library | None:
+    if issubclass(kind, np.ndarray):
+        return NumPy()
+    for module, array_type, library in (("torch", "Tensor", Torch), ("cupy", "ndarray", CuPy)):
+        if module in sys.modules and issubclass(kind, getattr(sys.modules[module], array_type)):
+            return library()
+    return None
+
+
+def library_of(value: Any) -> Library | None:
+    """None if the value is no array."""
+    kind: Any = type(value)
+    return _library_of_type(kind) or (Numba() if hasattr(value, "__cuda_array_interface__") else None)
+
+
+def describe(name: str, value: Any) -> Buffer | None:
+    library = library_of(value)
+    if library is None:
+        return None
+    buffer = library.describe(name, value)
+    if buffer.pointer % buffer.dtype.alignment or any(
+        [stride % buffer.dtype.alignment for stride in buffer.strides]
+    ):
+        raise ArgumentTypeError(
+            f"{name} has elements that are not aligned to {buffer.dtype.alignment} bytes; pass a copy of it"
+        )
+    return buffer
+
+
+def owner_library(buffer: Buffer) -> Library:
+    library = library_of(buffer.owner)
+    assert library is not None, "every described buffer has an owner"
+    return library

@@ -1,0 +1,98 @@
+"""Where a call runs, and on which stream."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from credit_numba import sim
+from credit_numba.dispatch.libraries import owner_library
+from credit_numba.dispatch.mirror import mirrored
+from credit_numba.errors import ArgumentError, ArgumentTypeError
+from credit_numba.gpu import driver
+from credit_numba.gpu.device import open_device
+from credit_numba.kernel.backend import Backend, BoundKernel, Source, map_leaves
+from credit_numba.kernel.buffer import Buffer
+from credit_numba.kernel.launch import Launch
+from credit_numba.kernel.limits import Limits
+
+
+@dataclass(frozen=True)
+class Simulated:
+    """Whichever simulation is active at the launch, so that what is bound outlives a `simulate()` block."""
+
+    limits: Limits
+    device: None = None
+
+    def bind(self, source: Source, launch: Launch, arguments: tuple[Any, ...]) -> BoundKernel:
+        launch.check(self.limits)
+        template = map_leaves(
+            lambda leaf: leaf._replace(owner=None) if isinstance(leaf, Buffer) else leaf, arguments
+        )
+
+        def run(values: Sequence[Any], stream: Any) -> None:
+            remaining = iter(values)
+            filled = map_leaves(lambda leaf: _host_value(leaf, next(remaining)), template)
+            (sim.active() or sim.Simulation()).launch(source.function, launch, filled, stream)
+
+        return run
+
+
+def _host_value(leaf: Any, value: Any) -> Any:
+    if isinstance(leaf, Buffer):
+        return leaf._replace(pointer=value).as_numpy()
+    return None if leaf is None else type(leaf)(value)
+
+
+def select_backend(buffers: dict[str, Buffer]) -> Backend | None:
+    """None if the arrays are on the host, there is no GPU, and no simulation is active."""
+    devices = {buffer.device: name for name, buffer in buffers.items() if buffer.device is not None}
+    if len(devices) > 1:
+        places = " and ".join(f"{name} is on GPU {device}" for device, name in devices.items())
+        raise ArgumentError(f"{places}; move them to one GPU")
+    if (simulation := sim.active()) is not None:
+        return Simulated(simulation.limits)
+    if devices:
+        return open_device(next(iter(devices)))
+    return open_device(driver.current_device()) if driver.device_count() else None
+
+
+def stream_handle(stream: Any) -> int:
+    if hasattr(stream, "__cuda_stream__"):
+        return int(stream.__cuda_stream__()[1])
+    for attribute in ("cuda_stream", "ptr"):
+        if hasattr(stream, attribute):
+            return int(getattr(stream, attribute))
+    if isinstance(stream, int) and not isinstance(stream, bool):
+        return stream
+    raise ArgumentTypeError(
+        f"stream is {stream!r}; pass a Numba, CuPy or PyTorch stream, or 0 for the arrays' own"
+    )
+
+
+def run(backend: Backend, kernel: BoundKernel, arguments: Sequence[Any], stream: Any = None) -> None:
+    """Launch on buffers and scalars, on `stream` or else on that of the first device array's owner."""
+    buffers = [argument for argument in arguments if isinstance(argument, Buffer)]
+    streams = [owner_library(buffer).stream(buffer) for buffer in buffers if buffer.device is not None]
+    if backend.device is not None:
+        if stream is not None:
+            streams = [stream_handle(stream)]  # the caller has taken charge of the ordering
+        stream = streams[0] if streams else 0
+    others = set(streams[1:]) - set(streams[:1])
+    if not others and all([buffer.device == backend.device for buffer in buffers]):
+        kernel(
+            [argument.pointer if isinstance(argument, Buffer) else argument for argument in arguments], stream
+        )
+        return
+    gpu = next(
+        device for device in (backend.device, *(buffer.device for buffer in buffers)) if device is not None
+    )
+    main = streams[0] if streams else 0
+    with driver.on_device(gpu):
+        for other in others:
+            driver.order_streams(other, then=main)
+        with mirrored(buffers, backend.device, main) as pointers:
+            moved = iter(pointers)
+            values = [next(moved) if isinstance(argument, Buffer) else argument for argument in arguments]
+            kernel(values, None if backend.device is None else main)
+        for other in others:
+            driver.order_streams(main, then=other)

@@ -1,0 +1,104 @@
+"""How Numba types a kernel's arguments, and lays them out as parameters."""
+
+import ctypes
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numba.cuda import types
+from numba.cuda.core import sigutils
+from numba.cuda.np.numpy_support import as_dtype, from_dtype
+
+from credit_numba.errors import ArgumentTypeError
+from credit_numba.kernel.backend import is_branch, leaves
+from credit_numba.kernel.buffer import Buffer
+
+_SLOT = 8
+_PACKED_BY_STRUCT = {"b1": "?", "f4": "f", "f8": "d"}
+_PACKED_BY_STRUCT |= dict(zip(["i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8"], "bhiqBHIQ", strict=True))
+
+
+def type_of(argument: Any) -> types.Type:
+    if is_branch(argument):
+        return types.BaseTuple.from_types([type_of(member) for member in argument], type(argument))
+    if isinstance(argument, Buffer):
+        element = from_dtype(argument.dtype)
+        return types.Array(element, len(argument.shape), argument.order, readonly=not argument.writable)
+    return types.none if argument is None else from_dtype(argument.dtype)
+
+
+def parse_signatures(signatures: Any) -> list[tuple[types.Type, ...]]:
+    listed = signatures if isinstance(signatures, list) else [signatures]
+    try:
+        return [sigutils.normalize_signature(signature)[0] for signature in listed]
+    except (TypeError, NameError, SyntaxError) as error:
+        raise ArgumentTypeError(f"{signatures!r} is neither a function nor a Numba signature") from error
+
+
+def conform(arguments: tuple[Any, ...], signatures: list[tuple[types.Type, ...]]) -> tuple[Any, ...]:
+    """Cast scalars to the types of the first signature that takes these arrays."""
+
+    def fits(argument: Any, declared: types.Type) -> bool:
+        actual = type_of(argument)
+        if isinstance(declared, types.Array) and isinstance(actual, types.Array):
+            same_elements = (actual.dtype, actual.ndim) == (declared.dtype, declared.ndim)
+            return same_elements and declared.layout in ("A", actual.layout)
+        return isinstance(argument, np.generic) == isinstance(declared, types.Number | types.Boolean)
+
+    for signature in signatures:
+        if len(signature) == len(arguments) and all(map(fits, arguments, signature)):
+            return tuple(
+                argument.astype(as_dtype(declared)) if isinstance(argument, np.generic) else argument
+                for argument, declared in zip(arguments, signature, strict=True)
+            )
+    raise ArgumentTypeError(f"arguments of types {tuple(map(type_of, arguments))} fit none of {signatures}")
+
+
+class Parameters:
+    """The driver takes a pointer to each parameter, so those that vary can sit together and be set at once."""
+
+    def __init__(self, arguments: tuple[Any, ...]) -> None:
+        flat = list(leaves(arguments))
+        formats = [_format(leaf) for leaf in flat]
+        self._as_bytes = [position for position, code in enumerate(formats) if code.endswith("s")]
+        # Two slots a leaf, for complex128.
+        self._layout = struct.Struct(
+            "<" + "".join(f"{code}{2 * _SLOT - struct.calcsize(code)}x" for code in formats)
+        )
+        self._varying = (ctypes.c_int64 * (2 * len(flat)))()
+        self._fixed: list[ctypes.c_int64] = []
+        addresses = [
+            address
+            for position, leaf in enumerate(flat)
+            for address in self._addresses(leaf, ctypes.addressof(self._varying) + 2 * _SLOT * position)
+        ]
+        self._table = (ctypes.c_void_p * len(addresses))(*addresses)
+        self.address = ctypes.addressof(self._table) if addresses else 0
+
+    def _addresses(self, leaf: Any, value_address: int) -> list[int]:
+        if isinstance(leaf, Buffer):
+            meminfo = parent = 0
+            head = self._keep(meminfo, parent, leaf.size, leaf.dtype.itemsize)
+            return [*head, value_address, *self._keep(*leaf.shape, *leaf.strides)]
+        if isinstance(leaf, np.complexfloating):
+            return [value_address, value_address + leaf.itemsize // 2]
+        return [value_address]
+
+    def _keep(self, *numbers: int) -> list[int]:
+        cells = [ctypes.c_int64(number) for number in numbers]
+        self._fixed += cells
+        return [ctypes.addressof(cell) for cell in cells]
+
+    def set(self, values: Sequence[Any]) -> None:
+        if self._as_bytes:
+            values = list(values)
+            for position in self._as_bytes:
+                values[position] = b"" if values[position] is None else values[position].tobytes()
+        self._layout.pack_into(self._varying, 0, *values)
+
+
+def _format(leaf: Any) -> str:
+    if isinstance(leaf, Buffer):
+        return "Q"
+    return "8s" if leaf is None else _PACKED_BY_STRUCT.get(leaf.dtype.str[1:], f"{leaf.itemsize}s")

@@ -1,0 +1,49 @@
+"""From Python source to PTX and to a cubin, with or without a GPU."""
+
+import functools
+from typing import Any
+
+from cuda.pathfinder import DynamicLibNotFoundError
+from numba.cuda import dispatcher
+from numba.cuda.cudadrv.error import NvvmSupportError
+
+from credit_numba.errors import DeviceError
+from credit_numba.gpu import workarounds
+from credit_numba.gpu.abi import type_of
+from credit_numba.kernel.backend import Source
+
+
+class Compiled:
+    def __init__(self, source: Source, argument_types: tuple[Any, ...], arch: str) -> None:
+        number = int(arch.removeprefix("sm_").removesuffix("a"))
+        self.arch = arch
+        self._capability = (*divmod(number, 10), "a" if arch.endswith("a") else "")
+        options = {**source.options, "link": list(source.options.get("link", ()))}
+        try:
+            with workarounds.compiling_for(self._capability):
+                self.kernel = dispatcher._Kernel(source.function, argument_types, **options)
+                self.ptx: str = self.kernel.library.get_asm_str()
+        except (NvvmSupportError, DynamicLibNotFoundError) as error:
+            raise DeviceError(
+                "compiling needs NVVM, from CUDA 12.8 or later; install this package with its [cu13] extra"
+            ) from error
+        if "lto" not in options and not self.kernel.debug:
+            workarounds.optimise_across_linked_files(self.kernel.library)
+
+    @functools.cached_property
+    def cubin(self) -> bytes:
+        """Linked here, since the driver may be too old for the PTX that the installed NVVM writes."""
+        try:
+            with workarounds.compiling_for(self._capability):
+                return bytes(self.kernel.library.get_cubin().code)
+        except Exception as error:  # the linker's errors have no public base class
+            raise DeviceError(
+                f"{self.kernel.py_func.__name__} does not link for {self.arch}: {error}"
+            ) from error
+
+
+def compile_kernel(source: Source, arguments: tuple[Any, ...], arch: str) -> Compiled:
+    key = (tuple(map(type_of, arguments)), arch)
+    if key not in source.compiled:
+        source.compiled.setdefault(key, Compiled(source, *key))
+    return source.compiled[key]

@@ -1,0 +1,87 @@
+"""Checked calls to the CUDA driver, and the contexts that they run in."""
+
+import contextlib
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+from cuda.bindings import driver as cu
+
+from credit_numba.errors import DeviceError
+
+
+def checked(result: tuple[Any, ...]) -> Any:
+    """The value of a driver call, or its error."""
+    if result[0]:
+        name, text = (describe(result[0])[1] for describe in (cu.cuGetErrorName, cu.cuGetErrorString))
+        raise DeviceError(f"the CUDA driver reports {name.decode()}: {text.decode()}")
+    return result[1] if len(result) == 2 else result[1:]
+
+
+@functools.cache
+def device_count() -> int:
+    try:
+        checked(cu.cuInit(0))
+        return checked(cu.cuDeviceGetCount())
+    except (RuntimeError, OSError):  # no driver library, or no GPU behind it
+        return 0
+
+
+def current_device() -> int:
+    status, device = cu.cuCtxGetDevice()
+    return 0 if status else int(device)
+
+
+def device_of(pointer: int) -> int:
+    if not device_count():
+        raise DeviceError("an array is on a CUDA device, but the driver finds no GPU")
+    if not pointer:  # an empty array
+        return current_device()
+    ordinal = cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+    return checked(cu.cuPointerGetAttribute(ordinal, pointer))
+
+
+@functools.cache
+def primary_context(device: int) -> Any:
+    """The context that PyTorch, CuPy and Numba use too."""
+    checked(cu.cuInit(0))
+    return checked(cu.cuDevicePrimaryCtxRetain(checked(cu.cuDeviceGet(device))))
+
+
+@contextlib.contextmanager
+def on_device(device: int) -> Iterator[None]:
+    """It leaves the thread's current device as it was, even if there was none."""
+    checked(cu.cuCtxPushCurrent(primary_context(device)))
+    try:
+        yield
+    finally:
+        cu.cuCtxPopCurrent()
+
+
+def order_streams(first: int, then: int) -> None:
+    """Make later work on `then` wait for what is already on `first`, with no host synchronisation."""
+    event = checked(cu.cuEventCreate(cu.CUevent_flags.CU_EVENT_DISABLE_TIMING))
+    try:
+        checked(cu.cuEventRecord(event, first))
+        checked(cu.cuStreamWaitEvent(then, event, 0))
+    finally:
+        cu.cuEventDestroy(event)
+
+
+@contextlib.contextmanager
+def allocation(nbytes: int) -> Iterator[int]:
+    pointer = checked(cu.cuMemAlloc(nbytes))
+    try:
+        yield int(pointer)
+    finally:
+        cu.cuMemFree(pointer)
+
+
+def copy(destination: int, source: int, nbytes: int, stream: int) -> None:
+    """Between host and device, in either direction, after the stream's earlier work. It waits for the end."""
+    checked(cu.cuMemcpyAsync(destination, source, nbytes, stream))
+    synchronize(stream)
+
+
+def synchronize(stream: int) -> None:
+    checked(cu.cuStreamSynchronize(stream))

@@ -1,0 +1,108 @@
+"""A loaded kernel, and a checked launch of it that costs one driver call."""
+
+import ctypes
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+from cuda.bindings import driver as cu
+
+from credit_numba.errors import ArgumentError
+from credit_numba.gpu.abi import Parameters
+from credit_numba.gpu.driver import checked, copy, on_device, primary_context
+from credit_numba.kernel.launch import Launch
+from credit_numba.kernel.limits import Limits
+
+
+class LoadedKernel:
+    def __init__(self, image: bytes, name: str) -> None:
+        self.name = name
+        self.module = checked(cu.cuModuleLoadData(image))
+        self.function = checked(cu.cuModuleGetFunction(self.module, name.encode()))
+
+    def get(self, attribute: str) -> int:
+        return checked(cu.cuFuncGetAttribute(_function_attribute(attribute), self.function))
+
+    def set(self, attribute: str, value: int) -> None:
+        checked(cu.cuFuncSetAttribute(self.function, _function_attribute(attribute), value))
+
+    def allow(self, shared_bytes: int, clusters: bool) -> None:
+        """Opt in to all that the device has, once, so that launches of any size can share the function."""
+        self.set("MAX_DYNAMIC_SHARED_SIZE_BYTES", shared_bytes - self.get("SHARED_SIZE_BYTES"))
+        if clusters:
+            self.set("NON_PORTABLE_CLUSTER_SIZE_ALLOWED", 1)
+
+
+def _function_attribute(name: str) -> Any:
+    return getattr(cu.CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}")
+
+
+def driver_config(launch: Launch, cooperative: bool = False) -> Any:
+    attributes = []
+
+    def attribute(name: str) -> Any:
+        attributes.append(cu.CUlaunchAttribute())
+        attributes[-1].id = getattr(cu.CUlaunchAttributeID, f"CU_LAUNCH_ATTRIBUTE_{name}")
+        return attributes[-1].value
+
+    if launch.cluster_size > 1:
+        cluster = attribute("CLUSTER_DIMENSION").clusterDim
+        cluster.x, cluster.y, cluster.z = launch.cluster
+    if launch.starts_early:
+        attribute("PROGRAMMATIC_STREAM_SERIALIZATION").programmaticStreamSerializationAllowed = 1
+    if cooperative:
+        attribute("COOPERATIVE").cooperative = 1
+    config = cu.CUlaunchConfig()
+    config.gridDimX, config.gridDimY, config.gridDimZ = launch.grid
+    config.blockDimX, config.blockDimY, config.blockDimZ = launch.block
+    config.sharedMemBytes = launch.shared_bytes
+    if attributes:
+        config.attrs = attributes
+    config.numAttrs = len(attributes)
+    return config
+
+
+class Launcher:
+    def __init__(
+        self, device: int, limits: Limits, kernel: Any, loaded: LoadedKernel, launch: Launch, arguments: Any
+    ) -> None:
+        launch.check(limits, loaded.get("SHARED_SIZE_BYTES"))
+        if launch.threads > (most := loaded.get("MAX_THREADS_PER_BLOCK")):
+            raise ArgumentError(
+                f"block has {launch.threads} threads, over the limit of {most} that this kernel's launch bounds "
+                f"and {loaded.get('NUM_REGS')} registers a thread set; use a smaller block, or pass "
+                f"launch_bounds={launch.threads}"
+            )
+        if kernel.shared_memory_carveout is not None:
+            loaded.set("PREFERRED_SHARED_MEMORY_CARVEOUT", kernel.shared_memory_carveout)
+        self._device = device
+        self._context = int(primary_context(device))
+        self._kernel = kernel
+        self._loaded = loaded
+        self._config = driver_config(launch, kernel.cooperative)
+        self._parameters = Parameters(arguments)
+        # The driver reads the parameters with the interpreter's lock released.
+        self._lock = threading.Lock()
+
+    def __call__(self, values: Sequence[Any], stream: int) -> None:
+        if int(cu.cuCtxGetCurrent()[1]) != self._context:
+            with on_device(self._device):
+                return self(values, stream)
+        with self._lock:
+            self._parameters.set(values)
+            self._config.hStream = stream
+            checked(cu.cuLaunchKernelEx(self._config, self._loaded.function, self._parameters.address, 0))
+        if self._kernel.debug:
+            self._raise_kernel_exception(stream)
+
+    def _raise_kernel_exception(self, stream: int) -> None:
+        """Under `debug=True`, Numba records a kernel's first exception in a global of its module."""
+        symbol, nbytes = checked(
+            cu.cuModuleGetGlobal(self._loaded.module, f"{self._loaded.name}__errcode__".encode())
+        )
+        code = ctypes.c_int32()
+        copy(ctypes.addressof(code), int(symbol), nbytes, stream)
+        if code.value:
+            checked(cu.cuMemsetD32Async(symbol, 0, 1, stream))
+            exception, details, _ = self._kernel.call_helper.get_exception(code.value)
+            raise exception(*(details or ()))

@@ -1,0 +1,52 @@
+"""Everything that works around numba-cuda 0.30."""
+
+import contextlib
+import importlib
+from collections.abc import Iterator
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from numba.cuda import codegen, dispatcher
+from numba.cuda.core.compiler_lock import global_compiler_lock
+
+
+@contextlib.contextmanager
+def _replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
+    original = getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, original)
+
+
+def load_array_support() -> None:
+    """Numba overloads `np.row_stack`, which NumPy 2.5 removed. Lend it the name while it loads."""
+    if hasattr(np, "row_stack"):
+        return
+    vars(np)["row_stack"] = lambda tup: np.vstack(tup)
+    try:
+        importlib.import_module("numba.cuda.np.arrayobj")
+    finally:
+        del vars(np)["row_stack"]
+
+
+@contextlib.contextmanager
+def compiling_for(capability: tuple[Any, ...]) -> Iterator[None]:
+    """Numba asks the current GPU what to compile for, and there may be none, or the wrong one."""
+    device = SimpleNamespace(compute_capability=capability[:2])
+    with (
+        global_compiler_lock,
+        _replaced(dispatcher, "get_current_device", lambda: device),
+        _replaced(codegen.CUDACodeLibrary, "_ensure_cc", lambda library, cc: cc or capability),
+    ):
+        yield
+
+
+def optimise_across_linked_files(library: Any) -> None:
+    """Numba's half-precision operators are linked in, and stay slow calls without link-time optimisation.
+
+    It costs compile time, so kernels that link nothing go without.
+    """
+    library._lto = bool(library._linking_files)

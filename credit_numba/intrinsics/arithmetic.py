@@ -1,0 +1,186 @@
+"""NumPy's elementwise operations, on operands of one type: bool, int64, float32 or float64.
+
+Unlike Numba's operators, these never widen, never drop a NaN and never fuse a multiplication with an
+addition. Unfused, a value has the same bits in every pass that recomputes it, so `z - z.max()` is exactly
+zero at the maximum. The meanings work on whole NumPy arrays as well as on scalars.
+"""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numba.cuda import types
+
+from credit_numba.intrinsics.definition import Intrinsic, intrinsic, lowered_by
+from credit_numba.intrinsics.emitter import Emitter, Value
+from credit_numba.intrinsics.machine import Scalar
+
+Emit = Callable[..., Value]
+_LOG2_E = "0f3FB8AA3B"
+
+
+def _by_kind(
+    meaning: Callable[..., Any], floats: Emit | None = None, integers: Emit | None = None
+) -> Intrinsic:
+    def emit(code: Emitter, *operands: Any) -> Value:
+        values = [code.value(operand) for operand in operands]
+        rule = floats if isinstance(values[0].type, types.Float) else integers
+        assert rule is not None, f"the tracer chose a type that {meaning} lacks"
+        return rule(code, *values)
+
+    return Intrinsic(meaning, emit)
+
+
+def _llvm(instruction: str) -> Emit:
+    return lambda code, *values: Value(
+        code, values[0].type, getattr(code.builder, instruction)(*(value.llvm for value in values))
+    )
+
+
+def _ptx(instruction: str) -> Emit:
+    def emit(code: Emitter, *values: Value) -> Value:
+        registers = ", ".join(f"${position}" for position in range(len(values) + 1))
+        ptx = f"{instruction}.f{values[0].type.bitwidth} {registers};"
+        return code.asm(ptx, [value.llvm for value in values], [values[0].type], pure=True)
+
+    return emit
+
+
+def _libdevice(name: str) -> Emit:
+    def emit(code: Emitter, *values: Value) -> Value:
+        suffix = "f" if values[0].type == types.float32 else ""
+        return code.external(f"__nv_{name}{suffix}", values[0].type, *(value.llvm for value in values))
+
+    return emit
+
+
+def _numba(function: Callable[..., Any]) -> Emit:
+    return lambda code, *values: code.value(code.call(function, *values), values[0].type)
+
+
+def _comparison(meaning: Callable[..., Any], symbol: str) -> Intrinsic:
+    def emit(code: Emitter, left: Value, right: Value) -> Value:
+        if isinstance(left.type, types.Float):
+            compare = code.builder.fcmp_unordered if symbol == "!=" else code.builder.fcmp_ordered
+        else:
+            compare = (
+                code.builder.icmp_signed
+                if getattr(left.type, "signed", False)
+                else code.builder.icmp_unsigned
+            )
+        return Value(code, types.boolean, compare(symbol, left.llvm, right.llvm))
+
+    return _by_kind(meaning, emit, emit)
+
+
+def _emit_where(code: Emitter, condition: Any, chosen: Any, other: Any) -> Value:
+    first = code.value(chosen)
+    selected = code.builder.select(code.value(condition).llvm, first.llvm, code.value(other, first.type).llvm)
+    return Value(code, first.type, selected)
+
+
+@lowered_by(_emit_where)
+def where(condition: Scalar, chosen: Scalar, other: Scalar) -> Scalar:
+    if isinstance(condition, np.ndarray):
+        return np.where(condition, chosen, other)
+    return chosen if condition else other
+
+
+less, greater = _comparison(operator.lt, "<"), _comparison(operator.gt, ">")
+not_equal = _comparison(operator.ne, "!=")
+add = _by_kind(operator.add, _llvm("fadd"), _llvm("add"))
+multiply = _by_kind(operator.mul, _ptx("mul.rn"), _llvm("mul"))
+
+
+def _extreme(meaning: np.ufunc, instruction: str, beats: Intrinsic) -> Intrinsic:
+    def by_comparison(code: Emitter, left: Value, right: Value) -> Value:
+        return where(beats(left, right), left, right)
+
+    def keeping_nan(code: Emitter, left: Value, right: Value) -> Value:
+        def portable() -> Value:
+            return where(not_equal(left, left), left, by_comparison(code, left, right))
+
+        if left.type != types.float32:
+            return portable()
+        return code.from_sm80(lambda: _ptx(f"{instruction}.NaN")(code, left, right), portable)
+
+    return _by_kind(meaning, keeping_nan, by_comparison)
+
+
+maximum, minimum = _extreme(np.maximum, "max", greater), _extreme(np.minimum, "min", less)
+
+
+def _emit_exp(code: Emitter, value: Value) -> Value:
+    if value.type != types.float32:
+        return _libdevice("exp")(code, value)
+    # Half of libdevice's instructions, for a relative error of at most about 1e-7 * (2 + |x|).
+    ptx = f"{{ .reg .f32 power; mul.f32 power, $1, {_LOG2_E}; ex2.approx.f32 $0, power; }}"
+    return code.asm(ptx, [value.llvm], [types.float32], pure=True)
+
+
+@lowered_by(lambda code, *operands: _ptx("fma.rn")(code, *map(code.value, operands)))
+def multiply_add(left: Scalar, right: Scalar, addend: Scalar) -> Scalar:
+    """Rounded once on the GPU. Here a float64 product is rounded first."""
+    return type(addend)(float(left) * float(right) + float(addend))
+
+
+@intrinsic(
+    types.float32(types.float32, types.float32, types.float32),
+    """{ .reg .f32 estimate, excess, size, minus; .reg .pred finite;
+        mul.rn.f32 estimate, $1, $3; neg.f32 minus, $1; fma.rn.f32 excess, estimate, $2, minus;
+        abs.f32 size, excess; setp.lt.f32 finite, size, 0f7F800000; neg.f32 excess, excess;
+        @finite fma.rn.f32 estimate, excess, $3, estimate; mov.f32 $0, estimate; }""",
+    pure=True,
+)
+def quotient(dividend: Scalar, divisor: Scalar, reciprocal: Scalar) -> Scalar:
+    """Markstein's division by a non-negative divisor with a known reciprocal: one Newton step on the product."""
+    estimate = dividend * reciprocal
+    excess = np.float32(np.float64(estimate) * divisor - dividend)
+    return where(np.isfinite(excess), np.float32(-np.float64(excess) * reciprocal + estimate), estimate)
+
+
+def _erf(value: Any) -> Any:
+    return np.vectorize(math.erf, otypes=[value.dtype])(value)[()]
+
+
+def _emit_signbit(code: Emitter, value: Value) -> Value:
+    name = "__nv_signbitf" if value.type == types.float32 else "__nv_signbitd"
+    return code.value(code.external(name, types.int32, value.llvm), types.boolean)
+
+
+_SAME_NAME = "sqrt cbrt exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh floor ceil trunc rint"
+_LIBDEVICE_NAMES = {name: name for name in [*_SAME_NAME.split(), "hypot", "copysign", "fmod", "fmax", "fmin"]}
+_LIBDEVICE_NAMES |= {
+    f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")
+}
+_LIBDEVICE_NAMES |= {"power": "pow", "absolute": "fabs"}
+
+OPERATIONS: dict[str, Intrinsic] = {
+    **{name: _by_kind(getattr(np, name), _libdevice(known)) for name, known in _LIBDEVICE_NAMES.items()},
+    "add": add,
+    "subtract": _by_kind(operator.sub, _llvm("fsub"), _llvm("sub")),
+    "multiply": multiply,
+    "divide": _by_kind(operator.truediv, _llvm("fdiv")),
+    "quotient": quotient,
+    "negative": _by_kind(operator.neg, _ptx("neg"), _llvm("neg")),
+    "floor_divide": _by_kind(np.floor_divide, integers=_numba(operator.floordiv)),
+    "remainder": _by_kind(np.remainder, integers=_numba(operator.mod)),
+    "exp": _by_kind(np.exp, _emit_exp),
+    "erf": _by_kind(_erf, _libdevice("erf")),
+    "signbit": _by_kind(np.signbit, _emit_signbit),
+    "maximum": maximum,
+    "minimum": minimum,
+    "where": where,
+    "less": less,
+    "less_equal": _comparison(operator.le, "<="),
+    "greater": greater,
+    "greater_equal": _comparison(operator.ge, ">="),
+    "equal": _comparison(operator.eq, "=="),
+    "not_equal": not_equal,
+    "bitwise_and": _by_kind(operator.and_, integers=_llvm("and_")),
+    "bitwise_or": _by_kind(operator.or_, integers=_llvm("or_")),
+    "bitwise_xor": _by_kind(operator.xor, integers=_llvm("xor")),
+    "invert": _by_kind(operator.invert, integers=_llvm("not_")),
+}

@@ -1,0 +1,53 @@
+"""Run-time branches and loops for macros, whose own `if` and `for` run at compile time."""
+
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba.cuda import types
+
+from credit_numba.intrinsics.definition import lowered_by
+from credit_numba.intrinsics.emitter import I64, Emitter
+
+
+@lowered_by(lambda code, condition, action, otherwise=None: code.branch(condition, action, lambda: otherwise))
+def when(condition: Any, action: Callable[[], Any], otherwise: Any = None) -> Any:
+    return action() if condition else otherwise
+
+
+def _emit_loop(code: Emitter, start: Any, stop: Any, step: Any, body: Any, state: Any = None) -> Any:
+    builder = code.builder
+    first, end, stride = (code.value(bound, types.int64).llvm for bound in (start, stop, step))
+    initial, entry = code.value(state), builder.block
+    test, iteration, done = (builder.append_basic_block(name) for name in ("test", "iteration", "done"))
+    builder.branch(test)
+    builder.position_at_end(test)
+    index, carried = builder.phi(I64), builder.phi(initial.llvm.type)
+    builder.cbranch(builder.icmp_signed("<", index, end), iteration, done)
+    builder.position_at_end(iteration)
+    updated = code.value(body(code.wrap(types.int64, index), code.wrap(initial.type, carried)), initial.type)
+    for phi, before, after in (
+        (index, first, builder.add(index, stride)),
+        (carried, initial.llvm, updated.llvm),
+    ):
+        phi.add_incoming(before, entry)
+        phi.add_incoming(after, builder.block)
+    builder.branch(test).set_metadata("llvm.loop", _no_unrolling(builder.module))
+    builder.position_at_end(done)
+    return code.wrap(initial.type, carried)
+
+
+def _no_unrolling(module: ir.Module) -> ir.MDValue:
+    # LLVM wants a loop's node to name itself first, which llvmlite's own constructor cannot express.
+    disable = module.add_metadata(["llvm.loop.unroll.disable"])
+    node = ir.MDValue(module, [], name=str(len(module.metadata)))
+    node.operands = (node, disable)
+    return node
+
+
+@lowered_by(_emit_loop)
+def loop(start: Any, stop: Any, step: Any, body: Callable[[Any, Any], Any], state: Any = None) -> Any:
+    """`state = body(index, state)` over a rising range. It is never unrolled: the caller batches its work."""
+    for index in range(start, stop, step):
+        state = body(index, state)
+    return state

@@ -1,0 +1,137 @@
+"""Conversions between float16, bfloat16, the wider floats, integers and bools.
+
+The meanings work on whole NumPy arrays as well as on scalars.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numba.cuda import types
+
+from credit_numba.intrinsics.definition import lowered_by
+from credit_numba.intrinsics.emitter import I16, I32, Emitter, Value, numba_type
+from credit_numba.intrinsics.machine import Scalar
+
+FLOAT16, BFLOAT16 = np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16)
+FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+BOOL, INT64 = np.dtype(np.bool_), np.dtype(np.int64)
+HALF_DTYPES = (FLOAT16, BFLOAT16)
+FLOAT_DTYPES = (*HALF_DTYPES, FLOAT32, FLOAT64)
+_HALF_NAMES = {types.float16: "f16", types.bfloat16: "bf16"}
+
+
+def _widen_half(code: Emitter, value: Value) -> Value:
+    if value.type == types.float16:
+        return code.asm("cvt.f32.f16 $0, $1;", [value.llvm], [types.float32], pure=True)
+    high_half = code.builder.shl(code.builder.zext(value.llvm, I32), I32(16))
+    return Value(code, types.float32, code.builder.bitcast(high_half, code.llvm_type(types.float32)))
+
+
+def _narrow_to_half(code: Emitter, value: Value, target: types.Type) -> Value:
+    if target == types.float16 and value.type == types.float64:
+        return code.asm("cvt.rn.f16.f64 $0, $1;", [value.llvm], [target], pure=True)
+    single = [code.value(value, types.float32).llvm]
+    if target == types.float16:
+        return code.asm("cvt.rn.f16.f32 $0, $1;", single, [target], pure=True)
+    by_integers = """{ .reg .b32 bits, odd; .reg .pred nan; mov.b32 bits, $1; bfe.u32 odd, bits, 16, 1;
+        add.u32 bits, bits, odd; add.u32 bits, bits, 0x7fff; shr.u32 bits, bits, 16;
+        testp.notanumber.f32 nan, $1; selp.b32 bits, 0x7fff, bits, nan; cvt.u16.u32 $0, bits; }"""
+    return code.from_sm80(
+        lambda: code.asm("cvt.rn.bf16.f32 $0, $1;", single, [target], pure=True),
+        lambda: code.asm(by_integers, single, [target], pure=True),
+    )
+
+
+def _integer_carrier(dtype: Any) -> np.dtype:
+    """A float goes to a narrow integer through int32, which is faster than through int64."""
+    return np.dtype(np.int32 if np.can_cast(str(dtype), np.int32) else np.int64)
+
+
+def _emit_to_integer(code: Emitter, value: Value, target: types.Type, rounding: str) -> Value:
+    carrier = _integer_carrier(target)
+    ptx = f"cvt.{rounding}.s{8 * carrier.itemsize}.f{value.type.bitwidth} $0, $1;"
+    return code.value(code.asm(ptx, [value.llvm], [carrier], pure=True), target)
+
+
+def _saturate(whole: Any, dtype: np.dtype) -> Any:
+    limits = np.iinfo(_integer_carrier(dtype))
+    # PTX turns NaN into 0 from float32 to int32, and into the lowest value when either side has 64 bits.
+    for_nan = 0 if limits.bits == 32 and whole.dtype == FLOAT32 else limits.min
+    inside = np.where(np.isnan(whole), for_nan, np.maximum(whole, limits.min)).astype(limits.dtype)
+    return np.where(whole >= -float(limits.min), limits.max, inside).astype(dtype)[()]
+
+
+def _emit_cast(code: Emitter, item: Any, dtype: Any) -> Value:
+    value, target = code.value(item), numba_type(dtype)
+    if value.type == target:
+        return value
+    if value.type in _HALF_NAMES:
+        return _emit_cast(code, _widen_half(code, value), target)
+    if target in _HALF_NAMES:
+        return _narrow_to_half(code, value, target)
+    if isinstance(value.type, types.Float) and isinstance(target, types.Integer):
+        return _emit_to_integer(code, value, target, "rzi")
+    return code.value(value, target)
+
+
+@lowered_by(_emit_cast)
+def cast(value: Scalar, dtype: np.dtype) -> Scalar:
+    """Floats round to nearest even, and towards zero when they become integers. Integers wrap."""
+    if type(value) is dtype.type:
+        return value
+    source = np.asarray(value)
+    if source.dtype in HALF_DTYPES or dtype == BFLOAT16:
+        source = source.astype(FLOAT32)
+    if source.dtype.kind == "f" and dtype.kind in "iu":
+        return _saturate(np.trunc(source), dtype)
+    return source.astype(dtype)[()]
+
+
+@lowered_by(lambda code, value, dtype: _emit_to_integer(code, value, numba_type(dtype), "rni"))
+def round_to_integer(value: Scalar, dtype: np.dtype) -> Scalar:
+    """`rint` and `cast` in one instruction."""
+    return _saturate(np.rint(value), dtype)
+
+
+def _emit_pair(code: Emitter, low: Value, high: Value, target: types.Type) -> tuple[Value, ...]:
+    def together() -> tuple[Value, ...]:
+        ptx = f"cvt.rn.{_HALF_NAMES[target]}x2.f32 $0, $1, $2;"
+        word = code.asm(ptx, [high.llvm, low.llvm], [types.uint32], pure=True).llvm
+        halves = (code.builder.trunc(code.builder.lshr(word, I32(shift)), I16) for shift in (0, 16))
+        return tuple(Value(code, target, half) for half in halves)
+
+    return code.from_sm80(together, lambda: (cast(low, target), cast(high, target)))
+
+
+def _emit_cast_all(code: Emitter, items: Sequence[Any], dtype: np.dtype) -> tuple[Value, ...]:
+    values, target = [code.value(item) for item in items], numba_type(dtype)
+    if target not in _HALF_NAMES or values[0].type != types.float32 or len(values) % 2:
+        return tuple(cast(value, dtype) for value in values)
+    pairs = zip(values[::2], values[1::2], strict=True)
+    return tuple(half for low, high in pairs for half in _emit_pair(code, low, high, target))
+
+
+@lowered_by(_emit_cast_all)
+def cast_all(values: Sequence[Scalar], dtype: np.dtype) -> tuple[Scalar, ...]:
+    """`cast` each value, narrowing float32 two at a time."""
+    return tuple([cast(value, dtype) for value in values])
+
+
+@lowered_by(lambda code, value: cast(value, FLOAT32))
+def to_float32(value: Scalar) -> Scalar:
+    """Widen a float16 or bfloat16, exactly."""
+    return cast(value, FLOAT32)
+
+
+@lowered_by(lambda code, value: cast(value, FLOAT16))
+def to_float16(value: Scalar) -> Scalar:
+    """Round to the nearest float16, ties to even."""
+    return cast(value, FLOAT16)
+
+
+@lowered_by(lambda code, value: cast(value, BFLOAT16))
+def to_bfloat16(value: Scalar) -> Scalar:
+    """Round to float32 and then to the nearest bfloat16, ties to even."""
+    return cast(value, BFLOAT16)

@@ -1,0 +1,15 @@
+"""The two ends of a programmatic dependent launch."""
+
+from numba.cuda import types
+
+from credit_numba.intrinsics.definition import intrinsic
+
+
+@intrinsic(types.void(), "griddepcontrol.wait;")
+def wait_for_previous_kernel() -> None:
+    """Wait until earlier work on the stream has ended. The simulator never starts a kernel before that."""
+
+
+@intrinsic(types.void(), "griddepcontrol.launch_dependents;")
+def let_next_kernel_start() -> None:
+    """Let the next kernel's blocks become resident, if it was launched to start early."""

@@ -1,0 +1,44 @@
+"""Python-CUDA functions that kernels and macros call, on either backend."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from numba import cuda
+
+from credit_numba.intrinsics.emitter import emitting
+from credit_numba.intrinsics.machine import thread
+
+
+class DeviceFunction:
+    def __init__(self, function: Callable[..., Any], signatures: Any = None, **options: Any) -> None:
+        functools.update_wrapper(self, function)
+        self.py_func = function
+        self._signatures = signatures
+        self._options = options
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        if keywords:
+            bound = inspect.signature(self.py_func).bind(*arguments, **keywords)
+            bound.apply_defaults()
+            arguments = bound.args
+        code = emitting.get()
+        return thread().call(self.py_func, arguments) if code is None else code.call(self, *arguments)
+
+    def __deepcopy__(self, memo: Any) -> "DeviceFunction":
+        return self  # Numba copies its IR, and with it every global
+
+    @functools.cached_property
+    def _dispatcher(self) -> Any:
+        # Made on first use: importing a module of kernels must not start the compiler.
+        return cuda.jit(self._signatures, device=True, **self._options)(self.py_func)
+
+    @property
+    def _numba_type_(self) -> Any:
+        return self._dispatcher._numba_type_
+
+
+def inlined(function: Callable[..., Any]) -> DeviceFunction:
+    """Always inlined, so that constant arguments fold and shared arrays keep their address space."""
+    return DeviceFunction(function, forceinline=True)

@@ -1,0 +1,202 @@
+"""Turns calls made at compile time into LLVM IR, inside the function that Numba is lowering."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba.cuda import cgutils, types
+from numba.cuda.core.errors import TypingError
+from numba.cuda.cudadrv.nvvm import ADDRSPACE_SHARED
+from numba.cuda.np.numpy_support import from_dtype
+
+I8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
+_REGISTER_CLASSES = {"i16": "h", "i32": "r", "i64": "l", "float": "f", "double": "d"}
+
+emitting: ContextVar[Emitter | None] = ContextVar("emitting", default=None)
+
+
+def numba_type(dtype: Any) -> types.Type:
+    return dtype if isinstance(dtype, types.Type) else from_dtype(np.dtype(dtype))
+
+
+def _operator(function: Callable[..., Any], reflected: bool = False) -> Any:
+    def method(self: Value, *others: Any) -> Any:
+        return self.code.call(function, *((*others, self) if reflected else (self, *others)))
+
+    return method
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    """A run-time value while its kernel compiles. Operators mean what they mean in Numba."""
+
+    code: Emitter
+    type: types.Type
+    llvm: ir.Value
+
+    __add__, __radd__ = _operator(operator.add), _operator(operator.add, reflected=True)
+    __sub__, __rsub__ = _operator(operator.sub), _operator(operator.sub, reflected=True)
+    __mul__, __rmul__ = _operator(operator.mul), _operator(operator.mul, reflected=True)
+    __floordiv__, __mod__ = _operator(operator.floordiv), _operator(operator.mod)
+    __and__, __neg__ = _operator(operator.and_), _operator(operator.neg)
+    __lt__, __gt__ = _operator(operator.lt), _operator(operator.gt)
+    __getitem__, __setitem__ = _operator(operator.getitem), _operator(operator.setitem)
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.code.call(self, *arguments)
+
+    def __bool__(self) -> bool:
+        raise TypingError("a macro cannot branch on a run-time value; use control.when")
+
+
+class Emitter:
+    """Python constants stay constants, and tuples stay Python tuples, until an instruction needs them."""
+
+    def __init__(self, context: Any, builder: ir.IRBuilder) -> None:
+        self.context = context
+        self.builder = builder
+
+    def wrap(self, value_type: types.Type, llvm: ir.Value) -> Any:
+        if isinstance(value_type, types.BaseTuple):
+            return tuple(
+                self.wrap(member, self.builder.extract_value(llvm, position))
+                for position, member in enumerate(value_type)
+            )
+        if isinstance(value_type, types.IntegerLiteral | types.StringLiteral | types.BooleanLiteral):
+            return value_type.literal_value
+        if isinstance(value_type, types.Omitted):
+            return value_type.value
+        return None if value_type == types.none else Value(self, value_type, llvm)
+
+    def value(self, item: Any, dtype: Any = None) -> Value:
+        """`item` as one run-time value, cast to `dtype` by Numba's rules if that is given."""
+        if isinstance(item, Value):
+            result = item
+        elif isinstance(item, tuple):
+            members = [self.value(member) for member in item]
+            packed = types.BaseTuple.from_types([member.type for member in members])
+            llvm = self.context.make_tuple(self.builder, packed, [member.llvm for member in members])
+            result = Value(self, packed, llvm)
+        elif item is None or callable(item):
+            opaque = self.context.typing_context.resolve_value_type(item)
+            result = Value(self, opaque, self.context.get_dummy_value())
+        else:
+            scalar = np.asarray(item)
+            scalar_type = numba_type(scalar.dtype)
+            result = Value(self, scalar_type, self.llvm_type(scalar_type)(scalar.item()))
+        if dtype is None or result.type == (target := numba_type(dtype)):
+            return result
+        return Value(self, target, self.context.cast(self.builder, result.llvm, result.type, target))
+
+    def llvm_type(self, dtype: Any) -> ir.Type:
+        return self.context.get_value_type(numba_type(dtype))
+
+    def bits(self, dtype: Any) -> int:
+        return 8 * self.context.get_abi_sizeof(self.context.get_data_type(numba_type(dtype)))
+
+    def call(self, function: Any, *arguments: Any) -> Any:
+        """Call anything that a Numba kernel can call."""
+        function_type = self.value(function).type
+        values = [self.value(argument) for argument in arguments]
+        argument_types = tuple(value.type for value in values)
+        signature = self.context.typing_context.resolve_function_type(function_type, argument_types, {})
+        if signature is None:
+            raise TypingError(f"{function_type} cannot take {argument_types}")
+        operands = [
+            self.value(value, wanted).llvm for value, wanted in zip(values, signature.args, strict=True)
+        ]
+        result = self.context.get_function(function_type, signature)(self.builder, operands)
+        return self.wrap(signature.return_type, result)
+
+    def asm(
+        self,
+        text: str,
+        operands: Sequence[ir.Value] = (),
+        returns: Sequence[Any] = (),
+        *,
+        pure: bool = False,
+        convergent: bool = False,
+    ) -> Any:
+        """Inline PTX, with `$0`... the results and then the operands. It returns None, a value or a tuple."""
+        results = [self.llvm_type(dtype) for dtype in returns]
+        constraints = [f"={_register_class(result)}" for result in results]
+        constraints += [_register_class(operand.type) for operand in operands]
+        constraints += [] if pure else ["~{memory}"]
+        packed = (
+            ir.LiteralStructType(results) if len(results) > 1 else results[0] if results else ir.VoidType()
+        )
+        function_type = ir.FunctionType(packed, [operand.type for operand in operands])
+        instruction = ir.InlineAsm(function_type, " ".join(text.split()), ",".join(constraints), not pure)
+        attributes = ["nounwind"] + ["readnone"] * pure + ["convergent"] * convergent
+        call = self.builder.call(instruction, operands, attrs=attributes)
+        if len(returns) > 1:
+            return tuple(
+                Value(self, numba_type(dtype), self.builder.extract_value(call, position))
+                for position, dtype in enumerate(returns)
+            )
+        return Value(self, numba_type(returns[0]), call) if returns else None
+
+    def external(self, name: str, result: Any, *operands: ir.Value) -> Value:
+        """Call libdevice, or an LLVM intrinsic."""
+        function_type = ir.FunctionType(self.llvm_type(result), [operand.type for operand in operands])
+        function = cgutils.get_or_insert_function(self.builder.module, function_type, name)
+        return Value(self, numba_type(result), self.builder.call(function, operands))
+
+    def branch(self, condition: Any, taken: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
+        """Emit both sides. Their results are cast to the type of the first."""
+        with self.builder.if_else(self.value(condition, types.boolean).llvm) as (first_side, second_side):
+            with first_side:
+                first, first_block = self.value(taken()), self.builder.block
+            with second_side:
+                second, second_block = self.value(otherwise(), first.type), self.builder.block
+        merged = self.builder.phi(first.llvm.type)
+        merged.add_incoming(first.llvm, first_block)
+        merged.add_incoming(second.llvm, second_block)
+        return self.wrap(first.type, merged)
+
+    def from_sm80(self, modern: Callable[[], Any], portable: Callable[[], Any]) -> Any:
+        """NVVM makes the choice, because Numba reuses one device function's IR for every architecture."""
+        query = self.context.insert_string_const_addrspace(self.builder, "__CUDA_ARCH")
+        return self.branch(self.external("__nvvm_reflect", types.int32, query) > 799, modern, portable)
+
+    def array(self, array: Any) -> Any:
+        """An array's fields: data, shape, strides, nitems."""
+        if not isinstance(array, Value) or not isinstance(array.type, types.Array):
+            raise TypingError(f"expected an array, not {self.value(array).type}")
+        return self.context.make_array(array.type)(self.context, self.builder, array.llvm)
+
+    def pointer(self, array: Value, index: Any = None) -> ir.Value:
+        """The generic address of an element. Negative indices do not wrap."""
+        fields = self.array(array)
+        if index is None:
+            return fields.data
+        indices = index if isinstance(index, tuple) else (index,)
+        if len(indices) != array.type.ndim:
+            raise TypingError(f"a {array.type.ndim}-D array needs as many indices, not {len(indices)}")
+        positions = [self.value(position, types.int64).llvm for position in indices]
+        return cgutils.get_item_pointer(self.context, self.builder, array.type, fields, positions)
+
+    def address(self, array: Value, index: Any = None) -> ir.Value:
+        return self.builder.ptrtoint(self.pointer(array, index), I64)
+
+    def shared_address(self, array: Value, index: Any = None) -> ir.Value:
+        generic = self.builder.bitcast(self.pointer(array, index), I8.as_pointer())
+        return self.builder.ptrtoint(
+            self.builder.addrspacecast(generic, I8.as_pointer(ADDRSPACE_SHARED)), I32
+        )
+
+    def u32(self, item: Any) -> ir.Value:
+        return self.value(item, types.uint32).llvm
+
+
+def _register_class(llvm_type: ir.Type) -> str:
+    try:
+        return _REGISTER_CLASSES[str(llvm_type)]
+    except KeyError:
+        raise TypingError(f"PTX has no {llvm_type} register; use a type of 16, 32 or 64 bits") from None

@@ -1,0 +1,55 @@
+"""What runs a kernel: a GPU, or the simulator."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from credit_numba.kernel.buffer import Buffer
+from credit_numba.kernel.launch import Launch
+from credit_numba.kernel.limits import Limits
+
+# Takes a value for each leaf of the bound arguments (a buffer's pointer, or the scalar itself), and a stream.
+BoundKernel = Callable[[Sequence[Any], Any], None]
+
+
+@dataclass(eq=False)
+class Source:
+    """A kernel's Python function, Numba's options for it, and what backends have made of it."""
+
+    function: Callable[..., None]
+    options: dict[str, Any] = field(default_factory=dict)
+    compiled: dict[Any, Any] = field(default_factory=dict)
+
+
+class Backend(Protocol):
+    @property
+    def limits(self) -> Limits: ...
+
+    @property
+    def device(self) -> int | None:
+        """Where its arrays must be. None is the host."""
+
+    def bind(self, source: Source, launch: Launch, arguments: tuple[Any, ...]) -> BoundKernel:
+        """Check and prepare a launch on buffers, NumPy scalars, None, and tuples of them.
+
+        Shapes, strides and types are fixed from here on; pointers and scalar values are not.
+        """
+
+
+def is_branch(argument: Any) -> bool:
+    return isinstance(argument, tuple) and not isinstance(argument, Buffer)
+
+
+def leaves(argument: Any) -> Iterator[Any]:
+    if is_branch(argument):
+        for member in argument:
+            yield from leaves(member)
+    else:
+        yield argument
+
+
+def map_leaves(function: Callable[[Any], Any], argument: Any) -> Any:
+    if not is_branch(argument):
+        return function(argument)
+    members = [map_leaves(function, member) for member in argument]
+    return argument._make(members) if hasattr(argument, "_make") else tuple(members)

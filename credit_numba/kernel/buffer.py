@@ -1,0 +1,66 @@
+"""Where an array's elements are, whichever library owns them."""
+
+import math
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+# Device allocators give at least this. Host copies and outputs get it too, so one plan serves both.
+ALLOCATION_ALIGNMENT = 256
+
+
+class Buffer(NamedTuple):
+    pointer: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]  # in bytes
+    dtype: np.dtype
+    device: int | None = None  # None is the host
+    writable: bool = True
+    owner: Any = None  # keeps the memory alive
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def extent(self) -> tuple[int, int]:
+        """The lowest address, and the one after the highest."""
+        if self.size == 0:
+            return self.pointer, self.pointer
+        reaches = [(length - 1) * stride for length, stride in zip(self.shape, self.strides, strict=True)]
+        low = self.pointer + sum(reach for reach in reaches if reach < 0)
+        return low, self.pointer + sum(reach for reach in reaches if reach > 0) + self.dtype.itemsize
+
+    @property
+    def order(self) -> str:
+        """ "C", "F", or "A" for anything else, as Numba names layouts."""
+        for order, step in (("C", 1), ("F", -1)):
+            shape, strides = self.shape[::step], self.strides[::step]
+            dense = dense_strides(shape, self.dtype.itemsize)
+            if self.size == 0 or all(n == 1 or a == b for n, a, b in zip(shape, strides, dense, strict=True)):
+                return order
+        return "A"
+
+    def as_numpy(self) -> np.ndarray:
+        """A view of host memory. The caller keeps that memory alive."""
+        if self.size == 0:
+            return np.empty(self.shape, self.dtype)
+        interface = {
+            "version": 3,
+            "data": (self.pointer, not self.writable),
+            "shape": self.shape,
+            "strides": self.strides,
+            "typestr": f"|V{self.dtype.itemsize}",  # the interface cannot name bfloat16
+        }
+        return np.asarray(SimpleNamespace(__array_interface__=interface)).view(self.dtype)
+
+
+def dense_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
+    return tuple(itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    nbytes = math.prod(shape) * dtype.itemsize
+    memory = np.empty(nbytes + ALLOCATION_ALIGNMENT, np.uint8)
+    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % ALLOCATION_ALIGNMENT)

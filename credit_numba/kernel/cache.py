@@ -1,0 +1,23 @@
+"""A dictionary that forgets its oldest entries, so that endless new shapes use bounded memory."""
+
+import threading
+from collections.abc import Hashable
+from typing import TypeVar
+
+Entry = TypeVar("Entry")
+
+
+class BoundedCache(dict[Hashable, Entry]):
+    """Read it with `get`, which takes no lock."""
+
+    def __init__(self, capacity: int = 1024) -> None:
+        super().__init__()
+        self._capacity = capacity
+        self._lock = threading.Lock()
+
+    def add(self, key: Hashable, entry: Entry) -> Entry:
+        with self._lock:
+            if len(self) >= self._capacity:
+                del self[next(iter(self))]
+            self[key] = entry
+        return entry

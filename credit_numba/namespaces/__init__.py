@@ -1,0 +1,1 @@
+"""The public names for device code, such as `credit.cluster.sync`. Each module only re-exports."""

@@ -1,0 +1,27 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+import credit_numba as credit
+from credit_numba.gpu import driver
+from credit_numba.gpu.device import open_device
+
+# The backend fixture holds no state between examples, and a first example may compile.
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not (driver.device_count() and open_device(0).limits.has_clusters):
+        pytest.skip("needs a CUDA GPU with clusters (sm_90 or later)")
+
+
+@pytest.fixture(params=["simulator", pytest.param("gpu", marks=pytest.mark.gpu)])
+def backend(request):
+    """Run the test on each backend. Neither lets a row op take the NumPy route."""
+    if request.param == "gpu":
+        yield request.param
+    else:
+        with credit.simulate(seed=1):
+            yield request.param
