@@ -1,0 +1,31 @@
+"""Thread block clusters for Numba-CUDA: NumPy row functions and kernels at memory bandwidth."""
+
+from credit_numba import ops
+from credit_numba.dispatch.jit import jit
+from credit_numba.errors import CreditError, DeadlockError, RaceError
+from credit_numba.intrinsics.definition import intrinsic
+from credit_numba.namespaces import block, cluster, convert, fence, mbarrier, memory, warp
+from credit_numba.rowwise.function import rowwise
+from credit_numba.rowwise.reductions import columns
+from credit_numba.rowwise.schedule import Schedule
+from credit_numba.sim import simulate
+
+__all__ = [
+    "CreditError",
+    "DeadlockError",
+    "RaceError",
+    "Schedule",
+    "block",
+    "cluster",
+    "columns",
+    "convert",
+    "fence",
+    "intrinsic",
+    "jit",
+    "mbarrier",
+    "memory",
+    "ops",
+    "rowwise",
+    "simulate",
+    "warp",
+]

@@ -1,0 +1,185 @@
+"""NumPy's elementwise functions, on tracers."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from credit_numba.intrinsics.convert import BOOL, FLOAT64
+from credit_numba.rowwise import refusals
+from credit_numba.rowwise.graph import Level
+from credit_numba.rowwise.promotion import (
+    as_bool,
+    float_dtype,
+    is_float,
+    positions_as,
+    result_dtype,
+    working_dtype,
+)
+from credit_numba.rowwise.tracer import Tracer, is_supported, lift_all
+
+_MAX_UNROLLED_POWER = 8
+
+
+def _in_floats(op: str, *values: Any) -> Tracer:
+    operands = lift_all(*values)
+    graph, positions = operands[0].graph, positions_as(operands, float_dtype(operands))
+    if op == "divide":
+        return Tracer(graph, graph.divide(*positions))
+    return Tracer(graph, graph.apply(op, *positions, dtype=BOOL if op == "signbit" else None))
+
+
+def _keeping_kind(op: str, *values: Any) -> Tracer:
+    operands = lift_all(*values)
+    graph, result = operands[0].graph, result_dtype(operands)
+    return Tracer(graph, graph.cast(graph.apply(op, *positions_as(operands, working_dtype(result))), result))
+
+
+def _compare(op: str, *values: Any) -> Tracer:
+    operands = lift_all(*values)
+    positions = positions_as(operands, working_dtype(result_dtype(operands)))
+    return Tracer(operands[0].graph, operands[0].graph.apply(op, *positions, dtype=BOOL))
+
+
+def _bitwise(op: str, *values: Any) -> Tracer:
+    operands = lift_all(*values)
+    if any(map(is_float, operands)):
+        raise refusals.refusal(
+            "& | ^ and ~ take bools and integers; put comparisons in brackets: (a > 0) & (b > 0)"
+        )
+    if result_dtype(operands) == BOOL:
+        return Tracer(operands[0].graph, operands[0].graph.apply(op, *positions_as(operands, BOOL)))
+    return _keeping_kind(op, *operands)
+
+
+def _logical(op: str, *values: Any) -> Tracer:
+    return _bitwise(op, *map(as_bool, lift_all(*values)))
+
+
+def _by_kind(floats: Callable[..., Any], integers: Callable[..., Any]) -> Callable[..., Tracer]:
+    def function(*values: Any) -> Tracer:
+        operands = lift_all(*values)
+        return (floats if any(map(is_float, operands)) else integers)(*operands)
+
+    return function
+
+
+def _unchanged(value: Tracer) -> Tracer:
+    return Tracer(value.graph, value.position, value.was_cast)
+
+
+def where(condition: Any, x: Any, y: Any) -> Tracer:
+    condition, *choices = lift_all(condition, x, y)
+    graph, result = condition.graph, result_dtype(choices)
+    if result == FLOAT64 and condition.level > Level.CALL == max(choice.level for choice in choices):
+        result = graph.arithmetic
+    chosen = graph.apply("where", as_bool(condition).position, *positions_as(choices, working_dtype(result)))
+    return Tracer(graph, graph.cast(chosen, result))
+
+
+def astype(value: Tracer, dtype: Any, copy: bool = True) -> Tracer:
+    try:
+        target = np.dtype(str(dtype).removeprefix("torch.") if type(dtype).__module__ == "torch" else dtype)
+    except TypeError:
+        target = np.dtype(object)
+    if not is_supported(target):
+        raise refusals.refusal(
+            f"a row function cannot cast to {dtype}; use a float, bool or integer type below uint64"
+        )
+    return Tracer(value.graph, value.graph.cast(value.position, target), was_cast=True)
+
+
+def _clip(value: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Tracer:
+    for op, bounds in (("maximum", (a_min, min)), ("minimum", (a_max, max))):
+        for bound in bounds:
+            value = value if bound is None else _keeping_kind(op, value, bound)
+    return value
+
+
+def _power(base: Any, exponent: Any) -> Tracer:
+    if isinstance(exponent, int | float | np.number):
+        if float(exponent).is_integer() and 1 <= abs(exponent) <= _MAX_UNROLLED_POWER:
+            factor = base if isinstance(exponent, int | np.integer) and exponent > 0 else _floated(base)
+            product = functools.reduce(lambda a, b: a * b, [factor] * abs(int(exponent)))
+            return _unchanged(product) if exponent > 0 else 1 / product
+        if abs(exponent) == 0.5:
+            return _in_floats("sqrt", base) if exponent > 0 else 1 / _in_floats("sqrt", base)
+    return _in_floats("power", base, exponent)
+
+
+def _floated(value: Tracer) -> Tracer:
+    return value if is_float(value) else value * 1.0
+
+
+def _float_divmod(dividend: Tracer, divisor: Tracer) -> tuple[Tracer, Tracer]:
+    """The remainder takes the divisor's sign."""
+    rest = _in_floats("fmod", dividend, divisor)
+    wrong_sign = (rest != 0) & ((rest < 0) != (divisor < 0))
+    whole = _in_floats("rint", (dividend - rest) / divisor) - wrong_sign
+    return where(divisor == 0, dividend / divisor, whole), where(wrong_sign, rest + divisor, rest)
+
+
+def _logaddexp(left: Any, right: Any) -> Tracer:
+    left, right = lift_all(left, right)
+    # Equal operands are set apart because two infinities have no difference.
+    softened = np.maximum(left, right) + np.log1p(np.exp(-abs(_floated(left) - right)))
+    return where(left == right, left + math.log(2), softened)
+
+
+def _round(value: Tracer, decimals: int = 0) -> Tracer:
+    if decimals == 0:
+        return FUNCTIONS["rint"](value)
+    return _in_floats("rint", value * 10.0**decimals) / 10.0**decimals
+
+
+def _full_like(row: Tracer, fill_value: Any, dtype: Any = None) -> Tracer:
+    row, fill = lift_all(row, fill_value)
+    graph, target = row.graph, result_dtype([row])
+    filled = Tracer(graph, graph.add("cast", (fill.position,), target, max(row.level, fill.level)))
+    return filled if dtype is None else astype(filled, dtype)
+
+
+def _named(rule: Callable[..., Tracer], names: str) -> dict[str, Callable[..., Tracer]]:
+    return {name: functools.partial(rule, name) for name in names.split()}
+
+
+_FLOAT_FUNCTIONS = """divide sqrt cbrt exp exp2 expm1 log log2 log10 log1p erf sin cos tan sinh cosh tanh hypot
+    arcsin arccos arctan arctan2 arcsinh arccosh arctanh copysign signbit fmod"""
+_floats, _integers = (functools.partial(functools.partial, rule) for rule in (_in_floats, _keeping_kind))
+
+FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **_named(_in_floats, _FLOAT_FUNCTIONS),
+    **_named(_keeping_kind, "add subtract multiply negative maximum minimum"),
+    **_named(_compare, "less less_equal greater greater_equal equal not_equal"),
+    **_named(_bitwise, "bitwise_and bitwise_or bitwise_xor invert"),
+    **{f"logical_{name}": functools.partial(_logical, f"bitwise_{name}") for name in ("and", "or", "xor")},
+    **{name: _by_kind(_floats(name), _unchanged) for name in ("floor", "ceil", "trunc", "rint")},
+    "logical_not": functools.partial(_logical, "invert"),
+    "absolute": _by_kind(_floats("absolute"), lambda x: where(x < 0, -x, x)),
+    "fabs": _floats("absolute"),
+    "fmax": _by_kind(_floats("fmax"), _integers("maximum")),
+    "fmin": _by_kind(_floats("fmin"), _integers("minimum")),
+    "floor_divide": _by_kind(lambda a, b: _float_divmod(a, b)[0], _integers("floor_divide")),
+    "remainder": _by_kind(lambda a, b: _float_divmod(a, b)[1], _integers("remainder")),
+    "power": _power,
+    "square": lambda x: x * x,
+    "reciprocal": lambda x: 1 / x,
+    "sign": lambda x: where(x > 0, 1, where(x < 0, -1, x)),
+    "isnan": lambda x: x != x,
+    "isinf": lambda x: abs(x) == math.inf,
+    "isfinite": lambda x: abs(x) < math.inf,
+    "logaddexp": _logaddexp,
+    "expit": lambda x: 1 / (1 + np.exp(-_floated(x))),
+    "positive": _unchanged,
+    "copy": _unchanged,
+    "where": where,
+    "clip": _clip,
+    "round": _round,
+    "around": _round,
+    "astype": astype,
+    "full_like": _full_like,
+    "zeros_like": lambda row, dtype=None: _full_like(row, 0, dtype),
+    "ones_like": lambda row, dtype=None: _full_like(row, 1, dtype),
+}

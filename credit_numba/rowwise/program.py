@@ -1,0 +1,133 @@
+"""A traced function as passes over the row, and the memory traffic that they imply."""
+
+import functools
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from credit_numba.rowwise.arguments import Role
+from credit_numba.rowwise.graph import Level, Node, StraightLine, ancestors
+
+
+class Operand(NamedTuple):
+    node: int
+    dtype: np.dtype  # in memory
+    role: Role
+
+
+@dataclass(frozen=True)
+class Pass:
+    """One sweep along the row. Every pass but the last ends in one exchange of its reductions."""
+
+    prologue: StraightLine  # the per-row values that have just become known
+    body: StraightLine  # for one element
+    inputs: tuple[int, ...]  # positions in `Program.inputs`
+    reductions: tuple[int, ...]
+
+
+class Traffic(NamedTuple):
+    """Bytes per element. Arrays shared by all rows stay in cache, and are not counted."""
+
+    least: int  # every input read once and every output written once
+    reread: int  # more, if nothing is kept on chip
+    retained: int  # kept on chip to avoid that
+
+
+@dataclass(frozen=True)
+class Program:
+    """Holds no width and no constant, so equal programs share their kernels."""
+
+    nodes: tuple[Node, ...]
+    inputs: tuple[Operand, ...]
+    outputs: tuple[Operand, ...]
+    parameters: tuple[int, ...]
+
+    @functools.cached_property
+    def passes(self) -> tuple[Pass, ...]:
+        placed = self._place_reductions()
+        known = self._passes_before(placed)
+        row_outputs = [output.node for output in self.outputs if output.role is Role.ROW]
+        last = max(placed.values(), default=-1) + 1
+        passes = []
+        for number in range(last + 1):
+            reductions = tuple(sorted(position for position, place in placed.items() if place == number))
+            roots = row_outputs if number == last else self._summands(reductions)
+            fresh = [
+                at for at, node in enumerate(self.nodes) if node.level < Level.ELEMENT and known[at] == number
+            ]
+            body = StraightLine(self.nodes, self._element_nodes(roots))
+            passes.append(Pass(StraightLine(self.nodes, fresh), body, self._inputs_of(roots), reductions))
+        return tuple(passes)
+
+    @property
+    def stages(self) -> tuple[Pass, ...]:
+        return self.passes[:-1]
+
+    @functools.cached_property
+    def columns(self) -> int | None:
+        return next((position for position, node in enumerate(self.nodes) if node.op == "columns"), None)
+
+    @functools.cached_property
+    def retained(self) -> tuple[int, ...]:
+        """The inputs worth keeping on chip: rows that several passes read."""
+        return tuple(position for position, reads in self._reads().items() if reads > 1)
+
+    @functools.cached_property
+    def traffic(self) -> Traffic:
+        sizes = {position: self.inputs[position].dtype.itemsize for position in self._reads()}
+        written = sum(output.dtype.itemsize for output in self.outputs if output.role is Role.ROW)
+        reread = sum(sizes[position] * (reads - 1) for position, reads in self._reads().items())
+        return Traffic(
+            sum(sizes.values()) + written, reread, sum(sizes[position] for position in self.retained)
+        )
+
+    def _reads(self) -> dict[int, int]:
+        rows = [position for position, operand in enumerate(self.inputs) if operand.role is Role.ROW]
+        return {position: sum(position in each.inputs for each in self.passes) for position in rows}
+
+    def _summands(self, reductions: Iterable[int]) -> list[int]:
+        return [self.nodes[position].operands[0] for position in reductions]
+
+    def _element_nodes(self, roots: Iterable[int]) -> list[int]:
+        needed = ancestors(self.nodes, roots, lambda node: node.level == Level.ELEMENT)
+        return [position for position in needed if self.nodes[position].level == Level.ELEMENT]
+
+    def _inputs_of(self, roots: Iterable[int]) -> tuple[int, ...]:
+        needed = self._element_nodes(roots)
+        return tuple(position for position, operand in enumerate(self.inputs) if operand.node in needed)
+
+    def _passes_before(self, placed: dict[int, int]) -> list[int]:
+        """For each node, how many passes must end before it is known. Unplaced reductions go early."""
+        known: list[int] = []
+        for position, node in enumerate(self.nodes):
+            ready = max((known[operand] for operand in node.operands), default=0)
+            known.append(placed.get(position, ready) + 1 if node.op == "reduce" else ready)
+        return known
+
+    def _place_reductions(self) -> dict[int, int]:
+        """The fewest passes, with each reduction in the pass that already reads most of its inputs.
+
+        Ties go to the later pass, which tends to be the one that reads everything.
+        """
+        earliest = self._passes_before({})
+        count = max(earliest, default=0)
+        deadline = [count] * len(self.nodes)
+        reductions = [position for position, node in enumerate(self.nodes) if node.op == "reduce"]
+        read: list[set[int]] = [set() for _ in range(count)]
+        for position in reductions:
+            if earliest[position] == count:
+                read[-1].update(self._inputs_of(self._summands([position])))
+        placed = {}
+        for position, node in reversed(list(enumerate(self.nodes))):
+            if node.op == "reduce":
+                wanted = set(self._inputs_of(node.operands))
+                choices = range(deadline[position] - 1, earliest[position] - 2, -1)
+                placed[position] = deadline[position] = min(
+                    choices, key=lambda number: len(wanted - read[number])
+                )
+                read[placed[position]] |= wanted
+            for operand in node.operands:
+                deadline[operand] = min(deadline[operand], deadline[position])
+        return placed

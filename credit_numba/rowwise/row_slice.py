@@ -1,0 +1,209 @@
+"""One block's slice of a row: loading it, keeping it on chip, and sweeping along it.
+
+This is macro code: it runs once at compile time on the GPU, and once per thread in the simulator.
+A row is a body of whole vectors, split between the blocks, and up to a warp's worth of edge elements before
+and after it, which block 0 takes. Thread t always takes vectors t, t + threads, ... of its block's slice,
+so it may read what it staged without a barrier.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from credit_numba.collectives.staging import share_of
+from credit_numba.intrinsics import mbarrier
+from credit_numba.intrinsics.arithmetic import minimum, where
+from credit_numba.intrinsics.asynchronous import bulk_load, prefetch
+from credit_numba.intrinsics.control import loop, when
+from credit_numba.intrinsics.convert import cast
+from credit_numba.intrinsics.machine import Array
+from credit_numba.intrinsics.vector import load_vector, store_vector
+from credit_numba.intrinsics.views import address, window
+from credit_numba.rowwise.addressing import BODY_ALIGNMENT, Access
+from credit_numba.rowwise.variant import SLICE_GRANULE, Variant
+
+# A thread loads this many elements before it uses any, to hide the latency.
+_BATCH_ELEMENTS = 16
+# A long sweep is summed in runs of this many batches, so that rounding errors do not pile up.
+_RUN_BATCHES = 64
+
+
+class Piece(NamedTuple):
+    """Neighbouring elements of a row: a vector, or one edge element."""
+
+    column: Any
+    length: int
+    inputs: dict[int, tuple[Any, ...]]
+
+
+# Takes pieces and the state so far, and returns the new state.
+Visit = Callable[[Sequence[Piece], Any], Any]
+
+
+class RowSlice:
+    def __init__(self, variant: Variant, rows: dict[int, Array], width: Any, rank: Any, thread: Any) -> None:
+        """`rows` has this row of each operand that has columns."""
+        self._variant, self._thread = variant, thread
+        self._lanes, self._accesses = variant.addressing.lanes, variant.addressing.accesses
+        self._batch = min(4, _BATCH_ELEMENTS // self._lanes)
+        self._rows = {
+            at: window(row, 0, width, self._accesses[at] is not Access.STRIDED) for at, row in rows.items()
+        }
+        self._head = self._head_length()
+        self._body_vectors = (width - self._head) // self._lanes
+        self._first, self._count = share_of(self._body_vectors, rank, variant.blocks, SLICE_GRANULE)
+        body_length = self._body_vectors * self._lanes
+        self._edge_column = where(thread < self._head, thread, thread + body_length)
+        self._has_edge = (rank < 1) & (thread < width - body_length)
+        self._edge: dict[int, tuple[Any, ...]] = {}
+        self._tiles: dict[int, Array] = {}
+        self._held: dict[int, list[tuple[Any, ...]]] = {}
+
+    def _head_length(self) -> Any:
+        anchor, program = self._variant.addressing.anchor, self._variant.program
+        if anchor is None:
+            return 0
+        itemsize = (*program.inputs, *program.outputs)[anchor].dtype.itemsize
+        return -(address(self._rows[anchor]) // itemsize) & (BODY_ALIGNMENT - 1)
+
+    def _column(self, vector: Any) -> Any:
+        return self._head + (self._first + vector) * self._lanes
+
+    def _in_memory(self, position: int) -> Array:
+        return window(self._rows[position], self._column(0), self._count * self._lanes)
+
+    def _load(self, position: int, column: Any) -> tuple[Any, ...]:
+        row = self._rows[position]
+        if self._accesses[position] is Access.WIDE:
+            return load_vector(row, column, self._lanes)
+        return tuple([load_vector(row, column + lane, 1)[0] for lane in range(self._lanes)])
+
+    def store(self, position: int, column: Any, values: Sequence[Any]) -> None:
+        if self._accesses[position] is Access.WIDE:
+            store_vector(self._rows[position], column, values)
+        else:
+            for lane, value in enumerate(values):
+                store_vector(self._rows[position], column + lane, (value,))
+
+    def prefetch(self) -> None:
+        when(
+            self._count > 0,
+            lambda: _each(lambda at: prefetch(self._in_memory(at)), self._variant.bulk_loaded),
+        )
+
+    def start_bulk_loads(self, tiles: dict[int, Array], barriers: Array, slot: int) -> None:
+        """For one thread. The barrier's phase ends when all have landed."""
+        positions, inputs = self._variant.bulk_loaded, self._variant.program.inputs
+        vector_bytes = self._lanes * sum(inputs[position].dtype.itemsize for position in positions)
+        mbarrier.arrive_expect(barriers, slot, self._count * vector_bytes)
+        when(
+            self._count > 0,
+            lambda: _each(lambda at: bulk_load(tiles[at], self._in_memory(at), barriers, slot), positions),
+        )
+
+    def load_the_rest(self, tiles: dict[int, Array]) -> None:
+        """What threads fetch themselves: edge elements, registers, and tiles that no bulk copy can fill."""
+        variant = self._variant
+        if variant.addressing.anchor is not None:
+            self._load_edge()
+        if variant.held_vectors:
+            columns = [self._safe_column(vector) for vector in self._held_range()]
+            self._held = {
+                at: [self._load(at, column) for column in columns] for at in variant.program.retained
+            }
+        if copied := [position for position in tiles if position not in variant.bulk_loaded]:
+
+            def keep(pieces: Sequence[Piece], state: None) -> None:
+                for piece in pieces:
+                    for position, values in piece.inputs.items():
+                        store_vector(tiles[position], piece.column - self._column(0), values)
+
+            self._sweep_range(copied, keep, None, 0, self._count)
+        self._tiles = tiles
+
+    def _load_edge(self) -> None:
+        inputs = self._variant.program.inputs
+        positions = [position for position in self._rows if position < len(inputs)]
+        loaded = when(
+            self._has_edge,
+            lambda: tuple(
+                [load_vector(self._rows[position], self._edge_column, 1) for position in positions]
+            ),
+            otherwise=tuple([(cast(np.float32(0), inputs[position].dtype),) for position in positions]),
+        )
+        self._edge = dict(zip(positions, loaded, strict=True))
+
+    def _held_range(self) -> list[Any]:
+        return [self._thread + step * self._variant.threads for step in range(self._variant.held_vectors)]
+
+    def _safe_column(self, vector: Any) -> Any:
+        """Past the slice's end, any vector of the row will do: a branch would keep loads from overlapping."""
+        return self._head + minimum(self._first + vector, self._body_vectors - 1) * self._lanes
+
+    def sweep(self, inputs: Sequence[int], visit: Visit, start: Any = None, merge: Any = None) -> Any:
+        """Visit every element that this thread owns. `merge` combines two states that began as `start`."""
+        if self._variant.held_vectors:
+            state = self._sweep_held(inputs, visit, start)
+        elif merge is None or self._tiles:
+            state = self._sweep_range(inputs, visit, start, 0, self._count)
+        else:
+            run = _RUN_BATCHES * self._batch * self._variant.threads
+
+            def one_run(first: Any, total: Any) -> Any:
+                return merge(
+                    total, self._sweep_range(inputs, visit, start, first, minimum(first + run, self._count))
+                )
+
+            state = loop(0, self._count, run, one_run, start)
+        if self._variant.addressing.anchor is None:
+            return state
+        edge = Piece(self._edge_column, 1, {position: self._edge[position] for position in inputs})
+        return when(self._has_edge, lambda: visit([edge], state), otherwise=state)
+
+    def _sweep_range(self, inputs: Sequence[int], visit: Visit, state: Any, first: Any, end: Any) -> Any:
+        threads = self._variant.threads
+
+        def piece(vector: Any) -> Piece:
+            column = self._column(vector)
+            values = {
+                at: load_vector(self._tiles[at], vector * self._lanes, self._lanes)
+                if at in self._tiles
+                else self._load(at, column)
+                for at in inputs
+            }
+            return Piece(column, self._lanes, values)
+
+        def in_batches(batch: int) -> Callable[[Any, Any], Any]:
+            return lambda vector, state: visit(
+                [piece(vector + step * threads) for step in range(batch)], state
+            )
+
+        stride = self._batch * threads
+        batched_end = first + (end - first) // stride * stride
+        state = loop(first + self._thread, batched_end, stride, in_batches(self._batch), state)
+        return loop(batched_end + self._thread, end, threads, in_batches(1), state)
+
+    def _sweep_held(self, inputs: Sequence[int], visit: Visit, state: Any) -> Any:
+        def piece(step: int, vector: Any) -> Piece:
+            column = self._safe_column(vector)
+            values = {
+                at: self._held[at][step] if at in self._held else self._load(at, column) for at in inputs
+            }
+            return Piece(column, self._lanes, values)
+
+        def visit_if_real(vector: Any, loaded: Piece, before: Any) -> Any:
+            return when(vector < self._count, lambda: visit([loaded], before), otherwise=before)
+
+        steps = list(enumerate(self._held_range()))
+        for first in range(0, len(steps), self._batch):
+            for vector, loaded in [
+                (vector, piece(step, vector)) for step, vector in steps[first : first + self._batch]
+            ]:
+                state = visit_if_real(vector, loaded, state)
+        return state
+
+
+def _each(action: Callable[[int], None], positions: Sequence[int]) -> None:
+    for position in positions:
+        action(position)

@@ -1,0 +1,123 @@
+"""All that one compiled kernel depends on, its use of shared memory, and whether it is legal."""
+
+import functools
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from credit_numba.collectives.staging import slice_length
+from credit_numba.intrinsics.vector import VECTOR_BYTES
+from credit_numba.kernel.limits import KIB, MAX_REGISTERS_PER_THREAD, REGISTERS_PER_BLOCK, WARP_SIZE, Limits
+from credit_numba.rowwise.addressing import Access, Addressing
+from credit_numba.rowwise.program import Program
+from credit_numba.rowwise.schedule import Exchange, Keep, Schedule
+
+SLICE_GRANULE = 8  # vectors: 128 bytes
+# Widths that need the same one of these vector counts per thread share a kernel.
+HELD_VECTOR_BUCKETS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
+_WORKING_REGISTERS = 24
+_WORD, _BARRIER = np.dtype(np.int32), np.dtype(np.uint64)
+
+
+class SharedArray(NamedTuple):
+    """The arguments of `views.dynamic_shared`."""
+
+    offset: Any
+    shape: tuple[Any, ...]
+    dtype: np.dtype
+    name: str
+
+
+@dataclass(frozen=True)
+class Variant:
+    program: Program
+    addressing: Addressing
+    blocks: int
+    threads: int
+    keep: Keep
+    exchange: Exchange
+    held_vectors: int  # per thread, when it keeps registers
+    has_clusters: bool
+
+    @property
+    def schedule(self) -> Schedule:
+        return Schedule(self.blocks, self.threads, self.keep, self.exchange)
+
+    @property
+    def tiled(self) -> tuple[int, ...]:
+        """The inputs in shared memory."""
+        return self.program.retained if self.keep == "shared" else ()
+
+    @functools.cached_property
+    def bulk_loaded(self) -> tuple[int, ...]:
+        """The tiled inputs that the copy engine can fetch."""
+        return tuple(
+            position
+            for position in self.tiled
+            if self.has_clusters
+            and self.addressing.accesses[position] is Access.WIDE
+            and self.addressing.lanes * self.program.inputs[position].dtype.itemsize % VECTOR_BYTES == 0
+        )
+
+    @property
+    def exchanges(self) -> int:
+        return len(self.program.stages) if self.blocks > 1 else 0
+
+    @property
+    def barrier_count(self) -> int:
+        """One for each asynchronous exchange, and then one for the bulk loads."""
+        return self.exchanges * (self.exchange == "async") + bool(self.bulk_loaded)
+
+    def shared_layout(self, width: Any) -> tuple[dict[str, SharedArray], Any]:
+        """The arrays by name, and their total bytes. The kernel calls this too, with its run-time width."""
+        arrays: dict[str, SharedArray] = {}
+        end: Any = 0
+
+        def place(name: str, shape: tuple[Any, ...], dtype: np.dtype, alignment: int = VECTOR_BYTES) -> None:
+            nonlocal end
+            arrays[name] = SharedArray((end + (alignment - 1)) & -alignment, shape, dtype, name)
+            end = arrays[name].offset + math.prod(shape) * dtype.itemsize
+
+        if self.barrier_count:
+            place("barriers", (self.barrier_count,), _BARRIER)
+        nodes = self.program.nodes
+        words = [
+            sum(nodes[at].dtype.itemsize for at in stage.reductions) // 4 for stage in self.program.stages
+        ]
+        for stage, count in enumerate(words):
+            place(f"warp_totals_{stage}", (self.threads // WARP_SIZE, count), _WORD)
+            if self.exchanges and self.exchange == "async":
+                place(f"block_totals_{stage}", (self.blocks, count), _WORD)
+        if self.exchanges and self.exchange == "barrier":
+            place("block_totals", (self.blocks, max(words)), _WORD)
+        length = slice_vectors(width, self.addressing.lanes, self.blocks) * self.addressing.lanes
+        for position in self.tiled:
+            place(f"tile_{position}", (length,), self.program.inputs[position].dtype, alignment=128)
+        return arrays, end
+
+    def obstacle(self, width: int, limits: Limits) -> str | None:
+        """Why this cannot run, and what to change; None if it can."""
+        if self.blocks > limits.max_cluster:
+            return f"{limits.arch} allows clusters of at most {limits.max_cluster}; use a smaller cluster"
+        larger = "a larger cluster, or " if self.blocks < limits.max_cluster else ""
+        if (needed := self.shared_layout(width)[1]) > limits.shared_bytes:
+            return (
+                f"each block needs {needed / KIB:.1f} KiB of shared memory, over the limit of "
+                f'{limits.shared_bytes // KIB} KiB on {limits.arch}; use {larger}keep="reread"'
+            )
+        registers = -(-self.held_vectors * self.addressing.lanes * self.program.traffic.retained // 4)
+        most = min(MAX_REGISTERS_PER_THREAD, REGISTERS_PER_BLOCK // self.threads) - _WORKING_REGISTERS
+        most = min(most, HELD_VECTOR_BUCKETS[-1] * self.addressing.lanes * self.program.traffic.retained // 4)
+        if registers > most:
+            return (
+                f"each thread would hold {registers} registers of the row, over the limit of {most} "
+                f'with {self.threads} threads; use {larger}keep="shared" or "reread"'
+            )
+        return None
+
+
+def slice_vectors(width: Any, lanes: int, blocks: int) -> Any:
+    """The most vectors that one block takes of a row."""
+    return slice_length(width // lanes, blocks, SLICE_GRANULE)
