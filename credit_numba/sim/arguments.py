@@ -48,6 +48,10 @@ class GlobalMemory:
                 spans.append([low, high])
         self._memories = [Memory(high - low, low, checked) for low, high in spans]
 
+    def free(self) -> None:
+        for memory in self._memories:
+            memory.free()
+
     def wrap_all(self, function: Callable[..., Any], arguments: Sequence[Any], binder: Binder) -> list[Any]:
         names = argument_names(function, len(arguments))
         return [self._wrap(value, name, binder) for value, name in zip(arguments, names, strict=True)]
@@ -61,8 +65,7 @@ class GlobalMemory:
         if isinstance(value, np.void):
             return Record(SimArray.declare(np.asarray(value), Memory(0, 0, False), 0, name))
         if not isinstance(value, np.ndarray):
-            # A NumPy float divides by zero as the GPU does; a Python float raises.
-            return np.float64(value) if type(value) is float else binder.translate(value, name)
+            return binder.translate(value, name)
         address = value.ctypes.data
         if value.size:
             position = bisect.bisect_right(self._memories, address, key=lambda memory: memory.address)

@@ -149,7 +149,7 @@ class SimArray:
             if thread.fuel < 0:
                 thread.poll(self, index, address)
             if self.memory.checked:
-                self.memory.read(thread.order.access(READ), self, address, self.itemsize)
+                self.memory.read_element(thread.order.access(READ), self, address)
         cast = self.cast
         return self.data[index] if cast is None else cast.native.__new__(cast, self.data.item(index))
 
@@ -167,7 +167,7 @@ class SimArray:
             if thread.fuel < 0:
                 thread.poll(self, index, address)
             if self.memory.checked:
-                self.memory.write(thread.order.access(WRITE), self, address, self.itemsize)
+                self.memory.write_element(thread.order.access(WRITE), self, address)
         try:
             self.data[index] = value if self.cast is None else self.cast(value)
         except ValueError:
@@ -232,6 +232,8 @@ class SimArray:
 
     def out_of_bounds(self, index: Any) -> OutOfBoundsError:
         name = self.declaration.name
+        if isinstance(index, tuple):
+            index = f"({', '.join(map(str, index))})"
         which = name if self.shape == self.declaration.shape else f"a view of {name}"
         headline = f"index {index} is out of bounds for {which}, of shape {self.shape}"
         return OutOfBoundsError(self.fault(headline, "compare the index with the shape before the access"))

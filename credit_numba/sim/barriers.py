@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING
 
 from credit_numba.errors import DeadlockError
 from credit_numba.sim import reports
-from credit_numba.sim.clocks import Clock, distinct, join
-from credit_numba.sim.ordering import CLUSTER, GPU
+from credit_numba.sim.clocks import Clock, distinct
+from credit_numba.sim.ordering import CLUSTER
 from credit_numba.sim.sites import Site
 
 if TYPE_CHECKING:
@@ -55,6 +55,10 @@ class GridBarrier(Barrier):
     def __init__(self, kernel: "Kernel", threads: int) -> None:
         super().__init__(kernel, threads)
 
+    @property
+    def has_waiters(self) -> bool:
+        return bool(self._waiting)
+
     def sync(self, thread: "SimThread") -> None:
         self._wait(thread, "at a grid barrier")
 
@@ -84,12 +88,8 @@ class BlockBarrier(Barrier):
     def _complete(self) -> None:
         self._tally = (self._votes, len(self._waiting))
         self._votes, self._site = 0, None
-        block = self._block
-        if block.has_new_fences:
-            block.has_new_fences = False
-            for level in range(GPU + 1):
-                if fences := distinct(thread.order.fenced.get(level) for thread in block.threads):
-                    block.fenced[level] = join(fences)
+        if self._block.has_half_synchronised:
+            self._block.pool_fences()
         super()._complete()
 
 

@@ -1,6 +1,7 @@
 """Copies of kernel functions in which Numba's names mean the simulator's. The originals never change."""
 
 import math
+import operator
 import sys
 from collections.abc import Callable, Iterator
 from types import BuiltinFunctionType, CellType, CodeType, FunctionType, ModuleType
@@ -94,7 +95,7 @@ class Binder:
         bound = self._functions.get(function)
         if bound is not None:
             return bound
-        code = function.__code__
+        code = _with_float64_constants(function.__code__)
         namespace = function.__globals__ | {"__builtins__": mathematics.BUILTINS}
         cells = tuple(CellType() for _ in code.co_freevars)
         # Registered before it is filled in, because a function may refer to itself.
@@ -117,13 +118,16 @@ class Binder:
         if id(value) in REPLACEMENTS:
             return REPLACEMENTS[id(value)]
         if isinstance(value, tuple):
-            return same_kind_of_tuple(value, [self.translate(item, name) for item in value])
+            items = [self.translate(item, name) for item in value]
+            return value if all(map(operator.is_, items, value)) else same_kind_of_tuple(value, items)
         if isinstance(value, ModuleType):
             if _package(value.__name__) in HOST_PACKAGES - {"math", "numpy"}:
                 return value
             return self._modules.setdefault(value, BoundModule(value, self))
         if isinstance(value, np.ndarray):
             return constant_array(value, name)
+        if type(value) is float:
+            return np.float64(value)
         if isinstance(value, np.integer):
             return cast_to(value.dtype)(value)
         if isinstance(value, NUMBA_SCALAR_TYPES):
@@ -147,6 +151,15 @@ class Binder:
 
 def _package(module: str) -> str:
     return module.partition(".")[0]
+
+
+def _with_float64_constants(constant: Any) -> Any:
+    """As in Numba, a literal float then widens a float32, and dividing it by zero gives inf."""
+    if type(constant) is CodeType:
+        return constant.replace(co_consts=_with_float64_constants(constant.co_consts))
+    if type(constant) is tuple:
+        return tuple(map(_with_float64_constants, constant))
+    return np.float64(constant) if type(constant) is float else constant
 
 
 def _names_in(code: CodeType) -> Iterator[str]:

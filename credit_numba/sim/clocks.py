@@ -9,7 +9,9 @@ from collections.abc import Iterable, Sequence
 
 Key = tuple[object, int]
 
-SEARCH_NODES = 12
+# Searching ancestors is cheap for a clock that is asked once. One that is asked often is merged instead.
+SEARCH_BUDGET = 128
+FREE_SEARCH = 3
 
 
 class Clock:
@@ -18,11 +20,12 @@ class Clock:
     Joins are lazy. Merging eagerly would be quadratic when every block adds to one counter.
     """
 
-    __slots__ = ("parents", "proxied", "times")
+    __slots__ = ("budget", "parents", "proxied", "times")
 
     def __init__(self, times: dict[object, int], parents: Sequence["Clock"] = ()) -> None:
         self.times = times
         self.parents = parents
+        self.budget = SEARCH_BUDGET
         # The part of this knowledge that a proxy fence has made visible to bulk copies.
         self.proxied: Clock | None = None
         for parent in parents:
@@ -37,9 +40,12 @@ class Clock:
             for agent, time in keys:
                 if times.get(agent, -1) >= time:
                     return True
-            if len(nearest) + len(clock.parents) > SEARCH_NODES:
-                break
-            nearest += clock.parents
+            if clock.parents:
+                if len(nearest) + len(clock.parents) > FREE_SEARCH:
+                    self.budget -= len(clock.parents)
+                    if self.budget < 0:
+                        break
+                nearest += clock.parents
         else:
             return False
         # The parents of a thread's own join are shared, so merging those serves its neighbours too.

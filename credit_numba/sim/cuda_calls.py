@@ -51,12 +51,12 @@ def gridsize(ndim: int) -> Any:
 def shared_array(shape: Any, dtype: Any, alignment: int | None = None) -> SimArray:
     thread, frame = current_thread(), kernel_frame()
     # Closures made from one definition share its code, but each bound copy has its own globals.
-    key = (id(frame.f_globals), id(frame.f_code), frame.f_lasti, shape, dtype)
+    call = (id(frame.f_globals), id(frame.f_code), frame.f_lasti, shape, dtype)
     shared = thread.block.shared
-    array = shared.arrays.get(key)
-    if array is None:
-        array = shared.declare(key, ArrayType.parse(shape, dtype, alignment), thread.site())
-    return array
+    if call not in shared.arrays:
+        kind, site = ArrayType.parse(shape, dtype, alignment), thread.site()
+        shared.arrays[call] = shared.declare((call[0], site.position, kind), kind, site)
+    return shared.arrays[call]
 
 
 def local(shape: Any, dtype: Any, alignment: int | None = None) -> SimArray:

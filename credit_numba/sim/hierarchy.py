@@ -9,8 +9,8 @@ from credit_numba.kernel.launch import Launch
 from credit_numba.kernel.limits import WARP_SIZE
 from credit_numba.sim import reports
 from credit_numba.sim.barriers import BlockBarrier, ClusterBarrier, GridBarrier
-from credit_numba.sim.clocks import Clock, behind_proxy_fence, join
-from credit_numba.sim.ordering import Access
+from credit_numba.sim.clocks import Clock, behind_proxy_fence, distinct, join
+from credit_numba.sim.ordering import GPU, Access
 from credit_numba.sim.shared import SharedMemory, StaticLayout
 from credit_numba.sim.sites import is_in_package
 from credit_numba.sim.warp import Warp
@@ -104,9 +104,10 @@ class Block:
         self.warps = [Warp(min(WARP_SIZE, count - first)) for first in range(0, count, WARP_SIZE)]
         self.barrier = BlockBarrier(self, count)
         self.shared = SharedMemory(self)
-        # Fences that a barrier has passed, by level: any thread's relaxed write releases them.
+        # Its threads' `fenced` and `observed` as of the last barrier, which any of them may now use.
         self.fenced: dict[int, Clock] = {}
-        self.has_new_fences = False
+        self.observed: dict[int, Clock] = {}
+        self.has_half_synchronised = False
         # Accesses to its shared memory that the block has to outlive.
         self._visitors: dict[object, tuple[Access, SimArray, int]] = {}
         self._last_thread: SimThread | None = None
@@ -114,12 +115,23 @@ class Block:
     def __str__(self) -> str:
         return f"block {reports.coordinates(self.index, self.kernel.grid_shape)}"
 
+    def pool_fences(self) -> None:
+        """At a barrier. In practice a fence in one thread works with an atomic in another across one."""
+        self.has_half_synchronised = False
+        orders = [thread.order for thread in self.threads]
+        for level in range(GPU + 1):
+            if fenced := distinct(order.fenced.get(level) for order in orders):
+                self.fenced[level] = join(fenced)
+            if observed := distinct(order.observed.pop(level, None) for order in orders):
+                self.observed[level] = join((*observed, self.observed.get(level)))
+
     def admit_visitor(self, access: Access, array: "SimArray", address: int) -> None:
         """Check an access by a peer or by an asynchronous copy against this block's lifetime."""
         thread = access.thread
-        visitor = access.agent or access.keys[0]
+        # A thread's last plain access stands for its earlier ones, but an atomic may be seen on its own.
+        visitor = (access.agent or access.keys[0], access.keys[-1][0])
         is_new_peer = visitor not in self._visitors and thread.block is not self
-        if is_new_peer and not thread.order.knows(((self.cluster, 0), (self, 0))):
+        if is_new_peer and not thread.order.knows(((self.cluster, 0), (self, 0), (self.kernel, 1))):
             headline = f"access to {array.place(address)}, a peer that may not have started"
             fix = "run credit.cluster.sync(), or an arrive and a wait, before the first access to a peer"
             start = f"  start of {self}\n{self.kernel.definition()}"

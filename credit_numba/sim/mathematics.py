@@ -83,15 +83,21 @@ def _extreme(choose: Function) -> Function:
     return apply
 
 
-class _IntType(type):
-    def __call__(cls, value: Any = 0) -> Any:
-        return value if type(value) is int else int(INT64(value))
+def _conversion(name: str, convert: Function, instances: tuple[type, ...]) -> type:
+    """A stand-in for `int` or `float` that `isinstance` still takes."""
+    members: dict[str, Function] = {
+        "__call__": lambda _, value=0: convert(value),
+        "__instancecheck__": lambda _, value: isinstance(value, instances),
+    }
+    return type(name, (type,), members)(name, (), {})
 
-    def __instancecheck__(cls, value: Any) -> bool:
-        return isinstance(value, int | np.integer)
 
-
-BUILTINS = vars(builtins) | {"max": _extreme(max), "min": _extreme(min), "int": _IntType("int", (), {})}
+BUILTINS = vars(builtins) | {
+    "max": _extreme(max),
+    "min": _extreme(min),
+    "int": _conversion("int", lambda x: x if type(x) is int else int(INT64(x)), (int, np.integer)),
+    "float": _conversion("float", _real, (float, np.floating)),
+}
 
 
 def _unsigned(value: Any) -> tuple[int, int]:

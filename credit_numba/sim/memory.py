@@ -97,8 +97,35 @@ class Memory:
         self.locations = split(self.locations, {})
         self.cell_bytes = cell_bytes
 
+    def free(self) -> None:
+        """Histories and threads refer to each other, and the collector might leave them for a long time."""
+        self.writes = self.reads = None
+        self.locations = {}
+
     def cells(self, start: int, size: int) -> range:
         return range(start // self.cell_bytes, (start + size) // self.cell_bytes)
+
+    def read_element(self, access: Access, array: "SimArray", start: int) -> None:
+        """`read`, quicker for the usual case: one cell that is not a peer's, with an ordered plain write."""
+        if array.itemsize == self.cell_bytes and not self.locations:
+            cell, thread = start // self.cell_bytes, access.thread
+            write = self.writes[cell]
+            is_own_shared = self.owner is thread.block and write is not None
+            if (self.owner is None or is_own_shared) and (write is None or thread.order.follows(write)):
+                history = self.reads[cell]
+                self.reads[cell] = (access, None) if history is None else extended(history, access)
+                return
+        self.read(access, array, start, array.itemsize)
+
+    def write_element(self, access: Access, array: "SimArray", start: int) -> None:
+        """`write`, quicker for the usual case: one untouched cell that is not a peer's."""
+        if array.itemsize == self.cell_bytes and not self.locations:
+            cell = start // self.cell_bytes
+            is_untouched = self.writes[cell] is None and self.reads[cell] is None
+            if is_untouched and (self.owner is None or self.owner is access.thread.block):
+                self.writes[cell] = access
+                return
+        self.write(access, array, start, array.itemsize)
 
     def read(self, access: Access, array: "SimArray", start: int, size: int) -> None:
         thread, writes, reads, owner = access.thread, self.writes, self.reads, self.owner
@@ -190,12 +217,13 @@ class Memory:
         """A bulk copy sees threads' accesses only through a proxy fence, however well they are ordered."""
         order = copy.thread.order
         visible = order.clock.proxied
-        last = None
+        last_write = last_reads = None
         for cell in self.cells(start, size):
-            state = (self.writes[cell], self.reads[cell] if writes else None, self.locations.get(cell))
-            if last is not None and all(new is old for new, old in zip(state, last, strict=True)):
+            write, reads = self.writes[cell], self.reads[cell] if writes else None
+            location = self.locations.get(cell)
+            if write is last_write and reads is last_reads and location is None:
                 continue
-            last = write, reads, location = state
+            last_write, last_reads = write, reads
             for access in (write, *entries(reads), *entries(location.writes if location else None)):
                 if access is None or access.agent is None or not order.follows(access):
                     continue

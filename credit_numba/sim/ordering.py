@@ -75,20 +75,22 @@ class Ordering:
                 (self.thread, self.time),
                 (block.kernel, block.kernel.barrier.generation + 1),
             )
-            self.recent = {}
         return self.keys
 
     def access(self, verb: str) -> Access:
         """A plain access by the line of kernel source that is running."""
         frame = sys._getframe(2)
+        access = self.recent.get(frame.f_lasti)
+        if access and access.keys is self.keys and access.code is frame.f_code and access.verb is verb:
+            return access
         if frame.f_globals.get("__package__") in MACHINERY:
             frame = kernel_frame(frame)
-        keys = self.keys or self.current_keys()
-        access = self.recent.get(frame.f_lasti)
-        if access is None or access.code is not frame.f_code or access.verb is not verb:
-            access = Access(self.thread, verb, keys, frame)
-            if access.entered_from is None:
-                self.recent[access.instruction] = access
+            access = self.recent.get(frame.f_lasti)
+            if access and access.keys is self.keys and access.code is frame.f_code and access.verb is verb:
+                return access
+        access = Access(self.thread, verb, self.keys or self.current_keys(), frame)
+        if access.entered_from is None:
+            self.recent[access.instruction] = access
         return access
 
     def observable_access(self, verb: str, key: Key) -> Access:
@@ -131,11 +133,13 @@ class Ordering:
         self.keys = ()
 
     def fence(self, level: int) -> None:
+        block = self.thread.block
         for inner in range(level + 1):
-            if inner in self.observed:
-                self.learn(self.observed.pop(inner))
+            for clock in (self.observed.pop(inner, None), block.observed.get(inner)):
+                if clock is not None:
+                    self.learn(clock)
         self.fenced.update(dict.fromkeys(range(level + 1), self.snapshot()))
-        self.thread.block.has_new_fences = True
+        block.has_half_synchronised = True
 
     def fence_proxy(self) -> None:
         self.clock = behind_proxy_fence(self.snapshot())
@@ -167,3 +171,4 @@ class Ordering:
             clock, earlier = channels.get(domain), self.observed.get(level)
             if clock is not None and not (earlier and clock in earlier.parents):
                 self.observed[level] = join((clock, earlier))
+                self.thread.block.has_half_synchronised = True

@@ -35,6 +35,9 @@ class Integer:
     def __neg__(self) -> Any:
         return _widened(self)(type(self)(-operator.index(self)))  # type: ignore[arg-type]
 
+    def __abs__(self) -> Any:
+        return type(self)(abs(operator.index(self)))  # type: ignore[arg-type]
+
     def __invert__(self) -> Any:
         return _widened(self)(type(self)(~operator.index(self)))  # type: ignore[arg-type]
 

@@ -1,6 +1,7 @@
 """Runs launches to their end, in rounds that give each ready thread one turn in a seeded order."""
 
 import contextvars
+import gc
 import random
 from collections.abc import Hashable
 
@@ -16,12 +17,13 @@ from credit_numba.sim.hierarchy import Block, Cluster, Kernel, Request
 from credit_numba.sim.options import Options
 from credit_numba.sim.residency import Residency
 from credit_numba.sim.thread import SimThread
-from credit_numba.sim.watchdog import Watchdog, deadlock
+from credit_numba.sim.watchdog import Watchdog, deadlock, sees_a_change
 
 # Further clusters start only when those running are stuck: greenlets for a whole grid would take gigabytes.
 RUNNING_CLUSTERS = 2
 RUNNING_THREADS = 256
 LANDING_CHANCE = 0.25
+OBJECTS_PER_COLLECTION = 1_000_000
 
 
 class Scheduler:
@@ -50,16 +52,29 @@ class Scheduler:
         self._context.run(np.seterr, all="ignore")
 
     def run(self) -> None:
+        # Histories are millions of live objects, which the cycle collector would scan over and over.
+        was_collecting = gc.isenabled()
+        gc.disable()
         try:
             while self.clusters or self.residency.unstarted:
                 self._round()
+                if was_collecting and gc.get_count()[0] > OBJECTS_PER_COLLECTION:
+                    gc.collect(0)
             self._land_copies(everything=True)
         finally:
-            for worker in self._workers:
-                if worker:
-                    worker.throw(GreenletExit)
-            self._workers.clear()
-            self._idle_workers.clear()
+            try:
+                self._clean_up()
+            finally:
+                if was_collecting:
+                    gc.enable()
+
+    def _clean_up(self) -> None:
+        for worker in self._workers:
+            if worker:
+                worker.throw(GreenletExit)
+        self._workers.clear()
+        self._idle_workers.clear()
+        self.memory.free()
 
     def finish_block(self, block: Block) -> None:
         cluster = block.cluster
@@ -83,7 +98,7 @@ class Scheduler:
             self._start_cluster()
         if self.copies:
             self._land_copies(everything=not self.ready)
-        if not self.ready and watchdog.all_spinning(self.polling):
+        if not self.ready and watchdog.all_spinning(self.polling) and self._others_could_help():
             self._double_clusters()
         turns, self.polling = watchdog.choose(self.ready, self.polling)
         self.ready = []
@@ -94,13 +109,20 @@ class Scheduler:
             if thread.worker is None:
                 thread.worker = self._idle_workers.pop() if self._idle_workers else self._new_worker()
                 thread.worker.switch(thread)
+            elif thread in watchdog.woken and not sees_a_change(thread):
+                self.polling.append(thread)  # another waiter has taken the lock
             else:
                 thread.worker.switch()
-        if watchdog.end_round(turns) and not self.residency.unstarted:
+        if watchdog.end_round(turns) and not (watchdog.has_seen_spinning and self.residency.unstarted):
             raise self._stuck()
         if watchdog.is_suspicious:
             self._land_copies(everything=True)
-            self._double_clusters()
+            if watchdog.has_seen_spinning:
+                self._double_clusters()
+
+    def _others_could_help(self) -> bool:
+        """Only a spin loop or a grid barrier can be waiting for another cluster."""
+        return bool(self.polling) or any(kernel.barrier.has_waiters for kernel in self.kernels)
 
     def _double_clusters(self) -> None:
         for _ in range(min(len(self.clusters), len(self.residency.unstarted))):
@@ -169,4 +191,5 @@ class Scheduler:
                 return cluster.suspicion
         blocks = [block for cluster in self.clusters for block in cluster.blocks]
         threads = [thread for block in blocks for thread in block.threads if thread.worker is not None]
-        return deadlock(threads, self.residency.starved(), self.watchdog)
+        could_help = self._others_could_help() or self.watchdog.is_suspicious
+        return deadlock(threads, self.residency.starved() if could_help else [], self.watchdog)

@@ -78,7 +78,7 @@ class StaticLayout:
         if self._bytes > MAX_STATIC_SHARED_BYTES:
             raise ArgumentError(
                 f"static shared arrays take {self._bytes} bytes, over the limit of "
-                f"{MAX_STATIC_SHARED_BYTES}; use cuda.shared.array(0, dtype), and give shared_bytes in the launch"
+                f"{MAX_STATIC_SHARED_BYTES}; use cuda.shared.array(0, dtype), and launch with shared_bytes"
             )
         self._launch.check(self._limits, self._bytes)
 
@@ -93,6 +93,8 @@ class SharedMemory:
         self.arrays: dict[object, SimArray] = {}
 
     def free(self) -> None:
+        for memory in self._keys:
+            memory.free()
         self._allocations, self._keys, self.arrays = {}, {}, {}
 
     def declare(self, key: object, kind: ArrayType, site: Site) -> SimArray:
@@ -104,7 +106,6 @@ class SharedMemory:
             self._block.kernel.layout.add(key, kind)
             memory, storage = self._allocation(key, kind.nbytes, kind.alignment)
             array = SimArray.declare(kind.over(storage), memory, 0, name)
-        self.arrays[key] = array
         return array
 
     def dynamic(self, offset: int, count: int, dtype: np.dtype, name: object) -> SimArray:

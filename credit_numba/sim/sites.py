@@ -1,6 +1,7 @@
 """Places in kernel source."""
 
 import dis
+import itertools
 import linecache
 import os
 import sys
@@ -22,7 +23,7 @@ class Site(NamedTuple):
 
     @property
     def position(self) -> tuple[int | None, ...]:
-        return list(self.code.co_positions())[self.instruction // 2]
+        return next(itertools.islice(self.code.co_positions(), self.instruction // 2, None))
 
     def is_same_call(self, other: "Site") -> bool:
         """Python may compile one call into several instructions."""
@@ -59,7 +60,9 @@ def is_in_package(code: CodeType) -> bool:
 
 def users_call(frame: FrameType) -> Site | None:
     """The user's line that led to `frame`, if that is inside the package."""
-    caller: FrameType | None = frame
+    if not frame.f_code.co_filename.startswith(PACKAGE_DIRECTORY):
+        return None
+    caller = frame.f_back
     while caller is not None and caller.f_code.co_filename.startswith(PACKAGE_DIRECTORY):
         caller = caller.f_back
-    return None if caller is None or caller is frame else Site(caller.f_code, caller.f_lasti)
+    return None if caller is None else Site(caller.f_code, caller.f_lasti)

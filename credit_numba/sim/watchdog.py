@@ -25,6 +25,8 @@ SUSPICIOUS_ROUNDS_WITHOUT_POLLS = 2048
 LONGEST_CYCLE = 256
 CYCLES_AS_PROOF = 4
 FAIRNESS_ROUNDS = 64
+PARKED_ROUNDS = 4096
+LONG_WAIT_ACCESSES = 17
 MAX_GROUPS_REPORTED = 6
 
 
@@ -35,6 +37,8 @@ class Watchdog:
         self.is_suspicious = False
         self.gave_up = False
         self._rounds = 0
+        self._parked: list[SimThread] = []
+        self.woken: set[SimThread] = set()  # spinners given a turn only because their value changed
         self._reset()
 
     def _reset(self) -> None:
@@ -45,33 +49,45 @@ class Watchdog:
     def all_spinning(self, polling: list["SimThread"]) -> bool:
         return all(thread.repeats >= SPINNING_REPEATS for thread in polling)
 
+    @property
+    def has_seen_spinning(self) -> bool:
+        return self._spinning_rounds > 0
+
     def choose(
         self, ready: list["SimThread"], polling: list["SimThread"]
     ) -> tuple[list["SimThread"], list["SimThread"]]:
         """The threads to run this round, and the spinning ones to leave out of it."""
         self._rounds += 1
+        is_long_wait = self._last_new_state > LONGEST_CYCLE
+        if self._parked and not (is_long_wait and (ready or polling) and self._rounds % PARKED_ROUNDS):
+            polling, self._parked = polling + self._parked, []
         turns = ready
+        self.woken.clear()
         resting: list[SimThread] = []
         for thread in polling:
-            is_resting = thread.repeats >= SPINNING_REPEATS and not _sees_a_change(thread)
-            (resting if is_resting else turns).append(thread)
-        if resting:
-            self._spinning_rounds += 1
-        if self._last_new_state > LONGEST_CYCLE:
-            # The wait is long, so one thread at each line stands for the rest.
-            if self._watched_rounds % (FAIRNESS_ROUNDS * 16) and len(resting) > 1:
-                chosen = self._representatives(resting)
-                return turns + chosen, [thread for thread in resting if thread not in chosen]
-        elif self.is_suspicious:
-            # Poll at every access, so that no change to memory goes unseen.
-            for thread in turns + resting:
-                thread.fuel = 0
-        elif turns and self._rounds % FAIRNESS_ROUNDS:
-            return turns, resting
+            if thread.repeats < SPINNING_REPEATS:
+                turns.append(thread)
+            elif sees_a_change(thread):
+                turns.append(thread)
+                self.woken.add(thread)
+            else:
+                resting.append(thread)
+        self._spinning_rounds += bool(resting)
+        if not self.is_suspicious:
+            return (turns, resting) if turns and self._rounds % FAIRNESS_ROUNDS else (turns + resting, [])
+        if is_long_wait and len(resting) > 1:
+            resting = self._park_all_but_one_per_line(resting)
+        for thread in turns + resting:
+            # While looking for a cycle, poll at every access, so that no change to memory goes unseen.
+            thread.fuel = self._rounds % LONG_WAIT_ACCESSES if is_long_wait else 0
         return turns + resting, []
 
-    def _representatives(self, resting: list["SimThread"]) -> list["SimThread"]:
-        return list({thread.site(): thread for thread in resting}.values())
+    def _park_all_but_one_per_line(self, resting: list["SimThread"]) -> list["SimThread"]:
+        chosen: dict[Site, SimThread] = {}
+        for thread in resting:
+            if chosen.setdefault(thread.site(), thread) is not thread:
+                self._parked.append(thread)
+        return list(chosen.values())
 
     def end_round(self, turns: list["SimThread"]) -> bool:
         """Whether the run is stuck."""
@@ -93,7 +109,7 @@ class Watchdog:
         return self._watched_rounds > CYCLES_AS_PROOF * self._last_new_state + SUSPICIOUS_ROUNDS
 
 
-def _sees_a_change(thread: "SimThread") -> bool:
+def sees_a_change(thread: "SimThread") -> bool:
     if thread.watched is None:
         return False
     array, index, value = thread.watched
@@ -130,7 +146,8 @@ def deadlock(threads: list["SimThread"], starved: list["Kernel"], watchdog: Watc
         parts.append(f"  and {len(groups) - MAX_GROUPS_REPORTED} more groups of threads")
     for kernel in starved:
         blocks = (kernel.clusters - kernel.admitted_clusters) * kernel.launch.cluster_size
-        parts.append(f"  {blocks} blocks of {kernel.name} cannot start, because the device is full")
+        counted = "1 block" if blocks == 1 else f"{blocks} blocks"
+        parts.append(f"  {counted} of {kernel.name} cannot start, because the device is full")
     if starved:
         fix = "never let waiting blocks fill the device: launch fewer of them, and the producer first"
     elif any(thread.waiting is None for thread in threads):

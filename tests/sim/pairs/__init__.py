@@ -1,0 +1,6 @@
+"""Correct kernels and their broken twins. Each takes `broken`, and makes its one mistake if that is set."""
+
+from tests.sim.pairs import copies, faults, races
+from tests.sim.pairs.harness import PAIRS
+
+__all__ = ["PAIRS", "copies", "faults", "races"]
