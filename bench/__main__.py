@@ -1,0 +1,20 @@
+"""`python -m bench NAME [options]`."""
+
+import importlib
+import sys
+
+# Imported on demand: `rows` needs PyTorch and a GPU, `simulator` needs neither.
+BENCHMARKS = {"rows": "bench.rows.cli", "simulator": "bench.simulator"}
+
+
+def main(argv: list[str]) -> int:
+    if argv and argv[0] in BENCHMARKS:
+        return importlib.import_module(BENCHMARKS[argv[0]]).main(argv[1:])
+    asked_for_help = argv in (["-h"], ["--help"])
+    usage = f"usage: python -m bench {{{','.join(BENCHMARKS)}}} [options, or --help]"
+    print(usage, file=sys.stdout if asked_for_help else sys.stderr)
+    return 0 if asked_for_help else 2
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

@@ -1,0 +1,1 @@
+"""What any GPU benchmark needs: worker processes, turns on the GPU, and timing."""

@@ -1,0 +1,84 @@
+"""One lock for all processes, so that many can compile while only one works on the GPU."""
+
+import faulthandler
+import fcntl
+import functools
+import os
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+HANG_SECONDS = 60
+
+
+@contextmanager
+def exit_if_hung() -> Iterator[None]:
+    """End the process with a traceback if the body hangs: nothing else stops a deadlocked kernel."""
+    faulthandler.dump_traceback_later(HANG_SECONDS, exit=True)
+    try:
+        yield
+    finally:
+        faulthandler.cancel_dump_traceback_later()
+
+
+def settle() -> None:
+    """Finish this process's GPU work and return its spare memory. Raises if the context is broken."""
+    torch.cuda.synchronize()
+    torch.cuda.empty_cache()
+
+
+class GpuLock:
+    """A re-entrant file lock, which unlike a semaphore is freed when its holder dies."""
+
+    def __init__(self) -> None:
+        self.seconds_held = 0.0
+        self._held_since: float | None = None
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        if self._held_since is not None:
+            yield
+            return
+        self._acquire()
+        try:
+            yield
+        finally:
+            self._release()
+
+    @contextmanager
+    def released(self) -> Iterator[None]:
+        """Let others use the GPU during a stretch of host work."""
+        if self._held_since is None:
+            yield
+            return
+        try:
+            self._release()
+            yield
+        finally:
+            self._acquire()
+
+    @functools.cached_property
+    def _descriptor(self) -> int:
+        path = os.path.join(tempfile.gettempdir(), f"credit-bench-{os.getuid()}.lock")
+        return os.open(path, os.O_CREAT | os.O_RDWR, 0o600)
+
+    def _acquire(self) -> None:
+        fcntl.flock(self._descriptor, fcntl.LOCK_EX)
+        self._held_since = time.perf_counter()
+        faulthandler.dump_traceback_later(HANG_SECONDS, exit=True)
+
+    def _release(self) -> None:
+        assert self._held_since is not None
+        try:
+            settle()
+        finally:
+            faulthandler.cancel_dump_traceback_later()
+            self.seconds_held += time.perf_counter() - self._held_since
+            self._held_since = None
+            fcntl.flock(self._descriptor, fcntl.LOCK_UN)
+
+
+gpu_lock = GpuLock()

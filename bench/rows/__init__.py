@@ -1,0 +1,1 @@
+"""The six row workloads against the bandwidth ceiling and their peers."""

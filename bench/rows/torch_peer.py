@@ -1,0 +1,103 @@
+"""The workloads in plain PyTorch, under torch.compile's most thorough mode."""
+
+import functools
+import gc
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._inductor import config as inductor_config
+from torch._inductor.runtime.benchmarking import benchmarker
+from torch._inductor.runtime.triton_heuristics import CachingAutotuner
+
+from bench.harness.gpu_lock import gpu_lock
+from bench.harness.timing import Call, Candidate
+from bench.rows.inputs import random_inputs
+from bench.rows.points import Point
+
+MODE = "max-autotune-no-cudagraphs"
+
+
+def layer_norm_backward(x: Tensor, dy: Tensor, gamma: Tensor) -> Tensor:
+    variance, mean = torch.var_mean(x, -1, correction=0, keepdim=True)
+    r = torch.rsqrt(variance + 1e-5)
+    h, u = (x - mean) * r, dy * gamma
+    return r * (u - u.mean(-1, keepdim=True) - h * (u * h).mean(-1, keepdim=True))
+
+
+def weighted_variance_backward(x: Tensor, w: Tensor, dy: Tensor) -> Tensor:
+    q = 1 / (w.sum(-1, keepdim=True) + 1e-5)
+    c = x - q * (w * x).sum(-1, keepdim=True)
+    r = torch.rsqrt(q * (w * c * c).sum(-1, keepdim=True) + 1e-5)
+    return r * (dy - w * q * (dy.sum(-1, keepdim=True) + c * r * r * (dy * c).sum(-1, keepdim=True)))
+
+
+def pearson_backward(x: Tensor, y: Tensor, grad: Tensor) -> tuple[Tensor, Tensor]:
+    a, b = x - x.mean(-1, keepdim=True), y - y.mean(-1, keepdim=True)
+    s = torch.rsqrt((a * a).sum(-1, keepdim=True) + 1e-6)
+    t = torch.rsqrt((b * b).sum(-1, keepdim=True) + 1e-6)
+    k = (a * b).sum(-1, keepdim=True)
+    gain = grad * s * t
+    return gain * (b - a * (k * s * s)), gain * (a - b * (k * t * t))
+
+
+def softmax_logits_backward(logits: Tensor, dy: Tensor) -> Tensor:
+    p = torch.softmax(logits, -1)
+    return p * (dy - (p * dy).sum(-1, keepdim=True))
+
+
+def lars_step(w: Tensor, g: Tensor, m: Tensor) -> tuple[Tensor, Tensor]:
+    u = 0.9 * m + g + 0.01 * w
+    w_norm = torch.linalg.vector_norm(w, dim=-1, keepdim=True)
+    u_norm = torch.linalg.vector_norm(u, dim=-1, keepdim=True)
+    return w - 1e-3 * 0.02 * w_norm / (u_norm + 1e-6) * u, u
+
+
+def quantize_rows(x: Tensor) -> tuple[Tensor, Tensor]:
+    scale = x.abs().amax(-1) / 127
+    divisor = torch.where(scale > 0, scale, 1.0)
+    return torch.round(x / divisor[:, None]).clamp(-127, 127).to(torch.int8), scale
+
+
+FORMULATIONS: dict[str, Call] = {
+    "layer_norm_backward": layer_norm_backward,
+    "weighted_variance_backward": weighted_variance_backward,
+    "pearson_backward": pearson_backward,
+    "softmax_logits_backward": softmax_logits_backward,
+    "lars_step": lars_step,
+    "quantize_rows": quantize_rows,
+}
+
+
+def tuned(point: Point) -> Candidate:
+    """Compile and autotune at the point's full size. Invalidates the previous candidate."""
+    _make_inductor_take_turns()
+    # Every shape is a recompilation, and Dynamo allows a function only a few.
+    torch.compiler.reset()
+    compiled = torch.compile(FORMULATIONS[point.workload], mode=MODE, dynamic=False, fullgraph=True)
+    with gpu_lock.held():
+        inputs = random_inputs(point)
+    compiled(*inputs)
+    # Tracing leaves reference cycles that could hold gigabytes while this process awaits its turn.
+    del inputs
+    gc.collect()
+    torch.cuda.empty_cache()
+    return Candidate({"mode": MODE}, compiled)
+
+
+@functools.cache
+def _make_inductor_take_turns() -> None:
+    """Hold the GPU lock while Inductor tunes or launches, and let go while it compiles."""
+    # The other cores have workers of their own, and the lock belongs to one thread.
+    inductor_config.compile_threads = 1
+    run = CachingAutotuner.run
+
+    def run_in_turn(autotuner: CachingAutotuner, *args: Any, **kwargs: Any) -> Any:
+        # To save memory it would copy buffers from the host inside its timings, which drowns them.
+        autotuner.optimize_mem = False
+        with gpu_lock.held():
+            return run(autotuner, *args, **kwargs)
+
+    CachingAutotuner.run = run_in_turn
+    CachingAutotuner._precompile_config = gpu_lock.released()(CachingAutotuner._precompile_config)
+    benchmarker.benchmark_gpu = gpu_lock.held()(benchmarker.benchmark_gpu)
