@@ -86,7 +86,7 @@ def _extreme(choose: Function) -> Function:
 def _conversion(name: str, convert: Function, instances: tuple[type, ...]) -> type:
     """A stand-in for `int` or `float` that `isinstance` still takes."""
     members: dict[str, Function] = {
-        "__call__": lambda _, value=0: convert(value),
+        "__call__": lambda _, *value: convert(*value or (0,)),
         "__instancecheck__": lambda _, value: isinstance(value, instances),
     }
     return type(name, (type,), members)(name, (), {})

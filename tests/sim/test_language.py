@@ -9,7 +9,7 @@ import numba
 import numpy as np
 import pytest
 from numba import cuda, float32, int8, int32, int64, njit, uint8, uint32, uint64
-from numba.cuda import syncthreads, threadIdx
+from numba.cuda import syncthreads
 from numba.cuda.random import init_xoroshiro128p_states_cpu, xoroshiro128p_dtype, xoroshiro128p_next
 
 import credit_numba as credit
@@ -36,13 +36,13 @@ def integer_results(x, y, out):
 
 
 @pytest.mark.parametrize("kinds", ["i1 i1", "u1 u1", "i4 u2", "u4 u4", "i4 i4"])
-def test_integers_widen_and_wrap_as_numbas_do(backend, kinds):
+def test_integers_widen_and_wrap_as_numbas_do(run, kinds):
     kernel, compiled = credit.jit(integer_results), njit(integer_results)
     left, right = map(np.iinfo, kinds.split())
     for a, b in [(left.max, right.max), (left.min + 1, right.max), (100, 101)]:
         x, y = np.array([a], left.dtype), np.array([b], right.dtype)
         out, expected = np.zeros((2, 15), np.int64)
-        kernel[1, 1](x, y, out)
+        run(kernel, 1, 1, x, y, out)
         compiled(x, y, expected)
         np.testing.assert_array_equal(out, expected)
 
@@ -152,7 +152,7 @@ def scaled(value, by=2):
 @cuda.jit(device=True)
 def neighbour(value):
     tile = cuda.shared.array(4, int64)
-    tile[threadIdx.x] = value
+    tile[cuda.threadIdx.x] = value
     syncthreads()
     return tile[numba.cuda.threadIdx.x ^ 1]
 
@@ -166,18 +166,18 @@ helpers = types.ModuleType("helpers")
 helpers.neighbour = neighbour
 
 
-def test_helpers_are_found_however_they_are_reached(backend):
+def test_helpers_are_found_however_they_are_reached(run):
     enclosed = scaled
 
     @credit.jit
     def combine(out):
-        t = threadIdx.x
+        t = cuda.threadIdx.x
         out[0, t] = helpers.neighbour(t)
         out[1, t] = enclosed(t, by=3) + scaled(t)
         out[2, t] = apply(scaled, t)
 
     out = np.zeros((3, 4), np.int64)
-    combine[1, 4](out)
+    run(combine, 1, 4, out)
     np.testing.assert_array_equal(out, [[1, 0, 3, 2], [0, 5, 10, 15], [0, 2, 4, 6]])
     assert sys.modules[__name__].cuda is numba.cuda
 
@@ -185,7 +185,7 @@ def test_helpers_are_found_however_they_are_reached(backend):
 def test_recursion():
     @credit.jit
     def count(out):
-        out[threadIdx.x] = triangle(threadIdx.x)
+        out[cuda.threadIdx.x] = triangle(cuda.threadIdx.x)
 
     out = np.zeros(5)
     with credit.simulate():
@@ -220,7 +220,7 @@ def test_numbas_random_number_generator():
     @credit.jit
     def draw(states, out):
         for _ in range(3):
-            out[threadIdx.x] = xoroshiro128p_next(states, threadIdx.x)
+            out[cuda.threadIdx.x] = xoroshiro128p_next(states, cuda.threadIdx.x)
 
     states, out = np.zeros(2, xoroshiro128p_dtype), np.zeros(2, np.uint64)
     init_xoroshiro128p_states_cpu(states, 1, 0)
