@@ -2,7 +2,9 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import credit_numba as credit
+from credit_numba.dispatch.placement import Simulated
 from credit_numba.gpu import driver
+from credit_numba.gpu.compiler import compile_kernel
 from credit_numba.gpu.device import open_device
 
 # The backend fixture holds no state between examples, and a first example may compile.
@@ -25,3 +27,16 @@ def backend(request):
     else:
         with credit.simulate(seed=1):
             yield request.param
+
+
+@pytest.fixture
+def assembled(monkeypatch):
+    """Also compile and link whatever the test simulates, so that CI covers the GPU side of its source."""
+    bind = Simulated.bind
+
+    def bind_and_assemble(self, source, launch, arguments):
+        for arch in ("sm_90", "sm_120"):
+            assert compile_kernel(source, arguments, arch).cubin.startswith(b"\x7fELF")
+        return bind(self, source, launch, arguments)
+
+    monkeypatch.setattr(Simulated, "bind", bind_and_assemble)

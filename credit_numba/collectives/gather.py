@@ -4,6 +4,7 @@ Afterwards `slots[r]` holds block r's values in every block, so each can combine
 order, and get the same bits. `slots` is a shared array, `[blocks]` for a scalar or `[blocks, k]` for k values.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 from numba import cuda
@@ -11,6 +12,7 @@ from numba import cuda
 from credit_numba.collectives.position import block_size, thread_rank
 from credit_numba.intrinsics import cluster, mbarrier
 from credit_numba.intrinsics.asynchronous import store_async
+from credit_numba.intrinsics.control import loop
 from credit_numba.intrinsics.definition import macro
 from credit_numba.intrinsics.device_function import inlined
 from credit_numba.intrinsics.machine import Array
@@ -30,10 +32,23 @@ def write_slot(slots: Array, slot: int, values: Any) -> None:
         slots[index] = value
 
 
+def _to_each_peer(push: Callable[[int], None]) -> None:
+    """One thread per peer. Numba's `range` would divide by its step first, on the critical path."""
+    loop(thread_rank(), cluster.size(), block_size(), lambda peer, _: push(peer))
+
+
 @macro
-def _send(slots: Array, values: Any, barriers: Array, slot: int, peer: int) -> None:
-    for index, value in _placed(values, cluster.rank()):
-        store_async(slots, index, value, barriers, slot, peer)
+def _push(slots: Array, values: Any) -> None:
+    _to_each_peer(lambda peer: write_slot(cluster.map_shared(slots, peer), cluster.rank(), values))
+
+
+@macro
+def _push_async(slots: Array, values: Any, barriers: Array, slot: int) -> None:
+    def push(peer: int) -> None:
+        for index, value in _placed(values, cluster.rank()):
+            store_async(slots, index, value, barriers, slot, peer)
+
+    _to_each_peer(push)
 
 
 @macro
@@ -47,8 +62,7 @@ def all_gather(values: Any, slots: Array) -> None:
 
     An earlier cluster barrier must show that every peer has started, and has finished reading its slots.
     """
-    for peer in range(thread_rank(), cluster.size(), block_size()):
-        write_slot(cluster.map_shared(slots, peer), cluster.rank(), values)
+    _push(slots, values)
     cluster.sync()
 
 
@@ -66,6 +80,5 @@ def all_gather_async(values: Any, slots: Array, barriers: Array, slot: int, pari
         return
     if thread_rank() == 0:
         mbarrier.arrive_expect(barriers, slot, cluster.size() * _bytes_sent(slots, values))
-    for peer in range(thread_rank(), cluster.size(), block_size()):
-        _send(slots, values, barriers, slot, peer)
+    _push_async(slots, values, barriers, slot)
     mbarrier.wait(barriers, slot, parity, "cluster")

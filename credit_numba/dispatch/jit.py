@@ -128,6 +128,12 @@ class Kernel(DeviceFunction):
         return conform(taken, self._declared) if self._declared else taken, buffers
 
     def _launch(self, launch: Launch, stream: Any, *arguments: Any) -> None:
+        bounds = self._source.options.get("launch_bounds", launch.threads)
+        if launch.threads > (most := bounds if isinstance(bounds, int) else bounds[0]):
+            raise ArgumentError(
+                f"block has {launch.threads} threads, over the limit of {most} that launch_bounds sets; "
+                "use a smaller block, or raise the bound"
+            )
         taken, buffers = self._take(arguments)
         backend = select_backend(buffers) or Simulated(sim.Simulation().limits)
         key = (backend, launch, map_leaves(_without_value, taken), _tuple_types(taken))

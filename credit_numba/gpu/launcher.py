@@ -69,9 +69,9 @@ class Launcher:
         launch.check(limits, loaded.get("SHARED_SIZE_BYTES"))
         if launch.threads > (most := loaded.get("MAX_THREADS_PER_BLOCK")):
             raise ArgumentError(
-                f"block has {launch.threads} threads, over the limit of {most} that this kernel's launch bounds "
-                f"and {loaded.get('NUM_REGS')} registers a thread set; use a smaller block, or pass "
-                f"launch_bounds={launch.threads}"
+                f"block has {launch.threads} threads, over the limit of {most} at this kernel's "
+                f"{loaded.get('NUM_REGS')} registers a thread; use a smaller block, "
+                f"or pass launch_bounds={launch.threads}"
             )
         if kernel.shared_memory_carveout is not None:
             loaded.set("PREFERRED_SHARED_MEMORY_CARVEOUT", kernel.shared_memory_carveout)

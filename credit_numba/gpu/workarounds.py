@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import warnings
 from collections.abc import Iterator
 from types import SimpleNamespace
 from typing import Any
@@ -27,7 +28,8 @@ def load_array_support() -> None:
         return
     vars(np)["row_stack"] = lambda tup: np.vstack(tup)
     try:
-        importlib.import_module("numba.cuda.np.arrayobj")
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            importlib.import_module("numba.cuda.np.arrayobj")
     finally:
         del vars(np)["row_stack"]
 

@@ -135,7 +135,10 @@ def multiply_add(left: Scalar, right: Scalar, addend: Scalar) -> Scalar:
     pure=True,
 )
 def quotient(dividend: Scalar, divisor: Scalar, reciprocal: Scalar) -> Scalar:
-    """Markstein's division by a non-negative divisor with a known reciprocal: one Newton step on the product."""
+    """Markstein's division by a non-negative divisor with a known reciprocal.
+
+    It is within one unit in the last place, and nearly always correctly rounded.
+    """
     estimate = dividend * reciprocal
     excess = np.float32(np.float64(estimate) * divisor - dividend)
     return where(np.isfinite(excess), np.float32(-np.float64(excess) * reciprocal + estimate), estimate)

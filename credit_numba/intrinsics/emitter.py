@@ -43,10 +43,16 @@ class Value:
     __add__, __radd__ = _operator(operator.add), _operator(operator.add, reflected=True)
     __sub__, __rsub__ = _operator(operator.sub), _operator(operator.sub, reflected=True)
     __mul__, __rmul__ = _operator(operator.mul), _operator(operator.mul, reflected=True)
-    __floordiv__, __mod__ = _operator(operator.floordiv), _operator(operator.mod)
+    __mod__ = _operator(operator.mod)
     __and__, __neg__ = _operator(operator.and_), _operator(operator.neg)
     __lt__, __gt__ = _operator(operator.lt), _operator(operator.gt)
     __getitem__, __setitem__ = _operator(operator.getitem), _operator(operator.setitem)
+
+    def __floordiv__(self, divisor: Any) -> Any:
+        # LLVM keeps Numba's rounding fix-ups, though a shift already rounds down.
+        if isinstance(divisor, int) and divisor > 0 and divisor.bit_count() == 1:
+            return self.code.call(operator.rshift, self, divisor.bit_length() - 1)
+        return self.code.call(operator.floordiv, self, divisor)
 
     def __call__(self, *arguments: Any) -> Any:
         return self.code.call(self, *arguments)

@@ -63,6 +63,7 @@ def _combiner(operations: tuple[str, ...]) -> Intrinsic:
 
 
 def _unravel(row: Any, inner: tuple[Any, ...]) -> tuple[Any, ...]:
+    row = row & (2**62 - 1)  # shows LLVM that no index is negative
     indices = []
     for length in inner[::-1]:
         indices.append(row % length)

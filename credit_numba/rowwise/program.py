@@ -1,7 +1,7 @@
 """A traced function as passes over the row, and the memory traffic that they imply."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -107,27 +107,33 @@ class Program:
         return known
 
     def _place_reductions(self) -> dict[int, int]:
-        """The fewest passes, with each reduction in the pass that already reads most of its inputs.
+        """The fewest passes, with each reduction that has a choice in the pass that reads most of its inputs.
 
         Ties go to the later pass, which tends to be the one that reads everything.
         """
-        earliest = self._passes_before({})
-        count = max(earliest, default=0)
-        deadline = [count] * len(self.nodes)
-        reductions = [position for position, node in enumerate(self.nodes) if node.op == "reduce"]
-        read: list[set[int]] = [set() for _ in range(count)]
-        for position in reductions:
-            if earliest[position] == count:
-                read[-1].update(self._inputs_of(self._summands([position])))
-        placed = {}
-        for position, node in reversed(list(enumerate(self.nodes))):
-            if node.op == "reduce":
-                wanted = set(self._inputs_of(node.operands))
-                choices = range(deadline[position] - 1, earliest[position] - 2, -1)
-                placed[position] = deadline[position] = min(
-                    choices, key=lambda number: len(wanted - read[number])
-                )
-                read[placed[position]] |= wanted
-            for operand in node.operands:
-                deadline[operand] = min(deadline[operand], deadline[position])
-        return placed
+        known = self._passes_before({})
+        read: list[set[int]] = [set() for _ in range(max(known, default=0))]
+
+        def place(choose: Callable[[set[int], range], int]) -> dict[int, int]:
+            deadline, placed = [len(read)] * len(self.nodes), {}
+            for position, node in reversed(list(enumerate(self.nodes))):
+                if node.op == "reduce":
+                    latest_first = range(deadline[position] - 1, known[position] - 2, -1)
+                    inputs = set(self._inputs_of(node.operands))
+                    placed[position] = deadline[position] = choose(inputs, latest_first)
+                for operand in node.operands:
+                    deadline[operand] = min(deadline[operand], deadline[position])
+            return placed
+
+        def note_if_forced(inputs: set[int], choices: range) -> int:
+            if len(choices) == 1:
+                read[choices[0]] |= inputs
+            return choices[0]
+
+        def cheapest(inputs: set[int], choices: range) -> int:
+            number = min(choices, key=lambda number: len(inputs - read[number]))
+            read[number] |= inputs
+            return number
+
+        place(note_if_forced)
+        return place(cheapest)

@@ -55,7 +55,7 @@ class RowSlice:
         self._first, self._count = share_of(self._body_vectors, rank, variant.blocks, SLICE_GRANULE)
         body_length = self._body_vectors * self._lanes
         self._edge_column = where(thread < self._head, thread, thread + body_length)
-        self._has_edge = (rank < 1) & (thread < width - body_length)
+        self._has_edge = (thread < width - body_length) & (rank < 1)
         self._edge: dict[int, tuple[Any, ...]] = {}
         self._tiles: dict[int, Array] = {}
         self._held: dict[int, list[tuple[Any, ...]]] = {}

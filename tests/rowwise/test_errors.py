@@ -1,0 +1,105 @@
+import inspect
+import math
+
+import numpy as np
+import pytest
+
+import credit_numba as credit
+from credit_numba import ops
+
+X = np.ones((2, 8), np.float32)
+
+
+def branches(x):
+    if x.max() > 0:
+        return x
+    return -x
+
+
+def assigns(x):
+    x[0] = 1
+
+
+@pytest.mark.parametrize(
+    ("function", "reason"),
+    [
+        (lambda x: np.cumsum(x), "a scan"),
+        (lambda x: x.cumsum(), "a scan"),
+        (lambda x: np.maximum.accumulate(x), "a scan"),
+        (lambda x: np.sort(x), "a sort"),
+        (lambda x: x.argsort(), "a sort"),
+        (lambda x: np.median(x), "a sort"),
+        (lambda x: x[1:] - x[:-1], "a stencil"),
+        (lambda x: np.roll(x, 1), "a stencil"),
+        (lambda x: np.diff(x), "a stencil"),
+        (lambda x: x[x > 0], "one integer per row"),
+        (lambda x: x[credit.columns(x) - 1], "one integer per row"),
+        (lambda x: x[8], "outside a row of 8"),
+        (lambda x: max(x.sum(), 1), "np.maximum"),
+        (lambda x: math.sqrt(x.sum()), "np.sqrt"),
+        (lambda x: sum(x), "cannot loop"),
+        (lambda x: np.asarray(x), "cannot become a real array"),
+        (lambda x: x + np.arange(8), "pass it as an argument"),
+        (lambda x: x.sum(axis=1), "sees one row"),
+        (lambda x: x.sum(where=x > 0), "cannot take these arguments"),
+        (lambda x: np.fft.fft(x), "not among"),
+        (lambda x: x.astype(complex), "cannot cast"),
+        (lambda x: x * 1j, "real numbers"),
+        (lambda x: x & x, "bools and integers"),
+        (branches, "np.where"),
+        (assigns, "cannot assign"),
+    ],
+)
+def test_what_is_no_row_function_names_the_line_and_the_reason(function, reason):
+    line = function.__code__.co_firstlineno + (function.__name__ != "<lambda>")
+    with pytest.raises(credit.CreditError, match=reason) as caught:
+        credit.rowwise(function)(X)
+    assert f"{__file__}:{line}," in str(caught.value)
+    assert inspect.getsourcelines(inspect.getmodule(function))[0][line - 1].strip() in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("call", "kind", "message"),
+    [
+        (lambda: ops.layer_norm_backward(X, X, X[0, :5]), ValueError, r"gamma \(5,\) do not broadcast"),
+        (lambda: ops.pearson_backward(X, X, X), ValueError, "grad has shape .* one value per row"),
+        (lambda: ops.quantize_rows(X.astype(complex)), TypeError, "x has dtype complex128"),
+        (lambda: ops.quantize_rows(np.array(["a"])), TypeError, "x is an array of <U1"),
+        (lambda: ops.quantize_rows(np.ma.masked_array(X)), TypeError, "x is a masked array"),
+        (lambda: ops.quantize_rows([[1.0], [1.0, 2.0]]), TypeError, "x is a list that makes no array"),
+        (lambda: ops.quantize_rows({}), TypeError, "x is a dict"),
+        (lambda: ops.quantize_rows(1.0), TypeError, "none of x is a row"),
+        (lambda: ops.quantize_rows(), TypeError, "missing a required argument: 'x'"),
+        (lambda: ops.quantize_rows(X[:, :0]), ValueError, "width 0"),
+        (lambda: ops.quantize_rows(X, schedule=4), TypeError, "pass a credit.Schedule"),
+        (lambda: ops.quantize_rows.ptx(X, arch="sm_13"), ValueError, "arch is 'sm_13'"),
+        (lambda: credit.rowwise(lambda x: None)(X), TypeError, "returns rows"),
+        (lambda: credit.rowwise(lambda *rows: rows[0]), TypeError, "named parameters"),
+        (lambda: credit.rowwise(lambda x, schedule: x), TypeError, "rename it"),
+        (lambda: credit.rowwise(lambda x: x, per_row="y"), ValueError, "per_row names 'y'"),
+        (lambda: credit.Schedule(cluster=3), ValueError, "cluster is 3; use one of 1, 2, 4, 8, 16"),
+        (lambda: credit.Schedule(cluster=2.0), TypeError, "cluster must be an integer"),
+        (lambda: credit.Schedule(threads=48), ValueError, "threads is 48; use a multiple of 32"),
+        (lambda: credit.Schedule(threads=2048), ValueError, "to 1024"),
+        (lambda: credit.Schedule(keep="smem"), ValueError, "keep is 'smem'"),
+        (lambda: credit.Schedule(exchange="push"), ValueError, "exchange is 'push'"),
+    ],
+)
+def test_bad_arguments(call, kind, message):
+    with pytest.raises(kind, match=message) as caught:
+        call()
+    assert isinstance(caught.value, credit.CreditError)
+
+
+@pytest.mark.parametrize(
+    ("arch", "schedule", "message"),
+    [
+        ("sm_90", credit.Schedule(cluster=1, keep="shared"), "limit of 227 KiB on sm_90; use a larger cluster"),
+        ("sm_90", credit.Schedule(cluster=2, threads=32, keep="registers"), "registers of the row, over the limit"),
+        ("sm_120", credit.Schedule(cluster=16), "sm_120 allows clusters of at most 8"),
+        ("sm_80", credit.Schedule(cluster=2), "sm_80 allows clusters of at most 1"),
+    ],
+)
+def test_a_schedule_that_cannot_fit_names_the_limit(arch, schedule, message):
+    with credit.simulate(arch=arch), pytest.raises(ValueError, match=message):
+        ops.quantize_rows(np.empty((1, 65536), np.float32), schedule=schedule)

@@ -1,0 +1,104 @@
+"""Views, offsets and broadcasting give what the dense copy gives."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import credit_numba as credit
+from credit_numba.ops.references import sample_arguments
+from tests.support import strategies
+from tests.support.compare import check_op
+
+
+def offset(array, elements):
+    memory = np.full(array.size + elements, np.nan, array.dtype)
+    memory[elements:] = array.ravel()
+    return memory[elements:].reshape(array.shape)
+
+
+def within(array, extra, step=1):
+    """A view into a larger array of NaN, so that a stray read shows."""
+    larger = np.full([length * step + more for length, more in zip(array.shape, extra[-array.ndim :], strict=True)], np.nan, array.dtype)
+    view = larger[tuple(slice(0, length * step, step) for length in array.shape)]
+    view[...] = array
+    return view
+
+
+LAYOUTS = {
+    "dense": lambda a: a,
+    "offset by one": lambda a: offset(a, 1),
+    "offset by four": lambda a: offset(a, 4),
+    "padded rows": lambda a: within(a, (0, 0, 3)),
+    "all but the last position": lambda a: within(a, (0, 1, 0)),
+    "every other": lambda a: within(a, (0, 0, 0), step=2),
+    "fortran": np.asfortranarray,
+    "reversed columns": lambda a: a[..., ::-1].copy()[..., ::-1],
+    "reversed rows": lambda a: a[::-1].copy()[::-1],
+    "one value everywhere": lambda a: np.broadcast_to(a.flat[0], a.shape),
+    "big-endian": lambda a: a.astype(a.dtype.newbyteorder()) if a.dtype.kind == "f" else a,
+}
+layouts = st.sampled_from(list(LAYOUTS))
+
+
+@settings(max_examples=50)
+@given(
+    st.tuples(layouts.filter(lambda name: name != "one value everywhere"), layouts, layouts),
+    st.sampled_from([256, 259, 64, 23, 19, 8, 601]),
+    strategies.dtypes,
+    st.sampled_from(strategies.SCHEDULE_KINDS),
+)
+def test_any_layout(backend, names, width, dtype, schedule):
+    dense = sample_arguments("layer_norm_backward", (2, 2, width), dtype)
+    if names[1] == names[2] == "one value everywhere":
+        names = (*names[:2], "dense")  # the gradient would be zero
+    check_op("layer_norm_backward", [LAYOUTS[name](array) for name, array in zip(names, dense, strict=True)], schedule)
+
+
+@pytest.mark.parametrize("name", LAYOUTS)
+def test_per_row_results_need_no_row_output_to_align_with(backend, name):
+    x = LAYOUTS[name](np.random.default_rng(0).standard_normal((2, 2, 203)).astype(np.float32))
+    np.testing.assert_allclose(credit.rowwise(lambda x: x.var())(x), x.astype(float).var(-1), rtol=1e-5, atol=1e-12)
+
+
+def test_leading_dimensions_broadcast(backend):
+    random = np.random.default_rng(0)
+    x, y, scale = (random.standard_normal(shape).astype(np.float32) for shape in [(2, 1, 3, 40), (2, 1, 40), (3, 1)])
+    result = credit.rowwise(lambda x, y, scale: (x - y.max()) * scale)(x, y, scale)
+    np.testing.assert_array_equal(result, (x - y.max(-1, keepdims=True)) * scale)
+
+
+@pytest.mark.parametrize("width", [128, 131])
+@pytest.mark.parametrize("keep", ["shared", "registers"])
+def test_bool_and_int8_rows(backend, width, keep):
+    random = np.random.default_rng(0)
+    q, mask = random.integers(-127, 127, (2, width), dtype=np.int8), random.random((2, width)) < 0.5
+
+    def function(q, mask, scale):
+        x = np.where(mask, q * scale, 0)
+        return x - x.max(axis=-1, keepdims=True), mask & (x == x.max(axis=-1, keepdims=True))
+
+    arguments = q, mask, np.array([[0.5], [2]], np.float32)
+    results = credit.rowwise(function)(*arguments, schedule=credit.Schedule(cluster=2, keep=keep))
+    for result, expected in zip(results, function(*arguments), strict=True):
+        np.testing.assert_array_equal(result, expected, strict=True)
+
+
+def test_a_long_reread_sums_in_runs(backend):
+    x = np.full((1, 70001), 0.1, np.float32)  # one warp makes three runs of it
+    total = credit.rowwise(lambda x: x.sum())(x, schedule=credit.Schedule(cluster=1, threads=32, keep="reread"))
+    np.testing.assert_allclose(total, x.astype(float).sum(), rtol=1e-6)
+
+
+def test_the_largest_block_and_cluster(backend):
+    arguments = sample_arguments("quantize_rows", (1, 700), np.float32)
+    check_op("quantize_rows", arguments, credit.Schedule(cluster=2, threads=1024))
+    check_op("quantize_rows", arguments, credit.Schedule(cluster=16, threads=32))
+
+
+@pytest.mark.parametrize("keep", ["shared", "registers", "reread"])
+def test_older_gpus_use_one_block_and_no_bulk_copy(keep):
+    arguments = sample_arguments("layer_norm_backward", (2, 1001), np.float32)
+    with credit.simulate(arch="sm_80"):
+        check_op("layer_norm_backward", arguments, credit.Schedule(keep=keep))
+        assert credit.ops.quantize_rows.schedule(np.empty((1, 2**20), np.float32)).cluster == 1
