@@ -85,9 +85,13 @@ def _extreme(choose: Function) -> Function:
 
 def _conversion(name: str, convert: Function, instances: tuple[type, ...]) -> type:
     """A stand-in for `int` or `float` that `isinstance` still takes."""
+
+    def is_instance(_: type, value: Any) -> bool:
+        return isinstance(value, instances)
+
     members: dict[str, Function] = {
-        "__call__": lambda _, *value: convert(*value or (0,)),
-        "__instancecheck__": lambda _, value: isinstance(value, instances),
+        "__call__": lambda _, value=0: convert(value),
+        "__instancecheck__": is_instance,
     }
     return type(name, (type,), members)(name, (), {})
 
