@@ -86,14 +86,14 @@ def _extreme(choose: Function) -> Function:
 def _conversion(name: str, convert: Function, instances: tuple[type, ...]) -> type:
     """A stand-in for `int` or `float` that `isinstance` still takes."""
 
-    def is_instance(_: type, value: Any) -> bool:
-        return isinstance(value, instances)
+    class Conversion(type):
+        def __call__(cls, value: Any = 0) -> Any:
+            return convert(value)
 
-    members: dict[str, Function] = {
-        "__call__": lambda _, value=0: convert(value),
-        "__instancecheck__": is_instance,
-    }
-    return type(name, (type,), members)(name, (), {})
+        def __instancecheck__(cls, value: Any) -> bool:
+            return isinstance(value, instances)
+
+    return Conversion(name, (), {})
 
 
 BUILTINS = vars(builtins) | {
