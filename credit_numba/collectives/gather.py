@@ -1,7 +1,7 @@
 """The replicated all-gather: each block pushes its values into its own slot in every peer.
 
 Afterwards `slots[r]` holds block r's values in every block, so each can combine them locally, in the same
-order, and get the same bits. `slots` is a shared array, `[blocks]` for a scalar or `[blocks, k]` for k values.
+order, and get the same bits. `slots` is a shared array: `[blocks]` for a scalar, `[blocks, k]` for k values.
 """
 
 from collections.abc import Callable

@@ -35,7 +35,7 @@ _MAX_BLOCKS = 16
 def _check_size(value: Any) -> None:
     if (words := len(to_words(value))) > _MAX_WORDS:
         raise ArgumentError(
-            f"value has {4 * words} bytes, over the limit of {4 * _MAX_WORDS}; split it between two reductions"
+            f"value has {4 * words} bytes, over the limit of {4 * _MAX_WORDS}; use two reductions"
         )
 
 

@@ -89,7 +89,8 @@ class Kernel(DeviceFunction):
     def __getitem__(self, configuration: Any) -> Callable[..., None]:
         if not isinstance(configuration, tuple) or not 2 <= len(configuration) <= 4:
             raise ArgumentError(
-                f"the configuration is {configuration!r}; give [grid, block, stream, shared_bytes], the last two optional"
+                f"the configuration is {configuration!r}; "
+                "give [grid, block, stream, shared_bytes], the last two optional"
             )
         grid, block, stream, shared_bytes = (*configuration, 0, 0)[:4]
         launch = Launch(
@@ -168,5 +169,6 @@ def _take_argument(name: str, value: Any, buffers: dict[str, Buffer]) -> Any:
     if isinstance(value, int | float | complex):
         return np.asarray(value)[()]
     raise ArgumentTypeError(
-        f"{name} is a {type(value).__name__}; pass a NumPy, CuPy, PyTorch or Numba array, a number, or a tuple of them"
+        f"{name} is a {type(value).__name__}; pass a NumPy, CuPy, PyTorch or Numba array, "
+        "a number, or a tuple of them"
     )

@@ -51,7 +51,8 @@ class NumPy:
 class Torch:
     def __init__(self) -> None:
         self._torch = torch = sys.modules["torch"]
-        names = "bool uint8 uint16 uint32 uint64 int8 int16 int32 int64 float16 float32 float64 complex64 complex128"
+        names = """bool uint8 uint16 uint32 uint64 int8 int16 int32 int64
+            float16 float32 float64 complex64 complex128"""
         self._from_numpy = {np.dtype(name): getattr(torch, name) for name in names.split()}
         self._from_numpy[BFLOAT16] = torch.bfloat16
         self._to_numpy = {theirs: ours for ours, theirs in self._from_numpy.items()}

@@ -43,8 +43,8 @@ def _copy_back(original: Buffer, shift: int, stream: int) -> None:
 
 
 @contextlib.contextmanager
-def mirrored(buffers: Sequence[Buffer], device: int | None, stream: int) -> Iterator[list[int]]:
-    """Each buffer's pointer on `device`, or on the host for None. Writable buffers are copied back.
+def mirrored(buffers: Sequence[Buffer], device: int | None, stream: int) -> Iterator[list[Buffer]]:
+    """Each buffer on `device`, or on the host for None. Writable buffers are copied back.
 
     A copy keeps its original's strides and alignment. The GPU involved must be the current one.
     """
@@ -63,7 +63,7 @@ def mirrored(buffers: Sequence[Buffer], device: int | None, stream: int) -> Iter
             driver.copy(start, region.low, nbytes, stream)
             for position in region.members:
                 pointers[position] += start - region.low
-        yield pointers
+        yield [buffer._replace(pointer=pointer) for buffer, pointer in zip(buffers, pointers, strict=True)]
         if moving:
             driver.synchronize(stream)
         for position in moving:

@@ -39,7 +39,7 @@ class Simulated:
 
 def _host_value(leaf: Any, value: Any) -> Any:
     if isinstance(leaf, Buffer):
-        return leaf._replace(pointer=value).as_numpy()
+        return leaf._replace(pointer=value.pointer, owner=value.owner).as_numpy()
     return None if leaf is None else type(leaf)(value)
 
 
@@ -79,9 +79,7 @@ def run(backend: Backend, kernel: BoundKernel, arguments: Sequence[Any], stream:
         stream = streams[0] if streams else 0
     others = set(streams[1:]) - set(streams[:1])
     if not others and all([buffer.device == backend.device for buffer in buffers]):
-        kernel(
-            [argument.pointer if isinstance(argument, Buffer) else argument for argument in arguments], stream
-        )
+        kernel(arguments, stream)
         return
     gpu = next(
         device for device in (backend.device, *(buffer.device for buffer in buffers)) if device is not None
@@ -90,9 +88,10 @@ def run(backend: Backend, kernel: BoundKernel, arguments: Sequence[Any], stream:
     with driver.on_device(gpu):
         for other in others:
             driver.order_streams(other, then=main)
-        with mirrored(buffers, backend.device, main) as pointers:
-            moved = iter(pointers)
-            values = [next(moved) if isinstance(argument, Buffer) else argument for argument in arguments]
-            kernel(values, None if backend.device is None else main)
+        with mirrored(buffers, backend.device, main) as copies:
+            moved = iter(copies)
+            placed = [next(moved) if isinstance(argument, Buffer) else argument for argument in arguments]
+            # A simulated launch must not be queued here, since the copies end with this block.
+            kernel(placed, None if backend.device is None else main)
         for other in others:
             driver.order_streams(main, then=other)

@@ -56,7 +56,7 @@ def conform(arguments: tuple[Any, ...], signatures: list[tuple[types.Type, ...]]
 
 
 class Parameters:
-    """The driver takes a pointer to each parameter, so those that vary can sit together and be set at once."""
+    """The driver takes a pointer to each parameter, so those that vary sit together and are set at once."""
 
     def __init__(self, arguments: tuple[Any, ...]) -> None:
         flat = list(leaves(arguments))
@@ -90,11 +90,10 @@ class Parameters:
         self._fixed += cells
         return [ctypes.addressof(cell) for cell in cells]
 
-    def set(self, values: Sequence[Any]) -> None:
-        if self._as_bytes:
-            values = list(values)
-            for position in self._as_bytes:
-                values[position] = b"" if values[position] is None else values[position].tobytes()
+    def set(self, flat: Sequence[Any]) -> None:
+        values: list[Any] = [leaf.pointer if type(leaf) is Buffer else leaf for leaf in flat]
+        for position in self._as_bytes:
+            values[position] = b"" if values[position] is None else values[position].tobytes()
         self._layout.pack_into(self._varying, 0, *values)
 
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import importlib
-import warnings
 from collections.abc import Iterator
 from types import SimpleNamespace
 from typing import Any
@@ -28,8 +27,7 @@ def load_array_support() -> None:
         return
     vars(np)["row_stack"] = lambda tup: np.vstack(tup)
     try:
-        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-            importlib.import_module("numba.cuda.np.arrayobj")
+        importlib.import_module("numba.cuda.np.arrayobj")
     finally:
         del vars(np)["row_stack"]
 

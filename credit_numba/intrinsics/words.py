@@ -14,7 +14,7 @@ from credit_numba.intrinsics.emitter import I32, Emitter, Value
 
 _REFUSAL = "a reduction takes bools, integers, float32 and float64, or a flat tuple of them, not {}"
 # Narrow integers and bools fill one word.
-_FORMATS = {
+_FORMATS: dict[type, str] = {
     np.float32: "f",
     np.float64: "d",
     float: "d",
@@ -23,7 +23,7 @@ _FORMATS = {
     np.uint64: "Q",
     np.uint32: "I",
 }
-_FORMATS |= dict.fromkeys([bool, np.bool_, np.int8, np.uint8, np.int16, np.uint16, np.int32], "i")
+_FORMATS |= {np.dtype(code).type: "i" for code in "?bBhHi"} | {bool: "i"}
 
 
 def members(value: Any) -> tuple[Any, ...]:

@@ -8,7 +8,7 @@ from credit_numba.kernel.buffer import Buffer
 from credit_numba.kernel.launch import Launch
 from credit_numba.kernel.limits import Limits
 
-# Takes a value for each leaf of the bound arguments (a buffer's pointer, or the scalar itself), and a stream.
+# Takes the leaves of arguments like the bound ones, and a stream. Of a buffer it uses the pointer and owner.
 BoundKernel = Callable[[Sequence[Any], Any], None]
 
 

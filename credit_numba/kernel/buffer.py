@@ -43,7 +43,7 @@ class Buffer(NamedTuple):
         return "A"
 
     def as_numpy(self) -> np.ndarray:
-        """A view of host memory. The caller keeps that memory alive."""
+        """A view of host memory, which keeps the owner alive."""
         if self.size == 0:
             return np.empty(self.shape, self.dtype)
         interface = {
@@ -53,7 +53,7 @@ class Buffer(NamedTuple):
             "strides": self.strides,
             "typestr": f"|V{self.dtype.itemsize}",  # the interface cannot name bfloat16
         }
-        return np.asarray(SimpleNamespace(__array_interface__=interface)).view(self.dtype)
+        return np.asarray(SimpleNamespace(__array_interface__=interface, owner=self.owner)).view(self.dtype)
 
 
 def dense_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:

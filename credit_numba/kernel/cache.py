@@ -1,13 +1,12 @@
 """A dictionary that forgets its oldest entries, so that endless new shapes use bounded memory."""
 
 import threading
-from collections.abc import Hashable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 Entry = TypeVar("Entry")
 
 
-class BoundedCache(dict[Hashable, Entry]):
+class BoundedCache(dict[Any, Entry]):
     """Read it with `get`, which takes no lock."""
 
     def __init__(self, capacity: int = 1024) -> None:
@@ -15,7 +14,7 @@ class BoundedCache(dict[Hashable, Entry]):
         self._capacity = capacity
         self._lock = threading.Lock()
 
-    def add(self, key: Hashable, entry: Entry) -> Entry:
+    def add(self, key: Any, entry: Entry) -> Entry:
         with self._lock:
             if len(self) >= self._capacity:
                 del self[next(iter(self))]

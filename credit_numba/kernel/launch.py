@@ -72,8 +72,9 @@ class Launch:
         if self.shared_bytes + static_shared_bytes > limits.shared_bytes:
             static = f" plus {static_shared_bytes} bytes of static arrays" if static_shared_bytes else ""
             raise ArgumentError(
-                f"shared_bytes of {self.shared_bytes}{static} is over the limit of {limits.shared_bytes} bytes "
-                f"of shared memory per block on {limits.arch}; use less, or spread it over a larger cluster"
+                f"shared_bytes of {self.shared_bytes}{static} is over the limit of "
+                f"{limits.shared_bytes} bytes of shared memory per block on {limits.arch}; "
+                "use less, or spread it over a larger cluster"
             )
 
 

@@ -9,7 +9,7 @@ from credit_numba.rowwise.function import rowwise
 
 @rowwise
 def layer_norm_backward(x: Any, dy: Any, gamma: Any, eps: float = 1e-5) -> Any:
-    """The gradient of LayerNorm with respect to `x`, given its scale `gamma` and the upstream gradient `dy`."""
+    """The gradient of LayerNorm with respect to `x`, from its scale and the upstream gradient `dy`."""
     centred = x - x.mean()
     scaled = dy * gamma
     inverse_variance = 1 / ((centred * centred).mean() + eps)

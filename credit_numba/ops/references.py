@@ -88,7 +88,11 @@ def sample_arguments(name: str, shape: tuple[int, ...], dtype: Any, seed: int = 
 
     makers = {
         "layer_norm_backward": lambda: (normal(), normal(), normal(shape[-1:])),
-        "weighted_variance_backward": lambda: (normal(), random.uniform(0.5, 1.5, shape).astype(dtype), normal()),
+        "weighted_variance_backward": lambda: (
+            normal(),
+            random.uniform(0.5, 1.5, shape).astype(dtype),
+            normal(),
+        ),
         "pearson_backward": lambda: (normal(), normal(), normal(shape[:-1])),
         "softmax_logits_backward": lambda: (normal(), normal()),
         "lars_step": lambda: (normal(), normal(), normal()),

@@ -99,9 +99,11 @@ def _clip(value: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, 
 
 
 def _power(base: Any, exponent: Any) -> Tracer:
-    if isinstance(exponent, int | float | np.number):
+    if isinstance(exponent, np.number):
+        exponent = exponent.item()
+    if isinstance(exponent, int | float):
         if float(exponent).is_integer() and 1 <= abs(exponent) <= _MAX_UNROLLED_POWER:
-            factor = base if isinstance(exponent, int | np.integer) and exponent > 0 else _floated(base)
+            factor = base if isinstance(exponent, int) and exponent > 0 else _floated(base)
             product = functools.reduce(lambda a, b: a * b, [factor] * abs(int(exponent)))
             return _unchanged(product) if exponent > 0 else 1 / product
         if abs(exponent) == 0.5:
@@ -145,8 +147,8 @@ def _named(rule: Callable[..., Tracer], names: str) -> dict[str, Callable[..., T
     return {name: functools.partial(rule, name) for name in names.split()}
 
 
-_FLOAT_FUNCTIONS = """divide sqrt cbrt exp exp2 expm1 log log2 log10 log1p erf sin cos tan sinh cosh tanh hypot
-    arcsin arccos arctan arctan2 arcsinh arccosh arctanh copysign signbit fmod"""
+_FLOAT_FUNCTIONS = """divide sqrt cbrt exp exp2 expm1 log log2 log10 log1p erf sin cos tan sinh cosh tanh
+    hypot arcsin arccos arctan arctan2 arcsinh arccosh arctanh copysign signbit fmod"""
 _floats, _integers = (functools.partial(functools.partial, rule) for rule in (_in_floats, _keeping_kind))
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {

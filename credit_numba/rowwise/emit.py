@@ -30,7 +30,7 @@ from credit_numba.rowwise.variant import Variant
 
 
 def kernel_source(variant: Variant, name: str) -> Source:
-    """`inner` has the lengths of the leading dimensions after the first; `arrays` the inputs, then the outputs."""
+    """`inner` is the leading shape without its first length. `arrays` has the inputs, then the outputs."""
     blocks = variant.blocks
 
     def run_row(row: int, thread: int, inner: Any, width: int, arrays: Any, parameters: Any) -> None:
@@ -148,12 +148,12 @@ class _RowThread:
             if (node.detail, summand.op, node.dtype.kind) == ("add", "multiply", "f"):
                 total = multiply_add(*[values[factor] for factor in summand.operands], total)
             else:
-                total = OPERATIONS[str(node.detail)](total, values[term])
+                total = OPERATIONS[node.detail](total, values[term])
         return total
 
     def _reduce(self, number: int, stage: Pass) -> tuple[Any, ...]:
         nodes = [self.program.nodes[position] for position in stage.reductions]
-        combine = _combiner(tuple(str(node.detail) for node in nodes))
+        combine = _combiner(tuple(node.detail for node in nodes))
 
         def accumulate(pieces: Sequence[Piece], totals: Any) -> Any:
             elements = [values for piece in pieces for values in self._elements(stage, piece)]

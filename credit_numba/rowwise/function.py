@@ -66,8 +66,9 @@ class RowFunction:
     def __call__(self, *given: Any, schedule: Schedule | None = None, **named: Any) -> Any:
         if any([isinstance(value, Tracer) for value in (*given, *named.values())]):
             return self._function(*given, **named)  # inside another row function, and so in its kernel
-        arguments = self._take(given, named)
-        return self._plan(arguments, schedule)(arguments)
+        results, launch = self._prepare(given, named, schedule)
+        launch()
+        return results
 
     def schedule(self, *given: Any, schedule: Schedule | None = None, **named: Any) -> Schedule:
         """The complete schedule that this call would use. With no GPU, it is the one for sm_90."""
@@ -78,6 +79,12 @@ class RowFunction:
     ) -> str:
         """The PTX that this call would run on `arch`. It needs no GPU."""
         return self._compile(self._take(given, named), schedule, arch).ptx
+
+    def _prepare(
+        self, given: tuple[Any, ...], named: dict[str, Any], schedule: Schedule | None
+    ) -> tuple[Any, Callable[[], None]]:
+        arguments = self._take(given, named)
+        return self._plan(arguments, schedule).prepare(arguments)
 
     def _compile(self, arguments: dict[str, Argument], schedule: Schedule | None, arch: str) -> Compiled:
         plan = self._new_plan(arguments, _checked(schedule), None, limits_of(arch))
@@ -106,7 +113,7 @@ class RowFunction:
         self, arguments: dict[str, Argument], wanted: Schedule, backend: Backend | None, limits: Limits
     ) -> Plan:
         def call(stand_ins: dict[str, Any]) -> Any:
-            bound = inspect.BoundArguments(self._signature, stand_ins)  # type: ignore[arg-type]
+            bound = inspect.BoundArguments(self._signature, stand_ins)
             return self._function(*bound.args, **bound.kwargs)
 
         batch = broadcast(arguments, self._per_row)

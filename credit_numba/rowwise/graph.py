@@ -2,7 +2,7 @@
 
 import enum
 import functools
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,7 +29,7 @@ class Node(NamedTuple):
     operands: tuple[int, ...]  # positions of earlier nodes
     dtype: np.dtype
     level: Level
-    detail: Hashable = None  # a source's position or bytes; the operation that a reduction folds with
+    detail: Any = None  # an argument's name, a constant's bytes, or the operation that a reduction folds with
 
 
 CONVERSIONS = {"cast": cast, "round_to_integer": round_to_integer}

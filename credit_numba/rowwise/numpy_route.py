@@ -38,7 +38,7 @@ def evaluate(program: Program, width: int, buffers: Sequence[Buffer], parameters
                 terms = np.broadcast_to(values[node.operands[0]], (*arrays[-1].shape[:-1], width))
                 # NumPy sums pairwise only along a contiguous axis.
                 dtype = FLOAT64 if node.dtype.kind == "f" else node.dtype
-                total = getattr(np, str(node.detail)).reduce(terms, axis=-1, dtype=dtype, keepdims=True)
+                total = getattr(np, node.detail).reduce(terms, axis=-1, dtype=dtype, keepdims=True)
                 values[position] = total.astype(node.dtype)
         for output, array in zip(program.outputs, arrays[len(program.inputs) :], strict=True):
             array[...] = cast(values[output.node], output.dtype)

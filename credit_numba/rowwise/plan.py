@@ -98,7 +98,8 @@ class Plan:
                         f"{name} holds {outside[0]}, outside rows of width {width}; use 0 to {width - 1}"
                     )
 
-    def __call__(self, arguments: dict[str, Any]) -> Any:
+    def prepare(self, arguments: dict[str, Any]) -> tuple[Any, Callable[[], None]]:
+        """The call's results, still unwritten, and the launch that writes them."""
         self._check_indices(arguments)
         if self._kernel is None and self._backend is not None and not self._is_empty:
             self._kernel = self._bind(self._backend, arguments)
@@ -112,11 +113,12 @@ class Plan:
             buffers.append(
                 Buffer(pointer, blank.shape, blank.strides, blank.dtype, model.device, True, array)
             )
-        if not self._is_empty:
-            self._compute(buffers, self.trace.parameters(arguments))
-        return tuple(results) if self.trace.returns_tuple else results[0]
+        launch = functools.partial(self._compute, buffers, self.trace.parameters(arguments))
+        return tuple(results) if self.trace.returns_tuple else results[0], launch
 
     def _compute(self, buffers: list[Buffer], parameters: tuple[Any, ...]) -> None:
+        if self._is_empty:
+            return
         if self._backend is not None and self._kernel is not None:
             run(
                 self._backend,

@@ -86,9 +86,9 @@ def _first_column_of(operation: str, value: Tracer) -> Tracer:
 
 
 def _getitem(row: Tracer, index: Any) -> Tracer:
-    parts = index if isinstance(index, tuple) else (index,)
+    given = index if isinstance(index, tuple) else (index,)
     parts = [
-        part for part in parts if part is not ... and not (isinstance(part, slice) and part == slice(None))
+        part for part in given if part is not ... and not (isinstance(part, slice) and part == slice(None))
     ]
     if not parts or (not row.shape and len(parts) == 1 and parts[0] is None):
         return row

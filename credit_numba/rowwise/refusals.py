@@ -22,7 +22,7 @@ BRANCH = (
 
 _KINDS = {
     SCAN: "cumsum cumprod cumulative_sum cumulative_prod nancumsum nancumprod accumulate",
-    SORT: "sort argsort partition argpartition median nanmedian percentile quantile unique searchsorted nonzero",
+    SORT: "sort argsort partition argpartition median percentile quantile unique searchsorted nonzero",
     STENCIL: "diff ediff1d gradient convolve correlate roll flip pad concatenate take",
 }
 _REASONS = {name: reason for reason, names in _KINDS.items() for name in names.split()}

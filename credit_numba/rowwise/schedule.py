@@ -19,7 +19,7 @@ class Schedule:
     cluster: blocks that share a row.
     threads: threads in each block.
     keep: where a block holds its slice between passes; "reread" holds nothing.
-    exchange: how blocks swap partial results: between two cluster barriers, or by `st.async` into an mbarrier.
+    exchange: how blocks swap partials: between two cluster barriers, or by `st.async` into an mbarrier.
     """
 
     cluster: int | None = None

@@ -19,7 +19,7 @@ FUNCTIONS.update(elementwise.FUNCTIONS | reductions.FUNCTIONS)
 
 
 class HostPart:
-    """Turns scalar arguments and constants into the kernel's parameters, computing in float64 as Python would."""
+    """Turns scalar arguments and constants into kernel parameters, in float64 as Python would."""
 
     def __init__(self, nodes: list[Node], parameters: list[int]) -> None:
         needed = ancestors(nodes, parameters, lambda node: True)
@@ -117,7 +117,7 @@ def _device_part(
             return Node("parameter", (), node.dtype, Level.CALL)
         return node._replace(operands=tuple(renumbered[operand] for operand in node.operands))
 
-    inputs = {str(nodes[position].detail): position for position in live if nodes[position].op == "input"}
+    inputs = {nodes[position].detail: position for position in live if nodes[position].op == "input"}
     parameters = [position for position in live if nodes[position].level == Level.CALL]
     program = Program(
         tuple(rewritten(nodes[position]) for position in live),

@@ -101,8 +101,8 @@ class Tracer(np.lib.mixins.NDArrayOperatorsMixin):
 
     __bool__ = _refuses(refusals.BRANCH)
     __float__ = __int__ = __index__ = _refuses(
-        "this needs a Python number, but the value is known only when the kernel runs; use NumPy's functions, "
-        "such as np.sqrt for math.sqrt and .astype(float) for float()"
+        "this needs a Python number, but the value is known only when the kernel runs; use NumPy's "
+        "functions, such as np.sqrt for math.sqrt and .astype(float) for float()"
     )
     __iter__ = _refuses("a row function cannot loop over elements; use whole-row operations such as x.sum()")
     __setitem__ = _refuses("a row function cannot assign to elements; use np.where, with credit.columns(x)")
@@ -127,7 +127,7 @@ def lift(graph: Builder, value: Any) -> Tracer:
         if value.graph is not graph:
             raise refusals.refusal("this value was saved from another call; pass it as an argument")
         return value
-    if isinstance(value, list | tuple) or getattr(value, "ndim", 0):
+    if isinstance(value, list | tuple) or getattr(value, "shape", None):
         raise refusals.refusal(
             "a row function cannot use an array from outside; pass it as an argument, "
             "or use credit.columns(x) for the column numbers"

@@ -32,7 +32,13 @@ def test_reductions_of_one_and_of_several_values(scope):
         for repeat, label in np.ndindex(2, groups.max() + 1):
             if (members := groups == label).any():
                 values = x[repeat][members]
-                expected = [values.sum(), values.max(), -values.min(), lanes[members].max() * 2**33, values.min()]
+                expected = [
+                    values.sum(),
+                    values.max(),
+                    -values.min(),
+                    lanes[members].max() * 2**33,
+                    values.min(),
+                ]
                 np.testing.assert_array_equal(out[repeat][members], [expected] * len(values))
 
 
@@ -55,7 +61,9 @@ def test_a_combiner_need_not_commute():
     np.testing.assert_array_equal(out, [[slope, offset]] * len(out))
 
 
-@pytest.mark.parametrize(("size", "threads"), [(1, 32), (4, 64), (8, 3)])  # the last has fewer threads than peers
+@pytest.mark.parametrize(
+    ("size", "threads"), [(1, 32), (4, 64), (8, 3)]
+)  # the last has fewer threads than peers
 def test_both_all_gathers(size, threads):
     @credit.jit(cluster=size)
     def gather(out):
@@ -71,7 +79,9 @@ def test_both_all_gathers(size, threads):
             credit.cluster.all_gather_async((2 * cuda.blockIdx.x, use), pairs, barrier, 0, use & 1)
             if cuda.threadIdx.x == threads - 1:
                 for rank in range(size):
-                    out[use, cuda.blockIdx.x, rank] = scalars[rank] + 100 * pairs[rank, 0] + pairs[rank, 1] / 2
+                    out[use, cuda.blockIdx.x, rank] = (
+                        scalars[rank] + 100 * pairs[rank, 0] + pairs[rank, 1] / 2
+                    )
 
     out = np.zeros((2, 2 * size, size))
     gather[2 * size, threads](out)

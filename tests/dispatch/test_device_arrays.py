@@ -71,7 +71,9 @@ def test_host_arrays_beside_device_arrays(torch):
 
 
 def test_bfloat16_tensors_that_require_grad(torch):
-    tensors = [torch.tensor(array, dtype=torch.bfloat16, device="cuda", requires_grad=True) for array in ARGUMENTS]
+    tensors = [
+        torch.tensor(array, dtype=torch.bfloat16, device="cuda", requires_grad=True) for array in ARGUMENTS
+    ]
     result = ops.layer_norm_backward(*tensors)
     assert result.dtype == torch.bfloat16
     expected = reference("layer_norm_backward", *(array.astype(BFLOAT16) for array in ARGUMENTS))

@@ -70,7 +70,18 @@ def test_the_layout_of_parameters(backend, assembled):
 
     cube = np.arange(48, dtype=np.int16).reshape(2, 3, 8)[:, ::-1, ::2]
     out = np.zeros(14)
-    report[1, 1](True, np.int8(-3), cube, None, np.float32(0.5), Pair(np.arange(2), 7), 0.25, 1 + 2j, BFLOAT16.type(1.5), out)
+    report[1, 1](
+        True,
+        np.int8(-3),
+        cube,
+        None,
+        np.float32(0.5),
+        Pair(np.arange(2), 7),
+        0.25,
+        1 + 2j,
+        BFLOAT16.type(1.5),
+        out,
+    )
     assert out.tolist() == [1, -3, 0.5, 0.25, 24, 3, 4, 30, 7, 1, 2, 1.5, 1, 9]
 
 
@@ -137,6 +148,18 @@ def test_shared_memory_up_to_the_limit_and_no_further(backend):
         both[1, 2, 0, 227 * 1024](out)
 
 
+def test_a_queued_launch_keeps_its_temporary_arrays_alive():
+    @credit.jit
+    def copy(source, out):
+        out[0] = source[0]
+
+    out = np.zeros(1)
+    with credit.simulate() as device:
+        copy[1, 1, device.stream()](np.full(1, 7.0), out)
+        assert np.full(1, 9.0) != out  # this would take the freed array's place
+    assert out[0] == 7
+
+
 def test_launch_bounds_are_checked(backend):
     with pytest.raises(ValueError, match="block has 128 threads, over the limit of 64"):
         credit.jit(fill.py_func, launch_bounds=64)[1, 128](np.zeros(1), 1)
@@ -178,14 +201,22 @@ OUT = np.zeros(4)
         (lambda: fill[2, 1]([0.0], 1), TypeError, "out is a list"),
         (lambda: fill[2, 1](OUT, 2**64), ValueError, "value is .* 64 bits"),
         (lambda: fill[2, 1](OUT.astype(">f8"), 1), TypeError, "out has the other byte order"),
-        (lambda: fill[2, 1](np.zeros(9, np.uint8)[1:].view(float), 1), TypeError, "out has elements that are not aligned"),
+        (
+            lambda: fill[2, 1](np.zeros(9, np.uint8)[1:].view(float), 1),
+            TypeError,
+            "out has elements that are not aligned",
+        ),
         (lambda: fill(OUT, 1), credit.CreditError, "needs a launch configuration"),
         (lambda: credit.jit(cluster=32), ValueError, "cluster has 32 blocks, over the limit of 16"),
         (lambda: credit.jit(cluster=(1, 1, 1, 2)), ValueError, "one to three sizes"),
         (lambda: credit.jit(cluster=2, device=True), ValueError, "belongs to a kernel"),
         (lambda: credit.jit(clusters=2), TypeError, "no option 'clusters'"),
         (lambda: credit.jit(4), TypeError, "neither a function nor a Numba signature"),
-        (lambda: credit.jit(fill.py_func, cluster=16).ptx(OUT, 1, arch="sm_120"), ValueError, "limit of 8 on sm_120"),
+        (
+            lambda: credit.jit(fill.py_func, cluster=16).ptx(OUT, 1, arch="sm_120"),
+            ValueError,
+            "limit of 8 on sm_120",
+        ),
     ],
 )
 def test_bad_launches(call, kind, message):

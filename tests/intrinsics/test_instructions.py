@@ -91,7 +91,10 @@ def test_a_message_passed_through_fences(scope):
     assert data[1] == 42
 
 
-@pytest.mark.parametrize(("scope", "dtype"), [("block", np.int32), ("cluster", np.uint64), ("gpu", np.float32), ("system", np.int64)])
+@pytest.mark.parametrize(
+    ("scope", "dtype"),
+    [("block", np.int32), ("cluster", np.uint64), ("gpu", np.float32), ("system", np.int64)],
+)
 def test_acquire_and_release(scope, dtype):
     blocks = 1 if scope == "block" else 2
 

@@ -8,7 +8,7 @@ X = np.zeros(32, np.float32)
 
 
 def test_device_code_on_the_host():
-    with pytest.raises(credit.CreditError, match="inside a @credit.jit kernel"):
+    with pytest.raises(credit.CreditError, match="this is device code"):
         credit.cluster.sync()
 
 

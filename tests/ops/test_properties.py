@@ -38,7 +38,10 @@ def test_op_matches_its_reference(backend, name, leading, width, dtype, schedule
     strategies.reject_if_registers_overflow(getattr(ops, name), arguments, schedule)
     results = check_op(name, arguments, schedule, floor=cancelled_term(name, arguments))
     if name == "quantize_rows":
-        assert [result.dtype for result in results] == [np.int8, np.float64 if dtype == np.float64 else np.float32]
+        assert [result.dtype for result in results] == [
+            np.int8,
+            np.float64 if dtype == np.float64 else np.float32,
+        ]
     else:
         assert all(result.dtype == dtype for result in results)
 
@@ -53,7 +56,9 @@ def test_every_schedule_kind(backend, schedule, width):
 @given(st.floats(1e-4, 1), st.floats(0, 1), st.floats(0, 0.1), st.floats(1e-3, 1), st.floats(1e-8, 1))
 def test_lars_takes_every_scalar(backend, lr, momentum, weight_decay, trust, eps):
     arguments = sample_arguments("lars_step", (2, 100), np.float32)
-    check_op("lars_step", arguments, lr=lr, momentum=momentum, weight_decay=weight_decay, trust=trust, eps=eps)
+    check_op(
+        "lars_step", arguments, lr=lr, momentum=momentum, weight_decay=weight_decay, trust=trust, eps=eps
+    )
 
 
 @pytest.mark.parametrize("name", ["layer_norm_backward", "weighted_variance_backward", "pearson_backward"])

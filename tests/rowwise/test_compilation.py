@@ -50,7 +50,9 @@ def test_a_row_too_wide_for_any_cluster_is_reread():
 
 
 def test_a_partial_schedule_is_completed():
-    schedule = ops.quantize_rows.schedule(np.empty((1, 9000), np.float32), schedule=credit.Schedule(threads=96))
+    schedule = ops.quantize_rows.schedule(
+        np.empty((1, 9000), np.float32), schedule=credit.Schedule(threads=96)
+    )
     assert schedule.threads == 96
     assert None not in (schedule.cluster, schedule.keep, schedule.exchange)
 
@@ -85,7 +87,9 @@ def test_ptx_has_wide_accesses_and_no_doubles_or_local_memory(name, width, dtype
 
 @pytest.mark.parametrize("schedule", strategies.SCHEDULE_KINDS, ids=strategies.kind_name)
 def test_every_schedule_kind_assembles(schedule):
-    kernel = compiled(ops.pearson_backward, sample_arguments("pearson_backward", (2, 1531), np.float32), schedule)
+    kernel = compiled(
+        ops.pearson_backward, sample_arguments("pearson_backward", (2, 1531), np.float32), schedule
+    )
     assert kernel.cubin.startswith(b"\x7fELF")
     assert ".local" not in kernel.ptx
     assert ("st.async" in kernel.ptx) == (schedule.cluster > 1 and schedule.exchange == "async")

@@ -29,7 +29,9 @@ STEPS = {
     "last": lambda a, b, x: (a * np.ones_like(x))[-1],
 }
 # An operand is counted back from the newest value, so that short programs are deep too.
-steps = st.lists(st.tuples(st.sampled_from(list(STEPS)), st.integers(0, 3), st.integers(0, 12)), min_size=1, max_size=8)
+steps = st.lists(
+    st.tuples(st.sampled_from(list(STEPS)), st.integers(0, 3), st.integers(0, 12)), min_size=1, max_size=8
+)
 
 
 def composed(program):
@@ -48,7 +50,9 @@ def test_composed_functions_match_numpy(backend, program, width, dtype, schedule
     random = np.random.default_rng(seed)
     shapes = [(2, width), (2, width), (width,), (2,)]
     # No element is near zero, so neither is the norm of a result.
-    arrays = [(random.uniform(0.75, 1.5, shape) * random.choice([-1, 1], shape)).astype(dtype) for shape in shapes]
+    arrays = [
+        (random.uniform(0.75, 1.5, shape) * random.choice([-1, 1], shape)).astype(dtype) for shape in shapes
+    ]
     function = composed(program)
     op = credit.rowwise(function, per_row="per_row")
     strategies.reject_if_registers_overflow(op, (*arrays, 0.7), schedule)

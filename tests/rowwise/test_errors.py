@@ -94,8 +94,16 @@ def test_bad_arguments(call, kind, message):
 @pytest.mark.parametrize(
     ("arch", "schedule", "message"),
     [
-        ("sm_90", credit.Schedule(cluster=1, keep="shared"), "limit of 227 KiB on sm_90; use a larger cluster"),
-        ("sm_90", credit.Schedule(cluster=2, threads=32, keep="registers"), "registers of the row, over the limit"),
+        (
+            "sm_90",
+            credit.Schedule(cluster=1, keep="shared"),
+            "limit of 227 KiB on sm_90; use a larger cluster",
+        ),
+        (
+            "sm_90",
+            credit.Schedule(cluster=2, threads=32, keep="registers"),
+            "registers of the row, over the limit",
+        ),
         ("sm_120", credit.Schedule(cluster=16), "sm_120 allows clusters of at most 8"),
         ("sm_80", credit.Schedule(cluster=2), "sm_80 allows clusters of at most 1"),
     ],

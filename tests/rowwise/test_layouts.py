@@ -19,7 +19,11 @@ def offset(array, elements):
 
 def within(array, extra, step=1):
     """A view into a larger array of NaN, so that a stray read shows."""
-    larger = np.full([length * step + more for length, more in zip(array.shape, extra[-array.ndim :], strict=True)], np.nan, array.dtype)
+    larger = np.full(
+        [length * step + more for length, more in zip(array.shape, extra[-array.ndim :], strict=True)],
+        np.nan,
+        array.dtype,
+    )
     view = larger[tuple(slice(0, length * step, step) for length in array.shape)]
     view[...] = array
     return view
@@ -52,18 +56,26 @@ def test_any_layout(backend, names, width, dtype, schedule):
     dense = sample_arguments("layer_norm_backward", (2, 2, width), dtype)
     if names[1] == names[2] == "one value everywhere":
         names = (*names[:2], "dense")  # the gradient would be zero
-    check_op("layer_norm_backward", [LAYOUTS[name](array) for name, array in zip(names, dense, strict=True)], schedule)
+    check_op(
+        "layer_norm_backward",
+        [LAYOUTS[name](array) for name, array in zip(names, dense, strict=True)],
+        schedule,
+    )
 
 
 @pytest.mark.parametrize("name", LAYOUTS)
 def test_per_row_results_need_no_row_output_to_align_with(backend, name):
     x = LAYOUTS[name](np.random.default_rng(0).standard_normal((2, 2, 203)).astype(np.float32))
-    np.testing.assert_allclose(credit.rowwise(lambda x: x.var())(x), x.astype(float).var(-1), rtol=1e-5, atol=1e-12)
+    np.testing.assert_allclose(
+        credit.rowwise(lambda x: x.var())(x), x.astype(float).var(-1), rtol=1e-5, atol=1e-12
+    )
 
 
 def test_leading_dimensions_broadcast(backend):
     random = np.random.default_rng(0)
-    x, y, scale = (random.standard_normal(shape).astype(np.float32) for shape in [(2, 1, 3, 40), (2, 1, 40), (3, 1)])
+    x, y, scale = (
+        random.standard_normal(shape).astype(np.float32) for shape in [(2, 1, 3, 40), (2, 1, 40), (3, 1)]
+    )
     result = credit.rowwise(lambda x, y, scale: (x - y.max()) * scale)(x, y, scale)
     np.testing.assert_array_equal(result, (x - y.max(-1, keepdims=True)) * scale)
 
@@ -86,7 +98,9 @@ def test_bool_and_int8_rows(backend, width, keep):
 
 def test_a_long_reread_sums_in_runs(backend):
     x = np.full((1, 70001), 0.1, np.float32)  # one warp makes three runs of it
-    total = credit.rowwise(lambda x: x.sum())(x, schedule=credit.Schedule(cluster=1, threads=32, keep="reread"))
+    total = credit.rowwise(lambda x: x.sum())(
+        x, schedule=credit.Schedule(cluster=1, threads=32, keep="reread")
+    )
     np.testing.assert_allclose(total, x.astype(float).sum(), rtol=1e-6)
 
 

@@ -36,6 +36,8 @@ def test_lists_columns_and_indices():
 def test_one_notice_per_process(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     script = "from credit_numba import ops\nops.quantize_rows([1.0])\nops.lars_step([1.0], [1.0], [1.0])"
-    run = subprocess.run([sys.executable, "-W", "always", "-c", script], capture_output=True, text=True, check=True)
+    run = subprocess.run(
+        [sys.executable, "-W", "always", "-c", script], capture_output=True, text=True, check=True
+    )
     assert run.stderr.count("<string>:2: RuntimeWarning: credit_numba found no CUDA GPU") == 1
     assert run.stderr.count("found no CUDA GPU") == 1

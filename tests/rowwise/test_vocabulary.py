@@ -9,11 +9,12 @@ import credit_numba as credit
 from tests.support.compare import BFLOAT16
 
 SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.5, -2.5, 3.5, 7.0, -0.3, 0.9, 20.25, np.inf, -np.inf, np.nan]
-UNARY = """sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh arcsin arccos arctan arcsinh
-    arccosh arctanh floor ceil trunc rint round absolute fabs negative positive square reciprocal sign signbit
-    isnan isinf isfinite logical_not zeros_like ones_like copy"""
+UNARY = """sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh arcsin arccos arctan
+    arcsinh arccosh arctanh floor ceil trunc rint round absolute fabs negative positive square reciprocal sign
+    signbit isnan isinf isfinite logical_not zeros_like ones_like copy"""
 BINARY = """add subtract multiply divide hypot arctan2 copysign fmod remainder floor_divide maximum minimum
-    fmax fmin logaddexp less less_equal greater greater_equal equal not_equal logical_and logical_or logical_xor"""
+    fmax fmin logaddexp less less_equal greater greater_equal equal not_equal logical_and
+    logical_or logical_xor"""
 INTEGER = """add subtract multiply floor_divide remainder maximum minimum fmax fmin bitwise_and bitwise_or
     bitwise_xor less equal logical_and"""
 REDUCTIONS = "sum prod mean var std max min amax amin ptp any all argmax argmin count_nonzero"
@@ -40,18 +41,31 @@ def pairs(values, dtype):
 @pytest.mark.parametrize(("dtype", "rtol"), [(np.float32, 3e-6), (np.float64, 1e-14)])
 def test_unary_functions(backend, dtype, rtol):
     x = np.array([SPECIAL[:-1]], dtype), np.array([SPECIAL[1:]], dtype)
-    assert_agrees(lambda a, _: {name: getattr(np, name)(a) for name in UNARY.split()}, np.vstack(x), rtol=rtol)
+    assert_agrees(
+        lambda a, _: {name: getattr(np, name)(a) for name in UNARY.split()}, np.vstack(x), rtol=rtol
+    )
 
 
 @pytest.mark.parametrize(("dtype", "rtol"), [(np.float32, 3e-6), (np.float64, 1e-14)])
 def test_binary_functions(backend, dtype, rtol):
-    assert_agrees(lambda a, b: {name: getattr(np, name)(a, b) for name in BINARY.split()}, *pairs(SPECIAL, dtype), rtol=rtol)
+    assert_agrees(
+        lambda a, b: {name: getattr(np, name)(a, b) for name in BINARY.split()},
+        *pairs(SPECIAL, dtype),
+        rtol=rtol,
+    )
 
 
 @pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int32, np.int64])
 def test_integers_wrap_and_divide_as_in_numpy(backend, dtype):
     def function(a, b):
-        others = {"invert": ~a, "abs": abs(a), "sign": np.sign(a), "cube": a**3, "plus": a + 100, "max": a.max()}
+        others = {
+            "invert": ~a,
+            "abs": abs(a),
+            "sign": np.sign(a),
+            "cube": a**3,
+            "plus": a + 100,
+            "max": a.max(),
+        }
         return {name: getattr(np, name)(a, b) for name in INTEGER.split()} | others
 
     assert_agrees(function, *pairs(np.array([0, 1, -1, 7, -7, 100, -127]), dtype))
@@ -63,7 +77,9 @@ def test_power(backend):
 
 def test_constant_powers(backend):
     exponents = [1, 2, 3, 4.0, -1, -2, 0, 0.5, -0.5, 1.7, 11]
-    assert_agrees(lambda a, _: {p: a**p for p in exponents} | {"base": 2**a}, np.array([[0.3, 1, 2.5, 9]], np.float32))
+    assert_agrees(
+        lambda a, _: {p: a**p for p in exponents} | {"base": 2**a}, np.array([[0.3, 1, 2.5, 9]], np.float32)
+    )
 
 
 def test_reductions(backend):
@@ -89,7 +105,9 @@ def test_casts(backend):
     x = np.array([[0, 1.00390625, 1.01171875, -2.5, 3.9, -100.7, 2049 / 2048, 1e-7] * 4], np.float32)
 
     def function(a, _):
-        return {str(dtype): a.astype(dtype) for dtype in targets} | {"back": a.astype(np.float16).astype(np.float32)}
+        return {str(dtype): a.astype(dtype) for dtype in targets} | {
+            "back": a.astype(np.float16).astype(np.float32)
+        }
 
     assert_agrees(function, x, rtol=0)
 
@@ -97,10 +115,14 @@ def test_casts(backend):
 @pytest.mark.parametrize("shape", [(-1, 1), ()], ids=["per-row", "scalar"])
 def test_division_by_a_fixed_divisor_is_correctly_rounded(backend, shape):
     random = np.random.default_rng(0)
-    x = np.concatenate([SPECIAL, random.standard_normal(242) * 10.0 ** random.integers(-9, 9, 242)]).astype(np.float32)
+    x = np.concatenate([SPECIAL, random.standard_normal(242) * 10.0 ** random.integers(-9, 9, 242)]).astype(
+        np.float32
+    )
     divisors = np.array([*SPECIAL, 1e-44, -3e-39, 3e38, 0.7, 127], np.float32)
     divide = credit.rowwise(lambda x, divisor: x / divisor)
-    result = divide(x, divisors[:, None]) if shape else np.array([divide(x, float(each)) for each in divisors])
+    result = (
+        divide(x, divisors[:, None]) if shape else np.array([divide(x, float(each)) for each in divisors])
+    )
     with np.errstate(all="ignore"):
         expected = x / divisors[:, None]
     normal = ~(np.abs(expected) < 2**-126) | (x == 0)
@@ -127,7 +149,9 @@ def test_a_recomputed_value_has_the_same_bits(backend):
 def test_indexing_by_a_per_row_integer(backend, dtype, width):
     x = np.random.default_rng(0).standard_normal((4, width)).astype(np.float32)
     index = np.array([0, width - 1, -1, width // 2], dtype)
-    picked = credit.rowwise(lambda x, index: (2 * x)[index])(x, index[:, None], schedule=credit.Schedule(cluster=2))
+    picked = credit.rowwise(lambda x, index: (2 * x)[index])(
+        x, index[:, None], schedule=credit.Schedule(cluster=2)
+    )
     np.testing.assert_array_equal(picked, 2 * x[np.arange(4), index])
 
 

@@ -1,0 +1,96 @@
+"""`credit demo`: the six ops as clustered kernels, checked against float64 NumPy, and timed on a GPU."""
+
+import statistics
+from typing import Any
+
+import numpy as np
+from numba import cuda
+
+from credit_numba import ops
+from credit_numba.gpu import driver
+from credit_numba.gpu.device import open_device
+from credit_numba.ops.references import reference, sample_arguments
+from credit_numba.rowwise.function import rowwise
+from credit_numba.rowwise.schedule import Schedule
+from credit_numba.sim import simulate
+
+TOLERANCE = 1e-5
+_SIMULATED_SHAPE = (2, 1001)  # the second row starts misaligned
+_SIMULATED_SCHEDULE = Schedule(cluster=4, threads=32)
+_CHECKED_SHAPE = (4, 65536)
+_TIMED_ROWS = 1024
+_CALLS, _ROUNDS = 5, 5
+
+
+def run() -> int:
+    if driver.device_count():
+        gpu = open_device(driver.current_device())
+        print(f"{gpu.name}: float32 rows of width {_CHECKED_SHAPE[1]:,}, timed on {_TIMED_ROWS:,} rows")
+        _, ceiling = _speed(_negate, _on_gpu([np.ones(_CHECKED_SHAPE, np.float32)]))
+        print(f"A streaming kernel moves {ceiling:,.0f} GB/s.\n")
+        passed = [_show(name, _CHECKED_SHAPE, None, ceiling) for name in ops.__all__]
+    else:
+        print("No CUDA GPU: the kernels run in the simulator, with its race checks on.")
+        print(f"{_SIMULATED_SHAPE[0]} float32 rows of width {_SIMULATED_SHAPE[1]:,}\n")
+        with simulate():
+            passed = [_show(name, _SIMULATED_SHAPE, _SIMULATED_SCHEDULE, None) for name in ops.__all__]
+    print(f"\n{sum(passed)} of {len(passed)} ops match float64 NumPy, within {TOLERANCE:g} in norm.")
+    return 0 if all(passed) else 1
+
+
+@rowwise
+def _negate(x: Any) -> Any:
+    return -x
+
+
+def _show(name: str, shape: tuple[int, int], schedule: Schedule | None, ceiling: float | None) -> bool:
+    op, arguments = getattr(ops, name), sample_arguments(name, shape, np.float32)
+    used = op.schedule(*arguments, schedule=schedule)
+    results = _as_tuple(op(*arguments, schedule=schedule))
+    error = np.max(list(map(_error, results, reference(name, *arguments))))
+    passed = bool(error <= TOLERANCE)
+    line = f"{name:27} {used.cluster:2} blocks x {used.threads:3} threads  error {error:.1e}  "
+    line += "ok" if passed else "WRONG"
+    if ceiling is not None:
+        milliseconds, speed = _speed(op, _on_gpu(arguments))
+        line += f"  {milliseconds:6.3f} ms  {speed:6,.0f} GB/s ({speed / ceiling:.0%})"
+    print(line, flush=True)
+    return passed
+
+
+def _as_tuple(results: Any) -> tuple[Any, ...]:
+    return results if isinstance(results, tuple) else (results,)
+
+
+def _error(result: np.ndarray, expected: np.ndarray) -> float:
+    difference = np.abs(result - expected)
+    if result.dtype == np.int8:  # the reference is not rounded, so half a step is exact
+        difference = np.maximum(difference - 0.5, 0)
+    return float(np.linalg.norm(difference) / np.linalg.norm(expected))
+
+
+def _on_gpu(arrays: Any) -> list[Any]:
+    """The checked rows, repeated until they are far larger than the cache."""
+    repeats = _TIMED_ROWS // _CHECKED_SHAPE[0]
+    return [
+        cuda.to_device(np.concatenate([a] * repeats) if len(a) == _CHECKED_SHAPE[0] else a) for a in arrays
+    ]
+
+
+def _speed(op: Any, arrays: list[Any]) -> tuple[float, float]:
+    """Milliseconds per call, and GB/s of the arguments and results."""
+    # Numba allocates each result from the driver, which takes longer than the kernel.
+    results, launch = op._prepare(arrays, {}, None)
+    nbytes = sum(array.nbytes for array in (*arrays, *_as_tuple(results)))
+    times = []
+    for _ in range(_ROUNDS):
+        start, end = cuda.event(), cuda.event()
+        launch()
+        start.record()
+        for _ in range(_CALLS):
+            launch()
+        end.record()
+        end.synchronize()
+        times.append(start.elapsed_time(end) / _CALLS)
+    milliseconds = statistics.median(times)
+    return milliseconds, nbytes / milliseconds / 1e6
