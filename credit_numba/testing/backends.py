@@ -1,0 +1,36 @@
+"""Where a check runs. Neither place lets a row function take the NumPy route."""
+
+import contextlib
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from credit_numba import sim
+from credit_numba.errors import ArgumentError, DeviceError
+from credit_numba.gpu import driver
+from credit_numba.sim.options import Options
+
+_SIMULATOR_OPTIONS = sorted({field.name for field in dataclasses.fields(Options)} - {"seed", "checks"})
+
+
+class Target:
+    def __init__(self, backend: str, simulator: Mapping[str, Any] | None) -> None:
+        if backend not in ("simulator", "gpu"):
+            raise ArgumentError(f"backend is {backend!r}; use 'simulator' or 'gpu'")
+        self.is_gpu, self._options = backend == "gpu", dict(simulator or {})
+        if unknown := sorted(self._options.keys() - _SIMULATOR_OPTIONS):
+            raise ArgumentError(
+                f"simulator sets {unknown[0]!r}; the seed is drawn and the checks stay on, so set only "
+                f"{', '.join(_SIMULATOR_OPTIONS)}"
+            )
+        Options(**self._options)
+        if self.is_gpu and sim.active() is not None:
+            raise ArgumentError("backend is 'gpu' inside credit.simulate(); move the check out of that block")
+        if self.is_gpu and not driver.device_count():
+            raise DeviceError(
+                "backend is 'gpu', and the driver finds no GPU; use 'simulator', or skip this test unless "
+                "numba.cuda.is_available()"
+            )
+
+    def running(self, interleaving: int = 0) -> contextlib.AbstractContextManager[Any]:
+        return contextlib.nullcontext() if self.is_gpu else sim.simulate(interleaving, **self._options)

@@ -1,0 +1,94 @@
+"""Looks for a failing case, shrinks it, and raises its error with the code that replays it."""
+
+import math
+import random
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import hypothesis
+import numpy as np
+from hypothesis import Phase, Verbosity
+from hypothesis import strategies as st
+from hypothesis.errors import NoSuchExample, Unsatisfiable
+
+from credit_numba.errors import ArgumentError
+from credit_numba.testing.cases import Case
+from credit_numba.testing.choices import at_least
+
+# Hypothesis would shrink for minutes, and each run may be a simulation or a compilation.
+_MAX_SHRINKING_RUNS = 100
+
+
+def search(cases: st.SearchStrategy[Case], run: Callable[[Case], None], examples: int, seed: int) -> None:
+    __tracebackhide__ = True
+    # A case runs once, so a race on a GPU that comes and goes is still reported.
+    outcomes: dict[str, Exception | None] = {}
+    first: Exception | None = None
+    runs_left = _MAX_SHRINKING_RUNS
+
+    def fails(case: Case) -> bool:
+        __tracebackhide__ = True
+        nonlocal first, runs_left
+        if (key := as_code(case)) not in outcomes:
+            outcomes[key] = None
+            runs_left -= first is not None
+            try:
+                if runs_left >= 0:
+                    run(case)
+            except Exception as error:
+                first = first or error
+                # Shrinking must not slide from a race to, say, a launch that is refused.
+                outcomes[key] = error if type(error) is type(first) else None
+        return outcomes[key] is not None
+
+    settings = hypothesis.settings(
+        max_examples=at_least(1, "examples", examples),
+        phases=(Phase.generate, Phase.shrink),
+        database=None,
+        deadline=None,
+        derandomize=False,
+        verbosity=Verbosity.quiet,
+    )
+    try:
+        smallest = hypothesis.find(
+            cases, fails, settings=settings, random=random.Random(at_least(0, "seed", seed))
+        )
+    except Unsatisfiable:
+        raise ArgumentError(
+            "no case could be drawn; loosen the filters on sizes and arguments, or with capacity=True use a "
+            "function and a schedule that keep a row on chip"
+        ) from None
+    except NoSuchExample:
+        return
+    error = outcomes[code := as_code(smallest)]
+    assert error is not None, "find returns a case that fails"
+    error.add_note(f"\nTo run only this case, add to the check's arguments:\n    replay={code}")
+    raise error
+
+
+def as_code(value: Any) -> str:
+    """Like `repr`, but it can be evaluated for NaN, infinities and arrays too."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{as_code(key)}: {as_code(item)}" for key, item in value.items()) + "}"
+    if type(value) is list:
+        return f"[{', '.join(map(as_code, value))}]"
+    if type(value) is tuple:
+        return f"({', '.join(map(as_code, value))}{',' * (len(value) == 1)})"
+    if isinstance(value, np.ndarray | np.generic):
+        scalar = "[()]" * isinstance(value, np.generic)
+        return f"np.array({as_code(value.tolist())}, {value.dtype.name!r}){scalar}"
+    if isinstance(value, np.dtype):
+        return f"np.dtype({value.name!r})"
+    return f"float('{value}')" if isinstance(value, float) and not math.isfinite(value) else repr(value)
+
+
+def describe_arguments(arguments: dict[str, Any]) -> str:
+    lines = ["\nThe arguments before the call:"]
+    for name, value in arguments.items():
+        if isinstance(value, np.ndarray):
+            shown = np.array2string(value, sys.maxsize, precision=4, threshold=12).replace("\n", "")
+            lines.append(f"    {name}: {value.dtype}{list(value.shape)} = {shown}")
+        else:
+            lines.append(f"    {name} = {value!r}")
+    return "\n".join(lines)
