@@ -1,0 +1,59 @@
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import credit_numba as credit
+from credit_numba.testing import In, Out, check_kernel
+from examples import cluster_histogram, find_the_race
+
+EXAMPLES = Path(__file__).parent.parent / "examples"
+
+
+def run_script(name):
+    runpy.run_path(str(EXAMPLES / name), run_name="__main__")
+
+
+def test_the_histogram_script(backend, assembled, capsys):
+    run_script("cluster_histogram.py")
+    assert "10,000 samples in 1,001 bins: equal to np.bincount" in capsys.readouterr().out
+
+
+def test_the_histogram_leaves_out_stray_samples(backend):
+    check_kernel(
+        cluster_histogram.count_samples,
+        lambda samples: np.bincount(samples[(samples >= 0) & (samples < 7)], minlength=7),
+        In("n", dtype=np.int32, values=range(-2, 10)),
+        Out(7, dtype=np.int32, fill=0),
+        launch=lambda n: cluster_histogram.launch_for(n, 7),
+        examples=8,
+        backend=backend,
+    )
+
+
+@pytest.mark.parametrize("bins", [1, 100_000])  # fewer than the blocks, and more than one block can hold
+def test_the_histogram_at_both_extremes(backend, bins):
+    samples = np.random.default_rng(0).integers(bins, size=3000, dtype=np.int32)
+    counts = cluster_histogram.histogram(samples, bins)
+    np.testing.assert_array_equal(counts, np.bincount(samples, minlength=bins))
+
+
+def test_the_walkthrough_finds_both_races(capsys):
+    run_script("find_the_race.py")
+    _, first, second = capsys.readouterr().out.split("RaceError: ")
+    assert first.startswith("data race on total[0]")
+    assert "a block that may have exited" in second
+    assert "replay={'sizes': {'rows': 1, 'columns': 1}" in second
+    assert second.endswith("every case passes.\n")
+
+
+def test_the_walkthroughs_last_barrier_alone_is_not_enough():
+    with pytest.raises(credit.RaceError, match="data race"):
+        find_the_race.check(find_the_race.row_sum_kernel(wait_for_total=False, outlive_reader=True))
+
+
+def test_the_walkthroughs_fixed_kernel(backend, assembled):
+    out = np.zeros(3, np.float32)
+    find_the_race.row_sum_kernel(True, True)[6, find_the_race.THREADS](np.ones((3, 100), np.float32), out)
+    assert out.tolist() == [100] * 3
