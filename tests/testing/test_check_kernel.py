@@ -15,13 +15,15 @@ def blocks_of_32(n):
 
 @credit.jit
 def double(x, out):
-    if (i := cuda.grid(1)) < len(x):
+    i = cuda.grid(1)
+    if i < len(x):
         out[i] = 2 * x[i]
 
 
 @credit.jit
 def skips_the_tail(x, out):
-    if (i := cuda.grid(1)) < len(x) and (i < 40 or i < len(x) // 4 * 4):
+    i = cuda.grid(1)
+    if i < len(x) and (i < 40 or i < len(x) // 4 * 4):
         out[i] = 2 * x[i]
 
 
@@ -33,7 +35,8 @@ def overruns(x, out):
 @credit.jit
 def races(x, out):
     tile = cuda.shared.array(1, float32)
-    if (i := cuda.grid(1)) < len(x):
+    i = cuda.grid(1)
+    if i < len(x):
         tile[0] = x[i]
         out[i] = 2 * tile[0]
 
@@ -47,7 +50,8 @@ def hangs(x, out):
 
 @credit.jit
 def overwrites(x, out):
-    if (i := cuda.grid(1)) < len(x):
+    i = cuda.grid(1)
+    if i < len(x):
         out[i] = 2 * x[i]
         x[i] = 0
 
@@ -66,7 +70,7 @@ def printed_case(error):
     return eval(error.__notes__[-1].partition("replay=")[2], {"np": np})
 
 
-def test_a_right_kernel_passes(backend):
+def test_a_right_kernel_passes(backend, assembled):
     check(values="all", layouts="all", backend=backend, sizes=None, examples=15)
 
 
@@ -102,7 +106,8 @@ def test_a_wrong_value_is_found_on_either_backend(backend, assembled):
 def test_every_kind_of_argument(backend, assembled):
     @credit.jit
     def update(total, x, table, scale, n, scratch, count):
-        if (i := cuda.grid(1)) < n:
+        i = cuda.grid(1)
+        if i < n:
             scratch[i] = scale * table[x[i, 1]]
             total[i] += scratch[i]
             cuda.atomic.add(count, cuda.blockIdx.x, 1)
