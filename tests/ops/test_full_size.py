@@ -1,11 +1,14 @@
 """Shapes too large to simulate."""
 
+import functools
+
 import numpy as np
 import pytest
 
 import credit_numba as credit
 from credit_numba import ops
 from credit_numba.ops.references import sample_arguments
+from credit_numba.testing.capacity import capacity_edges
 from tests.support.compare import BFLOAT16, as_tuple, check_op
 
 pytestmark = pytest.mark.gpu
@@ -33,15 +36,10 @@ def test_default_schedules(name, width, dtype):
 def test_both_sides_of_the_capacity_limit(keep, cluster):
     schedule = credit.Schedule(cluster=cluster, threads=1024, keep=keep)
 
-    def fits(width):
-        try:
-            return ops.quantize_rows.schedule(np.empty((1, width), np.float32), schedule=schedule)
-        except ValueError:
-            return False
+    def at_width(width):
+        return functools.partial(ops.quantize_rows.schedule, np.empty((1, width), np.float32))
 
-    widest = 0
-    for bit in reversed(range(22)):
-        widest += 2**bit if fits(widest + 2**bit) else 0
+    (widest,) = capacity_edges(at_width, schedule, 2**22)
     check_op("quantize_rows", sample_arguments("quantize_rows", (3, widest), np.float32), schedule)
     with pytest.raises(ValueError, match="over the limit"):
         ops.quantize_rows(np.empty((3, widest + 1), np.float32), schedule=schedule)

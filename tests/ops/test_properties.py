@@ -5,8 +5,9 @@ from hypothesis import strategies as st
 
 from credit_numba import ops
 from credit_numba.ops.references import sample_arguments
-from tests.support import strategies
+from credit_numba.testing import strategies
 from tests.support.compare import check_op
+from tests.support.schedules import SCHEDULE_KINDS, kind_name
 
 
 def cancelled_term(name, arguments):
@@ -26,16 +27,10 @@ def cancelled_term(name, arguments):
 
 @pytest.mark.parametrize("name", ops.__all__)
 @settings(max_examples=30)
-@given(
-    leading=strategies.leading_shapes,
-    width=strategies.widths,
-    dtype=strategies.dtypes,
-    schedule=strategies.schedules,
-    seed=strategies.seeds,
-)
-def test_op_matches_its_reference(backend, name, leading, width, dtype, schedule, seed):
-    arguments = sample_arguments(name, (*leading, width), dtype, seed)
-    strategies.reject_if_registers_overflow(getattr(ops, name), arguments, schedule)
+@given(shape=strategies.shapes(), dtype=strategies.dtypes(), seed=st.integers(0, 2**16), data=st.data())
+def test_op_matches_its_reference(backend, name, shape, dtype, seed, data):
+    arguments = sample_arguments(name, shape, dtype, seed)
+    schedule = data.draw(strategies.schedules(getattr(ops, name), arguments))
     results = check_op(name, arguments, schedule, floor=cancelled_term(name, arguments))
     if name == "quantize_rows":
         assert [result.dtype for result in results] == [
@@ -46,7 +41,7 @@ def test_op_matches_its_reference(backend, name, leading, width, dtype, schedule
         assert all(result.dtype == dtype for result in results)
 
 
-@pytest.mark.parametrize("schedule", strategies.SCHEDULE_KINDS, ids=strategies.kind_name)
+@pytest.mark.parametrize("schedule", SCHEDULE_KINDS, ids=kind_name)
 @pytest.mark.parametrize("width", [1536, 1531], ids=["aligned", "misaligned"])
 def test_every_schedule_kind(backend, schedule, width):
     check_op("layer_norm_backward", sample_arguments("layer_norm_backward", (3, width), np.float32), schedule)

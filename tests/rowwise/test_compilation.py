@@ -8,8 +8,8 @@ import pytest
 import credit_numba as credit
 from credit_numba import ops
 from credit_numba.ops.references import sample_arguments
-from tests.support import strategies
 from tests.support.compare import BFLOAT16
+from tests.support.schedules import SCHEDULE_KINDS, kind_name
 
 
 def program_of(op, *arguments):
@@ -85,7 +85,7 @@ def test_ptx_has_wide_accesses_and_no_doubles_or_local_memory(name, width, dtype
     assert name == "quantize_rows" or re.search(r"st\.global\.v4", ptx)
 
 
-@pytest.mark.parametrize("schedule", strategies.SCHEDULE_KINDS, ids=strategies.kind_name)
+@pytest.mark.parametrize("schedule", SCHEDULE_KINDS, ids=kind_name)
 def test_every_schedule_kind_assembles(schedule):
     kernel = compiled(
         ops.pearson_backward, sample_arguments("pearson_backward", (2, 1531), np.float32), schedule

@@ -5,8 +5,7 @@ from hypothesis import given, note, settings
 from hypothesis import strategies as st
 
 import credit_numba as credit
-from tests.support import strategies
-from tests.support.compare import assert_close
+from credit_numba.testing import assert_close, strategies
 
 # Each keeps values within a few units and has a modest slope, so that errors cannot grow step by step.
 STEPS = {
@@ -45,8 +44,8 @@ def composed(program):
 
 
 @settings(max_examples=80)
-@given(steps, strategies.widths, strategies.dtypes, strategies.schedules, strategies.seeds)
-def test_composed_functions_match_numpy(backend, program, width, dtype, schedule, seed):
+@given(steps, strategies.widths(), strategies.dtypes(), st.integers(0, 2**16), st.data())
+def test_composed_functions_match_numpy(backend, program, width, dtype, seed, data):
     random = np.random.default_rng(seed)
     shapes = [(2, width), (2, width), (width,), (2,)]
     # No element is near zero, so neither is the norm of a result.
@@ -55,7 +54,7 @@ def test_composed_functions_match_numpy(backend, program, width, dtype, schedule
     ]
     function = composed(program)
     op = credit.rowwise(function, per_row="per_row")
-    strategies.reject_if_registers_overflow(op, (*arrays, 0.7), schedule)
+    schedule = data.draw(strategies.schedules(op, (*arrays, 0.7)))
     note(op.schedule(*arrays, 0.7, schedule=schedule))
     results = op(*arrays, 0.7, schedule=schedule)
     x, y, shared, per_row = (array.astype(np.float64) for array in arrays)

@@ -1,5 +1,7 @@
 """Views, offsets and broadcasting give what the dense copy gives."""
 
+import functools
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -7,38 +9,11 @@ from hypothesis import strategies as st
 
 import credit_numba as credit
 from credit_numba.ops.references import sample_arguments
-from tests.support import strategies
+from credit_numba.testing import memory, strategies
 from tests.support.compare import check_op
+from tests.support.schedules import SCHEDULE_KINDS
 
-
-def offset(array, elements):
-    memory = np.full(array.size + elements, np.nan, array.dtype)
-    memory[elements:] = array.ravel()
-    return memory[elements:].reshape(array.shape)
-
-
-def within(array, extra, step=1):
-    """A view into a larger array of NaN, so that a stray read shows."""
-    larger = np.full(
-        [length * step + more for length, more in zip(array.shape, extra[-array.ndim :], strict=True)],
-        np.nan,
-        array.dtype,
-    )
-    view = larger[tuple(slice(0, length * step, step) for length in array.shape)]
-    view[...] = array
-    return view
-
-
-LAYOUTS = {
-    "dense": lambda a: a,
-    "offset by one": lambda a: offset(a, 1),
-    "offset by four": lambda a: offset(a, 4),
-    "padded rows": lambda a: within(a, (0, 0, 3)),
-    "all but the last position": lambda a: within(a, (0, 1, 0)),
-    "every other": lambda a: within(a, (0, 0, 0), step=2),
-    "fortran": np.asfortranarray,
-    "reversed columns": lambda a: a[..., ::-1].copy()[..., ::-1],
-    "reversed rows": lambda a: a[::-1].copy()[::-1],
+LAYOUTS = {name: functools.partial(memory.lay_out, layout=name) for name in memory.LAYOUTS} | {
     "one value everywhere": lambda a: np.broadcast_to(a.flat[0], a.shape),
     "big-endian": lambda a: a.astype(a.dtype.newbyteorder()) if a.dtype.kind == "f" else a,
 }
@@ -49,8 +24,8 @@ layouts = st.sampled_from(list(LAYOUTS))
 @given(
     st.tuples(layouts.filter(lambda name: name != "one value everywhere"), layouts, layouts),
     st.sampled_from([256, 259, 64, 23, 19, 8, 601]),
-    strategies.dtypes,
-    st.sampled_from(strategies.SCHEDULE_KINDS),
+    strategies.dtypes(),
+    st.sampled_from(SCHEDULE_KINDS),
 )
 def test_any_layout(backend, names, width, dtype, schedule):
     dense = sample_arguments("layer_norm_backward", (2, 2, width), dtype)
@@ -64,14 +39,14 @@ def test_any_layout(backend, names, width, dtype, schedule):
 
 
 @pytest.mark.parametrize("name", LAYOUTS)
-def test_per_row_results_need_no_row_output_to_align_with(backend, name):
+def test_per_row_results_need_no_row_output_to_align_with(backend, assembled, name):
     x = LAYOUTS[name](np.random.default_rng(0).standard_normal((2, 2, 203)).astype(np.float32))
     np.testing.assert_allclose(
         credit.rowwise(lambda x: x.var())(x), x.astype(float).var(-1), rtol=1e-5, atol=1e-12
     )
 
 
-def test_leading_dimensions_broadcast(backend):
+def test_leading_dimensions_broadcast(backend, assembled):
     random = np.random.default_rng(0)
     x, y, scale = (
         random.standard_normal(shape).astype(np.float32) for shape in [(2, 1, 3, 40), (2, 1, 40), (3, 1)]
@@ -82,7 +57,7 @@ def test_leading_dimensions_broadcast(backend):
 
 @pytest.mark.parametrize("width", [128, 131])
 @pytest.mark.parametrize("keep", ["shared", "registers"])
-def test_bool_and_int8_rows(backend, width, keep):
+def test_bool_and_int8_rows(backend, assembled, width, keep):
     random = np.random.default_rng(0)
     q, mask = random.integers(-127, 127, (2, width), dtype=np.int8), random.random((2, width)) < 0.5
 
