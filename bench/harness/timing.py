@@ -1,5 +1,6 @@
 """Timing by CUDA-graph replay, which leaves every contender's host time out."""
 
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +12,8 @@ Call = Callable[..., Any]
 
 SWEEP_ROUNDS = 3
 FINAL_ROUNDS = 11
+# For tens of milliseconds after gigabytes are freed, kernels get some 15% less bandwidth.
+QUIET_SECONDS = 0.2
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,8 @@ def _as_tuple(result: Any) -> Tensors:
 def time_interleaved(replays: Sequence[Replay], rounds: int = FINAL_ROUNDS) -> list[list[float]]:
     """Milliseconds per call, for each replay and round. Taking turns spreads any drift over all."""
     events: list[list[tuple[torch.cuda.Event, torch.cuda.Event]]] = [[] for _ in replays]
+    torch.cuda.synchronize()
+    time.sleep(QUIET_SECONDS * rounds / FINAL_ROUNDS)
     for _ in range(rounds):
         for replay, pairs in zip(replays, events, strict=True):
             start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)

@@ -12,6 +12,7 @@ from bench.harness.timing import Call, Replay, time_interleaved
 from bench.rows.results import Ceiling, Timing
 
 ELEMENTS = 1 << 28
+CALLS_PER_REPLAY = 4  # so that the gap between replays does not lower the ceiling
 BLOCKS_AND_WARPS = ((1024, 4), (2048, 16), (4096, 8))
 
 
@@ -41,7 +42,7 @@ def measure_ceiling() -> Ceiling:
         target = torch.empty_like(source)
         for name, call in calls.items():
             try:
-                replays[name] = Replay(call, [(source, target)])
+                replays[name] = Replay(call, [(source, target)] * CALLS_PER_REPLAY)
             except Exception as error:
                 kernels[name] = Timing(failure=report_failure(name, error).reason)
         for name, samples in zip(replays, time_interleaved(list(replays.values())), strict=True):
