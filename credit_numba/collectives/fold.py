@@ -13,7 +13,7 @@ from credit_numba.collectives.gather import write_slot
 from credit_numba.intrinsics.definition import macro
 from credit_numba.intrinsics.device_function import inlined
 from credit_numba.intrinsics.machine import Array
-from credit_numba.intrinsics.words import cast_like, from_words, to_words
+from credit_numba.intrinsics.words import cast_like, from_words, reconciled, to_words, word_count
 from credit_numba.kernel.limits import WARP_SIZE
 
 Combine = Callable[[Any, Any], Any]
@@ -41,7 +41,13 @@ def value_of_first_lane(mask: int, value: Any) -> Any:
 
 @macro
 def _read_slot(slots: Array, slot: int, model: Any) -> Any:
-    return from_words(tuple([slots[slot, position] for position in range(len(to_words(model)))]), model)
+    return from_words(tuple([slots[slot, position] for position in range(word_count(model))]), model)
+
+
+@macro
+def _combined(combine: Combine, left: Any, right: Any) -> Any:
+    left = reconciled(left, right)
+    return cast_like(combine(left, reconciled(right, left)), left)
 
 
 @inlined
@@ -50,7 +56,7 @@ def fold_warp(value: Any, combine: Combine, lane: int, lanes: int) -> Any:
     for step in range(5):
         other = _value_from_above((1 << lanes) - 1, value, 1 << step)
         if lanes == WARP_SIZE or lane + (1 << step) < lanes:
-            value = cast_like(combine(value, other), value)
+            value = _combined(combine, value, other)
     return value
 
 
@@ -70,5 +76,5 @@ def fold_slots(slots: Array, count: int, model: Any, combine: Combine) -> Any:
     """Each thread reads every slot. With at most 32, that is quicker than another round of shuffles."""
     total = _read_slot(slots, 0, model)
     for slot in range(1, count):
-        total = cast_like(combine(total, _read_slot(slots, slot, model)), model)
+        total = _combined(combine, total, _read_slot(slots, slot, model))
     return total

@@ -23,7 +23,7 @@ from credit_numba.errors import ArgumentError
 from credit_numba.intrinsics import arithmetic, cluster
 from credit_numba.intrinsics.definition import Intrinsic, macro
 from credit_numba.intrinsics.device_function import DeviceFunction, inlined
-from credit_numba.intrinsics.words import cast_like, members, shaped_like, to_words
+from credit_numba.intrinsics.words import members, shaped_like, summable, to_words, word_count
 from credit_numba.kernel.limits import WARP_SIZE
 
 _MAX_WORDS = 16
@@ -33,7 +33,7 @@ _MAX_BLOCKS = 16
 
 @macro
 def _check_size(value: Any) -> None:
-    if (words := len(to_words(value))) > _MAX_WORDS:
+    if (words := word_count(value)) > _MAX_WORDS:
         raise ArgumentError(
             f"value has {4 * words} bytes, over the limit of {4 * _MAX_WORDS}; use two reductions"
         )
@@ -70,27 +70,35 @@ def cluster_reduce(value: Any, combine: Combine) -> Any:
     return fold_slots(slots, cluster.size(), value, combine)
 
 
-def elementwise(operation: Callable[[Any, Any], Any]) -> Intrinsic:
+def _elementwise(operation: Callable[[Any, Any], Any]) -> Intrinsic:
     def combine(left: Any, right: Any) -> Any:
-        pairs = zip(members(left), members(cast_like(right, left)), strict=True)
+        pairs = zip(members(left), members(right), strict=True)
         return shaped_like(left, [operation(a, b) for a, b in pairs])
 
     return macro(combine)
 
 
-_SUM = elementwise(arithmetic.add)
-_MAX = elementwise(arithmetic.maximum)
-_MIN = elementwise(arithmetic.minimum)
+_SUM = _elementwise(arithmetic.add)
+_MAX = _elementwise(arithmetic.maximum)
+_MIN = _elementwise(arithmetic.minimum)
 
 
-def _with(reduce: DeviceFunction, combine: Combine) -> DeviceFunction:
+def _sum_max_min(reduce: DeviceFunction) -> tuple[DeviceFunction, DeviceFunction, DeviceFunction]:
     @inlined
-    def reduction(value: Any) -> Any:
-        return reduce(value, combine)
+    def total(value: Any) -> Any:
+        return reduce(summable(value), _SUM)
 
-    return reduction
+    @inlined
+    def highest(value: Any) -> Any:
+        return reduce(value, _MAX)
+
+    @inlined
+    def lowest(value: Any) -> Any:
+        return reduce(value, _MIN)
+
+    return total, highest, lowest
 
 
-warp_sum, warp_max, warp_min = (_with(warp_reduce, combine) for combine in (_SUM, _MAX, _MIN))
-block_sum, block_max, block_min = (_with(block_reduce, combine) for combine in (_SUM, _MAX, _MIN))
-cluster_sum, cluster_max, cluster_min = (_with(cluster_reduce, combine) for combine in (_SUM, _MAX, _MIN))
+warp_sum, warp_max, warp_min = _sum_max_min(warp_reduce)
+block_sum, block_max, block_min = _sum_max_min(block_reduce)
+cluster_sum, cluster_max, cluster_min = _sum_max_min(cluster_reduce)

@@ -54,6 +54,10 @@ def jit(
     if device and shape != (1, 1, 1):
         raise ArgumentError("cluster belongs to a kernel, not to a device function; move it to the kernel")
     options = {name: value for name, value in options.items() if value is not None}
+    if "launch_bounds" in options:
+        bounds = options["launch_bounds"]
+        listed = bounds if isinstance(bounds, tuple | list) else [bounds]
+        options["launch_bounds"] = tuple(as_integer("launch_bounds", bound) for bound in listed)
     bare = inspect.isfunction(function_or_signature)
     signatures = None if bare else function_or_signature
 
@@ -118,9 +122,11 @@ class Kernel(DeviceFunction):
         check_cluster_size(self._cluster[0] * self._cluster[1] * self._cluster[2], limits_of(arch))
         return compile_kernel(self._source, self._take(arguments)[0], arch).ptx
 
-    def _take(self, arguments: tuple[Any, ...]) -> tuple[tuple[Any, ...], dict[str, Buffer]]:
+    def _take(
+        self, arguments: tuple[Any, ...], /, **keywords: Any
+    ) -> tuple[tuple[Any, ...], dict[str, Buffer]]:
         try:
-            given = self._parameters.bind(*arguments)
+            given = self._parameters.bind(*arguments, **keywords)
         except TypeError as error:
             raise ArgumentTypeError(f"{self.py_func.__name__}{self._parameters}: {error}") from None
         given.apply_defaults()
@@ -128,14 +134,13 @@ class Kernel(DeviceFunction):
         taken = tuple(_take_argument(name, value, buffers) for name, value in given.arguments.items())
         return conform(taken, self._declared) if self._declared else taken, buffers
 
-    def _launch(self, launch: Launch, stream: Any, *arguments: Any) -> None:
-        bounds = self._source.options.get("launch_bounds", launch.threads)
-        if launch.threads > (most := bounds if isinstance(bounds, int) else bounds[0]):
+    def _launch(self, launch: Launch, stream: Any, /, *arguments: Any, **keywords: Any) -> None:
+        if launch.threads > (most := self._source.options.get("launch_bounds", [launch.threads])[0]):
             raise ArgumentError(
                 f"block has {launch.threads} threads, over the limit of {most} that launch_bounds sets; "
                 "use a smaller block, or raise the bound"
             )
-        taken, buffers = self._take(arguments)
+        taken, buffers = self._take(arguments, **keywords)
         backend = select_backend(buffers) or Simulated(sim.Simulation().limits)
         key = (backend, launch, map_leaves(_without_value, taken), _tuple_types(taken))
         kernel = self._bound.get(key) or self._bound.add(key, backend.bind(self._source, launch, taken))
@@ -157,6 +162,8 @@ def _take_argument(name: str, value: Any, buffers: dict[str, Buffer]) -> Any:
             _take_argument(f"{name}[{position}]", member, buffers) for position, member in enumerate(value)
         ]
         return value._make(members) if hasattr(value, "_make") else tuple(members)
+    if isinstance(value, cuda.In) and type(value.value) is np.ndarray:
+        value = value.value.copy(order="A")  # Numba does not copy it back
     if isinstance(value, cuda.In | cuda.Out | cuda.InOut | enum.IntEnum):
         value = value.value
     if (buffer := describe(name, value)) is not None:

@@ -128,7 +128,8 @@ class Numba:
 
 @functools.cache
 def _library_of_type(kind: type) -> Library | None:
-    if issubclass(kind, np.ndarray):
+    # Numba's managed and mapped arrays are NumPy arrays too.
+    if issubclass(kind, np.ndarray) and not hasattr(kind, "__cuda_array_interface__"):
         return NumPy()
     for module, array_type, library in (("torch", "Tensor", Torch), ("cupy", "ndarray", CuPy)):
         if module in sys.modules and issubclass(kind, getattr(sys.modules[module], array_type)):

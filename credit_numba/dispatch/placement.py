@@ -1,5 +1,6 @@
 """Where a call runs, and on which stream."""
 
+import inspect
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -32,6 +33,8 @@ class Simulated:
         def run(values: Sequence[Any], stream: Any) -> None:
             remaining = iter(values)
             filled = map_leaves(lambda leaf: _host_value(leaf, next(remaining)), template)
+            if source.function.__code__.co_flags & inspect.CO_VARARGS:
+                filled = (*filled[:-1], *filled[-1])  # Numba takes `*rest` as one tuple
             (sim.active() or sim.Simulation()).launch(source.function, launch, filled, stream)
 
         return run
@@ -73,6 +76,8 @@ def run(backend: Backend, kernel: BoundKernel, arguments: Sequence[Any], stream:
     """Launch on buffers and scalars, on `stream` or else on that of the first device array's owner."""
     buffers = [argument for argument in arguments if isinstance(argument, Buffer)]
     streams = [owner_library(buffer).stream(buffer) for buffer in buffers if buffer.device is not None]
+    if backend.device is None and not isinstance(stream, sim.Stream | None):
+        stream_handle(stream)  # refuse here what a GPU would refuse
     if backend.device is not None:
         if stream is not None:
             streams = [stream_handle(stream)]  # the caller has taken charge of the ordering

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numba.cuda import types
 from numba.cuda.core import sigutils
+from numba.cuda.descriptor import cuda_target
 from numba.cuda.np.numpy_support import as_dtype, from_dtype
 
 from credit_numba.errors import ArgumentTypeError
@@ -37,22 +38,15 @@ def parse_signatures(signatures: Any) -> list[tuple[types.Type, ...]]:
 
 
 def conform(arguments: tuple[Any, ...], signatures: list[tuple[types.Type, ...]]) -> tuple[Any, ...]:
-    """Cast scalars to the types of the first signature that takes these arrays."""
-
-    def fits(argument: Any, declared: types.Type) -> bool:
-        actual = type_of(argument)
-        if isinstance(declared, types.Array) and isinstance(actual, types.Array):
-            same_elements = (actual.dtype, actual.ndim) == (declared.dtype, declared.ndim)
-            return same_elements and declared.layout in ("A", actual.layout)
-        return isinstance(argument, np.generic) == isinstance(declared, types.Number | types.Boolean)
-
-    for signature in signatures:
-        if len(signature) == len(arguments) and all(map(fits, arguments, signature)):
-            return tuple(
-                argument.astype(as_dtype(declared)) if isinstance(argument, np.generic) else argument
-                for argument, declared in zip(arguments, signature, strict=True)
-            )
-    raise ArgumentTypeError(f"arguments of types {tuple(map(type_of, arguments))} fit none of {signatures}")
+    """Cast scalars to the types of the signature that Numba would pick."""
+    given = tuple(map(type_of, arguments))
+    cases = [types.void(*signature) for signature in signatures]
+    if (best := cuda_target.typing_context.resolve_overload("kernel", cases, given, {})) is None:
+        raise ArgumentTypeError(f"arguments of types {given} fit none of the signatures {signatures}")
+    return tuple(
+        argument.astype(as_dtype(declared)) if isinstance(argument, np.generic) else argument
+        for argument, declared in zip(arguments, best.args, strict=True)
+    )
 
 
 class Parameters:

@@ -12,6 +12,11 @@ from credit_numba.gpu import workarounds
 from credit_numba.gpu.abi import type_of
 from credit_numba.kernel.backend import Source
 
+_LINK_FIXES = {
+    "too much shared data": "static shared arrays may total 48 KiB, so use dynamic shared memory for more",
+    "sm_90 or higher": "clusters, mbarrier byte counts and bulk copies need sm_90 or later",
+}
+
 
 class Compiled:
     def __init__(self, source: Source, argument_types: tuple[Any, ...], arch: str) -> None:
@@ -37,9 +42,9 @@ class Compiled:
             with workarounds.compiling_for(self._capability):
                 return bytes(self.kernel.library.get_cubin().code)
         except Exception as error:  # the linker's errors have no public base class
-            raise DeviceError(
-                f"{self.kernel.py_func.__name__} does not link for {self.arch}: {error}"
-            ) from error
+            fixes = [fix for symptom, fix in _LINK_FIXES.items() if symptom in str(error)]
+            headline = "; ".join([f"{self.kernel.py_func.__name__} does not link for {self.arch}", *fixes])
+            raise DeviceError(f"{headline}\n{error}") from error
 
 
 def compile_kernel(source: Source, arguments: tuple[Any, ...], arch: str) -> Compiled:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -21,15 +22,22 @@ def checked(result: tuple[Any, ...]) -> Any:
 @functools.cache
 def device_count() -> int:
     try:
-        checked(cu.cuInit(0))
-        return checked(cu.cuDeviceGetCount())
-    except (RuntimeError, OSError):  # no driver library, or no GPU behind it
+        started = cu.cuInit(0)
+    except (RuntimeError, OSError):  # no driver library
         return 0
+    if started[0] in (cu.CUresult.CUDA_ERROR_NO_DEVICE, cu.CUresult.CUDA_ERROR_STUB_LIBRARY):
+        return 0
+    try:
+        checked(started)
+    except DeviceError as error:
+        warnings.warn(f"credit_numba cannot use the GPU: {error}", RuntimeWarning, stacklevel=2)
+        return 0
+    return checked(cu.cuDeviceGetCount())
 
 
 def current_device() -> int:
-    status, device = cu.cuCtxGetDevice()
-    return 0 if status else int(device)
+    has_context = int(checked(cu.cuCtxGetCurrent()))
+    return int(checked(cu.cuCtxGetDevice())) if has_context else 0
 
 
 def device_of(pointer: int) -> int:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numba.cuda import types
 
-from credit_numba.intrinsics.definition import Intrinsic, intrinsic, lowered_by
+from credit_numba.intrinsics.definition import Intrinsic, lowered_by
 from credit_numba.intrinsics.emitter import Emitter, Value
 from credit_numba.intrinsics.machine import Scalar
 
@@ -126,14 +126,13 @@ def multiply_add(left: Scalar, right: Scalar, addend: Scalar) -> Scalar:
     return type(addend)(float(left) * float(right) + float(addend))
 
 
-@intrinsic(
-    types.float32(types.float32, types.float32, types.float32),
-    """{ .reg .f32 estimate, excess, size, minus; .reg .pred finite;
-        mul.rn.f32 estimate, $1, $3; neg.f32 minus, $1; fma.rn.f32 excess, estimate, $2, minus;
-        abs.f32 size, excess; setp.lt.f32 finite, size, 0f7F800000; neg.f32 excess, excess;
-        @finite fma.rn.f32 estimate, excess, $3, estimate; mov.f32 $0, estimate; }""",
-    pure=True,
-)
+_QUOTIENT = """{ .reg .f32 estimate, excess, size, minus; .reg .pred finite;
+    mul.rn.f32 estimate, $1, $3; neg.f32 minus, $1; fma.rn.f32 excess, estimate, $2, minus;
+    abs.f32 size, excess; setp.lt.f32 finite, size, 0f7F800000; neg.f32 excess, excess;
+    @finite fma.rn.f32 estimate, excess, $3, estimate; mov.f32 $0, estimate; }"""
+
+
+@lowered_by(lambda code, *values: code.asm(_QUOTIENT, [v.llvm for v in values], [types.float32], pure=True))
 def quotient(dividend: Scalar, divisor: Scalar, reciprocal: Scalar) -> Scalar:
     """Markstein's division by a non-negative divisor with a known reciprocal.
 
@@ -158,7 +157,7 @@ _LIBDEVICE_NAMES = {name: name for name in [*_SAME_NAME.split(), "hypot", "copys
 _LIBDEVICE_NAMES |= {
     f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")
 }
-_LIBDEVICE_NAMES |= {"power": "pow", "absolute": "fabs"}
+_LIBDEVICE_NAMES |= {"absolute": "fabs"}
 
 OPERATIONS: dict[str, Intrinsic] = {
     **{name: _by_kind(getattr(np, name), _libdevice(known)) for name, known in _LIBDEVICE_NAMES.items()},
@@ -170,6 +169,7 @@ OPERATIONS: dict[str, Intrinsic] = {
     "negative": _by_kind(operator.neg, _ptx("neg"), _llvm("neg")),
     "floor_divide": _by_kind(np.floor_divide, integers=_numba(operator.floordiv)),
     "remainder": _by_kind(np.remainder, integers=_numba(operator.mod)),
+    "power": _by_kind(operator.pow, _libdevice("pow"), _numba(operator.pow)),
     "exp": _by_kind(np.exp, _emit_exp),
     "erf": _by_kind(_erf, _libdevice("erf")),
     "signbit": _by_kind(np.signbit, _emit_signbit),

@@ -5,6 +5,7 @@ from typing import Any
 from numba.cuda import types
 from numba.cuda.core.errors import TypingError
 
+from credit_numba.errors import ArgumentTypeError
 from credit_numba.intrinsics.cluster import peer_address
 from credit_numba.intrinsics.definition import intrinsic, lowered_by
 from credit_numba.intrinsics.emitter import I32, Emitter, Value
@@ -42,8 +43,12 @@ def _byte_count(code: Emitter, array: Value) -> Any:
 def _check_copy(destination: Value, source: Value) -> None:
     require_dense("destination", destination)
     require_dense("source", source)
-    if destination.type.dtype != source.type.dtype:
-        raise TypingError(f"destination holds {destination.type.dtype}, and source {source.type.dtype}")
+    _check_dtypes(destination.type.dtype, source.type.dtype, TypingError)
+
+
+def _check_dtypes(destination: Any, source: Any, error: Any) -> None:
+    if destination != source:
+        raise error(f"destination holds {destination} and source {source}; a bulk copy cannot convert")
 
 
 def _emit_bulk_load(code: Emitter, destination: Value, source: Value, barriers: Value, slot: Any) -> None:
@@ -61,6 +66,7 @@ def bulk_load(destination: Array, source: Array, barriers: Array, slot: int) -> 
 
     Both addresses and the size must be multiples of 16 bytes.
     """
+    _check_dtypes(destination.dtype, source.dtype, ArgumentTypeError)
     thread().bulk_load(destination, source, barriers, slot)
 
 
@@ -74,6 +80,7 @@ def _emit_bulk_store(code: Emitter, destination: Value, source: Value) -> None:
 @lowered_by(_emit_bulk_store)
 def bulk_store(destination: Array, source: Array) -> None:
     """Start copying all of a shared array to the start of a global one, aligned as for `bulk_load`."""
+    _check_dtypes(destination.dtype, source.dtype, ArgumentTypeError)
     thread().bulk_store(destination, source)
 
 

@@ -15,6 +15,7 @@ from numba.cuda.descriptor import cuda_target
 from numba.cuda.typing.templates import make_intrinsic_template
 
 from credit_numba.errors import ArgumentError, ArgumentTypeError
+from credit_numba.intrinsics.declared import with_declared_types
 from credit_numba.intrinsics.emitter import I32, Emitter, emitting
 
 Function = Callable[..., Any]
@@ -139,6 +140,6 @@ def intrinsic(
             raise ArgumentError(
                 f"signature has {len(signature.args)} arguments, but {meaning.__name__} takes {taken}"
             )
-        return Intrinsic(meaning, emit)
+        return Intrinsic(with_declared_types(meaning, signature), emit)
 
     return define

@@ -7,6 +7,7 @@ from typing import Any
 
 from numba import cuda
 
+from credit_numba.intrinsics.declared import with_declared_types
 from credit_numba.intrinsics.emitter import emitting
 from credit_numba.intrinsics.machine import thread
 
@@ -17,6 +18,11 @@ class DeviceFunction:
         self.py_func = function
         self._signatures = signatures
         self._options = options
+        self._simulate: Callable[..., Any] = lambda *arguments: thread().call(function, arguments)
+        # Of several signatures Numba takes the nearest, which converts little or nothing.
+        declared = signatures if isinstance(signatures, list) else [signatures]
+        if len(declared) == 1 and signatures is not None:
+            self._simulate = with_declared_types(self._simulate, declared[0])
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         if keywords:
@@ -24,7 +30,7 @@ class DeviceFunction:
             bound.apply_defaults()
             arguments = bound.args
         code = emitting.get()
-        return thread().call(self.py_func, arguments) if code is None else code.call(self, *arguments)
+        return self._simulate(*arguments) if code is None else code.call(self, *arguments)
 
     def __deepcopy__(self, memo: Any) -> "DeviceFunction":
         return self  # Numba copies its IR, and with it every global

@@ -138,7 +138,7 @@ class Emitter:
             ir.LiteralStructType(results) if len(results) > 1 else results[0] if results else ir.VoidType()
         )
         function_type = ir.FunctionType(packed, [operand.type for operand in operands])
-        instruction = ir.InlineAsm(function_type, " ".join(text.split()), ",".join(constraints), not pure)
+        instruction = ir.InlineAsm(function_type, text.replace('"', r"\22"), ",".join(constraints), not pure)
         attributes = ["nounwind"] + ["readnone"] * pure + ["convergent"] * convergent
         call = self.builder.call(instruction, operands, attrs=attributes)
         if len(returns) > 1:
@@ -177,8 +177,8 @@ class Emitter:
             raise TypingError(f"expected an array, not {self.value(array).type}")
         return self.context.make_array(array.type)(self.context, self.builder, array.llvm)
 
-    def pointer(self, array: Value, index: Any = None) -> ir.Value:
-        """The generic address of an element. Negative indices do not wrap."""
+    def pointer(self, array: Value, index: Any = None, wraparound: bool = True) -> ir.Value:
+        """The generic address of an element. With `wraparound`, negative indices count from the end."""
         fields = self.array(array)
         if index is None:
             return fields.data
@@ -186,7 +186,7 @@ class Emitter:
         if len(indices) != array.type.ndim:
             raise TypingError(f"a {array.type.ndim}-D array needs as many indices, not {len(indices)}")
         positions = [self.value(position, types.int64).llvm for position in indices]
-        return cgutils.get_item_pointer(self.context, self.builder, array.type, fields, positions)
+        return cgutils.get_item_pointer(self.context, self.builder, array.type, fields, positions, wraparound)
 
     def address(self, array: Value, index: Any = None) -> ir.Value:
         return self.builder.ptrtoint(self.pointer(array, index), I64)

@@ -25,6 +25,10 @@ class Thread(Protocol):
     grid_shape: Dim3
     cluster_shape: Dim3
 
+    @property
+    def parcels(self) -> list[Any]:
+        """A list that the cluster's threads share, outside the memory that is checked."""
+
     def call(self, function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
         """Run a device function's Python source, with `cuda.*` bound to the simulator."""
 

@@ -33,7 +33,9 @@ class _Access:
         self.per_word = word_bits // self.element_bits
         self.word = self.element if self.per_word == 1 else ir.IntType(word_bits)
         self.vector = ir.VectorType(self.word, count // self.per_word)
-        self.pointer = code.builder.bitcast(code.pointer(array, index), self.vector.as_pointer())
+        self.pointer = code.builder.bitcast(
+            code.pointer(array, index, wraparound=False), self.vector.as_pointer()
+        )
         self.alignment = min(VECTOR_BYTES, count * self.element_bits // 8)
 
     def shift(self, position: int) -> ir.Constant:

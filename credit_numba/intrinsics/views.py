@@ -33,7 +33,7 @@ def _new_array(code: Emitter, dtype: Any, data: Any, shape: tuple[Any, ...], str
 def _emit_window(code: Emitter, array: Value, start: Any, count: Any, dense: bool = False) -> Value:
     strided = array.type.layout == "A" and not dense
     stride = code.builder.extract_value(code.array(array).strides, 0) if strided else None
-    return _new_array(code, array.type.dtype, code.pointer(array, start), (count,), stride)
+    return _new_array(code, array.type.dtype, code.pointer(array, start, wraparound=False), (count,), stride)
 
 
 @lowered_by(_emit_window)

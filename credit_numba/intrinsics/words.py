@@ -1,6 +1,9 @@
-"""Scalars, and tuples of mixed scalars, as the int32 words that shuffles and `st.async` move."""
+"""Scalars, and tuples of mixed scalars, as the int32 words that shuffles and `st.async` move.
 
-import struct
+Numba gives `x[i] if i < n else 0` one type in all threads, and Python gives each thread its own. So in the
+simulator a word is a ticket for the value itself, and types are reconciled when two values meet.
+"""
+
 from typing import Any
 
 import numpy as np
@@ -11,19 +14,9 @@ from numba.cuda.core.errors import TypingError
 from credit_numba.errors import ArgumentTypeError
 from credit_numba.intrinsics.definition import lowered_by
 from credit_numba.intrinsics.emitter import I32, Emitter, Value
+from credit_numba.intrinsics.machine import thread
 
 _REFUSAL = "a reduction takes bools, integers, float32 and float64, or a flat tuple of them, not {}"
-# Narrow integers and bools fill one word.
-_FORMATS: dict[type, str] = {
-    np.float32: "f",
-    np.float64: "d",
-    float: "d",
-    np.int64: "q",
-    int: "q",
-    np.uint64: "Q",
-    np.uint32: "I",
-}
-_FORMATS |= {np.dtype(code).type: "i" for code in "?bBhHi"} | {bool: "i"}
 
 
 def members(value: Any) -> tuple[Any, ...]:
@@ -32,13 +25,6 @@ def members(value: Any) -> tuple[Any, ...]:
 
 def shaped_like(model: Any, items: Any) -> Any:
     return tuple(items) if isinstance(model, tuple) else next(iter(items))
-
-
-def _format(value: Any) -> str:
-    try:
-        return "<" + "".join([_FORMATS[type(member)] for member in members(value)])
-    except KeyError as error:
-        raise ArgumentTypeError(_REFUSAL.format(error.args[0].__name__)) from None
 
 
 def _carrier(member: Value) -> tuple[types.Type, ir.VectorType]:
@@ -61,8 +47,17 @@ def _emit_to_words(code: Emitter, value: Any) -> tuple[Value, ...]:
 
 @lowered_by(_emit_to_words)
 def to_words(value: Any) -> tuple[Any, ...]:
-    packed = struct.pack(_format(value), *[int(m) if type(m) is np.bool_ else m for m in members(value)])
-    return struct.unpack(f"<{len(packed) // 4}i", packed)
+    parcels, first = thread().parcels, len(thread().parcels)
+    for member in members(value):
+        if not isinstance(member, int | float | np.integer | np.bool_ | np.float32):
+            raise ArgumentTypeError(_REFUSAL.format(type(member).__name__))
+        parcels.append(member)
+    return tuple(range(first, len(parcels)))
+
+
+@lowered_by(lambda code, value: len(to_words(value)))
+def word_count(value: Any) -> int:
+    return len(members(value))
 
 
 def _emit_from_words(code: Emitter, words: Any, model: Any) -> Any:
@@ -82,9 +77,9 @@ def _emit_from_words(code: Emitter, words: Any, model: Any) -> Any:
 @lowered_by(_emit_from_words)
 def from_words(words: tuple[Any, ...], model: Any) -> Any:
     """The reverse of `to_words`, with the types of `model`."""
-    return cast_like(
-        shaped_like(model, struct.unpack(_format(model), struct.pack(f"<{len(words)}i", *words))), model
-    )
+    parcels = thread().parcels
+    # A shuffle from a lane that does not exist gives a word that means nothing.
+    return shaped_like(model, [parcels[int(word) % len(parcels)] for word in words])
 
 
 def _emit_cast_like(code: Emitter, value: Any, model: Any) -> Any:
@@ -103,3 +98,29 @@ def cast_like(value: Any, model: Any) -> Any:
 
 def _cast(member: Any, like: Any) -> Any:
     return np.asarray(member).astype(type(like))[()] if isinstance(like, np.generic) else type(like)(member)
+
+
+@lowered_by(_emit_cast_like)
+def reconciled(value: Any, other: Any) -> Any:
+    """`value` in the types that Numba would give a variable that holds either."""
+    pairs = zip(members(value), members(other), strict=True)
+    return shaped_like(value, [a if type(a) is type(b) else _common_type(a, b)(a) for a, b in pairs])
+
+
+def _common_type(left: Any, right: Any) -> Any:
+    return np.result_type(np.asarray(left), np.asarray(right)).type
+
+
+def _emit_summable(code: Emitter, value: Any) -> Any:
+    def widened(member: Value) -> Value:
+        is_narrow = _carrier(member)[0] == types.int32
+        return code.value(member, types.int64) if is_narrow else member
+
+    return shaped_like(value, [widened(code.value(member)) for member in members(value)])
+
+
+@lowered_by(_emit_summable)
+def summable(value: Any) -> Any:
+    """Bools and narrow integers as int64, so that their sum neither wraps nor stays a bool."""
+    unchanged = float | np.floating | np.uint64
+    return shaped_like(value, [m if isinstance(m, unchanged) else np.int64(m) for m in members(value)])

@@ -19,6 +19,7 @@ def lars_step(
     eps: float = 1e-6,
 ) -> Any:
     """One step on each row of weights `w`, with gradient `g` and momentum `m`: the new `(w, m)`."""
+    w, g, m = np.broadcast_arrays(w, g, m)
     update = momentum * m + g + weight_decay * w
     rate = lr * trust * np.linalg.norm(w) / (np.linalg.norm(update) + eps)
     return w - rate * update, update

@@ -10,6 +10,7 @@ from credit_numba.rowwise.function import rowwise
 @rowwise(per_row="grad")
 def pearson_backward(x: Any, y: Any, grad: Any, eps: float = 1e-6) -> Any:
     """The gradients `(dx, dy)` of the correlation of two rows. `grad` is `[...]` or `[..., 1]`."""
+    x, y = np.broadcast_arrays(x, y)
     a, b = x - x.mean(), y - y.mean()
     x_squares, y_squares = (a * a).sum() + eps, (b * b).sum() + eps
     products = (a * b).sum()

@@ -1,6 +1,7 @@
 """What each argument of a row function is, and the shape that they broadcast to."""
 
 import enum
+import inspect
 import math
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -33,6 +34,8 @@ Argument = Buffer | Static | int | float
 def take(name: str, value: Any) -> Argument:
     if type(value) is float:
         return value
+    if isinstance(value, tuple) and all(isinstance(member, int | float | str | None) for member in value):
+        return Static(value)
     if isinstance(value, list | tuple):
         try:
             value = np.asarray(value)
@@ -47,7 +50,11 @@ def take(name: str, value: Any) -> Argument:
     if isinstance(value, np.bool_ | np.integer | np.floating | BFLOAT16.type):
         value = value.item()
     is_dtype = isinstance(value, np.dtype) or type(value).__name__ == "dtype"
-    if value is None or is_dtype or isinstance(value, bool | str | enum.Enum) or callable(value):
+    # Not any callable object: its state could change behind a compiled kernel.
+    is_function = (
+        inspect.isfunction(value) or isinstance(value, np.ufunc | type) or hasattr(value, "__wrapped__")
+    )
+    if value is None or is_dtype or is_function or isinstance(value, bool | str | enum.Enum):
         return Static(value)
     if isinstance(value, int) and -(2**63) <= value < 2**63:
         return value
@@ -55,7 +62,7 @@ def take(name: str, value: Any) -> Argument:
         return float(value)
     raise ArgumentTypeError(
         f"{name} is a {type(value).__name__}; pass a NumPy, CuPy, PyTorch or Numba array, a real number, "
-        "a bool, a string, a dtype or None"
+        "a bool, a string, a dtype, a plain function or None"
     )
 
 

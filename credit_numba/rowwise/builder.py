@@ -1,6 +1,6 @@
 """Grows a graph one node at a time, merging repeats and choosing cheaper equivalents."""
 
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from typing import Any
 
 import numpy as np
@@ -10,9 +10,10 @@ from credit_numba.rowwise.graph import Level, Node
 
 
 class Builder:
-    def __init__(self, width: int, arithmetic: np.dtype) -> None:
+    def __init__(self, width: int, float_dtypes: Collection[np.dtype]) -> None:
         self.width = width
-        self.arithmetic = arithmetic
+        self.has_floats = bool(float_dtypes)
+        self.arithmetic = FLOAT64 if FLOAT64 in float_dtypes or not float_dtypes else FLOAT32
         self.nodes: list[Node] = []
         self.index_arguments: set[str] = set()
         self._positions: dict[Node, int] = {}
@@ -44,6 +45,15 @@ class Builder:
         if node.dtype in HALF_DTYPES and dtype == FLOAT64:
             position = self.cast(position, FLOAT32)
         return self.apply("cast", position, dtype=dtype)
+
+    def spread(self, position: int) -> int:
+        """The value in every column of a row."""
+        node = self.nodes[position]
+        return (
+            position
+            if node.level == Level.ELEMENT
+            else self.add("cast", (position,), node.dtype, Level.ELEMENT)
+        )
 
     def columns(self) -> int:
         return self.add("columns", (), INT64, Level.ELEMENT)

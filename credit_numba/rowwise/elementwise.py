@@ -108,7 +108,9 @@ def _power(base: Any, exponent: Any) -> Tracer:
             return _unchanged(product) if exponent > 0 else 1 / product
         if abs(exponent) == 0.5:
             return _in_floats("sqrt", base) if exponent > 0 else 1 / _in_floats("sqrt", base)
-    return _in_floats("power", base, exponent)
+        if exponent < 0:
+            return _in_floats("power", base, exponent)
+    return _keeping_kind("power", base, exponent)
 
 
 def _floated(value: Tracer) -> Tracer:
@@ -131,16 +133,31 @@ def _logaddexp(left: Any, right: Any) -> Tracer:
 
 
 def _round(value: Tracer, decimals: int = 0) -> Tracer:
-    if decimals == 0:
+    refusals.require_constant("decimals", decimals)
+    if decimals == 0 or (decimals > 0 and not is_float(value)):
         return FUNCTIONS["rint"](value)
-    return _in_floats("rint", value * 10.0**decimals) / 10.0**decimals
+    wide = value if is_float(value) else astype(value, FLOAT64)
+    rounded = _in_floats("rint", wide * 10.0**decimals) / 10.0**decimals
+    return rounded if is_float(value) else astype(_in_floats("rint", rounded), value.dtype)
+
+
+def _broadcast_arrays(*values: Any) -> tuple[Tracer, ...]:
+    operands = lift_all(*values)
+    if not any(operand.shape for operand in operands):
+        return tuple(operands)
+
+    def spread(operand: Tracer) -> Tracer:
+        is_scalar = operand.level == Level.CALL and is_float(operand)
+        position = operand.graph.cast(operand.position, float_dtype(operands) if is_scalar else operand.dtype)
+        return Tracer(operand.graph, operand.graph.spread(position))
+
+    return tuple(operand if operand.shape else spread(operand) for operand in operands)
 
 
 def _full_like(row: Tracer, fill_value: Any, dtype: Any = None) -> Tracer:
     row, fill = lift_all(row, fill_value)
-    graph, target = row.graph, result_dtype([row])
-    filled = Tracer(graph, graph.add("cast", (fill.position,), target, max(row.level, fill.level)))
-    return filled if dtype is None else astype(filled, dtype)
+    position = astype(fill, result_dtype([row]) if dtype is None else dtype).position
+    return Tracer(row.graph, row.graph.spread(position) if row.shape else position, dtype is not None)
 
 
 def _named(rule: Callable[..., Tracer], names: str) -> dict[str, Callable[..., Tracer]]:
@@ -148,7 +165,7 @@ def _named(rule: Callable[..., Tracer], names: str) -> dict[str, Callable[..., T
 
 
 _FLOAT_FUNCTIONS = """divide sqrt cbrt exp exp2 expm1 log log2 log10 log1p erf sin cos tan sinh cosh tanh
-    hypot arcsin arccos arctan arctan2 arcsinh arccosh arctanh copysign signbit fmod"""
+    hypot arcsin arccos arctan arctan2 arcsinh arccosh arctanh copysign signbit"""
 _floats, _integers = (functools.partial(functools.partial, rule) for rule in (_in_floats, _keeping_kind))
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
@@ -165,10 +182,11 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "fmin": _by_kind(_floats("fmin"), _integers("minimum")),
     "floor_divide": _by_kind(lambda a, b: _float_divmod(a, b)[0], _integers("floor_divide")),
     "remainder": _by_kind(lambda a, b: _float_divmod(a, b)[1], _integers("remainder")),
+    "fmod": _by_kind(_floats("fmod"), lambda a, b: np.sign(a) * (abs(a) % abs(b))),
     "power": _power,
     "square": lambda x: x * x,
     "reciprocal": lambda x: 1 / x,
-    "sign": lambda x: where(x > 0, 1, where(x < 0, -1, x)),
+    "sign": lambda x: where(x > 0, 1, x if x.dtype.kind == "u" else where(x < 0, -1, x)),
     "isnan": lambda x: x != x,
     "isinf": lambda x: abs(x) == math.inf,
     "isfinite": lambda x: abs(x) < math.inf,
@@ -181,6 +199,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "round": _round,
     "around": _round,
     "astype": astype,
+    "broadcast_arrays": _broadcast_arrays,
     "full_like": _full_like,
     "zeros_like": lambda row, dtype=None: _full_like(row, 0, dtype),
     "ones_like": lambda row, dtype=None: _full_like(row, 1, dtype),

@@ -5,7 +5,7 @@ Like `row_slice`, this is macro code, so its loops over operands, lanes and stag
 
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from numba import cuda
 
@@ -29,19 +29,28 @@ from credit_numba.rowwise.row_slice import Piece, RowSlice
 from credit_numba.rowwise.variant import Variant
 
 
+class Extent(NamedTuple):
+    """The sizes that a kernel learns only at run time."""
+
+    rows: int
+    width: int
+    early_rows: int  # these rows prefetch themselves, before the previous kernel has ended
+    lookahead: int  # each block prefetches its slice of the row this far ahead; 0 for none
+
+
 def kernel_source(variant: Variant, name: str) -> Source:
     """`inner` is the leading shape without its first length. `arrays` has the inputs, then the outputs."""
     blocks = variant.blocks
 
-    def run_row(row: int, thread: int, inner: Any, width: int, arrays: Any, parameters: Any) -> None:
-        _RowThread(variant, _unravel(row, inner), thread + 0, width, arrays).run(parameters)
+    def run_row(row: int, thread: int, extent: Any, inner: Any, arrays: Any, parameters: Any) -> None:
+        _RowThread(variant, row, thread + 0, Extent(*extent), inner, arrays).run(parameters)
 
     body = macro(run_row, returns_nothing=True)
 
-    def kernel(rows: int, inner: Any, width: int, arrays: Any, parameters: Any) -> None:
+    def kernel(extent: Extent, inner: Any, arrays: Any, parameters: Any) -> None:
         row = (cuda.blockIdx.y * cuda.gridDim.x + cuda.blockIdx.x) // blocks
-        if row < rows:
-            body(row, cuda.threadIdx.x, inner, width, arrays, parameters)
+        if row < extent.rows:
+            body(row, cuda.threadIdx.x, extent, inner, arrays, parameters)
 
     kernel.__name__ = kernel.__qualname__ = name
     return Source(kernel, {"launch_bounds": variant.threads})
@@ -73,23 +82,25 @@ def _unravel(row: Any, inner: tuple[Any, ...]) -> tuple[Any, ...]:
 
 class _RowThread:
     def __init__(
-        self, variant: Variant, indices: Any, thread: Any, width: Any, arrays: Sequence[Array]
+        self, variant: Variant, row: Any, thread: Any, extent: Extent, inner: Any, arrays: Sequence[Array]
     ) -> None:
         self.variant, self.program, self.thread, self.arrays = variant, variant.program, thread, arrays
+        self.row, self.extent, self.inner = row, extent, inner
         self.operands = (*self.program.inputs, *self.program.outputs)
         self.rank = cluster.rank() + 0 if variant.blocks > 1 else 0
-        self.indices = indices
+        self.indices = _unravel(row, inner)
+        self.slice = self._slice_of(self.indices)
+        layout, _ = variant.shared_layout(extent.width)
+        self.shared = {name: dynamic_shared(*array) for name, array in layout.items()}
+        self.values: dict[int, Any] = {}
+
+    def _slice_of(self, indices: tuple[Any, ...]) -> RowSlice:
         rows = {
-            position: arrays[position] if operand.role is Role.SHARED else arrays[position][self.indices]
-            for position, operand in enumerate(self.operands)
+            position: array if operand.role is Role.SHARED else array[indices]
+            for position, (operand, array) in enumerate(zip(self.operands, self.arrays, strict=True))
             if operand.role is not Role.PER_ROW
         }
-        self.slice = RowSlice(variant, rows, width, self.rank, thread)
-        self.shared = {
-            name: dynamic_shared(*array) for name, array in variant.shared_layout(width)[0].items()
-        }
-        self.values: dict[int, Any] = {}
-        self.row = indices[0]
+        return RowSlice(self.variant, rows, self.extent.width, self.rank, self.thread)
 
     def run(self, parameters: Sequence[Any]) -> None:
         self.values.update(zip(self.program.parameters, parameters, strict=True))
@@ -111,20 +122,27 @@ class _RowThread:
 
         if variant.barrier_count:
             when(self.thread < 1, open_barriers)
+        if variant.bulk_loaded:
+            _sync_block()  # no thread may use the loads' mbarrier before it exists
         if variant.has_clusters:
-            if variant.bulk_loaded and PREFETCH_BLOCKS:
-                when((self.thread < 1) & (self.row < PREFETCH_BLOCKS // variant.blocks), self.slice.prefetch)
+            if variant.prefetched:
+                when((self.thread < 1) & (self.row < self.extent.early_rows), self.slice.prefetch)
             dependent_launch.wait_for_previous_kernel()
             dependent_launch.let_next_kernel_start()
         if variant.bulk_loaded:
             when(self.thread < 1, lambda: self.slice.start_bulk_loads(tiles, barriers, load_slot))
-            _sync_block()  # the other threads may not wait on a barrier before it exists
         if variant.exchanges:
             cluster.arrive(relaxed=True)  # waited for at the first exchange, so the loads hide its latency
         for position, operand in enumerate(self.program.inputs):
             if operand.role is Role.PER_ROW:
                 self.values[operand.node] = self.arrays[position][self.indices]
         self.slice.load_the_rest(tiles)
+        if variant.prefetched:
+            ahead = self.row + self.extent.lookahead
+            when(
+                (self.thread < 1) & (ahead > self.row) & (ahead < self.extent.rows),
+                lambda: self._slice_of(_unravel(ahead, self.inner)).prefetch(),
+            )
         if variant.bulk_loaded:
             mbarrier.wait(barriers, load_slot, 0, "block")
 
@@ -209,6 +227,3 @@ class _RowThread:
             self.slice.sweep(last.inputs, write_rows)
         if len(rows) < len(outputs):
             when(self.thread + self.rank < 1, write_per_row_values)
-
-
-PREFETCH_BLOCKS = 0

@@ -145,5 +145,9 @@ def _what_a_plan_depends_on(argument: Argument) -> Any:
             argument.pointer % ADDRESS_PERIOD,
             argument.device,
         )
-    # With its type, because a dtype equals its own name, and float64 even equals None.
-    return (type(argument.value), argument.value) if isinstance(argument, Static) else type(argument)
+    if not isinstance(argument, Static):
+        return type(argument)
+    # With its type or text, because a dtype equals its own name, and (1,) equals (1.0,).
+    return (
+        repr(argument.value) if isinstance(argument.value, tuple) else (type(argument.value), argument.value)
+    )

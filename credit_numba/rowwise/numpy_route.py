@@ -18,7 +18,7 @@ def _give_notice() -> None:
         "credit_numba found no CUDA GPU, so NumPy evaluates row ops; "
         "inside `with credit.simulate():` their kernels run on the CPU instead",
         RuntimeWarning,
-        stacklevel=6,
+        stacklevel=5,
     )
 
 

@@ -16,7 +16,8 @@ from credit_numba.kernel.limits import Limits
 from credit_numba.rowwise import numpy_route
 from credit_numba.rowwise.addressing import merge_leading, plan_addressing
 from credit_numba.rowwise.arguments import Argument, Batch, Role
-from credit_numba.rowwise.choose import choose
+from credit_numba.rowwise.choose import choose, prefetch_rows
+from credit_numba.rowwise.emit import Extent
 from credit_numba.rowwise.schedule import Schedule
 from credit_numba.rowwise.trace import Trace
 from credit_numba.rowwise.variant import Variant
@@ -63,6 +64,11 @@ class Plan:
         addressing = plan_addressing(self.trace.program, self._operands, self.batch.width)
         return choose(self.trace.program, addressing, self.batch.width, self._limits, self._wanted)
 
+    @functools.cached_property
+    def _extent(self) -> Extent:
+        reach = prefetch_rows(self.variant, self.batch.width, self._limits)
+        return Extent._make(map(np.int64, (self.batch.rows, self.batch.width, *reach)))
+
     def kernel_arguments(self, arguments: dict[str, Argument]) -> tuple[Any, ...]:
         program = self.trace.program
         kept = {Role.ROW: slice(None), Role.SHARED: slice(-1, None), Role.PER_ROW: slice(-1)}
@@ -72,8 +78,7 @@ class Plan:
             )
             for buffer, operand in zip(self._operands, (*program.inputs, *program.outputs), strict=True)
         )
-        rows, width = np.int64(self.batch.rows), np.int64(self.batch.width)
-        return rows, self._inner, width, arrays, self.trace.parameters(arguments)
+        return self._extent, self._inner, arrays, self.trace.parameters(arguments)
 
     def _bind(self, backend: Backend, arguments: dict[str, Argument]) -> BoundKernel:
         variant, rows = self.variant, self.batch.rows
@@ -95,7 +100,8 @@ class Plan:
                 indices = np.asarray(value.as_numpy() if isinstance(value, Buffer) else value)
                 if (outside := indices[(indices < -width) | (indices >= width)]).size:
                     raise ArgumentError(
-                        f"{name} holds {outside[0]}, outside rows of width {width}; use 0 to {width - 1}"
+                        f"{name} holds {outside[0]}, outside rows of width {width}; use 0 to {width - 1}, "
+                        "or replace an ignored index with np.where before indexing"
                     )
 
     def prepare(self, arguments: dict[str, Any]) -> tuple[Any, Callable[[], None]]:
@@ -114,7 +120,7 @@ class Plan:
                 Buffer(pointer, blank.shape, blank.strides, blank.dtype, model.device, True, array)
             )
         launch = functools.partial(self._compute, buffers, self.trace.parameters(arguments))
-        return tuple(results) if self.trace.returns_tuple else results[0], launch
+        return self.trace.pack(results), launch
 
     def _compute(self, buffers: list[Buffer], parameters: tuple[Any, ...]) -> None:
         if self._is_empty:
@@ -123,7 +129,7 @@ class Plan:
             run(
                 self._backend,
                 self._kernel,
-                [self.batch.rows, *self._inner, self.batch.width, *buffers, *parameters],
+                [*self._extent, *self._inner, *buffers, *parameters],
             )
         else:
             placed = [

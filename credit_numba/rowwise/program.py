@@ -69,23 +69,24 @@ class Program:
     def columns(self) -> int | None:
         return next((position for position, node in enumerate(self.nodes) if node.op == "columns"), None)
 
-    @functools.cached_property
-    def retained(self) -> tuple[int, ...]:
-        """The inputs worth keeping on chip: rows that several passes read."""
-        return tuple(position for position, reads in self._reads().items() if reads > 1)
+    def reread(self, role: Role) -> tuple[int, ...]:
+        """The inputs of this role that several passes read, and so are worth keeping on chip."""
+        return tuple(position for position, reads in self._reads(role).items() if reads > 1)
+
+    def bytes_per_element(self, inputs: Iterable[int]) -> int:
+        return sum(self.inputs[position].dtype.itemsize for position in inputs)
 
     @functools.cached_property
     def traffic(self) -> Traffic:
-        sizes = {position: self.inputs[position].dtype.itemsize for position in self._reads()}
+        reads = self._reads(Role.ROW)
         written = sum(output.dtype.itemsize for output in self.outputs if output.role is Role.ROW)
-        reread = sum(sizes[position] * (reads - 1) for position, reads in self._reads().items())
-        return Traffic(
-            sum(sizes.values()) + written, reread, sum(sizes[position] for position in self.retained)
-        )
+        reread = sum(self.bytes_per_element([position]) * (count - 1) for position, count in reads.items())
+        retained = self.bytes_per_element(self.reread(Role.ROW))
+        return Traffic(self.bytes_per_element(reads) + written, reread, retained)
 
-    def _reads(self) -> dict[int, int]:
-        rows = [position for position, operand in enumerate(self.inputs) if operand.role is Role.ROW]
-        return {position: sum(position in each.inputs for each in self.passes) for position in rows}
+    def _reads(self, role: Role) -> dict[int, int]:
+        inputs = [position for position, operand in enumerate(self.inputs) if operand.role is role]
+        return {position: sum(position in each.inputs for each in self.passes) for position in inputs}
 
     def _summands(self, reductions: Iterable[int]) -> list[int]:
         return [self.nodes[position].operands[0] for position in reductions]

@@ -1,14 +1,15 @@
 """Which type an operation computes in, and which its result has.
 
 Floats compute in the call's arithmetic dtype. Integers compute in 64 bits and wrap to the dtype that NumPy
-would give. Scalars adapt to what they meet, as Python numbers do, and among themselves stay in float64.
+would give. Float scalars and integer literals adapt to what they meet, as Python numbers do. Among
+themselves, scalars stay in 64 bits.
 """
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from credit_numba.intrinsics.convert import BOOL, FLOAT64, FLOAT_DTYPES, INT64
+from credit_numba.intrinsics.convert import BOOL, FLOAT32, FLOAT64, FLOAT_DTYPES, INT64
 from credit_numba.rowwise.graph import Level
 from credit_numba.rowwise.tracer import Tracer
 
@@ -19,18 +20,20 @@ def is_float(value: Tracer) -> bool:
 
 def float_dtype(operands: Sequence[Tracer]) -> np.dtype:
     arrays = [operand.dtype for operand in operands if operand.level != Level.CALL]
-    return FLOAT64 if not arrays or FLOAT64 in arrays else operands[0].graph.arithmetic
+    graph = operands[0].graph
+    if not arrays or FLOAT64 in arrays:
+        return FLOAT64
+    was_cast_to_float = not graph.has_floats and any(dtype in FLOAT_DTYPES for dtype in arrays)
+    return FLOAT32 if was_cast_to_float else graph.arithmetic
 
 
 def result_dtype(operands: Sequence[Tracer]) -> np.dtype:
     if any(map(is_float, operands)):
         return float_dtype(operands)
-    return np.result_type(
-        *(
-            0 if operand.level == Level.CALL and operand.dtype == INT64 else operand.dtype
-            for operand in operands
-        )
-    )
+    literals = [operand.literal for operand in operands if operand.literal is not None]
+    dtype = np.result_type(*(operand.dtype if operand.literal is None else 0 for operand in operands))
+    # NumPy would raise for a number that the array's type cannot hold.
+    return dtype if all(np.iinfo(dtype).min <= each <= np.iinfo(dtype).max for each in literals) else INT64
 
 
 def working_dtype(result: np.dtype) -> np.dtype:

@@ -47,6 +47,7 @@ def _along_row(reduce: Callable[..., Tracer]) -> Callable[..., Tracer]:
 
 
 def _check_axis(axis: Any) -> None:
+    refusals.require_constant("axis", axis)
     if axis not in (None, -1, 0, (-1,), (0,)):
         raise refusals.refusal(f"axis is {axis!r}, but the body sees one row; leave it out, or use -1")
 
@@ -67,6 +68,7 @@ def _deviation(value: Tracer, axis: Any = None, *, ddof: Any = 0, keepdims: bool
 
 def _norm(value: Tracer, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
     _check_axis(axis)
+    refusals.require_constant("ord", ord)
     if ord not in (None, 1, 2, math.inf):
         raise refusals.refusal(f"ord is {ord!r}; use 1, 2 or np.inf, or write the norm with np.abs and sum")
     value = as_float(value)

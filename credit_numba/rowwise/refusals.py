@@ -41,3 +41,11 @@ def refusal(reason: str) -> RowFunctionError:
 def unsupported(name: str) -> RowFunctionError:
     reason = _REASONS.get(name, "it is not among the elementwise operations and reductions that compile")
     return refusal(f"`{name}` cannot be part of a row function: {reason}")
+
+
+def require_constant(name: str, value: object) -> None:
+    if hasattr(value, "graph"):
+        raise refusal(
+            f"{name} must be known at compile time, and a number passed as an argument is not; "
+            "write it out, or take it from a closure"
+        )

@@ -89,13 +89,13 @@ class RowSlice:
     def prefetch(self) -> None:
         when(
             self._count > 0,
-            lambda: _each(lambda at: prefetch(self._in_memory(at)), self._variant.bulk_loaded),
+            lambda: _each(lambda at: prefetch(self._in_memory(at)), self._variant.prefetched),
         )
 
     def start_bulk_loads(self, tiles: dict[int, Array], barriers: Array, slot: int) -> None:
         """For one thread. The barrier's phase ends when all have landed."""
-        positions, inputs = self._variant.bulk_loaded, self._variant.program.inputs
-        vector_bytes = self._lanes * sum(inputs[position].dtype.itemsize for position in positions)
+        positions = self._variant.bulk_loaded
+        vector_bytes = self._lanes * self._variant.program.bytes_per_element(positions)
         mbarrier.arrive_expect(barriers, slot, self._count * vector_bytes)
         when(
             self._count > 0,
@@ -109,9 +109,7 @@ class RowSlice:
             self._load_edge()
         if variant.held_vectors:
             columns = [self._safe_column(vector) for vector in self._held_range()]
-            self._held = {
-                at: [self._load(at, column) for column in columns] for at in variant.program.retained
-            }
+            self._held = {at: [self._load(at, column) for column in columns] for at in variant.kept}
         if copied := [position for position in tiles if position not in variant.bulk_loaded]:
 
             def keep(pieces: Sequence[Piece], state: None) -> None:

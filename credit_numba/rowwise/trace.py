@@ -1,5 +1,6 @@
 """Runs a row function on tracers, and splits the result between the host and the kernel."""
 
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -7,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from credit_numba.errors import RowFunctionError
-from credit_numba.intrinsics.convert import FLOAT32, FLOAT64, FLOAT_DTYPES, HALF_DTYPES, INT64
+from credit_numba.intrinsics.convert import FLOAT64, FLOAT_DTYPES, HALF_DTYPES, INT64
 from credit_numba.rowwise import elementwise, reductions
 from credit_numba.rowwise.arguments import Argument, Batch, Role, Static
 from credit_numba.rowwise.builder import Builder
 from credit_numba.rowwise.graph import Level, Node, StraightLine, ancestors
 from credit_numba.rowwise.program import Operand, Program
+from credit_numba.rowwise.promotion import float_dtype
 from credit_numba.rowwise.tracer import FUNCTIONS, Tracer, lift
 
 FUNCTIONS.update(elementwise.FUNCTIONS | reductions.FUNCTIONS)
@@ -55,17 +57,17 @@ class Trace:
     input_names: tuple[str, ...]
     index_names: tuple[str, ...]  # arguments used as `x[index]`
     parameters: HostPart
-    returns_tuple: bool
+    pack: Callable[[list[Any]], Any]  # results, as the function returned them
 
 
 def trace(function: Callable[..., Any], arguments: dict[str, Argument], batch: Batch) -> Trace:
     """`function` takes the arguments as one dictionary."""
     floats = {name: buffer.dtype for name, buffer in batch.buffers.items() if buffer.dtype in FLOAT_DTYPES}
-    graph = Builder(batch.width, FLOAT64 if not floats or FLOAT64 in floats.values() else FLOAT32)
+    graph = Builder(batch.width, set(floats.values()))
     with np.errstate(all="ignore"):
         result = function({name: _stand_in(graph, batch, name, value) for name, value in arguments.items()})
     returned = result if isinstance(result, tuple) else (result,)
-    if not returned or not all(isinstance(value, Tracer | int | float | np.number) for value in returned):
+    if not returned or not all(isinstance(value, Tracer | int | float | np.generic) for value in returned):
         raise RowFunctionError(
             f"a row function returns rows, per-row values or a tuple of them, not {result!r}"
         )
@@ -75,10 +77,11 @@ def trace(function: Callable[..., Any], arguments: dict[str, Argument], batch: B
         for name, dtype in floats.items()
         if batch.roles[name] is role
     ]
-    outputs = [_output(lift(graph, value), [*row_dtypes, graph.arithmetic][0]) for value in returned]
+    outputs = [_output(lift(graph, value), next(iter(row_dtypes), None)) for value in returned]
     program, names, parameters = _device_part(graph.nodes, outputs, batch)
     indices = tuple(sorted(graph.index_arguments))
-    return Trace(program, names, indices, HostPart(graph.nodes, parameters), isinstance(result, tuple))
+    pack = getattr(type(result), "_make", tuple) if isinstance(result, tuple) else operator.itemgetter(0)
+    return Trace(program, names, indices, HostPart(graph.nodes, parameters), pack)
 
 
 def _stand_in(graph: Builder, batch: Batch, name: str, value: Argument) -> Any:
@@ -92,11 +95,12 @@ def _stand_in(graph: Builder, batch: Batch, name: str, value: Argument) -> Any:
     return Tracer(graph, position, argument=name)
 
 
-def _output(value: Tracer, row_dtype: np.dtype) -> Operand:
+def _output(value: Tracer, row_dtype: np.dtype | None) -> Operand:
     graph, is_row = value.graph, value.level == Level.ELEMENT
     dtype = value.dtype
     if dtype in FLOAT_DTYPES and not value.was_cast:
-        dtype = row_dtype if is_row else graph.arithmetic
+        computed = graph.arithmetic if value.level == Level.CALL else float_dtype([value])
+        dtype = row_dtype if is_row and row_dtype is not None else computed
     position = graph.cast(value.position, dtype)
     node = graph.nodes[position]
     # The store narrows to half precision itself, two elements at a time.

@@ -23,6 +23,15 @@ def is_supported(dtype: np.dtype) -> bool:
     return dtype in FLOAT_DTYPES or (dtype.kind in "biu" and np.can_cast(dtype, INT64))
 
 
+def _in_place(ufunc: np.ufunc) -> Any:
+    """`x -= m` changes every name for a row, as in NumPy. Other values are immutable, as its scalars are."""
+
+    def method(self: Tracer, other: Any) -> Any:
+        return ufunc(self, other, out=(self,)) if self.shape else NotImplemented
+
+    return method
+
+
 def _refuses(reason: str) -> Any:
     def method(self: Tracer, *arguments: Any, **keywords: Any) -> Any:
         raise refusals.refusal(reason)
@@ -36,6 +45,7 @@ class Tracer(np.lib.mixins.NDArrayOperatorsMixin):
     position: int
     was_cast: bool = False  # the user chose its dtype, so it is returned in that dtype
     argument: str | None = None  # the argument that it is, unchanged
+    literal: int | None = None  # its value, if the function wrote it as a Python int
 
     @property
     def level(self) -> Level:
@@ -73,12 +83,17 @@ class Tracer(np.lib.mixins.NDArrayOperatorsMixin):
             raise refusals.unsupported(method)
         (target,) = keywords.pop("out", (None,))
         result = call(ufunc.__name__, *operands, **keywords)
-        if target is not None and not isinstance(target, Tracer):
-            raise refusals.refusal("a row function cannot write to an outside array; return the value")
-        if target is None or target.level != Level.ELEMENT:
+        if target is None:
             return result
-        # `x -= m` changes every name for this row, as in NumPy, but never the caller's array.
-        target.position, target.was_cast, target.argument = result.position, False, None
+        if not isinstance(target, Tracer) or not target.shape:
+            raise refusals.refusal("`out` can only be one of the function's own rows; use the returned value")
+        if result.dtype in FLOAT_DTYPES and target.dtype not in FLOAT_DTYPES:
+            raise refusals.refusal(f"a row of {target.dtype} cannot hold floats; write `x = x + y`")
+        dtype = (
+            result.dtype if target.dtype in FLOAT_DTYPES and result.dtype in FLOAT_DTYPES else target.dtype
+        )
+        # The caller's array is never written.
+        target.position, target.argument = self.graph.spread(self.graph.cast(result.position, dtype)), None
         return target
 
     def __array_function__(
@@ -99,10 +114,14 @@ class Tracer(np.lib.mixins.NDArrayOperatorsMixin):
     def __round__(self, decimals: int | None = None) -> Tracer:
         return call("round", self, decimals or 0)
 
+    __iadd__, __isub__, __imul__ = map(_in_place, (np.add, np.subtract, np.multiply))
+    __itruediv__, __ifloordiv__, __imod__ = map(_in_place, (np.divide, np.floor_divide, np.remainder))
+    __iand__, __ior__, __ixor__ = map(_in_place, (np.bitwise_and, np.bitwise_or, np.bitwise_xor))
+    __ipow__ = _in_place(np.power)
     __bool__ = _refuses(refusals.BRANCH)
     __float__ = __int__ = __index__ = _refuses(
         "this needs a Python number, but the value is known only when the kernel runs; use NumPy's "
-        "functions, such as np.sqrt for math.sqrt and .astype(float) for float()"
+        "functions, such as np.sqrt for math.sqrt, or take an int that shapes the code from a closure"
     )
     __iter__ = _refuses("a row function cannot loop over elements; use whole-row operations such as x.sum()")
     __setitem__ = _refuses("a row function cannot assign to elements; use np.where, with credit.columns(x)")
@@ -136,7 +155,8 @@ def lift(graph: Builder, value: Any) -> Tracer:
     for kind, dtype in ((bool, BOOL), (int, INT64), (float, FLOAT64)):
         if isinstance(number, kind):
             too_large = kind is int and not -(2**63) <= number < 2**63
-            return Tracer(graph, graph.constant(number, FLOAT64 if too_large else dtype))
+            literal = value if type(value) is int and not too_large else None
+            return Tracer(graph, graph.constant(number, FLOAT64 if too_large else dtype), literal=literal)
     raise refusals.refusal(f"a row function computes with real numbers, not with {value!r}")
 
 

@@ -11,6 +11,7 @@ from credit_numba.collectives.staging import slice_length
 from credit_numba.intrinsics.vector import VECTOR_BYTES
 from credit_numba.kernel.limits import KIB, MAX_REGISTERS_PER_THREAD, REGISTERS_PER_BLOCK, WARP_SIZE, Limits
 from credit_numba.rowwise.addressing import Access, Addressing
+from credit_numba.rowwise.arguments import Role
 from credit_numba.rowwise.program import Program
 from credit_numba.rowwise.schedule import Exchange, Keep, Schedule
 
@@ -38,6 +39,7 @@ class Variant:
     threads: int
     keep: Keep
     exchange: Exchange
+    kept: tuple[int, ...]  # the inputs that stay on chip
     held_vectors: int  # per thread, when it keeps registers
     has_clusters: bool
 
@@ -48,18 +50,21 @@ class Variant:
     @property
     def tiled(self) -> tuple[int, ...]:
         """The inputs in shared memory."""
-        return self.program.retained if self.keep == "shared" else ()
+        return self.kept if self.keep == "shared" else ()
 
     @functools.cached_property
     def bulk_loaded(self) -> tuple[int, ...]:
-        """The tiled inputs that the copy engine can fetch."""
-        return tuple(
-            position
-            for position in self.tiled
-            if self.has_clusters
-            and self.addressing.accesses[position] is Access.WIDE
-            and self.addressing.lanes * self.program.inputs[position].dtype.itemsize % VECTOR_BYTES == 0
-        )
+        return tuple(filter(self._suits_copy_engine, self.tiled))
+
+    @functools.cached_property
+    def prefetched(self) -> tuple[int, ...]:
+        rows = [position for position in self.kept if self.program.inputs[position].role is Role.ROW]
+        return tuple(filter(self._suits_copy_engine, rows))
+
+    def _suits_copy_engine(self, position: int) -> bool:
+        vector_bytes = self.addressing.lanes * self.program.bytes_per_element([position])
+        is_wide = self.addressing.accesses[position] is Access.WIDE
+        return self.has_clusters and is_wide and vector_bytes % VECTOR_BYTES == 0
 
     @property
     def exchanges(self) -> int:
@@ -107,9 +112,10 @@ class Variant:
                 f"each block needs {needed / KIB:.1f} KiB of shared memory, over the limit of "
                 f'{limits.shared_bytes // KIB} KiB on {limits.arch}; use {larger}keep="reread"'
             )
-        registers = -(-self.held_vectors * self.addressing.lanes * self.program.traffic.retained // 4)
+        vector_bytes = self.addressing.lanes * self.program.bytes_per_element(self.kept)
+        registers = -(-self.held_vectors * vector_bytes // 4)
         most = min(MAX_REGISTERS_PER_THREAD, REGISTERS_PER_BLOCK // self.threads) - _WORKING_REGISTERS
-        most = min(most, HELD_VECTOR_BUCKETS[-1] * self.addressing.lanes * self.program.traffic.retained // 4)
+        most = min(most, -(-HELD_VECTOR_BUCKETS[-1] * vector_bytes // 4))
         if registers > most:
             return (
                 f"each thread would hold {registers} registers of the row, over the limit of {most} "

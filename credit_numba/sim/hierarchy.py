@@ -80,6 +80,7 @@ class Cluster:
         self.barrier = ClusterBarrier(self, launch.cluster_size * launch.threads)
         self.mbarriers: dict[tuple[object, int], MBarrier] = {}
         self.suspicion: CreditError | None = None
+        self.parcels: list[object] = []
         x, y, z = (i * n for i, n in zip(unravel(position, kernel.cluster_grid), launch.cluster, strict=True))
         offsets = [unravel(rank, launch.cluster) for rank in range(launch.cluster_size)]
         self.blocks = [Block(self, Dim3(x + each.x, y + each.y, z + each.z)) for each in offsets]
@@ -88,6 +89,7 @@ class Cluster:
     def free(self) -> None:
         """Access records keep threads and blocks alive, so let go of what is large."""
         self.mbarriers.clear()
+        self.parcels.clear()
         for block in self.blocks:
             block.shared.free()
             block.threads, block.warps = [], []

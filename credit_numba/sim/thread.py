@@ -75,6 +75,10 @@ class SimThread:
         kernel = f" of {self.block.kernel.name}" if len(self.scheduler.kernels) > 1 else ""
         return f"thread {reports.coordinates(self.thread_index, self.block_shape)} of {self.block}{kernel}"
 
+    @property
+    def parcels(self) -> list[Any]:
+        return self.block.cluster.parcels
+
     def site(self) -> Site:
         """The line that the thread is at, whether it is running or not."""
         frame = kernel_frame(self.worker.gr_frame)

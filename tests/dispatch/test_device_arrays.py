@@ -9,7 +9,8 @@ from numba import cuda
 import credit_numba as credit
 from credit_numba import ops
 from credit_numba.ops.references import reference, sample_arguments
-from tests.support.compare import BFLOAT16, assert_close
+from credit_numba.testing import assert_close
+from tests.support.compare import BFLOAT16
 
 pytestmark = pytest.mark.gpu
 ARGUMENTS = sample_arguments("layer_norm_backward", (3, 20001), np.float32)
@@ -167,3 +168,13 @@ def test_a_grid_wide_barrier_gets_a_cooperative_launch():
     out = np.zeros(128)
     rotate[4, 32](np.zeros(128), out)
     np.testing.assert_array_equal(out, np.roll(np.arange(128), -32))
+
+
+def test_mapped_arrays_are_used_in_place():
+    x = cuda.mapped_array(32, np.float32)
+    x[:] = np.arange(32)
+    add_one[1, 32](x)
+    result = centre(x)
+    assert cuda.is_cuda_array(result)
+    np.testing.assert_array_equal(result.copy_to_host(), np.arange(32))
+    np.testing.assert_array_equal(np.asarray(x), 1 + np.arange(32))

@@ -9,6 +9,7 @@ import pytest
 from numba import cuda, float32, njit
 
 import credit_numba as credit
+from credit_numba.gpu.compiler import compile_kernel
 from tests.support.compare import BFLOAT16
 
 Pair = collections.namedtuple("Pair", "array factor")
@@ -206,6 +207,7 @@ OUT = np.zeros(4)
             TypeError,
             "out has elements that are not aligned",
         ),
+        (lambda: fill[2, 1, "x"](OUT, 1), TypeError, "stream is .x."),
         (lambda: fill(OUT, 1), credit.CreditError, "needs a launch configuration"),
         (lambda: credit.jit(cluster=32), ValueError, "cluster has 32 blocks, over the limit of 16"),
         (lambda: credit.jit(cluster=(1, 1, 1, 2)), ValueError, "one to three sizes"),
@@ -235,3 +237,37 @@ assert hasattr(np, "row_stack") == had
 assert "libcuda.so" not in open("/proc/self/maps").read()
 """
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+def test_the_nearest_of_several_signatures_wins(backend):
+    @credit.jit(["void(float32[:], int64)", "void(float32[:], float64)"])
+    def store(out, value):
+        out[0] = value
+
+    out = np.zeros(1, np.float32)
+    store[1, 1](out, value=0.5)
+    assert out[0] == 0.5
+
+
+def test_star_arguments_and_arrays_that_only_go_in(backend, assembled):
+    @credit.jit
+    def add(scratch, out, *terms):
+        scratch[0] = terms[0] + terms[1]
+        out[0] = scratch[0]
+
+    scratch, out = np.zeros(1), np.zeros(1)
+    add[1, 1](cuda.In(scratch), cuda.Out(out), 3, 4)
+    assert (scratch[0], out[0]) == (0, 7)
+
+
+def test_link_errors_name_the_fix():
+    @credit.jit
+    def too_much(out):
+        tile = cuda.shared.array(16384, float32)
+        tile[cuda.threadIdx.x] = out[0]
+        credit.cluster.sync()
+        out[0] = tile[1]
+
+    for arch, fix in [("sm_90", "use dynamic shared memory"), ("sm_80", "need sm_90 or later")]:
+        with pytest.raises(credit.CreditError, match=fix):
+            assert compile_kernel(too_much._source, too_much._take((OUT,))[0], arch).cubin

@@ -244,3 +244,27 @@ def test_instructions_that_a_user_defines():
     out = np.zeros(1, np.float32)
     kernel[1, 1](np.arange(4, dtype=np.float32), out)
     assert out[0] == 12
+
+
+def test_a_users_ptx_keeps_its_lines_and_its_signature_converts():
+    ptx = """{ .reg .u32 t;
+        mul.hi.u32 t, $1, $2;  // a "comment" ends with its line
+        add.u32 $0, t, 1; }"""
+
+    @credit.intrinsic(uint32(uint32, uint32), ptx, pure=True)
+    def high_half_plus_one(a, b):
+        return (a * b >> 32) + 1
+
+    @credit.jit("int32(float32)", device=True)
+    def truncated(value):
+        return value
+
+    @credit.jit
+    def kernel(out):
+        out[0] = high_half_plus_one(out[0] * 2654435761, 100)
+        out[1] = 2 * truncated(2.5)
+        out[2] = credit.memory.load_acquire(out, -1)
+
+    out = np.array([12345, 0, 0, 9])
+    kernel[1, 1](out)
+    assert out.tolist() == [63, 4, 9, 9]

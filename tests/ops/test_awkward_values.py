@@ -79,3 +79,14 @@ def test_inputs_are_left_alone(backend, name):
     getattr(ops, name)(*arguments)
     for argument, copy in zip(arguments, copies, strict=True):
         np.testing.assert_array_equal(argument, copy)
+
+
+@pytest.mark.parametrize("name", [name for name in ops.__all__ if name != "quantize_rows"])
+@pytest.mark.parametrize("position", [0, 1])
+def test_one_value_per_row_acts_as_a_constant_row(backend, name, position):
+    arguments = list(sample_arguments(name, (2, 24), np.float32))
+    arguments[position] = np.full((2, 24), 0.75, np.float32)
+    expected = as_tuple(getattr(ops, name)(*arguments))
+    for constant in (arguments[position][:, :1], 0.75):
+        arguments[position] = constant
+        np.testing.assert_allclose(as_tuple(getattr(ops, name)(*arguments)), expected, rtol=1e-4, atol=1e-6)

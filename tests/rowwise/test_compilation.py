@@ -49,6 +49,17 @@ def test_a_row_too_wide_for_any_cluster_is_reread():
     assert ops.quantize_rows.schedule(np.empty((1, 2**20), np.float32)).keep == "reread"
 
 
+def test_a_shared_array_stays_on_chip_if_it_is_in_phase_and_fits():
+    def kept(width):
+        op, arguments = (
+            ops.layer_norm_backward,
+            sample_arguments("layer_norm_backward", (2, width), np.float32),
+        )
+        return len(op._plan(op._take(arguments, {}), None).variant.kept)
+
+    assert [kept(width) for width in (4096, 65536, 65537, 400000)] == [3, 3, 2, 2]
+
+
 def test_a_partial_schedule_is_completed():
     schedule = ops.quantize_rows.schedule(
         np.empty((1, 9000), np.float32), schedule=credit.Schedule(threads=96)

@@ -1,11 +1,13 @@
 """Randomly composed row functions against NumPy in float64."""
 
 import numpy as np
+import pytest
 from hypothesis import given, note, settings
 from hypothesis import strategies as st
 
 import credit_numba as credit
 from credit_numba.testing import assert_close, strategies
+from tests.support.compare import FLOAT_DTYPES
 
 # Each keeps values within a few units and has a modest slope, so that errors cannot grow step by step.
 STEPS = {
@@ -43,8 +45,9 @@ def composed(program):
     return function
 
 
-@settings(max_examples=80)
-@given(steps, strategies.widths(), strategies.dtypes(), st.integers(0, 2**16), st.data())
+@pytest.mark.parametrize("dtype", FLOAT_DTYPES, ids=str)
+@settings(max_examples=20)
+@given(program=steps, width=strategies.widths(), seed=st.integers(0, 2**16), data=st.data())
 def test_composed_functions_match_numpy(backend, program, width, dtype, seed, data):
     random = np.random.default_rng(seed)
     shapes = [(2, width), (2, width), (width,), (2,)]

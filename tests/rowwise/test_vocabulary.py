@@ -1,5 +1,6 @@
 """Each supported NumPy function against NumPy itself, special values included."""
 
+import collections
 import math
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 import credit_numba as credit
 from tests.support.compare import BFLOAT16
 
+pytestmark = pytest.mark.usefixtures("assembled")
 SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.5, -2.5, 3.5, 7.0, -0.3, 0.9, 20.25, np.inf, -np.inf, np.nan]
 UNARY = """sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh arcsin arccos arctan
     arcsinh arccosh arctanh floor ceil trunc rint round absolute fabs negative positive square reciprocal sign
@@ -72,7 +74,7 @@ def test_integers_wrap_and_divide_as_in_numpy(backend, dtype):
 
 
 def test_power(backend):
-    assert_agrees(lambda a, b: {"power": a**b}, *pairs(SPECIAL[:-3], np.float32))
+    assert_agrees(lambda a, b: {"power": a**b}, *pairs(SPECIAL, np.float32))
 
 
 def test_constant_powers(backend):
@@ -185,3 +187,47 @@ def test_row_functions_compose_into_one_kernel(backend):
     centre = credit.rowwise(lambda x: x - x.mean())
     outer = credit.rowwise(lambda x: centre(x).max())
     np.testing.assert_array_equal(outer(np.array([[1, 2, 6]], np.float32)), [3])
+
+
+def test_integers_stay_exact(backend):
+    def function(a, b):
+        small = b.astype(np.uint8)
+        wrapped = b.astype(np.int8)
+        wrapped += b * 40
+        return {
+            "mask": a % (2 ** b.max()),
+            "powers": b**b + b**0 + b**11,
+            "fmod": np.fmod(-a, b),
+            "round": np.round(b * 37, -1),
+            "typed scalar": small * np.int64(256),
+            "in place": wrapped,
+            "filled": np.full_like(a, 0.5, dtype=np.float32),
+            "from bools": np.full_like(a > 0, 3, dtype=np.int32),
+            "cast": small.astype(np.float32) / 3,
+        }
+
+    assert_agrees(function, np.array([[2**60 + 5, 7, 9]]), np.array([[4, 3, 2]]))
+
+
+def test_narrow_integers_widen_where_numpy_would_raise(backend):
+    function = credit.rowwise(lambda x, factor: (x + 300, np.where(x > 100, x, -1), x * factor))
+    assert [each.tolist() for each in function(np.uint8([200, 3]), 1000)] == [
+        [500, 303],
+        [200, -1],
+        [200000, 3000],
+    ]
+
+
+def test_out_fills_a_row_and_tuples_specialise(backend):
+    Result = collections.namedtuple("Result", "row wide")
+
+    @credit.rowwise
+    def function(x, weights=(2, 3)):
+        row, total = np.zeros_like(x), x.sum()
+        total += sum(weights)
+        np.add(total, 1, out=row)
+        return Result(row, x.astype(np.float64).sum())
+
+    result = function(np.float32([[1, 2**-30]]))
+    assert (result.row.tolist(), result.wide.tolist()) == ([[7, 7]], [1 + 2**-30])
+    assert function(np.float32([[1, 0]]), (4,)).row.tolist() == [[6, 6]]

@@ -1,0 +1,133 @@
+"""Every intrinsic has a case whose GPU result is its simulated one.
+
+The public ones have theirs in `test_instructions`. The row compiler's are here, compared directly.
+"""
+
+import importlib
+import inspect
+import pkgutil
+
+import numpy as np
+import pytest
+from numba import cuda
+from scipy import special
+
+import credit_numba as credit
+from credit_numba import intrinsics
+from credit_numba.intrinsics.arithmetic import OPERATIONS
+from credit_numba.intrinsics.definition import Intrinsic
+from tests.intrinsics import test_instructions
+from tests.support.compare import BFLOAT16
+
+VALUES = [0.0, -0.0, 1.0, -1.0, 0.5, -2.5, 3.5, 0.9, 300.7, 1e-40, 3e9, -1e19, np.inf, -np.inf, np.nan]
+LEFT, RIGHT = (grid.reshape(1, -1) for grid in np.meshgrid(VALUES, VALUES))
+EXACT = """add subtract multiply divide maximum minimum fmax fmin fmod less less_equal greater
+    greater_equal equal not_equal negative absolute sqrt floor ceil trunc rint"""
+APPROXIMATE = """exp exp2 expm1 log log2 log10 log1p cbrt sin cos tan sinh cosh tanh arcsin arccos
+    arctan arcsinh arccosh arctanh arctan2 hypot power"""
+INTEGER = (
+    "add subtract multiply floor_divide remainder bitwise_and bitwise_or bitwise_xor invert negative less"
+)
+TARGETS = [np.float16, BFLOAT16, np.float32, np.int8, np.uint8, np.int32, np.uint32, np.int64, bool]
+
+
+def applied(names, dtype):
+    def function(a, b):
+        return tuple(getattr(np, name)(*(a, b)[: getattr(np, name).nin]) for name in names.split())
+
+    with np.errstate(all="ignore"):
+        return credit.rowwise(function)(LEFT.astype(dtype), RIGHT.astype(dtype))
+
+
+def conversions(dtype):
+    """Out of range and NaN too, where NumPy itself promises nothing."""
+
+    @credit.rowwise
+    def convert(a):
+        return *(a.astype(target) for target in TARGETS), np.rint(a).astype(np.int8)
+
+    return convert(LEFT.astype(dtype))
+
+
+def signs_and_quotients():
+    @credit.rowwise
+    def function(a, divisor):
+        return a / divisor, np.signbit(a), np.where(a > 0, a, np.copysign(2, a))
+
+    return function(np.float32(VALUES), np.float32(VALUES)[:, None])
+
+
+def error_function():
+    return (credit.rowwise(lambda a: special.erf(a))(np.float32(VALUES)),)
+
+
+def a_clustered_reduction():
+    x = np.random.default_rng(0).integers(-9, 9, (2, 601)).astype(np.float32)
+    function = credit.rowwise(lambda x: (x - (x * x).sum(), x.argmax()))
+    return function(x, schedule=credit.Schedule(cluster=2))
+
+
+def a_sum_of_flags():
+    @credit.jit
+    def count(out):
+        out[cuda.threadIdx.x] = credit.warp.sum(cuda.threadIdx.x > 4)
+
+    count[1, 32](out := np.zeros(32))
+    return (out,)
+
+
+# Each with the relative difference allowed between libdevice and NumPy.
+CASES = {
+    "exact float32": (lambda: applied(EXACT, np.float32), 0),
+    "exact float64": (lambda: applied(EXACT, np.float64), 0),
+    "approximate float32": (lambda: applied(APPROXIMATE, np.float32), 1e-6),
+    "approximate float64": (lambda: applied(APPROXIMATE, np.float64), 2e-15),
+    "integers": (lambda: applied(INTEGER, np.int32), 0),
+    "from float32": (lambda: conversions(np.float32), 0),
+    "from float64": (lambda: conversions(np.float64), 0),
+    "signs and quotients": (signs_and_quotients, 0),
+    "erf": (error_function, 1e-6),
+    "flags": (a_sum_of_flags, 0),
+    "reduction": (a_clustered_reduction, 0),
+}
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", CASES)
+def test_the_gpu_gives_the_simulated_result(name):
+    case, rtol = CASES[name]
+    with credit.simulate():
+        simulated = case()
+    for position, (real, expected) in enumerate(zip(case(), simulated, strict=True)):
+        if rtol:
+            np.testing.assert_allclose(real, expected, rtol, 1e-44, err_msg=f"result {position}")
+        else:
+            wide = np.float32 if real.dtype == BFLOAT16 else real.dtype
+            np.testing.assert_array_equal(real.astype(wide), expected.astype(wide), f"result {position}")
+
+
+def instruction_cases():
+    for name, test in inspect.getmembers(test_instructions, inspect.isfunction):
+        if name.startswith("test_"):
+            (mark,) = getattr(test, "pytestmark", [None])
+            for values in mark.args[1] if mark else [()]:
+                yield test, values if isinstance(values, tuple) else (values,)
+
+
+def test_every_intrinsic_has_a_case_and_every_case_assembles(monkeypatch, request):
+    defined = set(OPERATIONS.values())
+    for module in pkgutil.iter_modules(intrinsics.__path__):
+        members = vars(importlib.import_module(f"{intrinsics.__name__}.{module.name}")).values()
+        defined |= {member for member in members if isinstance(member, Intrinsic)}
+    called, call = set(), Intrinsic.__call__
+    monkeypatch.setattr(
+        Intrinsic, "__call__", lambda self, *a, **k: (called.add(self), call(self, *a, **k))[1]
+    )
+    with credit.simulate():
+        for test, values in instruction_cases():
+            test(*values)
+        request.getfixturevalue("assembled")
+        for case, _ in CASES.values():
+            case()
+    assert len(defined) > 90
+    assert defined - called == set()
