@@ -3,9 +3,7 @@
 try:
     import hypothesis  # noqa: F401
 except ImportError as error:
-    raise ImportError(
-        'credit_numba.testing needs Hypothesis; install it with pip install "credit_numba[testing]"'
-    ) from error
+    raise ImportError("credit_numba.testing needs Hypothesis; run pip install hypothesis") from error
 
 from credit_numba.testing import strategies
 from credit_numba.testing.arguments import In, InOut, Out

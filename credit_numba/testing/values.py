@@ -16,7 +16,7 @@ _INTEGER_SPREAD = 40
 def _one_element_of(*specials: float) -> Kind:
     def plant(random: Generator, rows: np.ndarray, dtype: np.dtype) -> np.ndarray:
         width = rows.shape[1]
-        column = random.choice([0, width - 1, random.integers(width)])
+        column = random.choice(np.array([0, width - 1, random.integers(width)]))
         rows[random.integers(len(rows)), column] = random.choice(specials)
         return rows
 
