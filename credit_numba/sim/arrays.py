@@ -1,5 +1,6 @@
 """Arrays as kernels see them."""
 
+import functools
 import math
 import operator
 from collections.abc import Iterator
@@ -12,9 +13,11 @@ from credit_numba.intrinsics.machine import running_thread
 from credit_numba.sim import reports
 from credit_numba.sim.memory import Memory
 from credit_numba.sim.reports import READ, WRITE
-from credit_numba.sim.scalars import INTEGER_TYPES, as_dtype
+from credit_numba.sim.scalars import INTEGER_TYPES, as_dtype, cast_to
 
 current_thread: Any = running_thread.get
+
+SUMMARIES = frozenset("all any argmax argmin item max mean min prod std sum var".split())  # noqa: SIM905
 
 
 class Declaration(NamedTuple):
@@ -118,8 +121,8 @@ class SimArray:
         return self._retyped(self.data.imag, self.itemsize // 2)
 
     @property
-    def flat(self) -> Iterator[Any]:
-        return (self[index] for index in np.ndindex(self.shape))
+    def flat(self) -> "Flat":
+        return Flat(self)
 
     def __len__(self) -> int:
         return len(self.data)
@@ -134,7 +137,22 @@ class SimArray:
     def __getattr__(self, name: str) -> Any:
         if name in (self.data.dtype.names or ()):
             return self[name]
+        if name in SUMMARIES:
+            return functools.partial(self._summarise, name)
         raise AttributeError(f"arrays in simulated kernels have no attribute {name!r}")
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(list(self.flat), dtype or self.dtype).reshape(self.shape)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
+        out = keywords.pop("out", (None,))[0]
+        if method != "__call__" or keywords or ufunc.nout != 1 or not isinstance(out, SimArray):
+            raise ArgumentTypeError(
+                f"a kernel cannot allocate the result of np.{ufunc.__name__} on {self.declaration.name}; "
+                "pass an output array as its last argument, or loop over the elements"
+            )
+        out._assign(ufunc(*(np.asarray(each) if isinstance(each, SimArray) else each for each in inputs)))
+        return out
 
     def __getitem__(self, index: Any) -> Any:
         if type(index) is int and 0 <= index < self.fast_length:
@@ -143,13 +161,13 @@ class SimArray:
             index, address = self._select(index)
             if address is None:
                 return index
-        if not self.is_private:
-            thread = current_thread()
+        # There is no thread in a post-mortem debugger.
+        if not self.is_private and (thread := current_thread(None)) is not None:
             thread.fuel -= 1
             if thread.fuel < 0:
                 thread.poll(self, index, address)
-            if self.memory.checked:
-                self.memory.read_element(thread.order.access(READ), self, address)
+            if self.memory.checked and not (access := thread.order.access(READ)).is_debuggers:
+                self.memory.read_element(access, self, address)
         cast = self.cast
         return self.data[index] if cast is None else cast.native.__new__(cast, self.data.item(index))
 
@@ -191,15 +209,6 @@ class SimArray:
     def fill(self, value: Any) -> None:
         self._assign(value)
 
-    def sum(self) -> Any:
-        return sum(self.flat)
-
-    def min(self) -> Any:
-        return np.min(list(self.flat))
-
-    def max(self) -> Any:
-        return np.max(list(self.flat))
-
     def place(self, address: int) -> str:
         index = ", ".join(map(str, self.declaration.index_of(address))) or "()"
         owner = f" in the shared memory of {self.memory.owner}" if self.memory.owner else ""
@@ -239,7 +248,16 @@ class SimArray:
         return OutOfBoundsError(self.fault(headline, "compare the index with the shape before the access"))
 
     def fault(self, headline: str, fix: str) -> str:
-        return reports.fault(headline, [current_thread().order.access("access")], fix)
+        thread = current_thread(None)
+        return headline if thread is None else reports.fault(headline, [thread.order.access("access")], fix)
+
+    def _summarise(self, name: str, *arguments: Any, **keywords: Any) -> Any:
+        values = np.asarray(self)
+        if name == "sum" and values.size and not arguments and all(v is None for v in keywords.values()):
+            result = values.cumsum()[-1]  # in order, as Numba adds, and not pairwise
+        else:
+            result = getattr(values, name)(*arguments, **keywords)
+        return cast_to(result.dtype)(result) if isinstance(result, np.generic) else result
 
     def _select(self, index: Any) -> tuple[Any, Any]:
         """(index, address) for a number, and (view, None) for anything else."""
@@ -295,15 +313,40 @@ class SimArray:
 
     def _assign(self, value: Any) -> None:
         indices = list(np.ndindex(self.shape))
-        if isinstance(value, SimArray | tuple):
-            source = np.empty(value.shape if isinstance(value, SimArray) else len(value), object)
-            for position, item in enumerate(value.flat if isinstance(value, SimArray) else value):
+        if isinstance(value, SimArray | np.ndarray | tuple):
+            source = np.empty(len(value) if isinstance(value, tuple) else value.shape, object)
+            for position, item in enumerate(value if isinstance(value, tuple) else value.flat):
                 source.flat[position] = item
             values = list(np.broadcast_to(source, self.shape).flat)
         else:
             values = [value] * len(indices)
         for index, item in zip(indices, values, strict=True):
             self[index] = item
+
+
+class Flat:
+    """An array's elements in C order."""
+
+    def __init__(self, array: SimArray) -> None:
+        self._array = array
+
+    def __len__(self) -> int:
+        return self._array.size
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self._array[index] for index in np.ndindex(self._array.shape))
+
+    def __getitem__(self, position: int) -> Any:
+        return self._array[self._index(position)]
+
+    def __setitem__(self, position: int, value: Any) -> None:
+        self._array[self._index(position)] = value
+
+    def _index(self, position: int) -> tuple[Any, ...]:
+        # Numba does not wrap a negative position.
+        if not 0 <= position < len(self):
+            raise self._array.out_of_bounds(f"flat[{position}]")
+        return np.unravel_index(position, self._array.shape)
 
 
 class Record:

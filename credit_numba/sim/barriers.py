@@ -6,7 +6,7 @@ from credit_numba.errors import DeadlockError
 from credit_numba.sim import reports
 from credit_numba.sim.clocks import Clock, distinct
 from credit_numba.sim.ordering import CLUSTER
-from credit_numba.sim.sites import Site
+from credit_numba.sim.sites import Site, is_in_package
 
 if TYPE_CHECKING:
     from credit_numba.sim.hierarchy import Block, Cluster, Kernel
@@ -16,6 +16,15 @@ if TYPE_CHECKING:
 def divergence(what: str, first: "SimThread", site: Site, second: "SimThread", fix: str) -> DeadlockError:
     parts = [f"  {first} is at\n{site}", f"  {second} is at\n{second.site()}"]
     return DeadlockError(reports.report(f"divergent barrier: {what}", parts, fix, second))
+
+
+def check_attendance(thread: "SimThread", absent: "SimThread | None") -> None:
+    """A barrier does without a thread that has exited, but a collective needs its share."""
+    site = thread.site()
+    if absent and thread.block.kernel.options.checks and site.entered_from and is_in_package(site.code):
+        headline = f"divergent collective: {absent} has exited without making the call"
+        fix = "call it in every thread, before any returns; a thread with no data passes a neutral value"
+        raise DeadlockError(reports.report(headline, [f"  {thread} is at\n{site}"], fix, thread))
 
 
 class Barrier:
@@ -71,6 +80,7 @@ class BlockBarrier(Barrier):
         self._site: Site | None = None
         self._votes = 0
         self._tally = (0, 0)
+        self._first_to_exit: SimThread | None = None
 
     def sync(self, thread: "SimThread", vote: bool = False) -> tuple[int, int]:
         """Returns how many threads voted true, and how many voted."""
@@ -83,7 +93,13 @@ class BlockBarrier(Barrier):
             raise divergence(what, self._waiting[0], self._site, thread, fix)
         self._votes += vote
         self._wait(thread, "at a block barrier")
+        if self._tally[1] < len(self._block.threads) and site.entered_from:
+            check_attendance(thread, self._first_to_exit)
         return self._tally
+
+    def leave(self, thread: "SimThread") -> None:
+        self._first_to_exit = self._first_to_exit or thread
+        super().leave(thread)
 
     def _complete(self) -> None:
         self._tally = (self._votes, len(self._waiting))

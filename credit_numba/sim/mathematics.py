@@ -93,7 +93,7 @@ def _conversion(name: str, convert: Function, instances: tuple[type, ...]) -> ty
         def __instancecheck__(cls, value: Any) -> bool:
             return isinstance(value, instances)
 
-    return Conversion(name, (), {})
+    return Conversion(name, (), {"dtype": np.dtype(f"{name}64")})
 
 
 BUILTINS = vars(builtins) | {

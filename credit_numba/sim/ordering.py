@@ -5,7 +5,7 @@ from types import FrameType
 from typing import TYPE_CHECKING
 
 from credit_numba.sim.clocks import Clock, Key, behind_proxy_fence, join
-from credit_numba.sim.sites import MACHINERY, Site, kernel_frame, users_call
+from credit_numba.sim.sites import MACHINERY, Site, is_at_prompt, kernel_frame, users_call
 
 if TYPE_CHECKING:
     from credit_numba.sim.thread import SimThread
@@ -21,7 +21,17 @@ Channels = dict[object, Clock]
 class Access:
     """A memory access, as far as ordering and reports need it."""
 
-    __slots__ = ("agent", "code", "entered_from", "instruction", "keys", "level", "thread", "verb")
+    __slots__ = (
+        "agent",
+        "code",
+        "entered_from",
+        "instruction",
+        "is_debuggers",
+        "keys",
+        "level",
+        "thread",
+        "verb",
+    )
 
     def __init__(self, thread: "SimThread", verb: str, keys: tuple[Key, ...], frame: FrameType) -> None:
         self.thread = thread
@@ -32,6 +42,7 @@ class Access:
         self.instruction = frame.f_lasti
         self.entered_from = users_call(frame) if thread.runs_users_kernel else None
         self.level = GPU
+        self.is_debuggers = False
 
     @property
     def site(self) -> Site:
@@ -89,7 +100,9 @@ class Ordering:
             if access and access.keys is self.keys and access.code is frame.f_code and access.verb is verb:
                 return access
         access = Access(self.thread, verb, self.keys or self.current_keys(), frame)
-        if access.entered_from is None:
+        if access.code.co_name[0] == "<" and is_at_prompt(frame):
+            access.is_debuggers = True
+        elif access.entered_from is None:
             self.recent[access.instruction] = access
         return access
 

@@ -1,5 +1,6 @@
 """Integers that compute as Numba's do: widened to 64 bits, and wrapping instead of raising."""
 
+import contextlib
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -117,10 +118,11 @@ def as_dtype(kind: Any) -> np.dtype:
     """The dtype of a NumPy or Numba scalar type."""
     if type(kind).__module__.startswith("numba."):
         kind = getattr(kind, "dtype", None) or str(kind)
-    try:
-        return np.dtype(kind)
-    except TypeError:
-        raise ArgumentTypeError(f"the simulator has no arrays of {kind}; use a NumPy scalar type") from None
+    with contextlib.suppress(TypeError):
+        # NumPy takes any class for `object`, and would follow poisoned bytes as pointers.
+        if not (dtype := np.dtype(kind)).hasobject:
+            return dtype
+    raise ArgumentTypeError(f"the simulator has no arrays of {kind}; use a NumPy scalar type")
 
 
 def typed(value: Any) -> Any:

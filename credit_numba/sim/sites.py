@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 PACKAGE_DIRECTORY = str(Path(__file__).parent.parent) + os.sep
 # Reports name the line that called into these.
-MACHINERY = frozenset({"credit_numba.sim", "credit_numba.intrinsics"})
+MACHINERY = frozenset({"credit_numba.sim", "credit_numba.intrinsics", "numpy._core", "numpy.lib"})
 
 
 class Site(NamedTuple):
@@ -19,7 +19,7 @@ class Site(NamedTuple):
 
     code: CodeType
     instruction: int
-    entered_from: "Site | None" = None  # the user's line, when this one is inside the package
+    entered_from: "Site | None" = None  # the user's line that led here
 
     @property
     def position(self) -> tuple[int | None, ...]:
@@ -27,9 +27,13 @@ class Site(NamedTuple):
 
     def is_same_call(self, other: "Site") -> bool:
         """Python may compile one call into several instructions."""
-        return self.code is other.code and (
-            self.instruction == other.instruction or self.position == other.position
-        )
+        if self.code is not other.code or (
+            self.instruction != other.instruction and self.position != other.position
+        ):
+            return False
+        if self.entered_from is None or other.entered_from is None:
+            return self.entered_from is other.entered_from
+        return self.entered_from.is_same_call(other.entered_from)
 
     def assigned_name(self) -> str | None:
         """The variable that takes the result of the call made here."""
@@ -54,6 +58,15 @@ def kernel_frame(innermost: FrameType | None = None) -> FrameType:
     return frame
 
 
+def is_at_prompt(frame: FrameType | None) -> bool:
+    """Whether a debugger is evaluating this. A thread's own stack holds no top-level code."""
+    while frame is not None and frame.f_code.co_name.startswith("<"):
+        if frame.f_code.co_name == "<module>":
+            return True
+        frame = frame.f_back
+    return False
+
+
 def is_in_package(code: CodeType) -> bool:
     return code.co_filename.startswith(PACKAGE_DIRECTORY)
 
@@ -66,3 +79,11 @@ def users_call(frame: FrameType) -> Site | None:
     while caller is not None and caller.f_code.co_filename.startswith(PACKAGE_DIRECTORY):
         caller = caller.f_back
     return None if caller is None else Site(caller.f_code, caller.f_lasti)
+
+
+def users_calls(frame: FrameType) -> Site | None:
+    """All the user's lines that led to `frame`. Inlining makes each such path an instruction of its own."""
+    caller = frame.f_back
+    while caller is not None and caller.f_code.co_filename.startswith(PACKAGE_DIRECTORY):
+        caller = caller.f_back
+    return None if caller is None else Site(caller.f_code, caller.f_lasti, users_calls(caller))

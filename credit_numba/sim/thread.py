@@ -13,7 +13,7 @@ from credit_numba.sim.arrays import SimArray
 from credit_numba.sim.clocks import Clock
 from credit_numba.sim.ordering import LEVELS, Ordering
 from credit_numba.sim.scalars import as_dtype
-from credit_numba.sim.sites import Site, kernel_frame, users_call
+from credit_numba.sim.sites import Site, is_at_prompt, kernel_frame, users_calls
 
 if TYPE_CHECKING:
     from credit_numba.sim.hierarchy import Block
@@ -82,7 +82,7 @@ class SimThread:
     def site(self) -> Site:
         """The line that the thread is at, whether it is running or not."""
         frame = kernel_frame(self.worker.gr_frame)
-        return Site(frame.f_code, frame.f_lasti, users_call(frame) if self.runs_users_kernel else None)
+        return Site(frame.f_code, frame.f_lasti, users_calls(frame) if self.runs_users_kernel else None)
 
     def suspend(self, reason: str | Callable[[], str]) -> None:
         """Sleep until something puts this thread back among the ready ones."""
@@ -97,6 +97,8 @@ class SimThread:
     def poll(self, array: SimArray | None, index: Any = None, address: int = 0) -> None:
         """End the turn before an access, noting whether it finds anything that this thread has not seen."""
         frame = kernel_frame()
+        if is_at_prompt(frame):
+            return
         seen: object = frame.f_lasti
         if array is not None and index is not None:
             value = array.data[index].tobytes()

@@ -7,7 +7,7 @@ import numpy as np
 from credit_numba.errors import DeadlockError
 from credit_numba.kernel.limits import WARP_SIZE
 from credit_numba.sim import reports
-from credit_numba.sim.barriers import divergence
+from credit_numba.sim.barriers import check_attendance, divergence
 from credit_numba.sim.clocks import Clock, distinct
 from credit_numba.sim.memory import poisoned
 from credit_numba.sim.scalars import INT32, UINT32, cast_to, typed
@@ -88,6 +88,8 @@ class Warp:
             return values[source]
         if not 0 <= source < WARP_SIZE:
             return value
+        if int(mask) >> source & 1:
+            check_attendance(thread, next((each for each in self._exited if each.lane == source), None))
         # Undefined on hardware, and harmless as long as the kernel discards it.
         dtype = typed(value).dtype
         return cast_to(dtype)(poisoned(dtype.itemsize).view(dtype)[0])
