@@ -48,6 +48,11 @@ class Generated:
     def size_names(self) -> list[str]:
         return [dimension for dimension in self._shape if isinstance(dimension, str)]
 
+    @property
+    def functions(self) -> list[Callable[..., Any]]:
+        """Those that are called with the sizes."""
+        return [dimension for dimension in self._shape if callable(dimension)]
+
     def shape(self, sizes: Mapping[str, Any]) -> tuple[int, ...]:
         lengths = []
         for dimension in self._shape:
@@ -87,6 +92,10 @@ class In(Generated):
         self.kinds = (
             [CUSTOM] if self._make else None if values is None else chosen_names("values", values, KINDS)
         )
+
+    @property
+    def functions(self) -> list[Callable[..., Any]]:
+        return [*super().functions, *([self._make] if self._make else [])]
 
     def build(self, sizes: Mapping[str, Any], drawn: np.dtype, random: Any, values: str, layout: str) -> Any:
         shape, dtype = self.shape(sizes), self.dtype(drawn)

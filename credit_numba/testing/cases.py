@@ -1,6 +1,8 @@
 """Cases as plain data: the strategy that draws one, and the arguments that it stands for."""
 
-from collections.abc import Mapping
+import copy
+import inspect
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -32,7 +34,8 @@ class Cases:
     ) -> None:
         self.arguments = dict(arguments)
         self._dtypes = [dtype.name for dtype in chosen_dtypes(dtypes)]
-        self._kinds = chosen_names("values", values, KINDS)
+        kinds = chosen_names("values", values, KINDS)
+        self._kinds = {name: each.kinds or kinds for name, each in arguments.items() if isinstance(each, In)}
         self._layouts = chosen_names("layouts", layouts, LAYOUTS)
         shapes = [each.size_names for each in arguments.values() if isinstance(each, Generated)]
         self.size_names = list(dict.fromkeys(name for shape in shapes for name in shape))
@@ -50,8 +53,35 @@ class Cases:
         }
         self._sizes |= self.given_sizes
 
+    def check_sizes_are_used(self, *users: Any) -> None:
+        """A misspelt name would leave the real one at its default. `users` may be functions of the sizes."""
+        functions: list[Any] = [each for each in users if inspect.isfunction(each)]
+        for argument in self.arguments.values():
+            functions += argument.functions if isinstance(argument, Generated) else []
+        used = {
+            *self.size_names,
+            *(name for each in functions for name in inspect.signature(each).parameters),
+        }
+        unused = [name for name in self.given_sizes if name not in used and name != LEADING]
+        if unused and set(self.size_names) - {LEADING, *self.given_sizes}:
+            raise ArgumentError(
+                f"sizes has {unused[0]!r}, which no shape or function names; "
+                f"the shapes have {', '.join(self.size_names)}"
+            )
+
+    def with_untried_values(self, tried: Sequence[Case]) -> "Cases | None":
+        """Cases in which each array has a kind of values that it has not had yet, if any is left."""
+        untried = {}
+        for name, kinds in self._kinds.items():
+            had = {case["arguments"][name]["values"] for case in tried}
+            if left := [kind for kind in kinds if kind not in had]:
+                untried[name] = left[:1]
+        narrowed = copy.copy(self)
+        narrowed._kinds = self._kinds | untried
+        return narrowed if untried else None
+
     def strategy(self) -> st.SearchStrategy[Case]:
-        drawn = {name: self._drawn(argument) for name, argument in self.arguments.items()}
+        drawn = {name: self._drawn(name) for name in self.arguments}
         return _in_order(
             sizes=_in_order(**self._sizes),
             dtype=st.sampled_from(self._dtypes),
@@ -60,17 +90,18 @@ class Cases:
             interleaving=strategies.interleavings(),
         )
 
-    def _drawn(self, argument: Any) -> st.SearchStrategy[Any] | None:
+    def _drawn(self, name: str) -> st.SearchStrategy[Any] | None:
+        argument = self.arguments[name]
         if not isinstance(argument, Generated):
             return argument if isinstance(argument, st.SearchStrategy) else None
         layouts = st.sampled_from(argument.layouts or self._layouts)
         if isinstance(argument, In):
-            return _in_order(values=st.sampled_from(argument.kinds or self._kinds), layout=layouts)
+            return _in_order(values=st.sampled_from(self._kinds[name]), layout=layouts)
         return _in_order(layout=layouts)
 
     def check_replay(self, case: Any, *more_keys: str) -> None:
         keys = {"sizes", "dtype", "arguments", "data", "interleaving", *more_keys}
-        drawn = {name for name, argument in self.arguments.items() if self._drawn(argument) is not None}
+        drawn = {name for name in self.arguments if self._drawn(name) is not None}
         if not (
             isinstance(case, dict)
             and set(case) == keys

@@ -6,12 +6,13 @@ from typing import Any
 
 from credit_numba.dispatch.jit import Kernel
 from credit_numba.errors import ArgumentError, ArgumentTypeError
+from credit_numba.sim.arguments import argument_names
 from credit_numba.testing.arguments import InOut, Out, call_with_sizes
 from credit_numba.testing.backends import Target
 from credit_numba.testing.cases import Case, Cases
 from credit_numba.testing.choices import Names
 from credit_numba.testing.reference import Reference, assert_unchanged
-from credit_numba.testing.search import describe_arguments, search
+from credit_numba.testing.search import describe_arguments, explore
 
 _MAX_SIMULATED_LENGTH, _MAX_GPU_LENGTH = 1100, 70_000
 
@@ -53,6 +54,7 @@ def check_kernel(
     expected, target = Reference(reference, tolerance), Target(backend, simulator)
     longest = _MAX_GPU_LENGTH if target.is_gpu else _MAX_SIMULATED_LENGTH
     cases = Cases(named, sizes, dtypes, values, layouts, longest)
+    cases.check_sizes_are_used(launch, *arguments)
 
     def run(case: Case) -> None:
         __tracebackhide__ = True
@@ -72,7 +74,7 @@ def check_kernel(
             raise
 
     if replay is None:
-        search(cases.strategy(), run, examples, seed)
+        explore(cases, Cases.strategy, run, examples, seed, every_kind=not target.is_gpu)
         expected.require_evidence()
     else:
         cases.check_replay(replay)
@@ -84,8 +86,9 @@ def _by_parameter(kernel: Any, arguments: tuple[Any, ...]) -> dict[str, Any]:
         raise ArgumentTypeError(f"kernel is {kernel!r}; pass one decorated with credit.jit")
     signature = inspect.signature(kernel.py_func)
     try:
-        return dict(signature.bind(*arguments).arguments)
+        signature.bind(*arguments)
     except TypeError as error:
         raise ArgumentTypeError(
             f"{kernel.py_func.__name__}{signature}: {error}; describe each argument after the reference"
         ) from None
+    return dict(zip(argument_names(kernel.py_func, len(arguments)), arguments, strict=True))

@@ -21,7 +21,7 @@ from credit_numba.testing.capacity import capacity_edges, completed
 from credit_numba.testing.cases import Case, Cases
 from credit_numba.testing.choices import Names, check_row_function
 from credit_numba.testing.reference import Reference, assert_unchanged
-from credit_numba.testing.search import describe_arguments, search
+from credit_numba.testing.search import describe_arguments, explore
 
 WIDTH = "N"
 _MAX_SIMULATED_WIDTH, _MAX_GPU_WIDTH = 1100, 70_000
@@ -75,6 +75,7 @@ def check_rowwise(
         raise ArgumentError(
             f"capacity draws the size {WIDTH!r}; give the width that name, and no entry in sizes"
         )
+    cases.check_sizes_are_used()
 
     def run(case: Case) -> None:
         __tracebackhide__ = True
@@ -91,9 +92,12 @@ def check_rowwise(
             error.add_note(describe_arguments(before))
             raise
 
-    if replay is None:
+    def scheduled(cases: Cases) -> st.SearchStrategy[Case]:
         scheduler = _Scheduler(function, by_name, cases, target, schedule)
-        search(st.composite(scheduler.at_capacity if capacity else scheduler.anywhere)(), run, examples, seed)
+        return st.composite(scheduler.at_capacity if capacity else scheduler.anywhere)()
+
+    if replay is None:
+        explore(cases, scheduled, run, examples, seed, every_kind=not target.is_gpu)
         expected.require_evidence()
     else:
         cases.check_replay(replay, "schedule")

@@ -13,11 +13,34 @@ from hypothesis import strategies as st
 from hypothesis.errors import NoSuchExample, Unsatisfiable
 
 from credit_numba.errors import ArgumentError
-from credit_numba.testing.cases import Case
+from credit_numba.testing.cases import Case, Cases
 from credit_numba.testing.choices import at_least
 
 # Hypothesis would shrink for minutes, and each run may be a simulation or a compilation.
 _MAX_SHRINKING_RUNS = 100
+_EXAMPLES_PER_UNTRIED_KIND = 2  # Hypothesis starts with the smallest case
+
+
+def explore(
+    cases: Cases,
+    strategy: Callable[[Cases], st.SearchStrategy[Case]],
+    run: Callable[[Case], None],
+    examples: int,
+    seed: int,
+    every_kind: bool,
+) -> None:
+    """Twenty draws usually miss three of the ten kinds of values, so `every_kind` goes on to those."""
+    __tracebackhide__ = True
+    tried: list[Case] = []
+
+    def record(case: Case) -> None:
+        __tracebackhide__ = True
+        tried.append(case)
+        run(case)
+
+    search(strategy(cases), record, examples, seed)
+    while every_kind and (rest := cases.with_untried_values(tried)):
+        search(strategy(rest), record, _EXAMPLES_PER_UNTRIED_KIND, seed + len(tried))
 
 
 def search(cases: st.SearchStrategy[Case], run: Callable[[Case], None], examples: int, seed: int) -> None:
