@@ -9,7 +9,8 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from credit_numba.errors import ArgumentTypeError
-from credit_numba.sim.arrays import Record, SimArray
+from credit_numba.sim.aggregates import Record
+from credit_numba.sim.arrays import SimArray
 from credit_numba.sim.binding import Binder, same_kind_of_tuple
 from credit_numba.sim.memory import Memory
 

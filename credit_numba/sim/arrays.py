@@ -1,4 +1,4 @@
-"""Arrays as kernels see them."""
+"""Arrays as kernels see them: views, indices, and the checked access to one element."""
 
 import functools
 import math
@@ -11,13 +11,13 @@ import numpy as np
 from credit_numba.errors import ArgumentTypeError, MemoryAccessError, OutOfBoundsError
 from credit_numba.intrinsics.machine import running_thread
 from credit_numba.sim import reports
+from credit_numba.sim.aggregates import SUMMARIES, Flat, Record, apply_ufunc, assign, summarise
+from credit_numba.sim.loops import Range
 from credit_numba.sim.memory import Memory
 from credit_numba.sim.reports import READ, WRITE
-from credit_numba.sim.scalars import INTEGER_TYPES, as_dtype, cast_to
+from credit_numba.sim.scalars import INTEGER_TYPES, as_dtype
 
 current_thread: Any = running_thread.get
-
-SUMMARIES = frozenset("all any argmax argmin item max mean min prod std sum var".split())  # noqa: SIM905
 
 
 class Declaration(NamedTuple):
@@ -121,14 +121,14 @@ class SimArray:
         return self._retyped(self.data.imag, self.itemsize // 2)
 
     @property
-    def flat(self) -> "Flat":
+    def flat(self) -> Flat:
         return Flat(self)
 
     def __len__(self) -> int:
         return len(self.data)
 
     def __iter__(self) -> Iterator[Any]:
-        return (self[index] for index in range(len(self)))
+        return (self[index] for index in Range(len(self)))
 
     def __repr__(self) -> str:
         """Unchecked, so that looking at an array in pdb is not an access."""
@@ -138,21 +138,14 @@ class SimArray:
         if name in (self.data.dtype.names or ()):
             return self[name]
         if name in SUMMARIES:
-            return functools.partial(self._summarise, name)
+            return functools.partial(summarise, self, name)
         raise AttributeError(f"arrays in simulated kernels have no attribute {name!r}")
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(list(self.flat), dtype or self.dtype).reshape(self.shape)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
-        out = keywords.pop("out", (None,))[0]
-        if method != "__call__" or keywords or ufunc.nout != 1 or not isinstance(out, SimArray):
-            raise ArgumentTypeError(
-                f"a kernel cannot allocate the result of np.{ufunc.__name__} on {self.declaration.name}; "
-                "pass an output array as its last argument, or loop over the elements"
-            )
-        out._assign(ufunc(*(np.asarray(each) if isinstance(each, SimArray) else each for each in inputs)))
-        return out
+        return apply_ufunc(self, ufunc, method, inputs, keywords)
 
     def __getitem__(self, index: Any) -> Any:
         if type(index) is int and 0 <= index < self.fast_length:
@@ -177,7 +170,7 @@ class SimArray:
         else:
             index, address = self._select(index)
             if address is None:
-                index._assign(value)
+                assign(index, value)
                 return
         if not self.is_private:
             thread = current_thread()
@@ -207,7 +200,7 @@ class SimArray:
         return SimArray(self.data.transpose(*axes), self.memory, self.start, self)
 
     def fill(self, value: Any) -> None:
-        self._assign(value)
+        assign(self, value)
 
     def place(self, address: int) -> str:
         index = ", ".join(map(str, self.declaration.index_of(address))) or "()"
@@ -250,14 +243,6 @@ class SimArray:
     def fault(self, headline: str, fix: str) -> str:
         thread = current_thread(None)
         return headline if thread is None else reports.fault(headline, [thread.order.access("access")], fix)
-
-    def _summarise(self, name: str, *arguments: Any, **keywords: Any) -> Any:
-        values = np.asarray(self)
-        if name == "sum" and values.size and not arguments and all(v is None for v in keywords.values()):
-            result = values.cumsum()[-1]  # in order, as Numba adds, and not pairwise
-        else:
-            result = getattr(values, name)(*arguments, **keywords)
-        return cast_to(result.dtype)(result) if isinstance(result, np.generic) else result
 
     def _select(self, index: Any) -> tuple[Any, Any]:
         """(index, address) for a number, and (view, None) for anything else."""
@@ -310,75 +295,6 @@ class SimArray:
         # Numba reads the fields of a packed record bytewise.
         array.is_aligned |= self.data.dtype.names is not None
         return array
-
-    def _assign(self, value: Any) -> None:
-        indices = list(np.ndindex(self.shape))
-        if isinstance(value, SimArray | np.ndarray | tuple):
-            source = np.empty(len(value) if isinstance(value, tuple) else value.shape, object)
-            for position, item in enumerate(value if isinstance(value, tuple) else value.flat):
-                source.flat[position] = item
-            values = list(np.broadcast_to(source, self.shape).flat)
-        else:
-            values = [value] * len(indices)
-        for index, item in zip(indices, values, strict=True):
-            self[index] = item
-
-
-class Flat:
-    """An array's elements in C order."""
-
-    def __init__(self, array: SimArray) -> None:
-        self._array = array
-
-    def __len__(self) -> int:
-        return self._array.size
-
-    def __iter__(self) -> Iterator[Any]:
-        return (self._array[index] for index in np.ndindex(self._array.shape))
-
-    def __getitem__(self, position: int) -> Any:
-        return self._array[self._index(position)]
-
-    def __setitem__(self, position: int, value: Any) -> None:
-        self._array[self._index(position)] = value
-
-    def _index(self, position: int) -> tuple[Any, ...]:
-        # Numba does not wrap a negative position.
-        if not 0 <= position < len(self):
-            raise self._array.out_of_bounds(f"flat[{position}]")
-        return np.unravel_index(position, self._array.shape)
-
-
-class Record:
-    """One element of a structured array. As in Numba it is a reference, and each field is an access."""
-
-    __slots__ = ("_array",)
-    _array: SimArray
-
-    def __init__(self, array: SimArray) -> None:
-        object.__setattr__(self, "_array", array)
-
-    def __getitem__(self, field: str | int) -> Any:
-        return self._field(field)[()]
-
-    def __setitem__(self, field: str | int, value: Any) -> None:
-        self._field(field)[()] = value
-
-    __getattr__ = __getitem__
-    __setattr__ = __setitem__
-
-    def __repr__(self) -> str:
-        return repr(self._array.data[()])
-
-    def _field(self, field: str | int) -> SimArray:
-        names = self._array.dtype.names or ()
-        if isinstance(field, str) and field not in names:
-            raise AttributeError(f"the record has no field {field!r}; it has {', '.join(names)}")
-        return self._array[field if isinstance(field, str) else names[field]]
-
-    def _assign(self, value: Any) -> None:
-        for field in self._array.dtype.names or ():
-            self[field] = value[field]
 
 
 def constant_array(data: np.ndarray, name: str) -> SimArray:

@@ -43,7 +43,9 @@ def update(thread: "SimThread", name: str, array: SimArray, index: Any, *operand
         thread.repeats = 0
     if array.memory.checked:
         order = thread.order
-        location = _record(thread, f"atomic {name.rstrip('_')}", array, address, GPU, reads=True, writes=True)
+        # An exchange that drops the old value is Numba's atomic store, and may initialise shared memory.
+        reads = name != "exch" or thread.site().is_result_used()
+        location = _record(thread, f"atomic {name.rstrip('_')}", array, address, GPU, reads, writes=True)
         if location.channels:
             # CUDA's own last-block idiom fences only before it takes a ticket, so that fence counts twice.
             fences = [*order.fenced, *thread.block.fenced] if changed and name in COUNTING else ()

@@ -15,7 +15,9 @@ from credit_numba.errors import CreditError
 from credit_numba.sim import mathematics
 from credit_numba.sim.arrays import constant_array, current_thread
 from credit_numba.sim.cuda_calls import COOPERATIVE_GROUPS, CUDA
+from credit_numba.sim.loops import Range, watch_while_loops
 from credit_numba.sim.scalars import as_dtype, cast_to
+from credit_numba.sim.sites import is_in_package
 
 # Their functions are host code, or already know about the simulator.
 HOST_PACKAGES = sys.stdlib_module_names | {"credit_numba", "numpy", "ml_dtypes"}
@@ -96,6 +98,8 @@ class Binder:
         if bound is not None:
             return bound
         code = _with_float64_constants(function.__code__)
+        if not is_in_package(code):
+            watch_while_loops(code)
         namespace = function.__globals__ | {"__builtins__": mathematics.BUILTINS}
         cells = tuple(CellType() for _ in code.co_freevars)
         # Registered before it is filled in, because a function may refer to itself.
@@ -146,7 +150,7 @@ class Binder:
             return self.bind(value)
         if isinstance(value, numba.types.Type | cuda.types.Type):
             return value
-        return range if value is numba.prange else Unsupported(name)
+        return Range if value is numba.prange else Unsupported(name)
 
 
 def _package(module: str) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from credit_numba.sim.loops import Range
 from credit_numba.sim.scalars import INT32, INT64, INTEGER_TYPES, UINT32, UINT64, cast_to, typed
 
 Function = Callable[..., Any]
@@ -97,6 +98,7 @@ def _conversion(name: str, convert: Function, instances: tuple[type, ...]) -> ty
 
 
 BUILTINS = vars(builtins) | {
+    "range": Range,
     "max": _extreme(max),
     "min": _extreme(min),
     "int": _conversion("int", lambda x: x if type(x) is int else int(INT64(x)), (int, np.integer)),

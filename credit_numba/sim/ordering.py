@@ -5,7 +5,7 @@ from types import FrameType
 from typing import TYPE_CHECKING
 
 from credit_numba.sim.clocks import Clock, Key, behind_proxy_fence, join
-from credit_numba.sim.sites import MACHINERY, Site, is_at_prompt, kernel_frame, users_call
+from credit_numba.sim.sites import MACHINERY, Site, is_at_prompt, kernel_frame, users_calls
 
 if TYPE_CHECKING:
     from credit_numba.sim.thread import SimThread
@@ -40,7 +40,7 @@ class Access:
         self.keys = keys
         self.code = frame.f_code
         self.instruction = frame.f_lasti
-        self.entered_from = users_call(frame) if thread.runs_users_kernel else None
+        self.entered_from = users_calls(frame) if thread.runs_users_kernel else None
         self.level = GPU
         self.is_debuggers = False
 

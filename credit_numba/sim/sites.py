@@ -12,6 +12,7 @@ from typing import NamedTuple
 PACKAGE_DIRECTORY = str(Path(__file__).parent.parent) + os.sep
 # Reports name the line that called into these.
 MACHINERY = frozenset({"credit_numba.sim", "credit_numba.intrinsics", "numpy._core", "numpy.lib"})
+CACHE, POP_TOP = dis.opmap["CACHE"], dis.opmap["POP_TOP"]
 
 
 class Site(NamedTuple):
@@ -44,6 +45,11 @@ class Site(NamedTuple):
                 return step.argval if isinstance(step.argval, str) else step.argval[0]
         return None
 
+    def is_result_used(self) -> bool:
+        """Whether the call made here is more than a statement."""
+        following = (step for step in self.code.co_code[self.instruction + 2 :: 2] if step != CACHE)
+        return next(following, None) != POP_TOP
+
     def __str__(self) -> str:
         file, line = self.code.co_filename, self.position[0] or self.code.co_firstlineno
         text = f"    {file}:{line}, in {self.code.co_name}\n      {linecache.getline(file, line).strip()}"
@@ -69,16 +75,6 @@ def is_at_prompt(frame: FrameType | None) -> bool:
 
 def is_in_package(code: CodeType) -> bool:
     return code.co_filename.startswith(PACKAGE_DIRECTORY)
-
-
-def users_call(frame: FrameType) -> Site | None:
-    """The user's line that led to `frame`, if that is inside the package."""
-    if not frame.f_code.co_filename.startswith(PACKAGE_DIRECTORY):
-        return None
-    caller = frame.f_back
-    while caller is not None and caller.f_code.co_filename.startswith(PACKAGE_DIRECTORY):
-        caller = caller.f_back
-    return None if caller is None else Site(caller.f_code, caller.f_lasti)
 
 
 def users_calls(frame: FrameType) -> Site | None:

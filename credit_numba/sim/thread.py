@@ -1,6 +1,6 @@
 """One simulated CUDA thread, as the intrinsics and the scheduler see it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -36,6 +36,7 @@ class SimThread:
         "fuel",
         "grid_shape",
         "lane",
+        "loops",
         "order",
         "polled",
         "repeats",
@@ -70,6 +71,7 @@ class SimThread:
         self.polled: set[object] | None = None
         self.repeats = 0
         self.watched: tuple[SimArray, Any, bytes] | None = None
+        self.loops: dict[tuple[int, int], Iterator[int]] = {}  # the latest of each `for` statement
 
     def __str__(self) -> str:
         kernel = f" of {self.block.kernel.name}" if len(self.scheduler.kernels) > 1 else ""
@@ -121,6 +123,7 @@ class SimThread:
         block = self.block
         self.worker = self.polled = self.watched = None
         self.order.recent.clear()
+        self.loops.clear()
         self.warp.leave(self)
         block.barrier.leave(self)
         block.cluster.barrier.leave(self)

@@ -3,8 +3,12 @@
 Progress is a thread starting or ending, or a poll finding a value that its thread has not seen there.
 Without it, the run is stuck for certain once every thread only returns to states it has been in.
 A loop that counts its turns never repeats a state, so it gets `max_polls` rounds instead.
+A loop that makes no access keeps the other threads from running, and is judged by its own states alone.
 """
 
+import operator
+import sys
+from types import FrameType, SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -28,6 +32,7 @@ FAIRNESS_ROUNDS = 64
 PARKED_ROUNDS = 4096
 LONG_WAIT_ACCESSES = 17
 MAX_GROUPS_REPORTED = 6
+TURNS_PER_SAMPLE = 1024
 
 
 class Watchdog:
@@ -39,6 +44,10 @@ class Watchdog:
         self._rounds = 0
         self._parked: list[SimThread] = []
         self.woken: set[SimThread] = set()  # spinners given a turn only because their value changed
+        # The latest run of `while` turns with no access between them.
+        self._silence: object = None
+        self._silent_turns = 0
+        self._silent_states: set[tuple[Any, ...]] = set()
         self._reset()
 
     def _reset(self) -> None:
@@ -103,10 +112,27 @@ class Watchdog:
             self.gave_up = self._spinning_rounds > self.max_polls
             return self.gave_up
         known = len(self._states)
-        self._states.update(map(_state, turns))
+        self._states.update(_state(thread, thread.worker.gr_frame) for thread in turns)
         if len(self._states) > known:
             self._last_new_state = self._watched_rounds
         return self._watched_rounds > CYCLES_AS_PROOF * self._last_new_state + SUSPICIOUS_ROUNDS
+
+    def count_turn(self, thread: "SimThread") -> None:
+        """Of a `while` loop. Any access or wait changes the fuel or the round."""
+        if (silence := (thread, thread.fuel, self._rounds)) != self._silence:
+            self._silence, self._silent_turns = silence, 0
+            return
+        self._silent_turns += 1
+        samples, rest = divmod(self._silent_turns - self.max_polls, TURNS_PER_SAMPLE)
+        if samples < 0 or rest:
+            return
+        if not samples % LONGEST_CYCLE:
+            self._silent_states.clear()
+        if (state := _state(thread, sys._getframe())) in self._silent_states:
+            headline = "deadlock: a loop repeats itself without reading memory"
+            fix = "read the value that it waits for inside the loop, with credit.memory.load_acquire"
+            raise DeadlockError(reports.report(headline, [f"  {thread} spins\n{thread.site()}"], fix, thread))
+        self._silent_states.add(state)
 
 
 def sees_a_change(thread: "SimThread") -> bool:
@@ -116,9 +142,8 @@ def sees_a_change(thread: "SimThread") -> bool:
     return bool(array.data[index].tobytes() != value)
 
 
-def _state(thread: "SimThread") -> tuple[Any, ...]:
-    state: list[Any] = [thread]
-    frame = thread.worker.gr_frame
+def _state(thread: "SimThread", frame: FrameType | None) -> tuple[Any, ...]:
+    state: list[Any] = [thread, *map(operator.length_hint, thread.loops.values())]
     while frame is not None:
         if frame.f_globals.get("__package__") != __package__:
             state += (frame.f_lasti, *map(_contents, frame.f_locals.values()))
@@ -129,6 +154,8 @@ def _state(thread: "SimThread") -> tuple[Any, ...]:
 def _contents(value: Any) -> Any:
     if isinstance(value, SimArray):
         return value.data.tobytes() if value.is_private else (value.memory, value.start, value.shape)
+    if isinstance(value, SimpleNamespace):  # a vector type
+        value = tuple(vars(value).values())
     if isinstance(value, tuple):
         return tuple(map(_contents, value))
     return repr(value) if isinstance(value, int | float | complex | np.generic) else type(value)

@@ -1,0 +1,50 @@
+"""What a report names, and what is not reported."""
+
+import numpy as np
+import pytest
+from numba import cuda, int32
+
+import credit_numba as credit
+from credit_numba.errors import MemoryAccessError
+
+
+@cuda.jit(device=True)
+def put(array, index, value):
+    array[index] = value
+
+
+@cuda.jit(device=True)
+def put_two(array, index):
+    put(array, index, 2)
+
+
+def test_a_race_in_a_helper_names_the_calls():
+    @credit.jit
+    def cross(x):
+        t = cuda.threadIdx.x
+        put(x, t, 1)
+        put_two(x, 1 - t)
+
+    for seed in range(20):
+        with credit.simulate(seed), pytest.raises(credit.RaceError) as caught:
+            cross[1, 2](np.zeros(2))
+        for line in ("array[index] = value", "put(x, t, 1)", "put(array, index, 2)", "put_two(x, 1 - t)"):
+            assert line in str(caught.value)
+
+
+def test_an_exchange_initialises_shared_memory_unless_its_result_is_used():
+    @credit.jit
+    def exchange(out, keep):
+        cell = cuda.shared.array(1, int32)
+        if keep:
+            out[0] = cuda.atomic.exch(cell, 0, 7)
+        else:
+            cuda.atomic.exch(cell, 0, 7)
+            out[0] = cell[0]
+
+    out = np.zeros(1)
+    with credit.simulate():
+        exchange[1, 1](out, False)
+        assert out[0] == 7
+        with pytest.raises(MemoryAccessError, match="uninitialised"):
+            exchange[1, 1](out, True)
