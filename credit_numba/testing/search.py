@@ -65,29 +65,44 @@ def search(cases: st.SearchStrategy[Case], run: Callable[[Case], None], examples
                 outcomes[key] = error if type(error) is type(first) else None
         return outcomes[key] is not None
 
+    # In one long search Hypothesis mostly mutates earlier cases, and 30 of them may hold no long array.
+    # So each search has only the smallest case, which runs once, and one that is drawn afresh.
     settings = hypothesis.settings(
-        max_examples=at_least(1, "examples", examples),
+        max_examples=min(at_least(1, "examples", examples), 2),
         phases=(Phase.generate, Phase.shrink),
         database=None,
         deadline=None,
         derandomize=False,
         verbosity=Verbosity.quiet,
     )
+    source = random.Random(at_least(0, "seed", seed))
+    for _ in range(examples):
+        if (smallest := _find(cases, fails, settings, source)) is not None or len(outcomes) >= examples:
+            break
+    if smallest is None:
+        return
+    error = outcomes[code := as_code(smallest)]
+    assert error is not None, "find returns a case that fails"
+    error.add_note(f"\nTo run only this case, add to the check's arguments:\n    replay={code}")
+    raise error
+
+
+def _find(
+    cases: st.SearchStrategy[Case],
+    fails: Callable[[Case], bool],
+    settings: hypothesis.settings,
+    source: random.Random,
+) -> Case | None:
+    __tracebackhide__ = True
     try:
-        smallest = hypothesis.find(
-            cases, fails, settings=settings, random=random.Random(at_least(0, "seed", seed))
-        )
+        return hypothesis.find(cases, fails, settings=settings, random=source)
     except Unsatisfiable:
         raise ArgumentError(
             "no case could be drawn; loosen the filters on sizes and arguments, or with capacity=True use a "
             "function and a schedule that keep a row on chip"
         ) from None
     except NoSuchExample:
-        return
-    error = outcomes[code := as_code(smallest)]
-    assert error is not None, "find returns a case that fails"
-    error.add_note(f"\nTo run only this case, add to the check's arguments:\n    replay={code}")
-    raise error
+        return None
 
 
 def as_code(value: Any) -> str:
