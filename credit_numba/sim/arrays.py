@@ -4,6 +4,7 @@ import functools
 import math
 import operator
 from collections.abc import Iterator
+from sys import _getframe
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,8 +14,8 @@ from credit_numba.intrinsics.machine import running_thread
 from credit_numba.sim import reports
 from credit_numba.sim.aggregates import SUMMARIES, Flat, Record, apply_ufunc, assign, summarise
 from credit_numba.sim.loops import Range
-from credit_numba.sim.memory import Memory
-from credit_numba.sim.reports import READ, WRITE
+from credit_numba.sim.memory import Memory, extended
+from credit_numba.sim.ordering import READ, WRITE
 from credit_numba.sim.scalars import INTEGER_TYPES, as_dtype
 
 current_thread: Any = running_thread.get
@@ -41,20 +42,26 @@ class Declaration(NamedTuple):
 
 
 class SimArray:
-    """`data` holds the values. `memory` and `start` say where they lie, for the checks."""
+    """`data` holds the values. `memory` and `start` say where they lie, for the checks.
+
+    It must have no `__getattr__`, which makes every attribute of an object several times slower to read.
+    """
 
     __slots__ = (
         "cast",
         "data",
         "declaration",
+        "fast_columns",
         "fast_length",
+        "fast_rows",
         "is_aligned",
-        "is_fast_matrix",
         "is_private",
         "itemsize",
         "memory",
+        "row_step",
         "shape",
         "start",
+        "step",
         "strides",
     )
 
@@ -72,10 +79,15 @@ class SimArray:
             self.cast = like.cast
             self.declaration: Declaration = like.declaration
             self.is_aligned, self.is_private = like.is_aligned, like.is_private
+        if data.dtype.names:
+            self.__class__ = RecordArray
         # Indices in range are the usual case, and for numbers in one or two dimensions need no more checks.
         fast_rank = data.ndim if self.is_aligned and not data.dtype.names else 0
-        self.fast_length = len(data) if fast_rank == 1 else 0
-        self.is_fast_matrix = fast_rank == 2
+        self.fast_length = self.fast_rows = self.fast_columns = 0
+        if fast_rank == 1:
+            self.fast_length, self.step = len(data), self.strides[0]
+        elif fast_rank == 2:
+            (self.fast_rows, self.fast_columns), (self.row_step, self.step) = self.shape, self.strides
 
     @classmethod
     def declare(cls, data: np.ndarray, memory: Memory, start: int, name: Any, private: bool = False) -> Any:
@@ -134,51 +146,106 @@ class SimArray:
         """Unchecked, so that looking at an array in pdb is not an access."""
         return f"{self.declaration.name}: {self.data!r}"
 
-    def __getattr__(self, name: str) -> Any:
-        if name in (self.data.dtype.names or ()):
-            return self[name]
-        if name in SUMMARIES:
-            return functools.partial(summarise, self, name)
-        raise AttributeError(f"arrays in simulated kernels have no attribute {name!r}")
-
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(list(self.flat), dtype or self.dtype).reshape(self.shape)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
         return apply_ufunc(self, ufunc, method, inputs, keywords)
 
+    # A call costs about as much as a whole check, so these two spell out the usual case: an index in range,
+    # a line that the thread has just run, and one cell that no peer or atomic is involved with.
+
     def __getitem__(self, index: Any) -> Any:
-        if type(index) is int and 0 <= index < self.fast_length:
-            address = self.start + index * self.strides[0]
-        else:
+        address = None
+        if type(index) is int:
+            if index >= 0 and index < self.fast_length:
+                address = self.start + index * self.step
+        elif type(index) is tuple and len(index) == 2:
+            row, column = index
+            if (
+                type(row) is int
+                and type(column) is int
+                and row >= 0
+                and row < self.fast_rows
+                and column >= 0
+                and column < self.fast_columns
+            ):
+                address = self.start + row * self.row_step + column * self.step
+        if address is None:
             index, address = self._select(index)
             if address is None:
                 return index
         # There is no thread in a post-mortem debugger.
         if not self.is_private and (thread := current_thread(None)) is not None:
-            thread.fuel -= 1
-            if thread.fuel < 0:
+            thread.fuel = fuel = thread.fuel - 1
+            if fuel < 0:
                 thread.poll(self, index, address)
-            if self.memory.checked and not (access := thread.order.access(READ)).is_debuggers:
-                self.memory.read_element(access, self, address)
+            memory = self.memory
+            if memory.checked:
+                order, frame = thread.order, _getframe(1)
+                access = order.recent_reads.get(frame.f_lasti)
+                if access is None or access.code is not frame.f_code:
+                    access = order.access(READ, frame)
+                owner = memory.owner
+                if access.is_debuggers:
+                    pass
+                elif (
+                    memory.plain_bytes == self.itemsize
+                    and (owner is None or owner is thread.block)
+                    and (
+                        owner is None
+                        if (write := memory.writes[cell := address // self.itemsize]) is None
+                        else write.agent is thread or order.knows(write.keys)
+                    )
+                ):
+                    history = memory.reads[cell]
+                    memory.reads[cell] = (access, None) if history is None else extended(history, access)
+                else:
+                    memory.read(access, self, address, self.itemsize)
         cast = self.cast
         return self.data[index] if cast is None else cast.native.__new__(cast, self.data.item(index))
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        if type(index) is int and 0 <= index < self.fast_length:
-            address = self.start + index * self.strides[0]
-        else:
+        address = None
+        if type(index) is int:
+            if index >= 0 and index < self.fast_length:
+                address = self.start + index * self.step
+        elif type(index) is tuple and len(index) == 2:
+            row, column = index
+            if (
+                type(row) is int
+                and type(column) is int
+                and row >= 0
+                and row < self.fast_rows
+                and column >= 0
+                and column < self.fast_columns
+            ):
+                address = self.start + row * self.row_step + column * self.step
+        if address is None:
             index, address = self._select(index)
             if address is None:
                 assign(index, value)
                 return
         if not self.is_private:
             thread = current_thread()
-            thread.fuel -= 1
-            if thread.fuel < 0:
+            thread.fuel = fuel = thread.fuel - 1
+            if fuel < 0:
                 thread.poll(self, index, address)
-            if self.memory.checked:
-                self.memory.write_element(thread.order.access(WRITE), self, address)
+            memory = self.memory
+            if memory.checked:
+                frame = _getframe(1)
+                access = thread.order.recent_writes.get(frame.f_lasti)
+                if access is None or access.code is not frame.f_code:
+                    access = thread.order.access(WRITE, frame)
+                if (
+                    memory.plain_bytes == self.itemsize
+                    and (memory.owner is None or memory.owner is thread.block)
+                    and memory.writes[cell := address // self.itemsize] is None
+                    and memory.reads[cell] is None
+                ):
+                    memory.writes[cell] = access
+                else:
+                    memory.write(access, self, address, self.itemsize)
         try:
             self.data[index] = value if self.cast is None else self.cast(value)
         except ValueError:
@@ -210,7 +277,7 @@ class SimArray:
     def element(self, index: Any) -> tuple[Any, int]:
         """The checked index and the address of one element."""
         if type(index) is int and 0 <= index < self.fast_length:
-            return index, self.start + index * self.strides[0]
+            return index, self.start + index * self.step
         selected, address = self._select(index)
         if address is None:
             raise ArgumentTypeError(
@@ -246,17 +313,8 @@ class SimArray:
 
     def _select(self, index: Any) -> tuple[Any, Any]:
         """(index, address) for a number, and (view, None) for anything else."""
-        if type(index) is tuple:
-            if len(index) == 2 and self.is_fast_matrix:
-                row, column = index
-                (rows, columns), (row_stride, column_stride) = self.shape, self.strides
-                if type(row) is int and type(column) is int and 0 <= row < rows and 0 <= column < columns:
-                    return index, self.start + row * row_stride + column * column_stride
-        elif isinstance(index, np.integer) and 0 <= index < self.fast_length:
-            return index, self.start + int(index) * self.strides[0]
-        return self._select_any(index)
-
-    def _select_any(self, index: Any) -> tuple[Any, Any]:
+        if isinstance(index, np.integer) and 0 <= index < self.fast_length:
+            return index, self.start + int(index) * self.step
         if isinstance(index, str):
             return self._retyped(self.data[index], self.data.dtype.fields[index][1]), None  # type: ignore[index]
         parts = index if isinstance(index, tuple) else (index,)
@@ -295,6 +353,26 @@ class SimArray:
         # Numba reads the fields of a packed record bytewise.
         array.is_aligned |= self.data.dtype.names is not None
         return array
+
+
+class RecordArray(SimArray):
+    """Its fields are also attributes."""
+
+    __slots__ = ()
+
+    def __getattr__(self, name: str) -> Any:
+        return self[name] if name in (self.dtype.names or ()) else object.__getattribute__(self, name)
+
+
+def _summary(name: str) -> property:
+    def get(array: SimArray) -> Any:
+        return array[name] if name in (array.dtype.names or ()) else functools.partial(summarise, array, name)
+
+    return property(get)
+
+
+for _name in SUMMARIES:
+    setattr(SimArray, _name, _summary(_name))
 
 
 def constant_array(data: np.ndarray, name: str) -> SimArray:

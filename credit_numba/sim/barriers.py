@@ -1,5 +1,6 @@
 """Block, cluster and grid barriers. As on hardware, a thread that has exited counts as arrived."""
 
+from types import FrameType
 from typing import TYPE_CHECKING
 
 from credit_numba.errors import DeadlockError
@@ -43,20 +44,15 @@ class Barrier:
         if self._waiting and len(self._waiting) == self._expected:
             self._complete()
 
-    def _wait(self, thread: "SimThread", reason: str) -> None:
-        self._waiting.append(thread)
-        if len(self._waiting) == self._expected:
-            self._complete()
-        thread.suspend(reason)
-
     def _complete(self) -> None:
         waiting, self._waiting = self._waiting, []
         self.generation += 1
-        known = distinct([*(thread.order.clock for thread in waiting), *self._exited])
+        orders = [thread.order for thread in waiting]
+        known = distinct([order.clock for order in orders] + list(self._exited))
         self._exited.clear()
         clock = Clock({self._agent: self.generation}, known)
-        for thread in waiting:
-            thread.order.pass_barrier(clock)
+        for order in orders:
+            order.pass_barrier(clock)
         waiting[0].scheduler.ready += waiting
 
 
@@ -69,7 +65,10 @@ class GridBarrier(Barrier):
         return bool(self._waiting)
 
     def sync(self, thread: "SimThread") -> None:
-        self._wait(thread, "at a grid barrier")
+        self._waiting.append(thread)
+        if len(self._waiting) == self._expected:
+            self._complete()
+        thread.suspend("at a grid barrier")
 
 
 class BlockBarrier(Barrier):
@@ -82,20 +81,36 @@ class BlockBarrier(Barrier):
         self._tally = (0, 0)
         self._first_to_exit: SimThread | None = None
 
-    def sync(self, thread: "SimThread", vote: bool = False) -> tuple[int, int]:
+    def sync(self, thread: "SimThread", caller: FrameType, vote: bool = False) -> tuple[int, int]:
         """Returns how many threads voted true, and how many voted."""
-        site = thread.site()
+        site = self._site
+        # The usual case needs no site of its own: the kernel itself makes the same call as the first thread.
+        if (
+            site is None
+            or caller.f_back is not thread.base
+            or caller.f_lasti != site.instruction
+            or caller.f_code is not site.code
+            or site.entered_from is not None
+        ):
+            site = self._checked_site(thread, caller)
+        self._votes += vote
+        self._waiting.append(thread)
+        if len(self._waiting) == self._expected:
+            self._complete()
+        thread.suspend("at a block barrier")
+        if site.entered_from and self._tally[1] < len(self._block.threads):
+            check_attendance(thread, self._first_to_exit)
+        return self._tally
+
+    def _checked_site(self, thread: "SimThread", caller: FrameType) -> Site:
+        site = thread.site(caller)
         if self._site is None:
             self._site = self.last_site = site
         elif site != self._site and not site.is_same_call(self._site) and self._block.kernel.options.checks:
             fix = "move the barrier out of the branch or loop, so that every thread makes the same calls"
             what = "threads of one block wait at different barriers"
             raise divergence(what, self._waiting[0], self._site, thread, fix)
-        self._votes += vote
-        self._wait(thread, "at a block barrier")
-        if self._tally[1] < len(self._block.threads) and site.entered_from:
-            check_attendance(thread, self._first_to_exit)
-        return self._tally
+        return site
 
     def leave(self, thread: "SimThread") -> None:
         self._first_to_exit = self._first_to_exit or thread
@@ -149,9 +164,9 @@ class ClusterBarrier:
             self._waiting.append(thread)
             thread.suspend("at a cluster barrier")
         thread.arrived_at = None
-        if order.clock not in self._joined:
-            self._joined[order.clock] = Clock(self._clock.times, (self._clock, order.clock))
-        order.pass_barrier(self._joined[order.clock])
+        if (clock := self._joined.get(order.clock)) is None:
+            clock = self._joined[order.clock] = Clock(self._clock.times, (self._clock, order.clock))
+        order.pass_barrier(clock)
 
     def leave(self, thread: "SimThread") -> None:
         self._live -= 1

@@ -9,7 +9,7 @@ from credit_numba.errors import ArgumentError, ArgumentTypeError, MemoryAccessEr
 from credit_numba.sim import mbarrier, reports
 from credit_numba.sim.arrays import SimArray
 from credit_numba.sim.clocks import Clock, join
-from credit_numba.sim.ordering import CLUSTER, Access
+from credit_numba.sim.ordering import CLUSTER, READ, WRITE, Access
 
 if TYPE_CHECKING:
     from credit_numba.sim.thread import SimThread
@@ -34,7 +34,7 @@ class Copy:
 def load_vector(thread: "SimThread", array: SimArray, index: int, count: int) -> tuple[Any, ...]:
     index, address = _vector(thread, array, index, count)
     if array.memory.checked:
-        array.memory.read(thread.order.access(reports.READ), array, address, count * array.itemsize)
+        array.memory.read(thread.order.access(READ), array, address, count * array.itemsize)
     values = array.data[index : index + count]
     return tuple(values) if array.cast is None else tuple(map(array.cast, values.tolist()))
 
@@ -44,7 +44,7 @@ def store_vector(thread: "SimThread", array: SimArray, index: int, values: Seque
     index, address = _vector(thread, array, index, count)
     array.check_writable()
     if array.memory.checked:
-        array.memory.write(thread.order.access(reports.WRITE), array, address, count * array.itemsize)
+        array.memory.write(thread.order.access(WRITE), array, address, count * array.itemsize)
     array.data[index : index + count] = values if array.cast is None else [*map(array.cast, values)]
 
 

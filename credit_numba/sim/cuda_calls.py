@@ -1,6 +1,7 @@
 """What each name in `numba.cuda` means in a simulated kernel."""
 
 import operator
+import sys
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
@@ -49,14 +50,14 @@ def gridsize(ndim: int) -> Any:
 
 
 def shared_array(shape: Any, dtype: Any, alignment: int | None = None) -> SimArray:
-    thread, frame = current_thread(), kernel_frame()
+    thread, frame = current_thread(), kernel_frame(sys._getframe(1))
     # Closures made from one definition share its code, but each bound copy has its own globals.
     call = (id(frame.f_globals), id(frame.f_code), frame.f_lasti, shape, dtype)
     shared = thread.block.shared
-    if call not in shared.arrays:
+    if (array := shared.arrays.get(call)) is None:
         kind, site = ArrayType.parse(shape, dtype, alignment), thread.site()
-        shared.arrays[call] = shared.declare((call[0], site.position, kind), kind, site)
-    return shared.arrays[call]
+        array = shared.arrays[call] = shared.declare((call[0], site.position, kind), kind, site)
+    return array
 
 
 def local(shape: Any, dtype: Any, alignment: int | None = None) -> SimArray:
@@ -69,13 +70,13 @@ def const(array: Any) -> SimArray:
 
 def syncthreads() -> None:
     thread = current_thread()
-    thread.block.barrier.sync(thread)
+    thread.block.barrier.sync(thread, sys._getframe(1))
 
 
 def _block_vote(result: Callable[[int, int], int]) -> Function:
     def vote(predicate: Any) -> Any:
         thread = current_thread()
-        return INT32(result(*thread.block.barrier.sync(thread, bool(predicate))))
+        return INT32(result(*thread.block.barrier.sync(thread, sys._getframe(1), bool(predicate))))
 
     return vote
 

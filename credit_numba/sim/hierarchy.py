@@ -112,6 +112,7 @@ class Block:
         self.has_half_synchronised = False
         # Accesses to its shared memory that the block has to outlive.
         self._visitors: dict[object, tuple[Access, SimArray, int]] = {}
+        self._start = ((cluster, 0), (self, 0), (kernel, 1))
         self._last_thread: SimThread | None = None
 
     def __str__(self) -> str:
@@ -132,8 +133,10 @@ class Block:
         thread = access.thread
         # A thread's last plain access stands for its earlier ones, but an atomic may be seen on its own.
         visitor = (access.agent or access.keys[0], access.keys[-1][0])
-        is_new_peer = visitor not in self._visitors and thread.block is not self
-        if is_new_peer and not thread.order.knows(((self.cluster, 0), (self, 0), (self.kernel, 1))):
+        # Any cluster barrier shows that the peers have started.
+        has_met = self.cluster in thread.order.barrier_clock.times
+        is_new_peer = not has_met and visitor not in self._visitors and thread.block is not self
+        if is_new_peer and not thread.order.knows(self._start):
             headline = f"access to {array.place(address)}, a peer that may not have started"
             fix = "run credit.cluster.sync(), or an arrive and a wait, before the first access to a peer"
             start = f"  start of {self}\n{self.kernel.definition()}"

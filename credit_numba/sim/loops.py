@@ -29,7 +29,9 @@ class Range:
     def __iter__(self) -> Iterator[int]:
         iterator = iter(self._values)
         if (thread := current_thread(None)) is not None:
-            frame = kernel_frame(sys._getframe(1))
+            frame = sys._getframe(1)
+            if frame.f_back is not thread.base:
+                frame = kernel_frame(frame)
             thread.loops[id(frame.f_code), frame.f_lasti] = iterator
         return iterator
 

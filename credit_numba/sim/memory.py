@@ -71,6 +71,7 @@ class Memory:
         self.checked = checked
         self.owner = owner  # of shared memory
         self.cell_bytes = 0
+        self.plain_bytes = 0  # the same, but 0 once an atomic has touched any cell
         self.writes: Any = None  # by cell: the last plain write
         self.reads: Any = None  # by cell: the History of plain reads since then
         self.locations: dict[int, Location] = {}
@@ -96,6 +97,7 @@ class Memory:
         )
         self.locations = split(self.locations, {})
         self.cell_bytes = cell_bytes
+        self.plain_bytes = 0 if self.locations else cell_bytes
 
     def free(self) -> None:
         """Histories and threads refer to each other, and the collector might leave them for a long time."""
@@ -104,28 +106,6 @@ class Memory:
 
     def cells(self, start: int, size: int) -> range:
         return range(start // self.cell_bytes, (start + size) // self.cell_bytes)
-
-    def read_element(self, access: Access, array: "SimArray", start: int) -> None:
-        """`read`, quicker for the usual case: one cell that is not a peer's, with an ordered plain write."""
-        if array.itemsize == self.cell_bytes and not self.locations:
-            cell, thread = start // self.cell_bytes, access.thread
-            write = self.writes[cell]
-            is_own_shared = self.owner is thread.block and write is not None
-            if (self.owner is None or is_own_shared) and (write is None or thread.order.follows(write)):
-                history = self.reads[cell]
-                self.reads[cell] = (access, None) if history is None else extended(history, access)
-                return
-        self.read(access, array, start, array.itemsize)
-
-    def write_element(self, access: Access, array: "SimArray", start: int) -> None:
-        """`write`, quicker for the usual case: one untouched cell that is not a peer's."""
-        if array.itemsize == self.cell_bytes and not self.locations:
-            cell = start // self.cell_bytes
-            is_untouched = self.writes[cell] is None and self.reads[cell] is None
-            if is_untouched and (self.owner is None or self.owner is access.thread.block):
-                self.writes[cell] = access
-                return
-        self.write(access, array, start, array.itemsize)
 
     def read(self, access: Access, array: "SimArray", start: int, size: int) -> None:
         thread, writes, reads, owner = access.thread, self.writes, self.reads, self.owner
@@ -179,6 +159,7 @@ class Memory:
             writes[cell] = access
 
     def location(self, block: "Block", start: int, size: int) -> Location:
+        self.plain_bytes = 0
         cells = self.cells(start, size)
         location = self.locations.get(cells[0]) or Location(block)
         for cell in cells:

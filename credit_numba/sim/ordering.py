@@ -5,7 +5,7 @@ from types import FrameType
 from typing import TYPE_CHECKING
 
 from credit_numba.sim.clocks import Clock, Key, behind_proxy_fence, join
-from credit_numba.sim.sites import MACHINERY, Site, is_at_prompt, kernel_frame, users_calls
+from credit_numba.sim.sites import MACHINERY, Site, is_at_prompt, kernel_frame
 
 if TYPE_CHECKING:
     from credit_numba.sim.thread import SimThread
@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 # A scope's level indexes a block's `domains`. With one device, "system" adds nothing to "gpu".
 BLOCK, CLUSTER, GPU = range(3)
 LEVELS = {"block": BLOCK, "cluster": CLUSTER, "gpu": GPU, "system": GPU}
+
+READ, WRITE = "read", "write"
 
 # What has been released to each domain (a block, a cluster or the device) through one address.
 Channels = dict[object, Clock]
@@ -33,14 +35,21 @@ class Access:
         "verb",
     )
 
-    def __init__(self, thread: "SimThread", verb: str, keys: tuple[Key, ...], frame: FrameType) -> None:
+    def __init__(
+        self,
+        thread: "SimThread",
+        verb: str,
+        keys: tuple[Key, ...],
+        frame: FrameType,
+        entered_from: Site | None,
+    ) -> None:
         self.thread = thread
         self.agent: SimThread | None = thread  # None if asynchronous: program order does not cover it
         self.verb = verb
         self.keys = keys
         self.code = frame.f_code
         self.instruction = frame.f_lasti
-        self.entered_from = users_calls(frame) if thread.runs_users_kernel else None
+        self.entered_from = entered_from
         self.level = GPU
         self.is_debuggers = False
 
@@ -59,7 +68,8 @@ class Ordering:
         "fenced",
         "keys",
         "observed",
-        "recent",
+        "recent_reads",
+        "recent_writes",
         "thread",
         "time",
         "unfenced_inits",
@@ -71,7 +81,9 @@ class Ordering:
         self.time = 1
         self.arrivals = 0  # at the cluster barrier
         self.keys: tuple[Key, ...] = ()
-        self.recent: dict[int, Access] = {}  # a loop's accesses share one record
+        # By instruction, while `keys` stay the same: a loop's accesses share one record.
+        self.recent_reads: dict[int, Access] = {}
+        self.recent_writes: dict[int, Access] = {}
         # By level: what the last fence lets a relaxed write release, and what the next one will acquire.
         self.fenced: dict[int, Clock] = {}
         self.observed: dict[int, Clock] = {}
@@ -88,31 +100,45 @@ class Ordering:
             )
         return self.keys
 
-    def access(self, verb: str) -> Access:
-        """A plain access by the line of kernel source that is running."""
-        frame = sys._getframe(2)
-        access = self.recent.get(frame.f_lasti)
-        if access and access.keys is self.keys and access.code is frame.f_code and access.verb is verb:
+    def access(self, verb: str, frame: FrameType | None = None) -> Access:
+        """A plain access by the line of kernel source that is running, in `frame` or one of its callers."""
+        frame = frame or sys._getframe(2)
+        thread = self.thread
+        recent = self.recent_reads if verb is READ else self.recent_writes if verb is WRITE else {}
+        if frame.f_back is thread.base:  # the kernel itself
+            access = Access(thread, verb, self.keys or self.current_keys(), frame, None)
+            recent[access.instruction] = access
             return access
         if frame.f_globals.get("__package__") in MACHINERY:
             frame = kernel_frame(frame)
-            access = self.recent.get(frame.f_lasti)
-            if access and access.keys is self.keys and access.code is frame.f_code and access.verb is verb:
-                return access
-        access = Access(self.thread, verb, self.keys or self.current_keys(), frame)
+        entered_from = thread.callers(frame)
+        # A helper's record holds only for the same callers, so it goes where arrays do not look.
+        slot = frame.f_lasti if entered_from is None else ~frame.f_lasti
+        last = recent.get(slot)
+        if last is not None and last.code is frame.f_code and last.entered_from is entered_from:
+            return last
+        access = Access(thread, verb, self.keys or self.current_keys(), frame, entered_from)
         if access.code.co_name[0] == "<" and is_at_prompt(frame):
             access.is_debuggers = True
-        elif access.entered_from is None:
-            self.recent[access.instruction] = access
+        else:
+            recent[slot] = access
         return access
+
+    def forget_accesses(self) -> None:
+        """Later accesses get new keys, and so new records."""
+        self.keys = ()
+        self.recent_reads.clear()
+        self.recent_writes.clear()
 
     def observable_access(self, verb: str, key: Key) -> Access:
         """An access that also precedes whoever reaches `key`, by seeing its effect."""
-        return Access(self.thread, verb, (*self.current_keys(), key), kernel_frame())
+        frame = kernel_frame()
+        return Access(self.thread, verb, (*self.current_keys(), key), frame, self.thread.callers(frame))
 
     def asynchronous_access(self, verb: str, key: Key) -> Access:
         """An access that precedes only whoever reaches `key`, or follows the whole kernel."""
-        access = Access(self.thread, verb, (key, self.thread.block.kernel.end), kernel_frame())
+        thread, frame = self.thread, kernel_frame()
+        access = Access(thread, verb, (key, thread.block.kernel.end), frame, thread.callers(frame))
         access.agent = None
         return access
 
@@ -130,7 +156,8 @@ class Ordering:
     def advance(self) -> int:
         """End the current stretch of accesses, and return its time."""
         self.time += 1
-        self.keys = ()
+        if self.keys:
+            self.forget_accesses()
         return self.time - 1
 
     def snapshot(self) -> Clock:
@@ -143,7 +170,8 @@ class Ordering:
     def pass_barrier(self, clock: Clock) -> None:
         """`clock` must include this thread's own."""
         self.clock = self.barrier_clock = clock
-        self.keys = ()
+        if self.keys:
+            self.forget_accesses()
 
     def fence(self, level: int) -> None:
         block = self.thread.block

@@ -8,7 +8,6 @@ from credit_numba.sim.ordering import Access
 if TYPE_CHECKING:
     from credit_numba.sim.thread import SimThread
 
-READ, WRITE = "read", "write"
 ASYNC_STORE, BULK_LOAD, BULK_STORE = "store_async", "bulk_load", "bulk_store"
 MBARRIER_INIT = "mbarrier init"
 

@@ -1,8 +1,10 @@
 """Runs launches to their end, in rounds that give each ready thread one turn in a seeded order."""
 
 import contextvars
+import functools
 import gc
 import random
+import sys
 from collections.abc import Hashable
 
 import numpy as np
@@ -11,6 +13,7 @@ from greenlet import GreenletExit, getcurrent, greenlet
 from credit_numba.errors import DeadlockError, RaceError
 from credit_numba.intrinsics.machine import running_thread
 from credit_numba.sim.arguments import GlobalMemory
+from credit_numba.sim.arrays import SimArray
 from credit_numba.sim.binding import Binder
 from credit_numba.sim.copies import Copy
 from credit_numba.sim.hierarchy import Block, Cluster, Kernel, Request
@@ -69,6 +72,8 @@ class Scheduler:
                     gc.enable()
 
     def _clean_up(self) -> None:
+        for worker in self._idle_workers:
+            worker.switch(None)  # cheaper than an exception
         for worker in self._workers:
             if worker:
                 worker.throw(GreenletExit)
@@ -130,7 +135,7 @@ class Scheduler:
 
     def _interleave(self, turns: list[SimThread]) -> None:
         draw = self.random.random
-        turns.sort(key=lambda _: draw())
+        turns.sort(key=functools.partial(next, iter(draw, None)))  # a draw for each, with no Python call
         # One block sits out some rounds, so that blocks drift apart instead of moving in step.
         held = turns[0].block
         if draw() < 0.5 and not self.watchdog.is_suspicious and turns[-1].block is not held:
@@ -161,10 +166,11 @@ class Scheduler:
         self._workers.append(worker)
         return worker
 
-    def _work(self, thread: SimThread) -> None:
+    def _work(self, thread: SimThread | None) -> None:
         """Run one thread after another, since a new greenlet costs more than a short thread."""
-        while True:
+        while thread is not None:
             running_thread.set(thread)  # type: ignore[arg-type]
+            thread.base = sys._getframe()
             kernel = thread.block.kernel
             try:
                 kernel.function(*kernel.arguments)
@@ -179,6 +185,8 @@ class Scheduler:
     def _fail(self, thread: SimThread, error: BaseException) -> None:
         if isinstance(error, RaceError | DeadlockError):
             return
+        if isinstance(error, AttributeError) and isinstance(error.obj, SimArray):
+            error.args = (f"arrays in simulated kernels have no attribute {error.name!r}",)
         if thread.block.cluster.suspicion is not None and isinstance(error, Exception):
             # Poison probably caused it. The other threads may yet show the race behind that.
             thread.suspend(f"after raising {error!r}")

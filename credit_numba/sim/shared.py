@@ -125,14 +125,15 @@ class SharedMemory:
     def counterpart(self, array: SimArray, owner: "SharedMemory") -> SimArray:
         """This block's copy of an array of `owner`, which this block may not have declared yet."""
         theirs = array.memory
-        key = (owner._keys[theirs], array.start, array.shape, array.strides, array.dtype, array.declaration)
-        if key not in self.arrays:
-            memory, storage = self._allocation(key[0], theirs.size, theirs.address)
+        # By identity, since hashing a declaration hashes its kernel's code. The copy keeps it alive.
+        key = (theirs, array.start, array.shape, array.strides, array.data.dtype, id(array.declaration))
+        if (mapped := self.arrays.get(key)) is None:
+            memory, storage = self._allocation(owner._keys[theirs], theirs.size, theirs.address)
             start = array.start if array.size else 0
             data = np.ndarray(array.shape, array.dtype, storage, start, array.strides)
             mapped = self.arrays[key] = SimArray.declare(data, memory, array.start, None)
             mapped.declaration = array.declaration
-        return self.arrays[key]
+        return mapped
 
     def _allocation(self, key: object, size: int, address: int) -> tuple[Memory, np.ndarray]:
         if key not in self._allocations:

@@ -1,6 +1,7 @@
 """Places in kernel source."""
 
 import dis
+import functools
 import itertools
 import linecache
 import os
@@ -56,6 +57,10 @@ class Site(NamedTuple):
         return f"{text}\n    called from\n{self.entered_from}" if self.entered_from else text
 
 
+# A named tuple's own constructor is a Python function.
+new_site = functools.partial(tuple.__new__, Site)
+
+
 def kernel_frame(innermost: FrameType | None = None) -> FrameType:
     """The nearest frame of kernel source, outside the simulator and the intrinsics."""
     frame = innermost or sys._getframe(2)
@@ -77,9 +82,12 @@ def is_in_package(code: CodeType) -> bool:
     return code.co_filename.startswith(PACKAGE_DIRECTORY)
 
 
-def users_calls(frame: FrameType) -> Site | None:
-    """All the user's lines that led to `frame`. Inlining makes each such path an instruction of its own."""
+def users_calls(frame: FrameType, base: FrameType | None) -> Site | None:
+    """The user's lines from `base` to `frame`. Inlining makes each such path an instruction of its own."""
     caller = frame.f_back
-    while caller is not None and caller.f_code.co_filename.startswith(PACKAGE_DIRECTORY):
+    while caller is not base and caller is not None:
+        code = caller.f_code
+        if not code.co_filename.startswith(PACKAGE_DIRECTORY):
+            return new_site((code, caller.f_lasti, users_calls(caller, base)))
         caller = caller.f_back
-    return None if caller is None else Site(caller.f_code, caller.f_lasti, users_calls(caller))
+    return None

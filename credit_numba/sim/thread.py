@@ -1,6 +1,8 @@
 """One simulated CUDA thread, as the intrinsics and the scheduler see it."""
 
 from collections.abc import Callable, Iterator, Sequence
+from inspect import CO_GENERATOR
+from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,7 +15,7 @@ from credit_numba.sim.arrays import SimArray
 from credit_numba.sim.clocks import Clock
 from credit_numba.sim.ordering import LEVELS, Ordering
 from credit_numba.sim.scalars import as_dtype
-from credit_numba.sim.sites import Site, is_at_prompt, kernel_frame, users_calls
+from credit_numba.sim.sites import Site, is_at_prompt, kernel_frame, new_site, users_calls
 
 if TYPE_CHECKING:
     from credit_numba.sim.hierarchy import Block
@@ -28,6 +30,7 @@ class SimThread:
 
     __slots__ = (
         "arrived_at",
+        "base",
         "block",
         "block_index",
         "block_shape",
@@ -35,6 +38,7 @@ class SimThread:
         "cluster_shape",
         "fuel",
         "grid_shape",
+        "helper",
         "lane",
         "loops",
         "order",
@@ -62,6 +66,8 @@ class SimThread:
         self.cluster_shape = kernel.cluster_shape
         self.order = Ordering(self, kernel.start)
         self.worker: Any = None  # its greenlet, while it has one
+        self.base: FrameType | None = None  # the worker's frame, which calls the kernel
+        self.helper: tuple[FrameType, Site | None] | None = None  # the last answer of `callers`
         self.waiting: str | Callable[[], str] | None = None
         self.arrived_at: Site | None = None  # between a cluster arrive and its wait
         self.bulk_stores: tuple[copies.Copy, ...] = ()
@@ -81,10 +87,18 @@ class SimThread:
     def parcels(self) -> list[Any]:
         return self.block.cluster.parcels
 
-    def site(self) -> Site:
-        """The line that the thread is at, whether it is running or not."""
-        frame = kernel_frame(self.worker.gr_frame)
-        return Site(frame.f_code, frame.f_lasti, users_calls(frame) if self.runs_users_kernel else None)
+    def site(self, caller: FrameType | None = None) -> Site:
+        """The line that the thread is at, whether it is running or not. `caller` shortens the search."""
+        frame = kernel_frame(caller or self.worker.gr_frame)
+        return new_site((frame.f_code, frame.f_lasti, self.callers(frame)))
+
+    def callers(self, frame: FrameType) -> Site | None:
+        """The user's lines that led to `frame`. Only a generator's can change while it lives."""
+        if not self.runs_users_kernel or frame.f_back is self.base:
+            return None
+        if self.helper is None or self.helper[0] is not frame or frame.f_code.co_flags & CO_GENERATOR:
+            self.helper = (frame, users_calls(frame, self.base))
+        return self.helper[1]
 
     def suspend(self, reason: str | Callable[[], str]) -> None:
         """Sleep until something puts this thread back among the ready ones."""
@@ -121,8 +135,8 @@ class SimThread:
 
     def finish(self) -> None:
         block = self.block
-        self.worker = self.polled = self.watched = None
-        self.order.recent.clear()
+        self.worker = self.base = self.helper = self.polled = self.watched = None
+        self.order.forget_accesses()
         self.loops.clear()
         self.warp.leave(self)
         block.barrier.leave(self)
