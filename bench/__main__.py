@@ -3,8 +3,8 @@
 import importlib
 import sys
 
-# Imported on demand: `rows` needs PyTorch and a GPU, `simulator` needs neither.
-BENCHMARKS = {"rows": "bench.rows.cli", "simulator": "bench.simulator"}
+# Imported on demand: `simulator` needs neither PyTorch nor a GPU.
+BENCHMARKS = {"rows": "bench.rows.cli", "model": "bench.model.cli", "simulator": "bench.simulator"}
 
 
 def main(argv: list[str]) -> int:

@@ -21,6 +21,10 @@ class DeviceError(CreditError, RuntimeError):
     """The CUDA driver or toolchain is missing, or refused a call."""
 
 
+class ProfileError(CreditError, ValueError):
+    """A device profile cannot be read."""
+
+
 class RaceError(CreditError):
     """The simulator found unordered accesses, or an access to a peer outside its lifetime."""
 

@@ -1,3 +1,4 @@
+import platformdirs
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -40,3 +41,12 @@ def assembled(monkeypatch):
         return bind(self, source, launch, arguments)
 
     monkeypatch.setattr(Simulated, "bind", bind_and_assemble)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def own_data_folder(tmp_path_factory):
+    """No test reads or replaces the user's calibration."""
+    folder = tmp_path_factory.mktemp("data")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(platformdirs, "user_data_path", lambda *arguments, **keywords: folder)
+        yield

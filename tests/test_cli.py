@@ -3,7 +3,8 @@ import sys
 
 import pytest
 
-from credit_numba import cli, demo, ops
+from credit_numba import cli, ops
+from credit_numba.cli import demo
 from credit_numba.gpu import driver
 
 

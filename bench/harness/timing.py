@@ -43,9 +43,13 @@ class Replay:
     def replay_over_poison(self) -> None:
         """Leave in `output_sets` only what one replay writes."""
         for outputs in self.output_sets:
-            for output in outputs:
-                output.fill_(float("nan") if output.is_floating_point() else torch.iinfo(output.dtype).min)
+            poison(outputs)
         self.graph.replay()
+
+
+def poison(outputs: Tensors) -> None:
+    for output in outputs:
+        output.fill_(float("nan") if output.is_floating_point() else torch.iinfo(output.dtype).min)
 
 
 def _as_tuple(result: Any) -> Tensors:

@@ -36,7 +36,7 @@ def check_outputs(
             exact = REFERENCES[point.workload](*((x[rows] if x.ndim == 2 else x).double() for x in inputs))
             for name, chunks in errors.items():
                 pairs = zip(output_sets[name][index], exact, strict=True)
-                chunks.append(torch.stack([_error(output[rows], truth) for output, truth in pairs]))
+                chunks.append(torch.stack([error_of(output[rows], truth) for output, truth in pairs]))
 
     limits = [TOLERANCES[dtype] for _, dtype in expected]
     for name, chunks in errors.items():
@@ -54,7 +54,7 @@ def _layout(point: Point, rows: int) -> list[tuple[tuple[int, ...], torch.dtype]
     return [((rows, point.width), getattr(torch, point.dtype))] * workload.matrices_written
 
 
-def _error(output: torch.Tensor, truth: torch.Tensor) -> torch.Tensor:
+def error_of(output: torch.Tensor, truth: torch.Tensor) -> torch.Tensor:
     difference = output.double() - truth
     if output.is_floating_point():
         return torch.linalg.vector_norm(difference) / torch.linalg.vector_norm(truth)

@@ -1,45 +1,44 @@
 """Random arguments for each workload."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 
 from bench.harness.timing import Tensors
-from bench.rows.points import Point
+from bench.rows.points import ARGUMENTS, Point, argument_shape
 
 # A replay moves at least what the ceiling's does: some forty times an H100's L2 cache.
 REPLAY_BYTES = 2 << 30
 
-ARGUMENTS = {
-    "layer_norm_backward": ("matrix", "matrix", "per_column"),
-    "weighted_variance_backward": ("matrix", "weights", "matrix"),
-    "pearson_backward": ("matrix", "matrix", "per_row"),
-    "softmax_logits_backward": ("matrix", "matrix"),
-    "lars_step": ("matrix", "matrix", "matrix"),
-    "quantize_rows": ("matrix",),
-}
+
+def _shapes(point: Point, rows: int | None) -> list[tuple[int, ...]]:
+    return [argument_shape(kind, rows or point.rows, point.width) for kind in ARGUMENTS[point.workload]]
 
 
-def empty_inputs(point: Point, rows: int | None = None) -> Tensors:
-    rows = rows or point.rows
-    shapes = {"per_column": (point.width,), "per_row": (rows, 1)}
-    return tuple(
-        torch.empty(shapes.get(kind, (rows, point.width)), dtype=getattr(torch, point.dtype), device="cuda")
-        for kind in ARGUMENTS[point.workload]
-    )
+def _empty_tensors(shapes: Sequence[tuple[int, ...]], dtype: str) -> Tensors:
+    return tuple(torch.empty(shape, dtype=getattr(torch, dtype), device="cuda") for shape in shapes)
 
 
-def random_inputs(point: Point, rows: int | None = None) -> Tensors:
+def random_tensors(kinds: Sequence[str], shapes: Sequence[tuple[int, ...]], dtype: str) -> Tensors:
     generator = torch.Generator(device="cuda")
     generator.seed()
-    inputs = empty_inputs(point, rows)
-    for kind, tensor in zip(ARGUMENTS[point.workload], inputs, strict=True):
+    tensors = _empty_tensors(shapes, dtype)
+    for kind, tensor in zip(kinds, tensors, strict=True):
         if kind == "matrix":
             # Off zero, so that a mean left out shows in the check.
             tensor.normal_(0.5, 1.0, generator=generator)
         else:
             tensor.uniform_(0.5, 1.5, generator=generator)
-    return inputs
+    return tensors
+
+
+def empty_inputs(point: Point) -> Tensors:
+    return _empty_tensors(_shapes(point, None), point.dtype)
+
+
+def random_inputs(point: Point, rows: int | None = None) -> Tensors:
+    return random_tensors(ARGUMENTS[point.workload], _shapes(point, rows), point.dtype)
 
 
 def rotating_inputs(point: Point) -> list[Tensors]:

@@ -20,6 +20,15 @@ WORKLOADS = {
     "quantize_rows": Workload(4096, matrices_read=1, matrices_written=1, writes_int8=True),
 }
 
+ARGUMENTS = {
+    "layer_norm_backward": ("matrix", "matrix", "per_column"),
+    "weighted_variance_backward": ("matrix", "weights", "matrix"),
+    "pearson_backward": ("matrix", "matrix", "per_row"),
+    "softmax_logits_backward": ("matrix", "matrix"),
+    "lars_step": ("matrix", "matrix", "matrix"),
+    "quantize_rows": ("matrix",),
+}
+
 CONTENDERS = {
     "ours": "default schedule",
     "one_block": "best one-block schedule",
@@ -63,6 +72,10 @@ class Point:
 
     def __str__(self) -> str:
         return f"{self.workload} {self.rows}x{self.width} {self.dtype}"
+
+
+def argument_shape(kind: str, rows: int, width: int) -> tuple[int, ...]:
+    return {"per_column": (width,), "per_row": (rows, 1)}.get(kind, (rows, width))
 
 
 def points_at(*widths: int, dtype: str = "float32") -> list[Point]:

@@ -1,5 +1,6 @@
 """This package's contenders: the default schedule, and two families of explicit ones."""
 
+import dataclasses
 import functools
 from collections.abc import Iterable
 from typing import Any
@@ -8,8 +9,6 @@ from bench.harness.timing import Candidate
 from bench.rows.inputs import empty_inputs
 from bench.rows.points import Point
 from credit_numba import CreditError, Schedule, ops
-
-FIELDS = ("cluster", "threads", "keep", "exchange")
 
 
 def default(point: Point) -> list[Candidate]:
@@ -41,5 +40,4 @@ def legal(point: Point, requests: Iterable[Schedule]) -> list[Candidate]:
 
 
 def _candidate(op: Any, schedule: Schedule) -> Candidate:
-    config = {name: getattr(schedule, name) for name in FIELDS}
-    return Candidate(config, functools.partial(op, schedule=schedule))
+    return Candidate(dataclasses.asdict(schedule), functools.partial(op, schedule=schedule))

@@ -1,12 +1,12 @@
-"""Results as Markdown that also reads well in a terminal."""
+"""Results as Markdown."""
 
-from collections.abc import Sequence
-
+from bench.harness.markdown import document, table
 from bench.rows.points import CONTENDERS, EXTRA_POINTS, HEADLINE_WIDTH, MAIN_POINTS, PEERS, Point
 from bench.rows.results import Results
 from bench.rows.summary import Figure, summarise
 
 FAILURES_SHOWN = 10
+SCHEDULE_FIELDS = ("cluster", "threads", "keep", "exchange")
 
 
 def render(results: Results) -> str:
@@ -19,8 +19,8 @@ def render(results: Results) -> str:
         "Summary": _summary_table(results),
     }
     versions = ", ".join(f"{name} {value}" for name, value in results.environment.items())
-    heading = f"# Row workloads\n\n{versions}.\n\nCeiling: {results.ceiling.gb_per_s:,.0f} GB/s.\n"
-    return heading + "".join(f"\n## {title}\n\n{body}\n" for title, body in sections.items() if body)
+    preamble = f"{versions}.\n\nCeiling: {results.ceiling.gb_per_s:,.0f} GB/s."
+    return document("Row workloads", preamble, sections)
 
 
 def cell(results: Results, point: Point, contender: str) -> str:
@@ -32,22 +32,14 @@ def cell(results: Results, point: Point, contender: str) -> str:
     return f"{timing.ms:.4f} ({results.share(point, contender):.0%})"
 
 
-def _table(header: Sequence[str], rows: Sequence[Sequence[str]], note: str = "") -> str:
-    if not rows:
-        return ""
-    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
-    lines = [header, ["-" * width for width in widths], *rows]
-    table = "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
-    return f"{table}\n\n{note}".rstrip()
-
-
 def _name(point: Point) -> str:
     return point.workload.removesuffix("_backward")
 
 
 def _schedule(results: Results, point: Point) -> str:
     ours = results.points[point].get("ours")
-    return " ".join(map(str, ours.config.values())) if ours else ""
+    shown = [ours.config[name] for name in SCHEDULE_FIELDS if name in ours.config] if ours else []
+    return " ".join(map(str, shown))
 
 
 def _main_table(results: Results) -> str:
@@ -64,7 +56,7 @@ def _main_table(results: Results) -> str:
         for point in points
     ]
     note = "The schedule is the default's cluster, threads, keep and exchange."
-    return _table(["workload", "width", *contenders, "vs peer", "schedule"], rows, note)
+    return table(["workload", "width", *contenders, "vs peer", "schedule"], rows, note)
 
 
 def _extra_table(results: Results) -> str:
@@ -73,7 +65,7 @@ def _extra_table(results: Results) -> str:
         for point in EXTRA_POINTS
         if point in results.points
     ]
-    return _table(["workload", "width", "dtype", "ms (share)", "schedule"], rows)
+    return table(["workload", "width", "dtype", "ms (share)", "schedule"], rows)
 
 
 def _first_call_table(results: Results) -> str:
@@ -87,7 +79,7 @@ def _first_call_table(results: Results) -> str:
         "Each in a fresh process, after imports and CUDA start-up, with the benchmark otherwise idle.\n"
         "Bytes are beyond the outputs; the driver's include the kernel's code."
     )
-    return _table(["op", "seconds", "allocator bytes", "driver bytes"], rows, note)
+    return table(["op", "seconds", "allocator bytes", "driver bytes"], rows, note)
 
 
 def _failure_list(results: Results) -> str:
@@ -116,4 +108,4 @@ def _summary_table(results: Results) -> str:
         for figure in summarise(results).values()
     ]
     note = "Peers are torch.compile and Triton. Baselines are the peers and the best one-block schedule."
-    return _table(["default schedule", "value", "points", "target", "verdict"], rows, note)
+    return table(["default schedule", "value", "points", "target", "verdict"], rows, note)

@@ -29,6 +29,11 @@ def _word_of_first_lane(mask: int, word: int) -> int:
     return cuda.shfl_sync(mask, word, 0)
 
 
+@inlined
+def _word_of_partner(word: int, distance: int) -> int:
+    return cuda.shfl_xor_sync(0xFFFFFFFF, word, distance)
+
+
 @macro
 def _value_from_above(mask: int, value: Any, distance: int) -> Any:
     return from_words(tuple([_word_from_above(mask, word, distance) for word in to_words(value)]), value)
@@ -57,6 +62,17 @@ def fold_warp(value: Any, combine: Combine, lane: int, lanes: int) -> Any:
         other = _value_from_above((1 << lanes) - 1, value, 1 << step)
         if lanes == WARP_SIZE or lane + (1 << step) < lanes:
             value = _combined(combine, value, other)
+    return value
+
+
+def fold_team(value: Any, combine: Combine, lanes: int) -> Any:
+    """For macros: over each aligned run of `lanes` lanes, a power of two. All of them get the total.
+
+    Partners combine in opposite orders, so `combine` must commute.
+    """
+    for step in range(lanes.bit_length() - 1):
+        words = tuple([_word_of_partner(word, 1 << step) for word in to_words(value)])
+        value = combine(value, from_words(words, value))
     return value
 
 

@@ -7,8 +7,6 @@ import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from credit_numba.rowwise.program import Program
-
 _PARTIAL_BYTES = 4
 
 
@@ -55,11 +53,6 @@ class Prediction(NamedTuple):
     @property
     def pays(self) -> bool:
         return self.cluster > 1
-
-
-def counts_of(program: Program) -> Counts:
-    least, reread, retained = program.traffic
-    return Counts(least + reread, reread, retained, tuple(len(stage.reductions) for stage in program.stages))
 
 
 def screen(counts: Counts) -> str | None:

@@ -1,6 +1,8 @@
 """From Python source to PTX and to a cubin, with or without a GPU."""
 
 import functools
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 from cuda.pathfinder import DynamicLibNotFoundError
@@ -16,6 +18,17 @@ _LINK_FIXES = {
     "too much shared data": "static shared arrays may total 48 KiB, so use dynamic shared memory for more",
     "sm_90 or higher": "clusters, mbarrier byte counts and bulk copies need sm_90 or later",
 }
+
+
+@dataclass(frozen=True, eq=False)
+class Binary:
+    """All that a launch needs of a compiled kernel. Another process can make it."""
+
+    cubin: bytes
+    entry: str
+    cooperative: bool
+    carveout: int | None
+    exception_of: Callable[[int], Any] | None  # under `debug=True`, what an error code stands for
 
 
 class Compiled:
@@ -46,9 +59,28 @@ class Compiled:
             headline = "; ".join([f"{self.kernel.py_func.__name__} does not link for {self.arch}", *fixes])
             raise DeviceError(f"{headline}\n{error}") from error
 
+    @property
+    def binary(self) -> Binary:
+        kernel = self.kernel
+        exception_of = kernel.call_helper.get_exception if kernel.debug else None
+        return Binary(
+            self.cubin, kernel.entry_name, kernel.cooperative, kernel.shared_memory_carveout, exception_of
+        )
+
+
+def compilation_key(arguments: tuple[Any, ...], arch: str) -> tuple[tuple[Any, ...], str]:
+    return tuple(map(type_of, arguments)), arch
+
+
+def binary_of(source: Source, arguments: tuple[Any, ...], arch: str) -> Binary:
+    key = compilation_key(arguments, arch)
+    return source.binaries.get(key) or source.binaries.setdefault(
+        key, compile_kernel(source, arguments, arch).binary
+    )
+
 
 def compile_kernel(source: Source, arguments: tuple[Any, ...], arch: str) -> Compiled:
-    key = (tuple(map(type_of, arguments)), arch)
+    key = compilation_key(arguments, arch)
     if key not in source.compiled:
         source.compiled.setdefault(key, Compiled(source, *key))
     return source.compiled[key]

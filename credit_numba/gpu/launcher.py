@@ -2,13 +2,14 @@
 
 import ctypes
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from cuda.bindings import driver as cu
 
 from credit_numba.errors import ArgumentError
 from credit_numba.gpu.abi import Parameters
+from credit_numba.gpu.compiler import Binary
 from credit_numba.gpu.driver import checked, copy, on_device, primary_context
 from credit_numba.kernel.launch import Launch
 from credit_numba.kernel.limits import Limits
@@ -64,7 +65,13 @@ def driver_config(launch: Launch, cooperative: bool = False) -> Any:
 
 class Launcher:
     def __init__(
-        self, device: int, limits: Limits, kernel: Any, loaded: LoadedKernel, launch: Launch, arguments: Any
+        self,
+        device: int,
+        limits: Limits,
+        binary: Binary,
+        loaded: LoadedKernel,
+        launch: Launch,
+        arguments: Any,
     ) -> None:
         launch.check(limits, loaded.get("SHARED_SIZE_BYTES"))
         if launch.threads > (most := loaded.get("MAX_THREADS_PER_BLOCK")):
@@ -73,13 +80,13 @@ class Launcher:
                 f"{loaded.get('NUM_REGS')} registers a thread; use a smaller block, "
                 f"or pass launch_bounds={launch.threads}"
             )
-        if kernel.shared_memory_carveout is not None:
-            loaded.set("PREFERRED_SHARED_MEMORY_CARVEOUT", kernel.shared_memory_carveout)
+        if binary.carveout is not None:
+            loaded.set("PREFERRED_SHARED_MEMORY_CARVEOUT", binary.carveout)
         self._device = device
         self._context = int(primary_context(device))
-        self._kernel = kernel
+        self._exception_of = binary.exception_of
         self._loaded = loaded
-        self._config = driver_config(launch, kernel.cooperative)
+        self._config = driver_config(launch, binary.cooperative)
         self._parameters = Parameters(arguments)
         # The driver reads the parameters with the interpreter's lock released.
         self._lock = threading.Lock()
@@ -92,10 +99,10 @@ class Launcher:
             self._parameters.set(values)
             self._config.hStream = stream
             checked(cu.cuLaunchKernelEx(self._config, self._loaded.function, self._parameters.address, 0))
-        if self._kernel.debug:
-            self._raise_kernel_exception(stream)
+        if self._exception_of:
+            self._raise_kernel_exception(self._exception_of, stream)
 
-    def _raise_kernel_exception(self, stream: int) -> None:
+    def _raise_kernel_exception(self, exception_of: Callable[[int], Any], stream: int) -> None:
         """Under `debug=True`, Numba records a kernel's first exception in a global of its module."""
         symbol, nbytes = checked(
             cu.cuModuleGetGlobal(self._loaded.module, f"{self._loaded.name}__errcode__".encode())
@@ -104,5 +111,5 @@ class Launcher:
         copy(ctypes.addressof(code), int(symbol), nbytes, stream)
         if code.value:
             checked(cu.cuMemsetD32Async(symbol, 0, 1, stream))
-            exception, details, _ = self._kernel.call_helper.get_exception(code.value)
+            exception, details, _ = exception_of(code.value)
             raise exception(*(details or ()))

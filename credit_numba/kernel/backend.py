@@ -19,6 +19,7 @@ class Source:
     function: Callable[..., None]
     options: dict[str, Any] = field(default_factory=dict)
     compiled: dict[Any, Any] = field(default_factory=dict)
+    binaries: dict[Any, Any] = field(default_factory=dict)
 
 
 class Backend(Protocol):

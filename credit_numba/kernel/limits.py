@@ -25,6 +25,11 @@ class Limits:
         return "sm_{}{}".format(*self.capability)
 
     @property
+    def target(self) -> str:
+        """What a kernel for this very GPU is compiled for. "a" adds the instructions that only it has."""
+        return self.arch + "a" * self.has_clusters
+
+    @property
     def has_clusters(self) -> bool:
         """Clusters, mbarrier byte counts, bulk copies and dependent launch all came with sm_90."""
         return self.capability >= (9, 0)

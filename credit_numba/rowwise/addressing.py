@@ -12,6 +12,7 @@ from credit_numba.rowwise.program import Program
 
 # A misaligned row's vectors start at a multiple of this many elements, so that a warp writes whole sectors.
 # The elements before and after them take one thread each, and must fit in one warp.
+# A smaller team of threads aligns to half its size.
 BODY_ALIGNMENT = 16
 # The addresses of arrays matter only modulo the widest vector: 8 lanes of float64.
 ADDRESS_PERIOD = 64
@@ -29,8 +30,14 @@ class Addressing:
 
     lanes: int  # elements in a vector
     accesses: tuple[Access, ...]
-    # The operand whose address places the vectors. None if every row is made of whole, aligned vectors.
-    anchor: int | None
+    has_edges: bool  # some elements of a row are in no vector
+    anchor: int | None  # the operand whose address places the vectors. With None, they start at column 0.
+
+    def for_team(self, threads: int) -> "Addressing":
+        """Each edge element needs a thread, so too small a team takes its rows element by element."""
+        return (
+            Addressing(1, self.accesses, False, None) if self.has_edges and threads < 2 * self.lanes else self
+        )
 
 
 def merge_leading(buffers: Sequence[Buffer]) -> list[Buffer]:
@@ -54,7 +61,23 @@ def merge_leading(buffers: Sequence[Buffer]) -> list[Buffer]:
     ]
 
 
-def plan_addressing(program: Program, buffers: Sequence[Buffer], width: int) -> Addressing:
+def _full_lanes(program: Program) -> int:
+    sizes = [
+        operand.dtype.itemsize
+        for operand in program.inputs
+        if operand.role is Role.ROW and operand.dtype in FLOAT_DTYPES
+    ]
+    return VECTOR_BYTES // min(sizes, default=4)
+
+
+def aligned_addressing(program: Program) -> Addressing:
+    """For dense rows made of whole, aligned vectors."""
+    accesses = (Access.WIDE,) * (len(program.inputs) + len(program.outputs))
+    return Addressing(_full_lanes(program), accesses, False, None)
+
+
+def plan_addressing(program: Program, buffers: Sequence[Buffer], width: int, by_column: bool) -> Addressing:
+    """`by_column` ties each element to a thread by its column alone, even if that makes accesses narrow."""
     operands = (*program.inputs, *program.outputs)
     rows = [position for position, operand in enumerate(operands) if operand.role is not Role.PER_ROW]
     dense = [
@@ -62,17 +85,14 @@ def plan_addressing(program: Program, buffers: Sequence[Buffer], width: int) -> 
         for position in rows
         if width == 1 or buffers[position].strides[-1] == buffers[position].dtype.itemsize
     ]
-    sizes = [
-        operand.dtype.itemsize
-        for operand in program.inputs
-        if operand.role is Role.ROW and operand.dtype in FLOAT_DTYPES
-    ]
-    lanes = VECTOR_BYTES // min(sizes, default=4)
+    lanes = _full_lanes(program)
     # Narrow stores cost more than narrow loads, so an output sets the phase if there is one.
     anchor = max(
         dense, key=lambda at: (at >= len(program.inputs), operands[at].role is Role.ROW, -at), default=None
     )
     phases = None if anchor is None else _phases(buffers[anchor])
+    if by_column:
+        anchor, phases = None, [0] * len(buffers[0].shape)
     ragged = width % lanes != 0 or (phases is not None and any(phase % lanes for phase in phases))
     if phases is None or (ragged and width < BODY_ALIGNMENT + lanes):
         lanes, ragged = 1, False
@@ -87,7 +107,7 @@ def plan_addressing(program: Program, buffers: Sequence[Buffer], width: int) -> 
         )
         return Access.WIDE if in_phase else Access.DENSE
 
-    return Addressing(lanes, tuple(map(access, range(len(operands)))), anchor if ragged else None)
+    return Addressing(lanes, tuple(map(access, range(len(operands)))), ragged, anchor if ragged else None)
 
 
 def _phases(buffer: Buffer) -> list[int]:

@@ -32,7 +32,7 @@ Argument = Buffer | Static | int | float
 
 
 def take(name: str, value: Any) -> Argument:
-    if type(value) is float:
+    if type(value) is float or type(value) is Buffer:
         return value
     if isinstance(value, tuple) and all(isinstance(member, int | float | str | None) for member in value):
         return Static(value)

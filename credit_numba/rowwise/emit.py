@@ -3,57 +3,65 @@
 Like `row_slice`, this is macro code, so its loops over operands, lanes and stages cost nothing at run time.
 """
 
-import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from numba import cuda
 
-from credit_numba.collectives.fold import deposit_warp_totals, fold_slots
-from credit_numba.collectives.gather import all_gather, all_gather_async
 from credit_numba.intrinsics import cluster, dependent_launch, fence, mbarrier
-from credit_numba.intrinsics.arithmetic import OPERATIONS, multiply_add
+from credit_numba.intrinsics.arithmetic import OPERATIONS, multiply_add, where
 from credit_numba.intrinsics.control import when
 from credit_numba.intrinsics.convert import INT64, cast, cast_all
-from credit_numba.intrinsics.definition import Intrinsic, macro
+from credit_numba.intrinsics.definition import macro
 from credit_numba.intrinsics.device_function import inlined
 from credit_numba.intrinsics.machine import Array
 from credit_numba.intrinsics.views import dynamic_shared
-from credit_numba.intrinsics.words import to_words
 from credit_numba.kernel.backend import Source
-from credit_numba.kernel.limits import WARP_SIZE
 from credit_numba.rowwise.arguments import Role
-from credit_numba.rowwise.graph import identity
+from credit_numba.rowwise.geometry import Extent
 from credit_numba.rowwise.program import Pass
 from credit_numba.rowwise.row_slice import Piece, RowSlice
+from credit_numba.rowwise.totals import Totals
 from credit_numba.rowwise.variant import Variant
 
+# Clearing an index's top bits shows LLVM that it is not negative.
+_INDEX_BITS = 2**62 - 1
 
-class Extent(NamedTuple):
-    """The sizes that a kernel learns only at run time."""
 
-    rows: int
-    width: int
-    early_rows: int  # these rows prefetch themselves, before the previous kernel has ended
-    lookahead: int  # each block prefetches its slice of the row this far ahead; 0 for none
+class _Place(NamedTuple):
+    row: Any
+    part: Any  # of a split row
+    thread: Any  # among those of its block that work on the row
 
 
 def kernel_source(variant: Variant, name: str) -> Source:
-    """`inner` is the leading shape without its first length. `arrays` has the inputs, then the outputs."""
-    blocks = variant.blocks
+    """`inner` is the leading shape without its first length. `arrays` has inputs, outputs and any scratch."""
 
-    def run_row(row: int, thread: int, extent: Any, inner: Any, arrays: Any, parameters: Any) -> None:
-        _RowThread(variant, row, thread + 0, Extent(*extent), inner, arrays).run(parameters)
+    def run(block: int, thread: int, extent: Any, inner: Any, arrays: Any, parameters: Any) -> None:
+        extent = Extent(*extent)
+        has_work, place = _locate(variant, block // variant.blocks, thread + 0, extent)
+        when(has_work, lambda: _RowThread(variant, place, extent, inner, arrays).run(parameters))
 
-    body = macro(run_row, returns_nothing=True)
+    body = macro(run, returns_nothing=True)
 
     def kernel(extent: Extent, inner: Any, arrays: Any, parameters: Any) -> None:
-        row = (cuda.blockIdx.y * cuda.gridDim.x + cuda.blockIdx.x) // blocks
-        if row < extent.rows:
-            body(row, cuda.threadIdx.x, extent, inner, arrays, parameters)
+        block = cuda.blockIdx.y * cuda.gridDim.x + cuda.blockIdx.x
+        body(block, cuda.threadIdx.x, extent, inner, arrays, parameters)
 
     kernel.__name__ = kernel.__qualname__ = name
     return Source(kernel, {"launch_bounds": variant.threads})
+
+
+def _locate(variant: Variant, cluster_index: Any, thread: Any, extent: Extent) -> tuple[Any, _Place]:
+    if variant.rows_per_block > 1:
+        row = cluster_index * variant.rows_per_block + thread // variant.team
+        return row < extent.rows, _Place(row, 0, thread & (variant.team - 1))
+    if variant.split == 1:
+        return cluster_index < extent.rows, _Place(cluster_index, 0, thread)
+    clusters = extent.rows * extent.split
+    # Every other pass runs backwards, and so starts with what the last one left in L2.
+    index = where(extent.phase & 1 > 0, clusters - 1 - cluster_index, cluster_index) & _INDEX_BITS
+    return cluster_index < clusters, _Place(index // extent.split, index % extent.split, thread)
 
 
 @inlined
@@ -61,18 +69,8 @@ def _sync_block() -> None:
     cuda.syncthreads()
 
 
-@functools.cache
-def _combiner(operations: tuple[str, ...]) -> Intrinsic:
-    """Cached, so that stages with the same reductions share Numba's compiled collectives."""
-
-    def combine(left: Any, right: Any) -> Any:
-        return tuple([OPERATIONS[name](a, b) for name, a, b in zip(operations, left, right, strict=True)])
-
-    return macro(combine)
-
-
 def _unravel(row: Any, inner: tuple[Any, ...]) -> tuple[Any, ...]:
-    row = row & (2**62 - 1)  # shows LLVM that no index is negative
+    row = row & _INDEX_BITS
     indices = []
     for length in inner[::-1]:
         indices.append(row % length)
@@ -82,13 +80,16 @@ def _unravel(row: Any, inner: tuple[Any, ...]) -> tuple[Any, ...]:
 
 class _RowThread:
     def __init__(
-        self, variant: Variant, row: Any, thread: Any, extent: Extent, inner: Any, arrays: Sequence[Array]
+        self, variant: Variant, place: _Place, extent: Extent, inner: Any, arrays: Sequence[Array]
     ) -> None:
-        self.variant, self.program, self.thread, self.arrays = variant, variant.program, thread, arrays
-        self.row, self.extent, self.inner = row, extent, inner
+        self.variant, self.program, self.arrays = variant, variant.program, arrays
+        self.extent, self.inner = extent, inner
+        self.row, self.part, self.thread = place
         self.operands = (*self.program.inputs, *self.program.outputs)
         self.rank = cluster.rank() + 0 if variant.blocks > 1 else 0
-        self.indices = _unravel(row, inner)
+        slices = variant.blocks * (extent.split if variant.split > 1 else 1)
+        self.share = self.part * variant.blocks + self.rank, slices
+        self.indices = _unravel(self.row, inner)
         self.slice = self._slice_of(self.indices)
         layout, _ = variant.shared_layout(extent.width)
         self.shared = {name: dynamic_shared(*array) for name, array in layout.items()}
@@ -96,19 +97,40 @@ class _RowThread:
 
     def _slice_of(self, indices: tuple[Any, ...]) -> RowSlice:
         rows = {
-            position: array if operand.role is Role.SHARED else array[indices]
-            for position, (operand, array) in enumerate(zip(self.operands, self.arrays, strict=True))
+            position: self.arrays[position] if operand.role is Role.SHARED else self.arrays[position][indices]
+            for position, operand in enumerate(self.operands)
             if operand.role is not Role.PER_ROW
         }
-        return RowSlice(self.variant, rows, self.extent.width, self.rank, self.thread)
+        return RowSlice(self.variant, rows, self.extent.width, self.share, self.thread)
 
     def run(self, parameters: Sequence[Any]) -> None:
         self.values.update(zip(self.program.parameters, parameters, strict=True))
         self._load()
-        for number, stage in enumerate(self.program.stages):
-            stage.prologue.run(self.values)
-            self.values.update(zip(stage.reductions, self._reduce(number, stage), strict=True))
-        self._write(self.program.passes[-1])
+        self._run_from(0)
+
+    def _run_from(self, number: int) -> None:
+        """All the remaining passes. With split rows, just this launch's, on the totals of those before it."""
+        sweep = self.program.passes[number]
+        sweep.prologue.run(self.values)
+        self.slice.backwards = self.variant.split > 1 and number % 2 == 1
+        if not sweep.reductions:
+            return self._write(sweep)
+        totals = Totals(self.variant, number, self.shared, self.thread)
+
+        def go_on(with_totals: Any) -> None:
+            self.values.update(zip(sweep.reductions, with_totals, strict=True))
+            self._run_from(number + 1)
+
+        if self.variant.split == 1:
+            return go_on(self._reduce(sweep, totals))
+        scratch = [array[self.row & _INDEX_BITS] for array in self.arrays[len(self.operands) :]]
+
+        def reduce_part() -> None:
+            of_part = self._reduce(sweep, totals)
+            when(self.thread + self.rank < 1, lambda: totals.publish(of_part, scratch, self.part))
+
+        when(self.extent.phase < number + 1, reduce_part)
+        when(self.extent.phase > number, lambda: go_on(totals.collect(scratch, self.extent.split)))
 
     def _load(self) -> None:
         variant, barriers = self.variant, self.shared.get("barriers")
@@ -132,7 +154,9 @@ class _RowThread:
         if variant.bulk_loaded:
             when(self.thread < 1, lambda: self.slice.start_bulk_loads(tiles, barriers, load_slot))
         if variant.exchanges:
-            cluster.arrive(relaxed=True)  # waited for at the first exchange, so the loads hide its latency
+            # The first exchange waits for it, so the loads hide its latency.
+            will_exchange = variant.split == 1 or self.extent.phase < variant.exchanges
+            when(will_exchange, lambda: cluster.arrive(relaxed=True))
         for position, operand in enumerate(self.program.inputs):
             if operand.role is Role.PER_ROW:
                 self.values[operand.node] = self.arrays[position][self.indices]
@@ -169,45 +193,15 @@ class _RowThread:
                 total = OPERATIONS[node.detail](total, values[term])
         return total
 
-    def _reduce(self, number: int, stage: Pass) -> tuple[Any, ...]:
-        nodes = [self.program.nodes[position] for position in stage.reductions]
-        combine = _combiner(tuple(node.detail for node in nodes))
-
-        def accumulate(pieces: Sequence[Piece], totals: Any) -> Any:
+    def _reduce(self, stage: Pass, totals: Totals) -> tuple[Any, ...]:
+        def accumulate(pieces: Sequence[Piece], partials: Any) -> Any:
             elements = [values for piece in pieces for values in self._elements(stage, piece)]
-            return combine(
-                totals, tuple([self._fold_elements(reduction, elements) for reduction in stage.reductions])
-            )
+            folded = [self._fold_elements(reduction, elements) for reduction in stage.reductions]
+            return totals.combine(partials, tuple(folded))
 
-        partials = self.slice.sweep(stage.inputs, accumulate, tuple(map(identity, nodes)), combine)
-        warp_totals = self.shared[f"warp_totals_{number}"]
-        deposit_warp_totals(partials, combine, warp_totals, self.thread, self.variant.threads)
-
-        def block_totals() -> Any:
-            return fold_slots(warp_totals, self.variant.threads // WARP_SIZE, partials, combine)
-
-        if not self.variant.exchanges:
-            return block_totals()
-        slots = self._gather(
-            number, to_words(when(self.thread < self.variant.blocks, block_totals, partials))
-        )
-        return fold_slots(slots, self.variant.blocks, partials, combine)
-
-    def _gather(self, number: int, words: Any) -> Array:
-        """No block can exit early: each waits here for all that its peers will ever send it."""
-        if number == 0:
-            cluster.wait()  # every peer has started, and has initialised its mbarriers
-        if self.variant.exchange == "async":
-            slots = self.shared[f"block_totals_{number}"]
-            all_gather_async(words, slots, self.shared["barriers"], number, 0)
-            return slots
-        if number > 0:
-            cluster.sync()  # every peer has read the last stage's totals
-        all_gather(words, self.shared["block_totals"])
-        return self.shared["block_totals"]
+        return totals.over_cluster(self.slice.sweep(stage.inputs, accumulate, totals.start, totals.combine))
 
     def _write(self, last: Pass) -> None:
-        last.prologue.run(self.values)
         outputs = list(enumerate(self.operands))[len(self.program.inputs) :]
         rows = [(position, output) for position, output in outputs if output.role is Role.ROW]
 
@@ -226,4 +220,4 @@ class _RowThread:
         if rows:
             self.slice.sweep(last.inputs, write_rows)
         if len(rows) < len(outputs):
-            when(self.thread + self.rank < 1, write_per_row_values)
+            when(self.thread + self.share[0] < 1, write_per_row_values)

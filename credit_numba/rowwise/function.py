@@ -6,23 +6,26 @@ import re
 from collections.abc import Callable, Collection
 from typing import Any
 
+from credit_numba.cost import devices
 from credit_numba.dispatch.placement import select_backend
-from credit_numba.errors import ArgumentError, ArgumentTypeError
+from credit_numba.errors import ArgumentError, ArgumentTypeError, DeviceError
 from credit_numba.gpu.compiler import Compiled, compile_kernel
+from credit_numba.gpu.device import Device
 from credit_numba.kernel.backend import Backend, Source
 from credit_numba.kernel.buffer import Buffer
 from credit_numba.kernel.cache import BoundedCache
-from credit_numba.kernel.limits import Limits, limits_of
+from credit_numba.kernel.launch import as_integer
+from credit_numba.kernel.limits import limits_of
 from credit_numba.rowwise.addressing import ADDRESS_PERIOD
 from credit_numba.rowwise.arguments import Argument, Static, broadcast, take
 from credit_numba.rowwise.emit import kernel_source
-from credit_numba.rowwise.plan import Plan
+from credit_numba.rowwise.explanation import Explanation
+from credit_numba.rowwise.plan import Plan, Target, target_of
 from credit_numba.rowwise.schedule import Schedule
 from credit_numba.rowwise.trace import trace
 from credit_numba.rowwise.tracer import Tracer
+from credit_numba.rowwise.tuning import seconds_per_call
 from credit_numba.rowwise.variant import Variant
-
-_DEFAULT_ARCH = "sm_90"
 
 
 def rowwise(function: Callable[..., Any] | None = None, *, per_row: str | Collection[str] = ()) -> Any:
@@ -58,6 +61,7 @@ class RowFunction:
                 f"per_row names {unknown.pop()!r}, which is no parameter of {self._name}{self._signature}"
             )
         self._plans: BoundedCache[Plan] = BoundedCache()
+        self._tuned: dict[Any, Plan] = {}
         self._sources: dict[Variant, Source] = {}
 
     def __repr__(self) -> str:
@@ -71,12 +75,43 @@ class RowFunction:
         return results
 
     def schedule(self, *given: Any, schedule: Schedule | None = None, **named: Any) -> Schedule:
-        """The complete schedule that this call would use. With no GPU, it is the one for sm_90."""
-        return self._plan(self._take(given, named), schedule).variant.schedule
+        """The complete schedule that this call would use. With no GPU, it is the one for an H100."""
+        return self._plan(self._take(given, named), schedule).schedule
 
-    def ptx(
-        self, *given: Any, schedule: Schedule | None = None, arch: str = _DEFAULT_ARCH, **named: Any
-    ) -> str:
+    def explain(
+        self, *given: Any, schedule: Schedule | None = None, device: Any = None, **named: Any
+    ) -> Explanation:
+        """Why this call gets its schedule. Print the result. It needs no GPU, and launches nothing.
+
+        `device` is "h100" or the path of a profile. By default it is the call's GPU, or else an H100.
+        """
+        return self._explain(self._take(given, named), schedule, device)
+
+    def tune(
+        self, *given: Any, schedule: Schedule | None = None, candidates: int = 8, **named: Any
+    ) -> Schedule:
+        """Time the best-ranked schedules on the GPU, and use the quickest for calls like this from now on."""
+        if as_integer("candidates", candidates) < 1:
+            raise ArgumentError(f"candidates is {candidates}; it must be 1 or more")
+        if _checked(schedule).batch_invariant:
+            raise ArgumentError(
+                "schedule is batch-invariant, so it cannot be tuned to one batch; tune without it, "
+                "then set batch_invariant=True on the result and pass that to every call"
+            )
+        arguments = self._take(given, named)
+        plan = self._plan(arguments, schedule)
+        if not isinstance(device := plan.target.backend, Device):
+            raise DeviceError(
+                f"{self._name}.tune times kernels, so it needs a GPU and cannot run in the simulator; "
+                f"{self._name}.explain predicts their times"
+            )
+        if not plan.is_empty:
+            rivals = [plan.using(variant) for variant in plan.ranking().legal[:candidates]]
+            seconds = seconds_per_call(device, rivals, arguments)
+            plan = self._tuned[_key(arguments, plan.wanted, device)] = rivals[seconds.index(min(seconds))]
+        return plan.schedule
+
+    def ptx(self, *given: Any, schedule: Schedule | None = None, arch: str = "sm_90", **named: Any) -> str:
         """The PTX that this call would run on `arch`. It needs no GPU."""
         return self._compile(self._take(given, named), schedule, arch).ptx
 
@@ -86,9 +121,18 @@ class RowFunction:
         arguments = self._take(given, named)
         return self._plan(arguments, schedule).prepare(arguments)
 
+    def _explain(self, arguments: dict[str, Argument], schedule: Schedule | None, device: Any) -> Explanation:
+        if device is None:
+            return Explanation(self._name, self._plan(arguments, schedule))
+        costs = devices.named(device)
+        target = Target(None, costs.profile.limits, costs)
+        return Explanation(self._name, self._new_plan(arguments, _checked(schedule), target))
+
     def _compile(self, arguments: dict[str, Argument], schedule: Schedule | None, arch: str) -> Compiled:
-        plan = self._new_plan(arguments, _checked(schedule), None, limits_of(arch))
-        return compile_kernel(self._source(plan.variant), plan.kernel_arguments(arguments), arch)
+        plan = self._new_plan(
+            arguments, _checked(schedule), Target(None, limits_of(arch), devices.reference())
+        )
+        return compile_kernel(plan.source, plan.kernel_arguments(arguments), arch)
 
     def _take(self, given: tuple[Any, ...], named: dict[str, Any]) -> dict[str, Argument]:
         try:
@@ -103,21 +147,17 @@ class RowFunction:
             {name: value for name, value in arguments.items() if isinstance(value, Buffer)}
         )
         wanted = _checked(schedule)
-        key = (backend, wanted, *map(_what_a_plan_depends_on, arguments.values()))
-        if (plan := self._plans.get(key)) is None:
-            limits = backend.limits if backend else limits_of(_DEFAULT_ARCH)
-            plan = self._plans.add(key, self._new_plan(arguments, wanted, backend, limits))
-        return plan
+        key = _key(arguments, wanted, backend)
+        plan = (self._tuned and self._tuned.get(key)) or self._plans.get(key)
+        return plan or self._plans.add(key, self._new_plan(arguments, wanted, target_of(backend)))
 
-    def _new_plan(
-        self, arguments: dict[str, Argument], wanted: Schedule, backend: Backend | None, limits: Limits
-    ) -> Plan:
+    def _new_plan(self, arguments: dict[str, Argument], wanted: Schedule, target: Target) -> Plan:
         def call(stand_ins: dict[str, Any]) -> Any:
             bound = inspect.BoundArguments(self._signature, stand_ins)
             return self._function(*bound.args, **bound.kwargs)
 
         batch = broadcast(arguments, self._per_row)
-        return Plan(trace(call, arguments, batch), batch, backend, limits, wanted, self._source)
+        return Plan(trace(call, arguments, batch), batch, target, wanted, self._source)
 
     def _source(self, variant: Variant) -> Source:
         return self._sources.get(variant) or self._sources.setdefault(
@@ -134,6 +174,10 @@ def _checked(schedule: Any) -> Schedule:
             f"schedule is {schedule!r}; pass a credit.Schedule, such as Schedule(cluster=4)"
         )
     return schedule or _UNCONSTRAINED
+
+
+def _key(arguments: dict[str, Argument], wanted: Schedule, backend: Backend | None) -> tuple[Any, ...]:
+    return (backend, wanted, *map(_what_a_plan_depends_on, arguments.values()))
 
 
 def _what_a_plan_depends_on(argument: Argument) -> Any:

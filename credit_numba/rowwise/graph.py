@@ -51,11 +51,8 @@ class StraightLine:
     """Some of a graph's operations. On values being compiled, running it emits them."""
 
     def __init__(self, nodes: Sequence[Node], positions: Iterable[int]) -> None:
-        self._steps = [
-            (position, _operation(nodes[position]), nodes[position].operands)
-            for position in positions
-            if nodes[position].operands and nodes[position].op != "reduce"
-        ]
+        self.positions = [at for at in positions if nodes[at].operands and nodes[at].op != "reduce"]
+        self._steps = [(at, _operation(nodes[at]), nodes[at].operands) for at in self.positions]
 
     def run(self, values: dict[int, Any]) -> dict[int, Any]:
         for position, operation, operands in self._steps:

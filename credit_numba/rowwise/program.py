@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -66,27 +66,58 @@ class Program:
         return self.passes[:-1]
 
     @functools.cached_property
+    def stage_words(self) -> tuple[int, ...]:
+        """The 32-bit words that each stage's totals fill."""
+        return tuple(
+            sum(self.nodes[position].dtype.itemsize for position in stage.reductions) // 4
+            for stage in self.stages
+        )
+
+    @functools.cached_property
+    def reductions_by_dtype(self) -> dict[np.dtype, list[int]]:
+        groups: dict[np.dtype, list[int]] = {}
+        for stage in self.stages:
+            for position in stage.reductions:
+                groups.setdefault(self.nodes[position].dtype, []).append(position)
+        return groups
+
+    @functools.cached_property
     def columns(self) -> int | None:
         return next((position for position, node in enumerate(self.nodes) if node.op == "columns"), None)
 
     def reread(self, role: Role) -> tuple[int, ...]:
         """The inputs of this role that several passes read, and so are worth keeping on chip."""
-        return tuple(position for position, reads in self._reads(role).items() if reads > 1)
+        return tuple(position for position, reads in self.reads(role).items() if reads > 1)
 
     def bytes_per_element(self, inputs: Iterable[int]) -> int:
-        return sum(self.inputs[position].dtype.itemsize for position in inputs)
+        return sum([self.inputs[position].dtype.itemsize for position in inputs])
 
     @functools.cached_property
     def traffic(self) -> Traffic:
-        reads = self._reads(Role.ROW)
+        reads = self.reads(Role.ROW)
         written = sum(output.dtype.itemsize for output in self.outputs if output.role is Role.ROW)
         reread = sum(self.bytes_per_element([position]) * (count - 1) for position, count in reads.items())
         retained = self.bytes_per_element(self.reread(Role.ROW))
         return Traffic(self.bytes_per_element(reads) + written, reread, retained)
 
-    def _reads(self, role: Role) -> dict[int, int]:
-        inputs = [position for position, operand in enumerate(self.inputs) if operand.role is role]
-        return {position: sum(position in each.inputs for each in self.passes) for position in inputs}
+    def reads(self, role: Role) -> dict[int, int]:
+        """For each input of this role, the number of passes that read it."""
+        return self._reads_by_role[role]
+
+    @functools.cached_property
+    def _reads_by_role(self) -> dict[Role, dict[int, int]]:
+        reads: dict[Role, dict[int, int]] = {role: {} for role in Role}
+        for position, operand in enumerate(self.inputs):
+            reads[operand.role][position] = sum(position in each.inputs for each in self.passes)
+        return reads
+
+    def with_shared_as_rows(self) -> "Program":
+        """What the same function traces to for a single 1-D row, beside which every array is a row."""
+        inputs = [
+            operand._replace(role=Role.ROW) if operand.role is Role.SHARED else operand
+            for operand in self.inputs
+        ]
+        return replace(self, inputs=tuple(inputs))
 
     def _summands(self, reductions: Iterable[int]) -> list[int]:
         return [self.nodes[position].operands[0] for position in reductions]

@@ -3,7 +3,7 @@
 This is macro code: it runs once at compile time on the GPU, and once per thread in the simulator.
 A row is a body of whole vectors, split between the blocks, and up to a warp's worth of edge elements before
 and after it, which block 0 takes. Thread t always takes vectors t, t + threads, ... of its block's slice,
-so it may read what it staged without a barrier.
+so it may read what it staged without a barrier. With several rows to a block, read team for block.
 """
 
 from collections.abc import Callable, Sequence
@@ -42,8 +42,11 @@ Visit = Callable[[Sequence[Piece], Any], Any]
 
 
 class RowSlice:
-    def __init__(self, variant: Variant, rows: dict[int, Array], width: Any, rank: Any, thread: Any) -> None:
-        """`rows` has this row of each operand that has columns."""
+    def __init__(
+        self, variant: Variant, rows: dict[int, Array], width: Any, share: tuple[Any, Any], thread: Any
+    ) -> None:
+        """`rows` has this row of each operand that has columns. `share` is (this slice, all slices)."""
+        rank, slices = share
         self._variant, self._thread = variant, thread
         self._lanes, self._accesses = variant.addressing.lanes, variant.addressing.accesses
         self._batch = min(4, _BATCH_ELEMENTS // self._lanes)
@@ -52,20 +55,22 @@ class RowSlice:
         }
         self._head = self._head_length()
         self._body_vectors = (width - self._head) // self._lanes
-        self._first, self._count = share_of(self._body_vectors, rank, variant.blocks, SLICE_GRANULE)
+        self._first, self._count = share_of(self._body_vectors, rank, slices, SLICE_GRANULE)
         body_length = self._body_vectors * self._lanes
         self._edge_column = where(thread < self._head, thread, thread + body_length)
         self._has_edge = (thread < width - body_length) & (rank < 1)
         self._edge: dict[int, tuple[Any, ...]] = {}
         self._tiles: dict[int, Array] = {}
         self._held: dict[int, list[tuple[Any, ...]]] = {}
+        self.backwards = False  # whether sweeps that reread start from the slice's end
 
     def _head_length(self) -> Any:
         anchor, program = self._variant.addressing.anchor, self._variant.program
         if anchor is None:
             return 0
         itemsize = (*program.inputs, *program.outputs)[anchor].dtype.itemsize
-        return -(address(self._rows[anchor]) // itemsize) & (BODY_ALIGNMENT - 1)
+        alignment = min(BODY_ALIGNMENT, self._variant.team // 2)
+        return -(address(self._rows[anchor]) // itemsize) & (alignment - 1)
 
     def _column(self, vector: Any) -> Any:
         return self._head + (self._first + vector) * self._lanes
@@ -105,7 +110,7 @@ class RowSlice:
     def load_the_rest(self, tiles: dict[int, Array]) -> None:
         """What threads fetch themselves: edge elements, registers, and tiles that no bulk copy can fill."""
         variant = self._variant
-        if variant.addressing.anchor is not None:
+        if variant.addressing.has_edges:
             self._load_edge()
         if variant.held_vectors:
             columns = [self._safe_column(vector) for vector in self._held_range()]
@@ -133,7 +138,7 @@ class RowSlice:
         self._edge = dict(zip(positions, loaded, strict=True))
 
     def _held_range(self) -> list[Any]:
-        return [self._thread + step * self._variant.threads for step in range(self._variant.held_vectors)]
+        return [self._thread + step * self._variant.team for step in range(self._variant.held_vectors)]
 
     def _safe_column(self, vector: Any) -> Any:
         """Past the slice's end, any vector of the row will do: a branch would keep loads from overlapping."""
@@ -146,7 +151,7 @@ class RowSlice:
         elif merge is None or self._tiles:
             state = self._sweep_range(inputs, visit, start, 0, self._count)
         else:
-            run = _RUN_BATCHES * self._batch * self._variant.threads
+            run = _RUN_BATCHES * self._batch * self._variant.team
 
             def one_run(first: Any, total: Any) -> Any:
                 return merge(
@@ -154,16 +159,16 @@ class RowSlice:
                 )
 
             state = loop(0, self._count, run, one_run, start)
-        if self._variant.addressing.anchor is None:
+        if not self._variant.addressing.has_edges:
             return state
         edge = Piece(self._edge_column, 1, {position: self._edge[position] for position in inputs})
         return when(self._has_edge, lambda: visit([edge], state), otherwise=state)
 
     def _sweep_range(self, inputs: Sequence[int], visit: Visit, state: Any, first: Any, end: Any) -> Any:
-        threads = self._variant.threads
+        threads = self._variant.team
 
         def piece(vector: Any) -> Piece:
-            column = self._column(vector)
+            column = self._column(self._count - 1 - vector if self.backwards else vector)
             values = {
                 at: load_vector(self._tiles[at], vector * self._lanes, self._lanes)
                 if at in self._tiles

@@ -1,40 +1,63 @@
-"""How a row is spread over blocks and threads, as plain data."""
+"""How rows are spread over blocks and threads, as plain data."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Literal
 
-from credit_numba.errors import ArgumentError
+from credit_numba.errors import ArgumentError, ArgumentTypeError
 from credit_numba.kernel.launch import as_integer
 from credit_numba.kernel.limits import MAX_THREADS, WARP_SIZE
 
 Keep = Literal["shared", "registers", "reread"]
 Exchange = Literal["barrier", "async"]
 CLUSTER_SIZES = (1, 2, 4, 8, 16)
+# Threads per row, when a block has several rows. They reduce by shuffles, so they lie within a warp.
+TEAM_SIZES = (1, 2, 4, 8, 16, 32)
+MAX_SPLIT = 4096
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Schedule:
     """Pass it to a row op as `schedule=`. Fields left as None are chosen for you.
 
-    cluster: blocks that share a row.
+    cluster: blocks that share a row. Naming it makes `rows_per_block` and `split` default to 1.
     threads: threads in each block.
     keep: where a block holds its slice between passes; "reread" holds nothing.
     exchange: how blocks swap partials: between two cluster barriers, or by `st.async` into an mbarrier.
+    rows_per_block: narrow rows that share a block, each with at most a warp of its threads.
+    split: clusters that share a row. Each pass is then a launch of its own, and rereads.
+    retain: the most arrays to keep on chip. The rest are reread.
+    batch_invariant: make a row's bits independent of the number of rows, and of its address.
     """
 
     cluster: int | None = None
     threads: int | None = None
     keep: Keep | None = None
     exchange: Exchange | None = None
+    rows_per_block: int | None = None
+    split: int | None = None
+    retain: int | None = None
+    batch_invariant: bool = False
 
     def __post_init__(self) -> None:
-        for name in ("cluster", "threads"):
+        for name in ("cluster", "threads", "rows_per_block", "split", "retain"):
             if getattr(self, name) is not None:
                 object.__setattr__(self, name, as_integer(name, getattr(self, name)))
+        if not isinstance(self.batch_invariant, bool):
+            raise ArgumentTypeError(f"batch_invariant must be True or False, not {self.batch_invariant!r}")
+        self._check_each()
+        self._check_together()
+
+    def __repr__(self) -> str:
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        given = {name: value for name, value in values.items() if value is not None and value is not False}
+        return f"Schedule({', '.join(f'{name}={value!r}' for name, value in given.items())})"
+
+    def _check_each(self) -> None:
         choices = {
             "cluster": CLUSTER_SIZES,
             "keep": ("shared", "registers", "reread"),
             "exchange": ("barrier", "async"),
+            "rows_per_block": tuple(2**power for power in range(MAX_THREADS.bit_length())),
         }
         for name, allowed in choices.items():
             if getattr(self, name) not in (None, *allowed):
@@ -44,4 +67,27 @@ class Schedule:
         if self.threads is not None and self.threads not in range(WARP_SIZE, MAX_THREADS + 1, WARP_SIZE):
             raise ArgumentError(
                 f"threads is {self.threads}; use a multiple of {WARP_SIZE}, from {WARP_SIZE} to {MAX_THREADS}"
+            )
+        if self.split is not None and not 1 <= self.split <= MAX_SPLIT:
+            raise ArgumentError(f"split is {self.split}; use 1 to {MAX_SPLIT}")
+        if self.retain is not None and self.retain < 0:
+            raise ArgumentError(f"retain is {self.retain}; it counts arrays, so use 0 or more")
+
+    def _check_together(self) -> None:
+        if (self.split or 1) > 1 and self.keep not in (None, "reread"):
+            raise ArgumentError(
+                f"split is {self.split} and keep is {self.keep!r}, but nothing stays on chip between "
+                'launches; use keep="reread", or split=1'
+            )
+        if (rows := self.rows_per_block or 1) == 1:
+            return
+        if (self.cluster or 1) > 1 or (self.split or 1) > 1 or self.keep == "shared":
+            raise ArgumentError(
+                f"rows_per_block is {rows}, so each row lies within one warp; use cluster=1, split=1, "
+                'and keep="registers" or "reread"'
+            )
+        if self.threads is not None and self.threads / rows not in TEAM_SIZES:
+            raise ArgumentError(
+                f"threads is {self.threads} and rows_per_block is {rows}; "
+                f"make their quotient a power of two, from 1 to {WARP_SIZE}"
             )

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +19,7 @@ SLICE_GRANULE = 8  # vectors: 128 bytes
 # Widths that need the same one of these vector counts per thread share a kernel.
 HELD_VECTOR_BUCKETS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
 _WORKING_REGISTERS = 24
+_LEAST_PREFETCHING_TEAM = 8
 _WORD, _BARRIER = np.dtype(np.int32), np.dtype(np.uint64)
 
 
@@ -31,7 +32,8 @@ class SharedArray(NamedTuple):
     name: str
 
 
-@dataclass(frozen=True)
+# Never changed, but not frozen: the chooser makes hundreds, and frozen ones take five times as long.
+@dataclass(unsafe_hash=True)
 class Variant:
     program: Program
     addressing: Addressing
@@ -42,10 +44,26 @@ class Variant:
     kept: tuple[int, ...]  # the inputs that stay on chip
     held_vectors: int  # per thread, when it keeps registers
     has_clusters: bool
+    rows_per_block: int = 1
+    split: int = 1
+
+    def schedule(self, batch_invariant: bool = False) -> Schedule:
+        layout = self.rows_per_block, self.split, len(self.kept)
+        return Schedule(self.blocks, self.threads, self.keep, self.exchange, *layout, batch_invariant)
 
     @property
-    def schedule(self) -> Schedule:
-        return Schedule(self.blocks, self.threads, self.keep, self.exchange)
+    def as_compiled(self) -> "Variant":
+        """One kernel serves every `split` above 1, which it learns at run time."""
+        return replace(self, split=2) if self.split > 2 else self
+
+    @property
+    def team(self) -> int:
+        """The threads of a block that work on one row."""
+        return self.threads // self.rows_per_block
+
+    @property
+    def launches(self) -> int:
+        return len(self.program.passes) if self.split > 1 else 1
 
     @property
     def tiled(self) -> tuple[int, ...]:
@@ -58,11 +76,14 @@ class Variant:
 
     @functools.cached_property
     def prefetched(self) -> tuple[int, ...]:
-        rows = [position for position in self.kept if self.program.inputs[position].role is Role.ROW]
-        return tuple(filter(self._suits_copy_engine, rows))
+        """What the block reads first. Tiny teams would spend more on the instruction than it saves."""
+        first = {*self.kept, *self.program.passes[0].inputs} if self.team >= _LEAST_PREFETCHING_TEAM else ()
+        return tuple(
+            [at for at in self.program.reads(Role.ROW) if at in first and self._suits_copy_engine(at)]
+        )
 
     def _suits_copy_engine(self, position: int) -> bool:
-        vector_bytes = self.addressing.lanes * self.program.bytes_per_element([position])
+        vector_bytes = self.addressing.lanes * self.program.inputs[position].dtype.itemsize
         is_wide = self.addressing.accesses[position] is Access.WIDE
         return self.has_clusters and is_wide and vector_bytes % VECTOR_BYTES == 0
 
@@ -87,10 +108,7 @@ class Variant:
 
         if self.barrier_count:
             place("barriers", (self.barrier_count,), _BARRIER)
-        nodes = self.program.nodes
-        words = [
-            sum(nodes[at].dtype.itemsize for at in stage.reductions) // 4 for stage in self.program.stages
-        ]
+        words = self.program.stage_words if self.rows_per_block == 1 else ()
         for stage, count in enumerate(words):
             place(f"warp_totals_{stage}", (self.threads // WARP_SIZE, count), _WORD)
             if self.exchanges and self.exchange == "async":
@@ -102,16 +120,33 @@ class Variant:
             place(f"tile_{position}", (length,), self.program.inputs[position].dtype, alignment=128)
         return arrays, end
 
+    def shared_bytes(self, width: int) -> int:
+        return self.shared_layout(width)[1]
+
+    def tile_bytes(self, width: int) -> int:
+        """Nearly all of `shared_bytes`, and far quicker to count."""
+        if self.keep != "shared":
+            return 0
+        lanes = self.addressing.lanes
+        return slice_vectors(width, lanes, self.blocks) * lanes * self.program.bytes_per_element(self.kept)
+
     def obstacle(self, width: int, limits: Limits) -> str | None:
         """Why this cannot run, and what to change; None if it can."""
         if self.blocks > limits.max_cluster:
             return f"{limits.arch} allows clusters of at most {limits.max_cluster}; use a smaller cluster"
         larger = "a larger cluster, or " if self.blocks < limits.max_cluster else ""
-        if (needed := self.shared_layout(width)[1]) > limits.shared_bytes:
+        if self.rows_per_block > 1:
+            larger = "fewer rows_per_block, or "
+        # No word of totals, and no tile's padding, takes as much as this.
+        rest = 256 * (sum(self.program.stage_words) + len(self.kept))
+        is_near = self.tile_bytes(width) + rest > limits.shared_bytes
+        if is_near and (needed := self.shared_bytes(width)) > limits.shared_bytes:
             return (
                 f"each block needs {needed / KIB:.1f} KiB of shared memory, over the limit of "
                 f'{limits.shared_bytes // KIB} KiB on {limits.arch}; use {larger}keep="reread"'
             )
+        if not self.held_vectors:
+            return None
         vector_bytes = self.addressing.lanes * self.program.bytes_per_element(self.kept)
         registers = -(-self.held_vectors * vector_bytes // 4)
         most = min(MAX_REGISTERS_PER_THREAD, REGISTERS_PER_BLOCK // self.threads) - _WORKING_REGISTERS

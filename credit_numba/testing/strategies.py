@@ -125,13 +125,28 @@ def schedules(
         raise ArgumentTypeError(f"arguments is a {type(arguments).__name__}; pass a tuple, such as (x,)")
     complete = functools.partial(function.schedule, *arguments, **(keywords or {}))
     at_least(WARP_SIZE, "max_threads", max_threads)
-    return st.builds(
+    common = {
+        "threads": st.sampled_from([*(count for count in _THREADS if count <= max_threads), None]),
+        "exchange": st.sampled_from(["async", "barrier", None]),
+        "batch_invariant": st.sampled_from([False, False, False, True]),
+    }
+    whole = st.builds(
         Schedule,
         cluster=st.sampled_from([*CLUSTER_SIZES, None]),
-        threads=st.sampled_from([*(count for count in _THREADS if count <= max_threads), None]),
         keep=st.sampled_from(["shared", "registers", "reread", None]),
-        exchange=st.sampled_from(["async", "barrier", None]),
-    ).filter(lambda schedule: completed(complete, schedule) is not None)
+        retain=st.sampled_from([None, None, 1]),
+        **common,
+    )
+    packed = st.builds(
+        Schedule,
+        threads=st.sampled_from([WARP_SIZE, None]),
+        keep=st.sampled_from(["registers", "reread", None]),
+        rows_per_block=st.sampled_from([2, 4, 16, 32]),
+    )
+    split = st.builds(Schedule, cluster=st.sampled_from([1, 2]), split=st.sampled_from([2, 3]), **common)
+    # One list, so that a failure shrinks towards a plain block.
+    kinds = st.sampled_from([whole, whole, whole, packed, split])
+    return kinds.flatmap(lambda kind: kind).filter(lambda schedule: completed(complete, schedule) is not None)
 
 
 def interleavings() -> st.SearchStrategy[int]:

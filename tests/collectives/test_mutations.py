@@ -21,7 +21,7 @@ from numba import cuda, float32, uint64
 import credit_numba as credit
 from credit_numba import collectives
 from credit_numba.errors import MemoryAccessError
-from credit_numba.rowwise import emit, row_slice
+from credit_numba.rowwise import emit, row_slice, totals
 
 MODULES = [
     *(
@@ -30,6 +30,7 @@ MODULES = [
     ),
     emit,
     row_slice,
+    totals,
 ]
 ORDERING_WORDS = {"sync", "syncthreads", "syncwarp", "wait", "arrive", "fence", "threadfence"}
 # Shuffles and votes carry values and order no memory. `dependent_launch` orders one kernel after another,

@@ -44,22 +44,6 @@ def test_a_free_reduction_joins_the_pass_that_reads_its_input():
     assert program.traffic.retained == 4
 
 
-def test_a_row_too_wide_for_any_cluster_is_reread():
-    assert ops.quantize_rows.schedule(np.empty((1, 2**19), np.float32)).keep == "shared"
-    assert ops.quantize_rows.schedule(np.empty((1, 2**20), np.float32)).keep == "reread"
-
-
-def test_a_shared_array_stays_on_chip_if_it_is_in_phase_and_fits():
-    def kept(width):
-        op, arguments = (
-            ops.layer_norm_backward,
-            sample_arguments("layer_norm_backward", (2, width), np.float32),
-        )
-        return len(op._plan(op._take(arguments, {}), None).variant.kept)
-
-    assert [kept(width) for width in (4096, 65536, 65537, 400000)] == [3, 3, 2, 2]
-
-
 def test_a_partial_schedule_is_completed():
     schedule = ops.quantize_rows.schedule(
         np.empty((1, 9000), np.float32), schedule=credit.Schedule(threads=96)
@@ -87,7 +71,9 @@ def test_scalars_widths_and_row_counts_share_a_kernel_while_flags_specialise(bac
 @pytest.mark.parametrize("name", ops.__all__)
 @pytest.mark.parametrize(("width", "dtype"), [(65536, np.float32), (50257, BFLOAT16)])
 def test_ptx_has_wide_accesses_and_no_doubles_or_local_memory(name, width, dtype):
-    ptx = getattr(ops, name).ptx(*sample_arguments(name, (2, width), dtype))
+    ptx = getattr(ops, name).ptx(
+        *sample_arguments(name, (2, width), dtype), schedule=credit.Schedule(8, keep="shared")
+    )
     assert ".f64" not in ptx
     assert ".local" not in ptx
     assert "cp.async.bulk" in ptx

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import credit_numba as credit
 from credit_numba.ops.references import sample_arguments
-from credit_numba.rowwise import choose
+from credit_numba.rowwise import geometry
 from credit_numba.testing import memory, strategies
 from tests.support.compare import check_op
 from tests.support.schedules import SCHEDULE_KINDS
@@ -73,7 +73,7 @@ def test_bool_and_int8_rows(backend, assembled, width, keep):
 
 
 def test_rows_that_prefetch_others(backend, monkeypatch):
-    monkeypatch.setattr(choose, "_LOOKAHEAD_BYTES", 2 * 8 * 203)  # two rows, so that the last two have none
+    monkeypatch.setattr(geometry, "_LOOKAHEAD_BYTES", 2 * 8 * 203)  # two rows, so that the last two have none
     x, dy, gamma = sample_arguments("layer_norm_backward", (3, 3, 203), np.float32)
     check_op("layer_norm_backward", (x[:, :2], dy[:, :2], gamma), credit.Schedule(cluster=2))
 

@@ -1,3 +1,5 @@
+import re
+
 import credit_numba as credit
 
 # One of each kind of kernel.
@@ -5,8 +7,16 @@ SCHEDULE_KINDS = [
     credit.Schedule(cluster=cluster, threads=64, keep=keep, exchange=exchange)
     for keep in ("shared", "registers", "reread")
     for cluster, exchange in ((1, "async"), (4, "async"), (4, "barrier"))
+] + [
+    credit.Schedule(cluster=2, threads=64, keep="shared", exchange="async", retain=1),
+    credit.Schedule(cluster=2, threads=64, keep="shared", exchange="async", batch_invariant=True),
+    credit.Schedule(cluster=1, threads=64, keep="registers", rows_per_block=2),
+    credit.Schedule(cluster=1, threads=64, keep="reread", rows_per_block=8),
+    credit.Schedule(cluster=1, threads=32, keep="reread", split=3),
+    credit.Schedule(cluster=2, threads=32, keep="reread", exchange="async", split=2),
+    credit.Schedule(cluster=2, threads=32, keep="reread", exchange="barrier", split=2),
 ]
 
 
 def kind_name(schedule):
-    return f"{schedule.keep}-{schedule.cluster}-{schedule.exchange}"
+    return re.sub(r"Schedule|[()' ]", "", repr(schedule))

@@ -1,0 +1,1 @@
+"""The cost models against measurement: `python -m bench model`."""

@@ -1,0 +1,95 @@
+"""The row functions that the model is fitted to and judged on, and the kinds of their arguments."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import credit_numba as credit
+from bench.rows.points import ARGUMENTS
+from credit_numba import ops
+
+
+class Function(NamedTuple):
+    op: Any
+    arguments: tuple[str, ...]
+
+
+FUNCTIONS = {name: Function(getattr(ops, name), kinds) for name, kinds in ARGUMENTS.items()}
+
+
+def _taking(*kinds: str) -> Any:
+    def register(body: Any) -> None:
+        FUNCTIONS[body.__name__] = Function(credit.rowwise(body), kinds)
+
+    return register
+
+
+def _log_sum_exp(x: Any) -> Any:
+    return x.max() + np.log(np.exp(x - x.max()).sum())
+
+
+@_taking("matrix")
+def softmax(x: Any) -> Any:
+    powers = np.exp(x - x.max())
+    return powers / powers.sum()
+
+
+@_taking("matrix")
+def variance(x: Any) -> Any:
+    return x.var()
+
+
+@_taking("matrix", "matrix")
+def gate(x: Any, y: Any) -> Any:
+    return x * y / (1 + np.exp(-x))
+
+
+@_taking("matrix")
+def sum_of_squares(x: Any) -> Any:
+    return (x * x).sum()
+
+
+@_taking("matrix", "per_column")
+def scaled_tanh(x: Any, weight: Any) -> Any:
+    return np.tanh(x / np.abs(x).mean()) * weight
+
+
+@_taking("matrix")
+def log_softmax(x: Any) -> Any:
+    return x - _log_sum_exp(x)
+
+
+@_taking("matrix")
+def logsumexp(x: Any) -> Any:
+    return _log_sum_exp(x)
+
+
+@_taking("matrix", "per_column")
+def rms_norm(x: Any, weight: Any) -> Any:
+    return x * weight / np.sqrt((x * x).mean() + 1e-6)
+
+
+@_taking("matrix", "per_column", "per_column")
+def layer_norm(x: Any, weight: Any, bias: Any) -> Any:
+    return (x - x.mean()) / np.sqrt(x.var() + 1e-5) * weight + bias
+
+
+@_taking("matrix", "matrix")
+def add_and_normalise(x: Any, residual: Any) -> Any:
+    total = x + residual
+    return total / np.linalg.norm(total), total
+
+
+@_taking("weights", "weights")
+def cosine(x: Any, y: Any) -> Any:
+    return (x @ y) / (np.linalg.norm(x) * np.linalg.norm(y))
+
+
+@_taking("matrix")
+def min_max_scale(x: Any) -> Any:
+    return (x - x.min()) / (x.max() - x.min())
+
+
+@_taking("matrix", "matrix")
+def distillation_gradient(student: Any, teacher: Any) -> Any:
+    return np.exp(student - _log_sum_exp(student)) - np.exp(teacher - _log_sum_exp(teacher))

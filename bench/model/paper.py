@@ -1,0 +1,60 @@
+"""The published model's verdicts on our kernels, beside what the sweep measured."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+import credit_numba as credit
+from bench.model.points import Point
+from bench.model.results import Results
+from credit_numba import Schedule
+from credit_numba.cost import published
+from credit_numba.rowwise.crossover import PAPER_CLUSTERS, counts_of
+from credit_numba.rowwise.plan import target_of
+
+# The paper's negative controls that no row function can express.
+INEXPRESSIBLE = {
+    "scan": lambda x: np.cumsum(x),
+    "selection": lambda x: np.sort(x),
+    "stencil": lambda x: x[1:] - x[:-1],
+}
+
+
+class Verdict(NamedTuple):
+    one_block: float  # seconds, rereading, as in the paper
+    two_barrier: float
+    prediction: published.Prediction
+
+    @property
+    def paid(self) -> bool:
+        return self.two_barrier < self.one_block
+
+
+def best_seconds(results: Results, point: Point, accept: Callable[[Schedule], bool]) -> float:
+    seconds = results.sweeps[point].seconds
+    return min(time for schedule, time in seconds.items() if schedule.split == 1 and accept(schedule))
+
+
+def counts_at(point: Point) -> published.Counts:
+    return counts_of(point.plan(target_of(None)).program)
+
+
+def verdict(results: Results, point: Point) -> Verdict:
+    assert results.rates is not None
+    one_block = best_seconds(results, point, lambda each: each.cluster == 1 and each.keep == "reread")
+    two_barrier = best_seconds(
+        results, point, lambda each: each.exchange == "barrier" and each.cluster in PAPER_CLUSTERS
+    )
+    prediction = published.predict(
+        one_block, point.rows, point.width, counts_at(point), results.rates, results.controls[point]
+    )
+    return Verdict(one_block, two_barrier, prediction)
+
+
+def is_refused(body: Callable[[np.ndarray], np.ndarray]) -> bool:
+    try:
+        credit.rowwise(body).explain(np.ones((2, 64), np.float32), device="h100")
+    except credit.CreditError:
+        return True
+    return False

@@ -1,0 +1,97 @@
+"""Times and checks every ranked schedule at one point, as `op.tune` would time it."""
+
+import statistics
+import timeit
+from typing import Any
+
+import numpy as np
+import torch
+
+from bench.harness.timing import Tensors, poison
+from bench.model.functions import FUNCTIONS
+from bench.model.kernels import rivals
+from bench.model.points import Point
+from bench.model.references import REFERENCES
+from bench.model.results import Sweep
+from bench.rows.check import TOLERANCES, error_of
+from bench.rows.inputs import random_tensors
+from credit_numba.gpu.timing import Stopwatch
+from credit_numba.kernel.buffer import Buffer
+from credit_numba.rowwise import tuning
+from credit_numba.rowwise.plan import Target
+
+# After one round, schedules within this factor of the best get more, and their median counts.
+CONTENDING, ROUNDS = 1.25, 5
+CHECKED_ELEMENTS = 2**21
+
+
+def inputs_of(point: Point) -> Tensors:
+    return random_tensors(FUNCTIONS[point.function].arguments, point.shapes(), point.dtype)
+
+
+def _empty(blanks: list[Buffer]) -> Tensors:
+    return tuple(torch.empty(b.shape, dtype=getattr(torch, b.dtype.name), device="cuda") for b in blanks)
+
+
+def _buffers(tensors: Any) -> list[Buffer]:
+    """A bound kernel uses only the pointers."""
+    return [Buffer(tensor.data_ptr(), (), (), np.dtype(np.uint8), owner=tensor) for tensor in tensors]
+
+
+class Checker:
+    """Compares rows spread from the last to the first with float64."""
+
+    def __init__(self, point: Point, inputs: Tensors) -> None:
+        step = -(-point.rows // max(2, CHECKED_ELEMENTS // point.width)) | 1  # odd, to meet every alignment
+        self._rows = slice((point.rows - 1) % step, None, step)
+        wide = [(each[self._rows] if each.ndim == 2 else each).double() for each in inputs]
+        self._truths = REFERENCES[point.function](*wide)
+
+    def poison(self, outputs: Tensors) -> None:
+        poison(tuple(output[self._rows] for output in outputs))
+
+    def excess(self, outputs: Tensors) -> torch.Tensor:
+        """The worst error over its tolerance, or NaN. It stays on the device, so nothing waits."""
+        pairs = zip(outputs, self._truths, strict=True)
+        return torch.stack(
+            [error_of(out[self._rows], truth) / TOLERANCES[out.dtype] for out, truth in pairs]
+        ).amax()
+
+
+def sweep(point: Point, target: Target, watch: Stopwatch) -> Sweep:
+    """PyTorch's current stream must be the stopwatch's."""
+    plans, arguments = rivals(point, target), point.arguments()
+    first = plans[0]
+    calls, count = tuning.rotation(first)
+    input_sets, output_sets = (
+        [inputs_of(point) for _ in range(count)],
+        [_empty(first.outputs) for _ in range(count)],
+    )
+    sets = [
+        _buffers([*map(dict(zip(arguments, inputs, strict=False)).get, first.trace.input_names), *outputs])
+        for inputs, outputs in zip(input_sets, output_sets, strict=True)
+    ]
+    scratch, checker = _buffers(_empty(tuning.largest_scratch(plans))), Checker(point, input_sets[-1])
+
+    graphs, excesses = [], []
+    for plan in plans:
+        graphs.append(tuning.record(watch, plan, arguments, sets, scratch))
+        checker.poison(output_sets[-1])
+        watch.replay(graphs[-1])
+        excesses.append(checker.excess(output_sets[-1]))
+    seconds = watch.median_seconds(graphs, 1)
+    contending = [at for at, time in enumerate(seconds) if time < CONTENDING * min(seconds)]
+    for at, time in zip(
+        contending, watch.median_seconds([graphs[at] for at in contending], ROUNDS), strict=True
+    ):
+        seconds[at] = time
+    watch.forget()
+
+    is_right = (torch.stack(excesses) <= 1).tolist()
+    timed = list(zip(plans, seconds, is_right, strict=True))
+    return Sweep(
+        {plan.schedule: time / calls for plan, time, right in timed if right},
+        [plan.schedule for plan, _, right in timed if not right],
+        first.schedule,
+        statistics.median(timeit.repeat(first.ranking, number=1, repeat=3)),
+    )

@@ -1,0 +1,114 @@
+"""An explanation's facts as text."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from credit_numba.rowwise.schedule import Schedule
+
+Facts = dict[str, Any]
+
+
+def render(facts: Facts) -> str:
+    sections = (_function, _choice, _candidates, _illegal, _crossover)
+    return "\n\n".join(filter(None, ["\n".join(section(facts)) for section in sections]))
+
+
+def _microseconds(seconds: float) -> str:
+    return f"{1e6 * seconds:,.{2 if abs(seconds) < 1e-5 else 1}f}"
+
+
+def _table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for label, *cells in rows:
+        aligned = [cell.rjust(width) for cell, width in zip(cells, widths[1:], strict=True)]
+        yield "  " + "  ".join([label.ljust(widths[0]), *aligned]).rstrip()
+
+
+def _function(facts: Facts) -> Iterator[str]:
+    device, traffic = facts["device"], facts["bytes_per_element"]
+    yield f"{facts['function']}: {facts['rows']:,} x {facts['width']:,} on {device['name']}"
+    yield f"Its costs are from {device['profile']}."
+    yield "\nStages"
+    for number, each in enumerate(facts["passes"], 1):
+        reads = f"reads {', '.join(each['reads'])}" if each["reads"] else "reads no row"
+        then = f"reduces: {', '.join(each['reductions'])}" if each["reductions"] else "writes the results"
+        yield f"  {number}. {reads}; {then}"
+    yield f"\nBytes per element: {traffic['least']} at least."
+    if facts["screened_out"]:
+        yield f"Keeping rows on chip saves nothing: {facts['screened_out']}."
+    else:
+        yield f"Rereading would add {traffic['reread']}, which keeping {traffic['retained']} on chip avoids."
+
+
+def _choice(facts: Facts) -> Iterator[str]:
+    chosen = next(each for each in facts["candidates"] if each["schedule"] == facts["schedule"])
+    yield f"{'Tuned' if facts['tuned'] else 'Chosen'}: {Schedule(**facts['schedule'])}"
+    if facts["schedule"]["batch_invariant"]:
+        yield "  It is the same for any number of rows, so the times below are for a batch of about 256 MiB."
+        return
+    yield (
+        f"  Predicted: {_microseconds(chosen['seconds'])} us, "
+        f"{facts['ceiling_seconds'] / chosen['seconds']:.0%} of the bandwidth ceiling, "
+        f"limited by {chosen['limited_by']}."
+    )
+    yield (
+        f"  Blocks per multiprocessor: {chosen['blocks_per_multiprocessor']}. Waves: {chosen['waves']:,.1f}. "
+        f"Bytes per element from device memory: {chosen['memory_bytes_per_element']:.1f}."
+    )
+
+
+def _layout(candidate: Facts) -> str:
+    """All of a schedule but its block size."""
+    schedule = candidate["schedule"]
+    if schedule["rows_per_block"] > 1:
+        place = f"{schedule['threads'] // schedule['rows_per_block']}-thread rows"
+    else:
+        place = f"split {schedule['split']}" if schedule["split"] > 1 else f"cluster {schedule['cluster']}"
+    on_chip = f" [{', '.join(candidate['on_chip'])}]" if candidate["on_chip"] else ""
+    return f"{place}, {schedule['keep']}{on_chip}" + ", barrier" * (schedule["exchange"] == "barrier")
+
+
+def _candidates(facts: Facts) -> Iterator[str]:
+    sizes = sorted({each["schedule"]["threads"] for each in facts["candidates"]})
+    times: dict[str, dict[int, str]] = {}
+    for each in facts["candidates"]:
+        mark = "*" * (each["schedule"] == facts["schedule"])
+        times.setdefault(_layout(each), {})[each["schedule"]["threads"]] = mark + _microseconds(
+            each["seconds"]
+        )
+    yield "Predicted microseconds, by threads per block"
+    body = [[layout, *(cells.get(size, "") for size in sizes)] for layout, cells in times.items()]
+    yield from _table([["", *map(str, sizes)], *body])
+
+
+def _illegal(facts: Facts) -> Iterator[str]:
+    """One reason for each layout, since its block sizes fail alike."""
+    by_layout: dict[str, list[Facts]] = {}
+    for each in facts["illegal"]:
+        by_layout.setdefault(_layout(each).removesuffix(", barrier"), []).append(each)
+    if by_layout:
+        yield "Illegal"
+    for layout, refused in by_layout.items():
+        sizes = ", ".join(map(str, sorted({each["schedule"]["threads"] for each in refused})))
+        yield f"  {layout}, {sizes} threads: {refused[-1]['reason'].partition(';')[0]}"
+
+
+def _crossover(facts: Facts) -> Iterator[str]:
+    def from_width(width: int | None) -> str:
+        return (
+            f"from width {width:,}" if width else f"at no width up to {facts['against_width'][-1]['width']:,}"
+        )
+
+    paper = facts["published_model"]
+    yield f"Crossover: with this many rows, a cluster beats one block {from_width(facts['crossover'])}."
+    if facts["screened_out"] or not paper["terms"]:
+        return
+    verdict = "pays" if paper["cluster_pays"] else "does not pay"
+    yield "The CREDIT paper's model sets a two-barrier cluster against one block that rereads."
+    yield f"By it, a cluster {verdict} here, and pays {from_width(paper['crossover'])}. In microseconds:"
+    names = list(paper["terms"][0])[1:]
+    body = [
+        [f"cluster {terms['cluster']}", *(_microseconds(terms[name]) for name in names)]
+        for terms in paper["terms"]
+    ]
+    yield from _table([["", *names], *body])
