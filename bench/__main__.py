@@ -4,7 +4,12 @@ import importlib
 import sys
 
 # Imported on demand: `simulator` needs neither PyTorch nor a GPU.
-BENCHMARKS = {"rows": "bench.rows.cli", "model": "bench.model.cli", "simulator": "bench.simulator"}
+BENCHMARKS = {
+    "rows": "bench.rows.cli",
+    "model": "bench.model.cli",
+    "fit": "bench.model.fit",
+    "simulator": "bench.simulator",
+}
 
 
 def main(argv: list[str]) -> int:

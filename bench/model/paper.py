@@ -6,12 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 import credit_numba as credit
-from bench.model.points import Point
+from bench.model.points import REFERENCE, Point
 from bench.model.results import Results
 from credit_numba import Schedule
 from credit_numba.cost import published
 from credit_numba.rowwise.crossover import PAPER_CLUSTERS, counts_of
-from credit_numba.rowwise.plan import target_of
 
 # The paper's negative controls that no row function can express.
 INEXPRESSIBLE = {
@@ -37,7 +36,7 @@ def best_seconds(results: Results, point: Point, accept: Callable[[Schedule], bo
 
 
 def counts_at(point: Point) -> published.Counts:
-    return counts_of(point.plan(target_of(None)).program)
+    return counts_of(point.plan(REFERENCE).program)
 
 
 def verdict(results: Results, point: Point) -> Verdict:

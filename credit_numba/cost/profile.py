@@ -1,6 +1,7 @@
 """What the cost model knows of a GPU, and the JSON file that holds it."""
 
 import dataclasses
+import functools
 import json
 import math
 import types
@@ -10,7 +11,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from credit_numba.errors import ProfileError
-from credit_numba.kernel.limits import Limits
+from credit_numba.kernel.limits import CLUSTER_SIZES, Limits
 
 FORMAT_VERSION = 1
 # Every other number in a profile is positive.
@@ -77,9 +78,15 @@ class Profile:
         largest = max(cluster.size for cluster in self.clusters)
         return Limits((self.compute_major, self.compute_minor), self.shared_bytes_per_block, largest)
 
-    def cluster(self, size: int) -> Cluster:
-        """The costs of the nearest size that was measured."""
-        return min(self.clusters, key=lambda cluster: abs(math.log(cluster.size / size)))
+    @functools.cached_property
+    def by_cluster_size(self) -> list[Cluster]:
+        """For each of `CLUSTER_SIZES`, the costs of the nearest size that was measured."""
+        return [min(self.clusters, key=lambda each: abs(each.size - size)) for size in CLUSTER_SIZES]
+
+    @functools.cached_property
+    def block_start_seconds(self) -> list[float]:
+        """For each of `CLUSTER_SIZES`, the time that the GPU takes to start one more block."""
+        return [self.control_seconds(size, 0, 0) / size for size in CLUSTER_SIZES]
 
     def control_seconds(self, cluster: int, shared_bytes: int, barriers: int) -> float:
         """Per row: the nearest measured size and shared memory, and a line through their barrier counts."""

@@ -4,13 +4,14 @@ A field that the user has set takes that value, whatever it is.
 """
 
 from collections.abc import Iterator, Sequence
+from itertools import product
 from typing import NamedTuple, TypeVar
 
-from credit_numba.kernel.limits import MAX_THREADS, WARP_SIZE, Limits
+from credit_numba.kernel.limits import CLUSTER_SIZES, MAX_THREADS, WARP_SIZE, Limits
 from credit_numba.rowwise.addressing import Access, Addressing
 from credit_numba.rowwise.arguments import Role
 from credit_numba.rowwise.program import Program
-from credit_numba.rowwise.schedule import CLUSTER_SIZES, MAX_SPLIT, TEAM_SIZES, Exchange, Keep, Schedule
+from credit_numba.rowwise.schedule import MAX_SPLIT, TEAM_SIZES, Exchange, Keep, Schedule
 from credit_numba.rowwise.variant import HELD_VECTOR_BUCKETS, Variant, slice_vectors
 
 Value = TypeVar("Value")
@@ -64,9 +65,9 @@ class _Space:
                 # The paper's exchange is never the quicker, so it is ranked only in the paper's own design.
                 both = keep == "shared" and blocks > 1
                 exchanges: Sequence[Exchange] = ("async", "barrier") if both else ("async",)
-                for threads in _either(self._wanted.threads, self._block_sizes(vectors, keep)):
-                    for exchange in _either(self._wanted.exchange, exchanges):
-                        yield self._variant(blocks, threads, keep, exchange, kept)
+                sizes_of_block = _either(self._wanted.threads, self._block_sizes(vectors, keep))
+                for threads, exchange in product(sizes_of_block, _either(self._wanted.exchange, exchanges)):
+                    yield self._variant(blocks, threads, keep, exchange, kept)
 
     def packed(self) -> Iterator[Variant]:
         """Several rows to a block."""

@@ -1,5 +1,7 @@
 """When a cluster pays: the predicted times of one function and row count, against the width."""
 
+import itertools
+import math
 from typing import NamedTuple
 
 from credit_numba.cost import published
@@ -27,8 +29,16 @@ class AtWidth(NamedTuple):
     paper: published.Prediction
 
     @property
-    def cluster_pays(self) -> bool:
-        return "cluster" in self.seconds and self.seconds["one block"] > MARGIN * self.seconds["cluster"]
+    def speedup(self) -> float:
+        """Of the best cluster over the best single block."""
+        return self.seconds["one block"] / self.seconds.get("cluster", math.inf)
+
+
+def first_paying_width(curve: list[AtWidth]) -> int | None:
+    """The start of the unbroken range of widths around a cluster's largest gain."""
+    peak = max(range(len(curve)), key=lambda at: curve[at].speedup)
+    paying = list(itertools.takewhile(lambda point: point.speedup > MARGIN, curve[peak::-1]))
+    return paying[-1].width if paying else None
 
 
 def family(variant: Variant) -> str:

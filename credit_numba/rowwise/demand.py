@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from credit_numba.cost.model import Demand
+from credit_numba.cost.demand import Demand
 from credit_numba.kernel.limits import Limits
 from credit_numba.rowwise.addressing import Access, Addressing
 from credit_numba.rowwise.arguments import Role
 from credit_numba.rowwise.candidates import Problem
 from credit_numba.rowwise.geometry import looks_ahead
-from credit_numba.rowwise.graph import Node
+from credit_numba.rowwise.graph import StraightLine
 from credit_numba.rowwise.program import Program
 from credit_numba.rowwise.variant import Variant
 
@@ -23,6 +23,10 @@ _INSTRUCTIONS = {
     **dict.fromkeys(["sin", "cos", "tan", "sinh", "cosh", "arcsin", "arccos", "arctan", "arctan2"], 30),
     **dict.fromkeys(["power", "fmod", "floor_divide", "remainder", "arcsinh", "arccosh", "arctanh"], 60),
 }
+_OF_VARIANT = (
+    *("cluster", "threads", "rows_per_block", "split", "two_barriers"),
+    *("tile_bytes", "held_vectors", "looks_ahead", "prefetches"),
+)
 
 
 def demand_of(problem: Problem, variants: Sequence[Variant], limits: Limits) -> Demand:
@@ -35,7 +39,10 @@ def demand_of(problem: Problem, variants: Sequence[Variant], limits: Limits) -> 
         "written_bytes": program.traffic.least - read,
         "stages": len(program.stages),
         "words": sum(program.stage_words),
-        "instructions": _instructions(program),
+        "instructions": sum(
+            len(each.reductions) + _instructions(program, each.body) for each in program.passes
+        ),
+        "row_instructions": sum(_instructions(program, each.prologue) for each in program.passes),
     }
     by_retention: dict[tuple[tuple[int, ...], int], dict[str, int]] = {}
     table = []
@@ -44,32 +51,16 @@ def demand_of(problem: Problem, variants: Sequence[Variant], limits: Limits) -> 
             accesses = by_retention[key] = _accesses(program, each.addressing, each.kept)
         tile_bytes = each.tile_bytes(width)
         shape = each.blocks, each.threads, each.rows_per_block, each.split, each.exchange == "barrier"
-        staging = tile_bytes, each.held_vectors, looks_ahead(each, tile_bytes, limits)
+        staging = tile_bytes, each.held_vectors, looks_ahead(each, tile_bytes, limits), each.may_prefetch
         table.append((*shape, *staging, *accesses.values()))
-    names = [
-        "cluster",
-        "threads",
-        "rows_per_block",
-        "split",
-        "two_barriers",
-        "tile_bytes",
-        "held_vectors",
-        "looks_ahead",
-    ]
-    columns = dict(zip([*names, *accesses], np.array(table, float).T, strict=True))
+    names = [*_OF_VARIANT, *next(iter(by_retention.values()))]
+    columns = dict(zip(names, np.array(table, float).T, strict=True))
     return Demand(**{name: np.full(len(table), float(value)) for name, value in common.items()}, **columns)
 
 
-def _instructions(program: Program) -> int:
-    """For one element, over all the passes."""
-
-    def cost(node: Node) -> int:
-        return _INSTRUCTIONS.get(node.op, 1) * (2 if node.dtype.itemsize == 8 else 1)
-
-    return sum(
-        len(each.reductions) + sum(cost(program.nodes[at]) for at in each.body.positions)
-        for each in program.passes
-    )
+def _instructions(program: Program, code: StraightLine) -> int:
+    nodes = [program.nodes[position] for position in code.positions]
+    return sum(_INSTRUCTIONS.get(node.op, 1) * (2 if node.dtype.itemsize == 8 else 1) for node in nodes)
 
 
 def _accesses(program: Program, addressing: Addressing, kept: tuple[int, ...]) -> dict[str, int]:
@@ -85,6 +76,7 @@ def _accesses(program: Program, addressing: Addressing, kept: tuple[int, ...]) -
     return {
         "lanes": addressing.lanes,
         "has_edges": addressing.has_edges,
+        "kept_arrays": len(kept),
         "kept_bytes": program.bytes_per_element(kept),
         "replayed_bytes": nbytes({position: (rows | shared)[position] for position in kept}),
         "reread_bytes": nbytes({position: loads[position] - 1 for position in rows}),

@@ -6,7 +6,7 @@ import os
 from typing import Any
 
 from credit_numba.cost import published
-from credit_numba.cost.model import LIMITS
+from credit_numba.cost.bounds import LIMITS
 from credit_numba.errors import ArgumentError
 from credit_numba.rowwise import crossover, report
 from credit_numba.rowwise.plan import Plan
@@ -72,7 +72,6 @@ class Explanation:
 
     def _candidates(self) -> dict[str, Any]:
         plan, ranking = self._plan, self._plan.ranking()
-        elements = plan.batch.rows * plan.batch.width
 
         def described(variant: Variant) -> dict[str, Any]:
             return {
@@ -87,7 +86,7 @@ class Explanation:
                 "limited_by": LIMITS[limit],
                 "blocks_per_multiprocessor": int(occupancy),
                 "waves": float(waves),
-                "memory_bytes_per_element": float(memory_bytes) / elements,
+                "memory_bytes_per_element": float(memory_bytes),
             }
             for variant, seconds, limit, occupancy, waves, memory_bytes in zip(
                 ranking.legal, *ranking.estimates, strict=True
@@ -104,7 +103,7 @@ class Explanation:
         curve = self._against_width
         paper = crossover.paper_prediction(self._plan.problem, self._profile, self._limits)
         return {
-            "crossover": next((point.width for point in curve if point.cluster_pays), None),
+            "crossover": crossover.first_paying_width(curve),
             "against_width": [{"width": point.width, "seconds": dict(point.seconds)} for point in curve],
             "published_model": {
                 "terms": [

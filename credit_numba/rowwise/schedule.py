@@ -5,11 +5,10 @@ from typing import Literal
 
 from credit_numba.errors import ArgumentError, ArgumentTypeError
 from credit_numba.kernel.launch import as_integer
-from credit_numba.kernel.limits import MAX_THREADS, WARP_SIZE
+from credit_numba.kernel.limits import CLUSTER_SIZES, MAX_THREADS, WARP_SIZE
 
 Keep = Literal["shared", "registers", "reread"]
 Exchange = Literal["barrier", "async"]
-CLUSTER_SIZES = (1, 2, 4, 8, 16)
 # Threads per row, when a block has several rows. They reduce by shuffles, so they lie within a warp.
 TEAM_SIZES = (1, 2, 4, 8, 16, 32)
 MAX_SPLIT = 4096

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -46,6 +46,10 @@ class Variant:
     has_clusters: bool
     rows_per_block: int = 1
     split: int = 1
+    kept_bytes: int = field(init=False, repr=False)  # per element
+
+    def __post_init__(self) -> None:
+        self.kept_bytes = self.program.bytes_per_element(self.kept) if self.kept else 0
 
     def schedule(self, batch_invariant: bool = False) -> Schedule:
         layout = self.rows_per_block, self.split, len(self.kept)
@@ -74,10 +78,15 @@ class Variant:
     def bulk_loaded(self) -> tuple[int, ...]:
         return tuple(filter(self._suits_copy_engine, self.tiled))
 
+    @property
+    def may_prefetch(self) -> bool:
+        """Tiny teams would spend more on the instruction than it saves."""
+        return self.has_clusters and self.team >= _LEAST_PREFETCHING_TEAM
+
     @functools.cached_property
     def prefetched(self) -> tuple[int, ...]:
-        """What the block reads first. Tiny teams would spend more on the instruction than it saves."""
-        first = {*self.kept, *self.program.passes[0].inputs} if self.team >= _LEAST_PREFETCHING_TEAM else ()
+        """The rows that the block reads first."""
+        first = {*self.kept, *self.program.passes[0].inputs} if self.may_prefetch else ()
         return tuple(
             [at for at in self.program.reads(Role.ROW) if at in first and self._suits_copy_engine(at)]
         )
@@ -128,7 +137,7 @@ class Variant:
         if self.keep != "shared":
             return 0
         lanes = self.addressing.lanes
-        return slice_vectors(width, lanes, self.blocks) * lanes * self.program.bytes_per_element(self.kept)
+        return slice_vectors(width, lanes, self.blocks) * lanes * self.kept_bytes
 
     def obstacle(self, width: int, limits: Limits) -> str | None:
         """Why this cannot run, and what to change; None if it can."""
@@ -147,7 +156,7 @@ class Variant:
             )
         if not self.held_vectors:
             return None
-        vector_bytes = self.addressing.lanes * self.program.bytes_per_element(self.kept)
+        vector_bytes = self.addressing.lanes * self.kept_bytes
         registers = -(-self.held_vectors * vector_bytes // 4)
         most = min(MAX_REGISTERS_PER_THREAD, REGISTERS_PER_BLOCK // self.threads) - _WORKING_REGISTERS
         most = min(most, -(-HELD_VECTOR_BUCKETS[-1] * vector_bytes // 4))

@@ -11,9 +11,9 @@ from hypothesis import assume
 from hypothesis import strategies as st
 
 from credit_numba.errors import ArgumentError, ArgumentTypeError
-from credit_numba.kernel.limits import MAX_THREADS, WARP_SIZE
+from credit_numba.kernel.limits import CLUSTER_SIZES, MAX_THREADS, WARP_SIZE
 from credit_numba.rowwise.function import RowFunction
-from credit_numba.rowwise.schedule import CLUSTER_SIZES, Schedule
+from credit_numba.rowwise.schedule import Schedule
 from credit_numba.testing import strategies
 from credit_numba.testing.arguments import LEADING, In, InOut, Out
 from credit_numba.testing.backends import Target

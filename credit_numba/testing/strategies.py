@@ -8,9 +8,9 @@ import numpy as np
 from hypothesis import strategies as st
 
 from credit_numba.errors import ArgumentError, ArgumentTypeError
-from credit_numba.kernel.limits import WARP_SIZE
+from credit_numba.kernel.limits import CLUSTER_SIZES, WARP_SIZE
 from credit_numba.rowwise.function import RowFunction
-from credit_numba.rowwise.schedule import CLUSTER_SIZES, Schedule
+from credit_numba.rowwise.schedule import Schedule
 from credit_numba.testing.capacity import capacity_edges, completed
 from credit_numba.testing.choices import (
     Names,

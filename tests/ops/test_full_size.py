@@ -45,6 +45,12 @@ def test_both_sides_of_the_capacity_limit(keep, cluster):
         ops.quantize_rows(np.empty((3, widest + 1), np.float32), schedule=schedule)
 
 
+@pytest.mark.parametrize("retain", [1, 2])
+def test_some_inputs_on_chip_and_the_rest_reread(retain):
+    arguments = sample_arguments("weighted_variance_backward", (3, 393216), np.float32)
+    check_op("weighted_variance_backward", arguments, credit.Schedule(keep="shared", retain=retain))
+
+
 def test_many_narrow_rows():
     check_op("layer_norm_backward", sample_arguments("layer_norm_backward", (131072, 8), np.float32))
 
@@ -68,7 +74,8 @@ def test_offsets_past_32_bits():
 def test_more_rows_than_one_grid_line():
     torch = pytest.importorskip("torch")
     x = torch.randn((2**26 + 5, 2), device="cuda")
-    assert torch.equal(credit.rowwise(lambda x: x.max())(x), x.amax(-1))
+    for schedule in (None, credit.Schedule(cluster=1)):
+        assert torch.equal(credit.rowwise(lambda x: x.max())(x, schedule=schedule), x.amax(-1))
 
 
 @pytest.mark.parametrize("name", ops.__all__)
