@@ -10,7 +10,9 @@ ROOT = Path(__file__).parent.parent
 
 
 @pytest.mark.filterwarnings("ignore:credit_numba found no CUDA GPU")
-@pytest.mark.parametrize("page", ["README.md", "docs/row-functions.md", "docs/kernels.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/row-functions.md", "docs/kernels.md", "docs/cost-model.md"]
+)
 def test_code_blocks(page, tmp_path):
     code = "\n".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL))
     assert "assert" in code

@@ -27,7 +27,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add(
         "op",
         metavar="OP",
-        help=f"one of {', '.join(ops.__all__)}; or MODULE:NAME of a row function that takes only rows",
+        help=f"one of {', '.join(ops.__all__)}; or MODULE:NAME of a row function that takes float arrays",
     )
     add("--rows", type=int, required=True, metavar="M")
     add("--cols", type=int, required=True, metavar="N")
@@ -70,8 +70,10 @@ def _find(name: str, shape: tuple[int, int]) -> tuple[RowFunction, dict[str, tup
         ]
         return function, dict(zip(inspect.signature(function).parameters, shapes, strict=False))
     function = _imported(name)
-    parameters = inspect.signature(function).parameters.values()
-    return function, {each.name: shape for each in parameters if each.default is each.empty}
+    needed = [
+        each.name for each in inspect.signature(function).parameters.values() if each.default is each.empty
+    ]
+    return function, {name: shape[:1] if name in function._per_row else shape for name in needed}
 
 
 def _imported(name: str) -> Any:

@@ -1,1 +1,1 @@
-"""When a cluster pays."""
+"""What a GPU can do, and what a schedule will cost on it."""

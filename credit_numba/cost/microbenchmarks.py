@@ -1,7 +1,7 @@
 """The kernels that `credit calibrate` runs.
 
 Those that take `cycles` leave in it what block 0 spent on `steps` steps, and then a value that depends on all
-their loads, so that the compiler keeps them. Those that depend on a cluster's size are made by functions.
+their loads, so that the compiler keeps them. Functions make those that vary by cluster.
 """
 
 import functools

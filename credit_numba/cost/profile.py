@@ -120,12 +120,20 @@ def load(path: Path) -> Profile:
         version = document.pop("format_version", None) if isinstance(document, dict) else None
         if version != FORMAT_VERSION:
             raise ValueError(f"format_version is {version!r}, and this release reads {FORMAT_VERSION}")
-        return _parse(Profile, document, "")
+        return _consistent(_parse(Profile, document, ""))
     except (OSError, ValueError, RecursionError) as error:
         reason = error.strerror if isinstance(error, OSError) else error
         raise ProfileError(
             f"the profile {path} cannot be used: {reason}; mend or delete it, or run `credit calibrate`"
         ) from None
+
+
+def _consistent(profile: Profile) -> Profile:
+    sizes = CLUSTER_SIZES if profile.limits.has_clusters else (1,)
+    for index, cluster in enumerate(profile.clusters):
+        wanted = f"one of {list(sizes)} on {profile.limits.arch}"
+        _require(cluster.size in sizes, f"clusters[{index}].size", cluster.size, wanted)
+    return profile
 
 
 def _parse(kind: Any, value: Any, field: str) -> Any:

@@ -131,7 +131,7 @@ class _Space:
         rows = sorted(program.reread(Role.ROW), key=lambda position: -reads[position])
         shared = [at for at in program.reread(Role.SHARED) if self._addressing.accesses[at] is Access.WIDE]
         counts = [len(rows) + len(shared), len(rows)]
-        room = self._limits.max_cluster * self._limits.shared_bytes
+        room = (self._wanted.cluster or self._limits.max_cluster) * self._limits.shared_bytes
         if self._wanted.keep is None and 2 * self._width * program.traffic.retained > room:
             counts += range(len(rows) - 1, 0, -1)
         arrays = [*rows, *shared]

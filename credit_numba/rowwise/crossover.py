@@ -17,7 +17,7 @@ from credit_numba.rowwise.variant import Variant
 
 WIDTHS = tuple(step * 2**power for power in range(6, 22) for step in (2, 3))
 # A cluster must be this much quicker than one block to count as paying, since the model is no finer.
-MARGIN = 1.03
+MARGIN = 1.1
 PAPER_CLUSTERS = (2, 4, 8)
 
 
@@ -84,6 +84,8 @@ def paper_variants(problem: Problem, profile: Profile, limits: Limits) -> dict[i
 def paper_prediction(problem: Problem, profile: Profile, limits: Limits) -> published.Prediction:
     """The published model, on the profile's control kernels and an estimate in place of its one timing."""
     program, _, rows, width = problem
+    if published.screen(counts_of(program)):
+        return published.Prediction({})
     one_block = rank(problem, profile, limits, Schedule(cluster=1, keep="reread")).estimates.seconds[0]
     barriers = 2 * len(program.stages)
     twin = profile.control_seconds(1, 0, barriers)

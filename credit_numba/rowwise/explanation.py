@@ -38,7 +38,7 @@ class Explanation:
 
     def as_dict(self) -> dict[str, Any]:
         """Plain data, ready for JSON. Times are in seconds."""
-        plan, program = self._plan, self._plan.program
+        plan, program = self._plan, self._plan.trace.program
         least_bytes = plan.batch.rows * plan.batch.width * program.traffic.least
         return {
             "format_version": FORMAT_VERSION,
@@ -61,7 +61,7 @@ class Explanation:
         }
 
     def _passes(self) -> list[dict[str, Any]]:
-        program, names = self._plan.program, self._plan.trace.input_names
+        program, names = self._plan.trace.program, self._plan.trace.input_names
         return [
             {
                 "reads": [names[position] for position in each.inputs],
@@ -97,11 +97,14 @@ class Explanation:
 
     @functools.cached_property
     def _against_width(self) -> list[crossover.AtWidth]:
-        return crossover.against_width(self._plan.program, self._plan.batch.rows, self._profile, self._limits)
+        return crossover.against_width(
+            self._plan.trace.program, self._plan.batch.rows, self._profile, self._limits
+        )
 
     def _clusters(self) -> dict[str, Any]:
         curve = self._against_width
-        paper = crossover.paper_prediction(self._plan.problem, self._profile, self._limits)
+        problem = self._plan.problem._replace(program=self._plan.trace.program)
+        paper = crossover.paper_prediction(problem, self._profile, self._limits)
         return {
             "crossover": crossover.first_paying_width(curve),
             "against_width": [{"width": point.width, "seconds": dict(point.seconds)} for point in curve],

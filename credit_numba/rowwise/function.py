@@ -6,6 +6,8 @@ import re
 from collections.abc import Callable, Collection
 from typing import Any
 
+import numpy as np
+
 from credit_numba.cost import devices
 from credit_numba.dispatch.placement import select_backend
 from credit_numba.errors import ArgumentError, ArgumentTypeError, DeviceError
@@ -26,6 +28,8 @@ from credit_numba.rowwise.trace import trace
 from credit_numba.rowwise.tracer import Tracer
 from credit_numba.rowwise.tuning import seconds_per_call
 from credit_numba.rowwise.variant import Variant
+
+_OPTIONS = ("arch", "candidates", "device")
 
 
 def rowwise(function: Callable[..., Any] | None = None, *, per_row: str | Collection[str] = ()) -> Any:
@@ -76,7 +80,7 @@ class RowFunction:
 
     def schedule(self, *given: Any, schedule: Schedule | None = None, **named: Any) -> Schedule:
         """The complete schedule that this call would use. With no GPU, it is the one for an H100."""
-        return self._plan(self._take(given, named), schedule).schedule
+        return self._plan(self._take(given, named, schedule), schedule).schedule
 
     def explain(
         self, *given: Any, schedule: Schedule | None = None, device: Any = None, **named: Any
@@ -85,7 +89,7 @@ class RowFunction:
 
         `device` is "h100" or the path of a profile. By default it is the call's GPU, or else an H100.
         """
-        return self._explain(self._take(given, named), schedule, device)
+        return self._explain(self._take(given, named, schedule), schedule, device)
 
     def tune(
         self, *given: Any, schedule: Schedule | None = None, candidates: int = 8, **named: Any
@@ -98,11 +102,11 @@ class RowFunction:
                 "schedule is batch-invariant, so it cannot be tuned to one batch; tune without it, "
                 "then set batch_invariant=True on the result and pass that to every call"
             )
-        arguments = self._take(given, named)
+        arguments = self._take(given, named, schedule)
         plan = self._plan(arguments, schedule)
         if not isinstance(device := plan.target.backend, Device):
             raise DeviceError(
-                f"{self._name}.tune times kernels, so it needs a GPU and cannot run in the simulator; "
+                f"{self._name}.tune times kernels, so it needs a GPU, outside credit.simulate(); "
                 f"{self._name}.explain predicts their times"
             )
         if not plan.is_empty:
@@ -113,12 +117,12 @@ class RowFunction:
 
     def ptx(self, *given: Any, schedule: Schedule | None = None, arch: str = "sm_90", **named: Any) -> str:
         """The PTX that this call would run on `arch`. It needs no GPU."""
-        return self._compile(self._take(given, named), schedule, arch).ptx
+        return self._compile(self._take(given, named, schedule), schedule, arch).ptx
 
     def _prepare(
         self, given: tuple[Any, ...], named: dict[str, Any], schedule: Schedule | None
     ) -> tuple[Any, Callable[[], None]]:
-        arguments = self._take(given, named)
+        arguments = self._take(given, named, schedule)
         return self._plan(arguments, schedule).prepare(arguments)
 
     def _explain(self, arguments: dict[str, Argument], schedule: Schedule | None, device: Any) -> Explanation:
@@ -134,12 +138,25 @@ class RowFunction:
         )
         return compile_kernel(plan.source, plan.kernel_arguments(arguments), arch)
 
-    def _take(self, given: tuple[Any, ...], named: dict[str, Any]) -> dict[str, Argument]:
+    def _take(
+        self, given: tuple[Any, ...], named: dict[str, Any], schedule: Schedule | None = None
+    ) -> dict[str, Argument]:
         try:
             bound = self._signature.bind(*given, **named)
         except TypeError as error:
-            raise ArgumentTypeError(f"{self._name}{self._signature}: {error}") from None
+            clashes = [name for name in _OPTIONS if repr(name) in str(error) and "missing" in str(error)]
+            hint = (
+                f"; explain, tune and ptx have their own {clashes[0]}, so pass it by position"
+                if clashes
+                else ""
+            )
+            raise ArgumentTypeError(f"{self._name}{self._signature}: {error}{hint}") from None
         bound.apply_defaults()
+        if schedule is not None and _checked(schedule).batch_invariant:
+            # One row's value, `values[row]`, must take the path that the whole array takes.
+            for name in self._per_row:
+                if isinstance(bound.arguments[name], np.generic):
+                    bound.arguments[name] = np.asarray(bound.arguments[name])
         return {name: take(name, value) for name, value in bound.arguments.items()}
 
     def _plan(self, arguments: dict[str, Argument], schedule: Schedule | None) -> Plan:

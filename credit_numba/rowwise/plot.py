@@ -1,11 +1,14 @@
 """An explanation's predicted times against the width, as a picture."""
 
+import os
 from typing import Any
 
 from credit_numba.errors import ArgumentError, CreditError
 
 
 def save_plot(facts: dict[str, Any], path: str) -> None:
+    if not os.path.splitext(path)[1]:
+        raise ArgumentError(f"the plot's path is {path!r}; end it with a format, such as .png or .svg")
     try:
         from matplotlib.figure import Figure
     except ImportError:

@@ -100,8 +100,8 @@ def _crossover(facts: Facts) -> Iterator[str]:
         )
 
     paper = facts["published_model"]
-    yield f"Crossover: with this many rows, a cluster beats one block {from_width(facts['crossover'])}."
-    if facts["screened_out"] or not paper["terms"]:
+    yield f"Crossover: with these rows, a cluster is 10% ahead of one block {from_width(facts['crossover'])}."
+    if not paper["terms"]:
         return
     verdict = "pays" if paper["cluster_pays"] else "does not pay"
     yield "The CREDIT paper's model sets a two-barrier cluster against one block that rereads."

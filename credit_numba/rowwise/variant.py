@@ -143,16 +143,13 @@ class Variant:
         """Why this cannot run, and what to change; None if it can."""
         if self.blocks > limits.max_cluster:
             return f"{limits.arch} allows clusters of at most {limits.max_cluster}; use a smaller cluster"
-        larger = "a larger cluster, or " if self.blocks < limits.max_cluster else ""
-        if self.rows_per_block > 1:
-            larger = "fewer rows_per_block, or "
         # No word of totals, and no tile's padding, takes as much as this.
         rest = 256 * (sum(self.program.stage_words) + len(self.kept))
         is_near = self.tile_bytes(width) + rest > limits.shared_bytes
         if is_near and (needed := self.shared_bytes(width)) > limits.shared_bytes:
             return (
                 f"each block needs {needed / KIB:.1f} KiB of shared memory, over the limit of "
-                f'{limits.shared_bytes // KIB} KiB on {limits.arch}; use {larger}keep="reread"'
+                f"{limits.shared_bytes // KIB} KiB on {limits.arch}; {self._remedies(limits)}"
             )
         if not self.held_vectors:
             return None
@@ -163,9 +160,18 @@ class Variant:
         if registers > most:
             return (
                 f"each thread would hold {registers} registers of the row, over the limit of {most} "
-                f'with {self.threads} threads; use {larger}keep="shared" or "reread"'
+                f"with {self.threads} threads; {self._remedies(limits)}"
             )
         return None
+
+    def _remedies(self, limits: Limits) -> str:
+        helps = {
+            "fewer rows_per_block": self.rows_per_block > 1,
+            "a larger cluster": self.rows_per_block == 1 and self.blocks < limits.max_cluster,
+            "a smaller retain": len(self.kept) > 1,
+            'keep="reread"': True,
+        }
+        return f"use {', or '.join(remedy for remedy, applies in helps.items() if applies)}"
 
 
 def slice_vectors(width: Any, lanes: int, blocks: int) -> Any:

@@ -74,6 +74,8 @@ def test_a_file_saved_by_a_windows_editor(tmp_path, encoding):
         (lambda d: d.update(multiprocessors=True), "multiprocessors is true"),
         (lambda d: d.update(name=None), "name is null, and must be text"),
         (lambda d: d.update(clusters=[]), r"clusters is \[\], and must be a list"),
+        (lambda d: d.update(compute_major=8), r"clusters\[1\].size is 2, and must be one of \[1\] on sm_80"),
+        (lambda d: d["clusters"][1].update(size=3), r"clusters\[1\].size is 3"),
         (lambda d: d["local"].update(latency_cycles="30"), 'local.latency_cycles is "30"'),
         (lambda d: d["controls"][1].update(barriers=-1), r"controls\[1\].barriers is -1"),
     ],

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import credit_numba as credit
 from credit_numba import Schedule, ops
 from credit_numba.ops.references import sample_arguments
 from credit_numba.testing import memory, strategies
@@ -26,6 +27,15 @@ def test_a_row_alone_and_in_a_batch(backend, width, dtype, layout, row):
     (batch,) = check_op("layer_norm_backward", (x, dy, gamma), INVARIANT)
     alone = ops.layer_norm_backward(x[row].copy(), dy[row].copy(), gamma, schedule=INVARIANT)
     assert alone.tobytes() == batch[row].tobytes()
+
+
+def test_a_rows_own_value_may_be_a_numpy_scalar():
+    """As a run-time scalar it would go through float64 on the host."""
+    scale = credit.rowwise(lambda x, t: x / x.sum() * (1 / (t * t + 0.1)), per_row="t")
+    x, t = (np.random.default_rng(0).random(shape, np.float32) for shape in [(8, 124), 8])
+    with credit.simulate():
+        alone = np.stack([scale(x[row], t[row], schedule=INVARIANT) for row in range(8)])
+        assert alone.tobytes() == scale(x, t, schedule=INVARIANT).tobytes()
 
 
 def test_without_the_mode_a_misaligned_row_sums_in_another_order(backend):

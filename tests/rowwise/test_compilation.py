@@ -52,19 +52,20 @@ def test_a_partial_schedule_is_completed():
     assert None not in (schedule.cluster, schedule.keep, schedule.exchange)
 
 
-def test_scalars_widths_and_row_counts_share_a_kernel_while_flags_specialise(backend):
+def test_under_one_schedule_scalars_and_shapes_share_a_kernel_while_flags_specialise(backend):
     @credit.rowwise
     def scaled(x, factor, negate=False):
         result = (x - x.sum() / len(x)) * factor
         return -result if negate else result
 
+    schedule = credit.Schedule(cluster=1, threads=32, keep="registers")
     for rows, width, factor in [(2, 64, 0.5), (3, 96, 2.0), (1, 128, -0.0), (1, 128, 0.0)]:
         x = np.tile(np.array([1, 3], np.float32), (rows, width // 2))
-        result = scaled(x, factor)
+        result = scaled(x, factor, schedule=schedule)
         assert result.tobytes() == ((x - 2) * np.float32(factor)).tobytes()
     assert len(scaled._sources) == 1
     assert sum(len(source.compiled) for source in scaled._sources.values()) == (backend == "gpu")
-    np.testing.assert_array_equal(scaled(x, 1.0, negate=True), 2 - x)
+    np.testing.assert_array_equal(scaled(x, 1.0, negate=True, schedule=schedule), 2 - x)
     assert len(scaled._sources) == 2
 
 

@@ -81,6 +81,23 @@ def test_a_function_with_nothing_to_reread_is_reported_and_still_runs(backend, f
     np.testing.assert_array_equal(op(x), [function(x[0])])
 
 
+def test_a_function_that_touches_no_row():
+    x = np.ones((2, 9), np.float32)
+    assert "0 at least" in str(credit.rowwise(lambda x, p: 2 * p).explain(x, x[:, :1]))
+
+
+def test_batch_invariant_mode_counts_the_same_traffic(capsys):
+    facts = explained(capsys, *LAYER_NORM, "--batch-invariant")
+    assert facts["bytes_per_element"] == {"least": 12, "reread": 12, "retained": 8}
+
+
+def test_a_parameter_named_like_an_option():
+    op, x = credit.rowwise(lambda x, device: x * device), np.ones((2, 9), np.float32)
+    with pytest.raises(TypeError, match="their own device, so pass it by position"):
+        op.explain(x, device=2.0)
+    assert op.explain(x, 2.0).schedule.keep == "reread"
+
+
 def test_the_profile_decides(capsys, tmp_path):
     h100 = devices.reference().profile
     save(dataclasses.replace(h100, name="Small", shared_bytes_per_block=16384), tmp_path / "small.json")
@@ -108,6 +125,7 @@ def test_the_plot(tmp_path):
         ([*LAYER_NORM, "--rows=0"], "--rows is 0; it must be 1 or more"),
         ([*LAYER_NORM, f"--cols={2**60}"], "over the limit of 2**48"),
         ([*LAYER_NORM, "--device=h1000"], "device is 'h1000'; use 'h100', or the path"),
+        ([*LAYER_NORM, "--plot=times"], "end it with a format"),
         ([*LAYER_NORM, "--plot=no/such/folder.png"], "cannot be saved as no/such/folder.png"),
     ],
 )
