@@ -1,4 +1,4 @@
-"""The widths at which a row stops fitting on chip, found by asking the row function."""
+"""What a row function makes of a schedule, and the widths at which a row stops fitting on chip."""
 
 import functools
 from collections.abc import Callable
@@ -19,6 +19,13 @@ def completed(complete: Complete, schedule: Schedule | None) -> Schedule | None:
     except ArgumentError:
         complete()
         return None
+
+
+def threads_per_row(complete: Schedule) -> int:
+    """What a row costs to simulate. Split rows count double, since each pass is a launch."""
+    assert complete.cluster and complete.threads and complete.split and complete.rows_per_block
+    blocks = complete.cluster * complete.split * (2 if complete.split > 1 else 1)
+    return blocks * complete.threads // complete.rows_per_block
 
 
 def capacity_edges(at_width: Callable[[int], Complete], schedule: Schedule | None, widest: int) -> list[int]:

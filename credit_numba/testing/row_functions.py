@@ -17,7 +17,7 @@ from credit_numba.rowwise.schedule import Schedule
 from credit_numba.testing import strategies
 from credit_numba.testing.arguments import LEADING, In, InOut, Out
 from credit_numba.testing.backends import Target
-from credit_numba.testing.capacity import capacity_edges, completed
+from credit_numba.testing.capacity import capacity_edges, completed, threads_per_row
 from credit_numba.testing.cases import Case, Cases
 from credit_numba.testing.choices import Names, check_row_function
 from credit_numba.testing.reference import Reference, assert_unchanged
@@ -150,8 +150,10 @@ class _Scheduler:
         rows = math.prod(case["sizes"].get(LEADING, ()))
 
         def is_quick(schedule: Schedule) -> bool:
-            threads = (schedule.cluster or 1) * (schedule.threads or WARP_SIZE)
-            return self.target.is_gpu or threads <= max(_MAX_SIMULATED_THREADS // max(rows, 1), 2 * WARP_SIZE)
+            if self.target.is_gpu:
+                return True
+            threads = threads_per_row(self.function.schedule(*call.args, schedule=schedule, **call.keywords))
+            return threads <= max(_MAX_SIMULATED_THREADS // max(rows, 1), 2 * WARP_SIZE)
 
         limit = {"max_threads": MAX_THREADS} if self.target.is_gpu else {}
         with self.target.running():

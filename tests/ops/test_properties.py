@@ -7,7 +7,7 @@ from credit_numba import ops
 from credit_numba.ops.references import sample_arguments
 from credit_numba.testing import strategies
 from tests.support.compare import check_op
-from tests.support.schedules import SCHEDULE_KINDS, kind_name
+from tests.support.schedules import SCHEDULE_KINDS, affordable_schedules, kind_name
 
 
 def cancelled_term(name, arguments):
@@ -30,7 +30,7 @@ def cancelled_term(name, arguments):
 @given(shape=strategies.shapes(), dtype=strategies.dtypes(), seed=st.integers(0, 2**16), data=st.data())
 def test_op_matches_its_reference(backend, name, shape, dtype, seed, data):
     arguments = sample_arguments(name, shape, dtype, seed)
-    schedule = data.draw(strategies.schedules(getattr(ops, name), arguments))
+    schedule = data.draw(affordable_schedules(backend, getattr(ops, name), arguments))
     results = check_op(name, arguments, schedule, floor=cancelled_term(name, arguments))
     if name == "quantize_rows":
         assert [result.dtype for result in results] == [

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 import credit_numba as credit
 from credit_numba.testing import assert_close, strategies
 from tests.support.compare import FLOAT_DTYPES
+from tests.support.schedules import affordable_schedules
 
 # Each keeps values within a few units and has a modest slope, so that errors cannot grow step by step.
 STEPS = {
@@ -57,7 +58,7 @@ def test_composed_functions_match_numpy(backend, program, width, dtype, seed, da
     ]
     function = composed(program)
     op = credit.rowwise(function, per_row="per_row")
-    schedule = data.draw(strategies.schedules(op, (*arrays, 0.7)))
+    schedule = data.draw(affordable_schedules(backend, op, (*arrays, 0.7)))
     note(op.schedule(*arrays, 0.7, schedule=schedule))
     results = op(*arrays, 0.7, schedule=schedule)
     x, y, shared, per_row = (array.astype(np.float64) for array in arrays)

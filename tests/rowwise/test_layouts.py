@@ -1,5 +1,6 @@
 """Views, offsets and broadcasting give what the dense copy gives."""
 
+import dataclasses
 import functools
 
 import numpy as np
@@ -29,6 +30,8 @@ layouts = st.sampled_from(list(LAYOUTS))
     st.sampled_from(SCHEDULE_KINDS),
 )
 def test_any_layout(backend, names, width, dtype, schedule):
+    if backend == "simulator" and schedule.cluster == 4:
+        schedule = dataclasses.replace(schedule, cluster=2, threads=32)  # a quarter of the threads
     dense = sample_arguments("layer_norm_backward", (2, 2, width), dtype)
     if names[1] == names[2] == "one value everywhere":
         names = (*names[:2], "dense")  # the gradient would be zero

@@ -1,6 +1,11 @@
+import math
 import re
 
 import credit_numba as credit
+from credit_numba.testing import strategies
+from credit_numba.testing.capacity import threads_per_row
+
+SIMULATED_THREADS = 512  # one row of the largest cluster, in about two seconds
 
 # One of each kind of kernel.
 SCHEDULE_KINDS = [
@@ -16,6 +21,16 @@ SCHEDULE_KINDS = [
     credit.Schedule(cluster=2, threads=32, keep="reread", exchange="async", split=2),
     credit.Schedule(cluster=2, threads=32, keep="reread", exchange="barrier", split=2),
 ]
+
+
+def affordable_schedules(backend, op, arguments):
+    rows = math.prod(arguments[0].shape[:-1])
+    return strategies.schedules(op, arguments).filter(
+        lambda schedule: (
+            backend == "gpu"
+            or rows * threads_per_row(op.schedule(*arguments, schedule=schedule)) <= SIMULATED_THREADS
+        )
+    )
 
 
 def kind_name(schedule):
