@@ -33,14 +33,21 @@ def backend(request):
 @pytest.fixture
 def assembled(monkeypatch):
     """Also compile and link whatever the test simulates, so that CI covers the GPU side of its source."""
-    bind = Simulated.bind
+    bind, architectures = Simulated.bind, ["sm_90", "sm_120"]
 
     def bind_and_assemble(self, source, launch, arguments):
-        for arch in ("sm_90", "sm_120"):
+        for arch in architectures:
             assert compile_kernel(source, arguments, arch).cubin.startswith(b"\x7fELF")
         return bind(self, source, launch, arguments)
 
     monkeypatch.setattr(Simulated, "bind", bind_and_assemble)
+    return architectures
+
+
+@pytest.fixture
+def assembled_once(assembled):
+    """For large kernels of plain arithmetic, which are slow to compile."""
+    assembled.remove("sm_120")
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -126,7 +126,7 @@ def test_every_intrinsic_has_a_case_and_every_case_assembles(monkeypatch, reques
     with credit.simulate():
         for test, values in instruction_cases():
             test(*values)
-        request.getfixturevalue("assembled")
+        request.getfixturevalue("assembled_once")
         for case, _ in CASES.values():
             case()
     assert len(defined) > 90

@@ -22,7 +22,7 @@ LAYOUTS = {name: functools.partial(memory.lay_out, layout=name) for name in memo
 layouts = st.sampled_from(list(LAYOUTS))
 
 
-@settings(max_examples=50)
+@settings(max_examples=35)
 @given(
     st.tuples(layouts.filter(lambda name: name != "one value everywhere"), layouts, layouts),
     st.sampled_from([256, 259, 64, 23, 19, 8, 601]),

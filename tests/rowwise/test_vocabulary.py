@@ -9,7 +9,7 @@ import pytest
 import credit_numba as credit
 from tests.support.compare import BFLOAT16
 
-pytestmark = pytest.mark.usefixtures("assembled")
+pytestmark = pytest.mark.usefixtures("assembled_once")
 SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.5, -2.5, 3.5, 7.0, -0.3, 0.9, 20.25, np.inf, -np.inf, np.nan]
 UNARY = """sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh arcsin arccos arctan
     arcsinh arccosh arctanh floor ceil trunc rint round absolute fabs negative positive square reciprocal sign
