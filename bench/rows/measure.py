@@ -29,13 +29,6 @@ def measure_point(point: Point, contenders: Sequence[str]) -> dict[str, Timing]:
     return timings
 
 
-def measure_candidates(point: Point, contenders: dict[str, list[Candidate]]) -> dict[str, Timing]:
-    """Like `measure_point`, for contenders of the caller's own. Only each list's fastest is checked."""
-    timings = {name: Timing() for name in contenders}
-    _compete(point, {name: _warm_up(point, contenders[name], timings[name]) for name in timings}, timings)
-    return timings
-
-
 def _prepare(point: Point, contender: str, timing: Timing) -> list[Candidate]:
     # Imported here so that a contender's compiler loads, and can fail, only where it is used.
     if contender == "torch_compile":

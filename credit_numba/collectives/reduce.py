@@ -31,6 +31,12 @@ _MAX_WARPS = 32
 _MAX_BLOCKS = 16
 
 
+@inlined
+def sync_block() -> None:
+    """`cuda.syncthreads`, in a form that a macro can call and a kernel can take as a value."""
+    cuda.syncthreads()
+
+
 @macro
 def _check_size(value: Any) -> None:
     if (words := word_count(value)) > _MAX_WORDS:

@@ -11,6 +11,7 @@ from typing import Any
 from numba import cuda, float32, int64, uint32, uint64, void
 
 from credit_numba.collectives.gather import all_gather_async
+from credit_numba.collectives.reduce import sync_block
 from credit_numba.dispatch.jit import jit
 from credit_numba.intrinsics import cluster, fence, mbarrier
 from credit_numba.intrinsics.definition import intrinsic, macro
@@ -59,16 +60,11 @@ def memory_latency(table: Array, first: int, steps: int, cycles: Array) -> None:
     _chase(table, first, steps, cycles)
 
 
-@inlined
-def _sync_block() -> None:
-    cuda.syncthreads()
-
-
 @functools.cache
 def shared_memory(remote: bool) -> tuple[Any, Any, Any]:
     """Latency, read and store kernels. Block 0 uses its own tile, or that of its one peer."""
     reach = macro(lambda tile: cluster.map_shared(tile, 1) if remote else tile)
-    sync = cluster.sync if remote else _sync_block
+    sync = cluster.sync if remote else sync_block
     kernel = jit(cluster=1 + remote)
 
     @kernel
@@ -141,7 +137,7 @@ def store_visibility(steps: int, cycles: Array) -> None:
 @functools.cache
 def barriers(size: int) -> Any:
     """Also the work-free control kernel. A lone block uses its own barrier."""
-    sync = cluster.sync if size > 1 else _sync_block
+    sync = cluster.sync if size > 1 else sync_block
 
     @jit(cluster=size)
     def kernel(steps: int, cycles: Array) -> None:

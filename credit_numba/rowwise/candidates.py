@@ -21,7 +21,7 @@ _BLOCK_SIZES = (32, 64, 128, 256, 512, 1024)
 _PACKED_BLOCK_SIZES = (64, 256)
 _SPLIT_BLOCK_SIZES = (256, 512)
 _SPLITS = tuple(2**power for power in range(1, MAX_SPLIT.bit_length()))
-# Past these, in vectors a thread, more threads are always quicker.
+# Blocks that would give a thread more vectors than these are left out, where larger ones exist.
 _LONGEST_SWEEP = {"shared": 64, "reread": 64, "registers": 16}
 _MOST_SPLIT_BLOCKS = 2**17
 
@@ -62,7 +62,7 @@ class _Space:
         for keep, kept in self._retentions(("registers", "shared", "reread")):
             for blocks in _either(self._wanted.cluster, useful):
                 vectors = slice_vectors(self._width, self._addressing.lanes, blocks)
-                # The paper's exchange is never the quicker, so it is ranked only in the paper's own design.
+                # The paper's exchange is seldom the quicker, so it is ranked only in the paper's design.
                 both = keep == "shared" and blocks > 1
                 exchanges: Sequence[Exchange] = ("async", "barrier") if both else ("async",)
                 sizes_of_block = _either(self._wanted.threads, self._block_sizes(vectors, keep))

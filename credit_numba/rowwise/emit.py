@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 from numba import cuda
 
+from credit_numba.collectives.reduce import sync_block
 from credit_numba.intrinsics import cluster, dependent_launch, fence, mbarrier
 from credit_numba.intrinsics.arithmetic import OPERATIONS, multiply_add, where
 from credit_numba.intrinsics.control import when
 from credit_numba.intrinsics.convert import INT64, cast, cast_all
 from credit_numba.intrinsics.definition import macro
-from credit_numba.intrinsics.device_function import inlined
 from credit_numba.intrinsics.machine import Array
 from credit_numba.intrinsics.views import dynamic_shared
 from credit_numba.kernel.backend import Source
@@ -62,11 +62,6 @@ def _locate(variant: Variant, cluster_index: Any, thread: Any, extent: Extent) -
     # Every other pass runs backwards, and so starts with what the last one left in L2.
     index = where(extent.phase & 1 > 0, clusters - 1 - cluster_index, cluster_index) & _INDEX_BITS
     return cluster_index < clusters, _Place(index // extent.split, index % extent.split, thread)
-
-
-@inlined
-def _sync_block() -> None:
-    cuda.syncthreads()
 
 
 def _unravel(row: Any, inner: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -145,7 +140,7 @@ class _RowThread:
         if variant.barrier_count:
             when(self.thread < 1, open_barriers)
         if variant.bulk_loaded:
-            _sync_block()  # no thread may use the loads' mbarrier before it exists
+            sync_block()  # no thread may use the loads' mbarrier before it exists
         if variant.has_clusters:
             if variant.prefetched:
                 when((self.thread < 1) & (self.row < self.extent.early_rows), self.slice.prefetch)

@@ -14,7 +14,7 @@ from credit_numba.rowwise.variant import Variant
 _CLUSTERS_PER_GRID_LINE = 2**26
 # What the first blocks fetch into L2 while the previous kernel drains, and how far ahead later ones fetch.
 # From about 12 MiB ahead, an H100 evicts the lines again before they are used.
-EARLY_BYTES = 16 * KIB * KIB
+_EARLY_BYTES = 16 * KIB * KIB
 _LOOKAHEAD_BYTES = 4 * KIB * KIB
 
 
@@ -46,7 +46,7 @@ def extents(variant: Variant, rows: int, width: int, limits: Limits) -> list[Ext
     row_bytes = max(1, width * variant.program.bytes_per_element(variant.prefetched))
     ahead = _LOOKAHEAD_BYTES * looks_ahead(variant, variant.tile_bytes(width), limits)
     sizes = [
-        (rows, width, (phase == 0) * EARLY_BYTES // row_bytes, ahead // row_bytes, variant.split, phase)
+        (rows, width, (phase == 0) * _EARLY_BYTES // row_bytes, ahead // row_bytes, variant.split, phase)
         for phase in range(variant.launches)
     ]
     return [Extent._make(map(np.int64, each)) for each in sizes]
