@@ -15,7 +15,7 @@ def core_count() -> int:
     return len(os.sched_getaffinity(0))
 
 
-def describe_environment() -> dict[str, str]:
+def describe_environment(*more_libraries: str) -> dict[str, str]:
     device = torch.cuda.get_device_properties(0)
     return {
         "date": datetime.now(UTC).isoformat(timespec="seconds"),
@@ -26,7 +26,7 @@ def describe_environment() -> dict[str, str]:
         "cores": str(core_count()),
         "python": platform.python_version(),
         "torch": str(torch.__version__),
-        **{name: _library_version(name) for name in LIBRARIES},
+        **{name: _library_version(name) for name in LIBRARIES + more_libraries},
     }
 
 

@@ -1,5 +1,6 @@
 """Failures as plain data, which can cross a pipe and keeps no tensor alive."""
 
+import re
 import sys
 import traceback
 from dataclasses import dataclass
@@ -14,4 +15,5 @@ def report_failure(what: str, error: Exception) -> Failure:
     """Print the traceback now, in case the process dies next, and return a one-line reason."""
     lines = traceback.format_exception(error, limit=-4, chain=False)
     print(f"{what} failed:\n{''.join(lines)[-1500:]}", file=sys.stderr, flush=True)
-    return Failure(f"{type(error).__name__}: {' '.join(str(error).split())}"[:300])
+    uncoloured = re.sub(r"\x1b\[[\d;]*m", "", str(error))
+    return Failure(f"{type(error).__name__}: {' '.join(uncoloured.split())}"[:300])

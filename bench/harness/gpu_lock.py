@@ -7,7 +7,7 @@ import os
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 import torch
 
@@ -28,6 +28,31 @@ def settle() -> None:
     """Finish this process's GPU work and return its spare memory. Raises if the context is broken."""
     torch.cuda.synchronize()
     torch.cuda.empty_cache()
+
+
+def _open_lock_file(name: str) -> int:
+    path = os.path.join(tempfile.gettempdir(), f"credit-bench-{os.getuid()}-{name}.lock")
+    return os.open(path, os.O_CREAT | os.O_RDWR, 0o600)
+
+
+@contextmanager
+def _warm_up_lock(mode: int) -> Iterator[None]:
+    descriptor = _open_lock_file("warm-up")
+    try:
+        fcntl.flock(descriptor, mode)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def warming_up() -> AbstractContextManager[None]:
+    """Use the GPU without its lock, beside others that do: a first call compiles as well as launches."""
+    return _warm_up_lock(fcntl.LOCK_SH)
+
+
+def nobody_warming_up() -> AbstractContextManager[None]:
+    """Wait for all warm-ups to end, and keep new ones from starting. Enter it before the GPU lock."""
+    return _warm_up_lock(fcntl.LOCK_EX)
 
 
 class GpuLock:
@@ -62,8 +87,7 @@ class GpuLock:
 
     @functools.cached_property
     def _descriptor(self) -> int:
-        path = os.path.join(tempfile.gettempdir(), f"credit-bench-{os.getuid()}.lock")
-        return os.open(path, os.O_CREAT | os.O_RDWR, 0o600)
+        return _open_lock_file("gpu")
 
     def _acquire(self) -> None:
         fcntl.flock(self._descriptor, fcntl.LOCK_EX)

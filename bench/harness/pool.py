@@ -21,7 +21,8 @@ def _serve(pipe: Connection, check_health: Hook) -> None:
             try:
                 result = function(*arguments)
             except Exception as error:
-                result = report_failure("A task", error)
+                # Some damage, such as a graph capture that never ended, shows in no health check.
+                result, healthy = report_failure("A task", error), False
             try:
                 check_health()
             except Exception:
@@ -91,8 +92,12 @@ class Pool:
         function: Callable[[Item], Result],
         items: Sequence[Item],
         priority: Callable[[Item, Item | None], Any] = lambda item, previous: 0,
+        retry: Callable[[Item, Failure], Item | None] = lambda item, failure: None,
     ) -> Iterator[tuple[Item, Result | Failure]]:
-        """Yield results as they finish. A free worker takes the first item of least priority value."""
+        """Yield results as they finish. A free worker takes the first item of least priority value.
+
+        When an item fails, `retry` may give another to run in its place.
+        """
         self._next_unused = len(self._workers)
         pending = list(items)
         running: dict[int, Item] = {}
@@ -109,8 +114,12 @@ class Pool:
             ready = wait([self._workers[slot].pipe for slot in running])
             slot = next(slot for slot in running if self._workers[slot].pipe in ready)
             item, result = running.pop(slot), self._receive(slot)
+            successor = retry(item, result) if isinstance(result, Failure) else None
+            if successor is not None:
+                pending.append(successor)
             start_next(slot, item)
-            yield item, result
+            if successor is None:
+                yield item, result
 
     def _receive(self, slot: int) -> Any:
         result = self._workers[slot].receive()

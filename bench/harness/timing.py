@@ -1,6 +1,7 @@
 """Timing by CUDA-graph replay, which leaves every contender's host time out."""
 
 import time
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,11 +10,14 @@ import torch
 
 Tensors = tuple[torch.Tensor, ...]
 Call = Callable[..., Any]
+Restore = Callable[[], None]
 
 SWEEP_ROUNDS = 3
 FINAL_ROUNDS = 11
 # For tens of milliseconds after gigabytes are freed, kernels get some 15% less bandwidth.
 QUIET_SECONDS = 0.2
+# A replay moves at least what the ceiling's does: some forty times an H100's L2 cache.
+REPLAY_BYTES = 2 << 30
 
 
 @dataclass(frozen=True)
@@ -24,27 +28,62 @@ class Candidate:
     call: Call
 
 
-class Replay:
-    """A graph of one call per input set. Keeping every output alive gives each its own address."""
+class Calls:
+    """One call per input set, queued by the host. Keeping every output alive gives each its own address.
 
-    def __init__(self, call: Call, input_sets: Sequence[Tensors]) -> None:
-        self._input_sets = input_sets
+    `restore` puts back the inputs that the call writes over. It runs outside the timings.
+    """
+
+    def __init__(self, call: Call, input_sets: Sequence[Tensors], restore: Restore = lambda: None) -> None:
+        self._call, self._input_sets, self.restore = call, input_sets, restore
+        self.output_sets: list[Tensors] = []
+
+    def run(self) -> None:
+        self.output_sets = []  # first, so that the new outputs reuse their memory
+        self.output_sets = [_as_tuple(self._call(*inputs)) for inputs in self._input_sets]
+
+    def replay_over_poison(self) -> None:
+        """Leave in `output_sets` only what one run writes."""
+        for outputs in self.output_sets:
+            poison(outputs)
+        self.restore()
+        self.run()
+
+
+class Replay(Calls):
+    """The calls as a graph. Graphs that share a memory `pool` may write over each other's outputs."""
+
+    def __init__(
+        self, call: Call, input_sets: Sequence[Tensors], restore: Restore = lambda: None, pool: Any = None
+    ) -> None:
+        super().__init__(call, input_sets, restore)
         call(*input_sets[0])
-        self.graph = torch.cuda.CUDAGraph()
+        self._graph = torch.cuda.CUDAGraph()
         # The outer context restores the stream, which a failed capture does not. Relaxed mode
         # keeps the garbage collection of an earlier graph from invalidating this capture.
         with (
             torch.cuda.stream(torch.cuda.current_stream()),
-            torch.cuda.graph(self.graph, capture_error_mode="relaxed"),
+            torch.cuda.graph(self._graph, pool=pool, capture_error_mode="relaxed"),
         ):
-            results = [call(*inputs) for inputs in input_sets]
-        self.output_sets = [_as_tuple(result) for result in results]
+            super().run()
 
-    def replay_over_poison(self) -> None:
-        """Leave in `output_sets` only what one replay writes."""
-        for outputs in self.output_sets:
-            poison(outputs)
-        self.graph.replay()
+    def run(self) -> None:
+        self._graph.replay()
+
+
+def synchronises(call: Call, inputs: Tensors) -> bool:
+    """Whether the call makes the host wait for the GPU, which a graph cannot record."""
+    with warnings.catch_warnings(action="ignore"):
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            call(*inputs)
+        except RuntimeError as error:
+            if "synchronizing CUDA operation" not in str(error):
+                raise
+            return True
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+    return False
 
 
 def poison(outputs: Tensors) -> None:
@@ -56,7 +95,7 @@ def _as_tuple(result: Any) -> Tensors:
     return tuple(result) if isinstance(result, tuple | list) else (result,)
 
 
-def time_interleaved(replays: Sequence[Replay], rounds: int = FINAL_ROUNDS) -> list[list[float]]:
+def time_interleaved(replays: Sequence[Calls], rounds: int = FINAL_ROUNDS) -> list[list[float]]:
     """Milliseconds per call, for each replay and round. Taking turns spreads any drift over all."""
     events: list[list[tuple[torch.cuda.Event, torch.cuda.Event]]] = [[] for _ in replays]
     torch.cuda.synchronize()
@@ -66,9 +105,11 @@ def time_interleaved(replays: Sequence[Replay], rounds: int = FINAL_ROUNDS) -> l
             start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
             # The untimed replay warms up, displaces the previous contender's cache lines,
             # and keeps the GPU busy while the host queues the timed one.
-            replay.graph.replay()
+            replay.restore()
+            replay.run()
+            replay.restore()
             start.record()
-            replay.graph.replay()
+            replay.run()
             end.record()
             pairs.append((start, end))
     torch.cuda.synchronize()

@@ -9,9 +9,9 @@ import importlib.util
 import sys
 from pathlib import Path
 
+from bench.harness.results import FormatError
 from bench.model import tables
 from bench.model.results import Results, load
-from bench.rows.results import FormatError
 from credit_numba.gpu import driver
 
 PARTS = ("fit", "held-out", "softmax", "traffic")

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from bench.harness.results import FormatError
 from bench.model.points import Point
-from bench.rows.results import FormatError
 from credit_numba import Schedule
 from credit_numba.cost.published import Rates
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import torch
 
+from bench.harness.ceiling import measure_ceiling
 from bench.harness.environment import describe_environment
 from bench.harness.failure import report_failure
 from bench.harness.gpu_lock import exit_if_hung
@@ -14,7 +15,6 @@ from bench.model import kernels, points, softmax, traffic
 from bench.model.points import Point
 from bench.model.results import Results, save
 from bench.model.sweep import sweep
-from bench.rows.ceiling import measure_ceiling
 from credit_numba.cost.calibrate import Bench
 from credit_numba.gpu.device import open_device
 from credit_numba.gpu.timing import stopwatch

@@ -4,12 +4,11 @@ import statistics
 
 import torch
 
-from bench.harness.timing import Call, Replay, time_interleaved
+from bench.harness.inductor import MODE
+from bench.harness.timing import REPLAY_BYTES, Call, Replay, time_interleaved
 from bench.model.functions import FUNCTIONS
 from bench.model.points import SOFTMAX_HUGE, Point
 from bench.model.sweep import Checker, inputs_of
-from bench.rows.inputs import REPLAY_BYTES
-from bench.rows.torch_peer import MODE
 
 
 def _softmax(x: torch.Tensor) -> torch.Tensor:

@@ -9,9 +9,10 @@ import importlib.util
 import sys
 from pathlib import Path
 
+from bench.harness.results import FormatError
 from bench.rows import tables
 from bench.rows.points import CONTENDERS, EXTRA_POINTS, MAIN_POINTS, WORKLOADS, Point
-from bench.rows.results import FormatError, Results, load
+from bench.rows.results import Results, load
 
 
 def parse(argv: list[str]) -> argparse.Namespace:
@@ -55,7 +56,8 @@ def main(argv: list[str]) -> int:
     if missing := [name for name in ("torch", "triton") if not importlib.util.find_spec(name)]:
         return _refuse(f"{' and '.join(missing)} must be installed: pip install -e '.[bench]'")
 
-    from bench.rows.run import CannotRunError, run
+    from bench.harness.startup import CannotRunError
+    from bench.rows.run import run
 
     try:
         results = run(

@@ -5,11 +5,8 @@ from collections.abc import Sequence
 
 import torch
 
-from bench.harness.timing import Tensors
+from bench.harness.timing import REPLAY_BYTES, Tensors
 from bench.rows.points import ARGUMENTS, Point, argument_shape
-
-# A replay moves at least what the ceiling's does: some forty times an H100's L2 cache.
-REPLAY_BYTES = 2 << 30
 
 
 def _shapes(point: Point, rows: int | None) -> list[tuple[int, ...]]:

@@ -7,11 +7,11 @@ import torch
 
 from bench.harness.failure import Failure, report_failure
 from bench.harness.gpu_lock import exit_if_hung, gpu_lock, settle
+from bench.harness.results import Timing, Trial
 from bench.harness.timing import SWEEP_ROUNDS, Candidate, Replay, Tensors, time_interleaved
 from bench.rows.check import check_outputs
 from bench.rows.inputs import random_inputs, rotating_inputs
 from bench.rows.points import Point
-from bench.rows.results import Timing, Trial
 
 # Enough to compile a kernel, and too brief a launch to move another process's median.
 WARM_UP_ROWS = 8

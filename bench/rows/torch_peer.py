@@ -1,21 +1,15 @@
 """The workloads in plain PyTorch, under torch.compile's most thorough mode."""
 
-import functools
 import gc
-from typing import Any
 
 import torch
 from torch import Tensor
-from torch._inductor import config as inductor_config
-from torch._inductor.runtime.benchmarking import benchmarker
-from torch._inductor.runtime.triton_heuristics import CachingAutotuner
 
 from bench.harness.gpu_lock import gpu_lock
+from bench.harness.inductor import MODE, make_inductor_take_turns
 from bench.harness.timing import Call, Candidate
 from bench.rows.inputs import random_inputs
 from bench.rows.points import Point
-
-MODE = "max-autotune-no-cudagraphs"
 
 
 def layer_norm_backward(x: Tensor, dy: Tensor, gamma: Tensor) -> Tensor:
@@ -71,7 +65,7 @@ FORMULATIONS: dict[str, Call] = {
 
 def tuned(point: Point) -> Candidate:
     """Compile and autotune at the point's full size. Invalidates the previous candidate."""
-    _make_inductor_take_turns()
+    make_inductor_take_turns()
     # Every shape is a recompilation, and Dynamo allows a function only a few.
     torch.compiler.reset()
     compiled = torch.compile(FORMULATIONS[point.workload], mode=MODE, dynamic=False, fullgraph=True)
@@ -83,21 +77,3 @@ def tuned(point: Point) -> Candidate:
     gc.collect()
     torch.cuda.empty_cache()
     return Candidate({"mode": MODE}, compiled)
-
-
-@functools.cache
-def _make_inductor_take_turns() -> None:
-    """Hold the GPU lock while Inductor tunes or launches, and let go while it compiles."""
-    # The other cores have workers of their own, and the lock belongs to one thread.
-    inductor_config.compile_threads = 1
-    run = CachingAutotuner.run
-
-    def run_in_turn(autotuner: CachingAutotuner, *args: Any, **kwargs: Any) -> Any:
-        # To save memory it would copy buffers from the host inside its timings, which drowns them.
-        autotuner.optimize_mem = False
-        with gpu_lock.held():
-            return run(autotuner, *args, **kwargs)
-
-    CachingAutotuner.run = run_in_turn
-    CachingAutotuner._precompile_config = gpu_lock.released()(CachingAutotuner._precompile_config)
-    benchmarker.benchmark_gpu = gpu_lock.held()(benchmarker.benchmark_gpu)

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from bench.harness.results import FormatError
 from bench.model import points, tables, traffic
 from bench.model.results import load, save
-from bench.rows.results import FormatError
 
 SAVED = Path(__file__).parents[2] / "bench/results/model.json.gz"
 

@@ -4,9 +4,10 @@ import sys
 import pytest
 
 from bench.__main__ import main
+from bench.harness.results import FormatError, Timing, Trial
 from bench.rows import cli
 from bench.rows.points import MAIN_POINTS, Point
-from bench.rows.results import FORMAT_VERSION, FormatError, Timing, Trial, load, save
+from bench.rows.results import FORMAT_VERSION, load, save
 
 
 @pytest.fixture

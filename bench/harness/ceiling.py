@@ -8,8 +8,8 @@ import triton.language as tl
 
 from bench.harness.failure import report_failure
 from bench.harness.gpu_lock import gpu_lock
+from bench.harness.results import Ceiling, Timing
 from bench.harness.timing import Call, Replay, time_interleaved
-from bench.rows.results import Ceiling, Timing
 
 ELEMENTS = 1 << 28
 CALLS_PER_REPLAY = 4  # so that the gap between replays does not lower the ceiling

@@ -1,0 +1,30 @@
+"""torch.compile in one of many processes that share the GPU."""
+
+import functools
+from typing import Any
+
+from torch._inductor import config as inductor_config
+from torch._inductor.runtime.benchmarking import benchmarker
+from torch._inductor.runtime.triton_heuristics import CachingAutotuner
+
+from bench.harness.gpu_lock import gpu_lock
+
+MODE = "max-autotune-no-cudagraphs"
+
+
+@functools.cache
+def make_inductor_take_turns() -> None:
+    """Hold the GPU lock while Inductor tunes or launches, and let go while it compiles."""
+    # The other cores have workers of their own, and the lock belongs to one thread.
+    inductor_config.compile_threads = 1
+    run = CachingAutotuner.run
+
+    def run_in_turn(autotuner: CachingAutotuner, *args: Any, **kwargs: Any) -> Any:
+        # To save memory it would copy buffers from the host inside its timings, which drowns them.
+        autotuner.optimize_mem = False
+        with gpu_lock.held():
+            return run(autotuner, *args, **kwargs)
+
+    CachingAutotuner.run = run_in_turn
+    CachingAutotuner._precompile_config = gpu_lock.released()(CachingAutotuner._precompile_config)
+    benchmarker.benchmark_gpu = gpu_lock.held()(benchmarker.benchmark_gpu)
