@@ -6,6 +6,7 @@ import sys
 # Imported on demand: `simulator` needs neither PyTorch nor a GPU.
 BENCHMARKS = {
     "rows": "bench.rows.cli",
+    "ops": "bench.ops.cli",
     "model": "bench.model.cli",
     "fit": "bench.model.fit",
     "simulator": "bench.simulator",

@@ -1,0 +1,1 @@
+"""Training ops in bfloat16, gradients included, beside PyTorch, QuACK and Liger."""

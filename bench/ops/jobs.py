@@ -1,0 +1,128 @@
+"""What is measured: the jobs, and the forms in which each library can do them."""
+
+import math
+from dataclasses import dataclass
+
+ITEM_BYTES = 2
+GROUPS = 32
+RMS_NORM_EPS, EPS = 1e-6, 1e-5
+
+LIBRARIES = {
+    "ours": "ours",
+    "eager": "eager",
+    "compile": "torch.compile",
+    "quack": "QuACK",
+    "liger": "Liger",
+}
+# A contender is a library's usual call, or "library:variant".
+VARIANTS = {
+    "with_grad": "loss and gradient in one call",
+    "with_grad_in_place": "loss and gradient in one call, in place",
+    "new_upstream": "a new upstream gradient on every call",
+    "per_row": "per-row losses, then .mean()",
+    "default_mode": "default mode",
+    "in_place": "in-place backward",
+    "no_autograd": "forward and backward calls, float32 parameters",
+    "cute": "CuTe kernels",
+    "cute_in_place": "CuTe kernels, in-place backward",
+    "cute_with_grad": "CuTe kernels, loss and gradient in one call",
+}
+
+
+@dataclass(frozen=True)
+class Op:
+    """Tensors go by name. The first output of a loss is the mean over rows."""
+
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    # Tensors of the job's full shape that must be read or written, forward and backward together.
+    passes: int
+    contenders: str
+
+
+OPS = {
+    "softmax": Op(("logits",), ("y",), 2, "quack"),
+    "cross_entropy": Op(
+        ("logits", "target"),
+        ("loss", "dlogits"),
+        2,
+        "ours:with_grad ours:new_upstream quack quack:in_place quack:with_grad quack:with_grad_in_place "
+        "liger:with_grad liger:cute liger:cute_with_grad",
+    ),
+    "rms_norm": Op(
+        ("x", "weight", "dy"),
+        ("y", "dx", "dweight"),
+        5,
+        "quack liger:in_place liger:cute liger:cute_in_place",
+    ),
+    "layer_norm": Op(
+        ("x", "weight", "bias", "dy"), ("y", "dx", "dweight", "dbias"), 5, "quack:no_autograd liger:cute"
+    ),
+    "jsd": Op(("logits", "teacher"), ("loss", "dlogits"), 3, "ours:per_row liger:cute"),
+    "group_norm": Op(("x", "weight", "bias"), ("y",), 2, ""),
+}
+_AT_EVERY_JOB = ("ours", "eager", "compile", "compile:default_mode", "liger")
+_WIDEST_CUTE_NORM = 8192
+
+
+def library_of(contender: str) -> str:
+    return contender.partition(":")[0]
+
+
+def variant_of(contender: str) -> str:
+    return contender.partition(":")[2]
+
+
+def label_of(contender: str) -> str:
+    library, variant = LIBRARIES[library_of(contender)], variant_of(contender)
+    return f"{library}, {VARIANTS[variant]}" if variant else library
+
+
+@dataclass(frozen=True)
+class Job:
+    op: str
+    shape: tuple[int, ...]
+
+    @property
+    def name(self) -> str:
+        return f"{self.op}_{'x'.join(map(str, self.shape))}"
+
+    @property
+    def contenders(self) -> list[str]:
+        names = [*_AT_EVERY_JOB, *OPS[self.op].contenders.split()]
+        names = [name for name in names if self._liger_uses_cute or not name.startswith("liger:cute")]
+        return sorted(names, key=lambda name: (list(LIBRARIES).index(library_of(name)), ":" in name))
+
+    @property
+    def _liger_uses_cute(self) -> bool:
+        """Elsewhere it falls back on its Triton kernels, which have their own rows."""
+        width = self.shape[-1]
+        return width <= _WIDEST_CUTE_NORM if self.op.endswith("norm") else width % 8 == 0
+
+    def shape_of(self, tensor: str) -> tuple[int, ...]:
+        if tensor in ("weight", "bias", "dweight", "dbias"):
+            return (self.shape[1],)
+        return {"loss": (), "target": self.shape[:1]}.get(tensor, self.shape)
+
+    @property
+    def least_bytes(self) -> int:
+        """Traffic to and from memory. Vectors are left out, which can only lower a share."""
+        return math.prod(self.shape) * ITEM_BYTES * OPS[self.op].passes
+
+    @property
+    def least_memory(self) -> int:
+        """Inputs, outputs and gradients, none written over another."""
+        item_bytes = {"target": 8, "loss": 4}
+        tensors = OPS[self.op].inputs + OPS[self.op].outputs
+        return sum(math.prod(self.shape_of(name)) * item_bytes.get(name, ITEM_BYTES) for name in tensors)
+
+
+MISALIGNED = (8192, 50257)
+_VOCABULARIES = (MISALIGNED, (4096, 128256), (4096, 262144))
+_HIDDEN_STATES = ((32768, 4096), (4096, 65536))
+JOBS = [
+    *(Job(op, shape) for op in ("softmax", "cross_entropy") for shape in _VOCABULARIES),
+    *(Job(op, shape) for op in ("rms_norm", "layer_norm") for shape in _HIDDEN_STATES),
+    Job("jsd", (4096, 151936)),
+    Job("group_norm", (4, 512, 128, 128)),
+]
