@@ -1,10 +1,12 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# The build of PyTorch that the tests use.
+TORCH ?= torch
 
 .PHONY: demo test lint
 
-demo: $(VENV)/installed
+demo: $(VENV)/runnable
 	$(BIN)/credit demo
 
 test: $(VENV)/installed
@@ -16,7 +18,12 @@ lint: $(VENV)/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+$(VENV)/runnable: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --editable ".[cu13]"
+	touch $@
+
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --editable ".[cu13,test,lint]"
-	touch $@
+	$(BIN)/pip install --quiet --editable ".[cu13,test,lint]" "$(TORCH)"
+	touch $@ $(VENV)/runnable

@@ -5,7 +5,9 @@ from credit_numba.dispatch.jit import jit
 from credit_numba.errors import CreditError, DeadlockError, RaceError
 from credit_numba.intrinsics.definition import intrinsic
 from credit_numba.namespaces import block, cluster, convert, fence, mbarrier, memory, warp
+from credit_numba.rowwise.elementwise import stop_gradient
 from credit_numba.rowwise.function import rowwise
+from credit_numba.rowwise.gradients import grad, value_and_grad
 from credit_numba.rowwise.reductions import columns
 from credit_numba.rowwise.schedule import Schedule
 from credit_numba.sim import simulate
@@ -20,6 +22,7 @@ __all__ = [
     "columns",
     "convert",
     "fence",
+    "grad",
     "intrinsic",
     "jit",
     "mbarrier",
@@ -27,5 +30,7 @@ __all__ = [
     "ops",
     "rowwise",
     "simulate",
+    "stop_gradient",
+    "value_and_grad",
     "warp",
 ]

@@ -3,9 +3,10 @@ import sys
 
 import pytest
 
-from credit_numba import cli, ops
+from credit_numba import cli
 from credit_numba.cli import demo
 from credit_numba.gpu import driver
+from credit_numba.ops.references import WORKLOADS
 
 
 def test_the_demo_without_a_gpu(monkeypatch):
@@ -19,7 +20,7 @@ def test_the_demo_without_a_gpu(monkeypatch):
 @pytest.mark.gpu
 def test_the_demo_prints_speeds_on_a_gpu(capsys):
     assert cli.main(["demo"]) == 0
-    assert capsys.readouterr().out.count("GB/s (") == len(ops.__all__)
+    assert capsys.readouterr().out.count("GB/s (") == len(WORKLOADS)
 
 
 def test_the_demo_fails_on_a_wrong_answer(monkeypatch, capsys):
@@ -28,7 +29,7 @@ def test_the_demo_fails_on_a_wrong_answer(monkeypatch, capsys):
     monkeypatch.setattr(demo, "_SIMULATED_SHAPE", (1, 8))
     monkeypatch.setattr(demo, "reference", lambda *arguments: [1.0001 * each for each in right(*arguments)])
     assert cli.main(["demo"]) == 1
-    assert capsys.readouterr().out.count("WRONG") == len(ops.__all__)
+    assert capsys.readouterr().out.count("WRONG") == len(WORKLOADS)
 
 
 def test_no_command_is_a_usage_error(capsys):

@@ -26,11 +26,11 @@ def missing(points: Iterable[Point], target: Target) -> dict[tuple[Any, ...], Jo
     """A job for each kernel that is not compiled yet, by its source and its key there."""
     jobs = {}
     for point in points:
-        arguments, keys = point.arguments(), {}
+        keys = {}
         for plan in rivals(point, target):
             # Within a point, only the scratch of split rows changes the arguments' types.
             if (is_split := plan.variant.split > 1) not in keys:
-                keys[is_split] = compilation_key(plan.kernel_arguments(arguments), target.limits.target)
+                keys[is_split] = compilation_key(plan.kernel_arguments(), target.limits.target)
             if keys[is_split] not in (source := plan.source).binaries:
                 jobs[source, keys[is_split]] = Job(point, plan.schedule, target._replace(backend=None))
     return jobs
@@ -39,7 +39,7 @@ def missing(points: Iterable[Point], target: Target) -> dict[tuple[Any, ...], Jo
 def compile_one(job: Job) -> Binary:
     plan = job.point.plan(job.target, job.schedule)
     source = plan.source
-    binary = binary_of(source, plan.kernel_arguments(job.point.arguments()), job.target.limits.target)
+    binary = binary_of(source, plan.kernel_arguments(), job.target.limits.target)
     source.compiled.clear()  # a thousand kernels' IR would fill the memory
     return binary
 

@@ -9,7 +9,7 @@ from numba import cuda
 from credit_numba import ops
 from credit_numba.gpu import driver
 from credit_numba.gpu.device import open_device
-from credit_numba.ops.references import reference, sample_arguments
+from credit_numba.ops.references import WORKLOADS, reference, sample_arguments
 from credit_numba.rowwise.function import rowwise
 from credit_numba.rowwise.schedule import Schedule
 from credit_numba.sim import simulate
@@ -28,12 +28,12 @@ def run() -> int:
         print(f"{gpu.name}: float32 rows of width {_CHECKED_SHAPE[1]:,}, timed on {_TIMED_ROWS:,} rows")
         _, ceiling = _speed(_negate, _on_gpu([np.ones(_CHECKED_SHAPE, np.float32)]))
         print(f"A streaming kernel moves {ceiling:,.0f} GB/s.\n")
-        passed = [_show(name, _CHECKED_SHAPE, None, ceiling) for name in ops.__all__]
+        passed = [_show(name, _CHECKED_SHAPE, None, ceiling) for name in WORKLOADS]
     else:
         print("No CUDA GPU: the kernels run in the simulator, with its race checks on.")
         print(f"{_SIMULATED_SHAPE[0]} float32 rows of width {_SIMULATED_SHAPE[1]:,}\n")
         with simulate():
-            passed = [_show(name, _SIMULATED_SHAPE, _SIMULATED_SCHEDULE, None) for name in ops.__all__]
+            passed = [_show(name, _SIMULATED_SHAPE, _SIMULATED_SCHEDULE, None) for name in WORKLOADS]
     print(f"\n{sum(passed)} of {len(passed)} ops match float64 NumPy, within {TOLERANCE:g} in norm.")
     return 0 if all(passed) else 1
 
@@ -80,8 +80,8 @@ def _on_gpu(arrays: Any) -> list[Any]:
 def _speed(op: Any, arrays: list[Any]) -> tuple[float, float]:
     """Milliseconds per call, and GB/s of the arguments and results."""
     # Numba allocates each result from the driver, which takes longer than the kernel.
-    results, launch = op._prepare(arrays, {}, None)
-    nbytes = sum(array.nbytes for array in (*arrays, *_as_tuple(results)))
+    results, launch, _ = op._start(op._bind(tuple(arrays), {})[0], None, None)
+    nbytes = sum(array.nbytes for array in (*arrays, *(result.owner for result in results)))
     times = []
     for _ in range(_ROUNDS):
         start, end = cuda.event(), cuda.event()

@@ -11,10 +11,11 @@ import numpy as np
 
 from credit_numba import ops
 from credit_numba.errors import ArgumentError
-from credit_numba.intrinsics.convert import FLOAT_DTYPES
-from credit_numba.kernel.buffer import Buffer, dense_strides
-from credit_numba.ops.references import sample_arguments
+from credit_numba.intrinsics.convert import FLOAT_DTYPES, INT64
+from credit_numba.kernel.buffer import blank
+from credit_numba.ops.references import WORKLOADS, sample_arguments
 from credit_numba.rowwise.function import RowFunction
+from credit_numba.rowwise.op import Op
 from credit_numba.rowwise.schedule import Schedule
 
 _DTYPES = {dtype.name: dtype for dtype in FLOAT_DTYPES}
@@ -46,34 +47,36 @@ def run(options: argparse.Namespace) -> int:
             raise ArgumentError(f"{flag} is {length}; it must be 1 or more")
     if options.rows * options.cols > _MOST_ELEMENTS:
         raise ArgumentError("--rows times --cols is over the limit of 2**48 elements; use a smaller shape")
-    function, shapes = _find(options.op, shape)
-    dtype = _DTYPES[options.dtype]
-    # Only the layouts matter, so the arrays have no memory.
-    arrays = {
-        name: Buffer(0, each, dense_strides(each, dtype.itemsize), dtype) for name, each in shapes.items()
-    }
+    function, arguments = _find(options.op, shape, _DTYPES[options.dtype])
     schedule = Schedule(batch_invariant=options.batch_invariant)
-    explanation = function._explain(function._take((), arrays), schedule, options.device)
+    explanation = function.explain(**arguments, schedule=schedule, device=options.device)
     if options.plot:
         explanation.plot(options.plot)
     print(json.dumps(explanation.as_dict(), indent=1) if options.json else explanation)
     return 0
 
 
-def _find(name: str, shape: tuple[int, int]) -> tuple[RowFunction, dict[str, tuple[int, ...]]]:
-    """The function, and the shape of each array that it needs."""
-    if name in ops.__all__:
-        function, sample = getattr(ops, name), (2, 3)
-        lengths = dict(zip(sample, shape, strict=True))
+def _find(name: str, shape: tuple[int, int], dtype: np.dtype) -> tuple[Op, dict[str, Any]]:
+    """The function, and the arguments that it needs. Only their layouts matter, so they have no memory."""
+    function = getattr(ops, name) if name in ops.__all__ else _imported(name)
+    parameters = inspect.signature(function).parameters
+    if name in WORKLOADS:
+        lengths = dict(zip(sample := (2, 3), shape, strict=True))
         shapes = [
             tuple(lengths[n] for n in each.shape) for each in sample_arguments(name, sample, np.float32)
         ]
-        return function, dict(zip(inspect.signature(function).parameters, shapes, strict=False))
-    function = _imported(name)
-    needed = [
-        each.name for each in inspect.signature(function).parameters.values() if each.default is each.empty
-    ]
-    return function, {name: shape[:1] if name in function._per_row else shape for name in needed}
+        return function, {name: blank(each, dtype) for name, each in zip(parameters, shapes, strict=False)}
+    if function is ops.group_norm:
+        return function, {"x": blank((shape[0], 1, shape[1]), dtype), "groups": 1}
+    rules = function._definition.rules
+    per_row = blank(shape[:1], INT64 if name in ops.__all__ else dtype)
+    return function, {
+        each.name: per_row
+        if each.name in (*rules.per_row, *rules.per_row_if_integer)
+        else blank(shape, dtype)
+        for each in parameters.values()
+        if each.default is each.empty
+    }
 
 
 def _imported(name: str) -> Any:

@@ -8,7 +8,7 @@ from credit_numba.kernel.limits import KIB, MAX_REGISTERS_PER_THREAD, REGISTERS_
 
 # The driver's own shared memory in each block, and the reductions' slots.
 _SHARED_OVERHEAD = 1.5 * KIB
-_CLUSTERED_BLOCKS_PER_MULTIPROCESSOR = 8
+CLUSTERED_BLOCKS_PER_MULTIPROCESSOR = 8
 # The register count is a guess, so occupancy is the mean over these errors in it.
 _REGISTER_ERRORS = np.array([[0.84], [0.92], [1.0], [1.08]])
 
@@ -53,7 +53,7 @@ class Occupancy:
                 profile.threads_per_multiprocessor // demand.threads,
                 np.where(
                     demand.cluster > 1,
-                    _CLUSTERED_BLOCKS_PER_MULTIPROCESSOR,
+                    CLUSTERED_BLOCKS_PER_MULTIPROCESSOR,
                     profile.blocks_per_multiprocessor,
                 ),
             ]

@@ -15,7 +15,7 @@ from credit_numba.dispatch.placement import Simulated, run, select_backend
 from credit_numba.errors import ArgumentError, ArgumentTypeError, CreditError
 from credit_numba.gpu.abi import conform, parse_signatures
 from credit_numba.gpu.compiler import compile_kernel
-from credit_numba.intrinsics.convert import BFLOAT16
+from credit_numba.intrinsics.convert import BFLOAT16, FLOAT8
 from credit_numba.intrinsics.device_function import DeviceFunction
 from credit_numba.intrinsics.machine import Dim3, running_thread
 from credit_numba.kernel.backend import BoundKernel, Source, is_branch, leaves, map_leaves
@@ -167,6 +167,8 @@ def _take_argument(name: str, value: Any, buffers: dict[str, Buffer]) -> Any:
     if isinstance(value, cuda.In | cuda.Out | cuda.InOut | enum.IntEnum):
         value = value.value
     if (buffer := describe(name, value)) is not None:
+        if buffer.dtype == FLOAT8:
+            raise ArgumentTypeError(f"{name} has dtype {FLOAT8}, which Numba lacks; pass a uint8 view of it")
         buffers[name] = buffer
         return buffer
     if value is None or isinstance(value, np.number | np.bool_ | BFLOAT16.type):

@@ -9,7 +9,7 @@ from numba import cuda
 
 from credit_numba.errors import ArgumentTypeError
 from credit_numba.gpu import driver
-from credit_numba.intrinsics.convert import BFLOAT16
+from credit_numba.intrinsics.convert import BFLOAT16, FLOAT8
 from credit_numba.kernel.buffer import Buffer, aligned_empty, dense_strides
 
 _LEGACY_DEFAULT_STREAM = 1
@@ -54,7 +54,7 @@ class Torch:
         names = """bool uint8 uint16 uint32 uint64 int8 int16 int32 int64
             float16 float32 float64 complex64 complex128"""
         self._from_numpy = {np.dtype(name): getattr(torch, name) for name in names.split()}
-        self._from_numpy[BFLOAT16] = torch.bfloat16
+        self._from_numpy |= {BFLOAT16: torch.bfloat16, FLOAT8: torch.float8_e4m3fn}
         self._to_numpy = {theirs: ours for ours, theirs in self._from_numpy.items()}
 
     def describe(self, name: str, array: Any) -> Buffer:
@@ -155,6 +155,12 @@ def describe(name: str, value: Any) -> Buffer | None:
             f"{name} has elements that are not aligned to {buffer.dtype.alignment} bytes; pass a copy of it"
         )
     return buffer
+
+
+def allocate(like: Buffer, shape: tuple[int, ...], dtype: np.dtype) -> Buffer:
+    """A dense array of the same library as `like`, and beside it."""
+    array, pointer = owner_library(like).empty(like, shape, dtype)
+    return Buffer(pointer, shape, dense_strides(shape, dtype.itemsize), dtype, like.device, True, array)
 
 
 def owner_library(buffer: Buffer) -> Library:

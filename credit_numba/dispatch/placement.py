@@ -39,6 +39,10 @@ class Simulated:
 
         return run
 
+    def resident(self, source: Source, launch: Launch, arguments: tuple[Any, ...]) -> int:
+        """The fewest that differ from one, since a simulation's time goes by its threads."""
+        return 2
+
 
 def _host_value(leaf: Any, value: Any) -> Any:
     if isinstance(leaf, Buffer):

@@ -41,6 +41,16 @@ class Device:
         with on_device(self.device):
             return Launcher(self.device, self.limits, binary, self.load(binary), launch, arguments)
 
+    def resident(self, source: Source, launch: Launch, arguments: tuple[Any, ...]) -> int:
+        function = self.load(binary_of(source, arguments, self.limits.target)).function
+        with on_device(self.device):
+            if launch.cluster_size > 1:
+                return checked(cu.cuOccupancyMaxActiveClusters(function, driver_config(launch)))
+            each = cu.cuOccupancyMaxActiveBlocksPerMultiprocessor(
+                function, launch.threads, launch.shared_bytes
+            )
+            return checked(each) * self.attribute("MULTIPROCESSOR_COUNT")
+
     def load(self, binary: Binary) -> LoadedKernel:
         if binary not in self._loaded:
             with on_device(self.device):

@@ -18,7 +18,8 @@ from credit_numba.intrinsics.emitter import Emitter, Value
 from credit_numba.intrinsics.machine import Scalar
 
 Emit = Callable[..., Value]
-_LOG2_E = "0f3FB8AA3B"
+_LOG2_E, _LN_2 = "0f3FB8AA3B", "0f3F317218"
+_SMALLEST_NORMAL = 2.0**-126
 
 
 def _by_kind(
@@ -104,7 +105,7 @@ def _extreme(meaning: np.ufunc, instruction: str, beats: Intrinsic) -> Intrinsic
 
         if left.type != types.float32:
             return portable()
-        return code.from_sm80(lambda: _ptx(f"{instruction}.NaN")(code, left, right), portable)
+        return code.from_arch(80, lambda: _ptx(f"{instruction}.NaN")(code, left, right), portable)
 
     return _by_kind(meaning, keeping_nan, by_comparison)
 
@@ -118,6 +119,18 @@ def _emit_exp(code: Emitter, value: Value) -> Value:
     # Half of libdevice's instructions, for a relative error of at most about 1e-7 * (2 + |x|).
     ptx = f"{{ .reg .f32 power; mul.f32 power, $1, {_LOG2_E}; ex2.approx.f32 $0, power; }}"
     return code.asm(ptx, [value.llvm], [types.float32], pure=True)
+
+
+def _quick(ptx: str, meaning: Callable[..., Any]) -> Intrinsic:
+    """For float32. It takes one to three instructions, by treating subnormal numbers as zero."""
+
+    def flushed(value: Any) -> Any:
+        return value * (abs(value) >= _SMALLEST_NORMAL)
+
+    def emit(code: Emitter, value: Value) -> Value:
+        return code.asm(f"{{ .reg .f32 step; {ptx} }}", [value.llvm], [types.float32], pure=True)
+
+    return Intrinsic(lambda value: flushed(meaning(flushed(value))), emit)
 
 
 @lowered_by(lambda code, *operands: _ptx("fma.rn")(code, *map(code.value, operands)))
@@ -171,6 +184,10 @@ OPERATIONS: dict[str, Intrinsic] = {
     "remainder": _by_kind(np.remainder, integers=_numba(operator.mod)),
     "power": _by_kind(operator.pow, _libdevice("pow"), _numba(operator.pow)),
     "exp": _by_kind(np.exp, _emit_exp),
+    "quick_exp": _quick(f"mul.f32 step, $1, {_LOG2_E}; ex2.approx.ftz.f32 $0, step;", np.exp),
+    # Near 1 its error is about 2e-7, however small the result.
+    "quick_log": _quick(f"lg2.approx.ftz.f32 step, $1; mul.rn.f32 $0, step, {_LN_2};", np.log),
+    "quick_reciprocal": _quick("rcp.approx.ftz.f32 $0, $1;", np.reciprocal),
     "erf": _by_kind(_erf, _libdevice("erf")),
     "signbit": _by_kind(np.signbit, _emit_signbit),
     "maximum": maximum,

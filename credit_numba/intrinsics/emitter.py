@@ -166,10 +166,12 @@ class Emitter:
         merged.add_incoming(second.llvm, second_block)
         return self.wrap(first.type, merged)
 
-    def from_sm80(self, modern: Callable[[], Any], portable: Callable[[], Any]) -> Any:
+    def from_arch(self, number: int, modern: Callable[[], Any], portable: Callable[[], Any]) -> Any:
         """NVVM makes the choice, because Numba reuses one device function's IR for every architecture."""
         query = self.context.insert_string_const_addrspace(self.builder, "__CUDA_ARCH")
-        return self.branch(self.external("__nvvm_reflect", types.int32, query) > 799, modern, portable)
+        return self.branch(
+            self.external("__nvvm_reflect", types.int32, query) > 10 * number - 1, modern, portable
+        )
 
     def array(self, array: Any) -> Any:
         """An array's fields: data, shape, strides, nitems."""

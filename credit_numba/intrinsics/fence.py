@@ -53,6 +53,12 @@ def proxy_async() -> None:
     thread().fence_proxy_async()
 
 
+@intrinsic(types.void(), "fence.proxy.async.shared::cta;")
+def proxy_async_shared() -> None:
+    """`proxy_async` for this block's shared memory alone."""
+    thread().fence_proxy_async()
+
+
 @intrinsic(types.void(), "fence.mbarrier_init.release.cluster;")
 def mbarrier_init() -> None:
     """Publish this thread's `mbarrier.init` calls through its next cluster arrival, even a relaxed one."""

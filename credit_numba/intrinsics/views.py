@@ -18,11 +18,11 @@ def _new_array(code: Emitter, dtype: Any, data: Any, shape: tuple[Any, ...], str
     """A dense array, or a 1-D one with the given byte stride."""
     array_type = types.Array(dtype, len(shape), "C" if stride is None else "A")
     fields = code.context.make_array(array_type)(code.context, code.builder)
-    sizes = [code.value(size, types.int64).llvm for size in shape]
+    sizes = [code.value(length, types.int64).llvm for length in shape]
     itemsize = I64(code.bits(dtype) // 8)
     strides = [itemsize if stride is None else stride]
-    for size in sizes[:0:-1]:
-        strides.insert(0, code.builder.mul(strides[0], size))
+    for length in sizes[:0:-1]:
+        strides.insert(0, code.builder.mul(strides[0], length))
     data = code.builder.bitcast(data, fields.data.type)
     code.context.populate_array(
         fields, data=data, shape=sizes, strides=strides, itemsize=itemsize, meminfo=None
@@ -50,6 +50,11 @@ def address(array: Array) -> int:
 @lowered_by(lambda code, array: Value(code, types.int64, code.array(array).itemsize))
 def itemsize(array: Array) -> int:
     return array.dtype.itemsize
+
+
+@lowered_by(lambda code, array: Value(code, types.int64, code.array(array).nitems))
+def size(array: Array) -> int:
+    return array.size
 
 
 def _emit_dynamic_shared(code: Emitter, offset: int, shape: tuple[int, ...], dtype: Any, name: str) -> Value:

@@ -36,6 +36,9 @@ class Backend(Protocol):
         Shapes, strides and types are fixed from here on; pointers and scalar values are not.
         """
 
+    def resident(self, source: Source, launch: Launch, arguments: tuple[Any, ...]) -> int:
+        """How many of this launch's clusters keep the backend full, with none waiting to start."""
+
 
 def is_branch(argument: Any) -> bool:
     return isinstance(argument, tuple) and not isinstance(argument, Buffer)

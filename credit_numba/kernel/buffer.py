@@ -42,6 +42,14 @@ class Buffer(NamedTuple):
                 return order
         return "A"
 
+    def broadcasts_to(self, shape: tuple[int, ...]) -> bool:
+        lengths = zip(self.shape[::-1], shape[::-1], strict=False)
+        return len(self.shape) <= len(shape) and all(length in (1, full) for length, full in lengths)
+
+    def broadcast(self, shape: tuple[int, ...]) -> "Buffer":
+        kept = [0 if length == 1 else stride for length, stride in zip(self.shape, self.strides, strict=True)]
+        return self._replace(shape=shape, strides=(*[0] * (len(shape) - len(kept)), *kept))
+
     def as_numpy(self) -> np.ndarray:
         """A view of host memory, which keeps the owner alive."""
         if self.size == 0:
@@ -58,6 +66,11 @@ class Buffer(NamedTuple):
 
 def dense_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
     return tuple(itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def blank(shape: tuple[int, ...], dtype: np.dtype) -> Buffer:
+    """A dense layout, with no memory behind it."""
+    return Buffer(0, shape, dense_strides(shape, dtype.itemsize), dtype)
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:

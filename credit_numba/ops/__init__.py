@@ -1,17 +1,34 @@
-"""Ready-made row ops. Each works along the last axis, and takes `schedule=`."""
+"""Ready-made row ops. Each has gradients, and takes `schedule=` and `out=`."""
 
+from credit_numba.ops.cross_entropy import cross_entropy, cross_entropy_with_grad
+from credit_numba.ops.divergence import jsd, kl_div
+from credit_numba.ops.group_norm import group_norm
 from credit_numba.ops.lars import lars_step
-from credit_numba.ops.layer_norm import layer_norm_backward
-from credit_numba.ops.pearson import pearson_backward
+from credit_numba.ops.layer_norm import layer_norm, layer_norm_backward
+from credit_numba.ops.logprob_entropy import logprob_entropy
+from credit_numba.ops.pearson import pearson, pearson_backward
 from credit_numba.ops.quantize import quantize_rows
-from credit_numba.ops.softmax import softmax_logits_backward
+from credit_numba.ops.rms_norm import rms_norm
+from credit_numba.ops.softmax import log_softmax, logsumexp, softmax, softmax_logits_backward
 from credit_numba.ops.weighted_variance import weighted_variance_backward
 
 __all__ = [
+    "cross_entropy",
+    "cross_entropy_with_grad",
+    "group_norm",
+    "jsd",
+    "kl_div",
     "lars_step",
+    "layer_norm",
     "layer_norm_backward",
+    "log_softmax",
+    "logprob_entropy",
+    "logsumexp",
+    "pearson",
     "pearson_backward",
     "quantize_rows",
+    "rms_norm",
+    "softmax",
     "softmax_logits_backward",
     "weighted_variance_backward",
 ]

@@ -1,10 +1,49 @@
 """Layer normalisation."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from credit_numba.rowwise.function import rowwise
+from credit_numba.ops import checks
+from credit_numba.rowwise.definition import Taken
+from credit_numba.rowwise.elementwise import stop_gradient
+from credit_numba.rowwise.function import row_op, rowwise
+
+
+class Moments(NamedTuple):
+    """The mean is `shift + offset`: rounding it to one number would lose a spread that is small beside it."""
+
+    shift: Any
+    offset: Any
+    variance: Any
+
+    def scaled(self, x: Any, scale: Any, bias: Any = None) -> Any:
+        """`(x - mean) * scale + bias`. With the offset kept apart, a gradient's sums need not wait for it."""
+        return (x - self.shift) * scale + affine(-self.offset, scale, bias)
+
+
+def moments(x: Any) -> Moments:
+    shift = stop_gradient(x.mean())
+    near = x - shift
+    offset = near.mean()
+    return Moments(shift, offset, np.clip((near * near).mean() - offset * offset, 0, None))
+
+
+def affine(y: Any, weight: Any, bias: Any = None) -> Any:
+    y = y if weight is None else y * weight
+    return y if bias is None else y + bias
+
+
+def check_norm(arguments: Taken) -> None:
+    checks.fit_within(arguments, "x", "weight", "bias", "residual")
+    checks.number(arguments, "eps", least=0)
+
+
+@row_op(check=check_norm)
+def layer_norm(x: Any, weight: Any = None, bias: Any = None, eps: float = 1e-5) -> Any:
+    """Each row with mean 0 and variance 1, times `weight`, plus `bias`."""
+    of_row = moments(x)
+    return affine(of_row.scaled(x, 1 / np.sqrt(of_row.variance + eps)), weight, bias)
 
 
 @rowwise

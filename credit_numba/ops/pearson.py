@@ -4,7 +4,19 @@ from typing import Any
 
 import numpy as np
 
+from credit_numba.ops.layer_norm import moments
 from credit_numba.rowwise.function import rowwise
+
+
+@rowwise
+def pearson(x: Any, y: Any) -> Any:
+    """The correlation of two rows, as `scipy.stats.pearsonr` gives it: NaN if either is constant."""
+    x, y = np.broadcast_arrays(x, y)
+    of_x, of_y = moments(x), moments(y)
+    covariance = ((x - of_x.shift) * (y - of_y.shift)).mean() - of_x.offset * of_y.offset
+    correlation = np.clip(covariance / np.sqrt(of_x.variance) / np.sqrt(of_y.variance), -1, 1)
+    # A constant row's variance may round to a little more than 0.
+    return np.where((x.max() == x.min()) | (y.max() == y.min()), np.nan, correlation)
 
 
 @rowwise(per_row="grad")

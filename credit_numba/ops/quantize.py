@@ -4,12 +4,21 @@ from typing import Any
 
 import numpy as np
 
+from credit_numba.errors import ArgumentError
+from credit_numba.intrinsics.convert import FLOAT8, LARGEST_FLOAT8
+from credit_numba.rowwise.elementwise import as_dtype
 from credit_numba.rowwise.function import rowwise
+
+_LARGEST = {np.dtype(np.int8): 127, FLOAT8: LARGEST_FLOAT8}
 
 
 @rowwise
-def quantize_rows(x: Any) -> Any:
-    """Symmetric int8 values and each row's scale, `(q, scale)`. A row of zeros has scale 0."""
-    scale = np.abs(x).max() / 127
-    steps = np.clip(x / np.where(scale == 0, 1, scale), -127, 127)
-    return np.rint(steps).astype(np.int8), scale
+def quantize_rows(x: Any, dtype: Any = "int8") -> Any:
+    """Symmetric int8 or float8_e4m3fn values and each row's scale, `(q, scale)`. A zero row has scale 0."""
+    if (largest := _LARGEST.get(as_dtype(dtype))) is None:
+        raise ArgumentError(f'dtype is {dtype!r}; use "int8" or "float8_e4m3fn"')
+    scale = np.abs(x).max() / largest
+    steps = x / np.where(scale == 0, 1, scale)
+    if largest == LARGEST_FLOAT8:
+        return steps.astype(FLOAT8), scale
+    return np.rint(np.clip(steps, -largest, largest)).astype(np.int8), scale

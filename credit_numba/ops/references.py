@@ -72,6 +72,9 @@ _REFERENCES: dict[str, Callable[..., Any]] = {
 }
 
 
+WORKLOADS = tuple(_REFERENCES)
+
+
 def reference(name: str, *arguments: Any, **keywords: Any) -> tuple[np.ndarray, ...]:
     """The results of `ops.<name>`, always as a tuple."""
     wide = [value.astype(np.float64) if isinstance(value, np.ndarray) else value for value in arguments]

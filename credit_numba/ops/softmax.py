@@ -1,10 +1,39 @@
-"""Softmax."""
+"""Softmax and its relatives."""
 
 from typing import Any
 
 import numpy as np
 
-from credit_numba.rowwise.function import rowwise
+from credit_numba.rowwise.elementwise import stop_gradient
+from credit_numba.rowwise.function import row_op, rowwise
+from credit_numba.rowwise.promotion import as_float
+
+
+def shifted(logits: Any) -> Any:
+    """With its largest at 0, so that no exponential overflows. The shift cancels, and so has no gradient."""
+    return logits - stop_gradient(as_float(logits).max())
+
+
+@row_op(has_axis=True)
+def softmax(x: Any, axis: int = -1) -> Any:
+    """`exp(x) / exp(x).sum(axis)`, without overflow."""
+    weights = np.exp(shifted(x))
+    return weights * (1 / weights.sum())
+
+
+@row_op(has_axis=True)
+def log_softmax(x: Any, axis: int = -1) -> Any:
+    """`log(softmax(x, axis))`, without underflow."""
+    z = shifted(x)
+    return z - np.log(np.exp(z).sum())
+
+
+@row_op(has_axis=True)
+def logsumexp(x: Any, axis: int = -1) -> Any:
+    """`log(exp(x).sum(axis))`, without overflow."""
+    top = stop_gradient(as_float(x).max())
+    top = np.where(np.isinf(top), 0, top)  # an infinite row has an infinite result, not NaN
+    return top + np.log(np.exp(x - top).sum())
 
 
 @rowwise

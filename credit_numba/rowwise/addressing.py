@@ -22,6 +22,7 @@ class Access(enum.Enum):
     WIDE = "a whole vector at once"
     DENSE = "element by element"
     STRIDED = "element by element, with a run-time stride"
+    REPEATED = "one element, whose segment holds the whole vector"
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,7 @@ def aligned_addressing(program: Program) -> Addressing:
 def plan_addressing(program: Program, buffers: Sequence[Buffer], width: int, by_column: bool) -> Addressing:
     """`by_column` ties each element to a thread by its column alone, even if that makes accesses narrow."""
     operands = (*program.inputs, *program.outputs)
-    rows = [position for position, operand in enumerate(operands) if operand.role is not Role.PER_ROW]
+    rows = [position for position, operand in enumerate(operands) if operand.role in (Role.ROW, Role.SHARED)]
     dense = [
         position
         for position in rows
@@ -91,13 +92,15 @@ def plan_addressing(program: Program, buffers: Sequence[Buffer], width: int, by_
         dense, key=lambda at: (at >= len(program.inputs), operands[at].role is Role.ROW, -at), default=None
     )
     phases = None if anchor is None else _phases(buffers[anchor])
-    if by_column:
+    if by_column or program.column_sums:
         anchor, phases = None, [0] * len(buffers[0].shape)
     ragged = width % lanes != 0 or (phases is not None and any(phase % lanes for phase in phases))
     if phases is None or (ragged and width < BODY_ALIGNMENT + lanes):
         lanes, ragged = 1, False
 
     def access(position: int) -> Access:
+        if operands[position].role is Role.SEGMENTS and not ragged:
+            return Access.STRIDED if width // max(1, buffers[position].shape[-1]) % lanes else Access.REPEATED
         if position not in dense or phases is None:
             return Access.STRIDED
         period = min(lanes, VECTOR_BYTES // buffers[position].dtype.itemsize)

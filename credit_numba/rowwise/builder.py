@@ -6,16 +6,17 @@ from typing import Any
 import numpy as np
 
 from credit_numba.intrinsics.convert import BOOL, FLOAT32, FLOAT64, HALF_DTYPES, INT64
-from credit_numba.rowwise.graph import Level, Node
+from credit_numba.rowwise.graph import Level, Node, ancestors
 
 
 class Builder:
-    def __init__(self, width: int, float_dtypes: Collection[np.dtype]) -> None:
-        self.width = width
+    def __init__(self, rows: int, width: int, float_dtypes: Collection[np.dtype]) -> None:
+        self.rows, self.width = rows, width
         self.has_floats = bool(float_dtypes)
         self.arithmetic = FLOAT64 if FLOAT64 in float_dtypes or not float_dtypes else FLOAT32
         self.nodes: list[Node] = []
         self.index_arguments: set[str] = set()
+        self.is_first_order = False  # it holds a gradient that cannot be differentiated again
         self._positions: dict[Node, int] = {}
 
     def add(
@@ -27,10 +28,11 @@ class Builder:
             self.nodes.append(node)
         return self._positions[node]
 
-    def apply(self, op: str, *operands: int, dtype: np.dtype | None = None) -> int:
+    def apply(self, op: str, *operands: int, dtype: np.dtype | None = None, detail: Hashable = None) -> int:
         """The result has the last operand's dtype, unless one is given."""
         level = max(self.nodes[operand].level for operand in operands)
-        return self.add(op, operands, self.nodes[operands[-1]].dtype if dtype is None else dtype, level)
+        dtype = self.nodes[operands[-1]].dtype if dtype is None else dtype
+        return self.add(op, operands, dtype, level, detail)
 
     def constant(self, value: Any, dtype: np.dtype) -> int:
         # By its bytes, since -0.0 equals 0.0 and NaN equals nothing.
@@ -58,29 +60,30 @@ class Builder:
     def columns(self) -> int:
         return self.add("columns", (), INT64, Level.ELEMENT)
 
-    def divide(self, dividend: int, divisor: int) -> int:
-        """A divisor that is the same along the row has its reciprocal taken once.
+    def is_column(self, column: int) -> int:
+        if self.width < 2**31:  # then 32 bits tell the columns apart
+            return self.add("is_column", (column,), BOOL, Level.ELEMENT)
+        return self.apply("equal", self.columns(), column, dtype=BOOL)
 
-        The hardware's division is twice as long, and calls a slow routine for zeros and subnormals.
-        """
-        if (
-            self.nodes[divisor].dtype != FLOAT32
-            or not self.nodes[divisor].level < Level.ELEMENT == self.nodes[dividend].level
-        ):
-            return self.apply("divide", dividend, divisor)
+    def at_column(self, position: int, column: int) -> int:
+        """One element of a row, computed from the same element of its inputs, and so with no pass."""
 
-        def number(value: float) -> int:
-            return self.constant(value, FLOAT32)
+        def is_elementwise(node: Node) -> bool:
+            # A "same" node with a number for its detail is a variable that is being differentiated by.
+            return node.level == Level.ELEMENT and node.op != "input" and not isinstance(node.detail, int)
 
-        # Scale both sides, so that the divisor is positive and its reciprocal is a normal number.
-        size = self.apply("absolute", divisor)
-        scale = self.apply(
-            "where", self.apply("less", size, number(2.0**-100), dtype=BOOL), number(2.0**64), number(1)
-        )
-        scale = self.apply(
-            "where", self.apply("greater", size, number(2.0**100), dtype=BOOL), number(2.0**-64), scale
-        )
-        scale = self.apply("copysign", scale, divisor)
-        scaled = self.apply("multiply", divisor, scale)
-        reciprocal = self.apply("divide", number(1), scaled)
-        return self.apply("quotient", self.apply("multiply", dividend, scale), scaled, reciprocal)
+        picked: dict[int, int] = {}
+        for at in ancestors(self.nodes, [position], is_elementwise):
+            node = self.nodes[at]
+            if node.level != Level.ELEMENT:
+                picked[at] = at
+            elif not is_elementwise(node):
+                picked[at] = self.add("gather", (at, column), node.dtype, Level.ROW)
+            elif node.op == "columns":
+                picked[at] = self.add("cast", (column,), INT64, Level.ROW)
+            elif node.op == "is_column":
+                picked[at] = self.add("equal", (*node.operands, column), BOOL, Level.ROW)
+            else:
+                operands = tuple(picked[operand] for operand in node.operands)
+                picked[at] = self.add(node.op, operands, node.dtype, Level.ROW, node.detail)
+        return picked[position]

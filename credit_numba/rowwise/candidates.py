@@ -4,6 +4,7 @@ A field that the user has set takes that value, whatever it is.
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import product
 from typing import NamedTuple, TypeVar
 
@@ -12,7 +13,7 @@ from credit_numba.rowwise.addressing import Access, Addressing
 from credit_numba.rowwise.arguments import Role
 from credit_numba.rowwise.program import Program
 from credit_numba.rowwise.schedule import MAX_SPLIT, TEAM_SIZES, Exchange, Keep, Schedule
-from credit_numba.rowwise.variant import HELD_VECTOR_BUCKETS, Variant, slice_vectors
+from credit_numba.rowwise.variant import HELD_VECTOR_BUCKETS, Variant, register_limit, slice_vectors
 
 Value = TypeVar("Value")
 Kept = tuple[int, ...]
@@ -24,6 +25,7 @@ _SPLITS = tuple(2**power for power in range(1, MAX_SPLIT.bit_length()))
 # Blocks that would give a thread more vectors than these are left out, where larger ones exist.
 _LONGEST_SWEEP = {"shared": 64, "reread": 64, "registers": 16}
 _MOST_SPLIT_BLOCKS = 2**17
+_SUMMED_VECTORS = (1, 2, 3, 4, 6, 8)
 
 
 class Problem(NamedTuple):
@@ -103,18 +105,26 @@ class _Space:
         rows_per_block: int = 1,
         split: int = 1,
     ) -> Variant:
-        team, held = threads // rows_per_block, 0
+        team, steps = threads // rows_per_block, 0
         addressing = self._addressing.for_team(team)
-        if keep == "registers" and kept:
+        holds = keep == "registers" and bool(kept)
+        sums = keep != "reread" and bool(self._program.column_sums)
+        if holds or sums:
             vectors = self._width // addressing.lanes
             if blocks > 1:
                 vectors = slice_vectors(self._width, addressing.lanes, blocks)
-            held = -(-vectors // team)
-            held = next((bucket for bucket in HELD_VECTOR_BUCKETS if bucket >= held), held)
-        options = keep, exchange, kept, held, self._limits.has_clusters, rows_per_block, split
-        return Variant(self._program, addressing, blocks, threads, *options)
+            steps = -(-vectors // team)
+            steps = next((bucket for bucket in HELD_VECTOR_BUCKETS if bucket >= steps), steps)
+        options = keep, exchange, kept, steps * holds, self._limits.has_clusters, rows_per_block, split
+        variant = Variant(self._program, addressing, blocks, threads, *options, steps * sums)
+        if sums and (steps > _SUMMED_VECTORS[-1] or variant.summing_registers > register_limit(threads)):
+            return replace(variant, summed_vectors=0)
+        return variant
 
     def _block_sizes(self, vectors: int, keep: Keep) -> list[int]:
+        if self._program.column_sums:  # unused vectors would waste registers, so the block fits the slice
+            fitted = {-(-vectors // (steps * WARP_SIZE)) * WARP_SIZE for steps in _SUMMED_VECTORS}
+            return sorted({min(max(size, WARP_SIZE), MAX_THREADS) for size in fitted})
         busy = [size for size in _BLOCK_SIZES if size == WARP_SIZE or size / 2 < vectors]
         useful = [size for size in busy if vectors <= size * _LONGEST_SWEEP[keep]]
         if keep != "registers":
@@ -130,6 +140,8 @@ class _Space:
         program, reads = self._program, self._program.reads(Role.ROW)
         rows = sorted(program.reread(Role.ROW), key=lambda position: -reads[position])
         shared = [at for at in program.reread(Role.SHARED) if self._addressing.accesses[at] is Access.WIDE]
+        if program.column_sums:  # a block must load all of a row ahead, and finds its other arrays in L1
+            rows, shared = sorted(reads, key=lambda position: -reads[position]), []
         counts = [len(rows) + len(shared), len(rows)]
         room = (self._wanted.cluster or self._limits.max_cluster) * self._limits.shared_bytes
         if self._wanted.keep is None and 2 * self._width * program.traffic.retained > room:

@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from credit_numba.cost import looped
 from credit_numba.cost.model import Estimate, estimate
 from credit_numba.cost.profile import Profile
 from credit_numba.errors import ArgumentError
 from credit_numba.kernel.limits import KIB, Limits
 from credit_numba.rowwise.addressing import aligned_addressing
 from credit_numba.rowwise.candidates import Problem, candidates
-from credit_numba.rowwise.demand import demand_of
+from credit_numba.rowwise.demand import demand_of, turns_of
 from credit_numba.rowwise.schedule import Schedule
 from credit_numba.rowwise.variant import Variant
 
@@ -36,7 +37,11 @@ def rank(problem: Problem, profile: Profile, limits: Limits, wanted: Schedule) -
             illegal.append((variant, obstacle))
     if not legal:
         raise ArgumentError(f"schedule {wanted} cannot run rows of width {problem.width}: {illegal[-1][1]}")
-    estimates = estimate(demand_of(problem, legal, limits), profile)
+    demand = demand_of(problem, legal, limits)
+    if problem.program.column_sums:
+        estimates = looped.estimate(demand, turns_of(problem, legal, profile), profile)
+    else:
+        estimates = estimate(demand, profile)
     order = np.argsort(estimates.seconds, kind="stable")
     if wanted.batch_invariant:
         legal = [replace(each, addressing=actual.addressing.for_team(each.team)) for each in legal]

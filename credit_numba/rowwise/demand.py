@@ -5,18 +5,21 @@ from collections.abc import Sequence
 import numpy as np
 
 from credit_numba.cost.demand import Demand
-from credit_numba.kernel.limits import Limits
+from credit_numba.cost.looped import Turns
+from credit_numba.cost.occupancy import CLUSTERED_BLOCKS_PER_MULTIPROCESSOR
+from credit_numba.cost.profile import Profile
+from credit_numba.kernel.limits import KIB, REGISTERS_PER_BLOCK, Limits
 from credit_numba.rowwise.addressing import Access, Addressing
 from credit_numba.rowwise.arguments import Role
 from credit_numba.rowwise.candidates import Problem
-from credit_numba.rowwise.geometry import looks_ahead
+from credit_numba.rowwise.geometry import looks_ahead, workers_of
 from credit_numba.rowwise.graph import StraightLine
 from credit_numba.rowwise.program import Program
 from credit_numba.rowwise.variant import Variant
 
 # Roughly, the float32 instructions of the operations that take more than one.
 _INSTRUCTIONS = {
-    **dict.fromkeys(["exp", "exp2"], 3),
+    **dict.fromkeys(["exp", "exp2", "quick_exp", "quick_log"], 3),
     "quotient": 5,
     **dict.fromkeys(["divide", "sqrt"], 10),
     **dict.fromkeys(["tanh", "log", "log2", "log10", "log1p", "expm1", "erf", "cbrt", "hypot"], 22),
@@ -56,6 +59,24 @@ def demand_of(problem: Problem, variants: Sequence[Variant], limits: Limits) -> 
     names = [*_OF_VARIANT, *next(iter(by_retention.values()))]
     columns = dict(zip(names, np.array(table, float).T, strict=True))
     return Demand(**{name: np.full(len(table), float(value)) for name, value in common.items()}, **columns)
+
+
+def turns_of(problem: Problem, variants: Sequence[Variant], profile: Profile) -> Turns:
+    """For a program with column sums."""
+    usable = {each.size: each.multiprocessors for each in profile.by_cluster_size}
+
+    def row(each: Variant) -> tuple[int, ...]:
+        blocks = min(
+            REGISTERS_PER_BLOCK // (each.summing_registers * each.threads),
+            profile.shared_bytes_per_multiprocessor // (each.tile_bytes(problem.width) + 2 * KIB),
+            profile.threads_per_multiprocessor // each.threads,
+            profile.blocks_per_multiprocessor if each.blocks == 1 else CLUSTERED_BLOCKS_PER_MULTIPROCESSOR,
+        )
+        resident = max(1, blocks) * usable[each.blocks] // each.blocks
+        workers = workers_of(each, problem.rows, problem.width, resident)
+        return workers, problem.program.summed_bytes, not each.summed_vectors, each.buffers > 1
+
+    return Turns(*np.array(list(map(row, variants)), float).T)
 
 
 def _instructions(program: Program, code: StraightLine) -> int:

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from credit_numba.intrinsics.convert import BOOL, FLOAT64
+from credit_numba.intrinsics.convert import BOOL, FLOAT8, FLOAT64
 from credit_numba.rowwise import refusals
-from credit_numba.rowwise.graph import Level
+from credit_numba.rowwise.graph import Level, Slope
 from credit_numba.rowwise.promotion import (
     as_bool,
     float_dtype,
@@ -26,15 +26,14 @@ _MAX_UNROLLED_POWER = 8
 def _in_floats(op: str, *values: Any) -> Tracer:
     operands = lift_all(*values)
     graph, positions = operands[0].graph, positions_as(operands, float_dtype(operands))
-    if op == "divide":
-        return Tracer(graph, graph.divide(*positions))
     return Tracer(graph, graph.apply(op, *positions, dtype=BOOL if op == "signbit" else None))
 
 
-def _keeping_kind(op: str, *values: Any) -> Tracer:
+def _keeping_kind(op: str, *values: Any, slope: Slope | None = None) -> Tracer:
     operands = lift_all(*values)
     graph, result = operands[0].graph, result_dtype(operands)
-    return Tracer(graph, graph.cast(graph.apply(op, *positions_as(operands, working_dtype(result))), result))
+    position = graph.apply(op, *positions_as(operands, working_dtype(result)), detail=slope)
+    return Tracer(graph, graph.cast(position, result))
 
 
 def _compare(op: str, *values: Any) -> Tracer:
@@ -70,6 +69,17 @@ def _unchanged(value: Tracer) -> Tracer:
     return Tracer(value.graph, value.position, value.was_cast)
 
 
+def stop_gradient(value: Any) -> Any:
+    """The same value, which gradients treat as a constant."""
+    return with_slope(value, Slope.NONE)
+
+
+def with_slope(value: Any, slope: Slope) -> Any:
+    if not isinstance(value, Tracer):
+        return value
+    return Tracer(value.graph, value.graph.apply("same", value.position, detail=slope), value.was_cast)
+
+
 def where(condition: Any, x: Any, y: Any) -> Tracer:
     condition, *choices = lift_all(condition, x, y)
     graph, result = condition.graph, result_dtype(choices)
@@ -79,12 +89,19 @@ def where(condition: Any, x: Any, y: Any) -> Tracer:
     return Tracer(graph, graph.cast(chosen, result))
 
 
-def astype(value: Tracer, dtype: Any, copy: bool = True) -> Tracer:
+def as_dtype(dtype: Any) -> np.dtype:
+    """It takes PyTorch's dtypes too, and gives the object dtype for what is none."""
     try:
-        target = np.dtype(str(dtype).removeprefix("torch.") if type(dtype).__module__ == "torch" else dtype)
+        return np.dtype(str(dtype).removeprefix("torch.") if type(dtype).__module__ == "torch" else dtype)
     except TypeError:
-        target = np.dtype(object)
-    if not is_supported(target):
+        return np.dtype(object)
+
+
+def astype(value: Tracer, dtype: Any, copy: bool = True) -> Tracer:
+    target = as_dtype(dtype)
+    if target == FLOAT8:
+        value = astype(value, np.float32)
+    elif not is_supported(target):
         raise refusals.refusal(
             f"a row function cannot cast to {dtype}; use a float, bool or integer type below uint64"
         )
@@ -94,7 +111,7 @@ def astype(value: Tracer, dtype: Any, copy: bool = True) -> Tracer:
 def _clip(value: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Tracer:
     for op, bounds in (("maximum", (a_min, min)), ("minimum", (a_max, max))):
         for bound in bounds:
-            value = value if bound is None else _keeping_kind(op, value, bound)
+            value = value if bound is None else _keeping_kind(op, value, bound, slope=Slope.BOUND)
     return value
 
 
@@ -128,8 +145,8 @@ def _float_divmod(dividend: Tracer, divisor: Tracer) -> tuple[Tracer, Tracer]:
 def _logaddexp(left: Any, right: Any) -> Tracer:
     left, right = lift_all(left, right)
     # Equal operands are set apart because two infinities have no difference.
-    softened = np.maximum(left, right) + np.log1p(np.exp(-abs(_floated(left) - right)))
-    return where(left == right, left + math.log(2), softened)
+    gap = where(left == right, 0, _floated(left) - right)
+    return np.maximum(left, right) + np.log1p(np.exp(-abs(gap)))
 
 
 def _round(value: Tracer, decimals: int = 0) -> Tracer:
@@ -165,7 +182,7 @@ def _named(rule: Callable[..., Tracer], names: str) -> dict[str, Callable[..., T
 
 
 _FLOAT_FUNCTIONS = """divide sqrt cbrt exp exp2 expm1 log log2 log10 log1p erf sin cos tan sinh cosh tanh
-    hypot arcsin arccos arctan arctan2 arcsinh arccosh arctanh copysign signbit"""
+    hypot arcsin arccos arctan arctan2 arcsinh arccosh arctanh copysign signbit expit quick_log"""
 _floats, _integers = (functools.partial(functools.partial, rule) for rule in (_in_floats, _keeping_kind))
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
@@ -186,12 +203,11 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "power": _power,
     "square": lambda x: x * x,
     "reciprocal": lambda x: 1 / x,
-    "sign": lambda x: where(x > 0, 1, x if x.dtype.kind == "u" else where(x < 0, -1, x)),
+    "sign": lambda x: stop_gradient(where(x > 0, 1, x if x.dtype.kind == "u" else where(x < 0, -1, x))),
     "isnan": lambda x: x != x,
     "isinf": lambda x: abs(x) == math.inf,
     "isfinite": lambda x: abs(x) < math.inf,
     "logaddexp": _logaddexp,
-    "expit": lambda x: 1 / (1 + np.exp(-_floated(x))),
     "positive": _unchanged,
     "copy": _unchanged,
     "where": where,

@@ -1,4 +1,4 @@
-"""The kernel of a variant: start the loads, reduce and exchange once per stage, then write.
+"""The kernel of a variant: which rows a block takes, and the loads that start each.
 
 Like `row_slice`, this is macro code, so its loops over operands, lanes and stages cost nothing at run time.
 """
@@ -10,18 +10,18 @@ from numba import cuda
 
 from credit_numba.collectives.reduce import sync_block
 from credit_numba.intrinsics import cluster, dependent_launch, fence, mbarrier
-from credit_numba.intrinsics.arithmetic import OPERATIONS, multiply_add, where
-from credit_numba.intrinsics.control import when
-from credit_numba.intrinsics.convert import INT64, cast, cast_all
+from credit_numba.intrinsics.arithmetic import minimum, where
+from credit_numba.intrinsics.control import loop, when
 from credit_numba.intrinsics.definition import macro
 from credit_numba.intrinsics.machine import Array
 from credit_numba.intrinsics.views import dynamic_shared
 from credit_numba.kernel.backend import Source
 from credit_numba.rowwise.arguments import Role
+from credit_numba.rowwise.column_sums import ColumnSums, Held
 from credit_numba.rowwise.geometry import Extent
-from credit_numba.rowwise.program import Pass
-from credit_numba.rowwise.row_slice import Piece, RowSlice
-from credit_numba.rowwise.totals import Totals
+from credit_numba.rowwise.passes import Passes, Row
+from credit_numba.rowwise.row_slice import RowSlice
+from credit_numba.rowwise.totals import alternate
 from credit_numba.rowwise.variant import Variant
 
 # Clearing an index's top bits shows LLVM that it is not negative.
@@ -29,7 +29,7 @@ _INDEX_BITS = 2**62 - 1
 
 
 class _Place(NamedTuple):
-    row: Any
+    worker: Any  # and so its first row
     part: Any  # of a split row
     thread: Any  # among those of its block that work on the row
 
@@ -40,7 +40,7 @@ def kernel_source(variant: Variant, name: str) -> Source:
     def run(block: int, thread: int, extent: Any, inner: Any, arrays: Any, parameters: Any) -> None:
         extent = Extent(*extent)
         has_work, place = _locate(variant, block // variant.blocks, thread + 0, extent)
-        when(has_work, lambda: _RowThread(variant, place, extent, inner, arrays).run(parameters))
+        when(has_work, lambda: _Worker(variant, place, extent, inner, arrays, parameters).run())
 
     body = macro(run, returns_nothing=True)
 
@@ -49,16 +49,16 @@ def kernel_source(variant: Variant, name: str) -> Source:
         body(block, cuda.threadIdx.x, extent, inner, arrays, parameters)
 
     kernel.__name__ = kernel.__qualname__ = name
-    return Source(kernel, {"launch_bounds": variant.threads})
+    return Source(kernel, {"launch_bounds": variant.launch_bounds})
 
 
 def _locate(variant: Variant, cluster_index: Any, thread: Any, extent: Extent) -> tuple[Any, _Place]:
     if variant.rows_per_block > 1:
-        row = cluster_index * variant.rows_per_block + thread // variant.team
-        return row < extent.rows, _Place(row, 0, thread & (variant.team - 1))
+        worker = cluster_index * variant.rows_per_block + thread // variant.team
+        return worker < extent.workers, _Place(worker, 0, thread & (variant.team - 1))
     if variant.split == 1:
-        return cluster_index < extent.rows, _Place(cluster_index, 0, thread)
-    clusters = extent.rows * extent.split
+        return cluster_index < extent.workers, _Place(cluster_index, 0, thread)
+    clusters = extent.workers * extent.split
     # Every other pass runs backwards, and so starts with what the last one left in L2.
     index = where(extent.phase & 1 > 0, clusters - 1 - cluster_index, cluster_index) & _INDEX_BITS
     return cluster_index < clusters, _Place(index // extent.split, index % extent.split, thread)
@@ -73,68 +73,105 @@ def _unravel(row: Any, inner: tuple[Any, ...]) -> tuple[Any, ...]:
     return (row, *indices[::-1])
 
 
-class _RowThread:
+class _Worker:
+    """One thread of the cluster, or team, that takes a row."""
+
     def __init__(
-        self, variant: Variant, place: _Place, extent: Extent, inner: Any, arrays: Sequence[Array]
+        self,
+        variant: Variant,
+        place: _Place,
+        extent: Extent,
+        inner: Any,
+        arrays: Sequence[Array],
+        parameters: Sequence[Any],
     ) -> None:
         self.variant, self.program, self.arrays = variant, variant.program, arrays
         self.extent, self.inner = extent, inner
-        self.row, self.part, self.thread = place
+        self.worker, self.part, self.thread = place
         self.operands = (*self.program.inputs, *self.program.outputs)
         self.rank = cluster.rank() + 0 if variant.blocks > 1 else 0
         slices = variant.blocks * (extent.split if variant.split > 1 else 1)
         self.share = self.part * variant.blocks + self.rank, slices
-        self.indices = _unravel(self.row, inner)
-        self.slice = self._slice_of(self.indices)
         layout, _ = variant.shared_layout(extent.width)
         self.shared = {name: dynamic_shared(*array) for name, array in layout.items()}
-        self.values: dict[int, Any] = {}
+        self.parameters = dict(zip(self.program.parameters, parameters, strict=True))
+        self.sums: ColumnSums | None = None
 
-    def _slice_of(self, indices: tuple[Any, ...]) -> RowSlice:
+    def run(self) -> None:
+        variant, first = self.variant, self._row(self.worker)
+        self._open(first)
+        if self.program.loops:
+            return self._take_turns(first)
+        self._start_loads(first.slice, 0)
+        if variant.exchanges:
+            # The first exchange waits for it, so the loads hide its latency.
+            will_exchange = variant.split == 1 or self.extent.phase < variant.exchanges
+            when(will_exchange, lambda: cluster.arrive(relaxed=True))
+        self._work_on(first, 0, None)
+
+    def _take_turns(self, first: Row) -> None:
+        variant, workers, end = self.variant, self.extent.workers, self.extent.rows
+        if self.program.skip is not None:
+            end = where(self.arrays[self.program.skip][first.indices], self.worker * 0, end)
+        if variant.buffers > 1:
+            self._start_loads(first.slice, 0)
+        if variant.exchanges:
+            cluster.arrive(relaxed=True)
+            cluster.wait()  # every peer has started, and has initialised its mbarriers
+        if self.program.column_sums:
+            self.sums = ColumnSums(variant, self._row(self.worker, certainly=True).slice)
+            when(self.extent.phase > variant.launches - 2, self.sums.clear)
+        # The teams of a block share shuffles, so all take as many turns, even past the last row.
+        team = self.worker & (variant.rows_per_block - 1)
+
+        def one_turn(lowest: Any, state: tuple[Any, Held]) -> tuple[Any, Held]:
+            turn, held = state
+            row = self._row(lowest + team)
+            if variant.bulk_loaded:
+                fence.proxy_async_shared()
+            if variant.rows_per_block == 1:
+                sync_block()  # all are done with the last row's tiles and slots
+            if variant.buffers > 1:
+                following = lowest + workers
+                when(following < end, lambda: self._start_loads(self._row(following).slice, turn + 1))
+            else:
+                self._start_loads(row.slice, turn)
+            return turn + 1, self._work_on(row, turn, held)
+
+        start = self.worker * 0, self.sums.start if self.sums else ()
+        _, held = loop(self.worker - team, end, workers, one_turn, start)
+        if self.sums:
+            self.sums.finish(held)
+
+    def _row(self, number: Any, certainly: bool = False) -> Row:
+        """A team that loops may be past the last row. Its slice is then empty, unless `certainly` is set."""
+        exists = None
+        if self.program.loops and self.variant.rows_per_block > 1:
+            exists, number = (
+                None if certainly else number < self.extent.rows,
+                minimum(number, self.extent.rows - 1),
+            )
+        indices = _unravel(number, self.inner)
+
+        def row_of(position: int) -> Array:
+            if position in self.program.column_sums:
+                return self.arrays[position][self.worker & _INDEX_BITS]
+            is_shared = self.operands[position].role is Role.SHARED
+            return self.arrays[position] if is_shared else self.arrays[position][indices]
+
         rows = {
-            position: self.arrays[position] if operand.role is Role.SHARED else self.arrays[position][indices]
-            for position, operand in enumerate(self.operands)
-            if operand.role is not Role.PER_ROW
+            at: row_of(at) for at, operand in enumerate(self.operands) if operand.role is not Role.PER_ROW
         }
-        return RowSlice(self.variant, rows, self.extent.width, self.share, self.thread)
+        piece = RowSlice(self.variant, rows, self.extent.width, self.share, self.thread, exists)
+        return Row(number & _INDEX_BITS, indices, piece, exists)
 
-    def run(self, parameters: Sequence[Any]) -> None:
-        self.values.update(zip(self.program.parameters, parameters, strict=True))
-        self._load()
-        self._run_from(0)
-
-    def _run_from(self, number: int) -> None:
-        """All the remaining passes. With split rows, just this launch's, on the totals of those before it."""
-        sweep = self.program.passes[number]
-        sweep.prologue.run(self.values)
-        self.slice.backwards = self.variant.split > 1 and number % 2 == 1
-        if not sweep.reductions:
-            return self._write(sweep)
-        totals = Totals(self.variant, number, self.shared, self.thread)
-
-        def go_on(with_totals: Any) -> None:
-            self.values.update(zip(sweep.reductions, with_totals, strict=True))
-            self._run_from(number + 1)
-
-        if self.variant.split == 1:
-            return go_on(self._reduce(sweep, totals))
-        scratch = [array[self.row & _INDEX_BITS] for array in self.arrays[len(self.operands) :]]
-
-        def reduce_part() -> None:
-            of_part = self._reduce(sweep, totals)
-            when(self.thread + self.rank < 1, lambda: totals.publish(of_part, scratch, self.part))
-
-        when(self.extent.phase < number + 1, reduce_part)
-        when(self.extent.phase > number, lambda: go_on(totals.collect(scratch, self.extent.split)))
-
-    def _load(self) -> None:
-        variant, barriers = self.variant, self.shared.get("barriers")
-        tiles = {position: self.shared[f"tile_{position}"] for position in variant.tiled}
-        load_slot = variant.barrier_count - 1
+    def _open(self, first: Row) -> None:
+        """All that may happen before the previous kernel ends, and then the wait for it."""
+        variant = self.variant
 
         def open_barriers() -> None:
             for slot in range(variant.barrier_count):
-                mbarrier.init(barriers, slot, 1)
+                mbarrier.init(self.shared["barriers"], slot, 1)
             fence.mbarrier_init()
 
         if variant.barrier_count:
@@ -142,77 +179,38 @@ class _RowThread:
         if variant.bulk_loaded:
             sync_block()  # no thread may use the loads' mbarrier before it exists
         if variant.has_clusters:
-            if variant.prefetched:
-                when((self.thread < 1) & (self.row < self.extent.early_rows), self.slice.prefetch)
+            if variant.prefetched and self.program.skip is None:
+                when((self.thread < 1) & (self.worker < self.extent.early_rows), first.slice.prefetch)
             dependent_launch.wait_for_previous_kernel()
             dependent_launch.let_next_kernel_start()
-        if variant.bulk_loaded:
-            when(self.thread < 1, lambda: self.slice.start_bulk_loads(tiles, barriers, load_slot))
-        if variant.exchanges:
-            # The first exchange waits for it, so the loads hide its latency.
-            will_exchange = variant.split == 1 or self.extent.phase < variant.exchanges
-            when(will_exchange, lambda: cluster.arrive(relaxed=True))
-        for position, operand in enumerate(self.program.inputs):
-            if operand.role is Role.PER_ROW:
-                self.values[operand.node] = self.arrays[position][self.indices]
-        self.slice.load_the_rest(tiles)
-        if variant.prefetched:
-            ahead = self.row + self.extent.lookahead
+
+    def _tiles(self, turn: Any) -> tuple[dict[int, Array], Any, Any]:
+        """A turn's tiles, and the slot and parity of the mbarrier that counts their bytes."""
+        variant = self.variant
+        which, parity = alternate(turn, variant.buffers)
+        tiles = {position: self.shared[f"tile_{position}"][which] for position in variant.tiled}
+        return tiles, variant.barrier_count - variant.buffers + which, parity
+
+    def _start_loads(self, piece: RowSlice, turn: Any) -> None:
+        if self.variant.bulk_loaded:
+            tiles, slot, _ = self._tiles(turn)
+            when(self.thread < 1, lambda: piece.start_bulk_loads(tiles, self.shared["barriers"], slot))
+
+    def _work_on(self, row: Row, turn: Any, held: Held | None) -> Any:
+        variant, (tiles, slot, parity) = self.variant, self._tiles(turn)
+        values = self.parameters | {
+            operand.node: self.arrays[position][row.indices]
+            for position, operand in enumerate(self.program.inputs)
+            if operand.role is Role.PER_ROW
+        }
+        row.slice.load_the_rest(tiles)
+        if variant.prefetched and variant.buffers == 1:
+            ahead = row.number + self.extent.lookahead
             when(
-                (self.thread < 1) & (ahead > self.row) & (ahead < self.extent.rows),
-                lambda: self._slice_of(_unravel(ahead, self.inner)).prefetch(),
+                (self.thread < 1) & (ahead > row.number) & (ahead < self.extent.rows),
+                lambda: self._row(ahead).slice.prefetch(),
             )
         if variant.bulk_loaded:
-            mbarrier.wait(barriers, load_slot, 0, "block")
-
-    def _elements(self, sweep: Pass, piece: Piece) -> list[dict[int, Any]]:
-        """The pass's values for each element of a piece."""
-        elements = []
-        for lane in range(piece.length):
-            values = {
-                self.program.inputs[position].node: lanes[lane] for position, lanes in piece.inputs.items()
-            }
-            if self.program.columns is not None:
-                values[self.program.columns] = cast(piece.column + lane, INT64)
-            elements.append(sweep.body.run(self.values | values))
-        return elements
-
-    def _fold_elements(self, reduction: int, elements: Sequence[dict[int, Any]]) -> Any:
-        node = self.program.nodes[reduction]
-        term, summand = node.operands[0], self.program.nodes[node.operands[0]]
-        total = elements[0][term]
-        for values in elements[1:]:
-            if (node.detail, summand.op, node.dtype.kind) == ("add", "multiply", "f"):
-                total = multiply_add(*[values[factor] for factor in summand.operands], total)
-            else:
-                total = OPERATIONS[node.detail](total, values[term])
-        return total
-
-    def _reduce(self, stage: Pass, totals: Totals) -> tuple[Any, ...]:
-        def accumulate(pieces: Sequence[Piece], partials: Any) -> Any:
-            elements = [values for piece in pieces for values in self._elements(stage, piece)]
-            folded = [self._fold_elements(reduction, elements) for reduction in stage.reductions]
-            return totals.combine(partials, tuple(folded))
-
-        return totals.over_cluster(self.slice.sweep(stage.inputs, accumulate, totals.start, totals.combine))
-
-    def _write(self, last: Pass) -> None:
-        outputs = list(enumerate(self.operands))[len(self.program.inputs) :]
-        rows = [(position, output) for position, output in outputs if output.role is Role.ROW]
-
-        def write_rows(pieces: Sequence[Piece], state: None) -> None:
-            for piece in pieces:
-                elements = self._elements(last, piece)
-                for position, output in rows:
-                    results = cast_all([values[output.node] for values in elements], output.dtype)
-                    self.slice.store(position, piece.column, results)
-
-        def write_per_row_values() -> None:
-            for position, output in outputs:
-                if output.role is Role.PER_ROW:
-                    self.arrays[position][self.indices] = cast(self.values[output.node], output.dtype)
-
-        if rows:
-            self.slice.sweep(last.inputs, write_rows)
-        if len(rows) < len(outputs):
-            when(self.thread + self.share[0] < 1, write_per_row_values)
+            mbarrier.wait(self.shared["barriers"], slot, parity, "block")
+        place = self.thread, self.rank, self.part, turn
+        return Passes(variant, self.extent, self.arrays, self.shared, row, place, self.sums).run(values, held)

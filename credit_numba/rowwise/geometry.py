@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from credit_numba.kernel.buffer import Buffer, dense_strides
+from credit_numba.kernel.buffer import Buffer, blank
 from credit_numba.kernel.launch import Launch
 from credit_numba.kernel.limits import KIB, Limits
+from credit_numba.rowwise.addressing import ADDRESS_PERIOD
 from credit_numba.rowwise.arguments import Role
 from credit_numba.rowwise.variant import Variant
 
@@ -16,12 +17,15 @@ _CLUSTERS_PER_GRID_LINE = 2**26
 # From about 12 MiB ahead, an H100 evicts the lines again before they are used.
 _EARLY_BYTES = 16 * KIB * KIB
 _LOOKAHEAD_BYTES = 4 * KIB * KIB
+# Workers' column sums should stay in L2, and be quick to add up.
+_MOST_PARTIAL_BYTES, _MOST_PARTIAL_ROWS = 32 * KIB * KIB, 2**14
 
 
 class Extent(NamedTuple):
     """The sizes that a kernel learns only at run time."""
 
     rows: int
+    workers: int  # clusters or teams. Each takes one row, or in a kernel that loops every so many.
     width: int
     early_rows: int  # these rows prefetch themselves, before the previous kernel has ended
     lookahead: int  # each block prefetches its slice of the row this far ahead; 0 for none
@@ -29,8 +33,8 @@ class Extent(NamedTuple):
     phase: int  # the pass that this launch makes, if rows are split
 
 
-def launch_of(variant: Variant, rows: int, width: int) -> Launch:
-    clusters = -(-rows // variant.rows_per_block) * variant.split
+def launch_of(variant: Variant, workers: int, width: int) -> Launch:
+    clusters = -(-workers // variant.rows_per_block) * variant.split
     lines = -(-clusters // _CLUSTERS_PER_GRID_LINE)
     return Launch(
         grid=(variant.blocks * -(-clusters // lines), lines, 1),
@@ -41,12 +45,15 @@ def launch_of(variant: Variant, rows: int, width: int) -> Launch:
     )
 
 
-def extents(variant: Variant, rows: int, width: int, limits: Limits) -> list[Extent]:
+def extents(variant: Variant, rows: int, workers: int, width: int, limits: Limits) -> list[Extent]:
     """One for each launch."""
     row_bytes = max(1, width * variant.program.bytes_per_element(variant.prefetched))
     ahead = _LOOKAHEAD_BYTES * looks_ahead(variant, variant.tile_bytes(width), limits)
+    lookahead = ahead // row_bytes
+    if variant.program.column_sums:
+        lookahead = workers * (variant.buffers == 1 and bool(variant.kept))
     sizes = [
-        (rows, width, (phase == 0) * _EARLY_BYTES // row_bytes, ahead // row_bytes, variant.split, phase)
+        (rows, workers, width, (phase == 0) * _EARLY_BYTES // row_bytes, lookahead, variant.split, phase)
         for phase in range(variant.launches)
     ]
     return [Extent._make(map(np.int64, each)) for each in sizes]
@@ -60,8 +67,23 @@ def looks_ahead(variant: Variant, tile_bytes: int, limits: Limits) -> bool:
     return is_alone or variant.keep == "registers" or bool(variant.program.reads(Role.SHARED))
 
 
+def workers_of(variant: Variant, rows: int, width: int, resident_clusters: int) -> int:
+    """For a kernel that loops: the fewest that finish in as few turns as all that fit would."""
+    most = resident_clusters * variant.rows_per_block // variant.split
+    if row_bytes := width * variant.program.summed_bytes:
+        most = min(most, _MOST_PARTIAL_ROWS, _MOST_PARTIAL_BYTES // row_bytes)
+    turns = max(1, -(-rows // max(1, most)))
+    return -(-rows // (turns * variant.rows_per_block)) * variant.rows_per_block
+
+
+def partial_sums(workers: int, width: int, dtype: np.dtype) -> Buffer:
+    """Each worker's column sums, in the first `width` columns of a row that is padded to start aligned."""
+    return blank(
+        (workers, -(-width * dtype.itemsize // ADDRESS_PERIOD) * ADDRESS_PERIOD // dtype.itemsize), dtype
+    )
+
+
 def scratch_of(variant: Variant, rows: int) -> list[Buffer]:
     """Where the launches of split rows leave their totals: `[rows, split, totals]` of each dtype."""
     groups = variant.program.reductions_by_dtype if variant.split > 1 else {}
-    shapes = {dtype: (rows, variant.split, len(group)) for dtype, group in groups.items()}
-    return [Buffer(0, shape, dense_strides(shape, dtype.itemsize), dtype) for dtype, shape in shapes.items()]
+    return [blank((rows, variant.split, len(group)), dtype) for dtype, group in groups.items()]

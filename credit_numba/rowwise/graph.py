@@ -20,7 +20,12 @@ class Level(enum.IntEnum):
 
 
 class Node(NamedTuple):
-    """`op` is a name in `arithmetic.OPERATIONS`, a conversion, "reduce", or a source with no operands.
+    """`op` is a name in `arithmetic.OPERATIONS`, a conversion, a source with no operands, or one of these.
+
+    "reduce": its operand folded along the row.
+    "gather": its first operand at the column that its second names.
+    "is_column": whether this is the column that its operand names.
+    "same", "expit" and "over_rows" last only until `lowering`.
 
     The sources are "input", "scalar", "constant", "parameter" and "columns".
     """
@@ -29,7 +34,16 @@ class Node(NamedTuple):
     operands: tuple[int, ...]  # positions of earlier nodes
     dtype: np.dtype
     level: Level
-    detail: Any = None  # an argument's name, a constant's bytes, or the operation that a reduction folds with
+    detail: Any = None  # an argument's name, a constant's bytes, a reduction's operation, or a `Slope`
+
+
+class Slope(enum.Enum):
+    """Where a node's derivative is not the usual one."""
+
+    NONE = "it is a constant"
+    NONE_TO_FIRST_ORDER = "the result is stationary in it, so only higher derivatives need it"
+    FLAT_AT_ZERO = "the square root in a norm"
+    BOUND = "a clip, which at its bound follows the first operand"
 
 
 CONVERSIONS = {"cast": cast, "round_to_integer": round_to_integer}
@@ -51,16 +65,25 @@ class StraightLine:
     """Some of a graph's operations. On values being compiled, running it emits them."""
 
     def __init__(self, nodes: Sequence[Node], positions: Iterable[int]) -> None:
-        self.positions = [at for at in positions if nodes[at].operands and nodes[at].op != "reduce"]
+        computed = [at for at in positions if nodes[at].operands and nodes[at].op != "reduce"]
+        # Whoever runs it supplies these, each with the node that names its column.
+        self.column_marks = [(at, *nodes[at].operands) for at in computed if nodes[at].op == "is_column"]
+        self.positions = [at for at in computed if nodes[at].op != "is_column"]
         self._steps = [(at, _operation(nodes[at]), nodes[at].operands) for at in self.positions]
 
-    def run(self, values: dict[int, Any]) -> dict[int, Any]:
+    def run(self, values: dict[int, Any], gather: Any = None) -> dict[int, Any]:
+        """`gather(node, column)` reads one element of an input."""
         for position, operation, operands in self._steps:
-            values[position] = operation(*[values[operand] for operand in operands])
+            if operation is None:
+                values[position] = gather(operands[0], values[operands[1]])
+            else:
+                values[position] = operation(*[values[operand] for operand in operands])
         return values
 
 
-def _operation(node: Node) -> Callable[..., Any]:
+def _operation(node: Node) -> Callable[..., Any] | None:
+    if node.op == "gather":
+        return None
     if node.op in CONVERSIONS:
         return functools.partial(CONVERSIONS[node.op], dtype=node.dtype)
     return arithmetic.OPERATIONS[node.op]

@@ -1,23 +1,23 @@
-"""Everything about a call that its shapes, types and alignments decide, worked out once."""
+"""Everything about a row kernel's launch that shapes, types and alignments decide, worked out once."""
 
 import copy
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from credit_numba.cost import devices
-from credit_numba.dispatch.libraries import owner_library
 from credit_numba.dispatch.placement import run
 from credit_numba.errors import ArgumentError
 from credit_numba.gpu.device import Device
+from credit_numba.intrinsics.convert import FLOAT8
 from credit_numba.kernel.backend import Backend, BoundKernel, Source
-from credit_numba.kernel.buffer import Buffer, dense_strides
+from credit_numba.kernel.buffer import Buffer, blank
 from credit_numba.kernel.limits import Limits
 from credit_numba.rowwise import geometry, numpy_route
 from credit_numba.rowwise.addressing import merge_leading, plan_addressing
-from credit_numba.rowwise.arguments import Argument, Batch, Role
+from credit_numba.rowwise.arguments import Role
+from credit_numba.rowwise.batch import ALONG_ROW
 from credit_numba.rowwise.candidates import Problem
 from credit_numba.rowwise.choose import Ranking, rank
 from credit_numba.rowwise.schedule import Schedule
@@ -42,36 +42,43 @@ class Plan:
     def __init__(
         self,
         trace: Trace,
-        batch: Batch,
         target: Target,
         wanted: Schedule,
         source_of: Callable[[Variant], Source],
+        out: Sequence[Buffer | None] = (),
     ) -> None:
-        self.trace, self.batch, self.target, self.wanted = trace, batch, target, wanted
-        self._source_of = source_of
+        """`out` has the layouts of any results that the caller provides."""
+        self.trace, self.batch, self.target, self.wanted = trace, trace.batch, target, wanted
+        self.source_of = source_of
         self.program = trace.program.with_shared_as_rows() if wanted.batch_invariant else trace.program
-        self.outputs = [self._blank_output(output.dtype, output.role) for output in self.program.outputs]
-        self.is_empty = not any(output.size for output in self.outputs)
+        batch, count = self.batch, len(trace.results)
+        written = [self._written(at, given) for at, given in enumerate(out or [None] * count)]
+        self._layouts = [layout for layout, _ in written]
+        self.is_empty = not any(view.size for _, view in written)
         if batch.width == 0 and not self.is_empty:
             raise ArgumentError("the rows have width 0, and so no statistics; pass at least one column")
-        with_columns = [
-            buffer
-            if output.role is Role.ROW
-            else buffer._replace(shape=(*buffer.shape, 1), strides=(*buffer.strides, 0))
-            for buffer, output in zip(self.outputs, self.program.outputs, strict=True)
-        ]
-        self._operands = merge_leading([*(batch.buffers[name] for name in trace.input_names), *with_columns])
-        # Results are of the kind of the first array on a device, or else of the first array.
-        self._model = max(batch.buffers, key=lambda name: batch.buffers[name].device is not None)
+        inputs = [batch.buffers[name] for name in trace.input_names]
+        self._operands = merge_leading([*inputs, *(view for _, view in written)])
         self._inner = tuple(np.int64(length) for length in self._operands[0].shape[1:-1])
         self.is_tuned = False
         self._variant: Variant | None = None
-        self._kernel: BoundKernel | None = None
-        self._scratch: list[Buffer] = []
+        self._workers: int | None = None
 
-    def _blank_output(self, dtype: np.dtype, role: Role) -> Buffer:
-        shape = (*self.batch.leading, self.batch.width) if role is Role.ROW else self.batch.leading
-        return Buffer(0, shape, dense_strides(shape, dtype.itemsize), dtype)
+    def is_direct(self, position: int) -> bool:
+        """Whether the kernel writes this result itself, and not terms that are summed to make it."""
+        is_summed = self.program.outputs[position].role is Role.SHARED
+        return not is_summed and self.batch.has_every_row(self.trace.results[position].labels)
+
+    def _written(self, position: int, given: Buffer | None) -> tuple[Buffer, Buffer]:
+        """The array that the kernel writes for a result, and its view as rows."""
+        batch, (_, dtype, role) = self.batch, self.program.outputs[position]
+        if self.is_direct(position):
+            labels = self.trace.results[position].labels
+        else:
+            labels, given = (ALONG_ROW,) if role is Role.SHARED else batch.full_labels(role), None
+        layout = blank(batch.shape_of(labels), dtype) if given is None else given._replace(owner=None)
+        view = batch.view(layout, labels, role)
+        return layout, view._replace(dtype=np.dtype(np.uint8)) if dtype == FLOAT8 else view
 
     @property
     def problem(self) -> Problem:
@@ -96,38 +103,69 @@ class Plan:
     def using(self, variant: Variant) -> "Plan":
         """The same call under one of its ranking's variants, which a timing has picked."""
         other = copy.copy(self)
-        other._variant, other._kernel, other._scratch = variant, None, []
+        other._variant, other._workers = variant, None
         other.is_tuned = True
         return other
 
     @property
     def source(self) -> Source:
-        return self._source_of(self.variant.as_compiled)
+        return self.source_of(self.variant.as_compiled)
+
+    @property
+    def has_kernel(self) -> bool:
+        return self.target.backend is not None and not self.is_empty
+
+    @property
+    def workers(self) -> int:
+        """For a kernel that loops this compiles it, since its registers decide how many fit on the GPU."""
+        rows, width = self.batch.rows, self.batch.width
+        if not self.program.loops:
+            return rows
+        if self.target.backend is None or self.is_empty:
+            return min(rows, 1)
+        if self._workers is None:
+            launch = geometry.launch_of(self.variant, 1, width)
+            resident = self.target.backend.resident(self.source, launch, self.kernel_arguments(workers=1))
+            self._workers = geometry.workers_of(self.variant, rows, width, resident)
+        return self._workers
+
+    @property
+    def outputs(self) -> list[Buffer]:
+        """The layouts of what the kernel writes."""
+        return [
+            geometry.partial_sums(self.workers, self.batch.width, output.dtype)
+            if output.role is Role.SHARED
+            else layout
+            for output, layout in zip(self.program.outputs, self._layouts, strict=True)
+        ]
 
     @property
     def scratch(self) -> list[Buffer]:
         return geometry.scratch_of(self.variant, self.batch.rows)
 
-    def _extents(self) -> list[geometry.Extent]:
-        return geometry.extents(self.variant, self.batch.rows, self.batch.width, self.target.limits)
+    def _extents(self, workers: int) -> list[geometry.Extent]:
+        return geometry.extents(self.variant, self.batch.rows, workers, self.batch.width, self.target.limits)
 
-    def kernel_arguments(self, arguments: dict[str, Argument]) -> tuple[Any, ...]:
-        kept = {Role.ROW: slice(None), Role.SHARED: slice(-1, None), Role.PER_ROW: slice(-1)}
-        arrays = [
-            buffer._replace(
-                shape=buffer.shape[kept[operand.role]], strides=buffer.strides[kept[operand.role]]
-            )
-            for buffer, operand in zip(
-                self._operands, (*self.program.inputs, *self.program.outputs), strict=True
-            )
-        ]
-        return self._extents()[0], self._inner, (*arrays, *self.scratch), self.trace.parameters(arguments)
+    def kernel_arguments(self, workers: int = 1) -> tuple[Any, ...]:
+        """Of the right types and layouts, without pointers or the parameters' values."""
+        program = self.program
+        kept = {Role.SHARED: slice(-1, None), Role.PER_ROW: slice(-1)}
 
-    def bind(self, backend: Backend, arguments: dict[str, Argument]) -> BoundKernel:
+        def array(position: int, role: Role) -> Buffer:
+            buffer, axes = self._operands[position], kept.get(role, slice(None))
+            if position in program.column_sums:
+                return geometry.partial_sums(workers, self.batch.width, buffer.dtype)
+            return buffer._replace(shape=buffer.shape[axes], strides=buffer.strides[axes])
+
+        arrays = [array(at, operand.role) for at, operand in enumerate((*program.inputs, *program.outputs))]
+        parameters = tuple(program.nodes[at].dtype.type(0) for at in program.parameters)
+        return self._extents(workers)[0], self._inner, (*arrays, *self.scratch), parameters
+
+    def bind(self, backend: Backend) -> BoundKernel:
         """All of a call's launches. They take the inputs, the outputs, the scratch, and the parameters."""
-        launch = geometry.launch_of(self.variant, self.batch.rows, self.batch.width)
-        kernel = backend.bind(self.source, launch, self.kernel_arguments(arguments))
-        sizes = [[*extent, *self._inner] for extent in self._extents()]
+        launch = geometry.launch_of(self.variant, self.workers, self.batch.width)
+        kernel = backend.bind(self.source, launch, self.kernel_arguments(self.workers))
+        sizes = [[*extent, *self._inner] for extent in self._extents(self.workers)]
 
         def launch_all(values: Sequence[Any], stream: Any) -> None:
             for of_launch in sizes:
@@ -135,46 +173,19 @@ class Plan:
 
         return launch_all
 
-    def _check_indices(self, arguments: dict[str, Any]) -> None:
-        """Only on the host: reading a device's indices would wait for its stream."""
-        width = self.batch.width
-        for name in self.trace.index_names:
-            value = arguments[name]
-            if getattr(value, "device", None) is None:
-                indices = np.asarray(value.as_numpy() if isinstance(value, Buffer) else value)
-                if (outside := indices[(indices < -width) | (indices >= width)]).size:
-                    raise ArgumentError(
-                        f"{name} holds {outside[0]}, outside rows of width {width}; use 0 to {width - 1}, "
-                        "or replace an ignored index with np.where before indexing"
-                    )
-
-    def prepare(self, arguments: dict[str, Any]) -> tuple[Any, Callable[[], None]]:
-        """The call's results, still unwritten, and the launch that writes them."""
-        self._check_indices(arguments)
-        if self._kernel is None and self.target.backend is not None and not self.is_empty:
-            self._scratch = self.scratch
-            self._kernel = self.bind(self.target.backend, arguments)
-        model = arguments[self._model]
-        library = owner_library(model)
-        buffers = [arguments[name]._replace(writable=False) for name in self.trace.input_names]
-        results = []
-        for blank in (*self.outputs, *self._scratch):
-            array, pointer = library.empty(model, blank.shape, blank.dtype)
-            results.append(array)
-            buffers.append(
-                Buffer(pointer, blank.shape, blank.strides, blank.dtype, model.device, True, array)
-            )
-        launch = functools.partial(self._compute, buffers, self.trace.parameters(arguments))
-        return self.trace.pack(results[: len(self.outputs)]), launch
-
-    def _compute(self, buffers: list[Buffer], parameters: tuple[Any, ...]) -> None:
+    def launcher(self) -> Callable[[list[Buffer], Sequence[Any]], None]:
+        """It takes the inputs, outputs and scratch, and the parameters. Any compiling is done by then."""
         if self.is_empty:
-            return
-        if self.target.backend is not None and self._kernel is not None:
-            run(self.target.backend, self._kernel, [*buffers, *parameters])
-        else:
-            placed = [
-                operand._replace(pointer=buffer.pointer)
-                for operand, buffer in zip(self._operands, buffers, strict=True)
-            ]
-            numpy_route.evaluate(self.program, self.batch.width, placed, parameters)
+            return lambda buffers, parameters: None
+        if (backend := self.target.backend) is None:
+            return self._evaluate
+        kernel = self.bind(backend)
+        return lambda buffers, parameters: run(backend, kernel, [*buffers, *parameters])
+
+    def _evaluate(self, buffers: list[Buffer], parameters: Sequence[Any]) -> None:
+        placed = [
+            buffer if at in self.program.column_sums else operand._replace(pointer=buffer.pointer)
+            for at, (operand, buffer) in enumerate(zip(self._operands, buffers, strict=True))
+        ]
+        shape = (*self._operands[0].shape[:-1], self.batch.width)
+        numpy_route.evaluate(self.program, shape, placed, parameters)

@@ -43,12 +43,30 @@ class Program:
     inputs: tuple[Operand, ...]
     outputs: tuple[Operand, ...]
     parameters: tuple[int, ...]
+    in_place: bool = False  # an output replaces an input
+    skip: int | None = None  # the input that, if true, leaves the kernel nothing to do
+
+    @functools.cached_property
+    def column_sums(self) -> tuple[int, ...]:
+        """The outputs that are summed over the rows, as positions among the inputs and then the outputs."""
+        outputs = enumerate(self.outputs, len(self.inputs))
+        return tuple(position for position, output in outputs if output.role is Role.SHARED)
+
+    @property
+    def summed_bytes(self) -> int:
+        """Of the column sums, per column."""
+        return sum(output.dtype.itemsize for output in self.outputs if output.role is Role.SHARED)
+
+    @property
+    def loops(self) -> bool:
+        """Whether a few clusters take the rows in turn: to keep sums between them, or to exit quickly."""
+        return bool(self.column_sums) or self.skip is not None
 
     @functools.cached_property
     def passes(self) -> tuple[Pass, ...]:
         placed = self._place_reductions()
         known = self._passes_before(placed)
-        row_outputs = [output.node for output in self.outputs if output.role is Role.ROW]
+        row_outputs = [output.node for output in self.outputs if output.role is not Role.PER_ROW]
         last = max(placed.values(), default=-1) + 1
         passes = []
         for number in range(last + 1):
@@ -101,14 +119,15 @@ class Program:
         return Traffic(self.bytes_per_element(reads) + written, reread, retained)
 
     def reads(self, role: Role) -> dict[int, int]:
-        """For each input of this role, the number of passes that read it."""
+        """For each input of this role that is swept, the number of passes that read it."""
         return self._reads_by_role[role]
 
     @functools.cached_property
     def _reads_by_role(self) -> dict[Role, dict[int, int]]:
         reads: dict[Role, dict[int, int]] = {role: {} for role in Role}
         for position, operand in enumerate(self.inputs):
-            reads[operand.role][position] = sum(position in each.inputs for each in self.passes)
+            if passes := sum(position in each.inputs for each in self.passes):
+                reads[operand.role][position] = passes
         return reads
 
     def with_shared_as_rows(self) -> "Program":

@@ -9,7 +9,7 @@ import numpy as np
 from credit_numba.intrinsics.convert import INT64
 from credit_numba.rowwise import refusals
 from credit_numba.rowwise.elementwise import astype, where
-from credit_numba.rowwise.graph import Level
+from credit_numba.rowwise.graph import Level, Slope
 from credit_numba.rowwise.promotion import (
     as_bool,
     as_float,
@@ -62,8 +62,12 @@ def _variance(value: Tracer, axis: Any = None, *, ddof: Any = 0, keepdims: bool 
     return _fold("add", (value - _mean(value)) ** 2) / np.maximum(value.size - ddof, 0)
 
 
+def _root(squares: Tracer) -> Tracer:
+    return Tracer(squares.graph, squares.graph.apply("sqrt", squares.position, detail=Slope.FLAT_AT_ZERO))
+
+
 def _deviation(value: Tracer, axis: Any = None, *, ddof: Any = 0, keepdims: bool = False) -> Any:
-    return np.sqrt(_variance(value, axis, ddof=ddof))
+    return _root(_variance(value, axis, ddof=ddof))
 
 
 def _norm(value: Tracer, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
@@ -73,7 +77,7 @@ def _norm(value: Tracer, ord: Any = None, axis: Any = None, keepdims: bool = Fal
         raise refusals.refusal(f"ord is {ord!r}; use 1, 2 or np.inf, or write the norm with np.abs and sum")
     value = as_float(value)
     if ord in (None, 2):
-        return np.sqrt(_fold("add", value * value))
+        return _root(_fold("add", value * value))
     return _fold("add" if ord == 1 else "maximum", abs(value))
 
 
@@ -102,7 +106,7 @@ def _getitem(row: Tracer, index: Any) -> Tracer:
 
 
 def _pick(row: Tracer, given: Any) -> Tracer:
-    """A masked sum, so that no index can read outside the row."""
+    """The column is clipped, so that no index can read outside the row."""
     width, index = row.size, lift(row.graph, given)
     # At width 1 a per-row argument looks like a row.
     if index.dtype.kind not in "iu" or (index.shape and width > 1):
@@ -115,10 +119,16 @@ def _pick(row: Tracer, given: Any) -> Tracer:
         row.graph.index_arguments.add(index.argument)
     index = astype(index, INT64)
     column = _fold("maximum", where(index < 0, index + width, index))
-    picked = _fold("add", where(columns(row) == column, row, 0))
-    if is_float(row):
-        return where((column >= 0) & (column < width), picked, math.nan)
-    return Tracer(row.graph, row.graph.cast(picked.position, row.dtype))
+    inside: Any = np.clip(column, 0, width - 1)
+    picked = Tracer(row.graph, row.graph.at_column(row.position, inside.position))
+    chosen = where(inside == column, picked, math.nan if is_float(row) else 0)
+    return chosen if is_float(row) else Tracer(row.graph, row.graph.cast(chosen.position, row.dtype))
+
+
+def over_rows(value: Any, how: str) -> Tracer:
+    """The "sum" or "mean" of a per-row value over the whole batch. Using it further costs two launches."""
+    value = as_float(value)
+    return Tracer(value.graph, value.graph.add("over_rows", (value.position,), value.dtype, Level.ROW, how))
 
 
 _SIMPLE: dict[str, Callable[[Tracer], Tracer]] = {

@@ -13,14 +13,15 @@ import numpy as np
 
 from credit_numba.collectives.staging import share_of
 from credit_numba.intrinsics import mbarrier
-from credit_numba.intrinsics.arithmetic import minimum, where
+from credit_numba.intrinsics.arithmetic import OPERATIONS, minimum, where
 from credit_numba.intrinsics.asynchronous import bulk_load, prefetch
 from credit_numba.intrinsics.control import loop, when
-from credit_numba.intrinsics.convert import cast
+from credit_numba.intrinsics.convert import FLOAT64, INT64, cast
 from credit_numba.intrinsics.machine import Array
 from credit_numba.intrinsics.vector import load_vector, store_vector
-from credit_numba.intrinsics.views import address, window
+from credit_numba.intrinsics.views import address, size, window
 from credit_numba.rowwise.addressing import BODY_ALIGNMENT, Access
+from credit_numba.rowwise.arguments import Role
 from credit_numba.rowwise.variant import SLICE_GRANULE, Variant
 
 # A thread loads this many elements before it uses any, to hide the latency.
@@ -35,6 +36,7 @@ class Piece(NamedTuple):
     column: Any
     length: int
     inputs: dict[int, tuple[Any, ...]]
+    step: int | None = None  # which of the thread's vectors it is, in an unrolled sweep
 
 
 # Takes pieces and the state so far, and returns the new state.
@@ -43,22 +45,43 @@ Visit = Callable[[Sequence[Piece], Any], Any]
 
 class RowSlice:
     def __init__(
-        self, variant: Variant, rows: dict[int, Array], width: Any, share: tuple[Any, Any], thread: Any
+        self,
+        variant: Variant,
+        rows: dict[int, Array],
+        width: Any,
+        share: tuple[Any, Any],
+        thread: Any,
+        exists: Any = None,
     ) -> None:
-        """`rows` has this row of each operand that has columns. `share` is (this slice, all slices)."""
+        """`rows` has this row of each operand that has columns. `share` is (this slice, all slices).
+
+        If `exists` is given and false, the slice is empty.
+        """
         rank, slices = share
+        program = variant.program
         self._variant, self._thread = variant, thread
         self._lanes, self._accesses = variant.addressing.lanes, variant.addressing.accesses
         self._batch = min(4, _BATCH_ELEMENTS // self._lanes)
-        self._rows = {
-            at: window(row, 0, width, self._accesses[at] is not Access.STRIDED) for at, row in rows.items()
+        self._segments_per_column = {
+            at: OPERATIONS["divide"](cast(size(rows[at]), FLOAT64), cast(width, FLOAT64))
+            for at in program.reads(Role.SEGMENTS)
         }
+        self._rows = {
+            at: row
+            if at in self._segments_per_column
+            else window(row, 0, width, self._accesses[at] is not Access.STRIDED)
+            for at, row in rows.items()
+        }
+        # A load past a thread's own vectors saves a branch, unless another thread may write what it reads.
+        self._may_overread = not (program.in_place or program.loops)
         self._head = self._head_length()
         self._body_vectors = (width - self._head) // self._lanes
         self._first, self._count = share_of(self._body_vectors, rank, slices, SLICE_GRANULE)
         body_length = self._body_vectors * self._lanes
         self._edge_column = where(thread < self._head, thread, thread + body_length)
         self._has_edge = (thread < width - body_length) & (rank < 1)
+        if exists is not None:
+            self._count, self._has_edge = where(exists, self._count, 0), self._has_edge & exists
         self._edge: dict[int, tuple[Any, ...]] = {}
         self._tiles: dict[int, Array] = {}
         self._held: dict[int, list[tuple[Any, ...]]] = {}
@@ -78,11 +101,28 @@ class RowSlice:
     def _in_memory(self, position: int) -> Array:
         return window(self._rows[position], self._column(0), self._count * self._lanes)
 
-    def _load(self, position: int, column: Any) -> tuple[Any, ...]:
-        row = self._rows[position]
+    def element(self, position: int, column: Any) -> Any:
+        if position in self._segments_per_column:
+            # Exact from the column's middle, and far quicker than an integer division.
+            middle = cast(column, FLOAT64) + 0.5
+            column = cast(middle * self._segments_per_column[position], INT64)
+        return load_vector(self._rows[position], column, 1)[0]
+
+    def load(self, position: int, column: Any, length: int) -> tuple[Any, ...]:
         if self._accesses[position] is Access.WIDE:
-            return load_vector(row, column, self._lanes)
-        return tuple([load_vector(row, column + lane, 1)[0] for lane in range(self._lanes)])
+            return load_vector(self._rows[position], column, length)
+        if self._accesses[position] is Access.REPEATED:
+            return (self.element(position, column),) * length
+        return tuple([self.element(position, column + lane) for lane in range(length)])
+
+    def _load_if(self, exists: Any, positions: Sequence[int], column: Any, length: int) -> dict[int, Any]:
+        inputs = self._variant.program.inputs
+        loaded = when(
+            exists,
+            lambda: tuple([self.load(position, column, length) for position in positions]),
+            otherwise=tuple([(cast(np.float32(0), inputs[at].dtype),) * length for at in positions]),
+        )
+        return dict(zip(positions, loaded, strict=True))
 
     def store(self, position: int, column: Any, values: Sequence[Any]) -> None:
         if self._accesses[position] is Access.WIDE:
@@ -111,10 +151,19 @@ class RowSlice:
         """What threads fetch themselves: edge elements, registers, and tiles that no bulk copy can fill."""
         variant = self._variant
         if variant.addressing.has_edges:
-            self._load_edge()
-        if variant.held_vectors:
-            columns = [self._safe_column(vector) for vector in self._held_range()]
-            self._held = {at: [self._load(at, column) for column in columns] for at in variant.kept}
+            swept = sorted({position for each in variant.program.passes for position in each.inputs})
+            self._edge = self._load_if(self._has_edge, swept, self._edge_column, 1)
+        if variant.held_vectors and self._may_overread:
+            columns = [self._safe_column(vector) for vector in self._unrolled_range()]
+            self._held = {
+                at: [self.load(at, column, self._lanes) for column in columns] for at in variant.kept
+            }
+        elif variant.held_vectors:
+            steps = [
+                self._load_if(vector < self._count, variant.kept, self._column(vector), self._lanes)
+                for vector in self._unrolled_range()
+            ]
+            self._held = {at: [loaded[at] for loaded in steps] for at in variant.kept}
         if copied := [position for position in tiles if position not in variant.bulk_loaded]:
 
             def keep(pieces: Sequence[Piece], state: None) -> None:
@@ -125,20 +174,8 @@ class RowSlice:
             self._sweep_range(copied, keep, None, 0, self._count)
         self._tiles = tiles
 
-    def _load_edge(self) -> None:
-        inputs = self._variant.program.inputs
-        positions = [position for position in self._rows if position < len(inputs)]
-        loaded = when(
-            self._has_edge,
-            lambda: tuple(
-                [load_vector(self._rows[position], self._edge_column, 1) for position in positions]
-            ),
-            otherwise=tuple([(cast(np.float32(0), inputs[position].dtype),) for position in positions]),
-        )
-        self._edge = dict(zip(positions, loaded, strict=True))
-
-    def _held_range(self) -> list[Any]:
-        return [self._thread + step * self._variant.team for step in range(self._variant.held_vectors)]
+    def _unrolled_range(self) -> list[Any]:
+        return [self._thread + step * self._variant.team for step in range(self._variant.unrolled_vectors)]
 
     def _safe_column(self, vector: Any) -> Any:
         """Past the slice's end, any vector of the row will do: a branch would keep loads from overlapping."""
@@ -146,8 +183,8 @@ class RowSlice:
 
     def sweep(self, inputs: Sequence[int], visit: Visit, start: Any = None, merge: Any = None) -> Any:
         """Visit every element that this thread owns. `merge` combines two states that began as `start`."""
-        if self._variant.held_vectors:
-            state = self._sweep_held(inputs, visit, start)
+        if self._variant.unrolled_vectors:
+            state = self._sweep_unrolled(inputs, visit, start)
         elif merge is None or self._tiles:
             state = self._sweep_range(inputs, visit, start, 0, self._count)
         else:
@@ -164,18 +201,23 @@ class RowSlice:
         edge = Piece(self._edge_column, 1, {position: self._edge[position] for position in inputs})
         return when(self._has_edge, lambda: visit([edge], state), otherwise=state)
 
+    def _piece(self, inputs: Sequence[int], vector: Any, column: Any, step: int | None = None) -> Piece:
+        def values(position: int) -> tuple[Any, ...]:
+            if step is not None and position in self._held:
+                return self._held[position][step]
+            if position in self._tiles:
+                return load_vector(self._tiles[position], vector * self._lanes, self._lanes)
+            return self.load(position, column, self._lanes)
+
+        return Piece(column, self._lanes, {position: values(position) for position in inputs}, step)
+
     def _sweep_range(self, inputs: Sequence[int], visit: Visit, state: Any, first: Any, end: Any) -> Any:
         threads = self._variant.team
 
         def piece(vector: Any) -> Piece:
-            column = self._column(self._count - 1 - vector if self.backwards else vector)
-            values = {
-                at: load_vector(self._tiles[at], vector * self._lanes, self._lanes)
-                if at in self._tiles
-                else self._load(at, column)
-                for at in inputs
-            }
-            return Piece(column, self._lanes, values)
+            return self._piece(
+                inputs, vector, self._column(self._count - 1 - vector if self.backwards else vector)
+            )
 
         def in_batches(batch: int) -> Callable[[Any, Any], Any]:
             return lambda vector, state: visit(
@@ -187,23 +229,23 @@ class RowSlice:
         state = loop(first + self._thread, batched_end, stride, in_batches(self._batch), state)
         return loop(batched_end + self._thread, end, threads, in_batches(1), state)
 
-    def _sweep_held(self, inputs: Sequence[int], visit: Visit, state: Any) -> Any:
-        def piece(step: int, vector: Any) -> Piece:
-            column = self._safe_column(vector)
-            values = {
-                at: self._held[at][step] if at in self._held else self._load(at, column) for at in inputs
-            }
-            return Piece(column, self._lanes, values)
+    def _sweep_unrolled(self, inputs: Sequence[int], visit: Visit, state: Any) -> Any:
+        def visit_if_real(step: int, vector: Any, loaded: Piece | None, before: Any) -> Any:
+            return when(
+                vector < self._count,
+                lambda: visit([loaded or self._piece(inputs, vector, self._column(vector), step)], before),
+                otherwise=before,
+            )
 
-        def visit_if_real(vector: Any, loaded: Piece, before: Any) -> Any:
-            return when(vector < self._count, lambda: visit([loaded], before), otherwise=before)
+        def load_early(step: int, vector: Any) -> Piece | None:
+            return (
+                self._piece(inputs, vector, self._safe_column(vector), step) if self._may_overread else None
+            )
 
-        steps = list(enumerate(self._held_range()))
+        steps = list(enumerate(self._unrolled_range()))
         for first in range(0, len(steps), self._batch):
-            for vector, loaded in [
-                (vector, piece(step, vector)) for step, vector in steps[first : first + self._batch]
-            ]:
-                state = visit_if_real(vector, loaded, state)
+            for step in [(*step, load_early(*step)) for step in steps[first : first + self._batch]]:
+                state = visit_if_real(*step, state)
         return state
 
 

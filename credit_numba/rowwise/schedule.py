@@ -90,3 +90,14 @@ class Schedule:
                 f"threads is {self.threads} and rows_per_block is {rows}; "
                 f"make their quotient a power of two, from 1 to {WARP_SIZE}"
             )
+
+
+_UNCONSTRAINED = Schedule()
+
+
+def checked(schedule: object) -> Schedule:
+    if schedule is not None and not isinstance(schedule, Schedule):
+        raise ArgumentTypeError(
+            f"schedule is {schedule!r}; pass a credit.Schedule, such as Schedule(cluster=4)"
+        )
+    return schedule or _UNCONSTRAINED

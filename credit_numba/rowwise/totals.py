@@ -33,11 +33,20 @@ def _combiner(operations: tuple[str, ...]) -> Intrinsic:
     return macro(combine)
 
 
+def alternate(turn: Any, sets: int) -> tuple[Any, Any]:
+    """Which of one or two sets a turn uses, and the parity of that use."""
+    return turn & (sets - 1), turn // sets & 1
+
+
 class Totals:
     """The reductions of stage `number`. Every thread of a row gets the same bits."""
 
-    def __init__(self, variant: Variant, number: int, shared: dict[str, Array], thread: Any) -> None:
+    def __init__(
+        self, variant: Variant, number: int, shared: dict[str, Array], thread: Any, turn: Any
+    ) -> None:
+        """`turn` counts the rows that this cluster has finished."""
         self._variant, self._number, self._shared, self._thread = variant, number, shared, thread
+        self._turn = turn
         program = variant.program
         nodes = [program.nodes[position] for position in program.stages[number].reductions]
         self.combine = _combiner(tuple(node.detail for node in nodes))
@@ -61,12 +70,15 @@ class Totals:
 
     def _gather(self, words: Any) -> Array:
         """No block can exit early: each waits here for all that its peers will ever send it."""
-        is_first = self._number == 0 or self._variant.split > 1
+        variant = self._variant
+        is_first = (self._number == 0 or variant.split > 1) and not variant.program.loops
         if is_first:
             cluster.wait()  # every peer has started, and has initialised its mbarriers
-        if self._variant.exchange == "async":
-            slots = self._shared[f"block_totals_{self._number}"]
-            all_gather_async(words, slots, self._shared["barriers"], self._number, 0)
+        if variant.exchange == "async":
+            which, parity = alternate(self._turn, variant.slot_sets)
+            slots = self._shared[f"block_totals_{self._number}"][which]
+            barrier = self._number * variant.slot_sets + which
+            all_gather_async(words, slots, self._shared["barriers"], barrier, parity)
             return slots
         if not is_first:
             cluster.sync()  # every peer has read the last stage's totals

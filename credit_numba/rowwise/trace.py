@@ -1,87 +1,86 @@
 """Runs a row function on tracers, and splits the result between the host and the kernel."""
 
-import operator
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from credit_numba.errors import RowFunctionError
-from credit_numba.intrinsics.convert import FLOAT64, FLOAT_DTYPES, HALF_DTYPES, INT64
+from credit_numba.intrinsics.convert import FLOAT8, FLOAT64, FLOAT_DTYPES, HALF_DTYPES, INT64
+from credit_numba.kernel.backend import leaves, map_leaves
+from credit_numba.kernel.buffer import Buffer
 from credit_numba.rowwise import elementwise, reductions
-from credit_numba.rowwise.arguments import Argument, Batch, Role, Static
+from credit_numba.rowwise.arguments import Argument, Role, Static
+from credit_numba.rowwise.batch import ALONG_ROW, Batch, Labels
 from credit_numba.rowwise.builder import Builder
-from credit_numba.rowwise.graph import Level, Node, StraightLine, ancestors
+from credit_numba.rowwise.graph import Level, Node, ancestors
+from credit_numba.rowwise.host_part import HostPart
+from credit_numba.rowwise.lowering import Lowered
 from credit_numba.rowwise.program import Operand, Program
 from credit_numba.rowwise.promotion import float_dtype
 from credit_numba.rowwise.tracer import FUNCTIONS, Tracer, lift
 
 FUNCTIONS.update(elementwise.FUNCTIONS | reductions.FUNCTIONS)
 
+# The name of the argument, if there is one, that makes the kernel exit at once where it is true.
+SKIP = "skip?"
 
-class HostPart:
-    """Turns scalar arguments and constants into kernel parameters, in float64 as Python would."""
 
-    def __init__(self, nodes: list[Node], parameters: list[int]) -> None:
-        needed = ancestors(nodes, parameters, lambda node: True)
-        sources = {position: nodes[position] for position in needed if not nodes[position].operands}
-        self._scalars = {at: node for at, node in sources.items() if node.op == "scalar"}
-        self._constants = {
-            at: np.frombuffer(node.detail, node.dtype)[0]
-            for at, node in sources.items()
-            if node.op == "constant"
-        }
-        self._operations = StraightLine(nodes, needed)
-        self._parameters = parameters
-        self._last: tuple[str, tuple[Any, ...]] = ("", ())
+class Result(NamedTuple):
+    """What the caller gets. Over the leading axes that it lacks, it is the sum of what the rows give."""
 
-    def __call__(self, arguments: dict[str, Any]) -> tuple[Any, ...]:
-        scalars = [arguments[node.detail] for node in self._scalars.values()]
-        key, parameters = self._last
-        if key != (given := repr(scalars)):  # as text, so that -0.0 differs from 0.0
-            values = {
-                at: node.dtype.type(scalar)
-                for (at, node), scalar in zip(self._scalars.items(), scalars, strict=True)
-            }
-            with np.errstate(all="ignore"):
-                values = self._operations.run(values | self._constants)
-            parameters = tuple(values[position] for position in self._parameters)
-            self._last = given, parameters
-        return parameters
+    labels: Labels
+    dtype: np.dtype
+    is_mean: bool = False
 
 
 @dataclass(frozen=True)
 class Trace:
     program: Program
+    batch: Batch
+    results: tuple[Result, ...]  # one for each of the program's outputs
     input_names: tuple[str, ...]
     index_names: tuple[str, ...]  # arguments used as `x[index]`
     parameters: HostPart
-    pack: Callable[[list[Any]], Any]  # results, as the function returned them
+    earlier: dict[str, "Trace"]  # inputs that are taken over all rows, and so need launches of their own
+    pack: Callable[[Sequence[Any]], Any]  # results, as the function returned them
 
 
-def trace(function: Callable[..., Any], arguments: dict[str, Argument], batch: Batch) -> Trace:
-    """`function` takes the arguments as one dictionary."""
-    floats = {name: buffer.dtype for name, buffer in batch.buffers.items() if buffer.dtype in FLOAT_DTYPES}
-    graph = Builder(batch.width, set(floats.values()))
+def trace(
+    function: Callable[..., Any],
+    arguments: dict[str, Argument],
+    batch: Batch,
+    overwritten: Collection[str] = (),
+) -> Trace:
+    """`function` takes the arguments as one dictionary. The kernel's outputs replace `overwritten` inputs."""
+    floats = {
+        name: buffer.dtype
+        for name, buffer in batch.buffers.items()
+        if buffer.dtype in FLOAT_DTYPES and name not in batch.passive
+    }
+    graph = Builder(batch.rows, batch.width, set(floats.values()))
     with np.errstate(all="ignore"):
-        result = function({name: _stand_in(graph, batch, name, value) for name, value in arguments.items()})
-    returned = result if isinstance(result, tuple) else (result,)
-    if not returned or not all(isinstance(value, Tracer | int | float | np.generic) for value in returned):
-        raise RowFunctionError(
-            f"a row function returns rows, per-row values or a tuple of them, not {result!r}"
-        )
+        stand_ins = {name: _stand_in(graph, batch, name, value) for name, value in arguments.items()}
+        returned = function(stand_ins)
     row_dtypes = [
         dtype
         for role in (Role.ROW, Role.SHARED)
         for name, dtype in floats.items()
         if batch.roles[name] is role
     ]
-    outputs = [_output(lift(graph, value), next(iter(row_dtypes), None)) for value in returned]
-    program, names, parameters = _device_part(graph.nodes, outputs, batch)
-    indices = tuple(sorted(graph.index_arguments))
-    pack = getattr(type(result), "_make", tuple) if isinstance(result, tuple) else operator.itemgetter(0)
-    return Trace(program, names, indices, HostPart(graph.nodes, parameters), pack)
+    tracing = _Tracing(graph, batch, next(iter(row_dtypes), None))
+    skip = stand_ins[SKIP].position if SKIP in stand_ins else None
+    return tracing.of(returned, results_of(graph, returned), overwritten, skip)
+
+
+def results_of(graph: Builder, returned: Any) -> list[Tracer]:
+    values = list(leaves(returned))
+    if not values or not all(isinstance(value, Tracer | int | float | np.generic) for value in values):
+        raise RowFunctionError(
+            f"a row function returns rows, per-row values or a tuple of them, not {returned!r}"
+        )
+    return [lift(graph, value) for value in values]
 
 
 def _stand_in(graph: Builder, batch: Batch, name: str, value: Argument) -> Any:
@@ -95,38 +94,93 @@ def _stand_in(graph: Builder, batch: Batch, name: str, value: Argument) -> Any:
     return Tracer(graph, position, argument=name)
 
 
-def _output(value: Tracer, row_dtype: np.dtype | None) -> Operand:
-    graph, is_row = value.graph, value.level == Level.ELEMENT
-    dtype = value.dtype
-    if dtype in FLOAT_DTYPES and not value.was_cast:
-        computed = graph.arithmetic if value.level == Level.CALL else float_dtype([value])
-        dtype = row_dtype if is_row and row_dtype is not None else computed
-    position = graph.cast(value.position, dtype)
-    node = graph.nodes[position]
-    # The store narrows to half precision itself, two elements at a time.
-    if dtype in HALF_DTYPES and node.op == "cast" and graph.nodes[node.operands[0]].level == node.level:
-        position = node.operands[0]
-    return Operand(position, dtype, Role.ROW if is_row else Role.PER_ROW)
+def _packer(returned: Any) -> Callable[[Sequence[Any]], Any]:
+    structure = map_leaves(lambda value: None, returned)
+
+    def pack(results: Sequence[Any]) -> Any:
+        remaining: Iterator[Any] = iter(results)
+        return map_leaves(lambda _: next(remaining), structure)
+
+    return pack
 
 
-def _device_part(
-    nodes: list[Node], outputs: list[Operand], batch: Batch
-) -> tuple[Program, tuple[str, ...], list[int]]:
-    """Keep what the outputs need, with each value from the host replaced by a parameter."""
-    live = ancestors(nodes, [output.node for output in outputs], lambda node: node.level != Level.CALL)
-    renumbered = {position: number for number, position in enumerate(live)}
+@dataclass(frozen=True)
+class _Tracing:
+    graph: Builder
+    batch: Batch
+    row_dtype: np.dtype | None
 
-    def rewritten(node: Node) -> Node:
-        if node.level == Level.CALL:
-            return Node("parameter", (), node.dtype, Level.CALL)
-        return node._replace(operands=tuple(renumbered[operand] for operand in node.operands))
+    def of(
+        self, returned: Any, values: list[Tracer], overwritten: Collection[str] = (), skip: int | None = None
+    ) -> Trace:
+        """Keep what the outputs need, with each value from the host replaced by a parameter."""
+        graph, batch = self.graph, self.batch
+        results = tuple(map(self._result, values))
+        outputs = list(map(self._output, values, results))
+        roots = [output.node for output in outputs] + ([] if skip is None else [skip])
+        addressable = [name for name, role in batch.roles.items() if role in (Role.ROW, Role.SHARED)]
+        lowered = Lowered(graph, roots, set(addressable) - set(overwritten), self.row_dtype in HALF_DTYPES)
+        earlier = {name: self.of(None, [Tracer(graph, at)]) for name, at in lowered.totals.items()}
+        for name, of_total in earlier.items():
+            batch = batch.with_passive(name, Buffer(0, (), (), of_total.results[0].dtype))
 
-    inputs = {nodes[position].detail: position for position in live if nodes[position].op == "input"}
-    parameters = [position for position in live if nodes[position].level == Level.CALL]
-    program = Program(
-        tuple(rewritten(nodes[position]) for position in live),
-        tuple(Operand(renumbered[at], nodes[at].dtype, batch.roles[name]) for name, at in inputs.items()),
-        tuple(output._replace(node=renumbered[output.node]) for output in outputs),
-        tuple(renumbered[position] for position in parameters),
-    )
-    return program, tuple(inputs), parameters
+        nodes = lowered.graph.nodes
+        live = ancestors(nodes, map(lowered.moved.__getitem__, roots), lambda node: node.level != Level.CALL)
+        renumbered = {position: number for number, position in enumerate(live)}
+
+        def rewritten(node: Node) -> Node:
+            if node.level == Level.CALL:
+                return Node("parameter", (), node.dtype, Level.CALL)
+            return node._replace(operands=tuple(renumbered[operand] for operand in node.operands))
+
+        inputs = {nodes[position].detail: position for position in live if nodes[position].op == "input"}
+        parameters = [position for position in live if nodes[position].level == Level.CALL]
+        program = Program(
+            tuple(rewritten(nodes[position]) for position in live),
+            tuple(Operand(renumbered[at], nodes[at].dtype, batch.roles[name]) for name, at in inputs.items()),
+            tuple(output._replace(node=renumbered[lowered.moved[output.node]]) for output in outputs),
+            tuple(renumbered[position] for position in parameters),
+            in_place=bool(overwritten),
+            skip=None if skip is None else list(inputs).index(SKIP),
+        )
+        indices = tuple(sorted(graph.index_arguments))
+        host = HostPart(nodes, parameters)
+        return Trace(program, batch, results, tuple(inputs), indices, host, earlier, _packer(returned))
+
+    def _result(self, value: Tracer) -> Result:
+        dtype, is_row = value.dtype, value.level == Level.ELEMENT
+        if dtype in FLOAT_DTYPES and not value.was_cast:
+            computed = self.graph.arithmetic if value.level == Level.CALL else float_dtype([value])
+            dtype = self.row_dtype if is_row and self.row_dtype is not None else computed
+        if value.gradient_of in self.batch.labels:
+            return Result(self.batch.labels[value.gradient_of], self.batch.buffers[value.gradient_of].dtype)
+        if value.gradient_of is not None:
+            return Result((), dtype)
+        if value.node.op == "over_rows":
+            return Result((), dtype, value.node.detail == "mean")
+        return Result(self.batch.full_labels(Role.ROW if is_row else Role.PER_ROW), dtype)
+
+    def _output(self, value: Tracer, result: Result) -> Operand:
+        """What the kernel writes: the result, or else the terms that are summed to make it."""
+        graph, position, dtype = self.graph, value.position, result.dtype
+        role = Role.ROW if ALONG_ROW in result.labels else Role.PER_ROW
+        if value.node.op == "over_rows" and value.gradient_of is None:
+            (position,) = value.node.operands
+        if role is Role.ROW:
+            position = graph.spread(position)
+        is_shared = self.batch.roles.get(value.gradient_of or "") is Role.SHARED
+        if is_shared or not self.batch.has_every_row(result.labels):
+            dtype = FLOAT64 if dtype == FLOAT64 else graph.arithmetic
+            beside_row = self.batch.shape_of(tuple(label for label in result.labels if label != ALONG_ROW))
+            if role is Role.ROW and set(beside_row) <= {1}:
+                role = Role.SHARED
+        position = graph.cast(position, dtype)
+        node = graph.nodes[position]
+        # The store narrows to 16 or 8 bits itself, two elements at a time.
+        if (
+            dtype in (*HALF_DTYPES, FLOAT8)
+            and node.op == "cast"
+            and graph.nodes[node.operands[0]].level == node.level
+        ):
+            position = node.operands[0]
+        return Operand(position, dtype, role)

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from credit_numba.intrinsics.convert import BOOL, FLOAT64, FLOAT_DTYPES, INT64
+from credit_numba.intrinsics.convert import BOOL, FLOAT8, FLOAT64, FLOAT_DTYPES, INT64
 from credit_numba.rowwise import refusals
 from credit_numba.rowwise.builder import Builder
-from credit_numba.rowwise.graph import Level
+from credit_numba.rowwise.graph import Level, Node
 
 # The NumPy functions and methods that a tracer supports, by name. They build on it, so `trace` fills this.
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
@@ -46,14 +46,19 @@ class Tracer(np.lib.mixins.NDArrayOperatorsMixin):
     was_cast: bool = False  # the user chose its dtype, so it is returned in that dtype
     argument: str | None = None  # the argument that it is, unchanged
     literal: int | None = None  # its value, if the function wrote it as a Python int
+    gradient_of: str | None = None  # the argument whose shape it is summed to, if it is returned
+
+    @property
+    def node(self) -> Node:
+        return self.graph.nodes[self.position]
 
     @property
     def level(self) -> Level:
-        return self.graph.nodes[self.position].level
+        return self.node.level
 
     @property
     def dtype(self) -> np.dtype:
-        return self.graph.nodes[self.position].dtype
+        return self.node.dtype
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -133,6 +138,8 @@ class Tracer(np.lib.mixins.NDArrayOperatorsMixin):
 def call(name: str, *arguments: Any, **keywords: Any) -> Any:
     if name not in FUNCTIONS:
         raise refusals.unsupported(name)
+    if any([isinstance(value, Tracer) and value.dtype == FLOAT8 for value in arguments]):
+        raise refusals.refusal("a float8 value can only be returned; cast to it last")
     try:
         inspect.signature(FUNCTIONS[name]).bind(*arguments, **keywords)
     except TypeError as error:

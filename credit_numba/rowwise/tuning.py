@@ -38,7 +38,7 @@ def record(
 ) -> Any:
     """A graph of the plan's rotation. Each set has the inputs and then the outputs."""
     assert plan.target.backend is not None
-    kernel = plan.bind(plan.target.backend, arguments)
+    kernel = plan.bind(plan.target.backend)
     rest = [*scratch[: len(plan.scratch)], *plan.trace.parameters(arguments)]
     calls, _ = rotation(plan)
 
@@ -75,9 +75,9 @@ def seconds_per_call(device: Device, plans: Sequence[Plan], arguments: dict[str,
             driver.synchronize(owner_library(buffer).stream(buffer))
             return buffer
 
+        outputs = max(plans, key=lambda plan: plan.workers).outputs
         sets = [
-            [*map(copy_of if number else in_place, inputs), *map(like, first.outputs)]
-            for number in range(count)
+            [*map(copy_of if number else in_place, inputs), *map(like, outputs)] for number in range(count)
         ]
         scratch = list(map(like, largest_scratch(plans)))
         with stopwatch(device) as watch:

@@ -9,7 +9,14 @@ import numpy as np
 
 from credit_numba.collectives.staging import slice_length
 from credit_numba.intrinsics.vector import VECTOR_BYTES
-from credit_numba.kernel.limits import KIB, MAX_REGISTERS_PER_THREAD, REGISTERS_PER_BLOCK, WARP_SIZE, Limits
+from credit_numba.kernel.limits import (
+    KIB,
+    MAX_REGISTERS_PER_THREAD,
+    MAX_THREADS,
+    REGISTERS_PER_BLOCK,
+    WARP_SIZE,
+    Limits,
+)
 from credit_numba.rowwise.addressing import Access, Addressing
 from credit_numba.rowwise.arguments import Role
 from credit_numba.rowwise.program import Program
@@ -19,6 +26,8 @@ SLICE_GRANULE = 8  # vectors: 128 bytes
 # Widths that need the same one of these vector counts per thread share a kernel.
 HELD_VECTOR_BUCKETS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
 _WORKING_REGISTERS = 24
+_SUMMING_REGISTERS = 40  # beside the sums and the rows held, in a kernel that loops over rows
+_MOST_BOUNDED_BLOCKS = 16  # every architecture holds this many on a multiprocessor
 _LEAST_PREFETCHING_TEAM = 8
 _WORD, _BARRIER = np.dtype(np.int32), np.dtype(np.uint64)
 
@@ -46,6 +55,7 @@ class Variant:
     has_clusters: bool
     rows_per_block: int = 1
     split: int = 1
+    summed_vectors: int = 0  # per thread, when its column sums are in registers
     kept_bytes: int = field(init=False, repr=False)  # per element
 
     def __post_init__(self) -> None:
@@ -64,6 +74,35 @@ class Variant:
     def team(self) -> int:
         """The threads of a block that work on one row."""
         return self.threads // self.rows_per_block
+
+    @property
+    def unrolled_vectors(self) -> int:
+        """A thread's sweeps are unrolled if it keeps anything in registers, which have no run-time index."""
+        return self.held_vectors or self.summed_vectors
+
+    @property
+    def summing_registers(self) -> int:
+        """About what a thread needs, if the kernel has column sums."""
+        vector_bytes = self.summed_vectors * self.program.summed_bytes + self.held_vectors * self.kept_bytes
+        return _SUMMING_REGISTERS + -(-vector_bytes * self.addressing.lanes // 32) * 8
+
+    @property
+    def launch_bounds(self) -> int | tuple[int, int]:
+        """Left alone, the assembler spends registers that would have held another block."""
+        if not self.summed_vectors:
+            return self.threads
+        blocks = REGISTERS_PER_BLOCK // (self.summing_registers * self.threads)
+        return self.threads, max(1, min(blocks, _MOST_BOUNDED_BLOCKS, MAX_THREADS // self.threads))
+
+    @property
+    def buffers(self) -> int:
+        """With two sets of tiles, the next row loads while this one is worked on."""
+        return 2 if self.program.column_sums and self.bulk_loaded else 1
+
+    @property
+    def slot_sets(self) -> int:
+        """In a loop over rows a peer may be one row ahead, so rows alternate between two sets of slots."""
+        return 2 if self.program.loops else 1
 
     @property
     def launches(self) -> int:
@@ -102,8 +141,11 @@ class Variant:
 
     @property
     def barrier_count(self) -> int:
-        """One for each asynchronous exchange, and then one for the bulk loads."""
-        return self.exchanges * (self.exchange == "async") + bool(self.bulk_loaded)
+        """Those of the asynchronous exchanges, and then those of the bulk loads."""
+        return (
+            self.exchanges * (self.exchange == "async") * self.slot_sets
+            + bool(self.bulk_loaded) * self.buffers
+        )
 
     def shared_layout(self, width: Any) -> tuple[dict[str, SharedArray], Any]:
         """The arrays by name, and their total bytes. The kernel calls this too, with its run-time width."""
@@ -121,12 +163,14 @@ class Variant:
         for stage, count in enumerate(words):
             place(f"warp_totals_{stage}", (self.threads // WARP_SIZE, count), _WORD)
             if self.exchanges and self.exchange == "async":
-                place(f"block_totals_{stage}", (self.blocks, count), _WORD)
+                place(f"block_totals_{stage}", (self.slot_sets, self.blocks, count), _WORD)
         if self.exchanges and self.exchange == "barrier":
             place("block_totals", (self.blocks, max(words)), _WORD)
         length = slice_vectors(width, self.addressing.lanes, self.blocks) * self.addressing.lanes
         for position in self.tiled:
-            place(f"tile_{position}", (length,), self.program.inputs[position].dtype, alignment=128)
+            place(
+                f"tile_{position}", (self.buffers, length), self.program.inputs[position].dtype, alignment=128
+            )
         return arrays, end
 
     def shared_bytes(self, width: int) -> int:
@@ -137,14 +181,14 @@ class Variant:
         if self.keep != "shared":
             return 0
         lanes = self.addressing.lanes
-        return slice_vectors(width, lanes, self.blocks) * lanes * self.kept_bytes
+        return slice_vectors(width, lanes, self.blocks) * lanes * self.kept_bytes * self.buffers
 
     def obstacle(self, width: int, limits: Limits) -> str | None:
         """Why this cannot run, and what to change; None if it can."""
         if self.blocks > limits.max_cluster:
             return f"{limits.arch} allows clusters of at most {limits.max_cluster}; use a smaller cluster"
         # No word of totals, and no tile's padding, takes as much as this.
-        rest = 256 * (sum(self.program.stage_words) + len(self.kept))
+        rest = 384 * (sum(self.program.stage_words) + len(self.kept))
         is_near = self.tile_bytes(width) + rest > limits.shared_bytes
         if is_near and (needed := self.shared_bytes(width)) > limits.shared_bytes:
             return (
@@ -155,7 +199,7 @@ class Variant:
             return None
         vector_bytes = self.addressing.lanes * self.kept_bytes
         registers = -(-self.held_vectors * vector_bytes // 4)
-        most = min(MAX_REGISTERS_PER_THREAD, REGISTERS_PER_BLOCK // self.threads) - _WORKING_REGISTERS
+        most = register_limit(self.threads) - _WORKING_REGISTERS
         most = min(most, -(-HELD_VECTOR_BUCKETS[-1] * vector_bytes // 4))
         if registers > most:
             return (
@@ -172,6 +216,10 @@ class Variant:
             'keep="reread"': True,
         }
         return f"use {', or '.join(remedy for remedy, applies in helps.items() if applies)}"
+
+
+def register_limit(threads: int) -> int:
+    return min(MAX_REGISTERS_PER_THREAD, REGISTERS_PER_BLOCK // threads)
 
 
 def slice_vectors(width: Any, lanes: int, blocks: int) -> Any:

@@ -3,7 +3,7 @@ import pytest
 
 import credit_numba as credit
 from credit_numba import ops
-from credit_numba.ops.references import reference, sample_arguments
+from credit_numba.ops.references import WORKLOADS, reference, sample_arguments
 from tests.support.compare import BFLOAT16, as_tuple, check_op
 
 CLUSTER = credit.Schedule(cluster=4, threads=32)
@@ -16,7 +16,7 @@ def test_slices_that_are_wholly_masked(backend):
     assert not dx[0].any()
 
 
-@pytest.mark.parametrize("name", ops.__all__)
+@pytest.mark.parametrize("name", WORKLOADS)
 @pytest.mark.parametrize("column", [0, 300])  # an edge element, and one in the third block
 def test_a_nan_stays_in_its_row(backend, name, column):
     arguments = sample_arguments(name, (3, 515), np.float32)
@@ -65,14 +65,14 @@ def test_half_precision_rows_with_float32_parameters(backend, width):
     assert dx.dtype == BFLOAT16
 
 
-@pytest.mark.parametrize("name", ops.__all__)
+@pytest.mark.parametrize("name", WORKLOADS)
 @pytest.mark.parametrize("shape", [(0, 128), (2, 0, 7)])
 def test_no_rows(backend, name, shape):
     results = as_tuple(getattr(ops, name)(*sample_arguments(name, shape, np.float32)))
     assert results[0].shape == shape
 
 
-@pytest.mark.parametrize("name", ops.__all__)
+@pytest.mark.parametrize("name", WORKLOADS)
 def test_inputs_are_left_alone(backend, name):
     arguments = sample_arguments(name, (2, 70), np.float32)
     copies = [argument.copy() for argument in arguments]
@@ -81,7 +81,7 @@ def test_inputs_are_left_alone(backend, name):
         np.testing.assert_array_equal(argument, copy)
 
 
-@pytest.mark.parametrize("name", [name for name in ops.__all__ if name != "quantize_rows"])
+@pytest.mark.parametrize("name", [name for name in WORKLOADS if name != "quantize_rows"])
 @pytest.mark.parametrize("position", [0, 1])
 def test_one_value_per_row_acts_as_a_constant_row(backend, name, position):
     arguments = list(sample_arguments(name, (2, 24), np.float32))

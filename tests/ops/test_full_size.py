@@ -7,14 +7,14 @@ import pytest
 
 import credit_numba as credit
 from credit_numba import ops
-from credit_numba.ops.references import sample_arguments
+from credit_numba.ops.references import WORKLOADS, sample_arguments
 from credit_numba.testing.capacity import capacity_edges
 from tests.support.compare import BFLOAT16, as_tuple, check_op
 
 pytestmark = pytest.mark.gpu
 
 
-@pytest.mark.parametrize("name", ops.__all__)
+@pytest.mark.parametrize("name", WORKLOADS)
 @pytest.mark.parametrize(
     ("width", "dtype"),
     [
@@ -78,7 +78,7 @@ def test_more_rows_than_one_grid_line():
         assert torch.equal(credit.rowwise(lambda x: x.max())(x, schedule=schedule), x.amax(-1))
 
 
-@pytest.mark.parametrize("name", ops.__all__)
+@pytest.mark.parametrize("name", WORKLOADS)
 def test_a_full_gpu_gives_the_same_bits_each_time_and_allocates_only_outputs(name):
     torch = pytest.importorskip("torch")
     arguments = sample_arguments(name, (256, 32771), np.float32)

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from credit_numba import ops
-from credit_numba.ops.references import sample_arguments
+from credit_numba.ops.references import WORKLOADS, sample_arguments
 from credit_numba.testing import strategies
 from tests.support.compare import check_op
 from tests.support.schedules import SCHEDULE_KINDS, affordable_schedules, kind_name
@@ -25,7 +25,7 @@ def cancelled_term(name, arguments):
     return np.linalg.norm(upstream / np.sqrt(spread + 1e-5))
 
 
-@pytest.mark.parametrize("name", ops.__all__)
+@pytest.mark.parametrize("name", WORKLOADS)
 @settings(max_examples=30)
 @given(shape=strategies.shapes(), dtype=strategies.dtypes(), seed=st.integers(0, 2**16), data=st.data())
 def test_op_matches_its_reference(backend, name, shape, dtype, seed, data):

@@ -7,7 +7,7 @@ import pytest
 
 import credit_numba as credit
 from credit_numba import ops
-from credit_numba.ops.references import sample_arguments
+from credit_numba.ops.references import WORKLOADS, sample_arguments
 from tests.support.compare import BFLOAT16
 from tests.support.schedules import SCHEDULE_KINDS, kind_name
 
@@ -69,7 +69,7 @@ def test_under_one_schedule_scalars_and_shapes_share_a_kernel_while_flags_specia
     assert len(scaled._sources) == 2
 
 
-@pytest.mark.parametrize("name", ops.__all__)
+@pytest.mark.parametrize("name", WORKLOADS)
 @pytest.mark.parametrize(("width", "dtype"), [(65536, np.float32), (50257, BFLOAT16)])
 def test_ptx_has_wide_accesses_and_no_doubles_or_local_memory(name, width, dtype):
     ptx = getattr(ops, name).ptx(

@@ -71,7 +71,7 @@ def test_what_is_no_row_function_names_the_line_and_the_reason(function, reason)
         (lambda: ops.quantize_rows(np.ma.masked_array(X)), TypeError, "x is a masked array"),
         (lambda: ops.quantize_rows([[1.0], [1.0, 2.0]]), TypeError, "x is a list that makes no array"),
         (lambda: ops.quantize_rows({}), TypeError, "x is a dict"),
-        (lambda: ops.quantize_rows(1.0), TypeError, "none of x is a row"),
+        (lambda: ops.quantize_rows(1.0), TypeError, "none of x, dtype is a row"),
         (lambda: ops.quantize_rows(), TypeError, "missing a required argument: 'x'"),
         (lambda: ops.quantize_rows(X[:, :0]), ValueError, "width 0"),
         (lambda: ops.quantize_rows(X, schedule=4), TypeError, "pass a credit.Schedule"),

@@ -119,7 +119,7 @@ def test_the_plot(tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["explain", "softmin", "--rows=1", "--cols=1"], "OP is 'softmin'; use one of lars_step"),
+        (["explain", "softmin", "--rows=1", "--cols=1"], "OP is 'softmin'; use one of cross_entropy"),
         (["explain", "nowhere:f", "--rows=1", "--cols=1"], "cannot be imported"),
         (["explain", "json:loads", "--rows=1", "--cols=1"], "is no row function"),
         ([*LAYER_NORM, "--rows=0"], "--rows is 0; it must be 1 or more"),

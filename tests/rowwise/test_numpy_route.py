@@ -7,9 +7,8 @@ import numpy as np
 import pytest
 
 import credit_numba as credit
-from credit_numba import ops
 from credit_numba.gpu import driver
-from credit_numba.ops.references import sample_arguments
+from credit_numba.ops.references import WORKLOADS, sample_arguments
 from tests.support.compare import FLOAT_DTYPES, check_op
 
 pytestmark = pytest.mark.filterwarnings("ignore:credit_numba found no CUDA GPU")
@@ -20,7 +19,7 @@ def no_gpu(monkeypatch):
     monkeypatch.setattr(driver, "device_count", lambda: 0)
 
 
-@pytest.mark.parametrize("name", ops.__all__)
+@pytest.mark.parametrize("name", WORKLOADS)
 @pytest.mark.parametrize("dtype", FLOAT_DTYPES, ids=str)
 def test_ops(name, dtype):
     check_op(name, [np.asfortranarray(array) for array in sample_arguments(name, (2, 3, 50001), dtype)])

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import credit_numba as credit
 from credit_numba import ops
-from credit_numba.ops.references import sample_arguments
+from credit_numba.ops.references import WORKLOADS, sample_arguments
 from credit_numba.testing import memory, strategies
 from tests.support.compare import BFLOAT16, FLOAT_DTYPES
 
@@ -88,7 +88,7 @@ def test_schedules_are_legal_where_they_are_drawn():
     assert {each.keep for each in used} >= {"shared", "reread"}
 
 
-@pytest.mark.parametrize("name", ops.__all__)
+@pytest.mark.parametrize("name", WORKLOADS)
 def test_only_registers_rule_out_a_schedule_at_the_default_widths(name):
     """The property tests draw legal schedules, and so would not notice one that is wrongly refused."""
     keeps, exchanges = ("shared", "registers", "reread", None), ("async", "barrier")

@@ -1,0 +1,96 @@
+"""Predicts the time of a kernel with column sums, whose resident clusters take the rows in turn."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from credit_numba.cost.bounds import LIMITS
+from credit_numba.cost.demand import Column, Demand
+from credit_numba.cost.model import Estimate
+from credit_numba.cost.occupancy import Occupancy, by_cluster_size
+from credit_numba.cost.profile import Profile
+
+_SCHEDULERS = 4
+_LIMITS = np.array([LIMITS.index(name) for name in ("memory bandwidth", "instruction issue", "latency")])
+
+
+class Turns(NamedTuple):
+    """What a `Demand` lacks for such a kernel."""
+
+    workers: Column
+    summed_bytes: Column  # per column
+    sums_in_memory: Column
+    loads_ahead: Column
+
+
+class Constants(NamedTuple):
+    # Instructions
+    per_operation: float = 1.0
+    per_access: float = 8
+    per_narrow_access: float = 6
+    per_turn: float = 100
+    per_stage: float = 30
+    per_slot: float = 2
+    # Cycles
+    per_instruction: float = 2.0
+    block_barrier: float = 150
+    # Multiples of the profile's figures
+    exchange: float = 1.4
+    load_latency: float = 1.0
+    partials: float = 4
+    # The exponents of the soft maxima
+    turn_sharpness: float = 2
+    sharpness: float = 6
+
+
+def estimate(demand: Demand, turns: Turns, profile: Profile, k: Constants = Constants()) -> Estimate:  # noqa: B008
+    fill = Occupancy(demand, profile)
+    count = np.ceil(demand.rows / np.maximum(1, turns.workers))
+    usable = by_cluster_size(demand, [each.multiprocessors for each in profile.by_cluster_size])
+    together = np.maximum(1, np.ceil(turns.workers / demand.rows_per_block * fill.slices / usable))
+
+    accesses = demand.wide_accesses + demand.replayed_bytes / 2 + turns.sums_in_memory * turns.summed_bytes
+    per_vector = k.per_access * accesses + demand.lanes * (
+        k.per_operation * demand.instructions + k.per_narrow_access * demand.narrow_accesses
+    )
+    slots = (fill.warps + demand.cluster) * (demand.rows_per_block == 1)
+    instructions = (
+        k.per_turn * fill.launches
+        + k.per_stage * demand.stages
+        + demand.row_instructions
+        + k.per_slot * demand.words * (slots + np.log2(np.minimum(fill.team, 32)))
+        + per_vector * fill.thread_vectors
+    )
+    trips = (1 - turns.loads_ahead) * (
+        1 + fill.round_trips * demand.loading_passes * (demand.kept_arrays == 0)
+    )
+    trips = trips + turns.sums_in_memory * fill.thread_vectors
+    exchange = by_cluster_size(demand, [each.exchange_cycles for each in profile.by_cluster_size])
+    barriers = 2 * by_cluster_size(demand, [each.barrier_cycles for each in profile.by_cluster_size])
+    chain = (
+        k.per_instruction * instructions
+        + k.load_latency * profile.memory_latency_cycles * trips
+        + k.block_barrier * (1 + demand.stages) * (demand.rows_per_block == 1)
+        + demand.stages
+        * (demand.cluster > 1)
+        * np.where(demand.two_barriers, barriers, k.exchange * exchange)
+    )
+    issue = together * fill.warps * instructions / _SCHEDULERS
+
+    memory_bytes = demand.read_bytes + demand.written_bytes + demand.reread_bytes * (demand.split > 1)
+    through_l2 = demand.reread_bytes + 2 * turns.sums_in_memory * turns.summed_bytes
+    memory = (
+        demand.rows
+        * demand.width
+        * (memory_bytes / profile.copy_bandwidth + through_l2 / profile.l2_bandwidth)
+    )
+    limits = np.stack([memory, count * issue / profile.clock_hz, count * chain / profile.clock_hz])
+    seconds = _soft_maximum(np.stack([memory, _soft_maximum(limits[1:], k.turn_sharpness)]), k.sharpness)
+    seconds += k.partials * turns.workers * demand.width * turns.summed_bytes / profile.l2_bandwidth
+    seconds += profile.launch_seconds * (2 + fill.launches)
+    return Estimate(seconds, _LIMITS[limits.argmax(axis=0)], together, count, memory_bytes)
+
+
+def _soft_maximum(times: np.ndarray, exponent: float) -> Column:
+    worst = np.maximum(times.max(axis=0), 1e-12)
+    return worst * ((times / worst) ** exponent).sum(axis=0) ** (1 / exponent)

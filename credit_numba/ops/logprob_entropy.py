@@ -1,0 +1,22 @@
+"""What a policy gradient needs of each step's logits."""
+
+from typing import Any
+
+from credit_numba.ops import checks
+from credit_numba.ops.distribution import Distribution
+from credit_numba.rowwise.definition import Taken
+from credit_numba.rowwise.function import row_op
+
+
+def _check(arguments: Taken) -> None:
+    checks.one_per_row(arguments, "index", "logits")
+    checks.number(arguments, "temperature", above=0)
+
+
+@row_op(per_row=["index"], check=_check)
+def logprob_entropy(logits: Any, index: Any, temperature: float = 1.0) -> Any:
+    """The log-probability of class `index` under `softmax(logits / temperature)`, and its entropy."""
+    policy = Distribution(logits, temperature)
+    return policy.gaps[index] * policy.coldness - policy.log_total, policy.log_total - policy.expected(
+        policy.finite
+    )

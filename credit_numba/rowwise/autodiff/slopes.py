@@ -1,0 +1,130 @@
+"""Each operation's derivative, with PyTorch's choices at kinks and ties."""
+
+import math
+from collections.abc import Callable, Container, Iterator
+from typing import Any
+
+import numpy as np
+
+from credit_numba.rowwise.graph import Slope
+from credit_numba.rowwise.reductions import over_rows
+from credit_numba.rowwise.tracer import Tracer
+
+# It takes the result's gradient `g`, the result `y`, and the operands. None stands for a slope of 0.
+Rule = Callable[..., Any] | None
+
+
+def _times(slope: Callable[..., Any]) -> tuple[Rule]:
+    return (lambda g, y, x: g * slope(y, x),)
+
+
+def _over(inverse_slope: Callable[..., Any]) -> tuple[Rule]:
+    return (lambda g, y, x: g / inverse_slope(y, x),)
+
+
+def _shared_at_ties(loses: Callable[..., Any]) -> tuple[Rule, Rule]:
+    return (
+        lambda g, y, a, b: np.where(loses(a, b), 0, np.where(a == b, g * 0.5, g)),
+        lambda g, y, a, b: np.where(loses(b, a), 0, np.where(a == b, g * 0.5, g)),
+    )
+
+
+def _to_the_winner(first_wins: Callable[..., Any]) -> tuple[Rule, Rule]:
+    return (
+        lambda g, y, a, b: np.where(first_wins(a, b), g, 0),
+        lambda g, y, a, b: np.where(first_wins(a, b), 0, g),
+    )
+
+
+def _of_extreme(g: Any, y: Any, x: Any) -> Any:
+    return np.where(x == y, g / (x == y).astype(x.dtype).sum(), 0)
+
+
+def _of_product(g: Any, y: Any, x: Any) -> Any:
+    """The product of the others, which a division by a zero cannot give."""
+    nonzero, zeros = np.where(x == 0, 1, x), (x == 0).sum()
+    return np.where(zeros == (x == 0), g * nonzero.prod() / nonzero, 0)
+
+
+def _of_gather(g: Tracer, y: Any, row: Any, column: Tracer) -> Any:
+    marked: Any = Tracer(g.graph, g.graph.is_column(column.position))
+    return np.where(marked, g, 0)
+
+
+def _same(g: Any, *others: Any) -> Any:
+    return g
+
+
+def _negated(g: Any, *others: Any) -> Any:
+    return -g
+
+
+_RULES: dict[Any, tuple[Rule, ...]] = {
+    **dict.fromkeys(["same", "cast"], (_same,)),
+    **dict.fromkeys(["floor", "ceil", "trunc", "rint"], (None,)),
+    "negative": (_negated,),
+    "add": (_same, _same),
+    "subtract": (_same, _negated),
+    "multiply": (lambda g, y, a, b: g * b, lambda g, y, a, b: g * a),
+    "divide": (lambda g, y, a, b: g / b if b.shape else g * (1 / b), lambda g, y, a, b: -g * y / b),
+    "fmod": (_same, lambda g, y, a, b: -g * np.rint((a - y) / b)),
+    "power": (
+        lambda g, y, a, b: np.where(b == 0, 0, g * (b * a ** (b - 1))),
+        lambda g, y, a, b: np.where((a == 0) & (b >= 0), 0, g * (y * np.log(a))),
+    ),
+    "hypot": (lambda g, y, a, b: g * (a / y), lambda g, y, a, b: g * (b / y)),
+    "arctan2": (lambda g, y, a, b: g * (b / (a * a + b * b)), lambda g, y, a, b: -g * (a / (a * a + b * b))),
+    "copysign": (lambda g, y, a, b: g * (np.sign(a) * np.sign(y)), None),
+    "where": (None, lambda g, y, c, a, b: np.where(c, g, 0), lambda g, y, c, a, b: np.where(c, 0, g)),
+    "maximum": _shared_at_ties(lambda a, b: a < b),
+    "minimum": _shared_at_ties(lambda a, b: a > b),
+    "fmax": _to_the_winner(lambda a, b: (a >= b) | (b != b)),
+    "fmin": _to_the_winner(lambda a, b: (a <= b) | (b != b)),
+    ("maximum", Slope.BOUND): _to_the_winner(lambda a, b: a >= b),
+    ("minimum", Slope.BOUND): _to_the_winner(lambda a, b: a <= b),
+    "absolute": _times(lambda y, x: np.sign(x)),
+    "sqrt": _over(lambda y, x: 2 * y),
+    ("sqrt", Slope.FLAT_AT_ZERO): (lambda g, y, x: np.where(y == 0, 0, g / (2 * y)),),
+    "cbrt": _over(lambda y, x: 3 * y * y),
+    "exp": _times(lambda y, x: y),
+    "exp2": _times(lambda y, x: y * math.log(2)),
+    "expm1": _times(lambda y, x: np.exp(x)),
+    "expit": _times(lambda y, x: y * (1 - y)),
+    **dict.fromkeys(["log", "quick_log"], _over(lambda y, x: x)),
+    "log2": _over(lambda y, x: x * math.log(2)),
+    "log10": _over(lambda y, x: x * math.log(10)),
+    "log1p": _over(lambda y, x: 1 + x),
+    "erf": _times(lambda y, x: np.exp(-x * x) * (2 / math.sqrt(math.pi))),
+    "sin": _times(lambda y, x: np.cos(x)),
+    "cos": _times(lambda y, x: -np.sin(x)),
+    "tan": _times(lambda y, x: 1 + y * y),
+    "sinh": _times(lambda y, x: np.cosh(x)),
+    "cosh": _times(lambda y, x: np.sinh(x)),
+    "tanh": _times(lambda y, x: 1 - y * y),
+    "arcsin": _over(lambda y, x: np.sqrt((1 - x) * (1 + x))),
+    "arccos": _over(lambda y, x: -np.sqrt((1 - x) * (1 + x))),
+    "arctan": _over(lambda y, x: 1 + x * x),
+    "arcsinh": _over(lambda y, x: np.hypot(x, 1)),
+    "arccosh": _over(lambda y, x: np.sqrt((x - 1) * (x + 1))),
+    "arctanh": _over(lambda y, x: (1 - x) * (1 + x)),
+    ("reduce", "add"): (_same,),
+    ("reduce", "multiply"): (_of_product,),
+    **dict.fromkeys([("reduce", "maximum"), ("reduce", "minimum")], (_of_extreme,)),
+    "gather": (_of_gather, None),
+    ("over_rows", "sum"): (lambda g, y, x: over_rows(g, "sum"),),
+    ("over_rows", "mean"): (lambda g, y, x: over_rows(g, "mean"),),
+}
+
+
+def contributions(result: Tracer, gradient: Tracer, wanted: Container[int]) -> Iterator[tuple[int, Tracer]]:
+    """What the result's gradient adds to that of each wanted operand, before any sum along the row."""
+    node = result.node
+    operands = [Tracer(result.graph, position) for position in node.operands]
+    if node.op == "multiply" and node.operands[0] == node.operands[1]:
+        yield node.operands[0], 2 * gradient * operands[0]
+        return
+    for position, rule in zip(
+        node.operands, _RULES.get((node.op, node.detail)) or _RULES[node.op], strict=True
+    ):
+        if rule is not None and position in wanted:
+            yield position, rule(gradient, result, *operands)

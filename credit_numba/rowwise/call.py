@@ -1,0 +1,117 @@
+"""All the launches of one call: totals that its kernel needs, the kernel, and the sums that follow it."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from credit_numba.dispatch.libraries import allocate
+from credit_numba.errors import ArgumentError
+from credit_numba.kernel.buffer import Buffer
+from credit_numba.rowwise.arguments import Role
+from credit_numba.rowwise.plan import Plan
+from credit_numba.rowwise.schedule import Schedule
+from credit_numba.rowwise.summation import Summation
+
+_THREAD_PER_ROW = Schedule(threads=64, rows_per_block=64)
+
+
+class Pending(NamedTuple):
+    """A call that has been checked, compiled and given its results, which are still unwritten."""
+
+    results: list[Buffer]
+    launch: Callable[[], None]
+    pack: Callable[[Sequence[Any]], Any]
+
+
+class _Launches(NamedTuple):
+    kernel: Callable[[list[Buffer], Sequence[Any]], None]
+    summations: dict[int, tuple[Buffer, Summation]]  # by result, with the layout of its terms
+    scratch: list[Buffer]
+
+
+class Call:
+    def __init__(self, plan: Plan) -> None:
+        self.plan, trace, batch = plan, plan.trace, plan.batch
+        self._results = [(batch.shape_of(result.labels), result.dtype) for result in trace.results]
+        # Results are of the kind of the first array on a device, or else of the first array.
+        self._model = max(batch.buffers, key=lambda name: batch.buffers[name].device is not None)
+        self._earlier = {
+            name: Call(
+                Plan(
+                    each, plan.target, Schedule() if each.program.stages else _THREAD_PER_ROW, plan.source_of
+                )
+            )
+            for name, each in trace.earlier.items()
+        }
+
+    @functools.cached_property
+    def _launches(self) -> _Launches:
+        plan = self.plan
+        kernel = plan.launcher()
+        summations = {
+            at: (terms, self._summation(at, terms))
+            for at, terms in enumerate(plan.outputs)
+            if not plan.is_direct(at)
+        }
+        return _Launches(kernel, summations, plan.scratch if plan.has_kernel else [])
+
+    def _summation(self, position: int, terms: Buffer) -> Summation:
+        plan, batch = self.plan, self.plan.batch
+        result, role = plan.trace.results[position], plan.program.outputs[position].role
+        if role is Role.SHARED:
+            terms, summed = terms._replace(shape=(terms.shape[0], batch.width)), [True, False]
+        else:
+            summed = [label not in result.labels for label in batch.full_labels(role)]
+        scale = 1 if not result.is_mean else 1 / batch.rows if batch.rows else math.nan
+        return Summation(plan.target.backend, terms, summed, result.dtype, scale)
+
+    def totals(self, arguments: dict[str, Any]) -> tuple[dict[str, Any], list[Callable[[], None]]]:
+        """The arguments with the kernel's inputs from all rows added, and the launches that write those."""
+        pending = {name: call.start(arguments) for name, call in self._earlier.items()}
+        totals = {name: each.results[0] for name, each in pending.items()}
+        return arguments | totals, [each.launch for each in pending.values()]
+
+    def start(self, arguments: dict[str, Any], out: Sequence[Buffer | None] = ()) -> Pending:
+        trace, model = self.plan.trace, arguments[self._model]
+        self._check_indices(arguments)
+        kernel, summations, scratch = self._launches
+        arguments, earlier = self.totals(arguments) if self._earlier else (arguments, [])
+        results = [
+            allocate(model, *result) if given is None else given
+            for result, given in zip(self._results, out or [None] * len(self._results), strict=True)
+        ]
+        written = results.copy()
+        for position, (terms, _) in summations.items():
+            written[position] = allocate(model, terms.shape, terms.dtype)
+        buffers = [arguments[name]._replace(writable=False) for name in trace.input_names]
+        buffers += [*written, *[allocate(model, each.shape, each.dtype) for each in scratch]]
+        parameters = trace.parameters(arguments)
+
+        def launch() -> None:
+            for launch_earlier in earlier:
+                launch_earlier()
+            kernel(buffers, parameters)
+            for position, (_, summation) in summations.items():
+                summation(written[position], results[position])
+
+        return Pending(results, launch, trace.pack)
+
+    def _check_indices(self, arguments: dict[str, Any]) -> None:
+        width = self.plan.batch.width
+        for name in self.plan.trace.index_names:
+            indices = host_values(arguments[name])
+            if (outside := indices[(indices < -width) | (indices >= width)]).size:
+                raise ArgumentError(
+                    f"{name} holds {outside[0]}, outside rows of width {width}; use 0 to {width - 1}, "
+                    "or replace an ignored index with np.where before indexing"
+                )
+
+
+def host_values(argument: Any) -> np.ndarray:
+    """An argument's values, or none if they are on a device: reading those would wait for its stream."""
+    if not isinstance(argument, Buffer):
+        return np.asarray(argument)
+    return argument.as_numpy() if argument.device is None else np.empty(0, argument.dtype)

@@ -1,0 +1,84 @@
+"""A row function's body, and the rules by which its arguments become a batch of rows."""
+
+import inspect
+import re
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from credit_numba.errors import ArgumentError, ArgumentTypeError
+from credit_numba.kernel.launch import as_integer
+from credit_numba.rowwise.arguments import Argument, Static
+from credit_numba.rowwise.batch import Batch, broadcast
+
+Taken = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Rules:
+    """Users set only `per_row`. The rest is for the shipped ops."""
+
+    per_row: Collection[str] = ()
+    per_row_if_integer: Collection[str] = ()
+    segments: Collection[str] = ()
+    has_axis: bool = False  # its argument `axis` names the axis of its one array that rows lie along
+    # It raises for bad shapes or numbers, and may make an argument specialise. It must not read an array.
+    check: Callable[[Taken], None] = lambda arguments: None
+    # It sees the arrays as they are about to be used.
+    check_values: Callable[[Taken], None] = lambda arguments: None
+
+    def apply(self, arguments: Taken) -> Taken:
+        if self.has_axis:
+            axis = arguments["axis"]
+            arguments["axis"] = Static(as_integer("axis", axis.value if isinstance(axis, Static) else axis))
+        self.check(arguments)
+        return arguments
+
+
+class Definition(Protocol):
+    name: str
+    signature: inspect.Signature
+    rules: Rules
+
+    def batch(self, arguments: dict[str, Argument]) -> Batch: ...
+
+    def body(self, stand_ins: dict[str, Any], is_inlined: bool = False) -> Any:
+        """It takes its own arguments from `stand_ins`, and ignores any others."""
+
+
+class Written:
+    """A function as its author wrote it."""
+
+    def __init__(self, function: Callable[..., Any], rules: Rules) -> None:
+        if not callable(function):
+            raise ArgumentTypeError(f"credit.rowwise decorates a function, not {function!r}")
+        self._function, self.rules = function, rules
+        self.name = name = re.sub(r"\W", "", getattr(function, "__name__", "row_function"))
+        self.signature = inspect.signature(function)
+        for parameter in self.signature.parameters.values():
+            if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+                raise ArgumentTypeError(f"{name} takes {parameter}; give a row function named parameters")
+            if parameter.name == "schedule":
+                raise ArgumentTypeError(
+                    f"{name} has a parameter `schedule`, which every row op has; rename it"
+                )
+        if unknown := set(rules.per_row) - self.signature.parameters.keys():
+            raise ArgumentError(
+                f"per_row names {unknown.pop()!r}, which is no parameter of {name}{self.signature}"
+            )
+
+    def batch(self, arguments: Taken) -> Batch:
+        rules, own = self.rules, {name: arguments[name] for name in self.signature.parameters}
+        integers = [name for name in rules.per_row_if_integer if is_integer_array(own[name])]
+        axis = own["axis"].value if rules.has_axis else -1
+        return broadcast(own, [*rules.per_row, *integers], rules.segments, axis)
+
+    def body(self, stand_ins: dict[str, Any], is_inlined: bool = False) -> Any:
+        bound = inspect.BoundArguments(
+            self.signature, {name: stand_ins[name] for name in self.signature.parameters}
+        )
+        return self._function(*bound.args, **bound.kwargs)
+
+
+def is_integer_array(argument: Any) -> bool:
+    return hasattr(argument, "dtype") and argument.dtype.kind in "iu"

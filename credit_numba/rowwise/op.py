@@ -1,0 +1,179 @@
+"""What every op offers, whether it is one row function or several: the call, its schedule, its gradients."""
+
+import abc
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from credit_numba.errors import ArgumentError, ArgumentTypeError
+from credit_numba.kernel.backend import leaves
+from credit_numba.kernel.launch import as_integer
+from credit_numba.rowwise import tensors
+from credit_numba.rowwise.call import Pending
+from credit_numba.rowwise.explanation import Explanation
+from credit_numba.rowwise.layout import Layout
+from credit_numba.rowwise.schedule import Schedule, checked
+from credit_numba.rowwise.tracer import Tracer
+
+_OPTIONS = ("arch", "candidates", "device")
+Arguments = dict[str, Any]
+
+
+class Origin(NamedTuple):
+    """What a gradient op is the gradient of."""
+
+    op: "Op"
+    wrt: str | tuple[str, ...]
+    with_value: bool
+    keyword: str  # the parameter that takes the upstream gradients
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (self.wrt,) if isinstance(self.wrt, str) else self.wrt
+
+    @property
+    def signature(self) -> inspect.Signature:
+        upstream = inspect.Parameter(self.keyword, inspect.Parameter.KEYWORD_ONLY, default=None)
+        return self.op._signature.replace(parameters=[*self.op._signature.parameters.values(), upstream])
+
+    def upstream_names(self, arguments: Arguments) -> list[str]:
+        return [name for name in arguments if name.partition("[")[0] == self.keyword]
+
+    def packed(self, value: Any, gradients: Sequence[Any]) -> Any:
+        together = gradients[0] if isinstance(self.wrt, str) else tuple(gradients)
+        return (value, together) if self.with_value else together
+
+
+class Results(list[Any]):
+    """A call's results, flat."""
+
+    pack: Callable[[Sequence[Any]], Any]
+
+
+class Op(abc.ABC):
+    """Its private methods take flat `arguments`: the caller's own values by name, as `_bind` gives them."""
+
+    def __init__(self, name: str, signature: inspect.Signature, origin: Origin | None = None) -> None:
+        self._name, self._signature, self._origin = name, signature, origin
+        self.__name__, self.__signature__ = name, signature
+        self._keywords: tuple[str, ...] = () if origin is None else (*origin.op._keywords, origin.keyword)
+        self._gradients: dict[Any, Op] = {}
+
+    def __repr__(self) -> str:
+        return f"<row function {self._name}{self._signature}>"
+
+    def __call__(self, *given: Any, schedule: Schedule | None = None, **named: Any) -> Any:
+        if tensors.among(given, named):
+            return tensors.call(self, given, named, schedule)
+        arguments, out = self._bind(given, named)
+        if any([isinstance(value, Tracer) for value in arguments.values()]):
+            return self._inline(arguments, out)
+        results = self._run(arguments, schedule, out)
+        return results.pack(results)
+
+    def schedule(self, *given: Any, schedule: Schedule | None = None, **named: Any) -> Schedule:
+        """The complete schedule that this call would use. With no GPU, it is the one for an H100."""
+        return self._schedule(self._bind(given, named)[0], schedule)
+
+    def explain(
+        self, *given: Any, schedule: Schedule | None = None, device: Any = None, **named: Any
+    ) -> Explanation:
+        """Why this call gets its schedule. Print the result. It needs no GPU, and launches nothing.
+
+        `device` is "h100" or the path of a profile. By default it is the call's GPU, or else an H100.
+        """
+        function, taken = self._main(self._bind(given, named)[0], schedule)
+        return function._explain(taken, schedule, device)
+
+    def tune(
+        self, *given: Any, schedule: Schedule | None = None, candidates: int = 8, **named: Any
+    ) -> Schedule:
+        """Time the best-ranked schedules on the GPU, and use the quickest for calls like this from now on."""
+        if as_integer("candidates", candidates) < 1:
+            raise ArgumentError(f"candidates is {candidates}; it must be 1 or more")
+        if checked(schedule).batch_invariant:
+            raise ArgumentError(
+                "schedule is batch-invariant, so it cannot be tuned to one batch; tune without it, "
+                "then set batch_invariant=True on the result and pass that to every call"
+            )
+        function, taken = self._main(self._bind(given, named)[0], schedule)
+        return function._tune(taken, schedule, candidates)
+
+    def ptx(self, *given: Any, schedule: Schedule | None = None, arch: str = "sm_90", **named: Any) -> str:
+        """The PTX that this call would run on `arch`. It needs no GPU."""
+        function, taken = self._main(self._bind(given, named)[0], schedule)
+        return function._compile(taken, schedule, arch).ptx
+
+    def _bind(self, given: tuple[Any, ...], named: dict[str, Any]) -> tuple[Arguments, Any]:
+        """The flat arguments, and `out`. A function with a parameter of that name keeps it."""
+        out = None
+        if "out" in named and "out" not in self._signature.parameters:
+            named = dict(named)
+            out = named.pop("out")
+        try:
+            bound = self._signature.bind(*given, **named)
+        except TypeError as error:
+            clashes = [name for name in _OPTIONS if repr(name) in str(error) and "missing" in str(error)]
+            hint = (
+                f"; explain, tune and ptx have their own {clashes[0]}, so pass it by position"
+                if clashes
+                else ""
+            )
+            raise ArgumentTypeError(f"{self._name}{self._signature}: {error}{hint}") from None
+        bound.apply_defaults()
+        arguments = dict(bound.arguments)
+        for keyword in self._keywords:
+            if isinstance(arguments[keyword], tuple):
+                arguments |= _numbered(keyword, arguments.pop(keyword))
+        return arguments, out
+
+    def _run(
+        self, arguments: Arguments, schedule: Schedule | None = None, out: Any = None, skip: Any = None
+    ) -> Results:
+        """Where the 0-d bool array `skip` is true at run time, full rows in `out` are left as they were."""
+        pending = self._start(arguments, schedule, out, skip)
+        pending.launch()
+        results = Results([buffer.owner for buffer in pending.results])
+        results.pack = pending.pack
+        return results
+
+    def _schedule(self, arguments: Arguments, schedule: Schedule | None = None) -> Schedule:
+        function, taken = self._main(arguments, schedule)
+        return function._plan(taken, schedule).schedule
+
+    def _gradient(self, wrt: str | tuple[str, ...], with_value: bool = False) -> "Op":
+        if (known := self._gradients.get((wrt, with_value))) is not None:
+            return known
+        keyword = "upstream"
+        while keyword in self._signature.parameters:
+            keyword += "_"
+        gradient = self._differentiate(Origin(self, wrt, with_value, keyword))
+        return self._gradients.setdefault((wrt, with_value), gradient)
+
+    def _with_upstream(self, arguments: Arguments, upstreams: Sequence[Any]) -> Arguments:
+        """For a gradient op: its arguments, from those of its origin and one upstream for each result."""
+        return arguments | _numbered(self._keywords[-1], upstreams)
+
+    @abc.abstractmethod
+    def _start(
+        self, arguments: Arguments, schedule: Schedule | None, out: Any, skip: Any = None
+    ) -> Pending: ...
+
+    @abc.abstractmethod
+    def _layout(self, arguments: Arguments) -> Layout:
+        """It reads no array, so any may be a blank `Buffer`."""
+
+    @abc.abstractmethod
+    def _main(self, arguments: Arguments, schedule: Schedule | None) -> tuple[Any, Arguments]:
+        """The row function whose kernel takes the schedule, and the arguments that it has taken."""
+
+    @abc.abstractmethod
+    def _inline(self, arguments: Arguments, out: Any) -> Any:
+        """The call inside another row function, and so in its kernel."""
+
+    @abc.abstractmethod
+    def _differentiate(self, origin: Origin) -> "Op": ...
+
+
+def _numbered(keyword: str, values: Sequence[Any]) -> Arguments:
+    return {f"{keyword}[{position}]": value for position, value in enumerate(leaves(tuple(values)))}
