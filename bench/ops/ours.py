@@ -49,10 +49,8 @@ def schedules(op: str, inputs: Tensors) -> dict[str, dict[str, Any]]:
     """The default schedule of each of the job's main kernels."""
     function = getattr(ops, op)
     if op in ("cross_entropy", "jsd"):
-        found = {
-            "loss and gradient": _apply(op, credit.value_and_grad(function).schedule, *inputs),
-            "backward": _apply(op, credit.grad(function).schedule, *inputs),
-        }
+        # The backward pass, if it has to recompute, inherits this one.
+        found = {"loss and gradient": _apply(op, credit.value_and_grad(function).schedule, *inputs)}
     elif op in ("rms_norm", "layer_norm"):
         *leaves, dy = inputs
         backward = credit.grad(function, wrt=("x", "weight", "bias")[: len(leaves)])
