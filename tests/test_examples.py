@@ -1,3 +1,4 @@
+import json
 import runpy
 from pathlib import Path
 
@@ -57,3 +58,15 @@ def test_the_walkthroughs_fixed_kernel(backend, assembled):
     out = np.zeros(3, np.float32)
     find_the_race.row_sum_kernel(True, True)[6, find_the_race.THREADS](np.ones((3, 100), np.float32), out)
     assert out.tolist() == [100] * 3
+
+
+def test_gpt2_learns_alike_with_our_norm_and_loss(tmp_path, capsys):
+    pytest.importorskip("transformers")
+    pytest.importorskip("torch")
+    from examples import train_gpt2
+
+    sizes = "--vocabulary 200 --width 32 --layers 1 --batch 2 --length 16 --steps 10 --learning-rate 0.02"
+    assert train_gpt2.main([*sizes.split(), "--json", str(tmp_path / "runs.json")]) == 0
+    assert "The curves agree" in capsys.readouterr().out
+    losses = json.loads((tmp_path / "runs.json").read_text())["ours"]["losses"]
+    assert losses[-1] < losses[0] - 0.5
