@@ -1,0 +1,5 @@
+"""Drop-in replacements for `torch.nn`'s modules. The ops take tensors without this import."""
+
+from credit_numba.torch.modules import CrossEntropyLoss, GroupNorm, LayerNorm, RMSNorm
+
+__all__ = ["CrossEntropyLoss", "GroupNorm", "LayerNorm", "RMSNorm"]

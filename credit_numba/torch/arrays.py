@@ -1,0 +1,87 @@
+"""Between tensors and the row compiler's idea of an array."""
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+import torch
+
+from credit_numba.errors import ArgumentTypeError
+from credit_numba.kernel.buffer import Buffer, dense_strides
+from credit_numba.rowwise.layout import Layout
+from credit_numba.rowwise.op import Arguments, Op, Results
+
+
+@functools.cache
+def torch_dtype(dtype: np.dtype) -> torch.dtype:
+    return getattr(torch, dtype.name)
+
+
+def has_gradient(dtype: torch.dtype) -> bool:
+    return dtype.is_floating_point and dtype.itemsize > 1
+
+
+def packable(results: Iterable[Any], pack: Callable[..., Any]) -> Results:
+    flat = Results(results)
+    flat.pack = pack
+    return flat
+
+
+def tensors_in(arguments: Arguments) -> Arguments:
+    return {name: value for name, value in arguments.items() if isinstance(value, torch.Tensor)}
+
+
+def as_tensor(array: Any) -> torch.Tensor:
+    """A tensor as it is, a view of another library's device array, or a copy of a host array."""
+    if isinstance(array, torch.Tensor):
+        return array
+    if hasattr(array, "__dlpack__") and not isinstance(array, np.ndarray):
+        return torch.from_dlpack(array)
+    if hasattr(array, "__cuda_array_interface__"):
+        return torch.as_tensor(array)
+    copy = np.array(array, np.asarray(array).dtype.newbyteorder("="), order="C")
+    # PyTorch does not know NumPy's bfloat16 and float8, so they cross as integers.
+    return torch.from_numpy(copy.view(f"i{copy.itemsize}")).view(torch_dtype(copy.dtype))
+
+
+def layout_of(op: Op, arguments: Arguments) -> Layout:
+    """It reads only shapes and dtypes, so the tensors may be fake, symbolic or distributed."""
+    return op._layout(stand_ins(arguments))
+
+
+def stand_ins(arguments: Arguments) -> Arguments:
+    return {name: stand_in(name, value) for name, value in arguments.items()}
+
+
+def stand_in(name: str, value: Any) -> Any:
+    if not isinstance(value, torch.Tensor):
+        return value
+    try:
+        dtype = np.dtype(str(value.dtype).removeprefix("torch."))
+    except TypeError:
+        raise ArgumentTypeError(f"{name} has dtype {value.dtype}; convert it to a plainer type") from None
+    shape = tuple([_example(length) for length in value.shape])
+    return Buffer(0, shape, dense_strides(shape, dtype.itemsize), dtype)
+
+
+def _example(number: Any) -> int:
+    """`int(number)` would tie the compiled graph to this value."""
+    if not isinstance(number, torch.SymInt):
+        return number
+    # A size that depends on data has no example, and only the sizes 0 and 1 are special.
+    return 2 if number.node.hint is None else int(number.node.hint)
+
+
+def axis_lengths(layout: Layout, arguments: Arguments) -> dict[int | None, Any]:
+    """By label. Unlike the layout's own shapes, they may be symbolic."""
+    lengths: dict[int | None, Any] = {None: 1}
+    for name, labels in layout.arguments.items():
+        for label, length in zip(labels, np.shape(arguments[name]), strict=True):
+            torch._check(lengths.setdefault(label, length) == length)
+    return lengths
+
+
+def result_shapes(layout: Layout, arguments: Arguments) -> list[list[Any]]:
+    lengths = axis_lengths(layout, arguments)
+    return [[lengths[label] for label in labels] for labels, _ in layout.results]

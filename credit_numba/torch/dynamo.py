@@ -1,0 +1,68 @@
+"""What `torch.compile` traces in place of a call. It sees one node, which the custom op then replaces."""
+
+import ctypes
+import dataclasses
+from typing import Any
+
+import numpy as np
+import torch
+
+from credit_numba.errors import ArgumentTypeError
+from credit_numba.rowwise.op import Op
+from credit_numba.rowwise.schedule import Schedule
+from credit_numba.torch import calls
+
+_SCHEDULE_FIELDS = tuple([field.name for field in dataclasses.fields(Schedule)])
+# An op may check a number or specialise on it, so the graph is tied to each one's value.
+_CONCRETE: dict[type, type] = {torch.SymFloat: float, torch.SymInt: int, torch.SymBool: bool}
+_HANDLE = "credit_numba constant "
+# Ops, functions and NumPy dtypes cannot be arguments of a graph's node, so they cross as handles.
+_constants: dict[str, Any] = {}
+
+
+def call(op: Op, given: tuple[Any, ...], named: dict[str, Any], schedule: Schedule | None) -> Any:
+    if schedule is not None and not isinstance(schedule, Schedule):
+        raise ArgumentTypeError("schedule must be a credit.Schedule, such as Schedule(cluster=4)")
+    fields = None if schedule is None else tuple([getattr(schedule, name) for name in _SCHEDULE_FIELDS])
+    return _node(_encoded(op), _encoded(given), tuple(named), _encoded(tuple(named.values())), fields)
+
+
+def _encoded(value: Any) -> Any:
+    if isinstance(value, (tuple, list)):
+        members = [_encoded(member) for member in value]
+        return members if isinstance(value, list) else tuple(members)
+    if value is None or isinstance(value, (torch.Tensor, bool, int, float, str, torch.dtype)):
+        return value
+    if isinstance(value, (np.ndarray, np.generic)):
+        raise ArgumentTypeError("under torch.compile, pass tensors and Python numbers in place of NumPy's")
+    return _handle_at(id(value)) if isinstance(value, Op) else _handle(value)
+
+
+@torch.compiler.assume_constant_result
+def _handle_at(address: int) -> str:
+    """PyTorch 2.11 passes no instance to a constant function. `id` also makes it guard on this one."""
+    return _handle(ctypes.cast(address, ctypes.py_object).value)
+
+
+@torch.compiler.assume_constant_result
+def _handle(value: Any) -> str:
+    handle = f"{_HANDLE}{id(value)}"
+    _constants[handle] = value
+    return handle
+
+
+@torch.compiler.allow_in_graph
+def _node(op: str, given: Any, names: tuple[str, ...], values: Any, fields: Any) -> Any:
+    schedule = None if fields is None else Schedule(*_decoded(fields))
+    named = dict(zip(names, _decoded(values), strict=True))
+    return calls.run(_constants[op], _decoded(given), named, schedule)
+
+
+def _decoded(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return tuple([_decoded(member) for member in value])
+    if isinstance(value, list):
+        return [_decoded(member) for member in value]
+    if type(value) in _CONCRETE:
+        return _CONCRETE[type(value)](value)
+    return _constants[value] if isinstance(value, str) and value.startswith(_HANDLE) else value

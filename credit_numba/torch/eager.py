@@ -1,0 +1,83 @@
+"""Real tensors go straight to the kernel, through an `autograd.Function` if a graph is being recorded."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import torch
+from torch.autograd import forward_ad
+
+from credit_numba.errors import ArgumentTypeError
+from credit_numba.rowwise.op import Arguments, Op, Results
+from credit_numba.rowwise.schedule import Schedule
+from credit_numba.torch import backward, custom_op, speculation
+from credit_numba.torch.arrays import as_tensor, tensors_in
+from credit_numba.torch.backward import TensorCall
+from credit_numba.torch.untraced import untraced
+
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
+
+
+def are_plain(tensors: Iterable[torch.Tensor]) -> bool:
+    """Whether the tensors have memory, and nothing is watching the dispatcher."""
+    for tensor in tensors:
+        if type(tensor) not in _PLAIN or tensor.is_meta:
+            return False
+    return not torch._C._len_torch_dispatch_stack()
+
+
+def apply(op: Op, arguments: Arguments, schedule: Schedule | None) -> Results:
+    tensors = tensors_in(arguments)
+    if forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active():
+        _refuse_transformed(op, tensors)
+    if not are_plain(tensors.values()):
+        return custom_op.apply(op, arguments, schedule)
+    wrt = torch.is_grad_enabled() and [name for name, tensor in tensors.items() if tensor.requires_grad]
+    if not wrt:
+        return op._run(arguments, schedule)
+    constants = {name: None if name in tensors else _frozen(value) for name, value in arguments.items()}
+    results = Results()
+    call = TensorCall(op, constants, tuple(tensors), schedule)
+    results += _Recorded.apply((call, tuple(wrt), results), *tensors.values())
+    return results
+
+
+def _frozen(value: Any) -> Any:
+    """Autograd cannot tell if a host array changes before the backward pass reads it."""
+    return value.copy() if isinstance(value, np.ndarray | list) else value
+
+
+def _refuse_transformed(op: Op, tensors: Arguments) -> None:
+    for name, tensor in tensors.items():
+        is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+        if is_wrapped or forward_ad.unpack_dual(tensor).tangent is not None:
+            raise ArgumentTypeError(
+                f"{name} comes from torch.func or forward-mode differentiation, which {op._name} does not "
+                "support; use torch.autograd.grad or credit.grad, and pass a batch in place of vmap"
+            )
+
+
+class _Recorded(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, request: tuple[Any, ...], *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        call, wrt, returned = request
+        ctx.call, ctx.wrt, arguments = call, wrt, call.arguments(tensors)
+        ctx.guessed = speculation.Guessed.if_it_pays(call, arguments, wrt)
+        results = ctx.guessed.forward(arguments) if ctx.guessed else call.op._run(arguments, call.schedule)
+        returned.pack = results.pack
+        outputs = tuple([as_tensor(result) for result in results])
+        backward.save(ctx, tensors, outputs)
+        return outputs
+
+    @staticmethod
+    @untraced
+    def backward(ctx: Any, *upstreams: Any) -> tuple[torch.Tensor | None, ...]:
+        arguments = ctx.call.arguments(ctx.saved_tensors)
+        # The buffers are given away, so that `.grad` takes them without a copy. A second backward recomputes.
+        guessed, ctx.guessed = ctx.guessed, None
+        if guessed and are_plain(upstreams) and guessed.is_usable():
+            gradients = guessed.backward(arguments, upstreams[0])
+        else:
+            del guessed
+            gradients = backward.gradients(apply, ctx.call, arguments, ctx.wrt, upstreams)
+        return None, *[gradients.get(name) for name in ctx.call.names]

@@ -1,0 +1,30 @@
+import warnings
+
+import pytest
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    """For what is only glue, so on the CPU it may take the NumPy route."""
+    return request.param
+
+
+@pytest.fixture(autouse=True)
+def seeded_and_quiet():
+    pytest.importorskip("torch").manual_seed(0)
+    warnings.filterwarnings("ignore", "credit_numba found no CUDA GPU")
+
+
+@pytest.fixture
+def launches(monkeypatch):
+    """The `skip` argument of every op that runs, which is None for most."""
+    from credit_numba.rowwise.op import Op
+
+    seen, run = [], Op._run
+
+    def watched(self, arguments, schedule=None, out=None, skip=None):
+        seen.append(skip)
+        return run(self, arguments, schedule, out, skip)
+
+    monkeypatch.setattr(Op, "_run", watched)
+    return seen
