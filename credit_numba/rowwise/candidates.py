@@ -55,6 +55,7 @@ class _Space:
     def __init__(self, problem: Problem, limits: Limits, wanted: Schedule) -> None:
         self._program, self._addressing, self._rows, self._width = problem
         self._limits, self._wanted = limits, wanted
+        self._persistent = bool(self._program.column_sums or wanted.persistent)
         self._vectors = max(1, self._width // self._addressing.lanes)
 
     def whole(self) -> Iterator[Variant]:
@@ -116,10 +117,12 @@ class _Space:
             steps = -(-vectors // team)
             steps = next((bucket for bucket in HELD_VECTOR_BUCKETS if bucket >= steps), steps)
         options = keep, exchange, kept, steps * holds, self._limits.has_clusters, rows_per_block, split
-        variant = Variant(self._program, addressing, blocks, threads, *options, steps * sums)
-        if sums and (steps > _SUMMED_VECTORS[-1] or variant.summing_registers > register_limit(threads)):
-            return replace(variant, summed_vectors=0)
-        return variant
+        plain = Variant(self._program, addressing, blocks, threads, *options, self._persistent)
+        if not sums or steps > _SUMMED_VECTORS[-1]:
+            return plain
+        is_full = rows_per_block == 1 and self._width == blocks * threads * steps * addressing.lanes
+        summing = replace(plain, summed_vectors=steps, is_full=is_full)
+        return summing if summing.summing_registers <= register_limit(threads) else plain
 
     def _block_sizes(self, vectors: int, keep: Keep) -> list[int]:
         if self._program.column_sums:  # unused vectors would waste registers, so the block fits the slice
@@ -140,8 +143,11 @@ class _Space:
         program, reads = self._program, self._program.reads(Role.ROW)
         rows = sorted(program.reread(Role.ROW), key=lambda position: -reads[position])
         shared = [at for at in program.reread(Role.SHARED) if self._addressing.accesses[at] is Access.WIDE]
-        if program.column_sums:  # a block must load all of a row ahead, and finds its other arrays in L1
-            rows, shared = sorted(reads, key=lambda position: -reads[position]), []
+        if self._persistent:  # all of the next row loads ahead, and the other arrays load only once
+            rows, shared = (
+                sorted(reads, key=lambda position: -reads[position]),
+                list(program.reads(Role.SHARED)),
+            )
         counts = [len(rows) + len(shared), len(rows)]
         room = (self._wanted.cluster or self._limits.max_cluster) * self._limits.shared_bytes
         if self._wanted.keep is None and 2 * self._width * program.traffic.retained > room:
@@ -154,4 +160,9 @@ class _Space:
             if keep == "reread":
                 yield keep, ()
             else:
-                yield from ((keep, kept) for kept in choices if kept or self._wanted.keep)
+                options = list(choices)
+                if keep == "registers" and self._persistent and self._wanted.retain is None:
+                    options = [
+                        kept for kept in options if set(kept) <= set(rows)
+                    ]  # they would load for each row
+                yield from ((keep, kept) for kept in options if kept or self._wanted.keep)

@@ -38,7 +38,7 @@ def rank(problem: Problem, profile: Profile, limits: Limits, wanted: Schedule) -
     if not legal:
         raise ArgumentError(f"schedule {wanted} cannot run rows of width {problem.width}: {illegal[-1][1]}")
     demand = demand_of(problem, legal, limits)
-    if problem.program.column_sums:
+    if legal[0].persistent:
         estimates = looped.estimate(demand, turns_of(problem, legal, profile), profile)
     else:
         estimates = estimate(demand, profile)

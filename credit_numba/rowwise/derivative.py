@@ -16,7 +16,7 @@ from credit_numba.rowwise.definition import Definition, Taken
 from credit_numba.rowwise.graph import Level
 from credit_numba.rowwise.op import Origin
 from credit_numba.rowwise.promotion import float_dtype, is_float
-from credit_numba.rowwise.trace import results_of, trace
+from credit_numba.rowwise.trace import SKIP, results_of, trace
 from credit_numba.rowwise.tracer import Tracer, lift
 
 
@@ -29,7 +29,7 @@ class Derivative:
     def batch(self, arguments: Taken) -> Batch:
         origin = self._origin
         names = origin.upstream_names(arguments)
-        own = {name: value for name, value in arguments.items() if name not in names}
+        own = {name: value for name, value in arguments.items() if name not in (*names, SKIP)}
         for name in origin.names:
             check_variable(name, own.get(name))
         batch = self._base.batch(own)

@@ -100,7 +100,7 @@ class _Worker:
     def run(self) -> None:
         variant, first = self.variant, self._row(self.worker)
         self._open(first)
-        if self.program.loops:
+        if self.variant.loops:
             return self._take_turns(first)
         self._start_loads(first.slice, 0)
         if variant.exchanges:
@@ -118,8 +118,13 @@ class _Worker:
         if variant.exchanges:
             cluster.arrive(relaxed=True)
             cluster.wait()  # every peer has started, and has initialised its mbarriers
+        own_columns = self._row(self.worker, certainly=True).slice
+        if variant.loaded_once:
+            own_columns.fill(
+                {at: tile for at, tile in self._tiles(0)[0].items() if at in variant.loaded_once}
+            )
         if self.program.column_sums:
-            self.sums = ColumnSums(variant, self._row(self.worker, certainly=True).slice)
+            self.sums = ColumnSums(variant, own_columns)
             when(self.extent.phase > variant.launches - 2, self.sums.clear)
         # The teams of a block share shuffles, so all take as many turns, even past the last row.
         team = self.worker & (variant.rows_per_block - 1)
@@ -146,7 +151,7 @@ class _Worker:
     def _row(self, number: Any, certainly: bool = False) -> Row:
         """A team that loops may be past the last row. Its slice is then empty, unless `certainly` is set."""
         exists = None
-        if self.program.loops and self.variant.rows_per_block > 1:
+        if self.variant.loops and self.variant.rows_per_block > 1:
             exists, number = (
                 None if certainly else number < self.extent.rows,
                 minimum(number, self.extent.rows - 1),
@@ -188,7 +193,9 @@ class _Worker:
         """A turn's tiles, and the slot and parity of the mbarrier that counts their bytes."""
         variant = self.variant
         which, parity = alternate(turn, variant.buffers)
-        tiles = {position: self.shared[f"tile_{position}"][which] for position in variant.tiled}
+        tiles = {
+            at: self.shared[f"tile_{at}"][which if at in variant.bulk_loaded else 0] for at in variant.tiled
+        }
         return tiles, variant.barrier_count - variant.buffers + which, parity
 
     def _start_loads(self, piece: RowSlice, turn: Any) -> None:

@@ -50,7 +50,7 @@ def extents(variant: Variant, rows: int, workers: int, width: int, limits: Limit
     row_bytes = max(1, width * variant.program.bytes_per_element(variant.prefetched))
     ahead = _LOOKAHEAD_BYTES * looks_ahead(variant, variant.tile_bytes(width), limits)
     lookahead = ahead // row_bytes
-    if variant.program.column_sums:
+    if variant.persistent:
         lookahead = workers * (variant.buffers == 1 and bool(variant.kept))
     sizes = [
         (rows, workers, width, (phase == 0) * _EARLY_BYTES // row_bytes, lookahead, variant.split, phase)

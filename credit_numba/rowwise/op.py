@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from credit_numba.errors import ArgumentError, ArgumentTypeError
-from credit_numba.kernel.backend import leaves
+from credit_numba.kernel.backend import is_branch, leaves
 from credit_numba.kernel.launch import as_integer
 from credit_numba.rowwise import tensors
 from credit_numba.rowwise.call import Pending
@@ -123,7 +123,7 @@ class Op(abc.ABC):
         bound.apply_defaults()
         arguments = dict(bound.arguments)
         for keyword in self._keywords:
-            if isinstance(arguments[keyword], tuple):
+            if is_branch(arguments[keyword]):
                 arguments |= _numbered(keyword, arguments.pop(keyword))
         return arguments, out
 

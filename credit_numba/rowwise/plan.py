@@ -119,10 +119,10 @@ class Plan:
     def workers(self) -> int:
         """For a kernel that loops this compiles it, since its registers decide how many fit on the GPU."""
         rows, width = self.batch.rows, self.batch.width
-        if not self.program.loops:
-            return rows
         if self.target.backend is None or self.is_empty:
             return min(rows, 1)
+        if not self.variant.loops:
+            return rows
         if self._workers is None:
             launch = geometry.launch_of(self.variant, 1, width)
             resident = self.target.backend.resident(self.source, launch, self.kernel_arguments(workers=1))

@@ -57,11 +57,6 @@ class Program:
         """Of the column sums, per column."""
         return sum(output.dtype.itemsize for output in self.outputs if output.role is Role.SHARED)
 
-    @property
-    def loops(self) -> bool:
-        """Whether a few clusters take the rows in turn: to keep sums between them, or to exit quickly."""
-        return bool(self.column_sums) or self.skip is not None
-
     @functools.cached_property
     def passes(self) -> tuple[Pass, ...]:
         placed = self._place_reductions()

@@ -73,10 +73,13 @@ class RowSlice:
             for at, row in rows.items()
         }
         # A load past a thread's own vectors saves a branch, unless another thread may write what it reads.
-        self._may_overread = not (program.in_place or program.loops)
+        self._may_overread = not (program.in_place or variant.loops)
         self._head = self._head_length()
         self._body_vectors = (width - self._head) // self._lanes
         self._first, self._count = share_of(self._body_vectors, rank, slices, SLICE_GRANULE)
+        if variant.is_full:
+            self._count = variant.summed_vectors * variant.team
+            self._first = rank * self._count
         body_length = self._body_vectors * self._lanes
         self._edge_column = where(thread < self._head, thread, thread + body_length)
         self._has_edge = (thread < width - body_length) & (rank < 1)
@@ -164,15 +167,18 @@ class RowSlice:
                 for vector in self._unrolled_range()
             ]
             self._held = {at: [loaded[at] for loaded in steps] for at in variant.kept}
-        if copied := [position for position in tiles if position not in variant.bulk_loaded]:
-
-            def keep(pieces: Sequence[Piece], state: None) -> None:
-                for piece in pieces:
-                    for position, values in piece.inputs.items():
-                        store_vector(tiles[position], piece.column - self._column(0), values)
-
-            self._sweep_range(copied, keep, None, 0, self._count)
+        present = variant.bulk_loaded + variant.loaded_once
+        if copied := {position: tile for position, tile in tiles.items() if position not in present}:
+            self.fill(copied)
         self._tiles = tiles
+
+    def fill(self, tiles: dict[int, Array]) -> None:
+        def keep(pieces: Sequence[Piece], state: None) -> None:
+            for piece in pieces:
+                for position, values in piece.inputs.items():
+                    store_vector(tiles[position], piece.column - self._column(0), values)
+
+        self._sweep_range(list(tiles), keep, None, 0, self._count)
 
     def _unrolled_range(self) -> list[Any]:
         return [self._thread + step * self._variant.team for step in range(self._variant.unrolled_vectors)]
@@ -231,6 +237,8 @@ class RowSlice:
 
     def _sweep_unrolled(self, inputs: Sequence[int], visit: Visit, state: Any) -> Any:
         def visit_if_real(step: int, vector: Any, loaded: Piece | None, before: Any) -> Any:
+            if self._variant.is_full:
+                return visit([self._piece(inputs, vector, self._column(vector), step)], before)
             return when(
                 vector < self._count,
                 lambda: visit([loaded or self._piece(inputs, vector, self._column(vector), step)], before),

@@ -71,7 +71,7 @@ class Totals:
     def _gather(self, words: Any) -> Array:
         """No block can exit early: each waits here for all that its peers will ever send it."""
         variant = self._variant
-        is_first = (self._number == 0 or variant.split > 1) and not variant.program.loops
+        is_first = (self._number == 0 or variant.split > 1) and not variant.loops
         if is_first:
             cluster.wait()  # every peer has started, and has initialised its mbarriers
         if variant.exchange == "async":

@@ -55,7 +55,9 @@ class Variant:
     has_clusters: bool
     rows_per_block: int = 1
     split: int = 1
+    persistent: bool = False
     summed_vectors: int = 0  # per thread, when its column sums are in registers
+    is_full: bool = False  # every thread has exactly that many, so its sweeps need no branch
     kept_bytes: int = field(init=False, repr=False)  # per element
 
     def __post_init__(self) -> None:
@@ -63,7 +65,9 @@ class Variant:
 
     def schedule(self, batch_invariant: bool = False) -> Schedule:
         layout = self.rows_per_block, self.split, len(self.kept)
-        return Schedule(self.blocks, self.threads, self.keep, self.exchange, *layout, batch_invariant)
+        return Schedule(
+            self.blocks, self.threads, self.keep, self.exchange, *layout, batch_invariant, self.persistent
+        )
 
     @property
     def as_compiled(self) -> "Variant":
@@ -74,6 +78,11 @@ class Variant:
     def team(self) -> int:
         """The threads of a block that work on one row."""
         return self.threads // self.rows_per_block
+
+    @property
+    def loops(self) -> bool:
+        """A kernel that may have nothing to do also starts few clusters, so that it can exit quickly."""
+        return self.persistent or self.program.skip is not None
 
     @property
     def unrolled_vectors(self) -> int:
@@ -97,12 +106,12 @@ class Variant:
     @property
     def buffers(self) -> int:
         """With two sets of tiles, the next row loads while this one is worked on."""
-        return 2 if self.program.column_sums and self.bulk_loaded else 1
+        return 2 if self.persistent and self.bulk_loaded else 1
 
     @property
     def slot_sets(self) -> int:
         """In a loop over rows a peer may be one row ahead, so rows alternate between two sets of slots."""
-        return 2 if self.program.loops else 1
+        return 2 if self.loops else 1
 
     @property
     def launches(self) -> int:
@@ -114,8 +123,14 @@ class Variant:
         return self.kept if self.keep == "shared" else ()
 
     @functools.cached_property
+    def loaded_once(self) -> tuple[int, ...]:
+        """The tiles that serve all of a persistent block's rows."""
+        shared = self.program.reads(Role.SHARED)
+        return tuple([position for position in self.tiled if self.persistent and position in shared])
+
+    @functools.cached_property
     def bulk_loaded(self) -> tuple[int, ...]:
-        return tuple(filter(self._suits_copy_engine, self.tiled))
+        return tuple([at for at in self.tiled if self._suits_copy_engine(at) and at not in self.loaded_once])
 
     @property
     def may_prefetch(self) -> bool:
@@ -168,9 +183,8 @@ class Variant:
             place("block_totals", (self.blocks, max(words)), _WORD)
         length = slice_vectors(width, self.addressing.lanes, self.blocks) * self.addressing.lanes
         for position in self.tiled:
-            place(
-                f"tile_{position}", (self.buffers, length), self.program.inputs[position].dtype, alignment=128
-            )
+            shape = (self.buffers if position in self.bulk_loaded else 1, length)
+            place(f"tile_{position}", shape, self.program.inputs[position].dtype, alignment=128)
         return arrays, end
 
     def shared_bytes(self, width: int) -> int:
@@ -181,7 +195,8 @@ class Variant:
         if self.keep != "shared":
             return 0
         lanes = self.addressing.lanes
-        return slice_vectors(width, lanes, self.blocks) * lanes * self.kept_bytes * self.buffers
+        second_set = self.program.bytes_per_element(self.bulk_loaded) if self.persistent else 0
+        return slice_vectors(width, lanes, self.blocks) * lanes * (self.kept_bytes + second_set)
 
     def obstacle(self, width: int, limits: Limits) -> str | None:
         """Why this cannot run, and what to change; None if it can."""
