@@ -6,7 +6,7 @@ import torch
 
 from credit_numba.errors import ArgumentError
 from credit_numba.rowwise.op import Arguments, Op, Results
-from credit_numba.rowwise.schedule import Schedule
+from credit_numba.rowwise.schedule import Schedule, checked
 from credit_numba.torch import backward
 from credit_numba.torch.arrays import (
     as_tensor,
@@ -33,7 +33,7 @@ def operands(op: Op, arguments: Arguments, schedule: Schedule | None) -> tuple[s
     shown = [name if name in tensors else f"{name}={value!r}" for name, value in arguments.items()]
     results = [f"{dtype}{list(labels)}" for labels, dtype in layout.results]
     # Inductor's disk cache keys on this text, so it has all that compiled code assumes of the results.
-    key = f"{op._name}({', '.join(shown)}, schedule={schedule}) -> {', '.join(results)}"
+    key = f"{op._name}({', '.join(shown)}, {checked(schedule)}) -> {', '.join(results)}"
     while _calls.setdefault(key, call) != call:
         key += "+"
     return key, list(tensors.values())
@@ -55,7 +55,9 @@ def _fake(key: str, tensors: list[torch.Tensor]) -> list[torch.Tensor]:
     call = _lookup(key)
     arguments = call.arguments(tensors)
     layout = layout_of(call.op, arguments)
-    model = max(tensors, key=lambda tensor: not tensor.is_cpu)
+    model = max(tensors, key=lambda tensor: tensor.device.type != "cpu")
+    if model.device.type == "meta" and any([tensor.device != model.device for tensor in tensors]):
+        raise ArgumentError(f"{call.op._name} got meta tensors beside real ones; move them to one device")
     return [
         model.new_empty(shape, dtype=torch_dtype(dtype))
         for shape, (_, dtype) in zip(result_shapes(layout, arguments), layout.results, strict=True)

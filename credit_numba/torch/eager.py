@@ -30,6 +30,8 @@ def apply(op: Op, arguments: Arguments, schedule: Schedule | None) -> Results:
     tensors = tensors_in(arguments)
     if forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active():
         _refuse_transformed(op, tensors)
+    if torch._C._is_tracing():
+        raise ArgumentTypeError(f"torch.jit.trace cannot record {op._name}; use torch.compile")
     if not are_plain(tensors.values()):
         return custom_op.apply(op, arguments, schedule)
     wrt = torch.is_grad_enabled() and [name for name, tensor in tensors.items() if tensor.requires_grad]
@@ -38,13 +40,13 @@ def apply(op: Op, arguments: Arguments, schedule: Schedule | None) -> Results:
     constants = {name: None if name in tensors else _frozen(value) for name, value in arguments.items()}
     results = Results()
     call = TensorCall(op, constants, tuple(tensors), schedule)
-    results += _Recorded.apply((call, tuple(wrt), results), *tensors.values())
+    results += _record((call, arguments, tuple(wrt), results), *tensors.values())
     return results
 
 
 def _frozen(value: Any) -> Any:
     """Autograd cannot tell if a host array changes before the backward pass reads it."""
-    return value.copy() if isinstance(value, np.ndarray | list) else value
+    return value.copy() if isinstance(value, (np.ndarray, list)) else value
 
 
 def _refuse_transformed(op: Op, tensors: Arguments) -> None:
@@ -60,8 +62,8 @@ def _refuse_transformed(op: Op, tensors: Arguments) -> None:
 class _Recorded(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, request: tuple[Any, ...], *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        call, wrt, returned = request
-        ctx.call, ctx.wrt, arguments = call, wrt, call.arguments(tensors)
+        call, arguments, wrt, returned = request
+        ctx.call, ctx.wrt = call, wrt
         ctx.guessed = speculation.Guessed.if_it_pays(call, arguments, wrt)
         results = ctx.guessed.forward(arguments) if ctx.guessed else call.op._run(arguments, call.schedule)
         returned.pack = results.pack
@@ -81,3 +83,7 @@ class _Recorded(torch.autograd.Function):
             del guessed
             gradients = backward.gradients(apply, ctx.call, arguments, ctx.wrt, upstreams)
         return None, *[gradients.get(name) for name in ctx.call.names]
+
+
+# `Function.apply` first spends microseconds on `torch.func`, which has been refused by then.
+_record = super(torch.autograd.Function, _Recorded).apply

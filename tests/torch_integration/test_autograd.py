@@ -13,6 +13,7 @@ torch = pytest.importorskip("torch")
 from torch.nn import functional  # noqa: E402
 from torch.utils.checkpoint import checkpoint  # noqa: E402
 
+from credit_numba.torch import backward  # noqa: E402
 from tests.torch_integration.support import assert_near, assert_same_function, leaf  # noqa: E402
 
 Scaled = collections.namedtuple("Scaled", "rows largest position")
@@ -124,6 +125,22 @@ def test_autocast_keeps_the_inputs_dtype(device):
     assert_near(loss, functional.cross_entropy(rows.double(), torch.arange(4, device=device)))
 
 
+def test_a_parameter_left_on_the_meta_device_is_refused():
+    with pytest.raises(credit.CreditError, match="meta tensors beside real ones"):
+        ops.rms_norm(torch.ones(2, 8), torch.ones(8, device="meta"))
+
+
+def test_a_gradient_that_does_not_fit_the_schedule_gets_its_own():
+    schedule, x = credit.Schedule(cluster=1, keep="shared"), leaf(1, 40000)
+    with pytest.raises(credit.CreditError, match="shared"):
+        credit.grad(ops.softmax).schedule(x, upstream=x, schedule=schedule)
+    gradient = ops.softmax._gradient(("x",))
+    assert (
+        backward.inherited(gradient, gradient._with_upstream({"x": x, "axis": -1}, [x]), schedule).keep
+        is None
+    )
+
+
 def test_inference_mode():
     weight, out = leaf(8), torch.empty(2, 8)
     with torch.inference_mode():
@@ -158,9 +175,11 @@ def test_out_is_refused_while_recording(tracked):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
-def test_other_kinds_of_differentiation_are_refused():
+def test_transforms_that_would_miss_the_kernel_are_refused():
     x = torch.randn(2, 8)
     with pytest.raises(credit.CreditError, match=r"x comes from torch\.func"):
         torch.vmap(ops.softmax)(x)
     with torch.autograd.forward_ad.dual_level(), pytest.raises(credit.CreditError, match="forward-mode"):
         ops.softmax(torch.autograd.forward_ad.make_dual(x, x))
+    with pytest.raises(credit.CreditError, match=r"use torch\.compile"):
+        torch.jit.trace(lambda x: ops.softmax(x), x)
