@@ -55,7 +55,6 @@ class _Space:
     def __init__(self, problem: Problem, limits: Limits, wanted: Schedule) -> None:
         self._program, self._addressing, self._rows, self._width = problem
         self._limits, self._wanted = limits, wanted
-        self._persistent = bool(self._program.column_sums or wanted.persistent)
         self._vectors = max(1, self._width // self._addressing.lanes)
 
     def whole(self) -> Iterator[Variant]:
@@ -117,7 +116,7 @@ class _Space:
             steps = -(-vectors // team)
             steps = next((bucket for bucket in HELD_VECTOR_BUCKETS if bucket >= steps), steps)
         options = keep, exchange, kept, steps * holds, self._limits.has_clusters, rows_per_block, split
-        plain = Variant(self._program, addressing, blocks, threads, *options, self._persistent)
+        plain = Variant(self._program, addressing, blocks, threads, *options)
         if not sums or steps > _SUMMED_VECTORS[-1]:
             return plain
         is_full = rows_per_block == 1 and self._width == blocks * threads * steps * addressing.lanes
@@ -143,7 +142,7 @@ class _Space:
         program, reads = self._program, self._program.reads(Role.ROW)
         rows = sorted(program.reread(Role.ROW), key=lambda position: -reads[position])
         shared = [at for at in program.reread(Role.SHARED) if self._addressing.accesses[at] is Access.WIDE]
-        if self._persistent:  # all of the next row loads ahead, and the other arrays load only once
+        if program.column_sums:  # all of the next row loads ahead, and the other arrays load only once
             rows, shared = (
                 sorted(reads, key=lambda position: -reads[position]),
                 list(program.reads(Role.SHARED)),
@@ -161,7 +160,7 @@ class _Space:
                 yield keep, ()
             else:
                 options = list(choices)
-                if keep == "registers" and self._persistent and self._wanted.retain is None:
+                if keep == "registers" and program.column_sums and self._wanted.retain is None:
                     options = [
                         kept for kept in options if set(kept) <= set(rows)
                     ]  # they would load for each row

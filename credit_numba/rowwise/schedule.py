@@ -26,7 +26,6 @@ class Schedule:
     split: clusters that share a row. Each pass is then a launch of its own, and rereads.
     retain: the most arrays to keep on chip. The rest are reread.
     batch_invariant: make a row's bits independent of the number of rows, and of its address.
-    persistent: start only the clusters that fit, each taking rows in turn and loading the next meanwhile.
     """
 
     cluster: int | None = None
@@ -37,7 +36,6 @@ class Schedule:
     split: int | None = None
     retain: int | None = None
     batch_invariant: bool = False
-    persistent: bool | None = None
 
     def __post_init__(self) -> None:
         for name in ("cluster", "threads", "rows_per_block", "split", "retain"):
@@ -45,8 +43,6 @@ class Schedule:
                 object.__setattr__(self, name, as_integer(name, getattr(self, name)))
         if not isinstance(self.batch_invariant, bool):
             raise ArgumentTypeError(f"batch_invariant must be True or False, not {self.batch_invariant!r}")
-        if not isinstance(self.persistent, bool | None):
-            raise ArgumentTypeError(f"persistent must be True, False or None, not {self.persistent!r}")
         self._check_each()
         self._check_together()
 

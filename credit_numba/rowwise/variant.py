@@ -55,7 +55,6 @@ class Variant:
     has_clusters: bool
     rows_per_block: int = 1
     split: int = 1
-    persistent: bool = False
     summed_vectors: int = 0  # per thread, when its column sums are in registers
     is_full: bool = False  # every thread has exactly that many, so its sweeps need no branch
     kept_bytes: int = field(init=False, repr=False)  # per element
@@ -65,9 +64,7 @@ class Variant:
 
     def schedule(self, batch_invariant: bool = False) -> Schedule:
         layout = self.rows_per_block, self.split, len(self.kept)
-        return Schedule(
-            self.blocks, self.threads, self.keep, self.exchange, *layout, batch_invariant, self.persistent
-        )
+        return Schedule(self.blocks, self.threads, self.keep, self.exchange, *layout, batch_invariant)
 
     @property
     def as_compiled(self) -> "Variant":
@@ -78,6 +75,14 @@ class Variant:
     def team(self) -> int:
         """The threads of a block that work on one row."""
         return self.threads // self.rows_per_block
+
+    @property
+    def persistent(self) -> bool:
+        """Only the clusters that fit start, and they keep column sums as they take the rows in turn.
+
+        Kernels without such sums measured 2 to 20% slower this way.
+        """
+        return bool(self.program.column_sums)
 
     @property
     def loops(self) -> bool:
@@ -92,7 +97,9 @@ class Variant:
     @property
     def summing_registers(self) -> int:
         """About what a thread needs, if the kernel has column sums."""
-        vector_bytes = self.summed_vectors * self.program.summed_bytes + self.held_vectors * self.kept_bytes
+        # The compiler widens a held row once, and keeps that.
+        held_bytes = sum(max(4, self.program.inputs[position].dtype.itemsize) for position in self.kept)
+        vector_bytes = self.summed_vectors * self.program.summed_bytes + self.held_vectors * held_bytes
         return _SUMMING_REGISTERS + -(-vector_bytes * self.addressing.lanes // 32) * 8
 
     @property
