@@ -143,10 +143,11 @@ def _float_divmod(dividend: Tracer, divisor: Tracer) -> tuple[Tracer, Tracer]:
 
 
 def _logaddexp(left: Any, right: Any) -> Tracer:
-    left, right = lift_all(left, right)
-    # Equal operands are set apart because two infinities have no difference.
-    gap = where(left == right, 0, _floated(left) - right)
-    return np.maximum(left, right) + np.log1p(np.exp(-abs(gap)))
+    left, right = map(_floated, lift_all(left, right))
+    # Not `maximum` and `abs`, whose kinks would spoil the second derivative at a tie.
+    high, low = where(left > right, left, right), where(left > right, right, left)
+    # Two infinities have no difference.
+    return high + np.log1p(np.exp(where((low == high) & np.isinf(high), 0, low - high)))
 
 
 def _round(value: Tracer, decimals: int = 0) -> Tracer:

@@ -37,13 +37,16 @@ def _to_the_winner(first_wins: Callable[..., Any]) -> tuple[Rule, Rule]:
 
 
 def _of_extreme(g: Any, y: Any, x: Any) -> Any:
-    return np.where(x == y, g / (x == y).astype(x.dtype).sum(), 0)
+    """Ties share it. A NaN equals no element, but must not vanish from the gradient."""
+    return np.where(x == y, g / (x == y).astype(x.dtype).sum(), np.where(y != y, math.nan, 0.0))
 
 
 def _of_product(g: Any, y: Any, x: Any) -> Any:
     """The product of the others, which a division by a zero cannot give."""
-    nonzero, zeros = np.where(x == 0, 1, x), (x == 0).sum()
-    return np.where(zeros == (x == 0), g * nonzero.prod() / nonzero, 0)
+    nonzero, zero = np.where(x == 0, 1, x), np.where(x == 0, x, 0)
+    other_zeros, rest = (x == 0).sum() - (x == 0), g * nonzero.prod() / nonzero
+    # A lone zero among the others stays a factor, because the second derivative needs its slope.
+    return np.where(other_zeros == 0, rest, np.where(other_zeros == 1, rest * (zero.sum() - zero), 0))
 
 
 def _of_gather(g: Tracer, y: Any, row: Any, column: Tracer) -> Any:
