@@ -32,7 +32,9 @@ def fit_within(arguments: Taken, main: str, *others: str) -> None:
     """Those of `others` that are arrays must not enlarge `main` when they broadcast."""
     shape = rows(arguments, main)
     for name in others:
-        if isinstance(other := arguments.get(name), Buffer) and not other.broadcasts_to(shape):
+        if isinstance(other := arguments.get(name), Static) and other.value is not None:
+            raise ArgumentTypeError(f"{name} is {shown(other)}; pass an array, or None")
+        if isinstance(other, Buffer) and not other.broadcasts_to(shape):
             raise ArgumentError(
                 f"{name} has shape {other.shape}, which does not broadcast to {main}'s {shape}; "
                 f"use {shape[-1:]} for one value per column"
@@ -54,10 +56,12 @@ def one_per_row(arguments: Taken, name: str, main: str) -> None:
 def number(
     arguments: Taken, name: str, *, least: float = -math.inf, above: float = -math.inf, most: float = math.inf
 ) -> None:
-    """An array passes, since reading it could wait for a device."""
+    """An array's values pass, since reading them could wait for a device."""
     value = arguments[name]
     if isinstance(value, Static):
         raise ArgumentTypeError(f"{name} is {shown(value)}; pass a number")
+    if isinstance(value, Buffer) and value.shape[-1:] not in ((), (1,)):
+        raise ArgumentError(f"{name} has shape {value.shape}; pass a number, or [..., 1] for one per row")
     if not isinstance(value, Buffer) and not (
         least <= value <= most and value > above and np.isfinite(value)
     ):

@@ -10,6 +10,7 @@ from credit_numba.errors import ArgumentError, ArgumentTypeError
 from credit_numba.kernel.launch import as_integer
 from credit_numba.rowwise.arguments import Argument, Static
 from credit_numba.rowwise.batch import Batch, broadcast
+from credit_numba.rowwise.reductions import check_axis
 
 Taken = dict[str, Any]
 
@@ -74,6 +75,8 @@ class Written:
         return broadcast(own, [*rules.per_row, *integers], rules.segments, axis)
 
     def body(self, stand_ins: dict[str, Any], is_inlined: bool = False) -> Any:
+        if is_inlined and self.rules.has_axis:
+            check_axis(stand_ins["axis"])
         bound = inspect.BoundArguments(
             self.signature, {name: stand_ins[name] for name in self.signature.parameters}
         )

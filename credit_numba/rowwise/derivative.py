@@ -73,6 +73,10 @@ class Derivative:
 def check_variable(name: str, argument: Any) -> None:
     if isinstance(argument, float) or (isinstance(argument, Buffer) and argument.dtype in FLOAT_DTYPES):
         return
+    if isinstance(argument, Static) and isinstance(argument.value, float):
+        raise ArgumentError(
+            f"{name} is {argument.value}, which the op compiles in; for its gradient, pass a 0-d array"
+        )
     what = (
         f"an array of {argument.dtype}"
         if isinstance(argument, Buffer)

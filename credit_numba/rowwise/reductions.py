@@ -40,13 +40,13 @@ def _fold(operation: str, value: Tracer) -> Tracer:
 
 def _along_row(reduce: Callable[..., Tracer]) -> Callable[..., Tracer]:
     def function(value: Tracer, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Tracer:
-        _check_axis(axis)
+        check_axis(axis)
         return reduce(value) if dtype is None else astype(reduce(astype(value, dtype)), dtype)
 
     return function
 
 
-def _check_axis(axis: Any) -> None:
+def check_axis(axis: Any) -> None:
     refusals.require_constant("axis", axis)
     if axis not in (None, -1, 0, (-1,), (0,)):
         raise refusals.refusal(f"axis is {axis!r}, but the body sees one row; leave it out, or use -1")
@@ -58,7 +58,7 @@ def _mean(value: Tracer) -> Tracer:
 
 def _variance(value: Tracer, axis: Any = None, *, ddof: Any = 0, keepdims: bool = False) -> Tracer:
     """Centred first: the one-pass form loses everything when the mean is large beside the spread."""
-    _check_axis(axis)
+    check_axis(axis)
     return _fold("add", (value - _mean(value)) ** 2) / np.maximum(value.size - ddof, 0)
 
 
@@ -71,7 +71,7 @@ def _deviation(value: Tracer, axis: Any = None, *, ddof: Any = 0, keepdims: bool
 
 
 def _norm(value: Tracer, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
-    _check_axis(axis)
+    check_axis(axis)
     refusals.require_constant("ord", ord)
     if ord not in (None, 1, 2, math.inf):
         raise refusals.refusal(f"ord is {ord!r}; use 1, 2 or np.inf, or write the norm with np.abs and sum")
