@@ -1,0 +1,42 @@
+"""The row functions. A row is one group of one image, or one channel of it."""
+
+from typing import Any
+
+import numpy as np
+
+from credit_numba.ops.layer_norm import Moments, affine, moments
+from credit_numba.rowwise.function import row_op, rowwise
+from credit_numba.rowwise.gradients import grad
+from credit_numba.rowwise.tracer import call
+
+PARAMETERS = ("weight", "bias")
+
+
+@rowwise
+def with_known_moments(
+    x: Any, weight: Any, bias: Any, eps: Any, activation: Any, shift: Any, offset: Any, variance: Any
+) -> Any:
+    scale = affine(1 / np.sqrt(variance + eps), weight)
+    y = Moments(shift, offset, variance).scaled(x, scale, bias)
+    return y * call("expit", y) if activation else y
+
+
+@row_op(segments=PARAMETERS)
+def normalise_group(x: Any, weight: Any, bias: Any, eps: Any, activation: Any) -> Any:
+    return with_known_moments(x, weight, bias, eps, activation, *moments(x))
+
+
+@row_op(segments=PARAMETERS)
+def moments_and_gradient(
+    x: Any, weight: Any, bias: Any, eps: Any, activation: Any, upstream: Any, wants_x: bool
+) -> Any:
+    """The moments, which the parameters' gradients need, and the gradient of `x` if it is wanted."""
+    of_group = tuple(moments(x))
+    if not wants_x:
+        return of_group
+    return *of_group, grad(normalise_group)(x, weight, bias, eps, activation, upstream=upstream)
+
+
+@rowwise
+def copy(x: Any) -> Any:
+    return x.astype(x.dtype)

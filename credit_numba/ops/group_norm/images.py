@@ -1,0 +1,108 @@
+"""One call's arguments, checked, and the launches that it gathers."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from credit_numba.dispatch.libraries import allocate
+from credit_numba.errors import ArgumentError, ArgumentTypeError
+from credit_numba.intrinsics.convert import FLOAT_DTYPES
+from credit_numba.kernel.buffer import Buffer
+from credit_numba.kernel.launch import as_integer
+from credit_numba.ops import checks
+from credit_numba.ops.group_norm import views
+from credit_numba.ops.group_norm.functions import PARAMETERS, copy
+from credit_numba.rowwise.arguments import take
+from credit_numba.rowwise.layout import Layout
+from credit_numba.rowwise.op import Arguments, Op
+from credit_numba.rowwise.out import take_out
+from credit_numba.rowwise.schedule import Schedule
+
+
+class Images:
+    def __init__(self, arguments: Arguments) -> None:
+        self.taken: dict[str, Any] = {name: take(name, value) for name, value in arguments.items()}
+        self.x = x = self.taken["x"]
+        if not (isinstance(x, Buffer) and len(x.shape) >= 2 and x.dtype in FLOAT_DTYPES):
+            raise ArgumentTypeError(f"x is {checks.shown(x)}; pass floats with shape [batch, channels, ...]")
+        groups, channels = as_integer("groups", arguments["groups"]), x.shape[1]
+        if groups < 1 or channels % groups:
+            raise ArgumentError(f"groups is {groups}; use a divisor of the {channels} channels")
+        for name in PARAMETERS:
+            given = self.taken[name]
+            if not checks.is_none(given) and not (isinstance(given, Buffer) and given.shape == (channels,)):
+                raise ArgumentError(
+                    f"{name} is {checks.shown(given)}; pass one value per channel, with shape {(channels,)}"
+                )
+        if isinstance(self.taken["eps"], Buffer):
+            raise ArgumentTypeError(f"eps is {checks.shown(self.taken['eps'])}; pass a number")
+        checks.number(self.taken, "eps", least=0)
+        checks.choice("activation", arguments["activation"], None, "silu")
+        self.groups, self.launches = groups, list[Callable[[], None]]()
+
+    def start(self, function: Op, arguments: Arguments, schedule: Schedule | None, out: Any) -> list[Buffer]:
+        pending = function._start(arguments, schedule, out)
+        self.launches.append(pending.launch)
+        return pending.results
+
+    def launch(self) -> None:
+        for launch in self.launches:
+            launch()
+
+    def allocate(self, shape: tuple[int, ...], dtype: np.dtype) -> Buffer:
+        arrays = [value for value in self.taken.values() if isinstance(value, Buffer)]
+        return allocate(max(arrays, key=lambda array: array.device is not None), shape, dtype)
+
+    def viewable(self, image: Buffer) -> Buffer:
+        """The image, or a dense copy if it cannot be viewed as rows."""
+        if views.has_even_groups(image, self.groups):
+            return image
+        return self.start(copy, {"x": image}, None, self.allocate(image.shape, image.dtype))[0]
+
+    def arguments(self, by_channel: bool = False, **images: Any) -> Arguments:
+        """For the row functions, with those of `images` that are arrays as rows."""
+        arguments = {"eps": self.taken["eps"], "activation": self.taken["activation"].value}
+        for name in PARAMETERS:
+            given = self.taken[name]
+            is_array = isinstance(given, Buffer)
+            arguments[name] = views.per_group(given, self.groups, by_channel) if is_array else None
+        rows = {
+            name: views.rows(image, self.groups, by_channel) if isinstance(image, Buffer) else image
+            for name, image in images.items()
+        }
+        return rows | arguments
+
+    def layout(self, results: list[str], pack: Callable[..., Any]) -> Layout:
+        """`results` names the argument that each is like."""
+        image = (0, *range(-1, -len(self.x.shape), -1))
+
+        def labels(name: str, array: Buffer) -> tuple[int | None, ...]:
+            if name in PARAMETERS:
+                return (-1,)
+            axes = zip(image[::-1], array.shape[::-1], self.x.shape[::-1], strict=False)
+            return tuple(label if length == full else None for label, length, full in axes)[::-1]
+
+        arrays = {
+            name: labels(name, value) for name, value in self.taken.items() if isinstance(value, Buffer)
+        }
+        like = [(arrays[name], self.taken[name].dtype) for name in results]
+        return Layout(arrays, like, pack, [self.taken[name].shape for name in results], image)
+
+    def results(self, layout: Layout, out: Any) -> list[Buffer]:
+        given = [None] * len(layout.results) if out is None else take_out(out, layout, self.taken)[0]
+        wanted = zip(given, layout.shapes, layout.results, strict=True)
+        return [self.allocate(shape, dtype) if each is None else each for each, shape, (_, dtype) in wanted]
+
+    def write(
+        self, result: Buffer, function: Op, arguments: Arguments, schedule: Schedule | None, others: int = 0
+    ) -> list[Buffer]:
+        """Start a function whose last result is an image, and return its `others`."""
+        is_direct = views.has_even_groups(result, self.groups)
+        image = result if is_direct else self.allocate(result.shape, result.dtype)
+        results = self.start(
+            function, arguments, schedule, [*[None] * others, views.rows(image, self.groups)]
+        )
+        if not is_direct:
+            self.start(copy, {"x": image}, None, result)
+        return results[:others]

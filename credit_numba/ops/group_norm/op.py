@@ -1,0 +1,132 @@
+"""The op and its gradient."""
+
+import inspect
+from typing import Any
+
+from credit_numba.errors import ArgumentError, RowFunctionError
+from credit_numba.kernel.buffer import Buffer
+from credit_numba.ops import checks
+from credit_numba.ops.group_norm import views
+from credit_numba.ops.group_norm.functions import (
+    PARAMETERS,
+    moments_and_gradient,
+    normalise_group,
+    with_known_moments,
+)
+from credit_numba.ops.group_norm.images import Images
+from credit_numba.ops.layer_norm import Moments
+from credit_numba.rowwise import refusals
+from credit_numba.rowwise.call import Pending
+from credit_numba.rowwise.derivative import check_upstream, check_variable, missing_upstream
+from credit_numba.rowwise.layout import Layout
+from credit_numba.rowwise.op import Arguments, Op, Origin
+from credit_numba.rowwise.out import take_out
+from credit_numba.rowwise.schedule import Schedule
+
+
+def _signature(
+    x: Any,
+    groups: int,
+    weight: Any = None,
+    bias: Any = None,
+    eps: float = 1e-5,
+    activation: str | None = None,
+) -> Any: ...
+
+
+class GroupNorm(Op):
+    """PyTorch's group normalisation of `[batch, channels, ...]`, and then SiLU if `activation="silu"`."""
+
+    def _layout(self, arguments: Arguments) -> Layout:
+        return Images(arguments).layout(["x"], lambda results: results[0])
+
+    def _start(self, arguments: Arguments, schedule: Schedule | None, out: Any, skip: Any = None) -> Pending:
+        images = Images(arguments)
+        layout = images.layout(["x"], lambda results: results[0])
+        (y,) = images.results(layout, out)
+        images.write(y, normalise_group, images.arguments(x=images.viewable(images.x)), schedule)
+        return Pending([y], images.launch, layout.pack)
+
+    def _main(self, arguments: Arguments, schedule: Schedule | None) -> tuple[Any, Arguments]:
+        images = Images(arguments)
+        return normalise_group._main(images.arguments(x=views.as_read(images.x, images.groups)), schedule)
+
+    def _inline(self, arguments: Arguments, out: Any) -> Any:
+        raise refusals.refusal("group_norm takes whole images, and the body sees one row; use layer_norm")
+
+    def _differentiate(self, origin: Origin) -> Op:
+        return _Gradient(origin)
+
+
+class _Gradient(GroupNorm):
+    """One kernel over the groups for `x`, and one over the channels for the parameters."""
+
+    def __init__(self, origin: Origin) -> None:
+        super().__init__("group_norm_grad", origin.signature, origin)
+        if unknown := set(origin.names) - {"x", *PARAMETERS}:
+            raise ArgumentError(
+                f"wrt names {unknown.pop()}, but group_norm has gradients for x, weight and bias"
+            )
+        self._of = origin
+
+    def _taken(self, arguments: Arguments) -> tuple[Images, Layout, Any]:
+        """With the upstream gradient as a number, or as an array of the image's shape."""
+        images, origin = Images(arguments), self._of
+        for name in origin.names:
+            check_variable(name, images.taken[name])
+        name, *others = origin.upstream_names(arguments)
+        if others or checks.is_none(upstream := images.taken[name]):
+            raise missing_upstream(origin)
+        check_upstream(name, upstream, images.x.shape)
+        if isinstance(upstream, Buffer):
+            upstream = upstream.broadcast(images.x.shape)
+        values = ["x"] * origin.with_value
+        layout = images.layout(
+            [*values, *origin.names], lambda flat: origin.packed(flat[0], flat[len(values) :])
+        )
+        return images, layout, upstream
+
+    def _layout(self, arguments: Arguments) -> Layout:
+        return self._taken(arguments)[1]
+
+    def _by_group(self, images: Images, x: Buffer, upstream: Any) -> Arguments:
+        return images.arguments(x=x, upstream=upstream) | {"wants_x": "x" in self._of.names}
+
+    def _main(self, arguments: Arguments, schedule: Schedule | None) -> tuple[Any, Arguments]:
+        images, _, upstream = self._taken(arguments)
+        x = views.as_read(images.x, images.groups)
+        upstream = views.as_read(upstream, images.groups) if isinstance(upstream, Buffer) else upstream
+        return moments_and_gradient._main(self._by_group(images, x, upstream), schedule)
+
+    def _start(self, arguments: Arguments, schedule: Schedule | None, out: Any, skip: Any = None) -> Pending:
+        images, layout, upstream = self._taken(arguments)
+        if out is not None and take_out(out, layout, images.taken)[1]:
+            raise ArgumentError(
+                "out overlaps an argument, which group_norm's gradient reads twice; pass other memory"
+            )
+        results, x = images.results(layout, out), images.viewable(images.x)
+        upstream = images.viewable(upstream) if isinstance(upstream, Buffer) else upstream
+        if self._of.with_value:
+            images.write(results[0], normalise_group, images.arguments(x=x), None)
+        gradients = dict(zip(self._of.names, results[self._of.with_value :], strict=True))
+        by_group = self._by_group(images, x, upstream)
+        if "x" in gradients:
+            moments = images.write(
+                gradients.pop("x"), moments_and_gradient, by_group, schedule, others=len(Moments._fields)
+            )
+        else:
+            moments = images.start(moments_and_gradient, by_group, schedule, None)
+        if gradients:
+            by_channel = images.arguments(by_channel=True, x=x, upstream=upstream)
+            by_channel |= zip(Moments._fields, map(views.per_channel, moments), strict=True)
+            targets = [views.per_group(each, images.groups, by_channel=True) for each in gradients.values()]
+            images.start(with_known_moments._gradient(tuple(gradients)), by_channel, None, targets)
+        return Pending(results, images.launch, layout.pack)
+
+    def _differentiate(self, origin: Origin) -> Op:
+        raise RowFunctionError(
+            "group_norm's gradient cannot be differentiated again; use layer_norm on a reshaped array"
+        )
+
+
+group_norm = GroupNorm("group_norm", inspect.signature(_signature))
