@@ -21,6 +21,8 @@ class Turns(NamedTuple):
     summed_bytes: Column  # per column
     sums_in_memory: Column
     loads_ahead: Column
+    kept_shared_bytes: Column
+    is_full: Column  # its sweeps have no branches
 
 
 class Constants(NamedTuple):
@@ -38,6 +40,13 @@ class Constants(NamedTuple):
     exchange: float = 1.4
     load_latency: float = 1.0
     partials: float = 4
+    sum_trips: float = 0.5
+    l2_fetch: float = 0.7
+    l1_fetch: float = 0.2
+    branches: float = 1.3
+    launches: float = 5
+    memory: float = 1.02
+    rereads: float = 2
     # The exponents of the soft maxima
     turn_sharpness: float = 2
     sharpness: float = 6
@@ -63,13 +72,20 @@ def estimate(demand: Demand, turns: Turns, profile: Profile, k: Constants = Cons
     )
     trips = (1 - turns.loads_ahead) * (
         1 + fill.round_trips * demand.loading_passes * (demand.kept_arrays == 0)
+    ) + k.sum_trips * turns.sums_in_memory * fill.thread_vectors
+    # An exchange empties L1, so a cluster fetches what it does not keep from L2.
+    fetches = (demand.broadcast_bytes > turns.kept_shared_bytes) * demand.loading_passes * fill.thread_vectors
+    fetches = (
+        fetches
+        * np.where(demand.cluster > 1, k.l2_fetch, k.l1_fetch)
+        * np.where(turns.is_full, 1, k.branches)
     )
-    trips = trips + turns.sums_in_memory * fill.thread_vectors
     exchange = by_cluster_size(demand, [each.exchange_cycles for each in profile.by_cluster_size])
     barriers = 2 * by_cluster_size(demand, [each.barrier_cycles for each in profile.by_cluster_size])
     chain = (
         k.per_instruction * instructions
         + k.load_latency * profile.memory_latency_cycles * trips
+        + profile.l2_latency_cycles * fetches
         + k.block_barrier * (1 + demand.stages) * (demand.rows_per_block == 1)
         + demand.stages
         * (demand.cluster > 1)
@@ -78,16 +94,17 @@ def estimate(demand: Demand, turns: Turns, profile: Profile, k: Constants = Cons
     issue = together * fill.warps * instructions / _SCHEDULERS
 
     memory_bytes = demand.read_bytes + demand.written_bytes + demand.reread_bytes * (demand.split > 1)
-    through_l2 = demand.reread_bytes + 2 * turns.sums_in_memory * turns.summed_bytes
+    through_l2 = k.rereads * (demand.reread_bytes + turns.sums_in_memory * turns.summed_bytes)
     memory = (
         demand.rows
         * demand.width
         * (memory_bytes / profile.copy_bandwidth + through_l2 / profile.l2_bandwidth)
     )
+    memory *= k.memory
     limits = np.stack([memory, count * issue / profile.clock_hz, count * chain / profile.clock_hz])
     seconds = _soft_maximum(np.stack([memory, _soft_maximum(limits[1:], k.turn_sharpness)]), k.sharpness)
     seconds += k.partials * turns.workers * demand.width * turns.summed_bytes / profile.l2_bandwidth
-    seconds += profile.launch_seconds * (2 + fill.launches)
+    seconds += profile.launch_seconds * (k.launches + fill.launches)
     return Estimate(seconds, _LIMITS[limits.argmax(axis=0)], together, count, memory_bytes)
 
 

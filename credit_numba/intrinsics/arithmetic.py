@@ -18,7 +18,7 @@ from credit_numba.intrinsics.emitter import Emitter, Value
 from credit_numba.intrinsics.machine import Scalar
 
 Emit = Callable[..., Value]
-_LOG2_E, _LN_2 = "0f3FB8AA3B", "0f3F317218"
+_LOG2_E = "0f3FB8AA3B"
 _SMALLEST_NORMAL = 2.0**-126
 
 
@@ -136,6 +136,8 @@ def _quick(ptx: str, meaning: Callable[..., Any]) -> Intrinsic:
 @lowered_by(lambda code, *operands: _ptx("fma.rn")(code, *map(code.value, operands)))
 def multiply_add(left: Scalar, right: Scalar, addend: Scalar) -> Scalar:
     """Rounded once on the GPU. Here a float64 product is rounded first."""
+    if any([isinstance(each, np.ndarray) for each in (left, right, addend)]):
+        return (np.multiply(left, right, dtype=np.float64) + addend).astype(addend.dtype)
     return type(addend)(float(left) * float(right) + float(addend))
 
 
@@ -177,6 +179,7 @@ OPERATIONS: dict[str, Intrinsic] = {
     "add": add,
     "subtract": _by_kind(operator.sub, _llvm("fsub"), _llvm("sub")),
     "multiply": multiply,
+    "multiply_add": multiply_add,
     "divide": _by_kind(operator.truediv, _llvm("fdiv")),
     "quotient": quotient,
     "negative": _by_kind(operator.neg, _ptx("neg"), _llvm("neg")),
@@ -185,8 +188,9 @@ OPERATIONS: dict[str, Intrinsic] = {
     "power": _by_kind(operator.pow, _libdevice("pow"), _numba(operator.pow)),
     "exp": _by_kind(np.exp, _emit_exp),
     "quick_exp": _quick(f"mul.f32 step, $1, {_LOG2_E}; ex2.approx.ftz.f32 $0, step;", np.exp),
+    "quick_exp2": _quick("ex2.approx.ftz.f32 $0, $1;", np.exp2),
     # Near 1 its error is about 2e-7, however small the result.
-    "quick_log": _quick(f"lg2.approx.ftz.f32 step, $1; mul.rn.f32 $0, step, {_LN_2};", np.log),
+    "quick_log2": _quick("lg2.approx.ftz.f32 $0, $1;", np.log2),
     "quick_reciprocal": _quick("rcp.approx.ftz.f32 $0, $1;", np.reciprocal),
     "erf": _by_kind(_erf, _libdevice("erf")),
     "signbit": _by_kind(np.signbit, _emit_signbit),

@@ -1,25 +1,28 @@
 """The softmax of a row of logits at a temperature, in the parts that divergences and entropies need."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from credit_numba.ops.softmax import shifted
+from credit_numba.rowwise.elementwise import masked_product
 
-# Its exponential is 0 at any temperature in use, as that of -inf is, but 0 times it is 0.
+NATS_PER_BIT = math.log(2)
+# It stands in for -inf beside a probability of 0, whose product with it must be 0.
 _MASKED = -1e30
 
 
 class Distribution:
+    """Its logarithms are in bits, which are what the hardware has."""
+
     def __init__(self, logits: Any, temperature: Any) -> None:
-        self.gaps = shifted(logits)  # below the largest logit, and -inf where masked
-        self.coldness = 1 / temperature
-        self.finite = np.clip(self.gaps, _MASKED, None) * self.coldness
-        self.weights = np.exp(self.finite)
+        self.log_weights: Any = masked_product(shifted(logits), 1 / (temperature * NATS_PER_BIT))
+        self.finite_log_weights = np.clip(self.log_weights, _MASKED, None)
+        self.weights = np.exp2(self.log_weights)
         total = self.weights.sum()
-        self._inverse_total, self.log_total = 1 / total, np.log(total)
-        self.probabilities = self.weights * self._inverse_total
+        self.inverse_total, self.log_total = 1 / total, np.log2(total)
 
     def expected(self, values: Any) -> Any:
         """Normalised after the sum, so that it can share a pass with the total."""
-        return (self.weights * values).sum() * self._inverse_total
+        return (self.weights * values).sum() * self.inverse_total

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from credit_numba.ops import checks
-from credit_numba.ops.distribution import Distribution
+from credit_numba.ops.distribution import NATS_PER_BIT, Distribution
 from credit_numba.ops.reduction import reduced
 from credit_numba.rowwise.definition import Taken
 from credit_numba.rowwise.elementwise import with_slope
@@ -28,8 +28,8 @@ def _distributions(student: Any, teacher: Any, temperature: Any) -> list[Distrib
 
 
 def _kl(p: Distribution, q: Distribution) -> Any:
-    gaps = np.where(p.weights == 0, 0, p.gaps - q.gaps)
-    return p.expected(gaps) * p.coldness + (q.log_total - p.log_total)
+    gaps = np.where(p.weights == 0, 0, p.log_weights - q.log_weights)
+    return (p.expected(gaps) + (q.log_total - p.log_total)) * NATS_PER_BIT
 
 
 @row_op(check=_check)
@@ -50,13 +50,12 @@ def jsd(
     p, q = _distributions(student, teacher, temperature)
     if checks.is_fixed_at(beta, 0) or checks.is_fixed_at(beta, 1):
         return reduced(_kl(p, q) if beta else _kl(q, p), reduction)
-    mixture = (1 - beta) * p.probabilities + beta * q.probabilities
-    log_mixture = call("quick_log", np.maximum(mixture, np.finfo(mixture.dtype).tiny))
+    mixture = p.weights * ((1 - beta) * p.inverse_total) + q.weights * (beta * q.inverse_total)
+    log_mixture = call("quick_log2", np.maximum(mixture, np.finfo(mixture.dtype).tiny))
 
     def to_mixture(each: Distribution) -> Any:
+        log_ratio = each.finite_log_weights - each.log_total - log_mixture
         # The mixture minimises the loss, and probabilities sum to 1, so the ratio's own gradient is 0.
-        return each.expected(
-            with_slope(each.finite - each.log_total - log_mixture, Slope.NONE_TO_FIRST_ORDER)
-        )
+        return each.expected(with_slope(log_ratio, Slope.NONE_TO_FIRST_ORDER)) * NATS_PER_BIT
 
     return reduced((1 - beta) * to_mixture(p) + beta * to_mixture(q), reduction)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from credit_numba.ops import checks
-from credit_numba.ops.distribution import Distribution
+from credit_numba.ops.distribution import NATS_PER_BIT, Distribution
 from credit_numba.rowwise.definition import Taken
 from credit_numba.rowwise.function import row_op
 
@@ -17,6 +17,6 @@ def _check(arguments: Taken) -> None:
 def logprob_entropy(logits: Any, index: Any, temperature: float = 1.0) -> Any:
     """The log-probability of class `index` under `softmax(logits / temperature)`, and its entropy."""
     policy = Distribution(logits, temperature)
-    return policy.gaps[index] * policy.coldness - policy.log_total, policy.log_total - policy.expected(
-        policy.finite
-    )
+    log_probability = policy.log_weights[index] - policy.log_total
+    entropy = policy.log_total - policy.expected(policy.finite_log_weights)
+    return log_probability * NATS_PER_BIT, entropy * NATS_PER_BIT

@@ -19,7 +19,7 @@ from credit_numba.rowwise.variant import Variant
 
 # Roughly, the float32 instructions of the operations that take more than one.
 _INSTRUCTIONS = {
-    **dict.fromkeys(["exp", "exp2", "quick_exp", "quick_log"], 3),
+    **dict.fromkeys(["exp", "exp2", "quick_exp", "quick_exp2", "quick_log2", "quick_reciprocal"], 3),
     "quotient": 5,
     **dict.fromkeys(["divide", "sqrt"], 10),
     **dict.fromkeys(["tanh", "log", "log2", "log10", "log1p", "expm1", "erf", "cbrt", "hypot"], 22),
@@ -74,7 +74,9 @@ def turns_of(problem: Problem, variants: Sequence[Variant], profile: Profile) ->
         )
         resident = max(1, blocks) * usable[each.blocks] // each.blocks
         workers = workers_of(each, problem.rows, problem.width, resident)
-        return workers, problem.program.summed_bytes, not each.summed_vectors, each.buffers > 1
+        kept_shared = problem.program.bytes_per_element(each.loaded_once)
+        sums = problem.program.summed_bytes, not each.summed_vectors
+        return workers, *sums, each.buffers > 1, kept_shared, each.is_full
 
     return Turns(*np.array(list(map(row, variants)), float).T)
 

@@ -74,6 +74,10 @@ def stop_gradient(value: Any) -> Any:
     return with_slope(value, Slope.NONE)
 
 
+def masked_product(masked: Any, factor: Any) -> Tracer:
+    return _keeping_kind("multiply", masked, factor, slope=Slope.MASKED)
+
+
 def with_slope(value: Any, slope: Slope) -> Any:
     if not isinstance(value, Tracer):
         return value
@@ -183,7 +187,7 @@ def _named(rule: Callable[..., Tracer], names: str) -> dict[str, Callable[..., T
 
 
 _FLOAT_FUNCTIONS = """divide sqrt cbrt exp exp2 expm1 log log2 log10 log1p erf sin cos tan sinh cosh tanh
-    hypot arcsin arccos arctan arctan2 arcsinh arccosh arctanh copysign signbit expit quick_log"""
+    hypot arcsin arccos arctan arctan2 arcsinh arccosh arctanh copysign signbit expit quick_log2"""
 _floats, _integers = (functools.partial(functools.partial, rule) for rule in (_in_floats, _keeping_kind))
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {

@@ -38,12 +38,16 @@ class Node(NamedTuple):
 
 
 class Slope(enum.Enum):
-    """Where a node's derivative is not the usual one."""
+    """What differentiation needs to know of a node, or has noted on it."""
 
     NONE = "it is a constant"
     NONE_TO_FIRST_ORDER = "the result is stationary in it, so only higher derivatives need it"
     FLAT_AT_ZERO = "the square root in a norm"
     BOUND = "a clip, which at its bound follows the first operand"
+    MASKED = (
+        "a product whose first factor may be -inf where no gradient flows, and then adds none to the second"
+    )
+    OF_GRADIENTS = "a sum of gradients, which may be fused with a product"
 
 
 CONVERSIONS = {"cast": cast, "round_to_integer": round_to_integer}

@@ -37,10 +37,14 @@ class Lowered:
             return self._gather(node, *operands)
         if op == "expit":
             return self._expit(node, operands[0], is_quick)
-        if op == "exp" and is_quick:
-            op = "quick_exp"
-        if op == "quick_log" and node.dtype == FLOAT64:
-            op = "log"
+        if node.detail is Slope.OF_GRADIENTS and node.level == Level.ELEMENT:
+            for product, addend in (operands, operands[::-1]):
+                if (factors := self.graph.nodes[product]).op == "multiply" and factors.level == Level.ELEMENT:
+                    return self.graph.apply("multiply_add", *factors.operands, addend)
+        if op in ("exp", "exp2") and is_quick:
+            op = f"quick_{op}"
+        if op == "quick_log2" and node.dtype == FLOAT64:
+            op = "log2"
         detail = None if isinstance(node.detail, Slope) else node.detail
         return self.graph.add(op, operands, node.dtype, node.level, detail)
 

@@ -78,7 +78,7 @@ def test_bfloat16_tensors_that_require_grad(torch):
     result = ops.layer_norm_backward(*tensors)
     assert result.dtype == torch.bfloat16
     expected = reference("layer_norm_backward", *(array.astype(BFLOAT16) for array in ARGUMENTS))
-    assert_close(result.float().cpu().numpy().astype(BFLOAT16), expected[0])
+    assert_close(result.float().detach().cpu().numpy().astype(BFLOAT16), expected[0])
 
 
 def test_calls_queue_on_torchs_current_stream_without_waiting(torch):

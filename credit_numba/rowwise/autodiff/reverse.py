@@ -31,7 +31,7 @@ def pull_back(
 
     def add(position: int, term: Tracer) -> None:
         if position in active:
-            cotangents[position] = cotangents[position] + term if position in cotangents else term
+            cotangents[position] = _sum(cotangents[position], term) if position in cotangents else term
 
     for result, upstream in seeds:
         if result.node.op == "over_rows" and result.gradient_of is None:
@@ -50,6 +50,11 @@ def pull_back(
             is_broadcast = graph.nodes[operand].level < node.level == Level.ELEMENT
             add(operand, sums.total(term) if is_broadcast else term)
     return [cotangents.get(variable.position, lift(graph, 0.0)) for variable in variables]
+
+
+def _sum(left: Tracer, right: Tracer) -> Tracer:
+    operands = (left + right).node.operands
+    return Tracer(left.graph, left.graph.apply("add", *operands, detail=Slope.OF_GRADIENTS))
 
 
 def _depending_on(graph: Builder, order: Sequence[int], variables: set[int]) -> set[int]:
