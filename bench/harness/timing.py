@@ -88,7 +88,7 @@ def synchronises(call: Call, inputs: Tensors) -> bool:
 
 def poison(outputs: Tensors) -> None:
     for output in outputs:
-        output.fill_(float("nan") if output.is_floating_point() else torch.iinfo(output.dtype).min)
+        output.detach().fill_(float("nan") if output.is_floating_point() else torch.iinfo(output.dtype).min)
 
 
 def _as_tuple(result: Any) -> Tensors:

@@ -27,29 +27,31 @@ class Turns(NamedTuple):
 
 class Constants(NamedTuple):
     # Instructions
-    per_operation: float = 1.0
-    per_access: float = 8
+    per_operation: float = 0.56
+    per_access: float = 5.3
     per_narrow_access: float = 6
-    per_turn: float = 100
-    per_stage: float = 30
+    per_turn: float = 73
+    per_stage: float = 20
     per_slot: float = 2
     # Cycles
-    per_instruction: float = 2.0
-    block_barrier: float = 150
+    per_instruction: float = 0.27
+    block_barrier: float = 37
     # Multiples of the profile's figures
-    exchange: float = 1.4
-    load_latency: float = 1.0
-    partials: float = 4
-    sum_trips: float = 0.5
-    l2_fetch: float = 0.7
-    l1_fetch: float = 0.2
-    branches: float = 1.3
-    launches: float = 5
-    memory: float = 1.02
-    rereads: float = 2
+    exchange: float = 1.6
+    load_latency: float = 0.2
+    partials: float = 9.1
+    sum_trips: float = 0.46
+    l2_fetch: float = 1.2
+    l1_fetch: float = 0.86
+    branches: float = 1.5
+    launches: float = 5.7
+    memory: float = 1
+    tiles: float = 0.0081
+    small_blocks: float = 0.63
+    rereads: float = 0.84
     # The exponents of the soft maxima
-    turn_sharpness: float = 2
-    sharpness: float = 6
+    turn_sharpness: float = 0.93
+    sharpness: float = 8.7
 
 
 def estimate(demand: Demand, turns: Turns, profile: Profile, k: Constants = Constants()) -> Estimate:  # noqa: B008
@@ -68,18 +70,14 @@ def estimate(demand: Demand, turns: Turns, profile: Profile, k: Constants = Cons
         + k.per_stage * demand.stages
         + demand.row_instructions
         + k.per_slot * demand.words * (slots + np.log2(np.minimum(fill.team, 32)))
-        + per_vector * fill.thread_vectors
+        + per_vector * fill.thread_vectors * np.where(turns.is_full, 1, k.branches)
     )
     trips = (1 - turns.loads_ahead) * (
         1 + fill.round_trips * demand.loading_passes * (demand.kept_arrays == 0)
     ) + k.sum_trips * turns.sums_in_memory * fill.thread_vectors
     # An exchange empties L1, so a cluster fetches what it does not keep from L2.
     fetches = (demand.broadcast_bytes > turns.kept_shared_bytes) * demand.loading_passes * fill.thread_vectors
-    fetches = (
-        fetches
-        * np.where(demand.cluster > 1, k.l2_fetch, k.l1_fetch)
-        * np.where(turns.is_full, 1, k.branches)
-    )
+    fetches = fetches * np.where(demand.cluster > 1, k.l2_fetch, k.l1_fetch)
     exchange = by_cluster_size(demand, [each.exchange_cycles for each in profile.by_cluster_size])
     barriers = 2 * by_cluster_size(demand, [each.barrier_cycles for each in profile.by_cluster_size])
     chain = (
@@ -100,7 +98,7 @@ def estimate(demand: Demand, turns: Turns, profile: Profile, k: Constants = Cons
         * demand.width
         * (memory_bytes / profile.copy_bandwidth + through_l2 / profile.l2_bandwidth)
     )
-    memory *= k.memory
+    memory *= k.memory + k.tiles * (demand.tile_bytes > 0) + k.small_blocks / demand.threads
     limits = np.stack([memory, count * issue / profile.clock_hz, count * chain / profile.clock_hz])
     seconds = _soft_maximum(np.stack([memory, _soft_maximum(limits[1:], k.turn_sharpness)]), k.sharpness)
     seconds += k.partials * turns.workers * demand.width * turns.summed_bytes / profile.l2_bandwidth

@@ -52,11 +52,6 @@ def itemsize(array: Array) -> int:
     return array.dtype.itemsize
 
 
-@lowered_by(lambda code, array: Value(code, types.int64, code.array(array).nitems))
-def size(array: Array) -> int:
-    return array.size
-
-
 def _emit_dynamic_shared(code: Emitter, offset: int, shape: tuple[int, ...], dtype: Any, name: str) -> Value:
     module = code.builder.module
     if _DYNAMIC_SYMBOL not in module.globals:

@@ -99,8 +99,11 @@ def plan_addressing(program: Program, buffers: Sequence[Buffer], width: int, by_
         lanes, ragged = 1, False
 
     def access(position: int) -> Access:
-        if operands[position].role is Role.SEGMENTS and not ragged:
-            return Access.STRIDED if width // max(1, buffers[position].shape[-1]) % lanes else Access.REPEATED
+        if operands[position].role is Role.SEGMENTS:
+            (*_, count), (*_, stride) = buffers[position].shape, buffers[position].strides
+            is_dense = count == 1 or stride == buffers[position].dtype.itemsize
+            is_whole = not ragged and width // max(1, count) % lanes == 0
+            return Access.REPEATED if is_dense and is_whole else Access.STRIDED
         if position not in dense or phases is None:
             return Access.STRIDED
         period = min(lanes, VECTOR_BYTES // buffers[position].dtype.itemsize)

@@ -28,7 +28,8 @@ class Pending(NamedTuple):
 
 class _Launches(NamedTuple):
     kernel: Callable[[list[Buffer], Sequence[Any]], None]
-    summations: dict[int, tuple[Buffer, Summation]]  # by result, with the layout of its terms
+    terms: dict[int, Buffer]  # the layouts that the kernel writes in place of some results
+    summations: list[tuple[list[int], Summation]]  # each with the results that it makes
     scratch: list[Buffer]
 
 
@@ -51,22 +52,24 @@ class Call:
     def _launches(self) -> _Launches:
         plan = self.plan
         kernel = plan.launcher()
-        summations = {
-            at: (terms, self._summation(at, terms))
-            for at, terms in enumerate(plan.outputs)
-            if not plan.is_direct(at)
-        }
-        return _Launches(kernel, summations, plan.scratch if plan.has_kernel else [])
+        terms = {at: layout for at, layout in enumerate(plan.outputs) if not plan.is_direct(at)}
+        alike: dict[Any, list[int]] = {}
+        for position, layout in terms.items():
+            alike.setdefault(self._summing(position, layout), []).append(position)
+        summations = []
+        for (layout, summed, scale), positions in alike.items():
+            dtypes = tuple(self._results[position][1] for position in positions)
+            summations.append((positions, Summation(plan.target.backend, layout, summed, dtypes, scale)))
+        return _Launches(kernel, terms, summations, plan.scratch if plan.has_kernel else [])
 
-    def _summation(self, position: int, terms: Buffer) -> Summation:
-        plan, batch = self.plan, self.plan.batch
-        result, role = plan.trace.results[position], plan.program.outputs[position].role
+    def _summing(self, position: int, terms: Buffer) -> tuple[Buffer, tuple[bool, ...], float]:
+        """A result's terms, which of their axes are summed, and the factor that follows."""
+        batch = self.plan.batch
+        result, role = self.plan.trace.results[position], self.plan.program.outputs[position].role
         if role is Role.SHARED:
-            terms, summed = terms._replace(shape=(terms.shape[0], batch.width)), [True, False]
-        else:
-            summed = [label not in result.labels for label in batch.full_labels(role)]
+            return terms._replace(shape=(terms.shape[0], batch.width)), (True, False), 1
         scale = 1 if not result.is_mean else 1 / batch.rows if batch.rows else math.nan
-        return Summation(plan.target.backend, terms, summed, result.dtype, scale)
+        return terms, tuple(label not in result.labels for label in batch.full_labels(role)), scale
 
     def totals(self, arguments: dict[str, Any]) -> tuple[dict[str, Any], list[Callable[[], None]]]:
         """The arguments with the kernel's inputs from all rows added, and the launches that write those."""
@@ -77,15 +80,15 @@ class Call:
     def start(self, arguments: dict[str, Any], out: Sequence[Buffer | None] = ()) -> Pending:
         trace, model = self.plan.trace, arguments[self._model]
         self._check_indices(arguments)
-        kernel, summations, scratch = self._launches
+        kernel, terms, summations, scratch = self._launches
         arguments, earlier = self.totals(arguments) if self._earlier else (arguments, [])
         results = [
             allocate(model, *result) if given is None else given
             for result, given in zip(self._results, out or [None] * len(self._results), strict=True)
         ]
         written = results.copy()
-        for position, (terms, _) in summations.items():
-            written[position] = allocate(model, terms.shape, terms.dtype)
+        for position, layout in terms.items():
+            written[position] = allocate(model, layout.shape, layout.dtype)
         buffers = [arguments[name]._replace(writable=False) for name in trace.input_names]
         buffers += [*written, *[allocate(model, each.shape, each.dtype) for each in scratch]]
         parameters = trace.parameters(arguments)
@@ -94,8 +97,8 @@ class Call:
             for launch_earlier in earlier:
                 launch_earlier()
             kernel(buffers, parameters)
-            for position, (_, summation) in summations.items():
-                summation(written[position], results[position])
+            for positions, summation in summations:
+                summation([written[at] for at in positions], [results[at] for at in positions])
 
         return Pending(results, launch, trace.pack)
 

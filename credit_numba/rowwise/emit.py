@@ -12,6 +12,7 @@ from credit_numba.collectives.reduce import sync_block
 from credit_numba.intrinsics import cluster, dependent_launch, fence, mbarrier
 from credit_numba.intrinsics.arithmetic import minimum, where
 from credit_numba.intrinsics.control import loop, when
+from credit_numba.intrinsics.convert import BOOL, cast
 from credit_numba.intrinsics.definition import macro
 from credit_numba.intrinsics.machine import Array
 from credit_numba.intrinsics.views import dynamic_shared
@@ -25,6 +26,7 @@ from credit_numba.rowwise.totals import alternate
 from credit_numba.rowwise.variant import Variant
 
 # Clearing an index's top bits shows LLVM that it is not negative.
+_REVERSED = True
 _INDEX_BITS = 2**62 - 1
 
 
@@ -111,8 +113,8 @@ class _Worker:
 
     def _take_turns(self, first: Row) -> None:
         variant, workers, end = self.variant, self.extent.workers, self.extent.rows
-        if self.program.skip is not None:
-            end = where(self.arrays[self.program.skip][first.indices], self.worker * 0, end)
+        if self.program.may_exit:
+            end = where(cast(self.arrays[self.program.skip][first.indices], BOOL), self.worker * 0, end)
         if variant.buffers > 1:
             self._start_loads(first.slice, 0)
         if variant.exchanges:
@@ -156,7 +158,10 @@ class _Worker:
                 None if certainly else number < self.extent.rows,
                 minimum(number, self.extent.rows - 1),
             )
-        indices = _unravel(number, self.inner)
+        # From the last row, since that is the end of its input that the previous kernel left in L2.
+        indices = _unravel(
+            self.extent.rows - 1 - number if self.variant.persistent and _REVERSED else number, self.inner
+        )
 
         def row_of(position: int) -> Array:
             if position in self.program.column_sums:
@@ -167,7 +172,7 @@ class _Worker:
         rows = {
             at: row_of(at) for at, operand in enumerate(self.operands) if operand.role is not Role.PER_ROW
         }
-        piece = RowSlice(self.variant, rows, self.extent.width, self.share, self.thread, exists)
+        piece = RowSlice(self.variant, rows, self.extent, self.share, self.thread, exists)
         return Row(number & _INDEX_BITS, indices, piece, exists)
 
     def _open(self, first: Row) -> None:
@@ -184,7 +189,7 @@ class _Worker:
         if variant.bulk_loaded:
             sync_block()  # no thread may use the loads' mbarrier before it exists
         if variant.has_clusters:
-            if variant.prefetched and self.program.skip is None:
+            if variant.prefetched and not variant.loops:
                 when((self.thread < 1) & (self.worker < self.extent.early_rows), first.slice.prefetch)
             dependent_launch.wait_for_previous_kernel()
             dependent_launch.let_next_kernel_start()

@@ -31,6 +31,7 @@ class Extent(NamedTuple):
     lookahead: int  # each block prefetches its slice of the row this far ahead; 0 for none
     split: int
     phase: int  # the pass that this launch makes, if rows are split
+    segments_per_column: float
 
 
 def launch_of(variant: Variant, workers: int, width: int) -> Launch:
@@ -41,11 +42,14 @@ def launch_of(variant: Variant, workers: int, width: int) -> Launch:
         block=(variant.threads, 1, 1),
         cluster=(variant.blocks, 1, 1),
         shared_bytes=variant.shared_bytes(width),
-        starts_early=variant.has_clusters,
+        # Blocks placed around a draining kernel end up uneven, and those that loop would stay so.
+        starts_early=variant.has_clusters and not variant.persistent,
     )
 
 
-def extents(variant: Variant, rows: int, workers: int, width: int, limits: Limits) -> list[Extent]:
+def extents(
+    variant: Variant, rows: int, workers: int, width: int, segments: int, limits: Limits
+) -> list[Extent]:
     """One for each launch."""
     row_bytes = max(1, width * variant.program.bytes_per_element(variant.prefetched))
     ahead = _LOOKAHEAD_BYTES * looks_ahead(variant, variant.tile_bytes(width), limits)
@@ -56,7 +60,7 @@ def extents(variant: Variant, rows: int, workers: int, width: int, limits: Limit
         (rows, workers, width, (phase == 0) * _EARLY_BYTES // row_bytes, lookahead, variant.split, phase)
         for phase in range(variant.launches)
     ]
-    return [Extent._make(map(np.int64, each)) for each in sizes]
+    return [Extent._make((*map(np.int64, each), np.float64(segments / max(1, width)))) for each in sizes]
 
 
 def looks_ahead(variant: Variant, tile_bytes: int, limits: Limits) -> bool:
@@ -64,7 +68,8 @@ def looks_ahead(variant: Variant, tile_bytes: int, limits: Limits) -> bool:
     if not variant.kept or variant.rows_per_block > 1:
         return False
     is_alone = 2 * tile_bytes > limits.shared_bytes
-    return is_alone or variant.keep == "registers" or bool(variant.program.reads(Role.SHARED))
+    waits_for_others = variant.program.reads(Role.SHARED) or variant.program.reads(Role.SEGMENTS)
+    return is_alone or variant.keep == "registers" or bool(waits_for_others)
 
 
 def workers_of(variant: Variant, rows: int, width: int, resident_clusters: int) -> int:

@@ -34,7 +34,7 @@ def evaluate(
     """`buffers` has the inputs and then the outputs, with the leading lengths of the batch's `shape`."""
     _give_notice()
     arrays, width = [buffer.as_numpy() for buffer in buffers], shape[-1]
-    if program.skip is not None and arrays[program.skip].any():
+    if program.may_exit and arrays[program.skip].any():
         return
     values = dict(zip(program.parameters, parameters, strict=True))
     for operand, array in zip(program.inputs, arrays, strict=False):

@@ -130,7 +130,7 @@ class Op(abc.ABC):
     def _run(
         self, arguments: Arguments, schedule: Schedule | None = None, out: Any = None, skip: Any = None
     ) -> Results:
-        """Where the 0-d bool array `skip` is true at run time, full rows in `out` are left as they were."""
+        """If the 0-d array `skip` is true at run time, results that are rows need not be written."""
         pending = self._start(arguments, schedule, out, skip)
         pending.launch()
         results = Results([buffer.owner for buffer in pending.results])

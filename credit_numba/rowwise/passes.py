@@ -7,7 +7,7 @@ import numpy as np
 
 from credit_numba.intrinsics.arithmetic import OPERATIONS, multiply_add
 from credit_numba.intrinsics.control import when
-from credit_numba.intrinsics.convert import INT32, INT64, cast, cast_all
+from credit_numba.intrinsics.convert import BOOL, INT32, INT64, cast, cast_all
 from credit_numba.intrinsics.machine import Array
 from credit_numba.rowwise.arguments import Role
 from credit_numba.rowwise.column_sums import ColumnSums
@@ -147,7 +147,14 @@ class Passes:
             for position, output in per_row.items():
                 self.arrays[position][self.row.indices] = cast(self.values[output.node], output.dtype)
 
-        if rows or self.sums:
+        if self.program.skip is not None and not self.program.may_exit:
+            is_wanted = OPERATIONS["invert"](
+                cast(self.values[self.program.inputs[self.program.skip].node], BOOL)
+            )
+            held = when(
+                is_wanted, lambda: self.row.slice.sweep(last.inputs, write_rows, held), otherwise=held
+            )
+        elif rows or self.sums:
             held = self.row.slice.sweep(last.inputs, write_rows, held)
         if per_row:
             is_first = self.thread + self.rank + self.part < 1

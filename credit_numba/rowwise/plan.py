@@ -144,7 +144,10 @@ class Plan:
         return geometry.scratch_of(self.variant, self.batch.rows)
 
     def _extents(self, workers: int) -> list[geometry.Extent]:
-        return geometry.extents(self.variant, self.batch.rows, workers, self.batch.width, self.target.limits)
+        rows, width = self.batch.rows, self.batch.width
+        # Arrays of segments all have the same number.
+        segments = next((self._operands[at].shape[-1] for at in self.program.reads(Role.SEGMENTS)), 0)
+        return geometry.extents(self.variant, rows, workers, width, segments, self.target.limits)
 
     def kernel_arguments(self, workers: int = 1) -> tuple[Any, ...]:
         """Of the right types and layouts, without pointers or the parameters' values."""

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -44,7 +44,17 @@ class Program:
     outputs: tuple[Operand, ...]
     parameters: tuple[int, ...]
     in_place: bool = False  # an output replaces an input
-    skip: int | None = None  # the input that, if true, leaves the kernel nothing to do
+    skip: Any = None  # the input that, if true, says that no row is to be written
+
+    @property
+    def may_exit(self) -> bool:
+        """Whether skipping the rows leaves nothing to do."""
+        return self.skip is not None and all(output.role is Role.ROW for output in self.outputs)
+
+    @functools.cached_property
+    def longest_pass(self) -> int:
+        """In operations on each element."""
+        return max(len(each.body.positions) for each in self.passes)
 
     @functools.cached_property
     def column_sums(self) -> tuple[int, ...]:

@@ -13,15 +13,16 @@ import numpy as np
 
 from credit_numba.collectives.staging import share_of
 from credit_numba.intrinsics import mbarrier
-from credit_numba.intrinsics.arithmetic import OPERATIONS, minimum, where
+from credit_numba.intrinsics.arithmetic import minimum, where
 from credit_numba.intrinsics.asynchronous import bulk_load, prefetch
 from credit_numba.intrinsics.control import loop, when
 from credit_numba.intrinsics.convert import FLOAT64, INT64, cast
 from credit_numba.intrinsics.machine import Array
 from credit_numba.intrinsics.vector import load_vector, store_vector
-from credit_numba.intrinsics.views import address, size, window
+from credit_numba.intrinsics.views import address, window
 from credit_numba.rowwise.addressing import BODY_ALIGNMENT, Access
 from credit_numba.rowwise.arguments import Role
+from credit_numba.rowwise.geometry import Extent
 from credit_numba.rowwise.variant import SLICE_GRANULE, Variant
 
 # A thread loads this many elements before it uses any, to hide the latency.
@@ -48,7 +49,7 @@ class RowSlice:
         self,
         variant: Variant,
         rows: dict[int, Array],
-        width: Any,
+        extent: Extent,
         share: tuple[Any, Any],
         thread: Any,
         exists: Any = None,
@@ -58,19 +59,13 @@ class RowSlice:
         If `exists` is given and false, the slice is empty.
         """
         rank, slices = share
-        program = variant.program
+        program, width = variant.program, extent.width
         self._variant, self._thread = variant, thread
         self._lanes, self._accesses = variant.addressing.lanes, variant.addressing.accesses
         self._batch = min(4, _BATCH_ELEMENTS // self._lanes)
-        self._segments_per_column = {
-            at: OPERATIONS["divide"](cast(size(rows[at]), FLOAT64), cast(width, FLOAT64))
-            for at in program.reads(Role.SEGMENTS)
-        }
+        self._segments, self._segments_per_column = program.reads(Role.SEGMENTS), extent.segments_per_column
         self._rows = {
-            at: row
-            if at in self._segments_per_column
-            else window(row, 0, width, self._accesses[at] is not Access.STRIDED)
-            for at, row in rows.items()
+            at: window(row, 0, width, self._accesses[at] is not Access.STRIDED) for at, row in rows.items()
         }
         # A load past a thread's own vectors saves a branch, unless another thread may write what it reads.
         self._may_overread = not (program.in_place or variant.loops)
@@ -105,10 +100,10 @@ class RowSlice:
         return window(self._rows[position], self._column(0), self._count * self._lanes)
 
     def element(self, position: int, column: Any) -> Any:
-        if position in self._segments_per_column:
+        if position in self._segments:
             # Exact from the column's middle, and far quicker than an integer division.
             middle = cast(column, FLOAT64) + 0.5
-            column = cast(middle * self._segments_per_column[position], INT64)
+            column = cast(middle * self._segments_per_column, INT64)
         return load_vector(self._rows[position], column, 1)[0]
 
     def load(self, position: int, column: Any, length: int) -> tuple[Any, ...]:

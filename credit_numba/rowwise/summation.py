@@ -30,16 +30,18 @@ _WIDE_BLOCK, _NARROW_BLOCK, _BLOCKS_TO_FILL = 32, 8, 128
 
 
 @functools.cache
-def _source(dtype: np.dtype, starts_early: bool) -> Source:
-    """`totals[a, c] = scale * terms[a, :, c].sum()`. A block's threads are (column, lane of terms)."""
+def _source(dtypes: tuple[np.dtype, ...], starts_early: bool) -> Source:
+    """`totals[a, c] = scale * terms[a, :, c].sum()`, for one pair of arrays in each line of the grid.
 
-    def run_thread(place: Any, block: Any, sizes: Any, terms: Any, totals: Any, scale: Any) -> None:
+    A block's threads are (column, lane of terms).
+    """
+
+    def run_thread(
+        place: Any, block: Any, sizes: Any, scale: Any, terms: Any, totals: Any, dtype: Any
+    ) -> None:
         (across, lane, columns, lanes), (count, inner) = [each + 0 for each in place], sizes
         tiles = (inner + columns - 1) // columns
         outer, column = block // tiles, block % tiles * columns + across
-        if starts_early:
-            dependent_launch.wait_for_previous_kernel()
-            dependent_launch.let_next_kernel_start()
 
         def add_batch(first: Any, total: Any) -> Any:
             places = [first + step * lanes for step in range(_TERMS_AT_ONCE)]
@@ -66,11 +68,19 @@ def _source(dtype: np.dtype, starts_early: bool) -> Source:
 
         when((lane < 1) & (column < inner), write)
 
-    body = macro(run_thread, returns_nothing=True)
+    def run_line(line: Any, place: Any, block: Any, sizes: Any, scale: Any, terms: Any, totals: Any) -> None:
+        if starts_early:
+            dependent_launch.wait_for_previous_kernel()
+            dependent_launch.let_next_kernel_start()
+        for number, own in enumerate(zip(terms, totals, dtypes, strict=True)):
+            is_own = (line > number - 1) & (line < number + 1)
+            when(is_own, functools.partial(run_thread, place, block, sizes, scale, *own))
 
-    def sum_over_rows(sizes: Any, terms: Any, totals: Any, scale: Any) -> None:
+    body = macro(run_line, returns_nothing=True)
+
+    def sum_over_rows(sizes: Any, scale: Any, terms: Any, totals: Any) -> None:
         place = cuda.threadIdx.x, cuda.threadIdx.y, cuda.blockDim.x, cuda.blockDim.y
-        body(place, cuda.blockIdx.x, sizes, terms, totals, scale)
+        body(cuda.blockIdx.y, place, cuda.blockIdx.x, sizes, scale, terms, totals)
 
     return Source(sum_over_rows, {"launch_bounds": MAX_THREADS})
 
@@ -80,45 +90,57 @@ def _power_of_two(at_least: int) -> int:
 
 
 class _Step:
-    """Sums `[outer, count, inner]` over its middle axis."""
+    """Sums arrays of `[outer, count, inner]` over their middle axis, one for each of `dtypes`."""
 
-    def __init__(self, backend: Backend | None, terms: Buffer, dtype: np.dtype, scale: float) -> None:
+    def __init__(
+        self, backend: Backend | None, terms: Buffer, dtypes: tuple[np.dtype, ...], scale: float
+    ) -> None:
         outer, count, inner = terms.shape
-        self._backend, self._terms, self.totals = backend, terms, blank((outer, inner), dtype)
+        self._backend, self._terms = backend, terms
+        self.totals = tuple(blank((outer, inner), dtype) for dtype in dtypes)
         self._sizes, self._scale = (np.int64(count), np.int64(inner)), np.float64(scale)
-        if backend is not None and self.totals.size:
+        self._is_empty = outer * inner == 0
+        if backend is not None and not self._is_empty:
             is_large = outer * inner >= _WIDE_BLOCK * _BLOCKS_TO_FILL
             columns = min(_power_of_two(inner), _WIDE_BLOCK if is_large else _NARROW_BLOCK)
             lanes = min(_power_of_two(-(-count // _TERMS_AT_ONCE)), MAX_THREADS // columns)
             early = backend.limits.has_clusters
-            grid, shared_bytes = (outer * -(-inner // columns), 1, 1), columns * lanes * FLOAT64.itemsize
-            launch = Launch(grid, (columns, lanes, 1), shared_bytes=shared_bytes, starts_early=early)
-            self._kernel = backend.bind(
-                _source(dtype, early), launch, (self._sizes, terms, self.totals, self._scale)
-            )
+            grid = outer * -(-inner // columns), len(dtypes), 1
+            launch = Launch(grid, (columns, lanes, 1), shared_bytes=8 * columns * lanes, starts_early=early)
+            arguments = self._sizes, self._scale, (terms,) * len(dtypes), self.totals
+            self._kernel = backend.bind(_source(dtypes, early), launch, arguments)
 
-    def __call__(self, terms: Buffer, totals: Buffer) -> None:
-        if not self.totals.size:
+    def __call__(self, terms: Sequence[Buffer], totals: Sequence[Buffer]) -> None:
+        if self._is_empty:
             return
-        terms = terms._replace(shape=self._terms.shape, strides=self._terms.strides, writable=False)
-        totals = totals._replace(shape=self.totals.shape, strides=self.totals.strides)
+        terms = [_laid_out(each, self._terms)._replace(writable=False) for each in terms]
+        totals = list(map(_laid_out, totals, self.totals))
         if self._backend is not None:
-            return run(self._backend, self._kernel, [*self._sizes, terms, totals, self._scale])
-        with np.errstate(all="ignore"):
-            totals.as_numpy()[...] = cast(terms.as_numpy().sum(1, FLOAT64) * self._scale, totals.dtype)
+            return run(self._backend, self._kernel, [*self._sizes, self._scale, *terms, *totals])
+        for source, target in zip(terms, totals, strict=True):
+            with np.errstate(all="ignore"):
+                target.as_numpy()[...] = cast(source.as_numpy().sum(1, FLOAT64) * self._scale, target.dtype)
+
+
+def _laid_out(buffer: Buffer, like: Buffer) -> Buffer:
+    return buffer._replace(shape=like.shape, strides=like.strides)
 
 
 class Summation:
     def __init__(
-        self, backend: Backend | None, terms: Buffer, summed: Sequence[bool], dtype: np.dtype, scale: float
+        self,
+        backend: Backend | None,
+        terms: Buffer,
+        summed: Sequence[bool],
+        dtypes: tuple[np.dtype, ...],
+        scale: float,
     ) -> None:
-        """Each run of `summed` axes is one launch. `terms` is dense, or else 2-D with padded rows."""
-        runs = [
-            (is_summed, math.prod(length for _, length in axes))
-            for is_summed, axes in itertools.groupby(
-                zip(summed, terms.shape, strict=True), lambda axis: axis[0]
-            )
-        ]
+        """One array like `terms` for each of `dtypes`: dense, or else 2-D with padded rows.
+
+        Each run of `summed` axes is one launch for them all.
+        """
+        axes = itertools.groupby(zip(summed, terms.shape, strict=True), lambda axis: axis[0])
+        runs = [(is_summed, math.prod(length for _, length in alike)) for is_summed, alike in axes]
         lengths = [length for _, length in runs]
         pending = [at for at, (is_summed, _) in enumerate(runs) if is_summed]
         self._steps = []
@@ -126,10 +148,13 @@ class Summation:
             layout = blank((math.prod(lengths[:at]), lengths[at], math.prod(lengths[at + 1 :])), terms.dtype)
             if terms.order == "A":
                 layout = layout._replace(strides=(0, *terms.strides))
-            is_last, lengths[at] = at == pending[-1], 1
-            self._steps.append(_Step(backend, layout, *((dtype, scale) if is_last else (terms.dtype, 1))))
+            lengths[at] = 1
+            if at == pending[-1]:
+                self._steps.append(_Step(backend, layout, dtypes, scale))
+            else:
+                self._steps.append(_Step(backend, layout, (terms.dtype,) * len(dtypes), 1))
 
-    def __call__(self, terms: Buffer, result: Buffer) -> None:
+    def __call__(self, terms: Sequence[Buffer], results: Sequence[Buffer]) -> None:
         for step in self._steps[:-1]:
-            step(terms, terms := allocate(terms, step.totals.shape, step.totals.dtype))
-        self._steps[-1](terms, result)
+            step(terms, terms := [allocate(terms[0], each.shape, each.dtype) for each in step.totals])
+        self._steps[-1](terms, results)

@@ -23,7 +23,7 @@ from credit_numba.rowwise.tracer import FUNCTIONS, Tracer, lift
 
 FUNCTIONS.update(elementwise.FUNCTIONS | reductions.FUNCTIONS)
 
-# The name of the argument, if there is one, that makes the kernel exit at once where it is true.
+# The name of the argument, if there is one, that when true spares the kernel writing any row.
 SKIP = "skip?"
 
 

@@ -27,6 +27,8 @@ SLICE_GRANULE = 8  # vectors: 128 bytes
 HELD_VECTOR_BUCKETS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
 _WORKING_REGISTERS = 24
 _SUMMING_REGISTERS = 40  # beside the sums and the rows held, in a kernel that loops over rows
+# With this many operations on a vector it would take 70 to 95 registers, and runs quicker in fewer.
+_LONG_PASS, _LONG_PASS_REGISTERS = 112, 64
 _MOST_BOUNDED_BLOCKS = 16  # every architecture holds this many on a multiprocessor
 _LEAST_PREFETCHING_TEAM = 8
 _WORD, _BARRIER = np.dtype(np.int32), np.dtype(np.uint64)
@@ -87,7 +89,7 @@ class Variant:
     @property
     def loops(self) -> bool:
         """A kernel that may have nothing to do also starts few clusters, so that it can exit quickly."""
-        return self.persistent or self.program.skip is not None
+        return self.persistent or self.program.may_exit
 
     @property
     def unrolled_vectors(self) -> int:
@@ -105,9 +107,13 @@ class Variant:
     @property
     def launch_bounds(self) -> int | tuple[int, int]:
         """Left alone, the assembler spends registers that would have held another block."""
-        if not self.summed_vectors:
+        if self.summed_vectors:
+            registers = self.summing_registers
+        elif self.keep == "shared" and self.program.longest_pass * self.addressing.lanes >= _LONG_PASS:
+            registers = _LONG_PASS_REGISTERS
+        else:
             return self.threads
-        blocks = REGISTERS_PER_BLOCK // (self.summing_registers * self.threads)
+        blocks = REGISTERS_PER_BLOCK // (registers * self.threads)
         return self.threads, max(1, min(blocks, _MOST_BOUNDED_BLOCKS, MAX_THREADS // self.threads))
 
     @property

@@ -2,23 +2,38 @@
 
 The forward pass writes the gradient for the last upstream seen. The backward pass compares on the device,
 and its kernel exits at once if the guess was right. It never rescales: what has underflowed in float16
-cannot be scaled back up.
+cannot be scaled back up. After a wrong guess the forward pass only reads, until an upstream repeats.
 """
 
 import math
+from typing import Any
 
+import numpy as np
 import torch
 
 from credit_numba import sim
+from credit_numba.rowwise.function import rowwise
 from credit_numba.rowwise.layout import Layout
 from credit_numba.rowwise.op import Arguments, Op, Results
+from credit_numba.rowwise.reductions import columns
+from credit_numba.rowwise.schedule import Schedule
 from credit_numba.torch.arrays import has_gradient, packable, tensors_in, torch_dtype
 from credit_numba.torch.backward import TensorCall, inherited
 
 # Below this, the read that is saved takes less time than the extra launches.
 MIN_BYTES = 2**24
+_ONE_WARP = Schedule(cluster=1, threads=32)
 # Never freed, because CUDA graphs hold their addresses. No value in one can make a result wrong.
 _latest: dict[tuple[int, torch.device, torch.dtype], torch.Tensor] = {}
+# A state is the last upstream, and whether that differed from the one before.
+_UPSTREAM, _IS_IN_DOUBT = 0, 1
+
+
+@rowwise
+def _judge(state: Any, upstream: Any) -> Any:
+    """The next state, and whether the forward pass wrote the gradient for this upstream."""
+    is_new = state[_UPSTREAM] != upstream
+    return np.where(columns(state) == _UPSTREAM, upstream, is_new), ~is_new & (state[_IS_IN_DOUBT] == 0)
 
 
 class Guessed:
@@ -28,8 +43,9 @@ class Guessed:
         dtype, self._pack = torch_dtype(layout.results[0][1]), layout.pack
         self._op, self._wrt, self._schedule = call.op, wrt, call.schedule
         self._is_captured = _is_capturing(device)
-        self._latest = _latest_upstream(call.op, device, dtype, self._is_captured)
-        self._upstream = self._latest.clone()
+        self._latest = _latest_state(call.op, device, dtype, self._is_captured)
+        self._state = self._latest.clone()
+        self._upstream, self._is_in_doubt = self._state
         self.gradients: list[torch.Tensor] = []
 
     @classmethod
@@ -55,7 +71,7 @@ class Guessed:
     def forward(self, arguments: Arguments) -> Results:
         fused, flat = self._fused(arguments)
         self._schedule = inherited(fused, flat, self._schedule)
-        loss, *self.gradients = fused._run(flat, self._schedule)
+        loss, *self.gradients = fused._run(flat, self._schedule, skip=self._is_in_doubt)
         return packable([loss], self._pack)
 
     def is_usable(self) -> bool:
@@ -63,8 +79,7 @@ class Guessed:
         return not torch.is_grad_enabled() and self._is_captured == _is_capturing(self._upstream.device)
 
     def backward(self, arguments: Arguments, upstream: torch.Tensor) -> Arguments:
-        skip = upstream == self._upstream
-        self._latest.copy_(upstream)
+        _, skip = _judge._run({"state": self._state, "upstream": upstream}, _ONE_WARP, self._latest)
         if self._is_captured:
             self._upstream.fill_(math.nan)  # a second replay of the backward pass alone must recompute
         # Under the forward pass's schedule, the bits do not depend on whether the guess was right.
@@ -79,11 +94,11 @@ class Guessed:
         return fused, fused._with_upstream(arguments, [self._upstream])
 
 
-def _latest_upstream(op: Op, device: torch.device, dtype: torch.dtype, is_captured: bool) -> torch.Tensor:
+def _latest_state(op: Op, device: torch.device, dtype: torch.dtype, is_captured: bool) -> torch.Tensor:
     if (latest := _latest.get(key := (id(op), device, dtype))) is not None:
         return latest
     with torch.inference_mode(False):
-        latest = torch.ones((), dtype=dtype, device=device)
+        latest = torch.arange(1, -1, -1, dtype=dtype, device=device)  # 1 and 0, with no copy from the host
     # What is allocated during capture has no value until a replay.
     return latest if is_captured else _latest.setdefault(key, latest)
 

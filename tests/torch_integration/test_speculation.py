@@ -31,16 +31,19 @@ def case(backend, monkeypatch):
 
 
 def skips(launches):
-    return [skip.item() for skip in launches if skip is not None]
+    return [bool(skip) for skip in launches if skip is not None]
 
 
 def test_a_repeated_upstream_is_guessed_and_any_other_is_exact(case, launches):
-    scales = [1, 1024, 1024, float("nan"), 1]
+    scales = [1, 1024, 1024, 1024, float("nan"), 1]
     gradients = [torch.autograd.grad(scale * case.loss(case.logits), case.logits)[0] for scale in scales]
-    assert skips(launches) == [True, False, True, False, False]
+    # The forward pass leaves the gradient unwritten after a wrong guess.
+    assert skips(launches)[::2] == [False, False, True, False, False, True]
+    assert skips(launches)[1::2] == [True, False, False, True, False, False]
     for scale, gradient in zip(scales, gradients, strict=True):
         assert_near(gradient, scale * case.expected)
     assert torch.equal(gradients[1], gradients[2])
+    assert torch.equal(gradients[1], gradients[3])
 
 
 def test_forward_passes_keep_their_own_guesses(case):
@@ -69,7 +72,7 @@ def test_create_graph(case):
     assert_near(curvature(case.loss(case.logits), case.logits), expected)
 
 
-@pytest.mark.parametrize(("use_reentrant", "expected_skips"), [(False, []), (True, [True])])
+@pytest.mark.parametrize(("use_reentrant", "expected_skips"), [(False, []), (True, [False, True])])
 def test_a_checkpoint_holds_no_gradient(case, launches, use_reentrant, expected_skips):
     checkpoint(case.loss, case.logits, use_reentrant=use_reentrant).backward()
     assert skips(launches) == expected_skips
