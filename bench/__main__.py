@@ -9,6 +9,7 @@ BENCHMARKS = {
     "ops": "bench.ops.cli",
     "model": "bench.model.cli",
     "fit": "bench.model.fit",
+    "sums": "bench.sums.cli",
     "simulator": "bench.simulator",
 }
 

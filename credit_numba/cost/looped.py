@@ -1,5 +1,8 @@
 """Predicts the time of a kernel with column sums, whose resident clusters take the rows in turn."""
 
+import functools
+import json
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +13,8 @@ from credit_numba.cost.model import Estimate
 from credit_numba.cost.occupancy import Occupancy, by_cluster_size
 from credit_numba.cost.profile import Profile
 
+# `python -m bench sums --fit` writes it.
+CONSTANTS_PATH = Path(__file__).parent / "fitted" / "looped.json"
 _SCHEDULERS = 4
 _LIMITS = np.array([LIMITS.index(name) for name in ("memory bandwidth", "instruction issue", "latency")])
 
@@ -26,35 +31,43 @@ class Turns(NamedTuple):
 
 
 class Constants(NamedTuple):
+    """Fitted, from these first guesses."""
+
     # Instructions
-    per_operation: float = 0.56
-    per_access: float = 5.3
+    per_operation: float = 0.8
+    per_access: float = 6
     per_narrow_access: float = 6
-    per_turn: float = 73
+    per_turn: float = 80
     per_stage: float = 20
     per_slot: float = 2
+    branches: float = 1.3  # a multiple, for sweeps that have them
     # Cycles
-    per_instruction: float = 0.27
-    block_barrier: float = 37
+    per_instruction: float = 0.5
+    block_barrier: float = 60
     # Multiples of the profile's figures
-    exchange: float = 1.6
-    load_latency: float = 0.2
-    partials: float = 9.1
-    sum_trips: float = 0.46
-    l2_fetch: float = 1.2
-    l1_fetch: float = 0.86
-    branches: float = 1.5
-    launches: float = 5.7
+    exchange: float = 1.4
+    load_latency: float = 0.3
+    sum_trips: float = 0.5
+    l2_fetch: float = 1
+    l1_fetch: float = 0.5
+    rereads: float = 1
+    partials: float = 8
+    launches: float = 5
     memory: float = 1
-    tiles: float = 0.0081
-    small_blocks: float = 0.63
-    rereads: float = 0.84
+    # Shares of the memory's time
+    tiles: float = 0.01
+    small_blocks: float = 0.6
     # The exponents of the soft maxima
-    turn_sharpness: float = 0.93
-    sharpness: float = 8.7
+    turn_sharpness: float = 1.2
+    sharpness: float = 8
 
 
-def estimate(demand: Demand, turns: Turns, profile: Profile, k: Constants = Constants()) -> Estimate:  # noqa: B008
+@functools.cache
+def fitted() -> Constants:
+    return Constants(**json.loads(CONSTANTS_PATH.read_text()))
+
+
+def estimate(demand: Demand, turns: Turns, profile: Profile, k: Constants) -> Estimate:
     fill = Occupancy(demand, profile)
     count = np.ceil(demand.rows / np.maximum(1, turns.workers))
     usable = by_cluster_size(demand, [each.multiprocessors for each in profile.by_cluster_size])

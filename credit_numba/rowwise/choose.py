@@ -39,7 +39,7 @@ def rank(problem: Problem, profile: Profile, limits: Limits, wanted: Schedule) -
         raise ArgumentError(f"schedule {wanted} cannot run rows of width {problem.width}: {illegal[-1][1]}")
     demand = demand_of(problem, legal, limits)
     if legal[0].persistent:
-        estimates = looped.estimate(demand, turns_of(problem, legal, profile), profile)
+        estimates = looped.estimate(demand, turns_of(problem, legal, profile), profile, looped.fitted())
     else:
         estimates = estimate(demand, profile)
     order = np.argsort(estimates.seconds, kind="stable")

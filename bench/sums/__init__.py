@@ -1,0 +1,1 @@
+"""The sweep that the model of kernels with column sums is fitted to, and judged by."""

@@ -1,0 +1,55 @@
+"""Fits the model to the sweep's `FIT` points, and judges it among the schedules that were timed."""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy.optimize import least_squares
+
+from bench.harness import markdown
+from bench.ops.jobs import Job
+from bench.sums.points import FIT, HELD_OUT, plan_of
+from bench.sums.results import Results
+from credit_numba.cost import devices, looped
+from credit_numba.rowwise.demand import demand_of, turns_of
+
+PROFILE = devices.reference().profile
+# How firmly the constants are held near their first guesses, and how much the best schedules count.
+_PRIOR, _FOCUS = 0.06, 4
+
+
+def _predictor(results: Results, job: Job) -> tuple[np.ndarray, Callable[[looped.Constants], np.ndarray]]:
+    seconds = results.seconds(job)
+    problem, variants = plan_of(job).problem, [plan_of(job, schedule).variant for schedule in seconds]
+    demand, turns = demand_of(problem, variants, PROFILE.limits), turns_of(problem, variants, PROFILE)
+    return np.array([*seconds.values()]), lambda k: looped.estimate(demand, turns, PROFILE, k).seconds
+
+
+def fit(results: Results) -> looped.Constants:
+    points, guesses = [_predictor(results, job) for job in FIT], np.log(looped.Constants())
+
+    def residuals(logarithms: np.ndarray) -> np.ndarray:
+        constants = looped.Constants(*np.exp(logarithms))
+        errors = [
+            np.log(predict(constants) / times) * (times.min() / times) ** _FOCUS for times, predict in points
+        ]
+        return np.concatenate([*errors, _PRIOR * (logarithms - guesses)])
+
+    found = least_squares(residuals, guesses, loss="soft_l1", f_scale=0.03).x
+    return looped.Constants(*(float(f"{value:.3g}") for value in np.exp(found)))
+
+
+def report(results: Results, constants: looped.Constants) -> str:
+    def row(job: Job) -> list[str]:
+        times, predict = _predictor(results, job)
+        chosen = times[predict(constants).argmin()]
+        cells = f"{1e6 * chosen:,.1f}", f"{1e6 * times.min():,.1f}", f"{chosen / times.min() - 1:.1%}"
+        return [job.name, str(len(times)), *cells]
+
+    header = "backward pass", "schedules timed", "chosen, µs", "best, µs", "loss"
+    sections = {
+        name: markdown.table(header, [row(job) for job in jobs if results.seconds(job)])
+        for name, jobs in (("Fitted", FIT), ("Held out", HELD_OUT))
+    }
+    failures = sum(bool(trial.failure) for trials in results.trials.values() for trial in trials)
+    preamble = f"bfloat16, on {results.environment['card']}. {failures} schedules failed or were wrong."
+    return markdown.document("Kernels with column sums", preamble, sections)
