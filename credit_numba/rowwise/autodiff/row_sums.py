@@ -20,6 +20,11 @@ class _Term(NamedTuple):
 
     factor: Any  # the same along the row
     row: Any
+    divisors: tuple[Any, ...] = ()  # applied last, since 1 / s / s can overflow where sum / s / s does not
+
+    def total(self, width: int) -> Any:
+        whole = _product(self.factor, width if self.row is None else self.row.sum())
+        return functools.reduce(operator.truediv, self.divisors, whole)
 
 
 def _product(left: Any, right: Any) -> Any:
@@ -27,7 +32,7 @@ def _product(left: Any, right: Any) -> Any:
 
 
 def _negated(terms: list[_Term]) -> list[_Term]:
-    return [_Term(-1.0 if factor is None else -factor, row) for factor, row in terms]
+    return [term._replace(factor=-1.0 if term.factor is None else -term.factor) for term in terms]
 
 
 class RowSums:
@@ -38,10 +43,7 @@ class RowSums:
         self._known: dict[int, list[_Term]] = {}
 
     def total(self, value: Tracer) -> Tracer:
-        parts = [
-            _product(factor, self._graph.width if row is None else row.sum())
-            for factor, row in self._terms(value.position)
-        ]
+        parts = [term.total(self._graph.width) for term in self._terms(value.position)]
         return functools.reduce(operator.add, parts)
 
     def _terms(self, position: int) -> list[_Term]:
@@ -61,10 +63,14 @@ class RowSums:
             return left + (right if op == "add" else _negated(right))
         if op == "multiply":
             left, right = map(self._terms, operands)
-            return [_Term(_product(a.factor, b.factor), _product(a.row, b.row)) for a in left for b in right]
+            return [
+                _Term(_product(a.factor, b.factor), _product(a.row, b.row), a.divisors + b.divisors)
+                for a in left
+                for b in right
+            ]
         if op == "divide":
             terms, divisor = self._terms(operands[0]), Tracer(self._graph, operands[1])
             if divisor.shape:
-                return [_Term(factor, (1 if row is None else row) / divisor) for factor, row in terms]
-            return [_Term((1 if factor is None else factor) / divisor, row) for factor, row in terms]
+                return [term._replace(row=(1 if term.row is None else term.row) / divisor) for term in terms]
+            return [term._replace(divisors=(*term.divisors, divisor)) for term in terms]
         return []
