@@ -16,7 +16,7 @@ def rms_norm(x: Any, weight: Any = None, eps: float = 1e-6, residual: Any = None
 
     With `residual` it normalises `x + residual`, and returns that sum too, in the wider of their dtypes.
     """
-    total = as_float(x) if residual is None else x + residual
+    total = as_float(x) if residual is None else as_float(x) + residual
     y = affine(total * (1 / np.sqrt((total * total).mean() + eps)), weight)
     if residual is None:
         return y

@@ -51,6 +51,8 @@ class Derivative:
         given = {name: _copied(value) for name, value in (stand_ins | variables).items()}
         returned = self._base.body(given, is_inlined)
         results = results_of(graph, returned)
+        if is_inlined and any(result.node.op == "over_rows" for result in results):
+            raise refusals.refusal(f'the body sees one row, so call {self.name} with reduction="none"')
         upstreams = [stand_ins[name] for name in origin.upstream_names(stand_ins)]
         _check_count(origin, len(upstreams), len(results))
         if origin.keyword in stand_ins and upstreams[0] is None:
