@@ -16,6 +16,7 @@ import credit_numba as credit
 from credit_numba import intrinsics
 from credit_numba.intrinsics.arithmetic import OPERATIONS
 from credit_numba.intrinsics.definition import Intrinsic
+from credit_numba.rowwise.tracer import call
 from tests.intrinsics import test_instructions
 from tests.support.compare import BFLOAT16
 
@@ -61,6 +62,24 @@ def error_function():
     return (credit.rowwise(lambda a: special.erf(a))(np.float32(VALUES)),)
 
 
+def quick_functions():
+    """Half-precision rows get them. The logarithm's error is absolute, so its argument stays away from 1."""
+
+    @credit.rowwise
+    def function(half, a):
+        results = np.exp(half), np.exp2(half), special.expit(half), call("quick_log2", a / 16)
+        return tuple(result.astype(np.float32) for result in results)
+
+    # exp(-95) and exp2(-130) are subnormal.
+    return function(np.array([*VALUES, -95, -130], BFLOAT16), np.float32([*VALUES, 1e30, 1e-30]))
+
+
+def column_sums():
+    x = np.random.default_rng(0).integers(-9, 9, (3, 128)).astype(np.float32)
+    gradient = credit.grad(credit.rowwise(lambda x, weight: (x * weight).sum()), ("weight",))
+    return gradient(x, x[0], schedule=credit.Schedule(cluster=1, threads=32, keep="shared"))
+
+
 def a_clustered_reduction():
     x = np.random.default_rng(0).integers(-9, 9, (2, 601)).astype(np.float32)
     function = credit.rowwise(lambda x: (x - (x * x).sum(), x.argmax()))
@@ -87,6 +106,8 @@ CASES = {
     "from float64": (lambda: conversions(np.float64), 0),
     "signs and quotients": (signs_and_quotients, 0),
     "erf": (error_function, 1e-6),
+    "quick": (quick_functions, 1e-6),
+    "column sums": (column_sums, 0),
     "flags": (a_sum_of_flags, 0),
     "reduction": (a_clustered_reduction, 0),
 }
@@ -119,9 +140,9 @@ def test_every_intrinsic_has_a_case_and_every_case_assembles(monkeypatch, reques
     for module in pkgutil.iter_modules(intrinsics.__path__):
         members = vars(importlib.import_module(f"{intrinsics.__name__}.{module.name}")).values()
         defined |= {member for member in members if isinstance(member, Intrinsic)}
-    called, call = set(), Intrinsic.__call__
+    called, original = set(), Intrinsic.__call__
     monkeypatch.setattr(
-        Intrinsic, "__call__", lambda self, *a, **k: (called.add(self), call(self, *a, **k))[1]
+        Intrinsic, "__call__", lambda self, *a, **k: (called.add(self), original(self, *a, **k))[1]
     )
     with credit.simulate():
         for test, values in instruction_cases():
