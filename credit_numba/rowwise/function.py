@@ -48,8 +48,11 @@ def row_op(**rules: Any) -> Callable[[Callable[..., Any]], Any]:
     """`rowwise` with any of the `Rules`."""
 
     def decorate(function: Callable[..., Any]) -> Any:
-        # Not its `__dict__`: the function may be an op itself.
-        return functools.update_wrapper(RowFunction(Written(function, Rules(**rules))), function, updated=())
+        # An op's attributes are its own caches.
+        shared = () if isinstance(function, Op) else functools.WRAPPER_UPDATES
+        return functools.update_wrapper(
+            RowFunction(Written(function, Rules(**rules))), function, updated=shared
+        )
 
     return decorate
 
