@@ -161,12 +161,12 @@ class RowFunction(Op):
             variant, kernel_source(variant, self._name)
         )
 
-    def _explain(self, taken: Taken, schedule: Schedule | None, device: Any) -> Explanation:
+    def _explain(self, name: str, taken: Taken, schedule: Schedule | None, device: Any) -> Explanation:
         if device is None:
-            return Explanation(self._name, self._plan(taken, schedule))
+            return Explanation(name, self._plan(taken, schedule))
         costs = devices.named(device)
         target = Target(None, costs.profile.limits, costs)
-        return Explanation(self._name, self._new_plan(taken, checked(schedule), target))
+        return Explanation(name, self._new_plan(taken, checked(schedule), target))
 
     def _compile(self, taken: Taken, schedule: Schedule | None, arch: str) -> Compiled:
         plan = self._new_plan(taken, checked(schedule), Target(None, limits_of(arch), devices.reference()))

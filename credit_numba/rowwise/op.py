@@ -62,6 +62,15 @@ class Op(abc.ABC):
     def __repr__(self) -> str:
         return f"<row function {self._name}{self._signature}>"
 
+    def __deepcopy__(self, memo: Any) -> "Op":
+        return self
+
+    def __reduce__(self) -> Any:
+        """By name, as a function is pickled, so that a model may hold an op."""
+        if (origin := self._origin) is None:
+            return getattr(self, "__qualname__", self._name)
+        return Op._gradient, (origin.op, origin.wrt, origin.with_value)
+
     def __call__(self, *given: Any, schedule: Schedule | None = None, **named: Any) -> Any:
         if tensors.among(given, named):
             return tensors.call(self, given, named, schedule)
@@ -83,7 +92,7 @@ class Op(abc.ABC):
         `device` is "h100" or the path of a profile. By default it is the call's GPU, or else an H100.
         """
         function, taken = self._main(self._bind(given, named)[0], schedule)
-        return function._explain(taken, schedule, device)
+        return function._explain(self._name, taken, schedule, device)
 
     def tune(
         self, *given: Any, schedule: Schedule | None = None, candidates: int = 8, **named: Any

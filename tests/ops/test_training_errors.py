@@ -1,5 +1,8 @@
 """Bad arguments are named, before anything is written."""
 
+import copy
+import pickle
+
 import numpy as np
 import pytest
 
@@ -128,3 +131,10 @@ def test_group_norm_refuses_to_overwrite_what_its_gradient_reads_again():
 def test_what_a_body_cannot_ask_of_an_op(body, message):
     with pytest.raises(RowFunctionError, match=message):
         credit.rowwise(body)(ones(3, 8))
+
+
+@pytest.mark.parametrize("name", ops.__all__)
+def test_a_model_that_holds_an_op_can_be_copied_and_saved(name):
+    op = getattr(ops, name)
+    assert copy.deepcopy(op) is op
+    assert pickle.loads(pickle.dumps(op)) is op
