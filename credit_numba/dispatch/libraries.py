@@ -87,6 +87,10 @@ class CuPy:
         return Buffer(array.data.ptr, array.shape, array.strides, array.dtype, array.device.id, True, array)
 
     def empty(self, like: Buffer, shape: tuple[int, ...], dtype: np.dtype) -> tuple[Any, int]:
+        if dtype == FLOAT8:
+            raise ArgumentTypeError(
+                f"the result is {FLOAT8}, which CuPy lacks; pass numba.cuda.as_cuda_array(x) instead"
+            )
         with like.owner.device:
             array = self._cupy.empty(shape, dtype)
         return array, array.data.ptr

@@ -73,7 +73,7 @@ def turns_of(problem: Problem, variants: Sequence[Variant], profile: Profile) ->
             profile.blocks_per_multiprocessor if each.blocks == 1 else CLUSTERED_BLOCKS_PER_MULTIPROCESSOR,
         )
         resident = max(1, blocks) * usable[each.blocks] // each.blocks
-        workers = workers_of(each, problem.rows, problem.width, resident)
+        workers = workers_of(each, problem.rows, problem.width, resident, profile)
         kept_shared = problem.program.bytes_per_element(each.loaded_once)
         sums = problem.program.summed_bytes, not each.summed_vectors
         return workers, *sums, each.buffers > 1, kept_shared, each.is_full

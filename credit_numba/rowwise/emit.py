@@ -26,7 +26,6 @@ from credit_numba.rowwise.totals import alternate
 from credit_numba.rowwise.variant import Variant
 
 # Clearing an index's top bits shows LLVM that it is not negative.
-_REVERSED = True
 _INDEX_BITS = 2**62 - 1
 
 
@@ -159,9 +158,7 @@ class _Worker:
                 minimum(number, self.extent.rows - 1),
             )
         # From the last row, since that is the end of its input that the previous kernel left in L2.
-        indices = _unravel(
-            self.extent.rows - 1 - number if self.variant.persistent and _REVERSED else number, self.inner
-        )
+        indices = _unravel(self.extent.rows - 1 - number if self.variant.persistent else number, self.inner)
 
         def row_of(position: int) -> Array:
             if position in self.program.column_sums:

@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from credit_numba.cost.profile import Profile
 from credit_numba.kernel.buffer import Buffer, blank
 from credit_numba.kernel.launch import Launch
-from credit_numba.kernel.limits import KIB, Limits
+from credit_numba.kernel.limits import CLUSTER_SIZES, KIB, Limits
 from credit_numba.rowwise.addressing import ADDRESS_PERIOD
 from credit_numba.rowwise.arguments import Role
 from credit_numba.rowwise.variant import Variant
@@ -19,6 +20,8 @@ _EARLY_BYTES = 16 * KIB * KIB
 _LOOKAHEAD_BYTES = 4 * KIB * KIB
 # Workers' column sums should stay in L2, and be quick to add up.
 _MOST_PARTIAL_BYTES, _MOST_PARTIAL_ROWS = 32 * KIB * KIB, 2**14
+# So many blocks, with so much of their rows, keep a multiprocessor busy. More only add sums to be summed.
+_BUSY_BLOCKS, _BUSY_BYTES = 2, 32 * KIB
 
 
 class Extent(NamedTuple):
@@ -72,9 +75,15 @@ def looks_ahead(variant: Variant, tile_bytes: int, limits: Limits) -> bool:
     return is_alone or variant.keep == "registers" or bool(waits_for_others)
 
 
-def workers_of(variant: Variant, rows: int, width: int, resident_clusters: int) -> int:
-    """For a kernel that loops: the fewest that finish in as few turns as all that fit would."""
-    most = resident_clusters * variant.rows_per_block // variant.split
+def workers_of(variant: Variant, rows: int, width: int, resident_clusters: int, profile: Profile) -> int:
+    """For a kernel that loops: the fewest that finish in as few turns as enough to fill the GPU would."""
+    clusters = resident_clusters
+    if variant.persistent and variant.kept:
+        read = variant.program.bytes_per_element(variant.program.reads(Role.ROW))
+        blocks = -(-_BUSY_BYTES * variant.blocks // max(1, variant.rows_per_block * width * read))
+        usable = profile.by_cluster_size[CLUSTER_SIZES.index(variant.blocks)].multiprocessors
+        clusters = min(clusters, max(_BUSY_BLOCKS, blocks) * usable // variant.blocks)
+    most = clusters * variant.rows_per_block // variant.split
     if row_bytes := width * variant.program.summed_bytes:
         most = min(most, _MOST_PARTIAL_ROWS, _MOST_PARTIAL_BYTES // row_bytes)
     turns = max(1, -(-rows // max(1, most)))

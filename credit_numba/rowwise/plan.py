@@ -126,7 +126,9 @@ class Plan:
         if self._workers is None:
             launch = geometry.launch_of(self.variant, 1, width)
             resident = self.target.backend.resident(self.source, launch, self.kernel_arguments(workers=1))
-            self._workers = geometry.workers_of(self.variant, rows, width, resident)
+            self._workers = geometry.workers_of(
+                self.variant, rows, width, resident, self.target.costs.profile
+            )
         return self._workers
 
     @property

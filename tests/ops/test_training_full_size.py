@@ -126,7 +126,11 @@ def test_a_mean_loss_over_device_arrays(library):
 def test_float8_device_arrays(library):
     to, back = library
     x = sample("softmax", (30, 1000))["x"]
-    (q, scale), expected = ops.quantize_rows(to(x), "float8_e4m3fn"), ops.quantize_rows(x, "float8_e4m3fn")
+    if not hasattr(array := to(x), "copy_to_host"):
+        with pytest.raises(TypeError, match="CuPy lacks"):
+            ops.quantize_rows(array, "float8_e4m3fn")
+        array, back = cuda.as_cuda_array(array), lambda result: result.copy_to_host()
+    (q, scale), expected = ops.quantize_rows(array, "float8_e4m3fn"), ops.quantize_rows(x, "float8_e4m3fn")
     assert q.dtype == FLOAT8
     assert back(q.view(np.uint8)).tobytes() == expected[0].tobytes()
     np.testing.assert_array_equal(back(scale), expected[1])

@@ -123,7 +123,7 @@ def test_a_scaled_float16_loss_keeps_small_gradients_in_little_memory(launches, 
     monkeypatch.setattr(speculation, "_latest", {})
     logits = torch.zeros(4096, 32768, dtype=torch.float16, device="cuda", requires_grad=True)
     target = torch.zeros(4096, dtype=torch.int64, device="cuda")
-    for _ in range(2):
+    for _ in range(3):
         logits.grad = None
         torch.cuda.reset_peak_memory_stats()
         before = torch.cuda.memory_allocated()
@@ -132,7 +132,7 @@ def test_a_scaled_float16_loss_keeps_small_gradients_in_little_memory(launches, 
         assert torch.cuda.max_memory_allocated() - before < logits.nbytes + 2**22
         assert loss.item() == pytest.approx(15 * 0.69314718, rel=1e-5)
         assert (logits.grad[:, 1:] == 2**-17).all()
-    assert [skip.item() for skip in launches if skip is not None] == [False, True]
+    assert [bool(skip) for skip in launches if skip is not None][1::2] == [False, False, True]
 
 
 def test_a_norm_needs_only_its_output_and_gradients():

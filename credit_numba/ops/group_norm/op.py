@@ -21,7 +21,7 @@ from credit_numba.rowwise.derivative import check_upstream, check_variable, miss
 from credit_numba.rowwise.layout import Layout
 from credit_numba.rowwise.op import Arguments, Op, Origin
 from credit_numba.rowwise.out import take_out
-from credit_numba.rowwise.schedule import Schedule
+from credit_numba.rowwise.schedule import Schedule, checked
 
 
 def _signature(
@@ -107,7 +107,8 @@ class _Gradient(GroupNorm):
         results, x = images.results(layout, out), images.viewable(images.x)
         upstream = images.viewable(upstream) if isinstance(upstream, Buffer) else upstream
         if self._of.with_value:
-            images.write(results[0], normalise_group, images.arguments(x=x), None)
+            alike = Schedule(batch_invariant=checked(schedule).batch_invariant)
+            images.write(results[0], normalise_group, images.arguments(x=x), alike)
         gradients = dict(zip(self._of.names, results[self._of.with_value :], strict=True))
         by_group = self._by_group(images, x, upstream)
         if "x" in gradients:
