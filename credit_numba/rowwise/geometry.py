@@ -34,7 +34,7 @@ class Extent(NamedTuple):
     lookahead: int  # each block prefetches its slice of the row this far ahead; 0 for none
     split: int
     phase: int  # the pass that this launch makes, if rows are split
-    segments_per_column: float
+    segments_per_column: float  # an integer 0 if there are none, so that such kernels hold no float64
 
 
 def launch_of(variant: Variant, workers: int, width: int) -> Launch:
@@ -63,7 +63,8 @@ def extents(
         (rows, workers, width, (phase == 0) * _EARLY_BYTES // row_bytes, lookahead, variant.split, phase)
         for phase in range(variant.launches)
     ]
-    return [Extent._make((*map(np.int64, each), np.float64(segments / max(1, width)))) for each in sizes]
+    per_column = np.float64(segments / width) if segments and width else np.int64(0)
+    return [Extent._make((*map(np.int64, each), per_column)) for each in sizes]
 
 
 def looks_ahead(variant: Variant, tile_bytes: int, limits: Limits) -> bool:

@@ -21,15 +21,18 @@ from numba import cuda, float32, uint64
 import credit_numba as credit
 from credit_numba import collectives
 from credit_numba.errors import MemoryAccessError
-from credit_numba.rowwise import emit, row_slice, totals
+from credit_numba.rowwise import column_sums, emit, passes, row_slice, summation, totals
 
 MODULES = [
     *(
         importlib.import_module(found.name)
         for found in pkgutil.walk_packages(collectives.__path__, f"{collectives.__name__}.")
     ),
+    column_sums,
     emit,
+    passes,
     row_slice,
+    summation,
     totals,
 ]
 ORDERING_WORDS = {"sync", "syncthreads", "syncwarp", "wait", "arrive", "fence", "threadfence"}
@@ -154,9 +157,25 @@ def two_stage_row(cluster, keep, exchange, width):
     np.testing.assert_array_equal(result, x - (x - x.max(-1, keepdims=True)).sum(-1, keepdims=True))
 
 
+def rows_in_turn():
+    function = credit.grad(credit.rowwise(lambda x, w: (x - x.sum()) * w), "w")
+    x = np.random.default_rng(0).integers(-9, 9, (6, 256)).astype(np.float32)
+    result = function(x, x[0], upstream=1.0, schedule=credit.Schedule(2, 32, "shared", "async"))
+    np.testing.assert_array_equal(result, (x - x.sum(-1, keepdims=True)).sum(0))
+
+
+def sum_over_rows():
+    """More terms than one thread takes, and a new kernel each time."""
+    summation._source.cache_clear()
+    function = credit.grad(credit.rowwise(lambda x, scale: x.sum() * scale), "scale")
+    assert function(np.ones((20, 1), np.float32), 2.0, schedule=credit.Schedule(threads=32)) == 20
+
+
 SCENARIOS = [
+    sum_over_rows,
     *(functools.partial(gather_async, size) for size in (1, 2)),
     stage_twice,
+    rows_in_turn,
     *(functools.partial(reduce_twice, scope) for scope in ("warp", "block", "cluster")),
     *(
         functools.partial(two_stage_row, cluster, keep, exchange, width)
