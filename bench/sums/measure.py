@@ -17,7 +17,7 @@ from bench.harness.timing import SWEEP_ROUNDS, Call, Replay, Tensors, time_inter
 from bench.ops.check import errors_of, within_rounding
 from bench.ops.inputs import random_inputs, rotating_inputs
 from bench.ops.jobs import Job
-from bench.sums.points import FIT, HELD_OUT, backward_of, rivals
+from bench.sums.points import FIT, HELD_OUT, backward_of, blanks_of, rivals
 from bench.sums.results import Results
 from credit_numba import Schedule, ops
 
@@ -43,29 +43,33 @@ def run(save: Callable[[Results], None]) -> Results:
     return results
 
 
-def _both_passes(job: Job, schedule: Schedule, *inputs: torch.Tensor) -> Tensors:
-    y = getattr(ops, job.op)(*inputs[:-1])
-    return y, *backward_of(job)(*inputs[:-1], upstream=inputs[-1], schedule=schedule)
-
-
 def _sweep(task: tuple[Job, list[Schedule]]) -> list[Trial]:
     job, schedules = task
-    calls = [functools.partial(_both_passes, job, schedule) for schedule in schedules]
+    op = getattr(ops, job.op)
+    usual = op.schedule(*blanks_of(job)[:-1])
+
+    def forward(*inputs: torch.Tensor) -> torch.Tensor:
+        return op(*inputs[:-1], schedule=usual)
+
+    def both_passes(schedule: Schedule, *inputs: torch.Tensor) -> Tensors:
+        return forward(*inputs), *backward_of(job)(*inputs[:-1], upstream=inputs[-1], schedule=schedule)
+
+    calls = [functools.partial(both_passes, schedule) for schedule in schedules]
     # A few rows are enough to compile, without holding the GPU.
     few = Job(job.op, (2, job.shape[1]))
     inputs = random_inputs(few)
     errors_of(few, [inputs], [call(*inputs) for call in calls][-1:])
     with gpu_lock.held():
-        return _time(job, schedules, calls)
+        return _time(job, schedules, [forward, *calls])
 
 
 def _time(job: Job, schedules: list[Schedule], calls: Sequence[Call]) -> list[Trial]:
-    input_sets, pool = rotating_inputs(job)[:_MOST_INPUT_SETS], torch.cuda.graph_pool_handle()
-    forward = Replay(lambda *inputs: getattr(ops, job.op)(*inputs[:-1]), input_sets, pool=pool)
-    replays = [Replay(call, input_sets, pool=pool) for call in calls]
-    forward_ms, *both_ms = map(statistics.median, time_interleaved([forward, *replays], SWEEP_ROUNDS))
+    """The first call is the forward pass alone."""
+    input_sets = rotating_inputs(job)[:_MOST_INPUT_SETS]
+    replays = [Replay(call, input_sets) for call in calls]
+    forward_ms, *both_ms = map(statistics.median, time_interleaved(replays, SWEEP_ROUNDS))
     trials = []
-    for schedule, replay, ms in zip(schedules, replays, both_ms, strict=True):
+    for schedule, replay, ms in zip(schedules, replays[1:], both_ms, strict=True):
         replay.replay_over_poison()
         errors = errors_of(job, input_sets[-1:], replay.output_sets[-1:])
         is_right = within_rounding(errors, replay.output_sets[-1])

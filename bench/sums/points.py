@@ -3,7 +3,7 @@
 from bench.ops.jobs import OPS, Job
 from credit_numba import Schedule, grad, ops
 from credit_numba.intrinsics.convert import BFLOAT16
-from credit_numba.kernel.buffer import blank
+from credit_numba.kernel.buffer import Buffer, blank
 from credit_numba.rowwise.op import Op
 from credit_numba.rowwise.plan import Plan, target_of
 
@@ -27,8 +27,12 @@ def backward_of(job: Job) -> Op:
     return grad(getattr(ops, job.op), OPS[job.op].inputs[:-1])
 
 
+def blanks_of(job: Job) -> list[Buffer]:
+    return [blank(job.shape_of(name), BFLOAT16) for name in OPS[job.op].inputs]
+
+
 def plan_of(job: Job, wanted: Schedule | None = None) -> Plan:
-    *given, upstream = [blank(job.shape_of(name), BFLOAT16) for name in OPS[job.op].inputs]
+    *given, upstream = blanks_of(job)
     backward = backward_of(job)
     function, taken = backward._main(backward._bind(tuple(given), {"upstream": upstream})[0], wanted)
     return function._new_plan(taken, wanted or Schedule(), target_of(None))
