@@ -14,6 +14,12 @@ from bench.sums import fit, results
 from credit_numba.cost import looped
 
 
+def _measure(folder: Path) -> results.Results:
+    from bench.sums import measure  # it needs PyTorch and Triton
+
+    return measure.run(functools.partial(results.save, path=folder / "sums.json"))
+
+
 def main(argv: list[str]) -> int:
     parser = argparse.ArgumentParser(prog="python -m bench sums", description=__doc__)
     add = parser.add_argument
@@ -21,14 +27,10 @@ def main(argv: list[str]) -> int:
     add("--from-json", type=Path, metavar="FILE", help="use a saved sweep; needs no GPU")
     add("--fit", action="store_true", help="also refit the model, and rewrite its constants")
     options = parser.parse_args(argv)
-    from bench.harness.startup import CannotRunError
-    from bench.sums import measure
-
     options.output.mkdir(parents=True, exist_ok=True)
     try:
-        save = functools.partial(results.save, path=options.output / "sums.json")
-        swept = results.load(options.from_json) if options.from_json else measure.run(save)
-    except (OSError, FormatError, CannotRunError) as error:
+        swept = results.load(options.from_json) if options.from_json else _measure(options.output)
+    except (OSError, FormatError, ImportError, RuntimeError) as error:
         print(f"bench sums: {error}", file=sys.stderr)
         return 2
     constants = fit.fit(swept) if options.fit else looped.fitted()
