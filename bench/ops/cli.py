@@ -10,17 +10,15 @@ import importlib.util
 import sys
 from pathlib import Path
 
-from bench.harness.results import FormatError
+from bench.harness.command import new_parser, saved_or_measured
 from bench.ops import tables
 from bench.ops.jobs import JOBS, LIBRARIES, OPS, Job
 from bench.ops.results import Results, load, save
 
 
 def parse(argv: list[str]) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="python -m bench ops", description=__doc__)
+    parser = new_parser("ops", __doc__)
     add = parser.add_argument
-    add("--output", type=Path, default=Path("bench/results"), metavar="DIR", help="default: %(default)s")
-    add("--from-json", type=Path, metavar="FILE", help="only redraw tables and plot; needs no GPU or torch")
     for flag, choices in (("--jobs", [*OPS, *(job.name for job in JOBS)]), ("--contenders", list(LIBRARIES))):
         add(flag, nargs="+", choices=choices, default=choices, metavar="X", help="of %(choices)s")
     add("--workers", type=int, metavar="N", help="default: one per job, as far as cores and memory allow")
@@ -36,36 +34,17 @@ def select_jobs(options: argparse.Namespace) -> list[Job]:
 
 def main(argv: list[str]) -> int:
     options = parse(argv)
-    if options.from_json:
-        try:
-            results = load(options.from_json)
-        except (OSError, FormatError) as error:
-            return _refuse(str(error))
-        _report(results, options.output)
-        return 0
-    if missing := [name for name in ("torch", "triton") if not importlib.util.find_spec(name)]:
-        return _refuse(f"{' and '.join(missing)} must be installed: pip install -e '.[bench]'")
 
-    from bench.harness.startup import CannotRunError
-    from bench.ops.run import run
+    def measure() -> Results:
+        from bench.ops.run import run
 
-    try:
-        save_all = functools.partial(_save, options.output)
-        results = run(select_jobs(options), options.contenders, options.workers, save_all)
-    except CannotRunError as error:
-        return _refuse(str(error))
+        save_all = functools.partial(save, path=options.output / "ops.json")
+        return run(select_jobs(options), options.contenders, options.workers, save_all)
+
+    if (results := saved_or_measured("ops", options, load, measure)) is None:
+        return 2
     _report(results, options.output)
-    return 1 if results.ours_went_wrong() else 0
-
-
-def _refuse(reason: str) -> int:
-    print(f"bench ops: {reason}", file=sys.stderr)
-    return 2
-
-
-def _save(folder: Path, results: Results) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    save(results, folder / "ops.json")
+    return 1 if results.ours_went_wrong() and not options.from_json else 0
 
 
 def _report(results: Results, folder: Path) -> None:

@@ -9,7 +9,7 @@ import importlib.util
 import sys
 from pathlib import Path
 
-from bench.harness.results import FormatError
+from bench.harness.command import new_parser, saved_or_measured
 from bench.rows import tables
 from bench.rows.points import CONTENDERS, EXTRA_POINTS, MAIN_POINTS, WORKLOADS, Point
 from bench.rows.results import Results, load
@@ -17,10 +17,8 @@ from bench.rows.results import Results, load
 
 def parse(argv: list[str]) -> argparse.Namespace:
     widths = sorted({point.width for point in MAIN_POINTS + EXTRA_POINTS})
-    parser = argparse.ArgumentParser(prog="python -m bench rows", description=__doc__)
+    parser = new_parser("rows", __doc__)
     add = parser.add_argument
-    add("--output", type=Path, default=Path("bench/results"), metavar="DIR", help="default: %(default)s")
-    add("--from-json", type=Path, metavar="FILE", help="only redraw tables and plot; needs no GPU or torch")
     for flag, kind, choices in (
         ("--workloads", str, list(WORKLOADS)),
         ("--widths", int, widths),
@@ -46,36 +44,22 @@ def select_points(options: argparse.Namespace) -> list[Point]:
 
 def main(argv: list[str]) -> int:
     options = parse(argv)
-    if options.from_json:
-        try:
-            results = load(options.from_json)
-        except (OSError, FormatError) as error:
-            return _refuse(str(error))
-        _report(results, options.output)
-        return 0
-    if missing := [name for name in ("torch", "triton") if not importlib.util.find_spec(name)]:
-        return _refuse(f"{' and '.join(missing)} must be installed: pip install -e '.[bench]'")
 
-    from bench.harness.startup import CannotRunError
-    from bench.rows.run import run
+    def measure() -> Results:
+        from bench.rows.run import run
 
-    try:
-        results = run(
+        return run(
             select_points(options),
             [name for name in CONTENDERS if name in options.contenders],
             options.output / "rows.json",
             workers=options.workers,
             first_calls="ours" in options.contenders and not options.no_first_call,
         )
-    except CannotRunError as error:
-        return _refuse(str(error))
+
+    if (results := saved_or_measured("rows", options, load, measure)) is None:
+        return 2
     _report(results, options.output)
-    return 1 if results.failures() else 0
-
-
-def _refuse(reason: str) -> int:
-    print(f"bench rows: {reason}", file=sys.stderr)
-    return 2
+    return 1 if results.failures() and not options.from_json else 0
 
 
 def _report(results: Results, folder: Path) -> None:

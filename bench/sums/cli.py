@@ -3,13 +3,11 @@
 Writes sums.json and sums.md. Exits with 1 if any schedule failed or gave a wrong answer.
 """
 
-import argparse
 import functools
 import json
-import sys
 from pathlib import Path
 
-from bench.harness.results import FormatError
+from bench.harness.command import new_parser, saved_or_measured
 from bench.sums import fit, results
 from credit_numba.cost import looped
 
@@ -21,18 +19,13 @@ def _measure(folder: Path) -> results.Results:
 
 
 def main(argv: list[str]) -> int:
-    parser = argparse.ArgumentParser(prog="python -m bench sums", description=__doc__)
+    parser = new_parser("sums", __doc__)
     add = parser.add_argument
-    add("--output", type=Path, default=Path("bench/results"), metavar="DIR", help="default: %(default)s")
-    add("--from-json", type=Path, metavar="FILE", help="use a saved sweep; needs no GPU")
     add("--fit", action="store_true", help="also refit the model, and rewrite its constants")
     options = parser.parse_args(argv)
-    options.output.mkdir(parents=True, exist_ok=True)
-    try:
-        swept = results.load(options.from_json) if options.from_json else _measure(options.output)
-    except (OSError, FormatError, ImportError, RuntimeError) as error:
-        print(f"bench sums: {error}", file=sys.stderr)
+    if (swept := saved_or_measured("sums", options, results.load, lambda: _measure(options.output))) is None:
         return 2
+    options.output.mkdir(parents=True, exist_ok=True)
     constants = fit.fit(swept) if options.fit else looped.fitted()
     if options.fit:
         looped.CONSTANTS_PATH.write_text(json.dumps(constants._asdict(), indent=1) + "\n")

@@ -13,7 +13,7 @@ from credit_numba.cost import devices, looped
 from credit_numba.rowwise.demand import demand_of, turns_of
 
 PROFILE = devices.reference().profile
-# How firmly the constants are held near their first guesses, and how much the best schedules count.
+# How firmly the constants are held near their first guesses, and how much more the likely choices count.
 _PRIOR, _FOCUS = 0.06, 4
 
 
@@ -29,12 +29,15 @@ def fit(results: Results) -> looped.Constants:
 
     def residuals(logarithms: np.ndarray) -> np.ndarray:
         constants = looped.Constants(*np.exp(logarithms))
-        errors = [
-            np.log(predict(constants) / times) * (times.min() / times) ** _FOCUS for times, predict in points
-        ]
+        errors = []
+        for times, predict in points:
+            predicted = predict(constants)
+            # A schedule matters if it is quick, or if the model thinks so.
+            weights = np.minimum(1, times.min() / np.minimum(times, predicted)) ** _FOCUS
+            errors.append(np.log(predicted / times) * weights)
         return np.concatenate([*errors, _PRIOR * (logarithms - guesses)])
 
-    found = least_squares(residuals, guesses, loss="soft_l1", f_scale=0.03).x
+    found = least_squares(residuals, guesses).x
     return looped.Constants(*(float(f"{value:.3g}") for value in np.exp(found)))
 
 

@@ -16,7 +16,7 @@ from credit_numba.rowwise.function import row_op
 from credit_numba.rowwise.gradients import value_and_grad
 from credit_numba.rowwise.promotion import as_float
 from credit_numba.rowwise.reductions import over_rows
-from credit_numba.rowwise.tracer import lift
+from credit_numba.rowwise.tracer import call, lift
 
 
 def _has_probabilities(target: Any) -> bool:
@@ -83,7 +83,7 @@ def cross_entropy(
 
     top = stop_gradient(capped(as_float(logits).max()))
     z = capped(logits) - top
-    log_total = np.log(np.exp(z).sum())
+    log_total = np.log(call("quick_exp", z).sum())
 
     def against(shares: Any) -> Any:
         """The loss against a whole row of weighted targets."""
@@ -93,6 +93,8 @@ def cross_entropy(
         if checks.is_fixed_at(label_smoothing, 0):
             return loss
         uniform = log_total - z.mean() if weight is None else against(weight) / len(z)
+        # A masked class makes it infinite, which a smoothing of 0 that is known only at run time must ignore.
+        uniform = np.where((label_smoothing == 0) & np.isinf(uniform), 0, uniform)
         return (1 - label_smoothing) * loss + label_smoothing * uniform
 
     def regularised(loss: Any) -> Any:

@@ -7,6 +7,7 @@ import numpy as np
 
 from credit_numba.ops.softmax import shifted
 from credit_numba.rowwise.elementwise import masked_product
+from credit_numba.rowwise.tracer import call
 
 NATS_PER_BIT = math.log(2)
 # It stands in for -inf beside a probability of 0, whose product with it must be 0.
@@ -19,7 +20,7 @@ class Distribution:
     def __init__(self, logits: Any, temperature: Any) -> None:
         self.log_weights: Any = masked_product(shifted(logits), 1 / (temperature * NATS_PER_BIT))
         self.finite_log_weights = np.clip(self.log_weights, _MASKED, None)
-        self.weights = np.exp2(self.log_weights)
+        self.weights = call("quick_exp2", self.log_weights)
         total = self.weights.sum()
         self.inverse_total, self.log_total = 1 / total, np.log2(total)
 

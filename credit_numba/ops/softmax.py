@@ -7,6 +7,7 @@ import numpy as np
 from credit_numba.rowwise.elementwise import stop_gradient
 from credit_numba.rowwise.function import row_op, rowwise
 from credit_numba.rowwise.promotion import as_float
+from credit_numba.rowwise.tracer import call
 
 
 def shifted(logits: Any) -> Any:
@@ -17,7 +18,7 @@ def shifted(logits: Any) -> Any:
 @row_op(has_axis=True)
 def softmax(x: Any, axis: int = -1) -> Any:
     """`exp(x) / exp(x).sum(axis)`, without overflow."""
-    weights = np.exp(shifted(x))
+    weights = call("quick_exp", shifted(x))
     return weights * (1 / weights.sum())
 
 
@@ -33,7 +34,7 @@ def logsumexp(x: Any, axis: int = -1) -> Any:
     """`log(exp(x).sum(axis))`, without overflow."""
     top = stop_gradient(as_float(x).max())
     top = np.where(np.isinf(top), 0, top)  # an infinite row has an infinite result, not NaN
-    return top + np.log(np.exp(x - top).sum())
+    return top + np.log(call("quick_exp", x - top).sum())
 
 
 @rowwise

@@ -17,6 +17,7 @@ class Builder:
         self.nodes: list[Node] = []
         self.index_arguments: set[str] = set()
         self.is_first_order = False  # it holds a gradient that cannot be differentiated again
+        self.forward_nodes: int | None = None  # how many there were before the first gradient
         self._positions: dict[Node, int] = {}
 
     def add(

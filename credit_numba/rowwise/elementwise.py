@@ -187,7 +187,8 @@ def _named(rule: Callable[..., Tracer], names: str) -> dict[str, Callable[..., T
 
 
 _FLOAT_FUNCTIONS = """divide sqrt cbrt exp exp2 expm1 log log2 log10 log1p erf sin cos tan sinh cosh tanh
-    hypot arcsin arccos arctan arctan2 arcsinh arccosh arctanh copysign signbit expit quick_log2"""
+    hypot arcsin arccos arctan arctan2 arcsinh arccosh arctanh copysign signbit expit
+    quick_exp quick_exp2 quick_expit quick_log2"""
 _floats, _integers = (functools.partial(functools.partial, rule) for rule in (_in_floats, _keeping_kind))
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {

@@ -48,11 +48,9 @@ def row_op(**rules: Any) -> Callable[[Callable[..., Any]], Any]:
     """`rowwise` with any of the `Rules`."""
 
     def decorate(function: Callable[..., Any]) -> Any:
-        # An op's attributes are its own caches.
-        shared = () if isinstance(function, Op) else functools.WRAPPER_UPDATES
-        return functools.update_wrapper(
-            RowFunction(Written(function, Rules(**rules))), function, updated=shared
-        )
+        op = RowFunction(Written(function, Rules(**rules)))
+        vars(op).update(getattr(function, "__dict__", {}) | vars(op))
+        return functools.update_wrapper(op, function, updated=())
 
     return decorate
 

@@ -25,7 +25,7 @@ class Node(NamedTuple):
     "reduce": its operand folded along the row.
     "gather": its first operand at the column that its second names.
     "is_column": whether this is the column that its operand names.
-    "same", "expit" and "over_rows" last only until `lowering`.
+    "same", "expit", "quick_expit" and "over_rows" last only until `lowering`.
 
     The sources are "input", "scalar", "constant", "parameter" and "columns".
     """

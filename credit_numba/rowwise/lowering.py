@@ -1,10 +1,26 @@
 """Rewrites a traced graph into the operations that a kernel has, choosing the cheaper forms."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 
 from credit_numba.intrinsics.convert import BOOL, FLOAT32, FLOAT64, FLOAT_DTYPES, INT64
 from credit_numba.rowwise.builder import Builder
 from credit_numba.rowwise.graph import Level, Node, Slope, ancestors
+
+# The quick ones give 0 for a subnormal result. Only half-precision rows need the instructions that saves.
+_ORDINARY = {f"quick_{op}": op for op in ("exp", "exp2", "expit")}
+
+
+def _is_only_summed_beside_one(graph: Builder, position: int) -> bool:
+    """Whether this is the `exp` in `exp(x - x.max()).sum()`, to which a subnormal term adds nothing."""
+    nodes = graph.nodes
+    if nodes[position].op != "exp" or (gap := nodes[nodes[position].operands[0]]).op != "subtract":
+        return False
+    row, top = gap.operands[0], nodes[gap.operands[1]]
+    while top.op == "same":
+        top = nodes[top.operands[0]]
+    uses = [node for node in nodes[: graph.forward_nodes] if position in node.operands]
+    is_largest = (top.op, top.detail, top.operands) == ("reduce", "maximum", (row,))
+    return is_largest and [(use.op, use.detail) for use in uses] == [("reduce", "add")]
 
 
 class Lowered:
@@ -13,8 +29,10 @@ class Lowered:
     A value taken over all rows becomes an input, which `totals` maps to the old position.
     """
 
-    def __init__(self, old: Builder, roots: Iterable[int], addressable: Collection[str], quick: bool) -> None:
-        """`addressable` inputs may be read at any column. `quick` lets float32 exponentials flush to zero."""
+    def __init__(
+        self, old: Builder, roots: Collection[int], addressable: Collection[str], quick: bool
+    ) -> None:
+        """`addressable` inputs may be read at any column. `quick` lets "quick_" operations be so."""
         self.graph = Builder(old.rows, old.width, ())
         self.moved: dict[int, int] = {}
         self.totals: dict[str, int] = {}
@@ -24,25 +42,26 @@ class Lowered:
             if node.op == "over_rows":
                 name = f"{node.detail} over rows {position}"
                 self.totals[name], node = position, node._replace(op="input", operands=(), detail=name)
+            if quick and position not in roots and _is_only_summed_beside_one(old, position):
+                node = node._replace(op="quick_exp")
             self.moved[position] = self._rewrite(node, *(self.moved[operand] for operand in node.operands))
 
     def _rewrite(self, node: Node, *operands: int) -> int:
-        is_quick = self._quick and node.dtype == FLOAT32 and node.level > Level.CALL
         op = node.op
+        if op in _ORDINARY and not (self._quick and node.dtype == FLOAT32 and node.level > Level.CALL):
+            op = _ORDINARY[op]
         if op == "same":
             return operands[0]
         if op == "divide":
             return self._divide(*operands)
         if op == "gather":
             return self._gather(node, *operands)
-        if op == "expit":
-            return self._expit(node, operands[0], is_quick)
+        if op in ("expit", "quick_expit"):
+            return self._expit(operands[0], is_quick=op != "expit")
         if node.detail is Slope.OF_GRADIENTS and node.level == Level.ELEMENT:
             for product, addend in (operands, operands[::-1]):
                 if (factors := self.graph.nodes[product]).op == "multiply" and factors.level == Level.ELEMENT:
                     return self.graph.apply("multiply_add", *factors.operands, addend)
-        if op in ("exp", "exp2") and is_quick:
-            op = f"quick_{op}"
         if op == "quick_log2" and node.dtype == FLOAT64:
             op = "log2"
         detail = None if isinstance(node.detail, Slope) else node.detail
@@ -58,12 +77,10 @@ class Lowered:
         )
         return graph.cast(graph.add("reduce", (masked,), dtype, Level.ROW, "add"), node.dtype)
 
-    def _expit(self, node: Node, value: int, is_quick: bool) -> int:
-        graph, one = self.graph, self.graph.constant(1, node.dtype)
-        total = graph.apply(
-            "add", one, self._rewrite(node._replace(op="exp"), graph.apply("negative", value))
-        )
-        return graph.apply("quick_reciprocal", total) if is_quick else graph.apply("divide", one, total)
+    def _expit(self, value: int, is_quick: bool) -> int:
+        apply, one = self.graph.apply, self.graph.constant(1, self.graph.nodes[value].dtype)
+        total = apply("add", one, apply("quick_exp" if is_quick else "exp", apply("negative", value)))
+        return apply("quick_reciprocal", total) if is_quick else apply("divide", one, total)
 
     def _divide(self, dividend: int, divisor: int) -> int:
         """A divisor that is the same along the row has its reciprocal taken once.

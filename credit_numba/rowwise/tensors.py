@@ -3,17 +3,18 @@
 import sys
 from typing import Any
 
+from credit_numba.rowwise.tracer import Tracer
+
 
 def among(given: tuple[Any, ...], named: dict[str, Any]) -> bool:
     if "torch" not in sys.modules:
         return False
-    tensor = sys.modules["torch"].Tensor
+    tensor, found = sys.modules["torch"].Tensor, False
     for value in (*given, *named.values()):
-        if isinstance(value, tensor):
-            return True
-        if isinstance(value, tuple) and among(value, {}):
-            return True
-    return False
+        if isinstance(value, Tracer):
+            return False  # inside another row function, where a tensor is a constant
+        found = found or isinstance(value, tensor) or (isinstance(value, tuple) and among(value, {}))
+    return found
 
 
 def call(op: Any, given: tuple[Any, ...], named: dict[str, Any], schedule: Any) -> Any:

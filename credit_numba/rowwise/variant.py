@@ -27,7 +27,8 @@ SLICE_GRANULE = 8  # vectors: 128 bytes
 HELD_VECTOR_BUCKETS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
 _WORKING_REGISTERS = 24
 _SUMMING_REGISTERS = 40  # beside the sums and the rows held, in a kernel that loops over rows
-# With this many operations on a vector it would take 70 to 95 registers, and runs quicker in fewer.
+# With this many operations on a vector, or a load for each of its elements, a kernel would take 70 to 95
+# registers, and runs quicker in fewer.
 _LONG_PASS, _LONG_PASS_REGISTERS = 112, 64
 _MOST_BOUNDED_BLOCKS = 16  # every architecture holds this many on a multiprocessor
 _LEAST_PREFETCHING_TEAM = 8
@@ -107,9 +108,10 @@ class Variant:
     @property
     def launch_bounds(self) -> int | tuple[int, int]:
         """Left alone, the assembler spends registers that would have held another block."""
+        is_long = self.program.longest_pass * self.addressing.lanes >= _LONG_PASS
         if self.summed_vectors:
             registers = self.summing_registers
-        elif self.keep == "shared" and self.program.longest_pass * self.addressing.lanes >= _LONG_PASS:
+        elif self.keep == "shared" and (is_long or Access.DENSE in self.addressing.accesses):
             registers = _LONG_PASS_REGISTERS
         else:
             return self.threads

@@ -42,6 +42,14 @@ def gradients(
 ) -> Arguments:
     if all([upstream is None for upstream in upstreams]):
         return {}
+    origin = call.op._origin
+    if origin and origin.with_value and all([each is None for each in upstreams[-len(origin.names) :]]):
+        # Only the value is differentiated, which needs no second derivative.
+        own = {
+            name: value for name, value in arguments.items() if name not in origin.upstream_names(arguments)
+        }
+        wrt, of_value = tuple([name for name in wrt if name in own]), upstreams[: -len(origin.names)]
+        return gradients(apply, call._replace(op=origin.op), own, wrt, of_value) if wrt else {}
     gradient = call.op._gradient(wrt)
     flat = gradient._with_upstream(arguments, upstreams)
     results = apply(gradient, flat, inherited(gradient, flat, call.schedule))

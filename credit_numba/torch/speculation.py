@@ -30,10 +30,10 @@ _UPSTREAM, _IS_IN_DOUBT = 0, 1
 
 
 @rowwise
-def _judge(state: Any, upstream: Any) -> Any:
-    """The next state, and whether the forward pass wrote the gradient for this upstream."""
-    is_new = state[_UPSTREAM] != upstream
-    return np.where(columns(state) == _UPSTREAM, upstream, is_new), ~is_new & (state[_IS_IN_DOUBT] == 0)
+def _judge(latest: Any, guessed: Any, upstream: Any) -> Any:
+    """The next state, and whether a forward pass from the state `guessed` wrote this gradient."""
+    following = np.where(columns(latest) == _UPSTREAM, upstream, latest[_UPSTREAM] != upstream)
+    return following, (guessed[_UPSTREAM] == upstream) & (guessed[_IS_IN_DOUBT] == 0)
 
 
 class Guessed:
@@ -79,7 +79,9 @@ class Guessed:
         return not torch.is_grad_enabled() and self._is_captured == _is_capturing(self._upstream.device)
 
     def backward(self, arguments: Arguments, upstream: torch.Tensor) -> Arguments:
-        _, skip = _judge._run({"state": self._state, "upstream": upstream}, _ONE_WARP, self._latest)
+        _, skip = _judge._run(
+            {"latest": self._latest, "guessed": self._state, "upstream": upstream}, _ONE_WARP, self._latest
+        )
         if self._is_captured:
             self._upstream.fill_(math.nan)  # a second replay of the backward pass alone must recompute
         # Under the forward pass's schedule, the bits do not depend on whether the guess was right.

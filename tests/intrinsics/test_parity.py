@@ -67,7 +67,10 @@ def quick_functions():
 
     @credit.rowwise
     def function(half, a):
-        results = np.exp(half), np.exp2(half), special.expit(half), call("quick_log2", a / 16)
+        results = (
+            *(call(f"quick_{name}", half) for name in ("exp", "exp2", "expit")),
+            call("quick_log2", a / 16),
+        )
         return tuple(result.astype(np.float32) for result in results)
 
     # exp(-95) and exp2(-130) are subnormal.

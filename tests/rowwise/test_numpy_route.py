@@ -40,3 +40,16 @@ def test_one_notice_per_process(monkeypatch):
     )
     assert run.stderr.count("<string>:2: RuntimeWarning: credit_numba found no CUDA GPU") == 1
     assert run.stderr.count("found no CUDA GPU") == 1
+
+
+@pytest.mark.filterwarnings("ignore:credit_numba found no CUDA GPU")
+def test_a_callable_objects_attributes_are_copied_but_replace_none_of_the_ops():
+    class Doubler:
+        def __init__(self):
+            self._calls, self.factor = 0, 2
+
+        def __call__(self, x):
+            return x * self.factor
+
+    op = credit.rowwise(Doubler())
+    assert (op.factor, op(np.ones(2)).tolist()) == (2, [2, 2])

@@ -183,3 +183,15 @@ def test_transforms_that_would_miss_the_kernel_are_refused():
         ops.softmax(torch.autograd.forward_ad.make_dual(x, x))
     with pytest.raises(credit.CreditError, match=r"use torch\.compile"):
         torch.jit.trace(lambda x: ops.softmax(x), x)
+
+
+def test_the_value_beside_a_first_order_gradient_is_differentiable(device):
+    student, teacher = leaf(2, 9, device=device), torch.randn(2, 9, device=device)
+    loss, gradient = credit.value_and_grad(ops.jsd)(student, teacher)
+    loss.sum().backward()
+    assert torch.allclose(student.grad, gradient, atol=1e-7)
+
+
+def test_a_tensor_inside_a_body_is_a_constant():
+    scaled = credit.rowwise(lambda x, factor: x * factor)
+    assert credit.rowwise(lambda x: scaled(x, torch.tensor(2.0)))(torch.ones(1, 2)).tolist() == [[2, 2]]

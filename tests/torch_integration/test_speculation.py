@@ -105,3 +105,10 @@ def test_a_parameters_gradient_is_not_guessed(case, launches):
 def test_numpy_does_not_guess(launches):
     ops.cross_entropy(leaf(2, 8), torch.tensor([0, 1])).backward()
     assert launches == [None, None]
+
+
+def test_two_weights_in_each_step_stop_the_guessing(case, launches):
+    for _ in range(3):
+        loss = case.loss(case.logits) + 0.25 * case.loss(case.logits)
+        assert_near(torch.autograd.grad(loss, case.logits)[0], 1.25 * case.expected)
+    assert skips(launches)[-4:] == [True, True, False, False]

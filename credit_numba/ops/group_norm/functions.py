@@ -18,7 +18,7 @@ def with_known_moments(
 ) -> Any:
     scale = affine(1 / np.sqrt(variance + eps), weight)
     y = Moments(shift, offset, variance).scaled(x, scale, bias)
-    return y * call("expit", y) if activation else y
+    return y * call("quick_expit", y) if activation else y
 
 
 @row_op(segments=PARAMETERS)

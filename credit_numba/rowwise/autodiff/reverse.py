@@ -24,6 +24,7 @@ def pull_back(
             "this gradient is exact only to first order, so it cannot be differentiated again; "
             "write the loss as a row function of your own"
         )
+    graph.forward_nodes = graph.forward_nodes or len(graph.nodes)
     sums, leaves = RowSums(graph), {variable.position for variable in variables}
     order = ancestors(graph.nodes, [result.position for result, _ in seeds], lambda node: True)
     active = _depending_on(graph, order, leaves)

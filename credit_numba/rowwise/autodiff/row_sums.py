@@ -22,6 +22,10 @@ class _Term(NamedTuple):
     row: Any
     divisors: tuple[Any, ...] = ()  # applied last, since 1 / s / s can overflow where sum / s / s does not
 
+    @property
+    def is_scaled_row(self) -> bool:
+        return self.row is not None and (isinstance(self.factor, Tracer) or bool(self.divisors))
+
     def total(self, width: int) -> Any:
         whole = _product(self.factor, width if self.row is None else self.row.sum())
         return functools.reduce(operator.truediv, self.divisors, whole)
@@ -63,6 +67,9 @@ class RowSums:
             return left + (right if op == "add" else _negated(right))
         if op == "multiply":
             left, right = map(self._terms, operands)
+            # `(x / x.max()) ** 8` is scaled so that it stays in range, which `x ** 8` would not.
+            if all(any(term.is_scaled_row for term in side) for side in (left, right)):
+                return []
             return [
                 _Term(_product(a.factor, b.factor), _product(a.row, b.row), a.divisors + b.divisors)
                 for a in left
