@@ -1,5 +1,6 @@
 """Timing by CUDA-graph replay, which leaves every contender's host time out."""
 
+import math
 import time
 import warnings
 from collections.abc import Callable, Sequence
@@ -14,6 +15,8 @@ Restore = Callable[[], None]
 
 SWEEP_ROUNDS = 3
 FINAL_ROUNDS = 11
+# Our losses take two calls to settle on an upstream gradient, after a contender that passed them others.
+WARM_UP_CALLS = 2
 # For tens of milliseconds after gigabytes are freed, kernels get some 15% less bandwidth.
 QUIET_SECONDS = 0.2
 # A replay moves at least what the ceiling's does: some forty times an H100's L2 cache.
@@ -105,8 +108,9 @@ def time_interleaved(replays: Sequence[Calls], rounds: int = FINAL_ROUNDS) -> li
             start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
             # The untimed replay warms up, displaces the previous contender's cache lines,
             # and keeps the GPU busy while the host queues the timed one.
-            replay.restore()
-            replay.run()
+            for _ in range(math.ceil(WARM_UP_CALLS / max(1, len(replay.output_sets)))):
+                replay.restore()
+                replay.run()
             replay.restore()
             start.record()
             replay.run()
