@@ -82,6 +82,17 @@ class Thread(Protocol):
     def bulk_wait(self) -> None:
         """Wait for this thread's bulk stores."""
 
+    def load_box(
+        self, destination: Array, source: Array, corner: Sequence[int], rows: int, barriers: Array, slot: int
+    ) -> None:
+        """Copy `rows` rows of 128 bytes from a 2-D global array, swizzled, and with zeros past its edges."""
+
+    def across_warp(self, operation: str, value: Any, combine: Callable[[list[Any]], Any]) -> Any:
+        """This lane's item of `combine(values)`, which runs once, when all 32 lanes have given theirs."""
+
+    def warpgroup(self) -> Any:
+        """The warp's `wgmma` products, with the methods `fence`, `multiply`, `commit` and `wait`."""
+
 
 # Each greenlet has a context of its own, so nothing needs resetting on a switch.
 running_thread: ContextVar[Thread] = ContextVar("running_thread")

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from credit_numba.errors import ArgumentError, ArgumentTypeError, MemoryAccessError
+from credit_numba.intrinsics.tensor_map import BOX_ROW_BYTES, SWIZZLE_ALIGNMENT, swizzled
 from credit_numba.sim import mbarrier, reports
 from credit_numba.sim.arrays import SimArray
 from credit_numba.sim.clocks import Clock, join
@@ -107,6 +108,46 @@ def bulk_load(
 
     if source.size:
         copy.effect = land
+
+
+def load_box(
+    thread: "SimThread",
+    destination: SimArray,
+    source: SimArray,
+    corner: Sequence[int],
+    rows: int,
+    barriers: SimArray,
+    slot: int,
+) -> None:
+    owner, size, columns = destination.memory.owner, rows * BOX_ROW_BYTES, BOX_ROW_BYTES // source.itemsize
+    if owner is not thread.block or owner is not barriers.memory.owner or source.memory.owner is not None:
+        raise ArgumentTypeError("load_box copies from global memory to its own block's, beside its mbarrier")
+    if min(corner) < 0:
+        raise ArgumentError(f"the box starts at {corner}; the simulator takes no negative coordinates")
+    if destination.nbytes < size:
+        raise destination.out_of_bounds(f"0:{size // destination.itemsize}")
+    destination.check_aligned(destination.start, SWIZZLE_ALIGNMENT)
+    inside = source[corner[0] : corner[0] + rows, corner[1] : corner[1] + columns]
+    copy, access, barrier = _start(thread, reports.BULK_LOAD, destination, destination.start, barriers, slot)
+    for row in range(len(inside) if inside.size else 0):
+        span = inside.start + row * inside.strides[0], inside.shape[1] * inside.itemsize
+        source.check_aligned(span[0], WIDEST_ACCESS)
+        if source.memory.checked:
+            source.memory.check_proxy(access, source, *span, writes=False)
+            source.memory.read(access, source, *span)
+    if destination.memory.checked:
+        destination.memory.check_proxy(access, destination, destination.start, size, writes=True)
+        destination.memory.write(access, destination, destination.start, size)
+    known = thread.order.snapshot()
+
+    def land() -> None:
+        box = np.zeros((rows, columns), source.dtype)
+        box[: inside.shape[0], : inside.shape[1]] = inside.data
+        destination.data.reshape(-1).view(np.uint8)[swizzled(np.arange(size))] = box.view(np.uint8).ravel()
+        barrier.channels[owner] = join((Clock({copy: 0}), barrier.channels.get(owner)))
+        barrier.land(access, size, known)
+
+    copy.effect = land
 
 
 def bulk_store(thread: "SimThread", destination: SimArray, source: SimArray) -> Copy:

@@ -227,6 +227,24 @@ class SimThread:
         self.order.learn(Clock(dict.fromkeys(self.bulk_stores, 0)))
         self.bulk_stores = ()
 
+    def load_box(
+        self,
+        destination: SimArray,
+        source: SimArray,
+        corner: Sequence[int],
+        rows: int,
+        barriers: SimArray,
+        slot: int,
+    ) -> None:
+        self._need_sm_90("a bulk copy")
+        copies.load_box(self, destination, source, corner, rows, barriers, slot)
+
+    def across_warp(self, operation: str, value: Any, combine: Callable[[list[Any]], Any]) -> Any:
+        return self.warp.combine(self, operation, value, combine)
+
+    def warpgroup(self) -> Any:
+        return self.warp.products(self)
+
     def _need_sm_90(self, what: str) -> None:
         limits = self.scheduler.limits
         if not limits.has_clusters:

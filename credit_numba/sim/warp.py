@@ -1,10 +1,11 @@
 """Shuffles, votes and syncwarp: meetings of the lanes named in a mask. Only syncwarp orders memory."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from credit_numba.errors import DeadlockError
+from credit_numba.errors import ArgumentError, DeadlockError
 from credit_numba.kernel.limits import WARP_SIZE
 from credit_numba.sim import reports
 from credit_numba.sim.barriers import check_attendance, divergence
@@ -12,6 +13,7 @@ from credit_numba.sim.clocks import Clock, distinct
 from credit_numba.sim.memory import poisoned
 from credit_numba.sim.scalars import INT32, UINT32, cast_to, typed
 from credit_numba.sim.sites import Site
+from credit_numba.sim.warpgroup import Products
 
 if TYPE_CHECKING:
     from credit_numba.sim.thread import SimThread
@@ -21,7 +23,7 @@ CONVERGENCE_TURNS = 16
 
 
 class Meeting:
-    __slots__ = ("clock", "missing", "operation", "threads", "values")
+    __slots__ = ("clock", "missing", "operation", "results", "threads", "values")
 
     def __init__(self, operation: str, missing: int) -> None:
         self.operation = operation
@@ -29,6 +31,7 @@ class Meeting:
         self.threads: list[SimThread] = []
         self.values: dict[int, Any] = {}  # by lane
         self.clock: Clock | None = None
+        self.results: Any = None  # by lane
 
 
 class Warp:
@@ -37,6 +40,7 @@ class Warp:
         self._meetings: dict[int, Meeting] = {}  # by mask
         self._converging: dict[Site, list[int]] = {}
         self._exited: list[SimThread] = []
+        self._products: Products | None = None
 
     def meet(self, thread: "SimThread", operation: str, mask: int, value: Any) -> Meeting:
         mask = int(mask) & FULL_MASK
@@ -105,6 +109,26 @@ class Warp:
         values = self.meet(thread, operation, mask, bits).values
         same = [lane for lane, theirs in values.items() if theirs == bits]
         return INT32(sum(1 << lane for lane in same)), len(same) == len(values)
+
+    def combine(
+        self, thread: "SimThread", operation: str, value: Any, function: Callable[[list[Any]], Any]
+    ) -> Any:
+        """For an instruction that needs the whole warp."""
+        meeting = self.meet(thread, operation, FULL_MASK, value)
+        if meeting.results is None:
+            if len(meeting.values) < WARP_SIZE:
+                headline = f"only {len(meeting.values)} lanes of a warp call {operation}"
+                fix = f"call it in all {WARP_SIZE}"
+                raise DeadlockError(reports.fault(headline, [thread.order.access("call")], fix))
+            meeting.results = function([meeting.values[lane] for lane in range(WARP_SIZE)])
+        return meeting.results[thread.lane]
+
+    def products(self, thread: "SimThread") -> Products:
+        if self._products is None:
+            if (limits := thread.scheduler.limits).capability != (9, 0):
+                raise ArgumentError(f"wgmma needs sm_90, and the simulated GPU is {limits.arch}")
+            self._products = Products(thread.block.warps.index(self))
+        return self._products
 
     def active_mask(self, thread: "SimThread") -> Any:
         """The lanes that reach this call at about the same time. Hardware promises no more."""

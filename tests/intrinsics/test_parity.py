@@ -16,8 +16,10 @@ import credit_numba as credit
 from credit_numba import intrinsics
 from credit_numba.intrinsics.arithmetic import OPERATIONS
 from credit_numba.intrinsics.definition import Intrinsic
+from credit_numba.matmul.variant import Tiling
 from credit_numba.rowwise.tracer import call
 from tests.intrinsics import test_instructions
+from tests.matmul.support import multiplied, small_integers
 from tests.support.compare import BFLOAT16
 
 VALUES = [0.0, -0.0, 1.0, -1.0, 0.5, -2.5, 3.5, 0.9, 300.7, 1e-40, 3e9, -1e19, np.inf, -np.inf, np.nan]
@@ -98,6 +100,12 @@ def a_sum_of_flags():
     return (out,)
 
 
+def a_matrix_product(portable):
+    """Sums of small integers are exact in any order."""
+    a, w = small_integers(50, 56, 40, np.float16)
+    return (multiplied(a, w, Tiling(64, 64), "relu", portable=portable),)
+
+
 # Each with the relative difference allowed between libdevice and NumPy.
 CASES = {
     "exact float32": (lambda: applied(EXACT, np.float32), 0),
@@ -114,12 +122,17 @@ CASES = {
     "flags": (a_sum_of_flags, 0),
     "reduction": (a_clustered_reduction, 0),
 }
+# `tests/matmul` assembles these kernels, each for the architectures that have its instructions.
+TENSOR_CORE_CASES = {
+    "wgmma": (lambda: a_matrix_product(portable=False), 0),
+    "mma.sync": (lambda: a_matrix_product(portable=True), 0),
+}
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", CASES | TENSOR_CORE_CASES)
 def test_the_gpu_gives_the_simulated_result(name):
-    case, rtol = CASES[name]
+    case, rtol = (CASES | TENSOR_CORE_CASES)[name]
     with credit.simulate():
         simulated = case()
     for position, (real, expected) in enumerate(zip(case(), simulated, strict=True)):
@@ -150,6 +163,8 @@ def test_every_intrinsic_has_a_case_and_every_case_assembles(monkeypatch, reques
     with credit.simulate():
         for test, values in instruction_cases():
             test(*values)
+        for case, _ in TENSOR_CORE_CASES.values():
+            case()
         request.getfixturevalue("assembled_once")
         for case, _ in CASES.values():
             case()

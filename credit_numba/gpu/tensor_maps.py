@@ -1,0 +1,93 @@
+"""Launches whose arguments include tensor maps.
+
+The host encodes each map and passes it by value. So a call copies nothing and waits for nothing, and a CUDA
+graph keeps its own copy.
+"""
+
+import ctypes
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from cuda.bindings import driver as cu
+
+from credit_numba.gpu.abi import Parameters
+from credit_numba.gpu.compiler import binary_of
+from credit_numba.gpu.device import Device
+from credit_numba.gpu.driver import checked, on_device
+from credit_numba.gpu.launcher import Launcher
+from credit_numba.intrinsics.tensor_map import BOX_ROW_BYTES, MAP_BYTES, TENSOR_MAP
+from credit_numba.kernel.backend import BoundKernel, Source, leaves, map_leaves
+from credit_numba.kernel.buffer import Buffer
+from credit_numba.kernel.launch import Launch
+
+
+def _is_map(leaf: Any) -> bool:
+    return isinstance(leaf, np.void) and leaf.dtype == TENSOR_MAP
+
+
+def _without_maps(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    return map_leaves(lambda leaf: None if _is_map(leaf) else leaf, arguments)
+
+
+class _Encoding:
+    """The map of one layout, wherever the array now is."""
+
+    def __init__(self, words: Buffer, box_rows: int) -> None:
+        self.bytes = ctypes.create_string_buffer(MAP_BYTES)
+        self._pointer: int | None = None
+        # The driver lists axes from the innermost, and leaves out that one's stride.
+        self._layout = (
+            [cu.cuuint64_t(length) for length in words.shape[::-1]],
+            [cu.cuuint64_t(words.strides[0])],
+            [cu.cuuint32_t(BOX_ROW_BYTES // words.dtype.itemsize), cu.cuuint32_t(box_rows)],
+            [cu.cuuint32_t(1), cu.cuuint32_t(1)],
+            cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
+            cu.CUtensorMapSwizzle.CU_TENSOR_MAP_SWIZZLE_128B,
+            cu.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+            cu.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,  # zeros
+        )
+
+    def point_at(self, pointer: int) -> None:
+        if pointer != self._pointer:
+            words = cu.CUtensorMapDataType.CU_TENSOR_MAP_DATA_TYPE_UINT32
+            encoded = checked(cu.cuTensorMapEncodeTiled(words, 2, pointer, *self._layout))
+            ctypes.memmove(self.bytes, encoded.getPtr(), MAP_BYTES)
+            self._pointer = pointer
+
+
+class MappedParameters(Parameters):
+    def __init__(self, arguments: tuple[Any, ...]) -> None:
+        flat = list(leaves(arguments))
+        self._encodings = {
+            position: _Encoding(flat[position - 1], int(leaf["box_rows"]))
+            for position, leaf in enumerate(flat)
+            if _is_map(leaf)
+        }
+        self._leaves_placed = 0
+        super().__init__(_without_maps(arguments))
+
+    def _addresses(self, leaf: Any, value_address: int) -> list[int]:
+        encoding = self._encodings.get(self._leaves_placed)
+        self._leaves_placed += 1
+        return [ctypes.addressof(encoding.bytes)] if encoding else super()._addresses(leaf, value_address)
+
+    def set(self, flat: Sequence[Any]) -> None:
+        values = list(flat)
+        for position, encoding in self._encodings.items():
+            encoding.point_at(values[position - 1].pointer)
+            values[position] = None
+        super().set(values)
+
+
+class _MappedLauncher(Launcher):
+    def __init__(self, gpu: Device, source: Source, launch: Launch, arguments: tuple[Any, ...]) -> None:
+        binary = binary_of(source, arguments, gpu.limits.target)
+        super().__init__(gpu.device, gpu.limits, binary, gpu.load(binary), launch, _without_maps(arguments))
+        self._parameters = MappedParameters(arguments)
+
+
+def bind_with_maps(gpu: Device, source: Source, launch: Launch, arguments: tuple[Any, ...]) -> BoundKernel:
+    """`Device.bind`, for arguments in which each tensor map follows its array."""
+    with on_device(gpu.device):
+        return _MappedLauncher(gpu, source, launch, arguments)

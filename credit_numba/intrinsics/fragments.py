@@ -1,0 +1,42 @@
+"""A thread's share of a matrix, as a tuple of registers. The simulator works on all of them at once."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from numba.cuda import types
+
+from credit_numba.intrinsics.convert import BFLOAT16, FLOAT16
+from credit_numba.intrinsics.definition import lowered_by
+from credit_numba.intrinsics.emitter import Emitter, Value
+from credit_numba.intrinsics.machine import Scalar
+
+Fragment = Sequence[Scalar]
+
+PTX_HALF_TYPES = {FLOAT16: "f16", BFLOAT16: "bf16"}
+
+
+def register_list(first: int, count: int) -> str:
+    """Operands of inline PTX, as a vector."""
+    return "{" + ", ".join(f"${first + position}" for position in range(count)) + "}"
+
+
+def zeros(count: int) -> Fragment:
+    return (np.float32(0),) * count
+
+
+@lowered_by(lambda code, function, *fragments: tuple(map(function, *fragments)))
+def map_each(function: Callable[..., Scalar], *fragments: Fragment) -> Fragment:
+    """`function` takes and returns float32. It may call only intrinsics whose meanings take arrays."""
+    return tuple(function(*[np.array(fragment, np.float32) for fragment in fragments]))
+
+
+def _emit_pack_pairs(code: Emitter, values: Fragment, dtype: np.dtype) -> tuple[Value, ...]:
+    ptx = f"cvt.rn.{PTX_HALF_TYPES[dtype]}x2.f32 $0, $1, $2;"
+    pairs = zip(values[::2], values[1::2], strict=True)
+    return tuple(code.asm(ptx, [high.llvm, low.llvm], [types.uint32], pure=True) for low, high in pairs)
+
+
+@lowered_by(_emit_pack_pairs)
+def pack_pairs(values: Fragment, dtype: np.dtype) -> Fragment:
+    """Round float32 values to half precision, two to a uint32, with the first in the low half."""
+    return tuple(np.array(values, np.float32).astype(dtype).view(np.uint32).tolist())

@@ -1,0 +1,60 @@
+"""Adds up a tile's splits. The last block to finish adds them all in order, so the bits never vary.
+
+No block waits for another, so nothing depends on how many are resident.
+"""
+
+from typing import Any
+
+from numba import cuda, uint32
+
+from credit_numba.collectives.reduce import sync_block
+from credit_numba.intrinsics.arithmetic import add
+from credit_numba.intrinsics.control import loop, when
+from credit_numba.intrinsics.device_function import inlined
+from credit_numba.intrinsics.fragments import Fragment, map_each, zeros
+from credit_numba.intrinsics.machine import Array
+from credit_numba.intrinsics.vector import load_vector, store_vector
+from credit_numba.kernel.limits import WARP_SIZE
+from credit_numba.matmul.variant import VECTOR_WORDS, Variant, Work
+
+
+@inlined
+def _finishes_last(tickets: Array, tile: int, splits: int) -> bool:
+    """The last ticket wraps the count to zero, ready for the next launch."""
+    is_last = False
+    if cuda.threadIdx.x == 0:
+        cuda.threadfence()
+        is_last = cuda.atomic.inc(tickets, tile, uint32(splits - 1)) == splits - 1
+        cuda.threadfence()
+    return cuda.syncthreads_or(1 if is_last else 0) != 0
+
+
+class Partials:
+    """One thread's sums in each split of a tile, laid out so that a warp's accesses coalesce."""
+
+    def __init__(self, variant: Variant, work: Work, scratch: Any, tile: Any, splits: Any) -> None:
+        (self._values, self._tickets), self._tile, self._splits = scratch, tile, splits
+        self._count, self._tile_values = variant.values_per_thread, variant.rows * variant.columns
+        self._first = work.warp * (WARP_SIZE * self._count) + work.lane * VECTOR_WORDS
+
+    def _places(self, split: Any) -> list[Any]:
+        first = (self._tile * self._splits + split) * self._tile_values + self._first
+        return [first + number * WARP_SIZE for number in range(0, self._count, VECTOR_WORDS)]
+
+    def deposit(self, split: Any, sums: Fragment, is_writer: Any) -> Any:
+        """Every thread of the block calls it, and learns whether all the splits are now there."""
+
+        def store() -> None:
+            for number, place in enumerate(self._places(split)):
+                store_vector(self._values, place, sums[number * VECTOR_WORDS : (number + 1) * VECTOR_WORDS])
+
+        when(is_writer, store)
+        sync_block()
+        return _finishes_last(self._tickets, self._tile, self._splits)
+
+    def total(self) -> Fragment:
+        def add_split(split: Any, sums: Fragment) -> Fragment:
+            vectors = [load_vector(self._values, place, VECTOR_WORDS) for place in self._places(split)]
+            return map_each(add, sums, [value for vector in vectors for value in vector])
+
+        return loop(0, self._splits, 1, add_split, zeros(self._count))
