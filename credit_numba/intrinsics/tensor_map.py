@@ -6,7 +6,7 @@ import numpy as np
 from llvmlite import ir
 from numba.cuda import cgutils, types
 
-from credit_numba.intrinsics.definition import lowered_by
+from credit_numba.intrinsics.definition import intrinsic, lowered_by
 from credit_numba.intrinsics.emitter import I8, I32, I64, Emitter, Value
 from credit_numba.intrinsics.machine import Array, thread
 from credit_numba.intrinsics.mbarrier import barrier_address
@@ -34,6 +34,12 @@ def swizzled(addresses: np.ndarray) -> np.ndarray:
 )
 def shared_address(array: Array) -> int:
     return thread().address(array)
+
+
+@intrinsic(types.void(), "fence.proxy.async.global;")
+def proxy_fence_global() -> None:
+    """`fence.proxy_async` for global memory alone, which spares it a barrier across the GPU."""
+    thread().fence_proxy_async()
 
 
 class _ByValue(ir.values.ArgumentAttributes):

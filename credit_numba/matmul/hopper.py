@@ -9,7 +9,13 @@ from credit_numba.intrinsics import fence, mbarrier, warpgroup
 from credit_numba.intrinsics.arithmetic import minimum, where
 from credit_numba.intrinsics.control import loop, when
 from credit_numba.intrinsics.fragments import Fragment, zeros
-from credit_numba.intrinsics.tensor_map import BOX_ROW_BYTES, SWIZZLE_ALIGNMENT, load_box, shared_address
+from credit_numba.intrinsics.tensor_map import (
+    BOX_ROW_BYTES,
+    SWIZZLE_ALIGNMENT,
+    load_box,
+    proxy_fence_global,
+    shared_address,
+)
 from credit_numba.intrinsics.views import dynamic_shared, window
 from credit_numba.intrinsics.warpgroup import DESCRIPTOR_UNIT
 from credit_numba.matmul.epilogue import sync_warp
@@ -75,6 +81,10 @@ class WarpgroupLoop:
             mbarrier.arrive_expect(full, stage, self._stage_bytes)
             load(w, work.column_tile, variant.columns, variant.rows, k_tile, stage)
 
+        def wait_for_a(hook: Any, k_tile: Any) -> None:
+            hook(work.context, work.row_tile, k_tile)
+            proxy_fence_global()
+
         def fill(k_tile: Any, place: tuple[Any, Any]) -> tuple[Any, Any]:
             stage, parity = place
 
@@ -83,14 +93,13 @@ class WarpgroupLoop:
                 load_weights(k_tile, stage)
 
             when(k_tile > first_lap_end - 1, reuse_stage)
-            if variant.hooks.before_reading_a is not None:
-                variant.hooks.before_reading_a(work.context, work.row_tile, k_tile)
-                fence.proxy_async()
+            if hook is not None:
+                when(variant.hooks.waits_at(k_tile, first), lambda: wait_for_a(hook, k_tile))
             load(a, work.row_tile, variant.rows, 0, k_tile, stage)
             return self._next(stage, parity)
 
         # Weights depend on no other kernel, so a whole lap of them loads before any wait for `a`.
-        first = work.first_k_tile
+        first, hook = work.first_k_tile, variant.hooks.before_reading_a
         first_lap_end = minimum(first + variant.stages, work.end_k_tile)
         loop(first, first_lap_end, 1, lambda k_tile, _: load_weights(k_tile, k_tile - first))
         loop(first, work.end_k_tile, 1, fill, (0, 0))

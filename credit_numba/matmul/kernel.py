@@ -26,7 +26,7 @@ def main_loop(variant: Variant) -> WarpgroupLoop | WarpLoop:
     return (WarpgroupLoop if variant.uses_warpgroups else WarpLoop)(variant, staging_bytes(variant))
 
 
-def _grouped_tile(position: Any, row_tiles: Any, column_tiles: Any) -> tuple[Any, Any]:
+def grouped_tile(position: Any, row_tiles: Any, column_tiles: Any) -> tuple[Any, Any]:
     group, in_group = divide(position, column_tiles * _ROW_TILES_PER_GROUP)
     first_row = group * _ROW_TILES_PER_GROUP
     column, row = divide(in_group, minimum(row_tiles - first_row, _ROW_TILES_PER_GROUP))
@@ -43,7 +43,7 @@ def _run_thread(
     k_tiles = (k // 2 - 1) // K_TILE_WORDS + 1
     if hooks.tile is None:
         position, split = divide(block, splits)
-        row_tile, column_tile = _grouped_tile(position, row_tiles, column_tiles)
+        row_tile, column_tile = grouped_tile(position, row_tiles, column_tiles)
     else:
         row_tile, column_tile, split = map(as_index, hooks.tile(context))
     share, left_over = divide(k_tiles, splits)

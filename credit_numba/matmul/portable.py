@@ -61,11 +61,14 @@ class WarpLoop:
             padding = ((np.uint32(0),) * VECTOR_WORDS,) * (rows // sweep)
             return when(word < width, lambda: tuple(map(load, range(0, rows, sweep))), padding)
 
+        def wait_for_a(hook: Any, k_tile: Any) -> None:
+            when(thread < 1, lambda: hook(work.context, work.row_tile, k_tile))
+            sync_block()
+
         def fetch_both(k_tile: Any) -> tuple[Fragment, ...]:
             weights = fetch(w, work.column_tile, variant.columns, k_tile)
             if (hook := variant.hooks.before_reading_a) is not None:
-                when(thread < 1, lambda: hook(work.context, work.row_tile, k_tile))
-                sync_block()
+                when(variant.hooks.waits_at(k_tile, work.first_k_tile), lambda: wait_for_a(hook, k_tile))
             return fetch(a, work.row_tile, variant.rows, k_tile) + weights
 
         def add_tile(k_tile: Any, state: tuple[Any, Any]) -> tuple[Any, Any]:

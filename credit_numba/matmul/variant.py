@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from credit_numba.errors import ArgumentError
+from credit_numba.intrinsics.arithmetic import where
+from credit_numba.intrinsics.indices import divide
 
 # Kernels see half-precision arrays as words of two elements.
 WORD = np.dtype(np.uint32)
@@ -50,6 +52,19 @@ class Hooks:
     before_reading_a: Callable[..., Any] | None = None
     # (row_tile, column_tile). One thread calls it after a barrier of the writers: once, whatever the splits.
     after_writing: Callable[..., Any] | None = None
+    # `before_reading_a` is called for a block's first k tile, and then for multiples of this, if any.
+    # Each acquire holds the loader up for a trip to L2.
+    k_tiles_per_wait: int | None = 1
+
+    def __post_init__(self) -> None:
+        if self.k_tiles_per_wait is not None and self.k_tiles_per_wait < 1:
+            raise ArgumentError(f"k_tiles_per_wait is {self.k_tiles_per_wait}; use 1 or more, or None")
+
+    def waits_at(self, k_tile: Any, first_k_tile: Any) -> Any:
+        is_first = k_tile < first_k_tile + 1
+        if self.k_tiles_per_wait is None:
+            return is_first
+        return where(is_first, True, divide(k_tile, self.k_tiles_per_wait)[1] < 1)
 
 
 class Variant(NamedTuple):

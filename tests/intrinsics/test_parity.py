@@ -15,8 +15,8 @@ from scipy import special
 import credit_numba as credit
 from credit_numba import intrinsics
 from credit_numba.intrinsics.arithmetic import OPERATIONS
-from credit_numba.intrinsics.definition import Intrinsic
-from credit_numba.matmul.variant import Tiling
+from credit_numba.intrinsics.definition import Intrinsic, macro
+from credit_numba.matmul.variant import Hooks, Tiling
 from credit_numba.rowwise.tracer import call
 from tests.intrinsics import test_instructions
 from tests.matmul.support import multiplied, small_integers
@@ -103,7 +103,8 @@ def a_sum_of_flags():
 def a_matrix_product(portable):
     """Sums of small integers are exact in any order."""
     a, w = small_integers(50, 56, 40, np.float16)
-    return (multiplied(a, w, Tiling(64, 64), "relu", portable=portable),)
+    hooks = Hooks(before_reading_a=macro(lambda context, row_tile, k_tile: None))
+    return (multiplied(a, w, Tiling(64, 64), "relu", hooks=hooks, portable=portable),)
 
 
 # Each with the relative difference allowed between libdevice and NumPy.

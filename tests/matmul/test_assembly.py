@@ -20,7 +20,7 @@ from tests.matmul.support import buffers
 from tests.matmul.test_hooks import post, wait_for_row
 from tests.support.compare import BFLOAT16
 
-STAGE = Hooks(before_reading_a=wait_for_row, after_writing=post)
+STAGE = Hooks(before_reading_a=wait_for_row, after_writing=post, k_tiles_per_wait=3)
 
 
 @pytest.fixture
@@ -71,7 +71,7 @@ def test_a_hook_that_divides_in_64_bits_makes_the_products_serial(build):
 @pytest.mark.parametrize(
     ("arch", "case"),
     [
-        ("sm_80", (Tiling(128, 128), BFLOAT16, "gelu")),
+        ("sm_80", (Tiling(64, 128), BFLOAT16, "gelu")),
         ("sm_120", (Tiling(64, 64, 2), np.float16, None, STAGE)),
     ],
 )

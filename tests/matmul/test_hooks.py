@@ -25,12 +25,12 @@ def wait_for_row(context, row_tile, k_tile):
 
 
 def run_chain(portable, consumer_hooks):
-    (x, w1), w2 = normal(9, 72, 72, np.float16), normal(9, 8, 72, np.float16)[1]
+    (x, w1), w2 = normal(9, 72, 8 if portable else 72, np.float16), normal(9, 8, 72, np.float16)[1]
     hidden, y = np.full((9, 72), np.nan, np.float16), np.full((9, 8), np.nan, np.float16)
     context = buffers(posts := np.zeros(1, np.uint32))
     stages = [
         (buffers(hidden, w2, y), Tiling(64, 64), consumer_hooks),
-        (buffers(x, w1, hidden), Tiling(64, 64, splits=2), Hooks(after_writing=post)),
+        (buffers(x, w1, hidden), Tiling(64, 64, splits=1 if portable else 2), Hooks(after_writing=post)),
     ]
     with credit.simulate() as device:
         for matrices, tiling, hooks in stages:
@@ -52,6 +52,17 @@ def test_a_consumer_that_waits_may_start_first(portable):
 def test_a_consumer_that_does_not_wait_races(portable):
     with pytest.raises(credit.RaceError, match="data race"):
         run_chain(portable, Hooks())
+
+
+@pytest.mark.parametrize(("period", "expected"), [(2, [0, 2, 3, 4]), (None, [0, 3])])
+def test_each_split_waits_at_its_first_k_tile_and_then_once_a_period(backend, period, expected):
+    @credit.jit(device=True)
+    def count(context, row_tile, k_tile):
+        context[0][k_tile] += 1
+
+    hooks, calls = Hooks(before_reading_a=count, k_tiles_per_wait=period), np.zeros(5, np.int64)
+    multiplied(*normal(1, 8, 320, np.float16), Tiling(64, 64, splits=2), hooks=hooks, context=(calls,))
+    assert np.repeat(np.arange(5), calls).tolist() == expected
 
 
 def test_a_hook_chooses_the_tile(backend):

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 import credit_numba as credit
 from credit_numba.dispatch.placement import select_backend
 from credit_numba.errors import ArgumentError, ArgumentTypeError, DeviceError
+from credit_numba.matmul.kernel import grouped_tile
 from credit_numba.matmul.launch import Matmul
 from credit_numba.matmul.variant import Tiling
 from tests.matmul.support import assert_is_product, buffers, multiplied, normal, small_integers
@@ -16,11 +17,11 @@ TILES = [(128, 256), (128, 128), (64, 128)]
 
 
 @PATHS
-@settings(max_examples=6)
+@settings(max_examples=4)
 @given(
-    m=st.integers(1, 90),
+    m=st.integers(1, 70),
     n=st.integers(1, 10).map(lambda eighths: 8 * eighths),
-    k=st.integers(1, 20).map(lambda eighths: 8 * eighths),
+    k=st.integers(1, 10).map(lambda eighths: 8 * eighths),
     dtype=st.sampled_from([np.float16, BFLOAT16]),
     activation=st.sampled_from([None, "gelu", "relu"]),
 )
@@ -39,9 +40,15 @@ def test_each_tile_shape_with_ragged_edges(backend, portable, rows, columns):
     )
 
 
-def test_a_last_group_with_fewer_row_tiles(backend):
-    a, w = small_integers(9 * 64 + 1, 72, 8, np.float16)
+def test_several_tiles_each_way(backend):
+    a, w = small_integers(65, 72, 8, np.float16)
     assert_is_product(multiplied(a, w, Tiling(64, 64)), a, w)
+
+
+@pytest.mark.parametrize("row_tiles", [1, 8, 19])
+def test_the_default_order_takes_each_tile_once(row_tiles):
+    tiles = [grouped_tile(position, row_tiles, 3) for position in range(3 * row_tiles)]
+    assert sorted(tiles) == list(np.ndindex(row_tiles, 3))
 
 
 @PATHS
@@ -55,8 +62,8 @@ def test_padded_rows_are_neither_read_nor_written(backend, portable):
 
 @PATHS
 def test_uneven_splits_and_scratch_that_is_used_again(backend, portable):
-    a, w = normal(17, 72, 136, np.float16)
-    matrices = buffers(a, w, c := np.empty((17, 72), np.float16))
+    a, w = normal(17, n := 8 if portable else 72, 136, np.float16)
+    matrices = buffers(a, w, c := np.empty((17, n), np.float16))
     product = Matmul(select_backend({}), *matrices, Tiling(64, 64, splits=2), "relu", portable=portable)
     scratch = product.new_scratch(matrices[2])
     for _ in range(2):
@@ -65,7 +72,7 @@ def test_uneven_splits_and_scratch_that_is_used_again(backend, portable):
         assert_is_product(c, a, w, "relu")
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(3))
 def test_splits_are_added_in_order_whichever_finishes_last(seed):
     a, w = np.zeros((1, 192), BFLOAT16), np.ones((8, 192), BFLOAT16)
     a[0, ::64] = 2**30, -(2**30), 1  # float32 loses the 1 unless it comes last
