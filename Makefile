@@ -25,5 +25,5 @@ $(VENV)/runnable: pyproject.toml
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --editable ".[cu13,test,lint]" "$(TORCH)"
+	$(BIN)/pip install --quiet --no-compile --editable ".[cu13,test,lint]" "$(TORCH)"
 	touch $@ $(VENV)/runnable

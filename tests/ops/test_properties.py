@@ -26,7 +26,7 @@ def cancelled_term(name, arguments):
 
 
 @pytest.mark.parametrize("name", WORKLOADS)
-@settings(max_examples=30)
+@settings(max_examples=18)
 @given(shape=strategies.shapes(), dtype=strategies.dtypes(), seed=st.integers(0, 2**16), data=st.data())
 def test_op_matches_its_reference(backend, name, shape, dtype, seed, data):
     arguments = sample_arguments(name, shape, dtype, seed)

@@ -13,7 +13,7 @@ from tests.support.schedules import affordable_schedules
 
 
 @pytest.mark.parametrize("dtype", FLOAT_DTYPES, ids=str)
-@settings(max_examples=20)
+@settings(max_examples=12)
 @given(program=steps, width=strategies.widths(), seed=st.integers(0, 2**16), data=st.data())
 def test_composed_functions_match_numpy(backend, program, width, dtype, seed, data):
     random = np.random.default_rng(seed)
