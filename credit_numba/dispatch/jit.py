@@ -81,6 +81,7 @@ class Kernel(DeviceFunction):
         self._cluster = cluster
         self._declared = signatures
         self._source = Source(function, options)
+        self._staged: dict[bool, Source] = {}  # as a pipeline's stage, with and without dependent launch
         self._parameters = inspect.signature(function)
         self._bound: BoundedCache[BoundKernel] = BoundedCache()
 
@@ -131,20 +132,28 @@ class Kernel(DeviceFunction):
             raise ArgumentTypeError(f"{self.py_func.__name__}{self._parameters}: {error}") from None
         given.apply_defaults()
         buffers: dict[str, Buffer] = {}
-        taken = tuple(_take_argument(name, value, buffers) for name, value in given.arguments.items())
+        taken = tuple(take_argument(name, value, buffers) for name, value in given.arguments.items())
         return conform(taken, self._declared) if self._declared else taken, buffers
 
-    def _launch(self, launch: Launch, stream: Any, /, *arguments: Any, **keywords: Any) -> None:
+    def _check_block(self, launch: Launch) -> None:
         if launch.threads > (most := self._source.options.get("launch_bounds", [launch.threads])[0]):
             raise ArgumentError(
                 f"block has {launch.threads} threads, over the limit of {most} that launch_bounds sets; "
                 "use a smaller block, or raise the bound"
             )
+
+    def _launch(self, launch: Launch, stream: Any, /, *arguments: Any, **keywords: Any) -> None:
+        self._check_block(launch)
         taken, buffers = self._take(arguments, **keywords)
         backend = select_backend(buffers) or Simulated(sim.Simulation().limits)
-        key = (backend, launch, map_leaves(_without_value, taken), _tuple_types(taken))
+        key = (backend, launch, signature_of(taken))
         kernel = self._bound.get(key) or self._bound.add(key, backend.bind(self._source, launch, taken))
         run(backend, kernel, list(leaves(taken)), stream)
+
+
+def signature_of(taken: tuple[Any, ...]) -> tuple[Any, ...]:
+    """All that a bound kernel fixes of its arguments."""
+    return map_leaves(_without_value, taken), _tuple_types(taken)
 
 
 def _without_value(leaf: Any) -> Any:
@@ -156,10 +165,10 @@ def _tuple_types(argument: tuple[Any, ...]) -> tuple[Any, ...]:
     return (type(argument), *[_tuple_types(member) for member in argument if is_branch(member)])
 
 
-def _take_argument(name: str, value: Any, buffers: dict[str, Buffer]) -> Any:
+def take_argument(name: str, value: Any, buffers: dict[str, Buffer]) -> Any:
     if isinstance(value, tuple):
         members = [
-            _take_argument(f"{name}[{position}]", member, buffers) for position, member in enumerate(value)
+            take_argument(f"{name}[{position}]", member, buffers) for position, member in enumerate(value)
         ]
         return value._make(members) if hasattr(value, "_make") else tuple(members)
     if isinstance(value, cuda.In) and type(value.value) is np.ndarray:

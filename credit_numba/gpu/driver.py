@@ -76,6 +76,15 @@ def order_streams(first: int, then: int) -> None:
         cu.cuEventDestroy(event)
 
 
+def new_stream() -> int:
+    """One that does not wait for the default stream."""
+    return int(checked(cu.cuStreamCreate(cu.CUstream_flags.CU_STREAM_NON_BLOCKING)))
+
+
+def is_capturing(stream: int) -> bool:
+    return bool(checked(cu.cuStreamIsCapturing(stream)))
+
+
 @contextlib.contextmanager
 def allocation(nbytes: int) -> Iterator[int]:
     pointer = checked(cu.cuMemAlloc(nbytes))
@@ -89,6 +98,11 @@ def copy(destination: int, source: int, nbytes: int, stream: int) -> None:
     """Between host and device, in either direction, after the stream's earlier work. It waits for the end."""
     checked(cu.cuMemcpyAsync(destination, source, nbytes, stream))
     synchronize(stream)
+
+
+def synchronize_device(device: int) -> None:
+    with on_device(device):
+        checked(cu.cuCtxSynchronize())
 
 
 def synchronize(stream: int) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 from cuda.bindings import driver as cu
 
 from credit_numba.gpu.device import Device
-from credit_numba.gpu.driver import allocation, checked, on_device, synchronize
+from credit_numba.gpu.driver import allocation, checked, new_stream, on_device, synchronize
 
 
 class Stopwatch:
@@ -72,7 +72,7 @@ def stopwatch(device: Device, stream: int | None = None) -> Iterator[Stopwatch]:
     """On `stream`, which cannot be the default one, or else on a new one. Its graphs end with it."""
     with on_device(device.device), contextlib.ExitStack() as cleanup:
         if stream is None:
-            stream = int(checked(cu.cuStreamCreate(cu.CUstream_flags.CU_STREAM_NON_BLOCKING)))
+            stream = new_stream()
             cleanup.callback(cu.cuStreamDestroy, stream)
         flushed_bytes = 3 * device.attribute("L2_CACHE_SIZE")
         flushed = cleanup.enter_context(allocation(flushed_bytes))

@@ -3,13 +3,16 @@
 from numba.cuda import types
 
 from credit_numba.intrinsics.definition import intrinsic
+from credit_numba.intrinsics.machine import thread
 
 
 @intrinsic(types.void(), "griddepcontrol.wait;")
 def wait_for_previous_kernel() -> None:
-    """Wait until earlier work on the stream has ended. The simulator never starts a kernel before that."""
+    """Wait until earlier work on the stream has ended."""
+    thread().wait_for_previous_kernel()
 
 
 @intrinsic(types.void(), "griddepcontrol.launch_dependents;")
 def let_next_kernel_start() -> None:
     """Let the next kernel's blocks become resident, if it was launched to start early."""
+    thread().let_next_kernel_start()

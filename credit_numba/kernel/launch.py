@@ -19,6 +19,12 @@ def as_integer(name: str, value: Any) -> int:
     raise ArgumentTypeError(f"{name} must be an integer, not {value!r}")
 
 
+def as_count(name: str, value: Any) -> int:
+    if (number := as_integer(name, value)) < 1:
+        raise ArgumentError(f"{name} is {number}; it must be 1 or more")
+    return number
+
+
 def as_dim3(name: str, value: Any) -> Dim3:
     sizes = [as_integer(name, size) for size in (value if isinstance(value, tuple | list) else [value])]
     if not 1 <= len(sizes) <= 3 or min(sizes) < 1:

@@ -13,7 +13,7 @@ from credit_numba.intrinsics import cluster, dependent_launch, fence, mbarrier
 from credit_numba.intrinsics.arithmetic import minimum, where
 from credit_numba.intrinsics.control import loop, when
 from credit_numba.intrinsics.convert import BOOL, cast
-from credit_numba.intrinsics.definition import macro
+from credit_numba.intrinsics.definition import Intrinsic, macro
 from credit_numba.intrinsics.machine import Array
 from credit_numba.intrinsics.views import dynamic_shared
 from credit_numba.kernel.backend import Source
@@ -35,15 +35,22 @@ class _Place(NamedTuple):
     thread: Any  # among those of its block that work on the row
 
 
-def kernel_source(variant: Variant, name: str) -> Source:
-    """`inner` is the leading shape without its first length. `arrays` has inputs, outputs and any scratch."""
+def block_body(variant: Variant, follows_stream: bool = True) -> Intrinsic:
+    """`inner` is the leading shape without its first length. `arrays` has inputs, outputs and any scratch.
+
+    Without `follows_stream`, the caller has waited for the inputs, and the previous kernel may still run.
+    """
 
     def run(block: int, thread: int, extent: Any, inner: Any, arrays: Any, parameters: Any) -> None:
         extent = Extent(*extent)
         has_work, place = _locate(variant, block // variant.blocks, thread + 0, extent)
-        when(has_work, lambda: _Worker(variant, place, extent, inner, arrays, parameters).run())
+        when(has_work, lambda: _Worker(variant, place, extent, inner, arrays, parameters).run(follows_stream))
 
-    body = macro(run, returns_nothing=True)
+    return macro(run, returns_nothing=True)
+
+
+def kernel_source(variant: Variant, name: str) -> Source:
+    body = block_body(variant)
 
     def kernel(extent: Extent, inner: Any, arrays: Any, parameters: Any) -> None:
         block = cuda.blockIdx.y * cuda.gridDim.x + cuda.blockIdx.x
@@ -98,9 +105,9 @@ class _Worker:
         self.parameters = dict(zip(self.program.parameters, parameters, strict=True))
         self.sums: ColumnSums | None = None
 
-    def run(self) -> None:
+    def run(self, follows_stream: bool) -> None:
         variant, first = self.variant, self._row(self.worker)
-        self._open(first)
+        self._open(first, follows_stream)
         if self.variant.loops:
             return self._take_turns(first)
         self._start_loads(first.slice, 0)
@@ -172,7 +179,7 @@ class _Worker:
         piece = RowSlice(self.variant, rows, self.extent, self.share, self.thread, exists)
         return Row(number & _INDEX_BITS, indices, piece, exists)
 
-    def _open(self, first: Row) -> None:
+    def _open(self, first: Row, follows_stream: bool) -> None:
         """All that may happen before the previous kernel ends, and then the wait for it."""
         variant = self.variant
 
@@ -185,7 +192,7 @@ class _Worker:
             when(self.thread < 1, open_barriers)
         if variant.bulk_loaded:
             sync_block()  # no thread may use the loads' mbarrier before it exists
-        if variant.has_clusters:
+        if variant.has_clusters and follows_stream:
             if variant.prefetched and not variant.loops:
                 when((self.thread < 1) & (self.worker < self.extent.early_rows), first.slice.prefetch)
             dependent_launch.wait_for_previous_kernel()

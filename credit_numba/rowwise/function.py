@@ -69,10 +69,17 @@ class RowFunction(Op):
     def _start(self, arguments: Arguments, schedule: Schedule | None, out: Any, skip: Any = None) -> Pending:
         taken = self._taken(arguments, schedule)
         self._definition.rules.check_values(taken)
+        call, given = self._prepared(taken, schedule, out, skip)
+        return call.start(taken, given)
+
+    def _prepared(
+        self, taken: Taken, schedule: Schedule | None, out: Any, skip: Any = None
+    ) -> tuple[Call, Sequence[Buffer | None]]:
+        """The call, and its `out` as buffers. It adds `skip` to `taken`."""
         given, overwritten = ((), ()) if out is None else take_out(out, self._layout_of(taken), taken)
         if skip is not None:
             taken[SKIP] = take("skip", skip)
-        return self._call(taken, schedule, given, overwritten).start(taken, given)
+        return self._call(taken, schedule, given, overwritten), given
 
     def _layout(self, arguments: Arguments) -> Layout:
         return self._layout_of(self._taken(arguments))

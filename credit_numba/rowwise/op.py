@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from credit_numba.errors import ArgumentError, ArgumentTypeError
 from credit_numba.kernel.backend import is_branch, leaves
-from credit_numba.kernel.launch import as_integer
+from credit_numba.kernel.launch import as_count
 from credit_numba.rowwise import tensors
 from credit_numba.rowwise.call import Pending
 from credit_numba.rowwise.explanation import Explanation
@@ -98,8 +98,7 @@ class Op(abc.ABC):
         self, *given: Any, schedule: Schedule | None = None, candidates: int = 8, **named: Any
     ) -> Schedule:
         """Time the best-ranked schedules on the GPU, and use the quickest for calls like this from now on."""
-        if as_integer("candidates", candidates) < 1:
-            raise ArgumentError(f"candidates is {candidates}; it must be 1 or more")
+        candidates = as_count("candidates", candidates)
         if checked(schedule).batch_invariant:
             raise ArgumentError(
                 "schedule is batch-invariant, so it cannot be tuned to one batch; tune without it, "

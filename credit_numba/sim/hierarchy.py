@@ -39,10 +39,16 @@ class Request(NamedTuple):
     launch: Launch
     arguments: tuple[Any, ...]
     stream: Hashable | None
+    after: tuple[
+        int, ...
+    ] = ()  # launches on other streams, by their places in the queue, that must end first
 
 
 class Kernel:
-    """One launch. It starts once `previous`, the launch before it on its stream, has ended."""
+    """One launch. It starts once those before it on its stream have ended.
+
+    One that starts early needs only the consent of every block of `previous`.
+    """
 
     def __init__(self, scheduler: "Scheduler", request: Request, previous: "Kernel | None") -> None:
         self.scheduler = scheduler
@@ -53,6 +59,7 @@ class Kernel:
         self.arguments = scheduler.memory.wrap_all(request.function, request.arguments, scheduler.binder)
         self.launch = launch = request.launch
         self.previous = previous
+        self._after = [scheduler.kernels[place] for place in request.after]
         self.grid_shape, self.block_shape = Dim3(*launch.grid), Dim3(*launch.block)
         self.cluster_shape = Dim3(*launch.cluster)
         self.cluster_grid = Dim3(
@@ -64,9 +71,25 @@ class Kernel:
         self.layout = StaticLayout(launch, self.options.limits)
         self.barrier = GridBarrier(self, math.prod(launch.grid) * launch.threads)
         self.end = (self, FOREVER)
-        self.start: Clock = (
-            behind_proxy_fence(Clock({previous: FOREVER}, (previous.start,))) if previous else Clock({})
-        )
+        self.withholding_blocks = math.prod(
+            launch.grid
+        )  # those that keep the next kernel from starting early
+        self.awaited_by: list[SimThread] = []
+        self.whole_stream: Clock = Clock({self: FOREVER}, (previous.whole_stream,) if previous else ())
+        self.start: Clock = Clock({})
+        if previous:
+            self.start = previous.start if launch.starts_early else behind_proxy_fence(previous.whole_stream)
+
+    @property
+    def may_start(self) -> bool:
+        if any(kernel.unfinished_clusters for kernel in self._after):
+            return False
+        if self.previous is not None and self.launch.starts_early:
+            return not self.previous.withholding_blocks
+        earlier = self.previous
+        while earlier is not None and not earlier.unfinished_clusters:
+            earlier = earlier.previous
+        return earlier is None
 
     def definition(self) -> str:
         code = self.function.__code__
@@ -114,9 +137,17 @@ class Block:
         self._visitors: dict[object, tuple[Access, SimArray, int]] = {}
         self._start = ((cluster, 0), (self, 0), (kernel, 1))
         self._last_thread: SimThread | None = None
+        self._is_withholding = True
 
     def __str__(self) -> str:
         return f"block {reports.coordinates(self.index, self.kernel.grid_shape)}"
+
+    def let_next_kernel_start(self) -> None:
+        if self._is_withholding:
+            self._is_withholding = False
+            self.kernel.withholding_blocks -= 1
+            if not self.kernel.withholding_blocks:
+                self.kernel.scheduler.residency.fill()
 
     def pool_fences(self) -> None:
         """At a barrier. In practice a fence in one thread works with an atomic in another across one."""
@@ -147,6 +178,7 @@ class Block:
 
     def finish(self, last_thread: "SimThread") -> None:
         self._last_thread = last_thread
+        self.let_next_kernel_start()
         if self._visitors:
             known = join(thread.order.clock for thread in self.threads)
             for access, array, address in self._visitors.values():

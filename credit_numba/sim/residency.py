@@ -36,16 +36,19 @@ class Residency:
     def vacate(self, kernel: Kernel) -> None:
         kernel.unfinished_clusters -= 1
         self._free += self._shares[kernel]
+        self.fill()
+
+    def fill(self) -> None:
         while candidates := [each for each in self._queued if self._can_admit(each)]:
             self._admit(self._random.choice(candidates))
 
     def starved(self) -> list[Kernel]:
         """Kernels with blocks that lack nothing but a place."""
-        return [kernel for kernel in self._queued if _is_next_on_stream(kernel)]
+        return [kernel for kernel in self._queued if kernel.may_start]
 
     def _can_admit(self, kernel: Kernel) -> bool:
         has_more = kernel.admitted_clusters < kernel.clusters
-        return has_more and _is_next_on_stream(kernel) and self._shares[kernel] <= self._free
+        return has_more and kernel.may_start and self._shares[kernel] <= self._free
 
     def _admit(self, kernel: Kernel) -> None:
         self._free -= self._shares[kernel]
@@ -53,10 +56,6 @@ class Residency:
         kernel.admitted_clusters += 1
         if kernel.admitted_clusters == kernel.clusters:
             self._queued.remove(kernel)
-
-
-def _is_next_on_stream(kernel: Kernel) -> bool:
-    return kernel.previous is None or not kernel.previous.unfinished_clusters
 
 
 def _share_of_device(kernel: Kernel, options: Options) -> Fraction:

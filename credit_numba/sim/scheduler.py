@@ -43,6 +43,7 @@ class Scheduler:
             last_on_stream[request.stream] = self.kernels[-1]
         self.residency = Residency(options, self.kernels, self.random)
         self.watchdog = Watchdog(options.max_polls)
+        self.rounds = 0
         self.hub = getcurrent()
         self.ready: list[SimThread] = []
         self.polling: list[SimThread] = []  # ready too, but perhaps only spinning
@@ -94,8 +95,10 @@ class Scheduler:
         self.residency.vacate(cluster.kernel)
         if not cluster.kernel.unfinished_clusters:
             self._land_copies(everything=True)
+            self.ready += cluster.kernel.awaited_by
 
     def _round(self) -> None:
+        self.rounds += 1
         watchdog = self.watchdog
         while self.residency.unstarted and (
             len(self.clusters) < RUNNING_CLUSTERS or self._running_threads < RUNNING_THREADS

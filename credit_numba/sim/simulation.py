@@ -22,6 +22,11 @@ class Stream:
 
     def __init__(self, simulation: "Simulation") -> None:
         self._simulation = simulation
+        self._after: list[int] = []
+
+    def _follow(self, other: "Stream") -> None:
+        """The next launch here starts only once those queued on `other` have ended. It orders no memory."""
+        self._after += [place for place, each in enumerate(self._simulation._queued) if each.stream is other]
 
     def synchronize(self) -> None:
         """Run everything queued on the simulated device, on this stream and the others."""
@@ -39,6 +44,10 @@ class Simulation:
     @property
     def limits(self) -> Limits:
         return self._options.limits
+
+    @property
+    def _resident_blocks(self) -> int | None:
+        return self._options.resident_blocks
 
     def stream(self) -> Stream:
         """A new stream, for `kernel[grid, block, stream]`. Its launches run at the next synchronisation."""
@@ -70,7 +79,8 @@ class Simulation:
         if stream._simulation is not self:
             raise ArgumentError("the stream belongs to another simulation; use it inside its own with block")
         with self._lock:
-            self._queued.append(Request(function, launch, tuple(arguments), stream))
+            self._queued.append(Request(function, launch, tuple(arguments), stream, tuple(stream._after)))
+            stream._after.clear()
 
     def _check_size(self, launch: Launch, arguments: Sequence[Any]) -> None:
         # An axis that is only broadcast holds no data.

@@ -12,7 +12,7 @@ from credit_numba.intrinsics.machine import Index, Scope
 from credit_numba.kernel.limits import WARP_SIZE
 from credit_numba.sim import atomics, copies, mbarrier, reports
 from credit_numba.sim.arrays import SimArray
-from credit_numba.sim.clocks import Clock
+from credit_numba.sim.clocks import Clock, behind_proxy_fence
 from credit_numba.sim.ordering import LEVELS, Ordering
 from credit_numba.sim.scalars import as_dtype
 from credit_numba.sim.sites import Site, is_at_prompt, kernel_frame, new_site, users_calls
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 # Plain accesses in one turn, on average.
 TURN_ACCESSES = 256
 MAX_REMEMBERED_POLLS = 4096
+NANOSECONDS_PER_ROUND = 1000
 
 
 class SimThread:
@@ -172,6 +173,19 @@ class SimThread:
 
     def cluster_wait(self) -> None:
         self.block.cluster.barrier.wait(self)
+
+    def let_next_kernel_start(self) -> None:
+        self.block.let_next_kernel_start()
+
+    def wait_for_previous_kernel(self) -> None:
+        if (previous := self.block.kernel.previous) is not None:
+            if previous.unfinished_clusters:
+                previous.awaited_by.append(self)
+                self.suspend(f"for the end of {previous.name}")
+            self.order.learn(behind_proxy_fence(previous.whole_stream))
+
+    def nanoseconds(self) -> int:
+        return NANOSECONDS_PER_ROUND * self.scheduler.rounds
 
     def fence(self, scope: Scope) -> None:
         self.order.fence(LEVELS[scope])

@@ -37,7 +37,7 @@ MODULES = [
 ]
 ORDERING_WORDS = {"sync", "syncthreads", "syncwarp", "wait", "arrive", "fence", "threadfence"}
 # Shuffles and votes carry values and order no memory. `dependent_launch` orders one kernel after another,
-# which the simulator never overlaps; tests/dispatch/test_device_arrays.py covers it on a GPU.
+# and a simulated row op ends before the next starts; tests/dispatch/test_device_arrays.py covers it on a GPU.
 LEFT_OUT = re.compile(r"shfl_|(all|any|eq|ballot)_sync|dependent_launch\.")
 
 

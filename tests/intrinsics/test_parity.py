@@ -15,6 +15,7 @@ from scipy import special
 import credit_numba as credit
 from credit_numba import intrinsics
 from credit_numba.intrinsics.arithmetic import OPERATIONS
+from credit_numba.intrinsics.clock import nanoseconds
 from credit_numba.intrinsics.definition import Intrinsic, macro
 from credit_numba.matmul.variant import Hooks, Tiling
 from credit_numba.rowwise.tracer import call
@@ -91,6 +92,17 @@ def a_clustered_reduction():
     return function(x, schedule=credit.Schedule(cluster=2))
 
 
+def a_clock_that_moves():
+    @credit.jit
+    def time_a_sleep(out):
+        start = nanoseconds()
+        cuda.nanosleep(100_000)
+        out[0] = nanoseconds() > start
+
+    time_a_sleep[1, 1](out := np.zeros(1))
+    return (out,)
+
+
 def a_sum_of_flags():
     @credit.jit
     def count(out):
@@ -120,6 +132,7 @@ CASES = {
     "erf": (error_function, 1e-6),
     "quick": (quick_functions, 1e-6),
     "column sums": (column_sums, 0),
+    "clock": (a_clock_that_moves, 0),
     "flags": (a_sum_of_flags, 0),
     "reduction": (a_clustered_reduction, 0),
 }

@@ -1,0 +1,77 @@
+"""Which of a producer's tiles share a semaphore.
+
+A policy is a function of `(row, column, rows, columns)` that returns a tile's semaphore, as any integer, and
+how many tiles post to it. It runs on the host.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+
+from credit_numba.errors import ArgumentError
+from credit_numba.kernel.launch import as_count
+from credit_numba.sync.orders import slice_width
+
+Policy = Callable[[int, int, int, int], tuple[int, int]]
+
+
+@dataclass(frozen=True)
+class Tile:
+    """A semaphore for each tile: the most overlap, and the most waits."""
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            as_count(field.name, getattr(self, field.name))
+
+    def __call__(self, row: int, column: int, rows: int, columns: int) -> tuple[int, int]:
+        return row * columns + column, 1
+
+
+@dataclass(frozen=True)
+class Row:
+    """A semaphore for each row of tiles."""
+
+    def __call__(self, row: int, column: int, rows: int, columns: int) -> tuple[int, int]:
+        return row, columns
+
+
+@dataclass(frozen=True)
+class Strided(Tile):
+    """Tiles at one place in each of a row's equal `slices`, such as Q, K and V, share a semaphore."""
+
+    slices: int
+
+    def __call__(self, row: int, column: int, rows: int, columns: int) -> tuple[int, int]:
+        width = slice_width(self.slices, columns)
+        return row * width + column % width, self.slices
+
+
+@dataclass(frozen=True)
+class Conv2D(Tile):
+    """As `Tile`, and a wait also covers every row of tiles that a filter reaches from that one.
+
+    The rows are the pixels of `height` by `width` images, in order, with `pixels` of them to a tile.
+    """
+
+    height: int
+    width: int
+    pixels: int
+    filter_height: int = 3
+    filter_width: int = 3
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("filter_height", "filter_width"):
+            if getattr(self, name) % 2 == 0:
+                raise ArgumentError(f"{name} is {getattr(self, name)}; a centred filter needs an odd size")
+
+    def halo(self, row: int, rows: int) -> set[int]:
+        down, across = self.filter_height // 2, self.filter_width // 2
+        touched: set[int] = set()
+        for pixel in range(row * self.pixels, (row + 1) * self.pixels):
+            line, x = divmod(pixel, self.width)
+            y = line % self.height
+            left, right = max(0, x - across), min(self.width - 1, x + across)
+            for other in range(line - min(y, down), line + min(self.height - 1 - y, down) + 1):
+                first, last = ((other * self.width + end) // self.pixels for end in (left, right))
+                touched.update(range(first, min(last + 1, rows)))
+        return touched

@@ -1,0 +1,120 @@
+"""A row function as a stage, which starts on each row as soon as its producers have finished that row."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numba import cuda
+
+from credit_numba.collectives.reduce import sync_block
+from credit_numba.errors import ArgumentError, ArgumentTypeError
+from credit_numba.intrinsics import cluster, fence
+from credit_numba.intrinsics.definition import macro
+from credit_numba.intrinsics.device_function import inlined
+from credit_numba.kernel.backend import Backend, Source
+from credit_numba.kernel.buffer import Buffer
+from credit_numba.kernel.launch import as_count
+from credit_numba.rowwise import geometry
+from credit_numba.rowwise.emit import block_body
+from credit_numba.rowwise.function import RowFunction
+from credit_numba.rowwise.plan import Plan
+from credit_numba.rowwise.schedule import Schedule, checked
+from credit_numba.rowwise.variant import Variant
+from credit_numba.sync.handle import Handle, post_alone, tile, wait_for_row
+from credit_numba.sync.kernels import nothing, stage_source
+from credit_numba.sync.orders import Order, row_major
+from credit_numba.sync.stage import AnyStage, KernelCall, as_names
+
+
+class RowStage(AnyStage):
+    """Its tiles are its rows, `(rows, 1)`. Each waits for that row of every array that the stage depends on.
+
+    arguments: the names under which the pipeline is given the function's first arguments.
+    out: the same for the arrays that take its results.
+    tile_rows: the rows in each of its producers' tiles.
+    constants: the function's other arguments, by name.
+    """
+
+    def __init__(
+        self,
+        function: Any,
+        arguments: Sequence[str],
+        out: Sequence[str],
+        rows: int,
+        tile_rows: int,
+        *,
+        constants: dict[str, Any] | None = None,
+        schedule: Schedule | None = None,
+        order: Order = row_major,
+        name: str | None = None,
+    ) -> None:
+        if not isinstance(function, RowFunction):
+            raise ArgumentTypeError(
+                f"function is {function!r}; pass a row function, or an op other than group_norm"
+            )
+        wanted = checked(schedule)
+        if (wanted.rows_per_block or 1) > 1 or (wanted.split or 1) > 1:
+            raise ArgumentError(
+                f"schedule is {wanted}, but a stage gives each row one cluster; "
+                "leave out rows_per_block and split"
+            )
+        self._function, self._constants = function, dict(constants or {})
+        self._schedule = dataclasses.replace(wanted, rows_per_block=1, split=1)
+        self._inputs, self._outputs = as_names("arguments", arguments), as_names("out", out)
+        self.name, self.arguments, self.order = name or function._name, self._inputs + self._outputs, order
+        self.tiles, self._tile_rows = (as_count("rows", rows), 1), np.int64(as_count("tile_rows", tile_rows))
+
+    def call(self, backend: Backend, named: dict[str, Any]) -> KernelCall:
+        function = self._function
+        taken = function._take(tuple(named[name] for name in self._inputs), self._constants)
+        call, results = function._prepared(taken, self._schedule, [named[name] for name in self._outputs])
+        plan = call.plan
+        self._check(plan)
+        extent, inner, layouts, _ = plan.kernel_arguments(plan.batch.rows)
+        buffers = [*(taken[name] for name in plan.trace.input_names), *results]
+        arrays = tuple(_placed(*pair) for pair in zip(layouts, buffers, strict=True))
+        source = _source(plan.variant, self.name)
+        launch = geometry.launch_of(plan.variant, plan.batch.rows, plan.batch.width)
+        return KernelCall(
+            source, launch, (self._tile_rows, extent, inner, arrays, plan.trace.parameters(taken))
+        )
+
+    def _check(self, plan: Plan) -> None:
+        if plan.batch.rows != self.tiles[0]:
+            raise ArgumentError(
+                f"{self.name} was given {plan.batch.rows} rows; declare that, not {self.tiles[0]}"
+            )
+        if plan.trace.earlier or not all(map(plan.is_direct, range(len(plan.trace.results)))):
+            raise ArgumentError(
+                f"{self.name} sums over rows, which a stage cannot; "
+                'use reduction="none", and no gradient of a parameter'
+            )
+
+
+def _placed(layout: Buffer, array: Any) -> Buffer:
+    return layout._replace(pointer=array.pointer, owner=array.owner, device=array.device)
+
+
+@functools.lru_cache(maxsize=256)
+def _source(variant: Variant, name: str) -> Source:
+    body, blocks = block_body(variant, follows_stream=False), variant.blocks
+    sync_all: Any = cluster.sync if blocks > 1 else sync_block
+    order_copies: Any = fence.proxy_async if variant.bulk_loaded else nothing
+    rank: Any = cluster.rank if blocks > 1 else macro(lambda: 0)
+
+    def kernel(stage: Handle, tile_rows: int, extent: Any, inner: Any, arrays: Any, parameters: Any) -> None:
+        row = tile(stage)[0]
+        wait_for_row(stage, row // tile_rows)
+        order_copies()
+        body(row * blocks + rank(), cuda.threadIdx.x, extent, inner, arrays, parameters)
+        if stage.context.posts.shape[2]:
+            sync_all()
+            if cuda.threadIdx.x + rank() == 0:
+                post_alone(stage, row, 0)
+
+    kernel.__name__ = kernel.__qualname__ = name
+    return stage_source(
+        inlined(kernel), {"launch_bounds": variant.launch_bounds}, blocks > 1, variant.has_clusters
+    )

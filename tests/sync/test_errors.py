@@ -1,0 +1,104 @@
+"""What a pipeline refuses, before it launches anything."""
+
+import numpy as np
+import pytest
+
+import credit_numba as credit
+from credit_numba import ops, sync
+from tests.sync.kernels import BLOCK, double, matmul, poison
+
+
+def stage(arguments=("x", "h", "delay"), **options):
+    return sync.Stage(double, arguments, (2, 2), BLOCK, **options)
+
+
+def chain(policy=sync.Tile(), array="h", **options):  # noqa: B008
+    first, second = stage(name="first"), stage(["h", "y", "delay"], name="second")
+    return sync.Pipeline([first, second], [sync.Dependency(first, array, second, policy)], **options)
+
+
+def cycle():
+    first, second = stage(name="first"), stage(["h", "x", "delay"], name="second")
+    return sync.Pipeline(
+        [first, second], [sync.Dependency(first, "h", second), sync.Dependency(second, "x", first)]
+    )
+
+
+def twice():
+    first, second, third = stage(), stage(), stage(["h", "y", "delay"])
+    return sync.Pipeline(
+        [first, second, third], [sync.Dependency(each, "h", third) for each in (first, second)]
+    )
+
+
+@pytest.mark.parametrize(
+    ("declare", "message"),
+    [
+        (cycle, "the cycle first -> second -> first"),
+        (twice, "two dependencies on h"),
+        (
+            lambda: sync.Pipeline([stage(order=lambda at, rows, columns: (0, at % 2))]),
+            r"never takes tile \(1, 0\)",
+        ),
+        (lambda: sync.Pipeline([stage(order=lambda at, rows, columns: at)]), "return two integers"),
+        (lambda: sync.Pipeline([stage(order=sync.strided(3))]), "a divisor of the stage's 2 columns"),
+        (
+            lambda: chain(lambda row, column, rows, columns: (row, 3)),
+            "2 post to it, so a wait could never end",
+        ),
+        (lambda: chain(lambda row, column, rows, columns: (row, 1)), "end before the tile is written"),
+        (lambda: chain(sync.Row), r"an instance such as Row\(\)"),
+        (lambda: chain(array="y"), "which first does not take"),
+        (lambda: chain(launch="eager"), "launch is 'eager'"),
+        (lambda: chain(time_limit=0), "time_limit is 0"),
+        (lambda: sync.Pipeline([]), "one or more stages"),
+        (lambda: sync.Pipeline([stage()], [sync.Dependency(stage(), "h", stage())]), "not in stages"),
+        (lambda: stage(["x"]), "give it a stage first"),
+        (lambda: stage("xyz"), "a list of names"),
+        (lambda: stage(splits=0), "splits is 0"),
+        (lambda: sync.Stage(print, [], (1, 1), 1), "under credit.jit"),
+        (lambda: sync.Conv2D(4, 4, 2, filter_width=2), "an odd size"),
+        (
+            lambda: sync.RowStage(ops.softmax, ["x"], ["y"], 4, 2, schedule=credit.Schedule(split=2)),
+            "one cluster",
+        ),
+    ],
+)
+def test_declarations(declare, message):
+    with pytest.raises(credit.CreditError, match=message):
+        declare()
+
+
+def interleaved(x):
+    left, right = stage(["x", "a", "delay"]), stage(["x", "b", "delay"])
+    product = sync.Stage(matmul, ["a", "b", "y"], (2, 2), BLOCK)
+    edges = [sync.Dependency(left, "a", product), sync.Dependency(right, "b", product)]
+    both = poison((2, 4))
+    sync.Pipeline([left, right, product], edges)(x=x, a=both[:, :4], b=both[:, 4:], y=x, delay=0)
+
+
+def rows(function, out, count, x):
+    sync.Pipeline([sync.RowStage(function, ["x"], ["y"], count, 2)])(x=np.ones_like(x), y=out)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda y: chain()(x=y, y=y), "takes x, h, delay, y, and was given x, y"),
+        (lambda y: chain()(x=y, h=1.0, y=y, delay=0), "a stage waits on it"),
+        (lambda y: chain(launch="dependent")(x=y, h=y, y=y, delay=0), "needs sm_90"),
+        (interleaved, "a and b interleave"),
+        (lambda y: rows(ops.softmax, y, 3, y), "given 4 rows"),
+        (
+            lambda y: rows(
+                credit.grad(credit.rowwise(lambda x, k=1.0: k * x.sum()), "k"), y[0, 0, ...], 4, y
+            ),
+            "sums over rows",
+        ),
+    ],
+)
+def test_calls(call, message):
+    y = poison((2, 2))
+    with pytest.raises(credit.CreditError, match=message), credit.simulate(arch="sm_80"):
+        call(y)
+    assert np.isnan(y).all()

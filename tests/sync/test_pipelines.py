@@ -1,0 +1,286 @@
+"""Every policy, order and way of launching gives NumPy's result, however few blocks the device holds."""
+
+import contextlib
+import itertools
+import json
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numba import cuda, float32
+from scipy import ndimage
+
+import credit_numba as credit
+from credit_numba import ops, sync
+from credit_numba.sync import launching
+from credit_numba.testing import assert_close
+from tests.sync.kernels import BLOCK, SIDE, box_filter, double, fold_slices, matmul, poison, whole_numbers
+
+sizes = st.integers(1, 4)
+modes = st.sampled_from(launching.MODES)
+devices = st.fixed_dictionaries({"seed": st.integers(0, 999), "resident_blocks": st.integers(2, 9)})
+on_both = pytest.mark.parametrize("on_gpu", [False, pytest.param(True, marks=pytest.mark.gpu)])
+
+
+def backwards(position, rows, columns):
+    return sync.row_major(rows * columns - 1 - position, rows, columns)
+
+
+def pairs_of_rows(row, column, rows, columns):
+    return -(row // 2), columns * min(2, rows - row // 2 * 2)
+
+
+orders = st.sampled_from([sync.row_major, sync.column_major, sync.grouped(2), sync.grouped(3), backwards])
+policies = st.sampled_from([sync.Tile(), sync.Row(), pairs_of_rows])
+
+
+def running(on_gpu, device):
+    return contextlib.nullcontext() if on_gpu else credit.simulate(**device)
+
+
+@on_both
+@settings(max_examples=25)
+@given(
+    st.tuples(sizes, sizes, sizes),
+    st.lists(orders, min_size=4, max_size=4),
+    policies,
+    policies,
+    modes,
+    devices,
+)
+def test_two_producers_and_two_consumers(on_gpu, shape, order, first, second, mode, device):
+    rows, inner, columns = shape
+    left = sync.Stage(double, ["x", "a", "delay"], (rows, inner), BLOCK, order=order[0])
+    right = sync.Stage(double, ["w", "b", "delay"], (inner, columns), BLOCK, order=order[1])
+    product = sync.Stage(matmul, ["a", "b", "c"], (rows, columns), BLOCK, order=order[2])
+    again = sync.Stage(double, ["a", "d", "delay"], (rows, inner), BLOCK, order=order[3])
+    last = sync.Stage(double, ["c", "e", "delay"], (rows, columns), BLOCK)
+    dependencies = [
+        sync.Dependency(left, "a", product, first),
+        sync.Dependency(right, "b", product, second),
+        sync.Dependency(left, "a", again, second),
+        sync.Dependency(product, "c", last),
+    ]
+    pipeline = sync.Pipeline([last, again, product, right, left], dependencies, launch=mode)
+    x, w = whole_numbers((rows, inner)), whole_numbers((inner, columns), seed=1)
+    like = {"a": x, "b": w, "c": x @ w, "d": x, "e": x @ w}
+    written = {name: np.full_like(array, np.nan) for name, array in like.items()}
+    with running(on_gpu, device):
+        pipeline(x=x, w=w, delay=3, **written)
+    np.testing.assert_array_equal(written["d"], 4 * x)
+    np.testing.assert_array_equal(written["e"], 8 * x @ w)
+
+
+@on_both
+@settings(max_examples=12)
+@given(sizes, sizes, st.integers(1, 3), st.booleans(), modes, devices)
+def test_strided(on_gpu, rows, width, slices, in_its_order, mode, device):
+    tiles, order = (rows, width * slices), sync.strided(slices) if in_its_order else sync.column_major
+    first = sync.Stage(double, ["x", "h", "delay"], tiles, BLOCK, order=order)
+    second = sync.Stage(fold_slices, ["h", "y"], (rows, width), BLOCK)
+    pipeline = sync.Pipeline(
+        [first, second], [sync.Dependency(first, "h", second, sync.Strided(slices))], launch=mode
+    )
+    x, y = whole_numbers(tiles), poison((rows, width))
+    with running(on_gpu, device):
+        pipeline(x=x, h=poison(tiles), y=y, delay=3)
+    np.testing.assert_array_equal(y, 2 * x.reshape(len(x), slices, -1).sum(1))
+
+
+def filtered(policy, height, width, mode=None):
+    """Of two images."""
+    tiles = (height * width, 2)
+    first = sync.Stage(double, ["x", "h", "delay"], tiles, BLOCK)
+    second = sync.Stage(box_filter, ["h", "y", "height", "width"], tiles, BLOCK)
+    pipeline = sync.Pipeline([first, second], [sync.Dependency(first, "h", second, policy)], launch=mode)
+    x, y = whole_numbers(tiles), poison(tiles)
+    pipeline(x=x, h=poison(tiles), y=y, height=height, width=width, delay=3)
+    expected = ndimage.convolve(2 * x.reshape(2, height, width, -1), np.ones((1, 3, 3, 1)), mode="constant")
+    np.testing.assert_array_equal(y, expected.reshape(y.shape))
+
+
+@on_both
+@settings(max_examples=10)
+@given(sizes, sizes, modes, devices)
+def test_a_convolution_waits_for_its_halo(on_gpu, height, width, mode, device):
+    with running(on_gpu, device):
+        filtered(sync.Conv2D(height, width, SIDE), height, width, mode)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_convolution_that_ignores_its_halo_is_caught(seed):
+    with pytest.raises(credit.RaceError), credit.simulate(seed):
+        filtered(sync.Tile(), 2, 3)
+
+
+def test_a_halo_stays_within_its_image():
+    policy = sync.Conv2D(height=4, width=4, pixels=4)
+    assert [policy.halo(row, 8) for row in (0, 1, 3, 4, 7)] == [{0, 1}, {0, 1, 2}, {2, 3}, {4, 5}, {6, 7}]
+
+
+@credit.jit(cluster=2)
+def add_in_parts(stage, total):
+    row, column = stage.tile()
+    cuda.atomic.add(
+        total, (row * SIDE + cuda.threadIdx.y, column * SIDE + cuda.threadIdx.x), 1 + stage.split()
+    )
+    stage.post(row, column)
+
+
+@credit.jit
+def copy_from_one_thread(stage, x, y):
+    row, column = stage.tile()
+    stage.wait_alone(x[1:], row, column)  # a view counts as its array
+    for i in range(row * SIDE, (row + 1) * SIDE):
+        for j in range(column * SIDE, (column + 1) * SIDE):
+            y[i, j] = x[i, j]
+    stage.post_alone(row, column)
+
+
+@pytest.mark.parametrize("mode", ["dependent", "streams"])
+def test_a_tile_needs_every_block_of_every_split(backend, assembled_once, mode):
+    first = sync.Stage(add_in_parts, ["total"], (2, 2), BLOCK, splits=3)
+    second = sync.Stage(copy_from_one_thread, ["total", "y"], (2, 2), 1)
+    pipeline, y = (
+        sync.Pipeline([first, second], [sync.Dependency(first, "total", second)], launch=mode),
+        poison((2, 2)),
+    )
+    for _ in range(2):
+        pipeline(total=np.zeros_like(y), y=y)
+        assert (y == 2 * (1 + 2 + 3)).all()
+
+
+@pytest.mark.parametrize(("cluster", "keep"), [(2, "shared"), (1, "registers")])
+def test_a_row_function_between_two_tiled_kernels(backend, request, cluster, keep):
+    if backend == "simulator" and cluster > 1:
+        request.getfixturevalue("assembled_once")
+    tiles, schedule = (2, 32), credit.Schedule(cluster, 32, keep)
+    first = sync.Stage(double, ["x", "h", "delay"], tiles, BLOCK)
+    norm = sync.RowStage(
+        ops.rms_norm, ["h", "gain"], ["n"], 4, SIDE, constants={"eps": 0.5}, schedule=schedule
+    )
+    last = sync.Stage(copy_from_one_thread, ["n", "y"], (2, 1), 1)
+    in_pairs = sync.Dependency(norm, "n", last, lambda row, column, rows, columns: (0, rows))
+    pipeline = sync.Pipeline([first, norm, last], [sync.Dependency(first, "h", norm), in_pairs])
+    x, gain, n, y = whole_numbers(tiles), np.arange(64, dtype=np.float32), poison(tiles), poison((2, 1))
+    pipeline(x=x, h=poison(tiles), gain=gain, n=n, y=y, delay=5)
+    assert_close(n, 2 * x / np.sqrt((4.0 * x * x).mean(-1, keepdims=True) + 0.5) * gain)
+    np.testing.assert_array_equal(y, n[:, :SIDE])
+
+
+def chain(tiles, order=sync.row_major, **options):
+    first = sync.Stage(double, ["x", "h", "delay"], tiles, BLOCK, name="first")
+    second = sync.Stage(double, ["h", "y", "no_delay"], tiles, BLOCK, order=order, name="second")
+    arguments = {
+        "x": whole_numbers(tiles),
+        "h": poison(tiles),
+        "y": poison(tiles),
+        "delay": 60,
+        "no_delay": 0,
+    }
+    return sync.Pipeline([first, second], [sync.Dependency(first, "h", second)], **options), arguments
+
+
+@pytest.mark.parametrize(("mode", "overlaps"), [("dependent", True), ("streams", True), ("stream", False)])
+def test_a_trace_shows_whether_stages_overlap(mode, overlaps, tmp_path):
+    pipeline, arguments = chain((2, 2), launch=mode)
+    with credit.simulate():
+        timeline = pipeline.trace(**arguments)
+    first, second = (
+        {span.tile: span for span in timeline.spans if span.stage == name} for name in ("first", "second")
+    )
+    assert len(first) == len(second) == 4
+    assert (second[1, 1].end < first[0, 0].end) == overlaps
+    assert (second[0, 0].waited > 30) == overlaps
+    timeline.save(tmp_path / "trace.json")
+    slices = [
+        event
+        for event in json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+        if event["ph"] == "X"
+    ]
+    assert sum(event["name"].startswith("tile") for event in slices) == 8
+    lanes = [[span for span in first.values() if span.lane == lane] for lane in range(4)]
+    assert all(a.end <= b.start for lane in lanes for a, b in itertools.pairwise(lane))
+    if mode == "dependent":
+        timeline.plot(tmp_path / "trace.png")
+        assert (tmp_path / "trace.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(("resident_blocks", "wait_kernels"), [(8, 0), (7, 1)])
+def test_the_wait_kernel_is_left_out_of_one_wave(resident_blocks, wait_kernels, monkeypatch):
+    pipeline, arguments = chain((2, 2), launch="streams")
+    with credit.simulate(resident_blocks=resident_blocks, arch="sm_80") as device:
+        launched, launch = [], device.launch
+        monkeypatch.setattr(
+            device, "launch", lambda *given: (launched.append(given[0].__name__), launch(*given))
+        )
+        pipeline(**arguments)
+    assert launched.count("wait_for_start") == wait_kernels
+    np.testing.assert_array_equal(arguments["y"], 4 * arguments["x"])
+
+
+def test_consumers_that_starve_their_producer_are_caught(monkeypatch):
+    def run_on_some_seeds():
+        for seed in range(4):
+            pipeline, arguments = chain((3, 3), backwards, launch="streams")
+            with credit.simulate(seed, resident_blocks=2):
+                pipeline(**arguments | {"delay": 0})
+
+    run_on_some_seeds()
+    monkeypatch.setattr(launching, "_fit_in_one_wave", lambda *arguments: True)
+    with pytest.raises(credit.DeadlockError, match="cannot start"):
+        run_on_some_seeds()
+
+
+@credit.jit
+def forgets_a_tile(stage, h):
+    row, column = stage.tile()
+    h[row * SIDE + cuda.threadIdx.y, column * SIDE + cuda.threadIdx.x] = float32(1)
+    if row + column != 2:
+        stage.post(row, column)
+
+
+def after_a_forgetful_producer(tiles=(2, 2), **options):
+    first, second = (
+        sync.Stage(forgets_a_tile, ["h"], (2, 2), BLOCK),
+        sync.Stage(double, ["h", "y", "delay"], tiles, BLOCK),
+    )
+    pipeline = sync.Pipeline([first, second], [sync.Dependency(first, "h", second)], **options)
+    pipeline(h=np.zeros_like(poison(tiles)), y=poison(tiles), delay=0)
+
+
+def test_a_missing_post_is_caught():
+    with pytest.raises(credit.DeadlockError, match="spins on"), credit.simulate():
+        after_a_forgetful_producer()
+
+
+@pytest.mark.parametrize(
+    ("on_gpu", "time_limit"), [(False, 2e-5), pytest.param(True, 0.05, marks=pytest.mark.gpu)]
+)
+def test_a_wait_gives_up_and_names_its_tile(on_gpu, time_limit):
+    message = r"tile \(1, 1\) of double waited .* for tile \(1, 1\) of h.*make forgets_a_tile post"
+    with pytest.raises(credit.DeadlockError, match=message), running(on_gpu, {"checks": False}):
+        after_a_forgetful_producer(time_limit=time_limit)
+
+
+def test_a_wait_outside_the_producers_tiles(backend):
+    first, second = (
+        sync.Stage(forgets_a_tile, ["h"], (1, 1), BLOCK),
+        sync.Stage(double, ["h", "y", "delay"], (1, 2), BLOCK),
+    )
+    with pytest.raises(IndexError, match=r"waited for tile \(0, 1\) of h, outside the \(1, 1\) tiles"):
+        sync.Pipeline([first, second], [sync.Dependency(first, "h", second)])(
+            h=poison((1, 2)), y=poison((1, 2)), delay=0
+        )
+
+
+def test_a_post_with_no_release_is_caught(monkeypatch):
+    @credit.jit(device=True)
+    def relaxed(array, index, value):
+        cuda.atomic.add(array, index, value)
+
+    monkeypatch.setattr("credit_numba.sync.handle.add_release", relaxed)
+    pipeline, arguments = chain((1, 1))
+    with pytest.raises(credit.RaceError), credit.simulate():
+        pipeline(**arguments)
