@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from credit_numba.cost.profile import Profile, load
 from credit_numba.errors import ArgumentError
 from credit_numba.gpu.device import Device
+from credit_numba.kernel.backend import Backend
 
 _SHIPPED_FOLDER = Path(__file__).parent / "profiles"
 _REFERENCE = "h100"
@@ -67,6 +68,10 @@ def for_gpu(device: Device) -> Source:
         if fits(source.profile):
             return source
     return Source(estimate(device), "an estimate from its attributes; `credit calibrate` measures it")
+
+
+def for_backend(backend: Backend | None) -> Source:
+    return for_gpu(backend) if isinstance(backend, Device) else reference()
 
 
 def attributes(device: Device) -> dict[str, Any]:

@@ -166,7 +166,7 @@ def _tuple_types(argument: tuple[Any, ...]) -> tuple[Any, ...]:
 
 
 def take_argument(name: str, value: Any, buffers: dict[str, Buffer]) -> Any:
-    if isinstance(value, tuple):
+    if is_branch(value):
         members = [
             take_argument(f"{name}[{position}]", member, buffers) for position, member in enumerate(value)
         ]
@@ -175,7 +175,7 @@ def take_argument(name: str, value: Any, buffers: dict[str, Buffer]) -> Any:
         value = value.value.copy(order="A")  # Numba does not copy it back
     if isinstance(value, cuda.In | cuda.Out | cuda.InOut | enum.IntEnum):
         value = value.value
-    if (buffer := describe(name, value)) is not None:
+    if (buffer := value if isinstance(value, Buffer) else describe(name, value)) is not None:
         if buffer.dtype == FLOAT8:
             raise ArgumentTypeError(f"{name} has dtype {FLOAT8}, which Numba lacks; pass a uint8 view of it")
         buffers[name] = buffer

@@ -8,9 +8,9 @@ from typing import Any
 from cuda.bindings import driver as cu
 
 from credit_numba.errors import ArgumentError
-from credit_numba.gpu.abi import Parameters
 from credit_numba.gpu.compiler import Binary
 from credit_numba.gpu.driver import checked, copy, on_device, primary_context
+from credit_numba.gpu.tensor_maps import parameters_of
 from credit_numba.kernel.launch import Launch
 from credit_numba.kernel.limits import Limits
 
@@ -87,7 +87,7 @@ class Launcher:
         self._exception_of = binary.exception_of
         self._loaded = loaded
         self._config = driver_config(launch, binary.cooperative)
-        self._parameters = Parameters(arguments)
+        self._parameters = parameters_of(arguments)
         # The driver reads the parameters with the interpreter's lock released.
         self._lock = threading.Lock()
 

@@ -12,14 +12,10 @@ import numpy as np
 from cuda.bindings import driver as cu
 
 from credit_numba.gpu.abi import Parameters
-from credit_numba.gpu.compiler import binary_of
-from credit_numba.gpu.device import Device
-from credit_numba.gpu.driver import checked, on_device
-from credit_numba.gpu.launcher import Launcher
+from credit_numba.gpu.driver import checked
 from credit_numba.intrinsics.tensor_map import BOX_ROW_BYTES, MAP_BYTES, TENSOR_MAP
-from credit_numba.kernel.backend import BoundKernel, Source, leaves, map_leaves
+from credit_numba.kernel.backend import leaves, map_leaves
 from credit_numba.kernel.buffer import Buffer
-from credit_numba.kernel.launch import Launch
 
 
 def _is_map(leaf: Any) -> bool:
@@ -80,14 +76,6 @@ class MappedParameters(Parameters):
         super().set(values)
 
 
-class _MappedLauncher(Launcher):
-    def __init__(self, gpu: Device, source: Source, launch: Launch, arguments: tuple[Any, ...]) -> None:
-        binary = binary_of(source, arguments, gpu.limits.target)
-        super().__init__(gpu.device, gpu.limits, binary, gpu.load(binary), launch, _without_maps(arguments))
-        self._parameters = MappedParameters(arguments)
-
-
-def bind_with_maps(gpu: Device, source: Source, launch: Launch, arguments: tuple[Any, ...]) -> BoundKernel:
-    """`Device.bind`, for arguments in which each tensor map follows its array."""
-    with on_device(gpu.device):
-        return _MappedLauncher(gpu, source, launch, arguments)
+def parameters_of(arguments: tuple[Any, ...]) -> Parameters:
+    """Each tensor map must follow its array."""
+    return (MappedParameters if any(map(_is_map, leaves(arguments))) else Parameters)(arguments)

@@ -61,6 +61,12 @@ class Value:
         raise TypingError("a macro cannot branch on a run-time value; use control.when")
 
 
+class _Named(tuple[Any, ...]):
+    """A named tuple's members. It keeps its type when a macro passes it on."""
+
+    whole: Value
+
+
 class Emitter:
     """Python constants stay constants, and tuples stay Python tuples, until an instruction needs them."""
 
@@ -70,10 +76,14 @@ class Emitter:
 
     def wrap(self, value_type: types.Type, llvm: ir.Value) -> Any:
         if isinstance(value_type, types.BaseTuple):
-            return tuple(
+            members = tuple(
                 self.wrap(member, self.builder.extract_value(llvm, position))
                 for position, member in enumerate(value_type)
             )
+            if isinstance(value_type, types.BaseNamedTuple):
+                members = _Named(members)
+                members.whole = Value(self, value_type, llvm)
+            return members
         if isinstance(value_type, types.IntegerLiteral | types.StringLiteral | types.BooleanLiteral):
             return value_type.literal_value
         if isinstance(value_type, types.Omitted):
@@ -84,6 +94,8 @@ class Emitter:
         """`item` as one run-time value, cast to `dtype` by Numba's rules if that is given."""
         if isinstance(item, Value):
             result = item
+        elif isinstance(item, _Named):
+            result = item.whole
         elif isinstance(item, tuple):
             members = [self.value(member) for member in item]
             packed = types.BaseTuple.from_types([member.type for member in members])

@@ -9,6 +9,7 @@ from credit_numba.collectives.reduce import sync_block
 from credit_numba.intrinsics.arithmetic import minimum
 from credit_numba.intrinsics.control import when
 from credit_numba.intrinsics.definition import macro
+from credit_numba.intrinsics.device_function import inlined
 from credit_numba.intrinsics.indices import as_index, divide
 from credit_numba.kernel.backend import Source
 from credit_numba.kernel.limits import WARP_SIZE
@@ -33,10 +34,15 @@ def grouped_tile(position: Any, row_tiles: Any, column_tiles: Any) -> tuple[Any,
     return first_row + row, column
 
 
-def _run_thread(
-    variant: Variant, place: Any, sizes: Any, a: Any, w: Any, c: Any, scratch: Any, context: Any
-) -> None:
-    (block, warp, lane), (m, n, k, splits) = map(as_index, place), map(as_index, sizes)
+@inlined
+def _place() -> tuple[int, int, int]:
+    # The shuffle shows the assembler that a warp's number is uniform, as descriptors must be.
+    return cuda.blockIdx.x, cuda.shfl_sync(0xFFFFFFFF, int32(cuda.threadIdx.x // WARP_SIZE), 0), cuda.laneid
+
+
+def run_thread(variant: Variant, sizes: Any, a: Any, w: Any, c: Any, scratch: Any, context: Any) -> None:
+    """A macro's body."""
+    (block, warp, lane), (m, n, k, splits) = map(as_index, _place()), map(as_index, sizes)
     hooks, products = variant.hooks, main_loop(variant)
     splits = splits if variant.is_split else 1
     row_tiles, column_tiles = (m - 1) // variant.rows + 1, (n - 1) // variant.columns + 1
@@ -75,14 +81,9 @@ def _run_thread(
 def matmul_source(variant: Variant) -> Source:
     """`sizes` is (M, N, K, splits). With warpgroups, `a` and `w` are each an array and its tensor map."""
 
-    def run_thread(place: Any, sizes: Any, a: Any, w: Any, c: Any, scratch: Any, context: Any) -> None:
-        _run_thread(variant, place, sizes, a, w, c, scratch, context)
-
-    body = macro(run_thread, returns_nothing=True)
+    body = macro(lambda arguments: run_thread(variant, *arguments), returns_nothing=True)
 
     def matmul(sizes: Any, a: Any, w: Any, c: Any, scratch: Any, context: Any) -> None:
-        # The shuffle shows the assembler that a warp's number is uniform, as descriptors must be.
-        warp = cuda.shfl_sync(0xFFFFFFFF, int32(cuda.threadIdx.x // WARP_SIZE), 0)
-        body((cuda.blockIdx.x, warp, cuda.laneid), sizes, a, w, c, scratch, context)
+        body((sizes, a, w, c, scratch, context))
 
     return Source(matmul, {"launch_bounds": (main_loop(variant).warps * WARP_SIZE, 1)})

@@ -38,6 +38,9 @@ class Tiling:
         if self.splits < 1 or self.stages < 2:
             raise ArgumentError(f"{self} needs at least 1 split and 2 stages")
 
+    def tiles(self, m: int, n: int) -> tuple[int, int]:
+        return -(-m // self.rows), -(-n // self.columns)
+
 
 @dataclass(frozen=True)
 class Hooks:

@@ -9,7 +9,6 @@ import numpy as np
 from credit_numba.cost import devices
 from credit_numba.dispatch.placement import run
 from credit_numba.errors import ArgumentError
-from credit_numba.gpu.device import Device
 from credit_numba.intrinsics.convert import FLOAT8
 from credit_numba.kernel.backend import Backend, BoundKernel, Source
 from credit_numba.kernel.buffer import Buffer, blank
@@ -34,7 +33,7 @@ class Target(NamedTuple):
 
 
 def target_of(backend: Backend | None) -> Target:
-    costs = devices.for_gpu(backend) if isinstance(backend, Device) else devices.reference()
+    costs = devices.for_backend(backend)
     return Target(backend, backend.limits if backend else costs.profile.limits, costs)
 
 

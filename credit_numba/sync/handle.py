@@ -9,6 +9,7 @@ from credit_numba.intrinsics.arithmetic import where
 from credit_numba.intrinsics.clock import nanoseconds
 from credit_numba.intrinsics.definition import macro
 from credit_numba.intrinsics.device_function import inlined
+from credit_numba.intrinsics.indices import divide
 from credit_numba.intrinsics.machine import Array, Scalar
 from credit_numba.intrinsics.methods import method_of
 from credit_numba.intrinsics.ordered import add_release
@@ -53,14 +54,14 @@ def _source_of(array: Array, sources: Any) -> int:
 @method_of(Handle)
 def tile(stage: Handle) -> tuple[int, int]:
     """This block's (row, column). It is the same in every call, and in every block of a cluster."""
-    position = stage.ticket // stage.context.splits
+    position = divide(stage.ticket, stage.context.splits)[0]
     return int64(stage.context.order[position, 0]), int64(stage.context.order[position, 1])
 
 
 @method_of(Handle)
 def split(stage: Handle) -> int:
     """Which of its tile's `splits` this block is."""
-    return stage.ticket % stage.context.splits
+    return divide(stage.ticket, stage.context.splits)[1]
 
 
 @inlined
@@ -71,7 +72,7 @@ def _fail(stage: Handle, kind: int, source: int, row: int, column: int) -> None:
 
 
 @inlined
-def _await_tile(stage: Handle, source: int, row: int, column: int) -> None:
+def await_tile(stage: Handle, source: int, row: int, column: int) -> None:
     context = stage.context
     table = context.waits[source]
     if not (0 <= row < table.shape[0] and 0 <= column < table.shape[1]):
@@ -93,7 +94,7 @@ def wait_alone(stage: Handle, array: Array, row: int, column: int) -> None:
     """`wait` for the calling thread only, with no barrier."""
     source = _source_of(array, stage.context.sources)
     if source >= 0:
-        _await_tile(stage, source, row, column)
+        await_tile(stage, source, row, column)
 
 
 @method_of(Handle)
@@ -102,7 +103,7 @@ def wait(stage: Handle, array: Array, row: int, column: int) -> None:
     source = _source_of(array, stage.context.sources)
     if source >= 0:
         if thread_rank() == 0:
-            _await_tile(stage, source, row, column)
+            await_tile(stage, source, row, column)
         cuda.syncthreads()
 
 
@@ -111,7 +112,7 @@ def wait_for_row(stage: Handle, row: int) -> None:
     """For every tile in this row of every producer. The block's threads share the columns."""
     for source in range(len(stage.context.waits) - 1):
         for column in range(thread_rank(), stage.context.waits[source].shape[1], block_size()):
-            _await_tile(stage, source, row, column)
+            await_tile(stage, source, row, column)
     cuda.syncthreads()
 
 

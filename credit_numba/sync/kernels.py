@@ -7,7 +7,7 @@ from numba import cuda, int32, int64
 from credit_numba.collectives.position import thread_rank
 from credit_numba.intrinsics import cluster, dependent_launch
 from credit_numba.intrinsics.clock import nanoseconds
-from credit_numba.intrinsics.device_function import DeviceFunction, inlined
+from credit_numba.intrinsics.device_function import inlined
 from credit_numba.intrinsics.machine import Array
 from credit_numba.kernel.backend import Source
 from credit_numba.sync.handle import ENDED, STARTED, Context, Handle
@@ -59,7 +59,7 @@ def nothing() -> None:
 
 
 def stage_source(
-    kernel: DeviceFunction, options: dict[str, Any], is_clustered: bool, has_dependent_launch: bool
+    kernel: Any, options: dict[str, Any], is_clustered: bool, has_dependent_launch: bool
 ) -> Source:
     take_ticket = _ticket_of_cluster if is_clustered else _ticket_of_block
     let_next_start: Any = dependent_launch.let_next_kernel_start if has_dependent_launch else nothing
@@ -77,5 +77,5 @@ def stage_source(
         if ticket == len(context.order) * context.splits - 1:
             outlast_previous()
 
-    staged.__name__ = staged.__qualname__ = kernel.py_func.__name__
+    staged.__name__ = staged.__qualname__ = kernel.__name__
     return Source(staged, options)

@@ -96,7 +96,7 @@ SQUARE = half(8, 8)
     [
         ({"w": np.zeros((8, 8), BFLOAT16)}, ArgumentTypeError, "w holds bfloat16"),
         ({"w": half(8, 16)}, ArgumentError, r"not \[M, K\]"),
-        ({"w": half(12, 8)}, ArgumentError, "N is 12"),
+        ({"w": half(12, 8)}, ArgumentError, "c has 12 columns"),
         ({"w": half(8, 8).T}, ArgumentError, "w has strides"),
         ({"a": half(8, 12)[:, :8]}, ArgumentError, "a has strides"),
         ({"a": half(65)[1:].reshape(8, 8)}, ArgumentError, "a does not start"),
