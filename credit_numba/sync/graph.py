@@ -20,8 +20,11 @@ class Dependency(NamedTuple):
 
 def in_launch_order(stages: Sequence[AnyStage], dependencies: Sequence[Dependency]) -> list[AnyStage]:
     """Every producer before its consumers, and otherwise as they were given."""
-    if not stages or not all(isinstance(each, AnyStage) for each in stages) or len(set(stages)) < len(stages):
+    is_list = isinstance(stages, Sequence) and all(isinstance(each, AnyStage) for each in stages)
+    if not is_list or not stages or len(set(stages)) < len(stages):
         raise ArgumentError(f"stages is {stages!r}; pass a list of one or more stages, each once")
+    if not isinstance(dependencies, Sequence) or isinstance(dependencies, Dependency):
+        raise ArgumentTypeError(f"dependencies is {dependencies!r}; pass a list of them")
     sorter = graphlib.TopologicalSorter[AnyStage](dict.fromkeys(stages, ()))
     sources: set[tuple[AnyStage, str]] = set()
     for dependency in dependencies:
@@ -30,15 +33,22 @@ def in_launch_order(stages: Sequence[AnyStage], dependencies: Sequence[Dependenc
         if (consumer, array) in sources:
             raise ArgumentError(
                 f"{consumer.name} has two dependencies on {array}, so a wait could mean either; "
-                "pass each producer's part as an array of its own"
+                "pass each producer's part as a separate array"
             )
         sources.add((consumer, array))
         sorter.add(consumer, producer)
     try:
-        return list(sorter.static_order())
+        sorter.prepare()
     except graphlib.CycleError as error:
         cycle = " -> ".join(stage.name for stage in error.args[1])
         raise ArgumentError(f"dependencies has the cycle {cycle}, so none could finish; remove one") from None
+    ordered, ready = [], set[AnyStage]()
+    while sorter.is_active():
+        ready.update(sorter.get_ready())
+        ordered.append(first := min(ready, key=stages.index))
+        ready.remove(first)
+        sorter.done(first)
+    return ordered
 
 
 def _check(dependency: Any, stages: Sequence[AnyStage]) -> None:
@@ -54,3 +64,4 @@ def _check(dependency: Any, stages: Sequence[AnyStage]) -> None:
                 f"a dependency's array is {dependency.array!r}, which {stage.name} does not take; "
                 f"use one of {', '.join(stage.arguments)}"
             )
+    dependency.consumer.check_producer(dependency.producer)

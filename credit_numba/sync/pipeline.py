@@ -12,6 +12,7 @@ from credit_numba import sim
 from credit_numba.dispatch.jit import signature_of, take_argument
 from credit_numba.dispatch.libraries import allocate, describe
 from credit_numba.dispatch.placement import Simulated, run, select_backend
+from credit_numba.dispatch.scratch import model_for_scratch
 from credit_numba.errors import ArgumentError, ArgumentTypeError, DeadlockError, OutOfBoundsError
 from credit_numba.gpu import driver
 from credit_numba.intrinsics.convert import INT32, INT64
@@ -63,7 +64,6 @@ class Pipeline:
             raise ArgumentError(
                 f"time_limit is {time_limit!r}; give seconds, above 0 and at most {_LONGEST_LIMIT}"
             )
-        dependencies = list(dependencies)
         self._stages, self._mode, self._time_limit = in_launch_order(stages, dependencies), launch, time_limit
         self._sources = [[each for each in dependencies if each.consumer is stage] for stage in self._stages]
         self._tables = tables_of(self._stages, dependencies)
@@ -96,8 +96,8 @@ class Pipeline:
         self._raise_any_fault()
         taken, buffers = self._take(given)
         backend = select_backend(buffers) or Simulated(sim.Simulation().limits)
+        model = model_for_scratch(buffers.values())
         placed = self._placed.get(backend) or self._placed.setdefault(backend, self._place(backend))
-        model = max(buffers.values(), key=lambda buffer: buffer.device is not None)
         # A call's own, so that calls on different streams cannot disturb each other.
         counters = allocate(model, (self._tables.counters,), INT32)
         varying: Any = taken, counters, tuple(describe("times", each) for each in times)
@@ -128,6 +128,8 @@ class Pipeline:
                 raise ArgumentTypeError(
                     f"{scalars[0]} is {given[scalars[0]]!r}, but a stage waits on it; pass an array"
                 )
+            for each in sources:
+                each.consumer.check_awaited(each.array, buffers[each.array])
             for first, second in itertools.combinations([each.array for each in sources], 2):
                 (low, high), (other_low, other_high) = buffers[first].extent, buffers[second].extent
                 if low < other_high and other_low < high:
@@ -150,6 +152,7 @@ class Pipeline:
             with cuda.gpus[backend.device]:
                 tables, report = map_leaves(cuda.to_device, tables), cuda.mapped_array(report.shape, INT64)
                 report[:] = 0
+                driver.synchronize(0)  # the caller's stream need not wait for these copies
         tables = map_leaves(lambda table: describe("table", table), tables)
         return _Placed(backend, mode, tables, describe("report", report), SideStreams())
 

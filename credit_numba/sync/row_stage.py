@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 from numba import cuda
 
 from credit_numba.collectives.reduce import sync_block
+from credit_numba.dispatch.libraries import library_of
 from credit_numba.errors import ArgumentError, ArgumentTypeError
 from credit_numba.intrinsics import cluster, fence
 from credit_numba.intrinsics.definition import macro
@@ -34,7 +36,7 @@ class RowStage(AnyStage):
     arguments: the names under which the pipeline is given the function's first arguments.
     out: the same for the arrays that take its results.
     tile_rows: the rows in each of its producers' tiles.
-    constants: the function's other arguments, by name.
+    constants: the function's other arguments, by name. None is an array.
     """
 
     def __init__(
@@ -61,12 +63,33 @@ class RowStage(AnyStage):
                 "leave out rows_per_block and split"
             )
         self._function, self._constants = function, dict(constants or {})
+        for key, value in self._constants.items():
+            if library_of(value) is not None:
+                raise ArgumentTypeError(f"constants has an array for {key}; name it in arguments instead")
+        if (axis := self._constants.get("axis", -1)) != -1:
+            raise ArgumentError(f"axis is {axis!r}, but a stage waits for rows along the last; leave it out")
         self._schedule = dataclasses.replace(wanted, rows_per_block=1, split=1)
         self._inputs, self._outputs = as_names("arguments", arguments), as_names("out", out)
         self.name, self.arguments, self.order = name or function._name, self._inputs + self._outputs, order
         self.tiles, self._tile_rows = (as_count("rows", rows), 1), np.int64(as_count("tile_rows", tile_rows))
 
+    def check_producer(self, producer: AnyStage) -> None:
+        if (needed := -(-self.tiles[0] // self._tile_rows)) != producer.tiles[0]:
+            raise ArgumentError(
+                f"tile_rows is {self._tile_rows}, which makes {needed} rows of tiles, but {producer.name} "
+                f"has {producer.tiles[0]}; give the height of its tiles, which all producers must share"
+            )
+
+    def check_awaited(self, name: str, array: Buffer) -> None:
+        if math.prod(array.shape[:-1]) != self.tiles[0]:
+            raise ArgumentError(
+                f"{name} has shape {array.shape}, but {self.name} waits for it row by row; "
+                f"give it {self.tiles[0]} rows, or make it before the pipeline"
+            )
+
     def call(self, backend: Backend, named: dict[str, Any]) -> KernelCall:
+        if missing := [name for name in self._outputs if not isinstance(named[name], Buffer)]:
+            raise ArgumentTypeError(f"{missing[0]} takes a result of {self.name}; pass an array")
         function = self._function
         taken = function._take(tuple(named[name] for name in self._inputs), self._constants)
         call, results = function._prepared(taken, self._schedule, [named[name] for name in self._outputs])

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from credit_numba.dispatch.jit import Kernel
 from credit_numba.errors import ArgumentError, ArgumentTypeError
 from credit_numba.kernel.backend import Backend, Source
+from credit_numba.kernel.buffer import Buffer
 from credit_numba.kernel.launch import Launch, as_count, as_dim3, as_integer
 from credit_numba.sync.kernels import stage_source
 from credit_numba.sync.orders import Order, row_major
@@ -36,6 +37,12 @@ class AnyStage(abc.ABC):
     @property
     def tickets(self) -> int:
         return math.prod(self.tiles) * self.splits
+
+    def check_producer(self, producer: "AnyStage") -> None:  # noqa: B027
+        """A stage that makes its own waits refuses tiles that they would not cover."""
+
+    def check_awaited(self, name: str, array: Buffer) -> None:  # noqa: B027
+        """The same for an array that it depends on."""
 
     @abc.abstractmethod
     def call(self, backend: Backend, named: dict[str, Any]) -> KernelCall:

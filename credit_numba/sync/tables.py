@@ -60,7 +60,12 @@ def _pair(
 ) -> tuple[int, int]:
     if not callable(function) or isinstance(function, type):
         raise ArgumentTypeError(f"{what} is {function!r}; pass a function, or an instance such as Row()")
-    returned = function(*arguments)
+    try:
+        returned = function(*arguments)
+    except TypeError as error:
+        raise ArgumentTypeError(
+            f"{what} fails on {arguments}: {error}; pass a function of {len(arguments)} integers"
+        ) from error
     try:
         first, second = map(operator.index, returned)
     except (TypeError, ValueError):

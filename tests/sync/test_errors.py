@@ -1,10 +1,15 @@
 """What a pipeline refuses, before it launches anything."""
 
+import contextlib
+
 import numpy as np
 import pytest
 
 import credit_numba as credit
 from credit_numba import ops, sync
+from credit_numba.dispatch import libraries
+from credit_numba.dispatch.scratch import model_for_scratch
+from credit_numba.gpu import driver
 from tests.sync.kernels import BLOCK, double, matmul, poison
 
 
@@ -24,6 +29,11 @@ def cycle():
     )
 
 
+def before_rows(function, arguments, tile_rows=2, **constants):
+    first, second = stage(), sync.RowStage(function, arguments, ["y"], 4, tile_rows, constants=constants)
+    return sync.Pipeline([first, second], [sync.Dependency(first, "h", second)])
+
+
 def twice():
     first, second, third = stage(), stage(), stage(["h", "y", "delay"])
     return sync.Pipeline(
@@ -34,6 +44,13 @@ def twice():
 @pytest.mark.parametrize(
     ("declare", "message"),
     [
+        (lambda: sync.Pipeline(stage()), "stages is"),
+        (lambda: sync.Pipeline([stage()], None), "dependencies is None"),
+        (lambda: sync.Pipeline([stage(order=sync.strided)]), "a function of 3 integers"),
+        (lambda: chain(lambda row, column: (0, 4)), "a function of 4 integers"),
+        (lambda: before_rows(ops.softmax, ["h"], tile_rows=4), "tile_rows is 4"),
+        (lambda: before_rows(ops.softmax, ["h"], axis=0), "axis is 0"),
+        (lambda: before_rows(ops.rms_norm, ["h"], weight=np.ones(4)), "an array for weight"),
         (cycle, "the cycle first -> second -> first"),
         (twice, "two dependencies on h"),
         (
@@ -87,6 +104,8 @@ def rows(function, out, count, x):
         (lambda y: chain()(x=y, y=y), "takes x, h, delay, y, and was given x, y"),
         (lambda y: chain()(x=y, h=1.0, y=y, delay=0), "a stage waits on it"),
         (lambda y: chain(launch="dependent")(x=y, h=y, y=y, delay=0), "needs sm_90"),
+        (lambda y: before_rows(ops.rms_norm, ["x", "h"])(x=y, h=y[0], y=y, delay=0), "row by row"),
+        (lambda y: before_rows(ops.softmax, ["h"])(x=y, h=y, y=None, delay=0), "y takes a result"),
         (interleaved, "a and b interleave"),
         (lambda y: rows(ops.softmax, y, 3, y), "given 4 rows"),
         (
@@ -102,3 +121,12 @@ def test_calls(call, message):
     with pytest.raises(credit.CreditError, match=message), credit.simulate(arch="sm_80"):
         call(y)
     assert np.isnan(y).all()
+
+
+def test_a_graph_is_refused_scratch_that_it_would_not_keep(monkeypatch):
+    on_gpu = libraries.describe("x", poison((2, 2)))._replace(device=0)
+    monkeypatch.setattr(libraries.NumPy, "stream", lambda self, buffer: 7)
+    monkeypatch.setattr(driver, "on_device", contextlib.nullcontext)
+    monkeypatch.setattr(driver, "is_capturing", lambda stream: stream == 7)
+    with pytest.raises(credit.CreditError, match="pass PyTorch tensors"):
+        model_for_scratch([on_gpu])

@@ -284,3 +284,11 @@ def test_a_post_with_no_release_is_caught(monkeypatch):
     pipeline, arguments = chain((1, 1))
     with pytest.raises(credit.RaceError), credit.simulate():
         pipeline(**arguments)
+
+
+def test_stages_keep_the_order_in_which_they_are_listed():
+    a, b, c = (sync.Stage(double, [*pair, "delay"], (1, 1), BLOCK) for pair in ("xh", "hy", "yz"))
+    x, (h, y, z) = whole_numbers((1, 1)), (poison((1, 1)) for _ in "hyz")
+    with credit.simulate():
+        sync.Pipeline([a, b, c], [sync.Dependency(a, "h", b)], launch="stream")(x=x, h=h, y=y, z=z, delay=0)
+    np.testing.assert_array_equal(z, 8 * x)

@@ -10,6 +10,7 @@ from credit_numba import sync as pipelines
 from credit_numba.cost import devices
 from credit_numba.dispatch.libraries import allocate, describe
 from credit_numba.dispatch.placement import select_backend
+from credit_numba.dispatch.scratch import model_for_scratch
 from credit_numba.errors import ArgumentError, ArgumentTypeError
 from credit_numba.kernel.backend import Backend
 from credit_numba.kernel.buffer import Buffer
@@ -37,7 +38,7 @@ def mlp(x: Any, w1: Any, w2: Any, sync: str = "auto") -> Any:
     if (backend := select_backend(named)) is None:
         return _on_host(*(each.as_numpy() for each in named.values()))
     check_gpu(backend.limits)
-    like = max(named.values(), key=lambda buffer: buffer.device is not None)
+    like = model_for_scratch(named.values())
     rows, (hidden, _), (outputs, _) = named["x"].shape[0], named["w1"].shape, named["w2"].shape
     named |= {
         "h": allocate(like, (rows, hidden), like.dtype),
