@@ -1,29 +1,17 @@
 """A matrix product, bound to a backend."""
 
-import dataclasses
 from typing import Any
-
-from numba import cuda
 
 from credit_numba.dispatch.libraries import allocate
 from credit_numba.dispatch.placement import run
+from credit_numba.dispatch.zeroing import bind_zeroing
 from credit_numba.errors import ArgumentError
-from credit_numba.kernel.backend import Backend, Source, leaves
+from credit_numba.kernel.backend import Backend, leaves
 from credit_numba.kernel.buffer import Buffer
-from credit_numba.kernel.launch import Launch
-from credit_numba.kernel.limits import WARP_SIZE
 from credit_numba.matmul.checks import check_addresses
 from credit_numba.matmul.kernel import matmul_source
 from credit_numba.matmul.product import Product
 from credit_numba.matmul.variant import Hooks, Tiling
-
-
-def clear_tickets(tickets: Any) -> None:
-    if cuda.grid(1) < len(tickets):
-        tickets[cuda.grid(1)] = 0
-
-
-_CLEAR_TICKETS = Source(clear_tickets)
 
 
 class Scratch:
@@ -32,8 +20,7 @@ class Scratch:
     def __init__(self, backend: Backend, product: Product) -> None:
         self._backend, self._layouts = backend, product.scratch
         if self._layouts:
-            warp_each = Launch((-(-self._layouts[1].size // WARP_SIZE), 1, 1), (WARP_SIZE, 1, 1))
-            self._clear = backend.bind(_CLEAR_TICKETS, warp_each, self._layouts[1:])
+            self._clear = bind_zeroing(backend, self._layouts[1])
 
     def __call__(self, like: Buffer, stream: Any = None) -> tuple[Buffer, ...]:
         scratch = tuple(allocate(like, each.shape, each.dtype) for each in self._layouts)
@@ -56,17 +43,14 @@ class Matmul:
         *,
         hooks: Hooks | None = None,
         context: tuple[Any, ...] = (),
-        starts_early: bool = False,
         portable: bool = False,
     ) -> None:
-        """With `starts_early`, waiting for the previous kernel is left to the hooks."""
         self._product = product = Product(backend.limits, a, w, c, tiling, activation, hooks, portable)
         self._backend, self._layouts = backend, [matrix[1:4] for matrix in (a, w, c)]
         if c.size:
             self.new_scratch = Scratch(backend, product)
-            launch = dataclasses.replace(product.launch, starts_early=starts_early)
             arguments = *product.arguments(a, w, c, product.scratch), context
-            self._kernel = backend.bind(matmul_source(product.variant), launch, arguments)
+            self._kernel = backend.bind(matmul_source(product.variant), product.launch, arguments)
 
     def __call__(
         self,

@@ -1,4 +1,4 @@
-"""The kernels that a pipeline launches: each stage inside its wrapper, and two small ones around them."""
+"""The kernels that a pipeline launches: each stage inside its wrapper, and the wait kernel."""
 
 from typing import Any
 
@@ -13,14 +13,6 @@ from credit_numba.kernel.backend import Source
 from credit_numba.sync.handle import ENDED, STARTED, Context, Handle
 from credit_numba.sync.semaphores import FIRST_TICKETS, STAGE_NEVER_STARTED, give_up, reaches
 
-RESET_THREADS = 128
-
-
-def reset_semaphores(counters: Array) -> None:
-    """On the device, so that every replay of a graph starts afresh."""
-    if cuda.grid(1) < len(counters):
-        counters[cuda.grid(1)] = 0
-
 
 def wait_for_start(counters: Array, report: Array, stage: int, tickets: int, limit: int) -> None:
     """It ends once every block of a stage has started. Waiting for one would let the rest starve."""
@@ -28,7 +20,7 @@ def wait_for_start(counters: Array, report: Array, stage: int, tickets: int, lim
         give_up(counters, report, STAGE_NEVER_STARTED, (stage,))
 
 
-RESET, WAIT_FOR_START = Source(reset_semaphores), Source(wait_for_start)
+WAIT_FOR_START = Source(wait_for_start)
 
 
 @inlined

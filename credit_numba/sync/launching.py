@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple
 from cuda.bindings import driver as cu
 
 from credit_numba import sim
+from credit_numba.dispatch.zeroing import bind_zeroing
 from credit_numba.gpu import driver
 from credit_numba.kernel.backend import Backend, BoundKernel, leaves
 from credit_numba.kernel.launch import Launch
@@ -65,10 +66,7 @@ class Launcher:
         side_streams: SideStreams,
     ) -> None:
         self._backend, self._mode, self._side_streams = backend, mode, side_streams
-        blocks = -(-like.reset[0].size // kernels.RESET_THREADS)
-        self._reset = backend.bind(
-            kernels.RESET, Launch((blocks, 1, 1), (kernels.RESET_THREADS, 1, 1)), like.reset
-        )
+        self._reset = bind_zeroing(backend, *like.reset)
         self._stages = [
             backend.bind(
                 source, dataclasses.replace(launch, starts_early=mode == "dependent" and at > 0), arguments
