@@ -28,9 +28,11 @@ class Site(NamedTuple):
         return next(itertools.islice(self.code.co_positions(), self.instruction // 2, None))
 
     def is_same_call(self, other: "Site") -> bool:
-        """Python may compile one call into several instructions."""
-        if self.code is not other.code or (
-            self.instruction != other.instruction and self.position != other.position
+        """A call spans several instructions. Python may also copy it, and a GPU then has two barriers."""
+        first, last = sorted((self.instruction // 2, other.instruction // 2))
+        if (
+            self.code is not other.code
+            or len(set(itertools.islice(self.code.co_positions(), first, last + 1))) > 1
         ):
             return False
         if self.entered_from is None or other.entered_from is None:
