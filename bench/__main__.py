@@ -7,6 +7,7 @@ import sys
 BENCHMARKS = {
     "rows": "bench.rows.cli",
     "ops": "bench.ops.cli",
+    "pipelines": "bench.pipelines.cli",
     "model": "bench.model.cli",
     "fit": "bench.model.fit",
     "sums": "bench.sums.cli",

@@ -21,6 +21,7 @@ from credit_numba.rowwise.schedule import Schedule
 _DTYPES = {dtype.name: dtype for dtype in FLOAT_DTYPES}
 _SHORT_NAMES = {"fp16": "float16", "bf16": "bfloat16", "fp32": "float32", "fp64": "float64"}
 _MOST_ELEMENTS = 2**48
+ROW_OPS = [name for name in ops.__all__ if isinstance(getattr(ops, name), Op)]
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -28,7 +29,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add(
         "op",
         metavar="OP",
-        help=f"one of {', '.join(ops.__all__)}; or MODULE:NAME of a row function that takes float arrays",
+        help=f"one of {', '.join(ROW_OPS)}; or MODULE:NAME of a row function that takes float arrays",
     )
     add("--rows", type=int, required=True, metavar="M")
     add("--cols", type=int, required=True, metavar="N")
@@ -58,7 +59,7 @@ def run(options: argparse.Namespace) -> int:
 
 def _find(name: str, shape: tuple[int, int], dtype: np.dtype) -> tuple[Op, dict[str, Any]]:
     """The function, and the arguments that it needs. Only their layouts matter, so they have no memory."""
-    function = getattr(ops, name) if name in ops.__all__ else _imported(name)
+    function = getattr(ops, name) if name in ROW_OPS else _imported(name)
     parameters = inspect.signature(function).parameters
     if name in WORKLOADS:
         lengths = dict(zip(sample := (2, 3), shape, strict=True))
@@ -69,7 +70,7 @@ def _find(name: str, shape: tuple[int, int], dtype: np.dtype) -> tuple[Op, dict[
     if function is ops.group_norm:
         return function, {"x": blank((shape[0], 1, shape[1]), dtype), "groups": 1}
     rules = function._definition.rules
-    per_row = blank(shape[:1], INT64 if name in ops.__all__ else dtype)
+    per_row = blank(shape[:1], INT64 if name in ROW_OPS else dtype)
     return function, {
         each.name: per_row
         if each.name in (*rules.per_row, *rules.per_row_if_integer)
@@ -80,7 +81,7 @@ def _find(name: str, shape: tuple[int, int], dtype: np.dtype) -> tuple[Op, dict[
 
 
 def _imported(name: str) -> Any:
-    usage = f"use one of {', '.join(ops.__all__)}, or MODULE:NAME of a function under credit.rowwise"
+    usage = f"use one of {', '.join(ROW_OPS)}, or MODULE:NAME of a function under credit.rowwise"
     if ":" not in name:
         raise ArgumentError(f"OP is {name!r}; {usage}")
     sys.path.append(".")  # as `python -m` has it

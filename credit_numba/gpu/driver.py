@@ -86,6 +86,20 @@ def is_capturing(stream: int) -> bool:
 
 
 @contextlib.contextmanager
+def outside_any_graph() -> Iterator[int]:
+    """A stream for setting up, on which work runs at once, even while a graph is being captured."""
+    mode = checked(
+        cu.cuThreadExchangeStreamCaptureMode(cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
+    )
+    stream = new_stream()
+    try:
+        yield stream
+    finally:
+        cu.cuStreamDestroy(stream)
+        cu.cuThreadExchangeStreamCaptureMode(mode)
+
+
+@contextlib.contextmanager
 def allocation(nbytes: int) -> Iterator[int]:
     pointer = checked(cu.cuMemAlloc(nbytes))
     try:

@@ -13,7 +13,7 @@ from cuda.bindings import driver as cu
 
 from credit_numba.gpu.abi import Parameters
 from credit_numba.gpu.driver import checked
-from credit_numba.intrinsics.tensor_map import BOX_ROW_BYTES, MAP_BYTES, TENSOR_MAP
+from credit_numba.intrinsics.tensor_map import BOX_ROW_BYTES, FILTER_REACH, MAP_BYTES, TENSOR_MAP
 from credit_numba.kernel.backend import leaves, map_leaves
 from credit_numba.kernel.buffer import Buffer
 
@@ -33,11 +33,19 @@ class _Encoding:
         self.bytes = ctypes.create_string_buffer(MAP_BYTES)
         self._pointer: int | None = None
         # The driver lists axes from the innermost, and leaves out that one's stride.
+        lengths, strides = words.shape[::-1], words.strides[-2::-1]
+        box = [cu.cuuint32_t(BOX_ROW_BYTES // words.dtype.itemsize), cu.cuuint32_t(box_rows)]
+        self._rank, self._encode = len(lengths), cu.cuTensorMapEncodeTiled
+        region: list[Any] = [box]
+        if self._rank > 2:
+            # The filter's top left tap runs over the image, moved up and left by the filter's reach.
+            corner = [-FILTER_REACH] * 2
+            self._encode, region = cu.cuTensorMapEncodeIm2col, [corner, corner, *map(int, box)]
         self._layout = (
-            [cu.cuuint64_t(length) for length in words.shape[::-1]],
-            [cu.cuuint64_t(words.strides[0])],
-            [cu.cuuint32_t(BOX_ROW_BYTES // words.dtype.itemsize), cu.cuuint32_t(box_rows)],
-            [cu.cuuint32_t(1), cu.cuuint32_t(1)],
+            list(map(cu.cuuint64_t, lengths)),
+            list(map(cu.cuuint64_t, strides)),
+            *region,
+            [cu.cuuint32_t(1)] * self._rank,
             cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
             cu.CUtensorMapSwizzle.CU_TENSOR_MAP_SWIZZLE_128B,
             cu.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
@@ -47,7 +55,7 @@ class _Encoding:
     def point_at(self, pointer: int) -> None:
         if pointer != self._pointer:
             words = cu.CUtensorMapDataType.CU_TENSOR_MAP_DATA_TYPE_UINT32
-            encoded = checked(cu.cuTensorMapEncodeTiled(words, 2, pointer, *self._layout))
+            encoded = checked(self._encode(words, self._rank, pointer, *self._layout))
             ctypes.memmove(self.bytes, encoded.getPtr(), MAP_BYTES)
             self._pointer = pointer
 

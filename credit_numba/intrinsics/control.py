@@ -15,6 +15,11 @@ def when(condition: Any, action: Callable[[], Any], otherwise: Any = None) -> An
     return action() if condition else otherwise
 
 
+@lowered_by(lambda code, condition, action, otherwise: code.branch(condition, action, otherwise))
+def either(condition: Any, action: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
+    return action() if condition else otherwise()
+
+
 def _emit_loop(code: Emitter, start: Any, stop: Any, step: Any, body: Any, state: Any = None) -> Any:
     builder = code.builder
     first, end, stride = (code.value(bound, types.int64).llvm for bound in (start, stop, step))
@@ -50,4 +55,28 @@ def loop(start: Any, stop: Any, step: Any, body: Callable[[Any, Any], Any], stat
     """`state = body(index, state)` over a rising range. It is never unrolled: the caller batches its work."""
     for index in range(start, stop, step):
         state = body(index, state)
+    return state
+
+
+def _emit_repeat(code: Emitter, body: Any, state: Any) -> Any:
+    builder, initial, entry = code.builder, code.value(state), code.builder.block
+    iteration, done = (builder.append_basic_block(name) for name in ("iteration", "done"))
+    builder.branch(iteration)
+    builder.position_at_end(iteration)
+    carried = builder.phi(initial.llvm.type)
+    again, updated = body(code.wrap(initial.type, carried))
+    updated = code.value(updated, initial.type).llvm
+    carried.add_incoming(initial.llvm, entry)
+    carried.add_incoming(updated, builder.block)
+    builder.cbranch(again.llvm, iteration, done).set_metadata("llvm.loop", _no_unrolling(builder.module))
+    builder.position_at_end(done)
+    return code.wrap(initial.type, updated)
+
+
+@lowered_by(_emit_repeat)
+def repeat(body: Callable[[Any], tuple[Any, Any]], state: Any) -> Any:
+    """`again, state = body(state)`, at least once."""
+    again = True
+    while again:
+        again, state = body(state)
     return state

@@ -205,8 +205,8 @@ class Emitter:
     def address(self, array: Value, index: Any = None) -> ir.Value:
         return self.builder.ptrtoint(self.pointer(array, index), I64)
 
-    def shared_address(self, array: Value, index: Any = None) -> ir.Value:
-        generic = self.builder.bitcast(self.pointer(array, index), I8.as_pointer())
+    def shared_address(self, array: Value, index: Any = None, wraparound: bool = True) -> ir.Value:
+        generic = self.builder.bitcast(self.pointer(array, index, wraparound), I8.as_pointer())
         return self.builder.ptrtoint(
             self.builder.addrspacecast(generic, I8.as_pointer(ADDRSPACE_SHARED)), I32
         )

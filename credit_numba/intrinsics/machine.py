@@ -89,10 +89,16 @@ class Thread(Protocol):
     def bulk_wait(self) -> None:
         """Wait for this thread's bulk stores."""
 
-    def load_box(
-        self, destination: Array, source: Array, corner: Sequence[int], rows: int, barriers: Array, slot: int
+    def load_rows(
+        self,
+        destination: Array,
+        source: Array,
+        rows: Sequence[Index],
+        column: int,
+        barriers: Array,
+        slot: int,
     ) -> None:
-        """Copy `rows` rows of 128 bytes from a 2-D global array, swizzled, and with zeros past its edges."""
+        """Copy 128 bytes of each of a global array's `rows`, swizzled, and with zeros past its edges."""
 
     def across_warp(self, operation: str, value: Any, combine: Callable[[list[Any]], Any]) -> Any:
         """This lane's item of `combine(values)`, which runs once, when all 32 lanes have given theirs."""

@@ -20,17 +20,19 @@ def to_fragments(rows: np.ndarray) -> np.ndarray:
     return rows.reshape(2, 8, -1, 4, 2).transpose(1, 3, 2, 0, 4).reshape(32, -1)
 
 
-def _emit_load_matrices(code: Emitter, words: Value, index: Any) -> tuple[Value, ...]:
-    ptx = f"ldmatrix.sync.aligned.m8n8.x4.shared.b16 {register_list(0, 4)}, [$4];"
-    return code.asm(ptx, [code.shared_address(words, index)], [types.uint32] * 4, convergent=True)
+def _emit_load_matrices(code: Emitter, words: Value, index: Any, transposed: bool = False) -> Fragment:
+    ptx = f"ldmatrix.sync.aligned.m8n8.x4{'.trans' * transposed}.shared.b16 {register_list(0, 4)}, [$4];"
+    return code.asm(ptx, [code.shared_address(words, index, False)], [types.uint32] * 4, convergent=True)
 
 
 @lowered_by(_emit_load_matrices)
-def load_matrices(words: Array, index: int) -> Fragment:
+def load_matrices(words: Array, index: int, transposed: bool = False) -> Fragment:
     """Four matrices from a shared uint32 array. Lane `8 * matrix + row` gives that row's aligned `index`."""
 
     def distribute(rows: list[Any]) -> list[Any]:
-        return np.array(rows, np.uint32).reshape(4, 32).T.tolist()
+        matrices = np.array(rows, np.uint32).view(np.uint16).reshape(4, 8, 8)
+        matrices = matrices.transpose(0, 2, 1).copy() if transposed else matrices
+        return matrices.view(np.uint32).reshape(4, 32).T.tolist()
 
     return tuple(thread().across_warp("ldmatrix", thread().load_vector(words, index, 4), distribute))
 

@@ -31,11 +31,11 @@ _LAYOUT = (
 
 
 def describe(tile: Array) -> Any:
-    """The descriptor of a tile that `load_box` fills, in dynamic shared memory.
+    """The address field of the descriptor of a tile that `load_box` fills, in dynamic shared memory.
 
     Adding `n // DESCRIPTOR_UNIT` moves it by n bytes: along the rows, or down by whole groups of 8.
     """
-    return (shared_address(tile) // DESCRIPTOR_UNIT & ADDRESS_MASK) + _LAYOUT
+    return shared_address(tile) // DESCRIPTOR_UNIT & ADDRESS_MASK
 
 
 def _in_place(code: Emitter, ptx: str, sums: Fragment, descriptors: Sequence[Any] = ()) -> Fragment:
@@ -64,16 +64,18 @@ def _emit_multiply(code: Emitter, sums: Fragment, a: Any, b: Any, dtype: np.dtyp
         f"wgmma.mma_async.sync.aligned.m64n{2 * count}k16.f32.{half}.{half} "
         f"{register_list(0, count)}, ${count}, ${count + 1}, 1, 1, 1, 0, 0;"
     )
-    return _in_place(code, ptx, sums, (a, b))
+    # Only the low word varies, which halves the arithmetic between two products.
+    low, high = _LAYOUT % 2**32, _LAYOUT >> 32 << 32
+    return _in_place(code, ptx, sums, [((start + low) & (2**32 - 1)) + high for start in (a, b)])
 
 
 @lowered_by(_emit_multiply)
 def multiply(sums: Fragment, a: int, b: int, dtype: np.dtype) -> Fragment:
-    """Start `sums + a @ b.T`, for the descriptors of 64 × 16 and `2 * len(sums)` × 16 elements.
+    """Start `sums + a @ b.T`, for the places of 64 × 16 and `2 * len(sums)` × 16 elements.
 
     Each warp holds 16 rows, laid out as a run of `mma.sync` accumulators from left to right.
     """
-    return thread().warpgroup().multiply(sums, int(a), int(b), dtype)
+    return thread().warpgroup().multiply(sums, int(a) + _LAYOUT, int(b) + _LAYOUT, dtype)
 
 
 @intrinsic(types.void(), "wgmma.commit_group.sync.aligned;", convergent=True)

@@ -1,1 +1,1 @@
-"""`c = activation(a @ w.T)` on tensor cores. Internal: it is compiled and simulated, but has never run."""
+"""Kernels on tensor cores, as stages of a pipeline: matrix products, convolutions and attention."""

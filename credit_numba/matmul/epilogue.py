@@ -35,9 +35,9 @@ def staging_bytes(variant: Variant) -> int:
     return variant.writer_warps * _STRIP_WORDS * WORD.itemsize
 
 
-def write_strips(variant: Variant, work: Work, sums: Fragment, origins: list[Any], result: Any) -> None:
-    """`origins` has each strip's row and column in the result, which is an array of words and its shape."""
-    (c, (height, width)), lane = result, work.lane
+def write_strips(variant: Variant, work: Work, sums: Fragment, origins: list[Any], c: Any) -> None:
+    """`origins` has each strip's row and column in the result."""
+    height, width, lane = work.sizes.m, work.sizes.n // 2, work.lane
     staging = dynamic_shared(0, (variant.writer_warps * _STRIP_WORDS,), WORD, "staging")
     first_held = work.warp * _STRIP_WORDS + lane // 4 * PADDED_ROW_WORDS + (lane & 3)
     held = window(staging, first_held, 9 * PADDED_ROW_WORDS)  # two rows, 8 apart

@@ -1,5 +1,6 @@
-"""The main loop on sm_90a: one thread fills a ring of tiles with the copy engine, and warpgroups empty it."""
+"""The main loop on sm_90a: two warps fill a ring of tiles with the copy engine, and warpgroups empty it."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -7,21 +8,29 @@ import numpy as np
 from credit_numba.collectives.reduce import sync_block
 from credit_numba.intrinsics import fence, mbarrier, warpgroup
 from credit_numba.intrinsics.arithmetic import minimum, where
-from credit_numba.intrinsics.control import loop, when
+from credit_numba.intrinsics.control import either, loop, repeat, when
 from credit_numba.intrinsics.fragments import Fragment, zeros
+from credit_numba.intrinsics.indices import divide
 from credit_numba.intrinsics.tensor_map import (
     BOX_ROW_BYTES,
     SWIZZLE_ALIGNMENT,
+    elect,
     load_box,
-    proxy_fence_global,
+    load_pixels,
+    prefetch_map,
     shared_address,
 )
 from credit_numba.intrinsics.views import dynamic_shared, window
 from credit_numba.intrinsics.warpgroup import DESCRIPTOR_UNIT
+from credit_numba.kernel.limits import WARP_SIZE
+from credit_numba.matmul import k_tiles
+from credit_numba.matmul.awaiting import await_a
 from credit_numba.matmul.epilogue import sync_warp
 from credit_numba.matmul.variant import K_TILE_WORDS, STRIP_COLUMNS, STRIP_ROWS, WORD, Variant, Work
 
 _GROUP_WARPS, _GROUP_ROWS = 4, 64
+_LOADERS = 2
+_STAGE_MASK = 15  # it shows the compiler that a stage's number is small
 _STEP_BYTES = 32  # of each row, in one wgmma
 _BARRIER = np.dtype(np.uint64)
 
@@ -33,15 +42,15 @@ class WarpgroupLoop:
         self._variant, self._offset = variant, shared_offset
         self._stage_bytes = (variant.rows + variant.columns) * BOX_ROW_BYTES
         self._barrier_bytes = variant.stages * _BARRIER.itemsize
-        self.warps = variant.writer_warps + 1
+        self.warps = variant.writer_warps + _LOADERS
         ring_bytes = variant.stages * self._stage_bytes
         self.shared_end = shared_offset + 2 * self._barrier_bytes + SWIZZLE_ALIGNMENT + ring_bytes
 
     def strip_origins(self, warp: Any) -> list[tuple[Any, Any]]:
         return [(warp * STRIP_ROWS, column) for column in range(0, self._variant.columns, STRIP_COLUMNS)]
 
-    def accumulate(self, work: Work, a: Any, w: Any) -> Fragment:
-        """The last warp loads, and gets zeros."""
+    def accumulate(self, work: Work, a: Any, w: Any, join: Callable[[], None]) -> Fragment:
+        """The last two warps load, and get zeros."""
         variant = self._variant
         full = dynamic_shared(self._offset, (variant.stages,), _BARRIER, "full")
         empty = dynamic_shared(self._offset + self._barrier_bytes, (variant.stages,), _BARRIER, "empty")
@@ -50,59 +59,103 @@ class WarpgroupLoop:
         ring = dynamic_shared(start, (variant.stages * self._stage_bytes // WORD.itemsize,), WORD, "ring")
 
         def initialise() -> None:
+            prefetch_map(w)
+            prefetch_map(a)
             for stage in range(variant.stages):
-                mbarrier.init(full, stage, 1)
+                mbarrier.init(full, stage, _LOADERS)
                 mbarrier.init(empty, stage, variant.writer_warps)
             fence.mbarrier_init()
 
-        is_loader = (work.warp > variant.writer_warps - 1) & (work.lane < 1)
-        when(is_loader, initialise)
+        def consume() -> Fragment:
+            join()
+            return self._consume(work, ring, full, empty)
+
+        def load() -> Fragment:
+            shared = ring, full, empty
+            either(
+                loader < 1,
+                lambda: self._load_w(work, w, shared, join),
+                lambda: self._load_a(work, a, shared, join),
+            )
+            return zeros(variant.values_per_thread)
+
+        loader = work.warp - variant.writer_warps
+        when((loader > 0) & (work.lane < 1), initialise)
         sync_block()
-        when(is_loader, lambda: self._produce(work, a, w, ring, full, empty))
-        return when(
-            work.warp < variant.writer_warps,
-            lambda: self._consume(work, ring, full, empty),
-            zeros(variant.values_per_thread),
-        )
+        return either(loader < 0, consume, load)
 
     def _next(self, stage: Any, parity: Any) -> tuple[Any, Any]:
         stays = stage < self._variant.stages - 1
-        return where(stays, stage + 1, 0), where(stays, parity, 1 - parity)
+        return where(stays, stage + 1, 0) & _STAGE_MASK, where(stays, parity, 1 - parity) & 1
 
-    def _produce(self, work: Work, a: Any, w: Any, ring: Any, full: Any, empty: Any) -> None:
-        variant = self._variant
-
-        def load(source: Any, tile: Any, rows: int, rows_before: int, k_tile: Any, stage: Any) -> None:
-            start = stage * (self._stage_bytes // WORD.itemsize) + rows_before * K_TILE_WORDS
-            box = window(ring, start, rows * K_TILE_WORDS)
-            load_box(box, source, tile * rows, k_tile * K_TILE_WORDS, full, stage)
-
-        def load_weights(k_tile: Any, stage: Any) -> None:
-            mbarrier.arrive_expect(full, stage, self._stage_bytes)
-            load(w, work.column_tile, variant.columns, variant.rows, k_tile, stage)
-
-        def wait_for_a(hook: Any, k_tile: Any) -> None:
-            hook(work.context, work.row_tile, k_tile)
-            proxy_fence_global()
+    def _fill(self, work: Work, shared: Any, part: tuple[int, int], load: Any, first: Any, end: Any) -> None:
+        """One lane copies k tiles into the `part` (first row, rows) of their stages, as those come free."""
+        (ring, full, empty), (rows_before, rows) = shared, part
 
         def fill(k_tile: Any, place: tuple[Any, Any]) -> tuple[Any, Any]:
             stage, parity = place
-
-            def reuse_stage() -> None:
-                mbarrier.wait(empty, stage, 1 - parity, "block")
-                load_weights(k_tile, stage)
-
-            when(k_tile > first_lap_end - 1, reuse_stage)
-            if hook is not None:
-                when(variant.hooks.waits_at(k_tile, first), lambda: wait_for_a(hook, k_tile))
-            load(a, work.row_tile, variant.rows, 0, k_tile, stage)
+            mbarrier.wait(empty, stage, parity, "block")
+            mbarrier.arrive_expect(full, stage, rows * BOX_ROW_BYTES)
+            start = stage * (self._stage_bytes // WORD.itemsize) + rows_before * K_TILE_WORDS
+            load(
+                window(ring, start, rows * K_TILE_WORDS),
+                k_tiles.locate(self._variant, work.sizes, k_tile),
+                stage,
+            )
             return self._next(stage, parity)
 
-        # Weights depend on no other kernel, so a whole lap of them loads before any wait for `a`.
-        first, hook = work.first_k_tile, variant.hooks.before_reading_a
-        first_lap_end = minimum(first + variant.stages, work.end_k_tile)
-        loop(first, first_lap_end, 1, lambda k_tile, _: load_weights(k_tile, k_tile - first))
-        loop(first, work.end_k_tile, 1, fill, (0, 0))
+        def fill_all() -> None:
+            # The first lap waits for the phase before a new barrier's first, which counts as complete.
+            lap, stage = divide(first - work.first_k_tile, self._variant.stages)
+            loop(first, end, 1, fill, (stage & _STAGE_MASK, (lap + 1) & 1))
+
+        when(elect() > 0, fill_all)
+
+    def _fill_and_join(self, work: Work, fill: Callable[[Any, Any], None], join: Callable[[], None]) -> None:
+        """The first stage of a pipeline joins by waiting for the reset, so it starts a lap of loads first."""
+        middle = work.first_k_tile
+        if not self._variant.awaits:
+            middle = minimum(middle + self._variant.stages, work.end_k_tile)
+            fill(work.first_k_tile, middle)
+        join()
+        fill(middle, work.end_k_tile)
+
+    def _await_a(self, work: Work, k_tile: Any) -> Any:
+        return await_a(self._variant, work, k_tile, (work.lane, WARP_SIZE), sync_warp)
+
+    def _load_w(self, work: Work, w: Any, shared: Any, join: Callable[[], None]) -> None:
+        """Weights depend on no other stage, so they load while `a` is awaited."""
+        variant = self._variant
+
+        def load(box: Any, place: k_tiles.KTile, stage: Any) -> None:
+            load_box(box, w, work.left, place.w_word, shared[1], stage)
+
+        def fill(first: Any, end: Any) -> None:
+            if not variant.loads_weights_first:
+                self._await_a(work, first)
+            self._fill(work, shared, (variant.rows, variant.columns), load, first, end)
+
+        self._fill_and_join(work, fill, join)
+
+    def _load_a(self, work: Work, a: Any, shared: Any, join: Callable[[], None]) -> None:
+        variant = self._variant
+        pixel = k_tiles.pixel_of(work.sizes, work.top) if variant.is_convolution else None
+
+        def load(box: Any, place: k_tiles.KTile, stage: Any) -> None:
+            if variant.is_convolution:
+                load_pixels(box, a, pixel, place.tap, place.a_word, shared[1], stage)
+            else:
+                load_box(box, a, work.top, place.a_word, shared[1], stage)
+
+        def fill(first: Any, end: Any) -> None:
+            def fill_what_is_ready(k_tile: Any) -> tuple[Any, Any]:
+                following = minimum(self._await_a(work, k_tile), end)
+                self._fill(work, shared, (0, variant.rows), load, k_tile, following)
+                return following < end, following
+
+            repeat(fill_what_is_ready, first)
+
+        self._fill_and_join(work, fill, join)
 
     def _consume(self, work: Work, ring: Any, full: Any, empty: Any) -> Fragment:
         variant = self._variant
@@ -121,7 +174,10 @@ class WarpgroupLoop:
             # This tile's products keep the tensor cores busy while the previous tile's stage is freed.
             sums = warpgroup.wait(sums, 1)
             sync_warp()
-            when((work.lane < 1) & (k_tile > work.first_k_tile), lambda: mbarrier.arrive(empty, previous))
+            when(
+                (work.lane < 1) & (k_tile > work.first_k_tile),
+                lambda: mbarrier.arrive(empty, previous & _STAGE_MASK),
+            )
             return sums, stage, self._next(stage, parity)
 
         start = zeros(variant.values_per_thread), 0, (0, 0)

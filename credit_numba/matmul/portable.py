@@ -1,5 +1,6 @@
 """The main loop from sm_80 on: `mma.sync` on one k tile, while the next is on its way to registers."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,12 @@ from credit_numba.intrinsics import warp_matrix
 from credit_numba.intrinsics.arithmetic import minimum
 from credit_numba.intrinsics.control import loop, when
 from credit_numba.intrinsics.fragments import Fragment, zeros
+from credit_numba.intrinsics.tensor_map import FILTER_REACH
 from credit_numba.intrinsics.vector import load_vector, store_vector
 from credit_numba.intrinsics.views import dynamic_shared, window
 from credit_numba.kernel.limits import WARP_SIZE
+from credit_numba.matmul import k_tiles
+from credit_numba.matmul.awaiting import await_a
 from credit_numba.matmul.variant import (
     K_TILE_WORDS,
     PADDED_ROW_WORDS,
@@ -43,46 +47,63 @@ class WarpLoop:
         column = (warp & (self._warps_across - 1)) * STRIP_COLUMNS
         return [(row + strip * STRIP_ROWS, column) for strip in range(self._strips)]
 
-    def accumulate(self, work: Work, a: Any, w: Any) -> Fragment:
-        """`a` and `w` are each an array and its shape."""
-        variant, sweep = self._variant, self._rows_per_sweep
+    def accumulate(self, work: Work, a: Any, w: Any, join: Callable[[], None]) -> Fragment:
+        """A convolution's `a` has a row for each pixel."""
+        variant, sizes, sweep = self._variant, work.sizes, self._rows_per_sweep
         tiles = dynamic_shared(self._offset, (self._words,), WORD, "tiles")
         thread = work.warp * WARP_SIZE + work.lane
         own_row, own_word = thread // _VECTORS_PER_ROW, (thread & (_VECTORS_PER_ROW - 1)) * VECTOR_WORDS
 
-        def fetch(source: Any, tile: Any, rows: int, k_tile: Any) -> tuple[Fragment, ...]:
-            (array, (height, width)), word = source, k_tile * K_TILE_WORDS + own_word
+        def own_rows(first: Any, count: int, height: Any) -> list[Any]:
+            # Rows past the edge repeat the last one, and their results are never written.
+            return [minimum(first + own_row + step, height - 1) for step in range(0, count, sweep)]
 
-            def load(step: int) -> Fragment:
-                # Rows past the edge repeat the last one, and their results are never written.
-                row = array[minimum(tile * rows + own_row + step, height - 1)]
-                return load_vector(window(row, word, VECTOR_WORDS, True), 0, VECTOR_WORDS)
+        a_rows, w_rows = (
+            own_rows(work.top, variant.rows, sizes.m),
+            own_rows(work.left, variant.columns, sizes.n),
+        )
+        pixels = [k_tiles.pixel_of(sizes, row) if variant.is_convolution else None for row in a_rows]
 
-            padding = ((np.uint32(0),) * VECTOR_WORDS,) * (rows // sweep)
-            return when(word < width, lambda: tuple(map(load, range(0, rows, sweep))), padding)
+        def fetch(array: Any, row: Any, word: Any, is_inside: Any) -> Fragment:
+            def load() -> Fragment:
+                return load_vector(window(array[row], word + own_word, VECTOR_WORDS, True), 0, VECTOR_WORDS)
 
-        def wait_for_a(hook: Any, k_tile: Any) -> None:
-            when(thread < 1, lambda: hook(work.context, work.row_tile, k_tile))
-            sync_block()
+            return when(is_inside, load, (np.uint32(0),) * VECTOR_WORDS)
 
-        def fetch_both(k_tile: Any) -> tuple[Fragment, ...]:
-            weights = fetch(w, work.column_tile, variant.columns, k_tile)
-            if (hook := variant.hooks.before_reading_a) is not None:
-                when(variant.hooks.waits_at(k_tile, work.first_k_tile), lambda: wait_for_a(hook, k_tile))
-            return fetch(a, work.row_tile, variant.rows, k_tile) + weights
+        def fetch_a(row: Any, pixel: Any, place: k_tiles.KTile, is_inside: Any) -> Fragment:
+            if pixel is not None:
+                down, across = (offset - FILTER_REACH for offset in place.tap)
+                y, x, row = pixel[1] + down, pixel[2] + across, row + down * sizes.width + across
+                is_inside = is_inside & (y > -1) & (y < sizes.height) & (x > -1) & (x < sizes.width)
+            return fetch(a, row, place.a_word, is_inside)
+
+        def fetch_both(k_tile: Any, ready: Any) -> tuple[Any, Any]:
+            place = k_tiles.locate(variant, sizes, k_tile)
+            is_inside = place.a_word + own_word < sizes.channels // 2
+            weights = [fetch(w, row, place.w_word, is_inside) for row in w_rows]
+            if variant.awaits:
+                team = thread, self.warps * WARP_SIZE
+                ready = when(
+                    k_tile > ready - 1, lambda: await_a(variant, work, k_tile, team, sync_block), ready
+                )
+            inputs = [fetch_a(*each, place, is_inside) for each in zip(a_rows, pixels, strict=True)]
+            return (*inputs, *weights), ready
 
         def add_tile(k_tile: Any, state: tuple[Any, Any]) -> tuple[Any, Any]:
-            sums, vectors = state
+            sums, (vectors, ready) = state
             first = own_row * PADDED_ROW_WORDS + own_word
             for number, vector in enumerate(vectors):
                 store_vector(tiles, first + number * sweep * PADDED_ROW_WORDS, vector)
             sync_block()
-            vectors = when(k_tile + 1 < work.end_k_tile, lambda: fetch_both(k_tile + 1), vectors)
+            fetched = when(
+                k_tile + 1 < work.end_k_tile, lambda: fetch_both(k_tile + 1, ready), (vectors, ready)
+            )
             sums = self._multiply(work, tiles, sums)
             sync_block()
-            return sums, vectors
+            return sums, fetched
 
-        start = zeros(variant.values_per_thread), fetch_both(work.first_k_tile)
+        join()
+        start = zeros(variant.values_per_thread), fetch_both(work.first_k_tile, work.first_k_tile)
         return loop(work.first_k_tile, work.end_k_tile, 1, add_tile, start)[0]
 
     def _multiply(self, work: Work, tiles: Any, sums: Fragment) -> Fragment:

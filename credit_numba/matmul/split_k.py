@@ -5,35 +5,36 @@ No block waits for another, so nothing depends on how many are resident.
 
 from typing import Any
 
-from numba import cuda, uint32
+from numba import cuda
 
 from credit_numba.collectives.reduce import sync_block
+from credit_numba.intrinsics import fence
 from credit_numba.intrinsics.arithmetic import add
 from credit_numba.intrinsics.control import loop, when
 from credit_numba.intrinsics.device_function import inlined
 from credit_numba.intrinsics.fragments import Fragment, map_each, zeros
-from credit_numba.intrinsics.machine import Array
 from credit_numba.intrinsics.vector import load_vector, store_vector
 from credit_numba.kernel.limits import WARP_SIZE
 from credit_numba.matmul.variant import VECTOR_WORDS, Variant, Work
+from credit_numba.sync.handle import Handle
 
 
 @inlined
-def _finishes_last(tickets: Array, tile: int, splits: int) -> bool:
-    """The last ticket wraps the count to zero, ready for the next launch."""
-    is_last = False
+def _finishes_last(stage: Handle, tile: int) -> bool:
+    context, is_last = stage.context, 0
     if cuda.threadIdx.x == 0:
-        cuda.threadfence()
-        is_last = cuda.atomic.inc(tickets, tile, uint32(splits - 1)) == splits - 1
-        cuda.threadfence()
-    return cuda.syncthreads_or(1 if is_last else 0) != 0
+        fence.gpu()
+        finished = cuda.atomic.add(context.counters, context.first_own_counter + tile, 1)
+        is_last = int(finished == context.splits - 1)
+        fence.gpu()
+    return cuda.syncthreads_or(is_last) != 0
 
 
 class Partials:
     """One thread's sums in each split of a tile, laid out so that a warp's accesses coalesce."""
 
-    def __init__(self, variant: Variant, work: Work, scratch: Any, tile: Any, splits: Any) -> None:
-        (self._values, self._tickets), self._tile, self._splits = scratch, tile, splits
+    def __init__(self, variant: Variant, work: Work, values: Any, tile: Any) -> None:
+        self._stage, self._values, self._tile, self._splits = work.stage, values, tile, work.sizes.splits
         self._count, self._tile_values = variant.values_per_thread, variant.rows * variant.columns
         self._first = work.warp * (WARP_SIZE * self._count) + work.lane * VECTOR_WORDS
 
@@ -50,7 +51,7 @@ class Partials:
 
         when(is_writer, store)
         sync_block()
-        return _finishes_last(self._tickets, self._tile, self._splits)
+        return _finishes_last(self._stage, self._tile)
 
     def total(self) -> Fragment:
         def add_split(split: Any, sums: Fragment) -> Fragment:

@@ -1,14 +1,8 @@
 """What one compiled matrix product is specialised on."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
-
-from credit_numba.errors import ArgumentError
-from credit_numba.intrinsics.arithmetic import where
-from credit_numba.intrinsics.indices import divide
 
 # Kernels see half-precision arrays as words of two elements.
 WORD = np.dtype(np.uint32)
@@ -19,55 +13,25 @@ K_TILE, K_TILE_WORDS = 64, 32
 STRIP_ROWS, STRIP_COLUMNS, STRIP_VALUES = 16, 64, 32
 # With this much between rows of 32 words, 8 rows of 16 bytes fall in different banks.
 PADDED_ROW_WORDS = 36
+FILTER_SIDE = 3
+
+# What a stage's input waits for: nothing, the whole of the previous kernel, or the tiles that it reads.
+Awaits = Literal["kernel", "tiles"] | None
 
 
-@dataclass(frozen=True)
-class Tiling:
-    """A block takes `rows` × `columns` of the result, and one of `splits` runs of k tiles."""
+class Tiling(NamedTuple):
+    """A block takes `rows` × `columns` of the result, and one of `splits` runs of k tiles.
+
+    With warpgroups both are multiples of 64, up to 256. Without, both are 64 or 128.
+    """
 
     rows: int = 128
-    columns: int = 256
+    columns: int = 128
     splits: int = 1
-    stages: int = 4  # k tiles in Hopper's ring
-
-    def __post_init__(self) -> None:
-        if self.rows not in (64, 128) or self.columns not in (64, 128, 256):
-            raise ArgumentError(
-                f"a tile is {self.rows} × {self.columns}; use 64 or 128 rows, and 64, 128 or 256 columns"
-            )
-        if self.splits < 1 or self.stages < 2:
-            raise ArgumentError(f"{self} needs at least 1 split and 2 stages")
+    stages: int = 4  # k tiles in Hopper's ring, at least 2
 
     def tiles(self, m: int, n: int) -> tuple[int, int]:
         return -(-m // self.rows), -(-n // self.columns)
-
-
-@dataclass(frozen=True)
-class Hooks:
-    """Device functions or macros. Each first takes the call's `context`: a tuple of arrays and scalars.
-
-    They must compile to no call, so they divide with `indices.divide`, or by constants.
-    """
-
-    # () -> (row_tile, column_tile, split). Every thread calls it, once and together, and gets the same.
-    tile: Callable[..., Any] | None = None
-    # (row_tile, k_tile). One thread calls it before that part of `a` is read, with the weights on their way.
-    before_reading_a: Callable[..., Any] | None = None
-    # (row_tile, column_tile). One thread calls it after a barrier of the writers: once, whatever the splits.
-    after_writing: Callable[..., Any] | None = None
-    # `before_reading_a` is called for a block's first k tile, and then for multiples of this, if any.
-    # Each acquire holds the loader up for a trip to L2.
-    k_tiles_per_wait: int | None = 1
-
-    def __post_init__(self) -> None:
-        if self.k_tiles_per_wait is not None and self.k_tiles_per_wait < 1:
-            raise ArgumentError(f"k_tiles_per_wait is {self.k_tiles_per_wait}; use 1 or more, or None")
-
-    def waits_at(self, k_tile: Any, first_k_tile: Any) -> Any:
-        is_first = k_tile < first_k_tile + 1
-        if self.k_tiles_per_wait is None:
-            return is_first
-        return where(is_first, True, divide(k_tile, self.k_tiles_per_wait)[1] < 1)
 
 
 class Variant(NamedTuple):
@@ -76,9 +40,12 @@ class Variant(NamedTuple):
     columns: int
     stages: int
     is_split: bool
+    is_convolution: bool
     activation: str | None
+    awaits: Awaits
+    loads_weights_first: bool
     uses_warpgroups: bool
-    hooks: Hooks
+    has_dependent_launch: bool
 
     @property
     def writer_warps(self) -> int:
@@ -89,14 +56,32 @@ class Variant(NamedTuple):
     def values_per_thread(self) -> int:
         return self.columns // STRIP_COLUMNS * STRIP_VALUES
 
+    @property
+    def taps(self) -> int:
+        return FILTER_SIDE**2 if self.is_convolution else 1
+
+
+class Sizes(NamedTuple):
+    """A kernel's run-time sizes, in elements. `a` is `[m, channels]`, and `w` is `[n, taps * channels]`."""
+
+    m: Any
+    n: Any
+    channels: Any
+    splits: Any
+    height: Any  # of a convolution's images
+    width: Any
+    source_rows: Any  # in a tile of the stage that makes `a`
+    source_columns: Any
+
 
 class Work(NamedTuple):
     """One thread's place and task, as run-time values."""
 
+    stage: Any
+    sizes: Sizes
     warp: Any
     lane: Any
-    row_tile: Any
-    column_tile: Any
+    top: Any  # its tile's first row and column
+    left: Any
     first_k_tile: Any
     end_k_tile: Any
-    context: Any

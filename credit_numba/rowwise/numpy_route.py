@@ -17,7 +17,7 @@ from credit_numba.rowwise.program import Program
 
 
 @functools.cache
-def _give_notice() -> None:
+def give_notice() -> None:
     package = str(Path(__file__).parent.parent)
     frames = [frame.f_code.co_filename for frame, _ in traceback.walk_stack(inspect.currentframe())]
     warnings.warn(
@@ -32,7 +32,7 @@ def evaluate(
     program: Program, shape: tuple[int, ...], buffers: Sequence[Buffer], parameters: Sequence[Any]
 ) -> None:
     """`buffers` has the inputs and then the outputs, with the leading lengths of the batch's `shape`."""
-    _give_notice()
+    give_notice()
     arrays, width = [buffer.as_numpy() for buffer in buffers], shape[-1]
     if program.may_exit and arrays[program.skip].any():
         return

@@ -110,39 +110,44 @@ def bulk_load(
         copy.effect = land
 
 
-def load_box(
+def load_rows(
     thread: "SimThread",
     destination: SimArray,
     source: SimArray,
-    corner: Sequence[int],
-    rows: int,
+    rows: Sequence[tuple[int, ...]],
+    column: int,
     barriers: SimArray,
     slot: int,
 ) -> None:
-    owner, size, columns = destination.memory.owner, rows * BOX_ROW_BYTES, BOX_ROW_BYTES // source.itemsize
+    owner, size = destination.memory.owner, len(rows) * BOX_ROW_BYTES
     if owner is not thread.block or owner is not barriers.memory.owner or source.memory.owner is not None:
-        raise ArgumentTypeError("load_box copies from global memory to its own block's, beside its mbarrier")
-    if min(corner) < 0:
-        raise ArgumentError(f"the box starts at {corner}; the simulator takes no negative coordinates")
+        raise ArgumentTypeError("a box is copied from global memory to its own block's, beside its mbarrier")
+    if column < 0:
+        raise ArgumentError(f"the box starts at column {column}; the simulator takes no negative columns")
     if destination.nbytes < size:
         raise destination.out_of_bounds(f"0:{size // destination.itemsize}")
     destination.check_aligned(destination.start, SWIZZLE_ALIGNMENT)
-    inside = source[corner[0] : corner[0] + rows, corner[1] : corner[1] + columns]
+    columns = BOX_ROW_BYTES // source.itemsize
+    inside = {
+        place: source[row][column : column + columns]
+        for place, row in enumerate(rows)
+        if column < source.shape[-1] and all([0 <= at < n for at, n in zip(row, source.shape, strict=False)])
+    }
     copy, access, barrier = _start(thread, reports.BULK_LOAD, destination, destination.start, barriers, slot)
-    for row in range(len(inside) if inside.size else 0):
-        span = inside.start + row * inside.strides[0], inside.shape[1] * inside.itemsize
-        source.check_aligned(span[0], WIDEST_ACCESS)
+    for part in inside.values():
+        source.check_aligned(part.start, WIDEST_ACCESS)
         if source.memory.checked:
-            source.memory.check_proxy(access, source, *span, writes=False)
-            source.memory.read(access, source, *span)
+            source.memory.check_proxy(access, source, part.start, part.nbytes, writes=False)
+            source.memory.read(access, source, part.start, part.nbytes)
     if destination.memory.checked:
         destination.memory.check_proxy(access, destination, destination.start, size, writes=True)
         destination.memory.write(access, destination, destination.start, size)
     known = thread.order.snapshot()
 
     def land() -> None:
-        box = np.zeros((rows, columns), source.dtype)
-        box[: inside.shape[0], : inside.shape[1]] = inside.data
+        box = np.zeros((len(rows), columns), source.dtype)
+        for place, part in inside.items():
+            box[place, : len(part)] = part.data
         destination.data.reshape(-1).view(np.uint8)[swizzled(np.arange(size))] = box.view(np.uint8).ravel()
         barrier.channels[owner] = join((Clock({copy: 0}), barrier.channels.get(owner)))
         barrier.land(access, size, known)

@@ -1,5 +1,6 @@
 """Kernels in flight, their clusters and their blocks."""
 
+import functools
 import math
 from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -39,9 +40,8 @@ class Request(NamedTuple):
     launch: Launch
     arguments: tuple[Any, ...]
     stream: Hashable | None
-    after: tuple[
-        int, ...
-    ] = ()  # launches on other streams, by their places in the queue, that must end first
+    # Launches on other streams, by their places in the queue, that must end first.
+    after: tuple[int, ...] = ()
 
 
 class Kernel:
@@ -71,14 +71,20 @@ class Kernel:
         self.layout = StaticLayout(launch, self.options.limits)
         self.barrier = GridBarrier(self, math.prod(launch.grid) * launch.threads)
         self.end = (self, FOREVER)
-        self.withholding_blocks = math.prod(
-            launch.grid
-        )  # those that keep the next kernel from starting early
+        self.withholding_blocks = math.prod(launch.grid)  # they keep the next kernel from starting early
+        self.consents_after_previous = False
         self.awaited_by: list[SimThread] = []
         self.whole_stream: Clock = Clock({self: FOREVER}, (previous.whole_stream,) if previous else ())
-        self.start: Clock = Clock({})
-        if previous:
-            self.start = previous.start if launch.starts_early else behind_proxy_fence(previous.whole_stream)
+
+    @functools.cached_property
+    def start(self) -> Clock:
+        """What its threads know. An early start follows the end of any kernel that a consent followed."""
+        ended = previous = self.previous
+        if previous is not None and self.launch.starts_early:
+            if not previous.consents_after_previous:
+                return previous.start
+            ended = previous.previous
+        return behind_proxy_fence(ended.whole_stream) if ended else Clock({})
 
     @property
     def may_start(self) -> bool:
@@ -142,9 +148,11 @@ class Block:
     def __str__(self) -> str:
         return f"block {reports.coordinates(self.index, self.kernel.grid_shape)}"
 
-    def let_next_kernel_start(self) -> None:
+    def let_next_kernel_start(self, thread: "SimThread") -> None:
         if self._is_withholding:
             self._is_withholding = False
+            if (previous := self.kernel.previous) is not None and thread.order.knows((previous.end,)):
+                self.kernel.consents_after_previous = True
             self.kernel.withholding_blocks -= 1
             if not self.kernel.withholding_blocks:
                 self.kernel.scheduler.residency.fill()
@@ -178,7 +186,7 @@ class Block:
 
     def finish(self, last_thread: "SimThread") -> None:
         self._last_thread = last_thread
-        self.let_next_kernel_start()
+        self.let_next_kernel_start(last_thread)
         if self._visitors:
             known = join(thread.order.clock for thread in self.threads)
             for access, array, address in self._visitors.values():

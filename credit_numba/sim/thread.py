@@ -175,7 +175,7 @@ class SimThread:
         self.block.cluster.barrier.wait(self)
 
     def let_next_kernel_start(self) -> None:
-        self.block.let_next_kernel_start()
+        self.block.let_next_kernel_start(self)
 
     def wait_for_previous_kernel(self) -> None:
         if (previous := self.block.kernel.previous) is not None:
@@ -241,17 +241,17 @@ class SimThread:
         self.order.learn(Clock(dict.fromkeys(self.bulk_stores, 0)))
         self.bulk_stores = ()
 
-    def load_box(
+    def load_rows(
         self,
         destination: SimArray,
         source: SimArray,
-        corner: Sequence[int],
-        rows: int,
+        rows: Sequence[Any],
+        column: int,
         barriers: SimArray,
         slot: int,
     ) -> None:
         self._need_sm_90("a bulk copy")
-        copies.load_box(self, destination, source, corner, rows, barriers, slot)
+        copies.load_rows(self, destination, source, rows, column, barriers, slot)
 
     def across_warp(self, operation: str, value: Any, combine: Callable[[list[Any]], Any]) -> Any:
         return self.warp.combine(self, operation, value, combine)

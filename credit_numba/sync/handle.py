@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from numba import cuda, int64
 
 from credit_numba.collectives.position import block_size, thread_rank
+from credit_numba.collectives.reduce import sync_block
 from credit_numba.intrinsics.arithmetic import where
 from credit_numba.intrinsics.clock import nanoseconds
 from credit_numba.intrinsics.definition import macro
@@ -12,12 +13,15 @@ from credit_numba.intrinsics.device_function import inlined
 from credit_numba.intrinsics.indices import divide
 from credit_numba.intrinsics.machine import Array, Scalar
 from credit_numba.intrinsics.methods import method_of
-from credit_numba.intrinsics.ordered import add_release
+from credit_numba.intrinsics.ordered import add_release, load_acquire
 from credit_numba.intrinsics.views import address
+from credit_numba.kernel.limits import WARP_SIZE
 from credit_numba.sync.semaphores import NO_SUCH_TILE, OWN_TILES, TILE_NEVER_CAME, give_up, reaches
 
+_ALL_LANES = 0xFFFFFFFF
 # The columns of a stage's times.
-STARTED, WAITED, LAST_WAIT_ENDED, ENDED = range(4)
+TIMES = 4
+STARTED, WAITED, LAST_WAIT_ENDED, ENDED = range(TIMES)
 
 
 class Context(NamedTuple):
@@ -26,6 +30,7 @@ class Context(NamedTuple):
     number: Scalar
     splits: Scalar
     limit: Scalar  # nanoseconds
+    first_own_counter: Scalar
     counters: Array
     report: Array
     times: Array  # one row for each ticket, or none if it is not traced
@@ -72,21 +77,71 @@ def _fail(stage: Handle, kind: int, source: int, row: int, column: int) -> None:
 
 
 @inlined
-def await_tile(stage: Handle, source: int, row: int, column: int) -> None:
+def _await_entry(stage: Handle, source: int, row: int, column: int, entry: int) -> None:
     context = stage.context
     table = context.waits[source]
+    if not reaches(
+        context.counters, table[row, column, entry, 0], table[row, column, entry, 1], context.limit
+    ):
+        _fail(stage, TILE_NEVER_CAME, source, row, column)
+
+
+@inlined
+def _time_if_traced(stage: Handle) -> int:
+    return nanoseconds() if len(stage.context.times) else 0
+
+
+@inlined
+def _note_wait(stage: Handle, began: int) -> None:
+    if len(stage.context.times):
+        cuda.atomic.add(stage.context.times, (stage.ticket, WAITED), nanoseconds() - began)
+        cuda.atomic.max(stage.context.times, (stage.ticket, LAST_WAIT_ENDED), nanoseconds())
+
+
+@inlined
+def await_tile(stage: Handle, source: int, row: int, column: int) -> None:
+    table = stage.context.waits[source]
     if not (0 <= row < table.shape[0] and 0 <= column < table.shape[1]):
         _fail(stage, NO_SUCH_TILE, source, row, column)
         return
-    began = nanoseconds() if len(context.times) else 0
+    began = _time_if_traced(stage)
     for entry in range(table.shape[2]):
-        if not reaches(
-            context.counters, table[row, column, entry, 0], table[row, column, entry, 1], context.limit
-        ):
-            _fail(stage, TILE_NEVER_CAME, source, row, column)
-    if len(context.times):
-        cuda.atomic.add(context.times, (stage.ticket, WAITED), nanoseconds() - began)
-        cuda.atomic.max(context.times, (stage.ticket, LAST_WAIT_ENDED), nanoseconds())
+        _await_entry(stage, source, row, column, entry)
+    _note_wait(stage, began)
+
+
+@inlined
+def await_tiles(stage: Handle, source: int, rows: Any, columns: Any, team: Any, meet: Any) -> None:
+    """For a rectangle of the producer's tiles, as (first, last) each way. It must hold only real tiles.
+
+    Each acquire is a trip to L2, so a `team` of (rank, threads) shares them, and then calls `meet`.
+    """
+    began, entries = _time_if_traced(stage), stage.context.waits[source].shape[2]
+    position, per_column = int64(team[0]), (rows[1] - rows[0] + 1) * entries
+    while position < (columns[1] - columns[0] + 1) * per_column:
+        across, in_column = divide(position, per_column)
+        down, entry = divide(in_column, entries)
+        _await_entry(stage, source, rows[0] + down, columns[0] + across, entry)
+        position += team[1]
+    meet()
+    if team[0] == 0:
+        _note_wait(stage, began)
+
+
+@inlined
+def columns_ready(stage: Handle, rows: Any, first_column: int, lane: int) -> int:
+    """Each lane of a warp looks at one semaphore, and all learn how many columns are complete."""
+    table, is_missing = stage.context.waits[0], 0
+    per_column = (rows[1] - rows[0] + 1) * table.shape[2]
+    across, in_column = divide(lane, per_column)
+    down, entry = divide(in_column, table.shape[2])
+    if first_column + across < table.shape[1]:
+        place = table[rows[0] + down, first_column + across, entry]
+        is_missing = int(load_acquire(stage.context.counters, place[0]) < place[1])
+    missing = cuda.ballot_sync(_ALL_LANES, is_missing)
+    cuda.syncwarp(_ALL_LANES)
+    lanes = cuda.ffs(missing) - 1 if missing else WARP_SIZE
+    return divide(lanes, per_column)[0]
 
 
 @method_of(Handle)
@@ -111,9 +166,8 @@ def wait(stage: Handle, array: Array, row: int, column: int) -> None:
 def wait_for_row(stage: Handle, row: int) -> None:
     """For every tile in this row of every producer. The block's threads share the columns."""
     for source in range(len(stage.context.waits) - 1):
-        for column in range(thread_rank(), stage.context.waits[source].shape[1], block_size()):
-            await_tile(stage, source, row, column)
-    cuda.syncthreads()
+        columns = 0, stage.context.waits[source].shape[1] - 1
+        await_tiles(stage, source, (row, row), columns, (thread_rank(), block_size()), sync_block)
 
 
 @method_of(Handle)
@@ -133,3 +187,18 @@ def post(stage: Handle, row: int, column: int) -> None:
     cuda.syncthreads()
     if thread_rank() == 0:
         post_alone(stage, row, column)
+
+
+@inlined
+def sole_semaphore(stage: Handle) -> int:
+    """The tile's, in a stage with one consumer or none. Looked up early, it does not delay the post."""
+    row, column = tile(stage)
+    return int64(stage.context.posts[row, column, 0]) if stage.context.posts.shape[2] else -1
+
+
+@inlined
+def post_to(stage: Handle, semaphore: int) -> None:
+    if stage.context.posts.shape[2]:
+        cuda.syncthreads()
+        if thread_rank() == 0:
+            add_release(stage.context.counters, semaphore, 1)

@@ -1,12 +1,14 @@
-"""The kernels that a pipeline launches: each stage inside its wrapper, and the wait kernel."""
+"""The kernels that a pipeline launches: the reset, each stage inside its wrapper, and the wait kernel."""
 
-from typing import Any
+import functools
+from typing import Any, Literal
 
 from numba import cuda, int32, int64
 
 from credit_numba.collectives.position import thread_rank
 from credit_numba.intrinsics import cluster, dependent_launch
 from credit_numba.intrinsics.clock import nanoseconds
+from credit_numba.intrinsics.definition import macro
 from credit_numba.intrinsics.device_function import inlined
 from credit_numba.intrinsics.machine import Array
 from credit_numba.kernel.backend import Source
@@ -46,19 +48,67 @@ def _ticket_of_cluster(context: Context) -> int:
 
 
 @inlined
+def _index_of_block(context: Context) -> int:
+    return int64(cuda.blockIdx.x)
+
+
+@inlined
 def nothing() -> None:
     pass
 
 
+def _dependent_launch(is_available: bool) -> tuple[Any, Any]:
+    if is_available:
+        return dependent_launch.let_next_kernel_start, dependent_launch.wait_for_previous_kernel
+    return nothing, nothing
+
+
+@functools.cache
+def reset_source(has_dependent_launch: bool) -> Source:
+    """A kernel, so that every replay of a graph starts afresh, and the first stage can start meanwhile."""
+    let_next_start, _ = _dependent_launch(has_dependent_launch)
+
+    def zero_counters(counters: Array) -> None:
+        let_next_start()
+        if cuda.grid(1) < len(counters):
+            counters[cuda.grid(1)] = 0
+
+    return Source(zero_counters)
+
+
+@functools.cache
+def joining(has_dependent_launch: bool, counts_block: bool) -> Any:
+    """What every thread of a stage runs before it touches a counter."""
+    let_next_start, outlast_previous = _dependent_launch(has_dependent_launch)
+
+    @inlined
+    def join(context: Context) -> None:
+        # Later stages then start after the reset too.
+        if context.number == 0:
+            outlast_previous()
+        let_next_start()
+        if counts_block and len(context.counters) and thread_rank() == 0:
+            cuda.atomic.add(context.counters, FIRST_TICKETS + context.number, 1)
+
+    return join
+
+
 def stage_source(
-    kernel: Any, options: dict[str, Any], is_clustered: bool, has_dependent_launch: bool
+    kernel: Any,
+    options: dict[str, Any],
+    has_dependent_launch: bool,
+    taker: Literal["block", "cluster"] | None,
 ) -> Source:
-    take_ticket = _ticket_of_cluster if is_clustered else _ticket_of_block
-    let_next_start: Any = dependent_launch.let_next_kernel_start if has_dependent_launch else nothing
-    outlast_previous: Any = dependent_launch.wait_for_previous_kernel if has_dependent_launch else nothing
+    """With no `taker` of tickets, a block's index is its ticket, and the kernel calls `joining` itself.
+
+    That takes a trip to L2 out of each block's start.
+    """
+    take_ticket = {"block": _ticket_of_block, "cluster": _ticket_of_cluster, None: _index_of_block}[taker]
+    join = joining(has_dependent_launch, False) if taker else macro(lambda context: None)
+    _, outlast_previous = _dependent_launch(has_dependent_launch)
 
     def staged(context: Context, arguments: Any) -> None:
-        let_next_start()
+        join(context)
         ticket = take_ticket(context)
         if len(context.times) and thread_rank() == 0:
             cuda.atomic.max(context.times, (ticket, STARTED), nanoseconds())

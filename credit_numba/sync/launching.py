@@ -11,9 +11,9 @@ from typing import Any, Literal, NamedTuple
 from cuda.bindings import driver as cu
 
 from credit_numba import sim
-from credit_numba.dispatch.zeroing import bind_zeroing
 from credit_numba.gpu import driver
 from credit_numba.kernel.backend import Backend, BoundKernel, leaves
+from credit_numba.kernel.buffer import Buffer
 from credit_numba.kernel.launch import Launch
 from credit_numba.sync import kernels
 from credit_numba.sync.stage import KernelCall
@@ -21,14 +21,22 @@ from credit_numba.sync.stage import KernelCall
 Mode = Literal["dependent", "streams", "stream"]
 MODES: tuple[Mode, ...] = ("dependent", "streams", "stream")
 _ONE_THREAD = Launch((1, 1, 1), (1, 1, 1))
+_RESET_THREADS = 128
+# Nothing tells when a graph ends, so the tables that one reads are never freed.
+_IN_GRAPHS: dict[int, Any] = {}
 
 
 class Launches(NamedTuple):
     """The arguments of each kernel. `waits[i]` is for the wait kernel that follows stage i's start."""
 
-    reset: tuple[Any, ...]
+    counters: Buffer
     stages: list[KernelCall]
     waits: list[tuple[Any, ...]]
+
+    def values(self) -> list[list[Any]]:
+        """What a `Launcher` takes: the leaves of the reset, of each stage, and then of each wait kernel."""
+        kernels = [(self.counters,), *[stage.arguments for stage in self.stages], *self.waits]
+        return [list(leaves(arguments)) for arguments in kernels]
 
 
 class SideStreams:
@@ -59,57 +67,62 @@ class Launcher:
     """It loads every kernel before it launches any, since a load may wait for those that are running."""
 
     def __init__(
-        self,
-        backend: Backend,
-        mode: Mode,
-        like: Launches,
-        side_streams: SideStreams,
+        self, backend: Backend, mode: Mode, like: Launches, side_streams: SideStreams, tables: Any
     ) -> None:
-        self._backend, self._mode, self._side_streams = backend, mode, side_streams
-        self._reset = bind_zeroing(backend, *like.reset)
-        self._stages = [
-            backend.bind(
-                source, dataclasses.replace(launch, starts_early=mode == "dependent" and at > 0), arguments
-            )
-            for at, (source, launch, arguments) in enumerate(like.stages)
-        ]
+        self._backend, self._mode, self._side_streams, self._tables = backend, mode, side_streams, tables
+        self._reset: BoundKernel | None = None
         self._wait: BoundKernel | None = None
+        is_modern = backend.limits.has_clusters
+        if count := like.counters.size:
+            launch = Launch((-(-count // _RESET_THREADS), 1, 1), (_RESET_THREADS, 1, 1))
+            self._reset = backend.bind(kernels.reset_source(is_modern), launch, (like.counters,))
+        # The first stage may overlap the reset, but not the caller's work.
+        early = [bool(count) and is_modern and mode != "streams"] + [mode == "dependent"] * len(like.stages)
+        self._stages = [
+            backend.bind(source, dataclasses.replace(launch, starts_early=starts_early), arguments)
+            for (source, launch, arguments), starts_early in zip(like.stages, early, strict=False)
+        ]
         if mode == "streams" and not _fit_in_one_wave(backend, like.stages):
             self._wait = backend.bind(kernels.WAIT_FOR_START, _ONE_THREAD, like.waits[0])
 
-    def __call__(self, launches: Launches, stream: Any) -> None:
-        def run(kernel: BoundKernel, arguments: tuple[Any, ...], on: Any) -> None:
-            kernel(list(leaves(arguments)), on)
-
-        run(self._reset, launches.reset, stream)
-        with self._streams(stream) as streams:
+    def __call__(self, values: Sequence[Sequence[Any]], stream: Any) -> None:
+        count = len(self._stages)
+        is_captured = self._backend.device is not None and bool(stream) and driver.is_capturing(stream)
+        if is_captured:
+            _IN_GRAPHS[id(self._tables)] = self._tables
+        # A graph may run its branches in any order, and so a wait kernel before what it waits for.
+        if is_captured or (self._backend.device is not None and self._mode != "streams"):
+            if self._reset is not None:
+                self._reset(values[0], stream)
+            for kernel, own in zip(self._stages, values[1:], strict=False):
+                kernel(own, stream)
+            return
+        with self._streams(stream, values[0]) as streams:
             for at, (kernel, on) in enumerate(zip(self._stages, streams, strict=True)):
                 if self._wait is not None and on != streams[0]:
-                    run(self._wait, launches.waits[at - 1], on)
+                    self._wait(values[count + at], on)
                     # One wait kernel at a time, or they could fill the device themselves.
                     for following in streams[at + 1 : at + 2]:
                         _order(on, then=following)
-                run(kernel, launches.stages[at].arguments, on)
+                kernel(values[1 + at], on)
 
     @contextlib.contextmanager
-    def _streams(self, main: Any) -> Iterator[list[Any]]:
+    def _streams(self, main: Any, counters: Sequence[Any]) -> Iterator[list[Any]]:
+        """One for each stage, which follows the reset."""
         count, device = len(self._stages), self._backend.device
+        reset = self._reset or (lambda values, stream: None)
         if device is None:
             with contextlib.nullcontext(sim.active()) if sim.active() else sim.simulate() as simulation:
                 assert simulation is not None
-                first = simulation.stream()
-                yield [
-                    simulation.stream() if at and self._mode == "streams" else first for at in range(count)
-                ]
+                first, is_spread = simulation.stream(), self._mode == "streams"
+                reset(counters, None if is_spread else first)
+                yield [simulation.stream() if at and is_spread else first for at in range(count)]
                 simulation.synchronize()
             return
         with driver.on_device(device):
-            # A graph may run its branches in any order, and so a wait kernel before what it waits for.
-            if self._mode != "streams" or driver.is_capturing(main):
-                yield [main] * count
-            else:
-                with self._side_streams.beside(main, count - 1) as sides:
-                    yield [main, *sides]
+            reset(counters, main)
+            with self._side_streams.beside(main, count - 1) as sides:
+                yield [main, *sides]
 
 
 def _order(first: Any, then: Any) -> None:

@@ -21,7 +21,7 @@ from credit_numba.kernel.buffer import Buffer, blank
 from credit_numba.kernel.cache import BoundedCache
 from credit_numba.sync import semaphores
 from credit_numba.sync.graph import Dependency, in_launch_order
-from credit_numba.sync.handle import Context
+from credit_numba.sync.handle import TIMES, Context
 from credit_numba.sync.launching import MODES, Launcher, Launches, Mode, SideStreams
 from credit_numba.sync.semaphores import Fault
 from credit_numba.sync.stage import AnyStage, KernelCall
@@ -29,7 +29,6 @@ from credit_numba.sync.tables import StageTables, tables_of
 from credit_numba.sync.timeline import Timeline
 
 _LONGEST_LIMIT = 86_400
-_TIMES = 4
 
 
 class _Placed(NamedTuple):
@@ -40,6 +39,13 @@ class _Placed(NamedTuple):
     tables: tuple[StageTables, ...]
     report: Any  # in host memory that the backend can write
     side_streams: SideStreams
+
+
+def _uploaded(table: np.ndarray, stream: int) -> Any:
+    copy = cuda.device_array(table.shape, table.dtype)
+    if table.size:
+        driver.copy(copy.__cuda_array_interface__["data"][0], table.ctypes.data, table.nbytes, stream)
+    return copy
 
 
 class Pipeline:
@@ -77,8 +83,11 @@ class Pipeline:
 
     def trace(self, **arguments: Any) -> Timeline:
         """Run it once, wait for it, and return when each tile waited and ran."""
-        times = [np.zeros((stage.tickets, _TIMES), INT64) for stage in self._stages]
+        times = [np.zeros((stage.tickets, TIMES), INT64) for stage in self._stages]
         self._run(arguments, times)
+        return self._timeline(times)
+
+    def _timeline(self, times: Sequence[np.ndarray]) -> Timeline:
         tiles = [
             np.repeat(each.order, stage.splits, 0)
             for each, stage in zip(self._tables.stages, self._stages, strict=True)
@@ -97,24 +106,27 @@ class Pipeline:
         taken, buffers = self._take(given)
         backend = select_backend(buffers) or Simulated(sim.Simulation().limits)
         model = model_for_scratch(buffers.values())
-        placed = self._placed.get(backend) or self._placed.setdefault(backend, self._place(backend))
+        placed = self._on(backend)
         # A call's own, so that calls on different streams cannot disturb each other.
         counters = allocate(model, (self._tables.counters,), INT32)
         varying: Any = taken, counters, tuple(describe("times", each) for each in times)
         like = self._launches(placed, *varying)
         key = backend, *[(source, launch, signature_of(each)) for source, launch, each in like.stages]
         launcher = self._launchers.get(key) or self._launchers.add(
-            key, Launcher(backend, placed.mode, like, placed.side_streams)
+            key, Launcher(backend, placed.mode, like, placed.side_streams, placed)
         )
 
         def launch(values: Sequence[Any], stream: Any) -> None:
             moved = iter(values)  # host arrays have been copied to the GPU
             there = map_leaves(lambda _: next(moved), varying)
             has_moved = any(buffer.device != backend.device for buffer in (*buffers.values(), *varying[2]))
-            launcher(self._launches(placed, *there) if has_moved else like, stream)
+            launcher((self._launches(placed, *there) if has_moved else like).values(), stream)
 
         run(backend, launch, list(leaves(varying)))
         self._raise_any_fault()
+
+    def _on(self, backend: Backend) -> _Placed:
+        return self._placed.get(backend) or self._placed.setdefault(backend, self._place(backend))
 
     def _take(self, given: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Buffer]]:
         if given.keys() != set(self._names):
@@ -149,10 +161,10 @@ class Pipeline:
         mode = self._mode or ("dependent" if limits.has_clusters else "streams")
         tables, report = self._tables.stages, np.zeros(len(Fault._fields), INT64)
         if backend.device is not None:
-            with cuda.gpus[backend.device]:
-                tables, report = map_leaves(cuda.to_device, tables), cuda.mapped_array(report.shape, INT64)
+            with cuda.gpus[backend.device], driver.outside_any_graph() as stream:
+                tables = map_leaves(lambda table: _uploaded(table, stream), tables)
+                report = cuda.mapped_array(report.shape, INT64)
                 report[:] = 0
-                driver.synchronize(0)  # the caller's stream need not wait for these copies
         tables = map_leaves(lambda table: describe("table", table), tables)
         return _Placed(backend, mode, tables, describe("report", report), SideStreams())
 
@@ -167,13 +179,18 @@ class Pipeline:
 
         def of_stage(number: int, stage: AnyStage) -> KernelCall:
             order, posts, waits = placed.tables[number]
-            own_times = times[number] if times else blank((0, _TIMES), INT64)
+            own_times = times[number] if times else blank((0, TIMES), INT64)
             # Numba cannot index an empty tuple, so each ends with an entry that matches no array.
             sources = [
                 *(around(named[each.array]) for each in self._sources[number]),
                 around(blank((0,), INT32)),
             ]
-            sizes = np.int64(number), np.int64(stage.splits), limit
+            sizes = (
+                np.int64(number),
+                np.int64(stage.splits),
+                limit,
+                np.int64(self._tables.first_own_counters[number]),
+            )
             tables = order, posts, (*waits, blank((0, 0, 0, 2), INT32))
             context = Context(*sizes, counters, placed.report, own_times, *tables, tuple(sources))
             source, launch, own = stage.call(placed.backend, named)
@@ -184,7 +201,7 @@ class Pipeline:
             (counters, placed.report, np.int64(number), np.int64(stage.tickets), limit)
             for number, stage in stages
         ]
-        return Launches((counters,), list(itertools.starmap(of_stage, stages)), waits)
+        return Launches(counters, list(itertools.starmap(of_stage, stages)), waits)
 
     def _raise_any_fault(self) -> None:
         for placed in list(self._placed.values()):

@@ -67,11 +67,12 @@ class Conv2D(Tile):
     def halo(self, row: int, rows: int) -> set[int]:
         down, across = self.filter_height // 2, self.filter_width // 2
         touched: set[int] = set()
-        for pixel in range(row * self.pixels, (row + 1) * self.pixels):
-            line, x = divmod(pixel, self.width)
-            y = line % self.height
-            left, right = max(0, x - across), min(self.width - 1, x + across)
+        start, end = row * self.pixels, (row + 1) * self.pixels - 1
+        for line in range(start // self.width, end // self.width + 1):
+            y, origin = line % self.height, line * self.width
+            left = max(0, start - origin - across)
+            right = min(self.width - 1, end - origin + across)
             for other in range(line - min(y, down), line + min(self.height - 1 - y, down) + 1):
-                first, last = ((other * self.width + end) // self.pixels for end in (left, right))
+                first, last = ((other * self.width + x) // self.pixels for x in (left, right))
                 touched.update(range(first, min(last + 1, rows)))
         return touched

@@ -138,6 +138,5 @@ def _source(variant: Variant, name: str) -> Source:
                 post_alone(stage, row, 0)
 
     kernel.__name__ = kernel.__qualname__ = name
-    return stage_source(
-        inlined(kernel), {"launch_bounds": variant.launch_bounds}, blocks > 1, variant.has_clusters
-    )
+    options = {"launch_bounds": variant.launch_bounds}
+    return stage_source(inlined(kernel), options, variant.has_clusters, "cluster" if blocks > 1 else "block")

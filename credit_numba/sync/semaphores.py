@@ -9,7 +9,7 @@ from credit_numba.intrinsics.device_function import inlined
 from credit_numba.intrinsics.machine import Array
 from credit_numba.intrinsics.ordered import load_acquire, store_release
 
-# A call's counters are this flag, then each stage's tickets, and then the semaphores.
+# A call's counters are this flag, each stage's tickets, the semaphores, and then the stages' own.
 GAVE_UP, FIRST_TICKETS = 0, 1
 NO_FAULT, TILE_NEVER_CAME, NO_SUCH_TILE, STAGE_NEVER_STARTED = range(4)
 # What a fault names in place of a dependency, if it is a post's.

@@ -30,6 +30,8 @@ class AnyStage(abc.ABC):
     order: Order
     splits: int = 1
     posts_per_tile: int = 1
+    takes_tickets: bool = True
+    own_counters: int = 0  # which start each call at zero
 
     def __repr__(self) -> str:
         return f"<stage {self.name}>"
@@ -90,9 +92,10 @@ class Stage(AnyStage):
 
     def call(self, backend: Backend, named: dict[str, Any]) -> KernelCall:
         kernel, is_modern = self._kernel, backend.limits.has_clusters
+        taker: Any = "cluster" if self._launch.cluster_size > 1 else "block"
         # Kept on the kernel, so that all its stages, in all pipelines, share what is compiled.
         source = kernel._staged.get(is_modern) or kernel._staged.setdefault(
-            is_modern, stage_source(kernel, kernel._source.options, self._launch.cluster_size > 1, is_modern)
+            is_modern, stage_source(kernel, kernel._source.options, is_modern, taker)
         )
         return KernelCall(source, self._launch, tuple(named[name] for name in self.arguments))
 

@@ -23,7 +23,8 @@ class StageTables(NamedTuple):
 
 class Tables(NamedTuple):
     stages: tuple[StageTables, ...]
-    counters: int
+    first_own_counters: tuple[int, ...]
+    counters: int  # 0 if no stage uses any
 
 
 def tables_of(stages: Sequence[AnyStage], dependencies: Sequence[Dependency]) -> Tables:
@@ -44,7 +45,9 @@ def tables_of(stages: Sequence[AnyStage], dependencies: Sequence[Dependency]) ->
         awaited = [each for each, edge in zip(waits, dependencies, strict=True) if edge.consumer is stage]
         return StageTables(_packed(_order(stage)), _packed(by_tile), tuple(map(_packed, awaited)))
 
-    return Tables(tuple(map(of_stage, stages)), counters)
+    *firsts, end = itertools.accumulate([stage.own_counters for stage in stages], initial=counters)
+    are_used = dependencies or any(stage.takes_tickets or stage.own_counters for stage in stages)
+    return Tables(tuple(map(of_stage, stages)), tuple(firsts), end if are_used else 0)
 
 
 def _packed(table: Any) -> np.ndarray:

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from credit_numba.dispatch.untraced import untraced
 from credit_numba.errors import ArgumentError
 from credit_numba.kernel.backend import leaves, map_leaves
 from credit_numba.rowwise.layout import Layout
@@ -14,7 +15,6 @@ from credit_numba.rowwise.out import take_out
 from credit_numba.rowwise.schedule import Schedule
 from credit_numba.torch import eager
 from credit_numba.torch.arrays import layout_of, packable, stand_in, tensors_in
-from credit_numba.torch.untraced import untraced
 
 
 def call(op: Op, given: tuple[Any, ...], named: Arguments, schedule: Schedule | None) -> Any:

@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 
+from credit_numba.dispatch.untraced import untraced
 from credit_numba.errors import ArgumentError
 from credit_numba.rowwise.op import Arguments, Op, Results
 from credit_numba.rowwise.schedule import Schedule, checked
@@ -16,7 +17,6 @@ from credit_numba.torch.arrays import (
     torch_dtype,
 )
 from credit_numba.torch.backward import TensorCall
-from credit_numba.torch.untraced import untraced
 
 _calls: dict[str, TensorCall] = {}
 

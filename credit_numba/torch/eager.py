@@ -7,13 +7,13 @@ import numpy as np
 import torch
 from torch.autograd import forward_ad
 
+from credit_numba.dispatch.untraced import untraced
 from credit_numba.errors import ArgumentTypeError
 from credit_numba.rowwise.op import Arguments, Op, Results
 from credit_numba.rowwise.schedule import Schedule
 from credit_numba.torch import backward, custom_op, speculation
 from credit_numba.torch.arrays import as_tensor, tensors_in
 from credit_numba.torch.backward import TensorCall
-from credit_numba.torch.untraced import untraced
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
 

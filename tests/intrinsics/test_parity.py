@@ -16,12 +16,14 @@ import credit_numba as credit
 from credit_numba import intrinsics
 from credit_numba.intrinsics.arithmetic import OPERATIONS
 from credit_numba.intrinsics.clock import nanoseconds
-from credit_numba.intrinsics.definition import Intrinsic, macro
-from credit_numba.matmul.variant import Hooks, Tiling
+from credit_numba.intrinsics.definition import Intrinsic
+from credit_numba.matmul.variant import Tiling
+from credit_numba.ops.pipelined.workload import Choice
 from credit_numba.rowwise.tracer import call
 from tests.intrinsics import test_instructions
 from tests.matmul.support import multiplied, small_integers
 from tests.support.compare import BFLOAT16
+from tests.support.pipelined import conv_case
 
 VALUES = [0.0, -0.0, 1.0, -1.0, 0.5, -2.5, 3.5, 0.9, 300.7, 1e-40, 3e9, -1e19, np.inf, -np.inf, np.nan]
 LEFT, RIGHT = (grid.reshape(1, -1) for grid in np.meshgrid(VALUES, VALUES))
@@ -115,8 +117,14 @@ def a_sum_of_flags():
 def a_matrix_product(portable):
     """Sums of small integers are exact in any order."""
     a, w = small_integers(50, 56, 40, np.float16)
-    hooks = Hooks(before_reading_a=macro(lambda context, row_tile, k_tile: None))
-    return (multiplied(a, w, Tiling(64, 64), "relu", hooks=hooks, portable=portable),)
+    return (multiplied(a, w, Tiling(64, 64), "relu", portable=portable),)
+
+
+def overlapped_convolutions():
+    case, tiling = conv_case(1, 2, 3), Tiling(64, 64)
+    return (
+        case._replace(arrays=[np.sign(each) for each in case.arrays]).run(Choice(tiling, tiling, 64, "row")),
+    )
 
 
 # Each with the relative difference allowed between libdevice and NumPy.
@@ -139,6 +147,7 @@ CASES = {
 # `tests/matmul` assembles these kernels, each for the architectures that have its instructions.
 TENSOR_CORE_CASES = {
     "wgmma": (lambda: a_matrix_product(portable=False), 0),
+    "im2col": (overlapped_convolutions, 0),
     "mma.sync": (lambda: a_matrix_product(portable=True), 0),
 }
 

@@ -1,9 +1,16 @@
+from unittest import mock
+
 import ml_dtypes
 import numpy as np
 
-from credit_numba.dispatch.libraries import describe
-from credit_numba.dispatch.placement import select_backend
-from credit_numba.matmul.launch import Matmul
+from credit_numba import sync
+from credit_numba.matmul import stage
+from credit_numba.matmul.stage import MatmulStage, Shape
+
+
+def instructions(portable):
+    """`mma.sync` on Hopper too, if `portable`."""
+    return mock.patch.object(stage, "_HOPPER", None if portable else stage._HOPPER)
 
 
 def small_integers(m, n, k, dtype):
@@ -11,14 +18,13 @@ def small_integers(m, n, k, dtype):
     return tuple(random.integers(-3, 4, (rows, k)).astype(dtype) for rows in (m, n))
 
 
-def buffers(*arrays):
-    return tuple(describe("an array", array) for array in arrays)
-
-
-def multiplied(a, w, tiling, activation=None, *, out=None, context=(), **options):
+def multiplied(a, w, tiling, activation=None, *, out=None, image=None, portable=False):
     c = np.full((len(a), len(w)), np.nan, a.dtype) if out is None else out
-    matrices, context = buffers(a, w, c), buffers(*context)
-    Matmul(select_backend({}), *matrices, tiling, activation, context=context, **options)(*matrices, context)
+    shape = Shape(*c.shape, a.shape[1], image)
+    product = MatmulStage("product", ("a", "w", "c", "sums"), shape, tiling, sync.grouped(8), activation)
+    sums = np.full(product.sums_of_splits.shape, np.nan, np.float32)
+    with instructions(portable):
+        sync.Pipeline([product])(a=a, w=w, c=c, sums=sums)
     return c
 
 

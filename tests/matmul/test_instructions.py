@@ -17,19 +17,22 @@ from tests.matmul.support import multiplied, small_integers
 GROUP, IN_GROUP = np.divmod(np.arange(32)[:, None], 4)
 
 
-def test_ldmatrix(backend):
+@pytest.mark.parametrize("transposed", [False, True])
+def test_ldmatrix(backend, transposed):
     @credit.jit
     def load(rows, order, out):
         words, lane = cuda.shared.array(128, uint32, alignment=16), cuda.threadIdx.x
         for word in range(4):
             words[4 * lane + word] = rows[lane, word]
         cuda.syncthreads()
-        for matrix, register in enumerate(warp_matrix.load_matrices(words, 4 * order[lane])):
+        for matrix, register in enumerate(warp_matrix.load_matrices(words, 4 * order[lane], transposed)):
             out[lane, matrix] = register
 
-    rows, order = np.arange(128, dtype=np.uint32).reshape(32, 4), np.random.default_rng(0).permutation(32)
-    load[1, 32](rows, order, out := np.zeros_like(rows))
-    np.testing.assert_array_equal(out, rows[order[8 * np.arange(4) + GROUP], IN_GROUP])
+    rows, order = np.arange(256, dtype=np.uint16).reshape(32, 8), np.random.default_rng(0).permutation(32)
+    load[1, 32](rows.view(np.uint32), order, out := np.zeros((32, 4), np.uint32))
+    i = np.arange(8)
+    row, column = (GROUP, 2 * IN_GROUP + i % 2)[:: -1 if transposed else 1]
+    np.testing.assert_array_equal(out.view(np.uint16), rows[order[8 * (i // 2) + row], column])
 
 
 def test_mma_sync(backend):

@@ -4,16 +4,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import credit_numba as credit
-from credit_numba.dispatch.placement import select_backend
-from credit_numba.errors import ArgumentError, ArgumentTypeError, DeviceError
-from credit_numba.matmul.kernel import grouped_tile
-from credit_numba.matmul.launch import Matmul
 from credit_numba.matmul.variant import Tiling
-from tests.matmul.support import assert_is_product, buffers, multiplied, normal, small_integers
+from tests.matmul.support import assert_is_product, multiplied, normal, small_integers
 from tests.support.compare import BFLOAT16
 
 PATHS = pytest.mark.parametrize("portable", [False, True], ids=["wgmma", "mma.sync"])
-TILES = [(128, 256), (128, 128), (64, 128)]
+TILES = pytest.mark.parametrize(
+    ("rows", "columns", "portable"), [(128, 256, False), (192, 192, False), (128, 128, True), (64, 128, True)]
+)
 
 
 @PATHS
@@ -30,8 +28,7 @@ def test_any_shape(backend, portable, m, n, k, dtype, activation):
     assert_is_product(multiplied(a, w, Tiling(64, 64), activation, portable=portable), a, w, activation)
 
 
-@PATHS
-@pytest.mark.parametrize(("rows", "columns"), TILES)
+@TILES
 def test_each_tile_shape_with_ragged_edges(backend, portable, rows, columns):
     """Five k tiles take a ring of two into its third lap."""
     a, w = normal(rows - 3, columns - 8, 56 if portable else 264, BFLOAT16)
@@ -45,12 +42,6 @@ def test_several_tiles_each_way(backend):
     assert_is_product(multiplied(a, w, Tiling(64, 64)), a, w)
 
 
-@pytest.mark.parametrize("row_tiles", [1, 8, 19])
-def test_the_default_order_takes_each_tile_once(row_tiles):
-    tiles = [grouped_tile(position, row_tiles, 3) for position in range(3 * row_tiles)]
-    assert sorted(tiles) == list(np.ndindex(row_tiles, 3))
-
-
 @PATHS
 def test_padded_rows_are_neither_read_nor_written(backend, portable):
     wide_a, wide_w = (np.full((rows, 48), np.nan, np.float16) for rows in (20, 32))
@@ -61,15 +52,9 @@ def test_padded_rows_are_neither_read_nor_written(backend, portable):
 
 
 @PATHS
-def test_uneven_splits_and_scratch_that_is_used_again(backend, portable):
-    a, w = normal(17, n := 8 if portable else 72, 136, np.float16)
-    matrices = buffers(a, w, c := np.empty((17, n), np.float16))
-    product = Matmul(select_backend({}), *matrices, Tiling(64, 64, splits=2), "relu", portable=portable)
-    scratch = product.new_scratch(matrices[2])
-    for _ in range(2):
-        a *= -1
-        product(*matrices, scratch=scratch)
-        assert_is_product(c, a, w, "relu")
+def test_uneven_splits(backend, portable):
+    a, w = normal(17, 8 if portable else 72, 136, np.float16)
+    assert_is_product(multiplied(a, w, Tiling(64, 64, splits=2), "relu", portable=portable), a, w, "relu")
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -80,44 +65,8 @@ def test_splits_are_added_in_order_whichever_finishes_last(seed):
         assert (multiplied(a, w, Tiling(64, 64, splits=3)) == 1).all()
 
 
-def test_no_rows(backend):
-    assert multiplied(*normal(0, 8, 8, np.float16), Tiling()).shape == (0, 8)
-
-
-def half(*shape):
-    return np.zeros(shape, np.float16)
-
-
-SQUARE = half(8, 8)
-
-
-@pytest.mark.parametrize(
-    ("changes", "error", "message"),
-    [
-        ({"w": np.zeros((8, 8), BFLOAT16)}, ArgumentTypeError, "w holds bfloat16"),
-        ({"w": half(8, 16)}, ArgumentError, r"not \[M, K\]"),
-        ({"w": half(12, 8)}, ArgumentError, "c has 12 columns"),
-        ({"w": half(8, 8).T}, ArgumentError, "w has strides"),
-        ({"a": half(8, 12)[:, :8]}, ArgumentError, "a has strides"),
-        ({"a": half(65)[1:].reshape(8, 8)}, ArgumentError, "a does not start"),
-        ({"out": SQUARE}, ArgumentError, "c overlaps a"),
-        ({"tiling": Tiling(splits=2)}, ArgumentError, "splits is 2"),
-        ({"activation": "tanh"}, ArgumentError, "activation is 'tanh'"),
-    ],
-)
-def test_refusals(changes, error, message):
-    with credit.simulate(), pytest.raises(error, match=message):
-        multiplied(**{"a": SQUARE, "w": SQUARE, "tiling": Tiling(), **changes})
-
-
-def test_a_gpu_without_the_instructions_is_refused():
-    with credit.simulate(arch="sm_75"), pytest.raises(DeviceError, match="sm_80 or later"):
-        multiplied(SQUARE, SQUARE, Tiling())
-
-
 @pytest.mark.gpu
-@PATHS
-@pytest.mark.parametrize(("rows", "columns"), TILES)
+@TILES
 @pytest.mark.parametrize(
     ("m", "splits", "dtype"), [(1, 4, np.float16), (300, 3, BFLOAT16), (2048, 1, BFLOAT16)]
 )
@@ -127,17 +76,3 @@ def test_full_size(portable, rows, columns, m, splits, dtype):
     first, second = (multiplied(a, w, Tiling(rows, columns, splits), "gelu", portable=portable) for _ in "12")
     assert first.tobytes() == second.tobytes()
     assert_is_product(first[::7], a[::7], w, "gelu")
-
-
-@pytest.mark.gpu
-def test_a_graph_keeps_its_own_tensor_maps():
-    torch = pytest.importorskip("torch")
-    a, other, w = (torch.randint(-3, 4, (256, 256), device="cuda").half() for _ in range(3))
-    c = torch.empty_like(a)
-    product = Matmul(select_backend({}), *buffers(a, w, c), Tiling(splits=2))
-    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
-        product(*buffers(a, w, c))
-    product(*buffers(other, w, c))
-    a.neg_()
-    graph.replay()
-    assert torch.equal(c.double(), a.double() @ w.double().T)

@@ -8,6 +8,7 @@ import pytest
 
 import credit_numba as credit
 from credit_numba import Schedule, cli, ops
+from credit_numba.cli.explain import ROW_OPS
 from credit_numba.cost import devices
 from credit_numba.cost.profile import save
 
@@ -51,7 +52,7 @@ def test_the_text(capsys):
     assert text.count("*") == 1
 
 
-@pytest.mark.parametrize("name", ops.__all__)
+@pytest.mark.parametrize("name", ROW_OPS)
 @pytest.mark.parametrize(
     ("rows", "cols", "dtype"), [(1, 1, "float64"), (3, 50257, "bf16"), (10**6, 2**24, "float16")]
 )

@@ -10,6 +10,7 @@ import pytest
 
 import credit_numba as credit
 from credit_numba import ops
+from credit_numba.cli.explain import ROW_OPS
 
 torch = pytest.importorskip("torch")
 from torch._dynamo.testing import CompileCounterWithBackend  # noqa: E402
@@ -83,7 +84,7 @@ def test_opcheck(name, place):
 
 
 def test_every_op_has_a_sample():
-    assert SAMPLES.keys() == set(ops.__all__)
+    assert SAMPLES.keys() == set(ROW_OPS)
 
 
 @pytest.mark.parametrize("name", ["rms_norm", "cross_entropy", "group_norm"])

@@ -1,1 +1,1 @@
-"""Ops made of several kernels that overlap. They join `ops` once they have been checked on a GPU."""
+"""Ops made of two matrix products, and perhaps attention between them, whose kernels overlap."""

@@ -1,92 +1,182 @@
-"""Chooses the tiles of two dependent products, and whether to overlap them, by counting waves.
+"""Predicts a pipelined op's time by counting waves of blocks."""
 
-A multiprocessor runs one block at a time. The constants are estimates, and have not been fitted.
-"""
-
+import functools
 import heapq
-import itertools
+import json
 import math
 from collections.abc import Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 from credit_numba.cost.profile import Profile
-from credit_numba.kernel.limits import KIB, Limits
-from credit_numba.matmul.product import has_warpgroups
+from credit_numba.matmul.attention import KEYS, QUERIES
+from credit_numba.matmul.attention_stage import Heads
+from credit_numba.matmul.stage import Shape
 from credit_numba.matmul.variant import K_TILE, Tiling
-from credit_numba.sync.orders import grouped
+from credit_numba.ops.pipelined.candidates import SHARING_ROWS, blocks_per_multiprocessor
+from credit_numba.ops.pipelined.workload import Choice, Workload
 
+# `python -m bench pipelines --fit` writes it.
+CONSTANTS_PATH = Path(__file__).with_suffix(".json")
 _PRODUCTS_PER_CYCLE = 2048  # on one of an H100's multiprocessors, from NVIDIA's 989 TFLOPS
-_BLOCK_CYCLES = 4000  # to fill the ring and write the result
-_ELEMENT_BYTES, _SUM_BYTES = 2, 4
-_SPLITS = (1, 2, 3, 4, 6, 8)
-_MOST_STAGES, _BYTES_BESIDE_RING = 8, 20 * KIB
-_MOST_ROWS_IN_GROUP = 8
-# A last wave with few blocks runs quicker than a full one, so the count overstates the gain.
-_GAIN_THAT_PAYS = 1.1
+_ROW_BYTES = 2 * K_TILE
+_ATTENTION_BLOCKS = 2  # on a multiprocessor, which their registers decide
 
 
-class Shape(NamedTuple):
-    m: int
-    n: int
-    k: int
+class Constants(NamedTuple):
+    """Fitted, from these first guesses."""
+
+    # Multiples of the time at a peak rate
+    multiplying: float = 1.1
+    busy_gpu: float = 0.2  # more with every multiprocessor at work, since the clock drops
+    l2: float = 0.8
+    memory: float = 1.1
+    many_streams: float = 0.1  # more with every multiprocessor loading
+    # Cycles for each row of a k tile
+    weight_row: float = 1.5
+    input_row: float = 1.5
+    missing_row: float = 0.1  # one past the edge slows the whole GPU's loads
+    # Cycles
+    k_tile: float = 200
+    load_latency: float = 1200
+    block: float = 2500
+    launch: float = 2000
+    writing: float = 0.1  # for each element of a tile
+    splitting: float = 4000
+    adding: float = 0.1  # for each element of each split
+    attention_block: float = 5000
+    key_tile: float = 2500
+    shared_key_tile: float = 3000  # with two blocks to a multiprocessor
+    sharpness: float = 6  # of the soft maximum over a k tile's limits
+    # With semaphores
+    overlapped_key_tile: float = 2500  # cycles
+    semaphore: float = 1500  # cycles in each block
+    out_of_step: float = 1.02  # a multiple: blocks that drift apart share less of what they load
 
 
-class Choice(NamedTuple):
-    first: Tiling
-    second: Tiling
-    group: int  # rows of tiles
+@functools.cache
+def fitted(family: str) -> Constants:
+    return Constants(**json.loads(CONSTANTS_PATH.read_text())[family])
 
 
-def _block_seconds(shape: Shape, tiling: Tiling, profile: Profile) -> float:
-    area, depth = tiling.rows * tiling.columns, K_TILE * -(-shape.k // (K_TILE * tiling.splits))
-    bandwidth = profile.l2_bandwidth / profile.multiprocessors
-    multiplying = area * depth / (_PRODUCTS_PER_CYCLE * profile.clock_hz)
-    loading = (min(tiling.rows, shape.m) + tiling.columns) * depth * _ELEMENT_BYTES / bandwidth
-    # Each split writes its sums, and the last reads them all.
-    adding = (1 + tiling.splits) * area * _SUM_BYTES / bandwidth if tiling.splits > 1 else 0
-    return max(multiplying, loading) + adding + _BLOCK_CYCLES / profile.clock_hz
+def family_of(workload: Workload) -> str:
+    """Each has its own constants: a convolution rereads its input, and has short blocks."""
+    return "convolutions" if workload.first.image else "products"
 
 
-def seconds_alone(shape: Shape, tiling: Tiling, profile: Profile) -> float:
-    blocks = math.prod(tiling.tiles(shape.m, shape.n)) * tiling.splits
-    return -(-blocks // profile.multiprocessors) * _block_seconds(shape, tiling, profile)
+def blocks_of(shape: Shape, tiling: Tiling) -> int:
+    return math.prod(tiling.tiles(shape.m, shape.n)) * tiling.splits
 
 
-def seconds_overlapped(first: Shape, second: Shape, choice: Choice, profile: Profile) -> float:
-    """Each block takes the first multiprocessor to come free, and holds it while it waits for its row."""
-    free, ready = [0.0] * profile.multiprocessors, dict[int, float]()
-    for shape, tiling in ((first, choice.first), (second, choice.second)):
-        tiles, seconds = tiling.tiles(shape.m, shape.n), _block_seconds(shape, tiling, profile)
-        order, finished = grouped(choice.group), {}
-        for ticket in range(math.prod(tiles) * tiling.splits):
-            row, _ = order(ticket // tiling.splits, *tiles)
-            finished[row] = max(free[0], ready.get(row, 0)) + seconds
-            heapq.heapreplace(free, finished[row])
-        ready = finished
-    return max(free)
+class Model(NamedTuple):
+    """Its times are in cycles of the profile's clock."""
 
+    profile: Profile
+    k: Constants
 
-def _tilings(shape: Shape, rows: int, limits: Limits) -> Iterator[Tiling]:
-    # Without warpgroups, a thread's share of 256 columns would leave no registers for the next k tile.
-    for columns, splits in itertools.product((256, 128, 64)[not has_warpgroups(limits) :], _SPLITS):
-        stages = (limits.shared_bytes - _BYTES_BESIDE_RING) // ((rows + columns) * K_TILE * _ELEMENT_BYTES)
-        if splits <= -(-shape.k // K_TILE):
-            yield Tiling(rows, columns, splits, min(stages, _MOST_STAGES))
+    def places(self, tiling: Tiling) -> int:
+        return self.profile.multiprocessors * blocks_per_multiprocessor(tiling, self.profile)
 
+    def wave(self, shape: Shape, tiling: Tiling, blocks: int, band: int) -> float:
+        """Of this many blocks, running together. Those in `band` rows share their weights."""
+        (profile, k), (rows, columns, splits, stages) = self, tiling
+        sharing, area = -(-blocks // profile.multiprocessors), rows * columns
+        real_rows, busy = min(rows, shape.m), min(1, blocks / profile.multiprocessors)
+        distinct_weights = min(-(-shape.n // columns) * splits, blocks / -(-min(band, shape.m) // rows))
+        bytes_to_cycles = _ROW_BYTES * profile.clock_hz
+        limits = (
+            sharing * area * K_TILE / _PRODUCTS_PER_CYCLE * (k.multiplying + k.busy_gpu * busy),
+            sharing * (rows * k.input_row + columns * k.weight_row),
+            blocks * (rows - real_rows) * k.missing_row,
+            blocks * (real_rows + columns) * bytes_to_cycles / profile.l2_bandwidth * k.l2,
+            distinct_weights
+            * columns
+            * bytes_to_cycles
+            / profile.read_bandwidth
+            * (k.memory + k.many_streams * busy),
+            k.load_latency / (stages - 1),
+            k.k_tile,
+        )
+        k_tile = sum([limit**k.sharpness for limit in limits]) ** (1 / k.sharpness)
+        adding = k.splitting + k.adding * (splits + sharing) * real_rows * columns if splits > 1 else 0
+        return (
+            -(-shape.k_tiles // splits) * k_tile
+            + k.block
+            + sharing * real_rows * columns * k.writing
+            + adding
+        )
 
-def choose(first: Shape, second: Shape, limits: Limits, profile: Profile) -> Choice:
-    """The best tiles in stream order. Both have one height, so that their rows match."""
+    def product(self, shape: Shape, tiling: Tiling) -> float:
+        full, rest = divmod(blocks_of(shape, tiling), places := self.places(tiling))
+        last = self.wave(shape, tiling, rest, SHARING_ROWS) if rest else 0
+        return self.k.launch + (full * self.wave(shape, tiling, places, SHARING_ROWS) if full else 0) + last
 
-    def best(shape: Shape, rows: int) -> tuple[float, Tiling]:
-        timed = [(seconds_alone(shape, each, profile), each) for each in _tilings(shape, rows, limits)]
-        return min(timed, key=lambda pair: pair[0])
+    def _attention_block(self, heads: Heads, last_row: int, key_tile: float) -> float:
+        return self.k.attention_block + (last_row % heads.tokens // KEYS + 1) * key_tile
 
-    pairs = [(best(first, rows), best(second, rows)) for rows in (128, 64)]
-    (_, one), (_, other) = min(pairs, key=lambda pair: pair[0][0] + pair[1][0])
-    # Each group reads all the weights, and there must be two for one to be ready early.
-    return Choice(one, other, min(-(-first.m // (2 * one.rows)), _MOST_ROWS_IN_GROUP))
+    def attention(self, rows: int, heads: Heads) -> float:
+        waves = -(-rows // QUERIES) * heads.number / (self.profile.multiprocessors * _ATTENTION_BLOCKS)
+        longest = self._attention_block(heads, heads.tokens - 1, self.k.key_tile)
+        typical = self._attention_block(heads, heads.tokens // 2, self.k.shared_key_tile)
+        return self.k.launch + (longest**3 + (waves * typical) ** 3) ** (1 / 3)
 
+    def in_order(self, workload: Workload, choice: Choice) -> float:
+        between = self.attention(workload.first.m, workload.heads) if workload.heads else 0
+        return (
+            self.product(workload.first, choice.first)
+            + between
+            + self.product(workload.second, choice.second)
+        )
 
-def does_overlap_pay(first: Shape, second: Shape, choice: Choice, profile: Profile) -> bool:
-    in_order = seconds_alone(first, choice.first, profile) + seconds_alone(second, choice.second, profile)
-    return in_order >= _GAIN_THAT_PAYS * seconds_overlapped(first, second, choice, profile)
+    def overlapped(self, workload: Workload, choice: Choice) -> float:
+        """Each block takes the first place to come free, and holds it while it waits for its rows."""
+        rows, (first, second, _, heads) = workload.first.m, workload
+        stages = [
+            self._product_blocks(first, choice.first, choice),
+            self._product_blocks(second, choice.second, choice),
+        ]
+        if heads:
+            stages.insert(1, self._attention_blocks(rows, heads, choice))
+        free, ready = [0.0] * min(self.places(choice.first), self.places(choice.second)), [0.0]
+        reach = first.image[1] + 1 if first.image else 0
+        for number, blocks in enumerate(stages):
+            finished = [0.0] * -(-rows // QUERIES)
+            for top, bottom, cycles in blocks:
+                earliest = (
+                    top // heads.tokens * heads.tokens if heads and number == 1 else max(0, top - reach)
+                )
+                start = max(
+                    free[0], max(ready[earliest // QUERIES : (bottom + reach) // QUERIES + 1], default=0)
+                )
+                heapq.heapreplace(free, end := start + cycles + self.k.semaphore)
+                for part in range(top // QUERIES, bottom // QUERIES + 1):
+                    finished[part] = max(finished[part], end)
+            ready = finished
+        return self.k.launch + max(free) * self.k.out_of_step
+
+    def _product_blocks(
+        self, shape: Shape, tiling: Tiling, choice: Choice
+    ) -> Iterator[tuple[int, int, float]]:
+        """Each block's first and last row and its time, in the order in which they start."""
+        together = min(blocks_of(shape, tiling), self.places(tiling))
+        (rows, columns), height = tiling.tiles(shape.m, shape.n), choice.band_height(tiling.rows)
+        for band in range(0, rows, height):
+            tops = range(band * tiling.rows, min(rows, band + height) * tiling.rows, tiling.rows)
+            cycles = self.wave(
+                shape, tiling, together, SHARING_ROWS if shape.image else len(tops) * tiling.rows
+            )
+            spans = [
+                (top, min(top + tiling.rows, shape.m) - 1, cycles)
+                for top in tops
+                for _ in range(tiling.splits)
+            ]
+            yield from spans * columns
+
+    def _attention_blocks(self, rows: int, heads: Heads, choice: Choice) -> Iterator[tuple[int, int, float]]:
+        """The blocks that share a multiprocessor count as one."""
+        height = choice.band_height(QUERIES) * QUERIES
+        for band in range(0, rows, height):
+            for top in reversed(range(band, min(rows, band + height), QUERIES)):
+                bottom = min(top + QUERIES, rows) - 1
+                cycles = self._attention_block(heads, bottom, self.k.overlapped_key_tile)
+                yield from [(top, bottom, cycles)] * -(-heads.number // _ATTENTION_BLOCKS)

@@ -5,8 +5,6 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-import torch
-
 
 def untraced(function: Callable[..., Any]) -> Callable[..., Any]:
     """`torch.compiler.disable`, without its second of imports for a process that never compiles."""
@@ -18,7 +16,7 @@ def untraced(function: Callable[..., Any]) -> Callable[..., Any]:
         if "torch._dynamo" not in sys.modules:
             return function(*given)
         if disabled is None:
-            disabled = torch.compiler.disable(function)
+            disabled = sys.modules["torch"].compiler.disable(function)
         return disabled(*given)
 
     return call

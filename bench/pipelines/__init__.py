@@ -1,0 +1,1 @@
+"""`python -m bench pipelines`: the workloads of cuSync."""

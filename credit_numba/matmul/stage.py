@@ -1,0 +1,120 @@
+"""A matrix product or a convolution as a stage of a pipeline."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from credit_numba.intrinsics.convert import FLOAT32
+from credit_numba.intrinsics.tensor_map import tensor_map
+from credit_numba.kernel.backend import Backend
+from credit_numba.kernel.buffer import Buffer, blank
+from credit_numba.kernel.launch import Launch
+from credit_numba.kernel.limits import WARP_SIZE, Limits
+from credit_numba.matmul.kernel import main_loop, matmul_source
+from credit_numba.matmul.variant import FILTER_SIDE, K_TILE, WORD, Awaits, Sizes, Tiling, Variant
+from credit_numba.sync.orders import Order
+from credit_numba.sync.stage import AnyStage, KernelCall
+
+_HOPPER = (9, 0)
+
+
+class Shape(NamedTuple):
+    """`[m, channels]` to `[m, n]`. With an `image` (height, width), it is a 3 × 3 convolution of pixels."""
+
+    m: int
+    n: int
+    channels: int
+    image: tuple[int, int] | None = None
+
+    @property
+    def taps(self) -> int:
+        return FILTER_SIDE**2 if self.image else 1
+
+    @property
+    def k_tiles(self) -> int:
+        return -(-self.channels // K_TILE) * self.taps
+
+
+class Input(NamedTuple):
+    """How a stage waits. One semaphore covers at least `rows` × `columns` of its input."""
+
+    awaits: Awaits = None
+    rows: int = 1
+    columns: int = 1
+    loads_weights_first: bool = True
+
+
+def has_warpgroups(limits: Limits) -> bool:
+    return limits.capability == _HOPPER
+
+
+def as_words(matrix: Buffer, writable: bool = False) -> Buffer:
+    rows, words = matrix.shape[0], matrix.shape[1] // 2
+    # A single row may come with any stride, which a tensor map would refuse.
+    strides = matrix.strides[0] if rows > 1 else words * WORD.itemsize, WORD.itemsize
+    return matrix._replace(shape=(rows, words), strides=strides, dtype=WORD, writable=writable)
+
+
+def _as_images(words: Buffer, height: int, width: int) -> Buffer:
+    (pixels, count), (pitch, step) = words.shape, words.strides
+    shape, strides = (
+        (pixels // (height * width), height, width, count),
+        (height * width * pitch, width * pitch),
+    )
+    return words._replace(shape=shape, strides=(*strides, pitch, step))
+
+
+class MatmulStage(AnyStage):
+    """`c = activation(a @ w.T)`. The last of a tile's splits to finish posts it.
+
+    arguments: the pipeline's names for the matrices `a`, `w` and `c`, and for an array like `sums_of_splits`.
+    """
+
+    takes_tickets = False
+
+    def __init__(
+        self,
+        name: str,
+        arguments: tuple[str, str, str, str],
+        shape: Shape,
+        tiling: Tiling,
+        order: Order,
+        activation: str | None = None,
+        source: Input = Input(),  # noqa: B008
+    ) -> None:
+        assert tiling.splits <= shape.k_tiles, "every split needs a k tile"
+        self.name, self.arguments, self.order = name, arguments, order
+        self.tiles, self.splits = tiling.tiles(shape.m, shape.n), tiling.splits
+        self.own_counters = math.prod(self.tiles) if self.splits > 1 else 0
+        self.sums_of_splits = blank(
+            (self.own_counters * self.splits * tiling.rows * tiling.columns,), FLOAT32
+        )
+        self._shape, self._tiling, self._activation, self._source = shape, tiling, activation, source
+
+    def call(self, backend: Backend, named: dict[str, Any]) -> KernelCall:
+        a, w, c, sums = (named[name] for name in self.arguments)
+        (m, n, channels, image), (rows, columns, splits, stages) = self._shape, self._tiling
+        variant = Variant(
+            a.dtype,
+            rows,
+            columns,
+            stages,
+            is_split=splits > 1,
+            is_convolution=image is not None,
+            activation=self._activation,
+            awaits=self._source.awaits,
+            loads_weights_first=self._source.loads_weights_first,
+            uses_warpgroups=has_warpgroups(backend.limits),
+            has_dependent_launch=backend.limits.has_clusters,
+        )
+        sizes = Sizes(m, n, channels, splits, *(image or (1, 1)), self._source.rows, self._source.columns)
+        a, w = as_words(a), as_words(w)
+        if variant.uses_warpgroups:
+            a, w = (_as_images(a, *image) if image else a, tensor_map(rows)), (w, tensor_map(columns))
+        products = main_loop(variant)
+        launch = Launch(
+            (self.tickets, 1, 1), (products.warps * WARP_SIZE, 1, 1), shared_bytes=products.shared_end
+        )
+        arguments = tuple(map(np.int64, sizes)), a, w, as_words(c, writable=True), sums
+        return KernelCall(matmul_source(variant), launch, arguments)

@@ -1,0 +1,66 @@
+"""What the pipelined ops ask of their arrays."""
+
+import itertools
+import math
+import sys
+from typing import Any
+
+from credit_numba.dispatch.libraries import describe
+from credit_numba.errors import ArgumentError, ArgumentTypeError
+from credit_numba.intrinsics.convert import HALF_DTYPES
+from credit_numba.intrinsics.vector import VECTOR_BYTES
+from credit_numba.kernel.buffer import Buffer
+
+_VECTOR_ELEMENTS = 8
+# The copy engine takes 32-bit coordinates.
+_MAX_LENGTH = 2**31 - 1
+
+
+def take(**given: Any) -> dict[str, Buffer]:
+    named: dict[str, Buffer] = {}
+    for name, value in given.items():
+        if (array := describe(name, value)) is None:
+            raise ArgumentTypeError(f"{name} is a {type(value).__name__}; pass an array")
+        if getattr(value, "requires_grad", False) and sys.modules["torch"].is_grad_enabled():
+            raise ArgumentError(
+                f"{name} requires a gradient, which this op lacks; call it under torch.no_grad(), "
+                f"or pass {name}.detach()"
+            )
+        named[name] = array
+        if array.dtype not in HALF_DTYPES or array.dtype != named["x"].dtype:
+            raise ArgumentTypeError(f"{name} holds {array.dtype}; make all three float16, or all bfloat16")
+    return named
+
+
+def check_length(what: str, length: int) -> None:
+    """Rows are read and written 16 bytes at a time."""
+    if length % _VECTOR_ELEMENTS or not 0 < length <= _MAX_LENGTH:
+        raise ArgumentError(f"{what} is {length}; pad it to a positive multiple of 8, under 2**31")
+
+
+def as_matrix(name: str, array: Buffer, column_axes: int = 1) -> Buffer:
+    """The last axes become its columns, and the rest its rows."""
+    cut = len(array.shape) - column_axes
+    rows, columns = math.prod(array.shape[:cut]), math.prod(array.shape[cut:])
+    if rows > _MAX_LENGTH:
+        raise ArgumentError(f"{name} has {rows} rows, over the limit of 2**31 - 1; pass it in parts")
+    row_bytes, step = (
+        columns * array.dtype.itemsize,
+        _merged_stride(array.shape[cut:], array.strides[cut:], 0),
+    )
+    pitch = _merged_stride(array.shape[:cut], array.strides[:cut], row_bytes)
+    if rows and (step != array.dtype.itemsize or pitch < row_bytes or pitch % VECTOR_BYTES):
+        raise ArgumentError(
+            f"{name} has strides {array.strides} in bytes; it needs dense rows, evenly spaced by a multiple "
+            "of 16 bytes, so pass a C-contiguous copy"
+        )
+    if rows and array.pointer % VECTOR_BYTES:
+        raise ArgumentError(f"{name} does not start at a multiple of 16 bytes; pass a copy")
+    return array._replace(shape=(rows, columns), strides=(pitch, step), writable=False)
+
+
+def _merged_stride(shape: tuple[int, ...], strides: tuple[int, ...], if_single: int) -> int:
+    """The stride of these axes taken as one, or -1 if they have none."""
+    axes = [(length, stride) for length, stride in zip(shape, strides, strict=True) if length != 1]
+    are_even = all([outer == length * inner for (_, outer), (length, inner) in itertools.pairwise(axes)])
+    return -1 if not are_even else axes[-1][1] if axes else if_single

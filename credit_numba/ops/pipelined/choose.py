@@ -1,0 +1,89 @@
+"""Picks a pipelined op's tiles, their order, and what each stage waits for."""
+
+import dataclasses
+import functools
+import itertools
+
+from credit_numba.cost import devices
+from credit_numba.cost.profile import Profile
+from credit_numba.kernel.backend import Backend
+from credit_numba.matmul.stage import Shape
+from credit_numba.matmul.variant import Tiling
+from credit_numba.ops.pipelined import candidates, waves
+from credit_numba.ops.pipelined.waves import Model, blocks_of
+from credit_numba.ops.pipelined.workload import Choice, Link, Workload
+
+_RIVALS = 3  # of each product's tilings
+# The model's error is a few percent, so a smaller gain may be a loss.
+_GAIN_THAT_PAYS = 1.03
+# With more, the last wave's share is too small to matter, and counting them takes long.
+_MOST_WAVES = 24
+_ROWS_BOUND_BY_WEIGHTS = 128
+
+
+def profile_of(backend: Backend) -> Profile:
+    """A simulated GPU has the reference's speeds, and its own limits."""
+    profile, (major, minor) = devices.for_backend(backend).profile, backend.limits.capability
+    return (
+        dataclasses.replace(profile, compute_major=major, compute_minor=minor)
+        if backend.device is None
+        else profile
+    )
+
+
+def ranked(model: Model, shape: Shape) -> list[Tiling]:
+    return sorted(candidates.tilings(shape, model.profile), key=functools.partial(model.product, shape))
+
+
+def overlapping(model: Model, workload: Workload, link: Link) -> list[tuple[float, Choice]]:
+    """With their cycles, and the quickest first."""
+
+    def rivals(shape: Shape) -> list[Tiling]:
+        """Also those that would be best if no wave were partly empty."""
+        tilings = ranked(model, shape)
+
+        def packed(tiling: Tiling) -> float:
+            places = model.places(tiling)
+            return model.wave(shape, tiling, places, shape.m) * blocks_of(shape, tiling) / places
+
+        return list(dict.fromkeys(tilings[:_RIVALS] + sorted(tilings, key=packed)[:_RIVALS]))
+
+    choices = [
+        Choice(first, second, band, link)
+        for first, second in itertools.product(rivals(workload.first), rivals(workload.second))
+        for band in candidates.bands(workload.first, first, model.profile)
+    ]
+    return sorted([(model.overlapped(workload, choice), choice) for choice in choices])
+
+
+def _does_early_start_pay(model: Model, workload: Workload, choice: Choice) -> bool:
+    """It saves a microsecond or two. But after a wave that fills most of the GPU, it cost up to 18%."""
+    if not workload.first.image:
+        return workload.first.m <= _ROWS_BOUND_BY_WEIGHTS
+    blocks, places = sum(map(blocks_of, workload[:2], choice[:2])), model.places(choice.first)
+    return blocks <= places or places > model.profile.multiprocessors
+
+
+def choose(workload: Workload, sync: str, profile: Profile) -> Choice:
+    model = model_for(workload, profile)
+    first, second = (ranked(model, shape)[0] for shape in workload[:2])
+    in_order = Choice(first, second, candidates.band_in_order(workload.first), "stream")
+    if sync == "stream":
+        return in_order
+    link: Link = "row" if sync == "row" else "tile"
+    blocks = blocks_of(workload.first, first) + blocks_of(workload.second, second)
+    # A convolution's blocks are so short that their posts and waits cost more than a wave's idle end.
+    is_hopeless = sync == "auto" and workload.first.image is not None
+    if blocks <= _MOST_WAVES * model.places(first) and not is_hopeless:
+        cycles, overlapped = overlapping(model, workload, link)[0]
+        if sync != "auto" or _GAIN_THAT_PAYS * cycles <= model.in_order(workload, in_order):
+            return overlapped
+    if sync != "auto":
+        return in_order._replace(link=link)
+    return (
+        in_order._replace(link="dependent") if _does_early_start_pay(model, workload, in_order) else in_order
+    )
+
+
+def model_for(workload: Workload, profile: Profile) -> Model:
+    return Model(profile, waves.fitted(waves.family_of(workload)))

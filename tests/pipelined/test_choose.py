@@ -1,0 +1,68 @@
+import dataclasses
+
+import pytest
+
+from bench.pipelines.points import POINTS, Point
+from credit_numba.cost import devices
+from credit_numba.kernel.limits import limits_of
+from credit_numba.matmul.stage import Shape
+from credit_numba.matmul.variant import Tiling
+from credit_numba.ops.pipelined import candidates
+from credit_numba.ops.pipelined.choose import choose, model_for
+from credit_numba.ops.pipelined.plan import Plan
+from credit_numba.ops.pipelined.workload import Choice, Workload
+
+H100 = devices.reference().profile
+
+
+def test_waves_are_counted():
+    """With two blocks over a wave in each product, two rows take four waves in order, and three overlapped."""
+    shape, tiling = Shape(256, 67 * 256, 4096), Tiling(128, 256)
+    choice, workload = Choice(tiling, tiling, 128, "row"), Workload(shape, shape)
+    model = model_for(workload, H100)
+    only_multiplying = dict.fromkeys(model.k._fields, 0) | {
+        "multiplying": 1,
+        "sharpness": 1,
+        "out_of_step": 1,
+    }
+    model, wave = model._replace(k=model.k._replace(**only_multiplying)), 64 * 1024
+    assert model.in_order(workload, choice) == 4 * wave
+    assert model.overlapped(workload, choice) == 3 * wave
+    assert model.overlapped(workload, choice._replace(band=256)) == 4 * wave
+
+
+@pytest.mark.parametrize(
+    ("point", "link"),
+    [
+        (Point("mlp", 1152), "tile"),
+        (Point("mlp", 768), "stream"),
+        (Point("mlp", 8), "dependent"),
+        (Point("conv_pair", 1, 56), "dependent"),
+        (Point("conv_pair", 32, 14), "stream"),
+    ],
+)
+def test_auto_takes_what_an_h100_ran_quickest(point, link):
+    assert choose(point.problem.workload, "auto", H100).link == link
+
+
+@pytest.mark.parametrize("sync", ["stream", "row", "tile"])
+def test_a_named_policy_is_kept_however_many_waves(sync):
+    assert choose(Point("conv_pair", 10**4, 56).problem.workload, sync, H100).link == sync
+
+
+@pytest.mark.parametrize("arch", ["sm_80", "sm_86", "sm_90", "sm_120"])
+def test_every_candidate_fits_its_gpu(arch):
+    class Gpu:
+        device, limits = None, limits_of(arch)
+
+        def bind(self, source, launch, arguments):
+            sizes.append(launch.shared_bytes)
+
+    (major, minor), sizes = Gpu.limits.capability, []
+    room = {"shared_bytes_per_multiprocessor": Gpu.limits.shared_bytes + 1024}
+    profile = dataclasses.replace(H100, compute_major=major, compute_minor=minor, **room)
+    for point in (POINTS[8], POINTS[-1]):
+        workload, matrices, _ = point.problem
+        for tiling in {each._replace(splits=1) for each in candidates.tilings(workload.first, profile)}:
+            Plan(Gpu(), workload, Choice(tiling, tiling, 1, "stream"), matrices)
+    assert 0 < max(sizes) <= Gpu.limits.shared_bytes
