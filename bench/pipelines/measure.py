@@ -26,6 +26,7 @@ from credit_numba.sync import launching
 TOLERANCE = 0.01
 _ROTATED_BYTES, _MOST_SETS, _SWEPT_SETS = 100 << 20, 96, 16
 _SWEEP_REPLAYS = 3
+_REST = 2  # before each replay, as a multiple of its length
 # Long enough for the host to queue a round of calls behind it.
 _HEAD_START_CYCLES = 8_000_000
 
@@ -133,6 +134,10 @@ class _Bench:
         forms = [(name, self._with_constants(form)) for name, form in peers.FORMS[point.op].items()]
         calls[results.TORCH] = min(forms, key=lambda form: self._quick_ms(*form))
         graphs = {name: (form, _Graph(call, self._sets, self._pool)) for name, (form, call) in calls.items()}
+        # Back to back, large products reach the power limit, and equal kernels then differ by 5% or more.
+        cycles = int(_REST * sweep[best["stream"]] / 1e3 * len(self._sets) * self._profile.clock_hz)
+        for _, graph in graphs.values():
+            graph.restore = functools.partial(torch.cuda._sleep, cycles * (not point.side))
         return Measured(self._final(graphs) | self._on_streams(best["row"]), sweep)
 
     def _on_streams(self, choice: Choice) -> dict[str, Timing]:

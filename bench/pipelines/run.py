@@ -15,7 +15,7 @@ from credit_numba.ops.pipelined.choose import profile_of
 from credit_numba.ops.pipelined.plan import Plan
 from credit_numba.ops.pipelined.workload import Choice
 
-_PICTURED, _PICTURED_BAND = Point("mlp", 768), 384
+_PICTURED, _PICTURED_BAND = Point("mlp", 1536), 768
 
 
 def run(points: Sequence[Point], folder: Path) -> results.Results:

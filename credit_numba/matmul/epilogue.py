@@ -57,7 +57,8 @@ def write_strips(variant: Variant, work: Work, sums: Fragment, origins: list[Any
         vectors = [load_vector(staging, stored + step * PADDED_ROW_WORDS, VECTOR_WORDS) for step in steps]
         for step, vector in zip(steps, vectors, strict=True):
             row, word = first_row + own_row + step, first_word + own_word
-            when((row < height) & (word < width), functools.partial(store, row, word, vector))
+            is_own = (row > work.first_written_row - 1) & (row < height) & (word < width)
+            when(is_own, functools.partial(store, row, word, vector))
         sync_warp()
 
     for number, (row, column) in enumerate(origins):

@@ -20,13 +20,22 @@ from credit_numba.intrinsics.tensor_map import (
     prefetch_map,
     shared_address,
 )
+from credit_numba.intrinsics.vector import store_vector
 from credit_numba.intrinsics.views import dynamic_shared, window
 from credit_numba.intrinsics.warpgroup import DESCRIPTOR_UNIT
 from credit_numba.kernel.limits import WARP_SIZE
 from credit_numba.matmul import k_tiles
 from credit_numba.matmul.awaiting import await_a
 from credit_numba.matmul.epilogue import sync_warp
-from credit_numba.matmul.variant import K_TILE_WORDS, STRIP_COLUMNS, STRIP_ROWS, WORD, Variant, Work
+from credit_numba.matmul.variant import (
+    K_TILE_WORDS,
+    STRIP_COLUMNS,
+    STRIP_ROWS,
+    VECTOR_WORDS,
+    WORD,
+    Variant,
+    Work,
+)
 
 _GROUP_WARPS, _GROUP_ROWS = 4, 64
 _LOADERS = 2
@@ -81,14 +90,28 @@ class WarpgroupLoop:
 
         loader = work.warp - variant.writer_warps
         when((loader > 0) & (work.lane < 1), initialise)
+        if variant.loads_only_real_rows:
+            when(work.sizes.m < variant.rows, lambda: self._clear_missing_rows(work, ring))
         sync_block()
         return either(loader < 0, consume, load)
+
+    def _clear_missing_rows(self, work: Work, ring: Any) -> None:
+        first = work.sizes.m * K_TILE_WORDS + (work.warp * WARP_SIZE + work.lane) * VECTOR_WORDS
+
+        def clear(word: Any, _: None) -> None:
+            for stage in range(self._variant.stages):
+                store_vector(
+                    ring, word + stage * self._stage_bytes // WORD.itemsize, (np.uint32(0),) * VECTOR_WORDS
+                )
+
+        loop(first, self._variant.rows * K_TILE_WORDS, self.warps * WARP_SIZE * VECTOR_WORDS, clear)
+        fence.proxy_async_shared()
 
     def _next(self, stage: Any, parity: Any) -> tuple[Any, Any]:
         stays = stage < self._variant.stages - 1
         return where(stays, stage + 1, 0) & _STAGE_MASK, where(stays, parity, 1 - parity) & 1
 
-    def _fill(self, work: Work, shared: Any, part: tuple[int, int], load: Any, first: Any, end: Any) -> None:
+    def _fill(self, work: Work, shared: Any, part: tuple[int, Any], load: Any, first: Any, end: Any) -> None:
         """One lane copies k tiles into the `part` (first row, rows) of their stages, as those come free."""
         (ring, full, empty), (rows_before, rows) = shared, part
 
@@ -139,6 +162,7 @@ class WarpgroupLoop:
 
     def _load_a(self, work: Work, a: Any, shared: Any, join: Callable[[], None]) -> None:
         variant = self._variant
+        rows = minimum(variant.rows, work.sizes.m) if variant.loads_only_real_rows else variant.rows
         pixel = k_tiles.pixel_of(work.sizes, work.top) if variant.is_convolution else None
 
         def load(box: Any, place: k_tiles.KTile, stage: Any) -> None:
@@ -150,7 +174,7 @@ class WarpgroupLoop:
         def fill(first: Any, end: Any) -> None:
             def fill_what_is_ready(k_tile: Any) -> tuple[Any, Any]:
                 following = minimum(self._await_a(work, k_tile), end)
-                self._fill(work, shared, (0, variant.rows), load, k_tile, following)
+                self._fill(work, shared, (0, rows), load, k_tile, following)
                 return following < end, following
 
             repeat(fill_what_is_ready, first)

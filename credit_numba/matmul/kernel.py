@@ -5,7 +5,7 @@ from typing import Any
 
 from numba import cuda, int32
 
-from credit_numba.intrinsics.arithmetic import minimum
+from credit_numba.intrinsics.arithmetic import maximum, minimum
 from credit_numba.intrinsics.control import when
 from credit_numba.intrinsics.definition import macro
 from credit_numba.intrinsics.device_function import inlined
@@ -42,7 +42,10 @@ def _run_thread(
     share, left_over = divide(k_tiles.count(variant, sizes), splits)
     first_k_tile, end_k_tile = (as_index(at * share + minimum(at, left_over)) for at in (split, split + 1))
     top, left = row_tile * variant.rows, column_tile * variant.columns
-    work = Work(stage, sizes, warp, lane, top, left, first_k_tile, end_k_tile)
+    own_top = top
+    if variant.loads_only_real_rows:
+        top = maximum(0, minimum(top, sizes.m - variant.rows))  # the last tile overlaps the one above
+    work = Work(stage, sizes, warp, lane, top, left, own_top, first_k_tile, end_k_tile)
 
     semaphore = handle.sole_semaphore(stage)
     products, join = main_loop(variant), joining(variant.has_dependent_launch, True)

@@ -111,7 +111,8 @@ class MatmulStage(AnyStage):
         sizes = Sizes(m, n, channels, splits, *(image or (1, 1)), self._source.rows, self._source.columns)
         a, w = as_words(a), as_words(w)
         if variant.uses_warpgroups:
-            a, w = (_as_images(a, *image) if image else a, tensor_map(rows)), (w, tensor_map(columns))
+            box_rows = min(rows, m) if variant.loads_only_real_rows else rows
+            a, w = (_as_images(a, *image) if image else a, tensor_map(box_rows)), (w, tensor_map(columns))
         products = main_loop(variant)
         launch = Launch(
             (self.tickets, 1, 1), (products.warps * WARP_SIZE, 1, 1), shared_bytes=products.shared_end

@@ -57,6 +57,11 @@ class Variant(NamedTuple):
         return self.columns // STRIP_COLUMNS * STRIP_VALUES
 
     @property
+    def loads_only_real_rows(self) -> bool:
+        """The copy engine fills rows past the edge so slowly that it holds up the whole GPU's loads."""
+        return self.uses_warpgroups and not self.is_convolution
+
+    @property
     def taps(self) -> int:
         return FILTER_SIDE**2 if self.is_convolution else 1
 
@@ -81,7 +86,8 @@ class Work(NamedTuple):
     sizes: Sizes
     warp: Any
     lane: Any
-    top: Any  # its tile's first row and column
+    top: Any  # the first row and column that its block multiplies
     left: Any
+    first_written_row: Any
     first_k_tile: Any
     end_k_tile: Any

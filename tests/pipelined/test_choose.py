@@ -16,7 +16,7 @@ H100 = devices.reference().profile
 
 
 def test_waves_are_counted():
-    """With two blocks over a wave in each product, two rows take four waves in order, and three overlapped."""
+    """Each product is two blocks over a wave, so they take four waves in order, and three overlapped."""
     shape, tiling = Shape(256, 67 * 256, 4096), Tiling(128, 256)
     choice, workload = Choice(tiling, tiling, 128, "row"), Workload(shape, shape)
     model = model_for(workload, H100)

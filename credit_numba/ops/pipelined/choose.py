@@ -46,22 +46,26 @@ def overlapping(model: Model, workload: Workload, link: Link) -> list[tuple[floa
             places = model.places(tiling)
             return model.wave(shape, tiling, places, shape.m) * blocks_of(shape, tiling) / places
 
-        return list(dict.fromkeys(tilings[:_RIVALS] + sorted(tilings, key=packed)[:_RIVALS]))
+        best_of_each_height = {tiling.rows: tiling for tiling in reversed(tilings)}.values()
+        found = [*tilings[:_RIVALS], *sorted(tilings, key=packed)[:_RIVALS], *best_of_each_height]
+        return list(dict.fromkeys(found))
 
     choices = [
         Choice(first, second, band, link)
         for first, second in itertools.product(rivals(workload.first), rivals(workload.second))
         for band in candidates.bands(workload.first, first, model.profile)
+        if band % second.rows == 0 or band >= workload.first.m  # or a block would wait for two bands
     ]
     return sorted([(model.overlapped(workload, choice), choice) for choice in choices])
 
 
 def _does_early_start_pay(model: Model, workload: Workload, choice: Choice) -> bool:
-    """It saves a microsecond or two. But after a wave that fills most of the GPU, it cost up to 18%."""
+    """It saves a microsecond or two, but scatters the blocks that share an input, which cost up to 18%."""
     if not workload.first.image:
         return workload.first.m <= _ROWS_BOUND_BY_WEIGHTS
-    blocks, places = sum(map(blocks_of, workload[:2], choice[:2])), model.places(choice.first)
-    return blocks <= places or places > model.profile.multiprocessors
+    rows, columns, *_ = choice.second
+    leans_on_sharing = rows > columns and workload.second.n > columns
+    return not leans_on_sharing or sum(map(blocks_of, workload[:2], choice[:2])) <= model.places(choice.first)
 
 
 def choose(workload: Workload, sync: str, profile: Profile) -> Choice:

@@ -35,7 +35,6 @@ class Constants(NamedTuple):
     # Cycles for each row of a k tile
     weight_row: float = 1.5
     input_row: float = 1.5
-    missing_row: float = 0.1  # one past the edge slows the whole GPU's loads
     # Cycles
     k_tile: float = 200
     load_latency: float = 1200
@@ -87,7 +86,6 @@ class Model(NamedTuple):
         limits = (
             sharing * area * K_TILE / _PRODUCTS_PER_CYCLE * (k.multiplying + k.busy_gpu * busy),
             sharing * (rows * k.input_row + columns * k.weight_row),
-            blocks * (rows - real_rows) * k.missing_row,
             blocks * (real_rows + columns) * bytes_to_cycles / profile.l2_bandwidth * k.l2,
             distinct_weights
             * columns
