@@ -1,0 +1,95 @@
+"""Compiled kernels on disk. Any entry may be missing or damaged, and is then compiled again.
+
+An entry is a line with the SHA-256 of its key and the rest, a line of JSON, and the cubin.
+"""
+
+import contextlib
+import hashlib
+import json
+import os
+import re
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import platformdirs
+
+MOST_BYTES = 512 << 20
+_FOLDER_VARIABLE = "CREDIT_NUMBA_CACHE"
+_SUFFIX = ".kernel1"  # with the format's version
+# Nothing else in the folder is ever counted or removed. A writer that was killed leaves the longer form.
+_OWN_NAME = re.compile(r"[0-9a-f]{64}\.kernel\d+(\.\w+)?")
+
+
+class Usage(NamedTuple):
+    entries: int
+    nbytes: int
+
+
+def folder() -> Path:
+    if given := os.environ.get(_FOLDER_VARIABLE):
+        return Path(given).expanduser()
+    return platformdirs.user_cache_path("credit_numba", appauthor=False) / "kernels"
+
+
+def _checksum(key: str, body: bytes) -> bytes:
+    return hashlib.sha256(key.encode() + body).hexdigest().encode()
+
+
+def read(key: str) -> tuple[dict[str, Any], bytes] | None:
+    path = folder() / (key + _SUFFIX)
+    try:
+        checksum, _, body = path.read_bytes().partition(b"\n")
+    except OSError:
+        return None
+    if checksum != _checksum(key, body):
+        return None
+    with contextlib.suppress(OSError):
+        os.utime(path)  # the least recently used go first
+    facts, _, cubin = body.partition(b"\n")
+    return json.loads(facts), cubin
+
+
+def write(key: str, facts: dict[str, Any], cubin: bytes) -> None:
+    """It does nothing if the folder is full or read-only."""
+    body, place = json.dumps(facts).encode() + b"\n" + cubin, folder()
+    with contextlib.suppress(OSError):
+        place.mkdir(mode=0o700, parents=True, exist_ok=True)
+        handle, draft = tempfile.mkstemp(dir=place, prefix=f"{key}{_SUFFIX}.")
+        try:
+            with open(handle, "wb") as file:
+                file.write(_checksum(key, body) + b"\n" + body)
+            os.replace(draft, place / (key + _SUFFIX))  # so that no other process reads half of it
+        finally:
+            Path(draft).unlink(missing_ok=True)
+        _trim()
+
+
+def _files() -> Iterator[tuple[Path, os.stat_result]]:
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder()) as listing:
+        for each in listing:
+            if _OWN_NAME.fullmatch(each.name):
+                with contextlib.suppress(FileNotFoundError):  # another process has removed it
+                    yield Path(each.path), each.stat()
+
+
+def _trim() -> None:
+    room = MOST_BYTES
+    for path, status in sorted(_files(), key=lambda file: -file[1].st_mtime_ns):
+        if (room := room - status.st_size) < 0:
+            path.unlink(missing_ok=True)
+
+
+def usage() -> Usage:
+    sizes = [status.st_size for _, status in _files()]
+    return Usage(len(sizes), sum(sizes))
+
+
+def clear() -> Usage:
+    """Returns what it removed."""
+    sizes = []
+    for path, status in list(_files()):
+        path.unlink(missing_ok=True)
+        sizes.append(status.st_size)
+    return Usage(len(sizes), sum(sizes))
