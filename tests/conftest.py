@@ -1,3 +1,5 @@
+import os
+
 import platformdirs
 import pytest
 from hypothesis import HealthCheck, settings
@@ -52,8 +54,11 @@ def assembled_once(assembled):
 
 @pytest.fixture(autouse=True, scope="session")
 def own_data_folder(tmp_path_factory):
-    """No test reads or replaces the user's calibration."""
+    """No test reads or replaces the user's calibration or kernels."""
     folder = tmp_path_factory.mktemp("data")
     with pytest.MonkeyPatch.context() as patch:
+        # A run's processes share their compiled kernels, but no run sees another's.
+        shared = tmp_path_factory.getbasetemp().parent if "PYTEST_XDIST_WORKER" in os.environ else folder
+        patch.setenv("CREDIT_NUMBA_CACHE", str(shared / "kernels"))
         patch.setattr(platformdirs, "user_data_path", lambda *arguments, **keywords: folder)
         yield

@@ -34,13 +34,13 @@ def jit(
     *,
     cluster: int | tuple[int, ...] = 1,
     device: bool = False,
-    cache: bool = False,
+    cache: bool = True,
     **options: Any,
 ) -> Any:
     """Make a kernel, launched as `kernel[grid, block, stream, shared_bytes](...)`, or a device function.
 
     `cluster` is the number of blocks in a cluster, or their (x, y, z). Signatures and the other options
-    are Numba's. `cache` is accepted, and kernels are kept for the life of the process either way.
+    are Numba's. `cache=False` keeps the kernel out of the disk cache.
     """
     known = _FUNCTION_OPTIONS | _KERNEL_OPTIONS
     if unknown := sorted(options.keys() - known):
@@ -64,7 +64,7 @@ def jit(
     def decorate(function: Callable[..., Any]) -> Any:
         if device:
             return DeviceFunction(function, signatures, **options)
-        return Kernel(function, shape, parse_signatures(signatures) if signatures else None, options)
+        return Kernel(function, shape, parse_signatures(signatures) if signatures else None, options, cache)
 
     if signatures is not None:
         parse_signatures(signatures)
@@ -75,12 +75,17 @@ class Kernel(DeviceFunction):
     """As in Numba, another kernel may call it as a device function."""
 
     def __init__(
-        self, function: Callable[..., None], cluster: Dim3, signatures: Any, options: dict[str, Any]
+        self,
+        function: Callable[..., None],
+        cluster: Dim3,
+        signatures: Any,
+        options: dict[str, Any],
+        cache: bool,
     ) -> None:
         super().__init__(function, **{name: options[name] for name in options.keys() & _FUNCTION_OPTIONS})
         self._cluster = cluster
         self._declared = signatures
-        self._source = Source(function, options)
+        self._source = Source(function, options, bool(cache))
         self._staged: dict[bool, Source] = {}  # as a pipeline's stage, with and without dependent launch
         self._parameters = inspect.signature(function)
         self._bound: BoundedCache[BoundKernel] = BoundedCache()

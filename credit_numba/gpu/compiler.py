@@ -10,8 +10,9 @@ from numba.cuda import dispatcher
 from numba.cuda.cudadrv.error import NvvmSupportError
 
 from credit_numba.errors import DeviceError
-from credit_numba.gpu import workarounds
+from credit_numba.gpu import disk_cache, workarounds
 from credit_numba.gpu.abi import type_of
+from credit_numba.gpu.cache_key import cache_key
 from credit_numba.kernel.backend import Source
 
 _LINK_FIXES = {
@@ -28,7 +29,7 @@ class Binary:
     entry: str
     cooperative: bool
     carveout: int | None
-    exception_of: Callable[[int], Any] | None  # under `debug=True`, what an error code stands for
+    exception_of: Callable[[int], Any] | None = None  # under `debug=True`, what an error code stands for
 
 
 class Compiled:
@@ -36,9 +37,13 @@ class Compiled:
         number = int(arch.removeprefix("sm_").removesuffix("a"))
         self.arch = arch
         self._capability = (*divmod(number, 10), "a" if arch.endswith("a") else "")
-        options = {**source.options, "link": list(source.options.get("link", ()))}
+        lineinfo = not source.options.get("debug")  # which includes it
+        options = {"lineinfo": lineinfo, **source.options, "link": list(source.options.get("link", ()))}
         try:
-            with workarounds.compiling_for(self._capability):
+            with (
+                workarounds.compiling_for(self._capability),
+                workarounds.naming_plainly(source.function, argument_types),
+            ):
                 self.kernel = dispatcher._Kernel(source.function, argument_types, **options)
                 self.ptx: str = self.kernel.library.get_asm_str()
         except (NvvmSupportError, DynamicLibNotFoundError) as error:
@@ -75,8 +80,21 @@ def compilation_key(arguments: tuple[Any, ...], arch: str) -> tuple[tuple[Any, .
 def binary_of(source: Source, arguments: tuple[Any, ...], arch: str) -> Binary:
     key = compilation_key(arguments, arch)
     return source.binaries.get(key) or source.binaries.setdefault(
-        key, compile_kernel(source, arguments, arch).binary
+        key, _saved_or_compiled(source, arguments, arch)
     )
+
+
+def _saved_or_compiled(source: Source, arguments: tuple[Any, ...], arch: str) -> Binary:
+    key = cache_key(source, *compilation_key(arguments, arch))
+    if key and (saved := disk_cache.read(key)):
+        return Binary(saved[1], **saved[0])
+    # The PTX that `ptx()` made earlier may hold older values of the function's globals than the key does.
+    is_fresh = compilation_key(arguments, arch) not in source.compiled
+    binary = compile_kernel(source, arguments, arch).binary
+    if key and is_fresh and binary.exception_of is None:
+        facts = {"entry": binary.entry, "cooperative": binary.cooperative, "carveout": binary.carveout}
+        disk_cache.write(key, facts, binary.cubin)
+    return binary
 
 
 def compile_kernel(source: Source, arguments: tuple[Any, ...], arch: str) -> Compiled:

@@ -2,12 +2,14 @@
 
 import contextlib
 import importlib
+import re
 from collections.abc import Iterator
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 from numba.cuda import codegen, dispatcher
+from numba.cuda.core.callconv import CUDACallConv
 from numba.cuda.core.compiler_lock import global_compiler_lock
 
 
@@ -42,6 +44,18 @@ def compiling_for(capability: tuple[Any, ...]) -> Iterator[None]:
         _replaced(codegen.CUDACodeLibrary, "_ensure_cc", lambda library, cc: cc or capability),
     ):
         yield
+
+
+def naming_plainly(function: Any, argument_types: tuple[Any, ...]) -> contextlib.AbstractContextManager[None]:
+    """A profiler then shows `credit::name`, in place of hundreds of characters of tags and types."""
+    mangle, name = CUDACallConv.mangler, re.sub(r"\W", "", function.__name__, flags=re.ASCII) or "kernel"
+
+    def mangler(convention: Any, qualified: str, given: Any, **tags: Any) -> str:
+        if qualified == f"{function.__module__}.{function.__qualname__}" and tuple(given) == argument_types:
+            return f"_ZN6credit{len(name)}{name}Ev"
+        return mangle(convention, qualified, given, **tags)
+
+    return _replaced(CUDACallConv, "mangler", mangler)
 
 
 def optimise_across_linked_files(library: Any) -> None:

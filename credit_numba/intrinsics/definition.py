@@ -3,6 +3,7 @@
 import functools
 import inspect
 import re
+import sys
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
@@ -40,9 +41,10 @@ class Intrinsic:
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         code = emitting.get()
-        return (
-            self.meaning(*arguments, **keywords) if code is None else self.emit(code, *arguments, **keywords)
-        )
+        if code is None:
+            return self.meaning(*arguments, **keywords)
+        code.locate(sys._getframe(1))
+        return self.emit(code, *arguments, **keywords)
 
     def __deepcopy__(self, memo: Any) -> "Intrinsic":
         return self  # Numba copies its IR, and with it every global
@@ -73,11 +75,12 @@ class Intrinsic:
         return self._expand(Emitter(context, builder), signature.args, operands).llvm
 
     def _expand(self, code: Emitter, argument_types: Any, operands: Any) -> Any:
-        token = emitting.set(code)
+        token, place = emitting.set(code), code.builder.debug_metadata
         try:
             return code.value(self.emit(code, *map(code.wrap, argument_types, operands)))
         finally:
             emitting.reset(token)
+            code.builder.debug_metadata = place
 
     def _result_type(self, argument_types: list[types.Type]) -> types.Type:
         """Emit into a module that is thrown away, so that no intrinsic needs a typing rule of its own."""

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import operator
+import os
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
+from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -73,6 +75,19 @@ class Emitter:
     def __init__(self, context: Any, builder: ir.IRBuilder) -> None:
         self.context = context
         self.builder = builder
+        self._call_site = builder.debug_metadata
+
+    def locate(self, frame: FrameType) -> None:
+        """Give what follows the line of the macro that asks for it, in place of the line that calls the macro."""
+        if self._call_site is None or frame.f_globals.get("__package__") == __package__:
+            return
+        add, (folder, name) = self.builder.module.add_debug_info, os.path.split(frame.f_code.co_filename)
+        file, function = (
+            add("DIFile", {"directory": folder, "filename": name}),
+            dict(self._call_site.operands)["scope"],
+        )
+        scope = add("DILexicalBlockFile", {"scope": function, "file": file, "discriminator": 0})
+        self.builder.debug_metadata = add("DILocation", {"line": frame.f_lineno, "column": 1, "scope": scope})
 
     def wrap(self, value_type: types.Type, llvm: ir.Value) -> Any:
         if isinstance(value_type, types.BaseTuple):

@@ -18,6 +18,7 @@ class Source:
 
     function: Callable[..., None]
     options: dict[str, Any] = field(default_factory=dict)
+    may_be_saved: bool = True  # in the disk cache
     compiled: dict[Any, Any] = field(default_factory=dict)
     binaries: dict[Any, Any] = field(default_factory=dict)
 

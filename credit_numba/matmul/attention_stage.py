@@ -32,7 +32,7 @@ class AttentionStage(AnyStage):
     share_semaphores: whether a wait for a tile of Q also covers those of K and V.
     """
 
-    name, takes_tickets = "attention", False
+    name, takes_tickets, most_consumers = "attention", False, 1
 
     def __init__(
         self,

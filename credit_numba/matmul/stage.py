@@ -71,7 +71,7 @@ class MatmulStage(AnyStage):
     arguments: the pipeline's names for the matrices `a`, `w` and `c`, and for an array like `sums_of_splits`.
     """
 
-    takes_tickets = False
+    takes_tickets, most_consumers = False, 1
 
     def __init__(
         self,

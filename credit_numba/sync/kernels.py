@@ -120,4 +120,4 @@ def stage_source(
             outlast_previous()
 
     staged.__name__ = staged.__qualname__ = kernel.__name__
-    return Source(staged, options)
+    return Source(staged, options, getattr(kernel, "_source", Source).may_be_saved)

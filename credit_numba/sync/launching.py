@@ -82,8 +82,10 @@ class Launcher:
             backend.bind(source, dataclasses.replace(launch, starts_early=starts_early), arguments)
             for (source, launch, arguments), starts_early in zip(like.stages, early, strict=False)
         ]
-        if mode == "streams" and not _fit_in_one_wave(backend, like.stages):
+        # Each simulation has its own number of places, so there that is decided at the launch.
+        if mode == "streams" and (backend.device is None or not _fit_in_one_wave(backend, like.stages)):
             self._wait = backend.bind(kernels.WAIT_FOR_START, _ONE_THREAD, like.waits[0])
+        self._simulated = [each._replace(arguments=()) for each in like.stages if backend.device is None]
 
     def __call__(self, values: Sequence[Sequence[Any]], stream: Any) -> None:
         count = len(self._stages)
@@ -97,10 +99,11 @@ class Launcher:
             for kernel, own in zip(self._stages, values[1:], strict=False):
                 kernel(own, stream)
             return
+        wait = None if self._simulated and _fit_in_one_wave(self._backend, self._simulated) else self._wait
         with self._streams(stream, values[0]) as streams:
             for at, (kernel, on) in enumerate(zip(self._stages, streams, strict=True)):
-                if self._wait is not None and on != streams[0]:
-                    self._wait(values[count + at], on)
+                if wait is not None and on != streams[0]:
+                    wait(values[count + at], on)
                     # One wait kernel at a time, or they could fill the device themselves.
                     for following in streams[at + 1 : at + 2]:
                         _order(on, then=following)
@@ -114,7 +117,9 @@ class Launcher:
         if device is None:
             with contextlib.nullcontext(sim.active()) if sim.active() else sim.simulate() as simulation:
                 assert simulation is not None
-                first, is_spread = simulation.stream(), self._mode == "streams"
+                # A wait kernel would take a lone place from the stage that it waits for.
+                is_spread = self._mode == "streams" and simulation._resident_blocks != 1
+                first = simulation.stream()
                 reset(counters, None if is_spread else first)
                 yield [simulation.stream() if at and is_spread else first for at in range(count)]
                 simulation.synchronize()

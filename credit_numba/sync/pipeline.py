@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numba import cuda
@@ -46,6 +46,23 @@ def _uploaded(table: np.ndarray, stream: int) -> Any:
     if table.size:
         driver.copy(copy.__cuda_array_interface__["data"][0], table.ctypes.data, table.nbytes, stream)
     return copy
+
+
+def new_report(backend: Backend) -> Buffer:
+    """Host memory in which a kernel can leave a `Fault`."""
+    report = np.zeros(len(Fault._fields), INT64)
+    if backend.device is not None:
+        with cuda.gpus[backend.device], driver.outside_any_graph():
+            report = cuda.mapped_array(report.shape, INT64)
+        report[:] = 0
+    return cast(Buffer, describe("report", report))
+
+
+def take_fault(report: Buffer) -> Fault | None:
+    if (words := report.owner)[0] == semaphores.NO_FAULT:
+        return None
+    fault, words[0] = Fault(*words.tolist()), semaphores.NO_FAULT
+    return fault
 
 
 class Pipeline:
@@ -106,7 +123,7 @@ class Pipeline:
         taken, buffers = self._take(given)
         backend = select_backend(buffers) or Simulated(sim.Simulation().limits)
         model = model_for_scratch(buffers.values())
-        placed = self._on(backend)
+        placed = self._placed.get(backend) or self._placed.setdefault(backend, self._place(backend))
         # A call's own, so that calls on different streams cannot disturb each other.
         counters = allocate(model, (self._tables.counters,), INT32)
         varying: Any = taken, counters, tuple(describe("times", each) for each in times)
@@ -124,9 +141,6 @@ class Pipeline:
 
         run(backend, launch, list(leaves(varying)))
         self._raise_any_fault()
-
-    def _on(self, backend: Backend) -> _Placed:
-        return self._placed.get(backend) or self._placed.setdefault(backend, self._place(backend))
 
     def _take(self, given: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Buffer]]:
         if given.keys() != set(self._names):
@@ -152,21 +166,19 @@ class Pipeline:
             raise ArgumentTypeError("none of the pipeline's arguments is an array; pass at least one")
         return taken, buffers
 
-    def _place(self, backend: Backend) -> _Placed:
+    def _place(self, backend: Backend, report: Buffer | None = None) -> _Placed:
         limits = backend.limits
         if self._mode == "dependent" and not limits.has_clusters:
             raise ArgumentError(
                 f'launch is "dependent", which needs sm_90, and the GPU is {limits.arch}; use "streams"'
             )
         mode = self._mode or ("dependent" if limits.has_clusters else "streams")
-        tables, report = self._tables.stages, np.zeros(len(Fault._fields), INT64)
+        tables = self._tables.stages
         if backend.device is not None:
             with cuda.gpus[backend.device], driver.outside_any_graph() as stream:
                 tables = map_leaves(lambda table: _uploaded(table, stream), tables)
-                report = cuda.mapped_array(report.shape, INT64)
-                report[:] = 0
         tables = map_leaves(lambda table: describe("table", table), tables)
-        return _Placed(backend, mode, tables, describe("report", report), SideStreams())
+        return _Placed(backend, mode, tables, report or new_report(backend), SideStreams())
 
     def _launches(
         self, placed: _Placed, taken: tuple[Any, ...], counters: Buffer, times: Sequence[Buffer]
@@ -205,8 +217,7 @@ class Pipeline:
 
     def _raise_any_fault(self) -> None:
         for placed in list(self._placed.values()):
-            if (report := placed.report.owner)[0] != semaphores.NO_FAULT:
-                fault, report[0] = Fault(*report.tolist()), semaphores.NO_FAULT
+            if fault := take_fault(placed.report):
                 raise self._error(fault)
 
     def _error(self, fault: Fault) -> Exception:

@@ -31,6 +31,7 @@ class AnyStage(abc.ABC):
     splits: int = 1
     posts_per_tile: int = 1
     takes_tickets: bool = True
+    most_consumers: int | None = None
     own_counters: int = 0  # which start each call at zero
 
     def __repr__(self) -> str:

@@ -41,6 +41,10 @@ def tables_of(stages: Sequence[AnyStage], dependencies: Sequence[Dependency]) ->
 
     def of_stage(stage: AnyStage) -> StageTables:
         posts = [each for each, edge in zip(semaphores, dependencies, strict=True) if edge.producer is stage]
+        if len(posts) > (stage.most_consumers or len(posts)):
+            raise ArgumentError(
+                f"{stage.name} has {len(posts)} consumers; give it {stage.most_consumers} at most"
+            )
         by_tile = np.reshape(posts, (-1, *stage.tiles)).transpose(1, 2, 0)
         awaited = [each for each, edge in zip(waits, dependencies, strict=True) if edge.consumer is stage]
         return StageTables(_packed(_order(stage)), _packed(by_tile), tuple(map(_packed, awaited)))

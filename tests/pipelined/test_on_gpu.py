@@ -78,8 +78,8 @@ class Run:
             self.x.neg_()
 
     def check(self):
-        self.plan.pipeline.check()
         assert self.wrong.item() == 0
+        self.plan.check()
 
 
 @pytest.mark.parametrize("mode", ["dependent", "streams"])

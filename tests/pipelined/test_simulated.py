@@ -6,11 +6,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import credit_numba as credit
-from credit_numba import sync
+from credit_numba import ops, sync
 from credit_numba.matmul import attention, awaiting
+from credit_numba.matmul.stage import MatmulStage, Shape
 from credit_numba.matmul.variant import Tiling
 from credit_numba.ops.pipelined.workload import Choice
-from credit_numba.sync import kernels
+from credit_numba.sync import handle, kernels
 from tests.support.compare import BFLOAT16
 from tests.support.pipelined import attention_case, conv_case, mlp_case
 
@@ -92,3 +93,29 @@ def test_a_first_stage_that_does_not_wait_for_the_reset_races(monkeypatch):
     monkeypatch.setattr(kernels.dependent_launch.wait_for_previous_kernel, "meaning", lambda: None)
     with pytest.raises(credit.RaceError, match="counters"), credit.simulate():
         mlp_case(3).run(small("row"))
+
+
+def test_a_wait_that_gives_up_fails_its_own_call(monkeypatch):
+    monkeypatch.setattr(handle, "reaches", lambda *arguments: False)
+    with (
+        credit.simulate(arch="sm_80", checks=False),
+        pytest.raises(credit.DeadlockError, match="kernel 2 gave up"),
+    ):
+        mlp_case(3)("tile")
+
+
+def test_one_plan_serves_simulated_gpus_of_any_size():
+    case = mlp_case(1, 8, 8, 136)
+    for places in (100, 2, 1):
+        with credit.simulate(arch="sm_80", resident_blocks=places):
+            case.check(case("tile"))
+
+
+def test_a_clustered_softmax_starts_on_the_rows_that_a_product_has_finished(backend):
+    (x, w, _), y = mlp_case(2, 8, 72).arrays, np.full((2, 72), np.nan, np.float16)
+    product = MatmulStage("product", ("x", "w", "h", "sums"), Shape(2, 72, 8), SMALL, sync.row_major)
+    softmax = sync.RowStage(ops.softmax, ["h"], ["y"], 2, 64, schedule=credit.Schedule(cluster=2, threads=32))
+    pipeline = sync.Pipeline([product, softmax], [sync.Dependency(product, "h", softmax, sync.Row())])
+    pipeline(x=x, w=w, h=y.copy(), y=y, sums=np.empty(0, np.float32))
+    weights = np.exp(x.astype(np.float64) @ w.astype(np.float64).T)
+    np.testing.assert_allclose(y, weights / weights.sum(1, keepdims=True), 3e-3)

@@ -1,0 +1,57 @@
+"""The key under which a compiled kernel is kept on disk."""
+
+import functools
+import hashlib
+import os
+import sys
+from typing import Any
+
+import llvmlite
+import ml_dtypes
+import numba
+import numba_cuda
+import numpy as np
+from cuda.pathfinder import DynamicLibNotFoundError, load_nvidia_dynamic_lib
+
+from credit_numba.gpu.fingerprint import PACKAGE, UnknownError, fingerprint
+from credit_numba.kernel.backend import Source
+
+
+def _package_digest() -> str | None:
+    digest, paths = hashlib.sha256(), sorted(PACKAGE.rglob("*.py"))
+    for path in paths:
+        digest.update(os.fsencode(path.relative_to(PACKAGE)) + b"\0" + path.read_bytes())
+    return digest.hexdigest() if paths else None
+
+
+# Now, since the files may be upgraded while this process still runs their old code.
+_PACKAGE_DIGEST = _package_digest()
+
+
+@functools.cache
+def _toolchain() -> tuple[Any, ...]:
+    paths = [str(load_nvidia_dynamic_lib(name).abs_path) for name in ("nvvm", "nvJitLink")]
+    libraries = [(path, os.stat(path).st_size, os.stat(path).st_mtime_ns) for path in paths]
+    versions = [module.__version__ for module in (llvmlite, ml_dtypes, numba, numba_cuda, np)]
+    settings = sorted((name, value) for name, value in os.environ.items() if name.startswith("NUMBA_"))
+    return sys.version, libraries, versions, settings
+
+
+def cache_key(source: Source, argument_types: tuple[Any, ...], arch: str) -> str | None:
+    """None if the kernel cannot be kept: linked files may include others, and exceptions are Python objects."""
+    if (
+        not (source.may_be_saved and _PACKAGE_DIGEST)
+        or source.options.get("link")
+        or source.options.get("debug")
+    ):
+        return None
+    try:
+        parts = (
+            _PACKAGE_DIGEST,
+            _toolchain(),
+            arch,
+            fingerprint(source.function, source.options, argument_types),
+        )
+    except (UnknownError, DynamicLibNotFoundError, OSError, RecursionError):
+        return None
+    return hashlib.sha256(repr(parts).encode()).hexdigest()

@@ -1,0 +1,207 @@
+"""A digest of all that the compiler would read of a function: its code, helpers, globals and closure."""
+
+import dataclasses
+import dis
+import enum
+import functools
+import hashlib
+import os
+import sys
+import weakref
+from collections.abc import Iterator
+from pathlib import Path
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+from numba.cuda import types
+from numba.cuda.dispatcher import CUDADispatcher
+from numba.cuda.typing import templates
+
+from credit_numba.intrinsics.definition import Intrinsic
+from credit_numba.intrinsics.device_function import DeviceFunction
+
+PACKAGE = Path(__file__).parent.parent
+# Their versions are in every key, so their members go by name.
+_VERSIONED = {
+    "builtins",
+    "cmath",
+    "credit_numba",
+    "llvmlite",
+    "math",
+    "ml_dtypes",
+    "numba",
+    "numpy",
+    "_operator",
+    "operator",
+}
+_PLAIN = (type(None), bool, int, float, complex, str, bytes, slice, range, type(Ellipsis))
+_LOADS, _ATTRIBUTES = ("LOAD_GLOBAL", "LOAD_DEREF"), ("LOAD_ATTR", "LOAD_METHOD")
+# A helper is compiled once, with the values of that time. None is for one compiled before it was seen.
+_first_digests: weakref.WeakKeyDictionary[Any, str | None] = weakref.WeakKeyDictionary()
+
+
+class UnknownError(Exception):
+    """Something could change the kernel without changing its digest."""
+
+
+def fingerprint(*values: Any) -> str:
+    return _Walk().digest((values, _foreign_overloads()))
+
+
+def _is_versioned(module: Any) -> bool:
+    return isinstance(module, str) and module.partition(".")[0] in _VERSIONED
+
+
+def _foreign_overloads() -> list[Any]:
+    """With these, other code decides what a call in a kernel means."""
+    modules = [templates, sys.modules.get("numba.core.typing.templates")]
+    registries = [module.builtin_registry for module in modules if module]
+    known = [each for registry in registries for each in (*registry.functions, *registry.attributes)]
+    overloads = [getattr(each, "_overload_func", None) for each in known]
+    return [each for each in overloads if each is not None and not _is_versioned(each.__module__)]
+
+
+class _Walk:
+    def __init__(self) -> None:
+        self._open: list[Any] = []
+        self._digests: dict[FunctionType, str] = {}
+
+    def digest(self, value: Any) -> str:
+        return hashlib.sha256(repr(self._plain(value)).encode()).hexdigest()
+
+    def _plain(self, value: Any) -> Any:
+        """As nested tuples of text and numbers."""
+        if type(value) in _PLAIN:
+            return value
+        if isinstance(value, tuple | list):
+            return self._class(type(value)), *map(self._plain, value)
+        if isinstance(value, set | frozenset):
+            return "set", *sorted(map(self.digest, value))
+        if isinstance(value, dict):
+            return "dict", *map(self._plain, value.items())
+        if isinstance(value, types.BaseNamedTuple):  # its text leaves out the names of its fields
+            return self._class(value.instance_class), *map(self._plain, value)
+        if isinstance(value, types.BaseTuple):
+            return "tuple type", *map(self._plain, value)
+        if isinstance(value, np.dtype | types.Type):
+            return "type", repr(value)
+        if type(value).__name__ == "Signature" and _is_versioned(type(value).__module__):  # Numba has two
+            return self._plain((value.return_type, value.args))
+        if isinstance(value, np.generic) or type(value) is np.ndarray:
+            if value.dtype.hasobject:
+                raise UnknownError
+            return (
+                repr(value.dtype),
+                type(value).__name__,
+                value.strides,
+                value.shape,
+                _hashed(value.tobytes()),
+            )
+        if isinstance(value, enum.Enum):
+            return self._class(type(value)), value.name
+        if isinstance(value, type):
+            return self._class(value)
+        return self._behaviour(value)
+
+    def _behaviour(self, value: Any) -> Any:
+        if isinstance(value, FunctionType):
+            return self._function(value)
+        if isinstance(value, CodeType):
+            return self._code(value)
+        if isinstance(value, DeviceFunction):
+            is_compiled = "_dispatcher" in vars(value) and value._dispatcher.overloads
+            return self._helper(value, is_compiled, value._options, value._signatures)
+        if isinstance(value, CUDADispatcher):
+            fixed = [] if value._can_compile else list(value.overloads)
+            return self._helper(value, value.overloads, value.targetoptions, fixed)
+        if isinstance(value, Intrinsic):
+            return "intrinsic", self._plain(value.emit)
+        if isinstance(value, functools.partial):
+            return "partial", self._plain((value.func, value.args, value.keywords))
+        if dataclasses.is_dataclass(value) and _is_versioned(type(value).__module__):
+            names = [field.name for field in dataclasses.fields(value)]
+            return self._class(type(value)), *[self._plain(getattr(value, name)) for name in names]
+        if isinstance(value, ModuleType) and _is_versioned(value.__name__):
+            return "module", value.__name__
+        module, name = getattr(value, "__module__", None), getattr(value, "__name__", None)
+        if _is_versioned(module) and getattr(sys.modules.get(str(module)), str(name), None) is value:
+            return module, name
+        raise UnknownError
+
+    def _class(self, kind: Any) -> Any:
+        if _is_versioned(kind.__module__):
+            return kind.__module__, kind.__qualname__
+        if issubclass(kind, enum.Enum):
+            members = [(name, member.value) for name, member in kind.__members__.items()]
+            return kind.__qualname__, issubclass(kind, int), self._plain(members)
+        if issubclass(kind, tuple) and hasattr(kind, "_fields"):
+            return kind.__qualname__, kind._fields, self._plain(kind._field_defaults)  # type: ignore[attr-defined]
+        raise UnknownError
+
+    def _helper(self, helper: Any, is_compiled: Any, *settings: Any) -> str:
+        is_recursive = helper.py_func in self._open
+        digest = self.digest((helper.py_func, settings))
+        if is_recursive or _is_ours(helper.py_func):
+            return digest
+        if _first_digests.setdefault(helper, None if is_compiled else digest) != digest:
+            raise UnknownError
+        return digest
+
+    def _function(self, function: FunctionType) -> str:
+        if function in self._open:
+            return function.__qualname__
+        if function not in self._digests:
+            self._open.append(function)
+            self._digests[function] = self.digest(self._parts(function))
+            self._open.pop()
+        return self._digests[function]
+
+    def _parts(self, function: FunctionType) -> tuple[Any, ...]:
+        code = function.__code__
+        try:
+            closure = dict(
+                zip(
+                    code.co_freevars, [cell.cell_contents for cell in function.__closure__ or ()], strict=True
+                )
+            )
+        except ValueError:  # a cell that is still empty
+            raise UnknownError from None
+        own = function.__name__, function.__defaults__, function.__kwdefaults__
+        if _is_ours(function):
+            return *own, code.co_filename, code.co_firstlineno, code.co_qualname, closure
+        if _is_versioned(function.__globals__.get("__name__")):
+            return *own, function.__module__, function.__qualname__
+        return *own, code, list(_values_read(code, closure, function.__builtins__ | function.__globals__))
+
+    def _code(self, code: CodeType) -> Any:
+        shape = code.co_argcount, code.co_kwonlyargcount, code.co_flags, code.co_exceptiontable
+        names = code.co_names, code.co_varnames, code.co_freevars, code.co_cellvars
+        place = code.co_filename, code.co_firstlineno, code.co_linetable  # for the line information
+        return code.co_code, shape, names, place, self._plain(code.co_consts)
+
+
+def _hashed(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def _is_ours(function: FunctionType) -> bool:
+    return function.__code__.co_filename.startswith(f"{PACKAGE}{os.sep}")
+
+
+def _values_read(code: CodeType, closure: dict[str, Any], module_level: dict[str, Any]) -> Iterator[Any]:
+    """Each global and closure value, with the attributes of modules looked up."""
+    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    for position, step in enumerate(steps):
+        scope = closure if step.opname == "LOAD_DEREF" else module_level
+        if step.opname in _LOADS and step.argval in scope:
+            value = scope[step.argval]
+            for following in steps[position + 1 :]:
+                is_foreign = isinstance(value, ModuleType) and not _is_versioned(value.__name__)
+                if not (is_foreign and following.opname in _ATTRIBUTES):
+                    break
+                value = getattr(value, following.argval, None)
+            yield value
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _values_read(constant, closure, module_level)
