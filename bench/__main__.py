@@ -12,6 +12,7 @@ BENCHMARKS = {
     "fit": "bench.model.fit",
     "sums": "bench.sums.cli",
     "simulator": "bench.simulator",
+    "page": "bench.page.cli",
 }
 
 

@@ -1,0 +1,1 @@
+"""The figures and plots of docs/performance.md, from the saved results."""

@@ -1,0 +1,31 @@
+"""A folder of saved results. Each file is read when a block first needs it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from bench.model import results as model_results
+from bench.ops import results as ops_results
+from bench.pipelines import results as pipelines_results
+from bench.rows import results as rows_results
+
+
+@dataclass
+class Saved:
+    folder: Path
+
+    @cached_property
+    def ops(self) -> ops_results.Results:
+        return ops_results.load(self.folder / "ops.json")
+
+    @cached_property
+    def rows(self) -> rows_results.Results:
+        return rows_results.load(self.folder / "rows.json")
+
+    @cached_property
+    def model(self) -> model_results.Results:
+        return model_results.load(self.folder / "model.json.gz")
+
+    @cached_property
+    def pipelines(self) -> pipelines_results.Results:
+        return pipelines_results.load(self.folder / "pipelines.json")
