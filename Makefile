@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # The build of PyTorch that the tests use.
 TORCH ?= torch
 
-.PHONY: demo test lint
+.PHONY: demo test lint check-install
 
 demo: $(VENV)/runnable
 	$(BIN)/credit demo
@@ -17,6 +17,10 @@ lint: $(VENV)/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Minutes, so it is not in CI. For other Pythons or extras, see the script's --help.
+check-install:
+	$(PYTHON) tests/install/check.py
 
 $(VENV)/runnable: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -1,5 +1,8 @@
 """Thread block clusters for Numba-CUDA: NumPy row functions and kernels at memory bandwidth."""
 
+from credit_numba import numba_import  # noqa: F401 (before anything that imports Numba)
+
+# isort: split
 from credit_numba import ops
 from credit_numba.dispatch.jit import jit
 from credit_numba.errors import CreditError, DeadlockError, RaceError

@@ -1,28 +1,63 @@
-"""The `credit` command. It exits with 2 for a bad argument, and with 1 for any other failure."""
+"""The `credit` command."""
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 
-from credit_numba.cli import calibrate, demo, explain
+from credit_numba.cli import cache, calibrate, demo, doctor, explain
+from credit_numba.cli.versions import version_of
 from credit_numba.errors import ArgumentError, ArgumentTypeError, CreditError
+
+# The last two are a shell's codes for SIGINT and SIGPIPE.
+_FAILURE, _USAGE, _INTERRUPTED, _CLOSED_PIPE = 1, 2, 130, 141
+_COMMANDS = {
+    "demo": (demo, "check the clustered kernels against NumPy, and time them if there is a GPU"),
+    "doctor": (doctor, "check the GPU, driver and toolchain with a real kernel, and say what to install"),
+    "explain": (explain, "show which schedule an op gets, and why; needs no GPU"),
+    "calibrate": (calibrate, "measure this GPU, and save the profile that schedules it"),
+    "cache": (cache, "show or clear the compiled kernels on disk"),
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="credit", description="Thread block clusters for Numba-CUDA.")
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-
-    def command(name: str, summary: str) -> argparse.ArgumentParser:
-        return commands.add_parser(name, help=summary, description=summary)
-
-    command(
-        "demo", "check the clustered kernels against NumPy, and time them if there is a GPU"
-    ).set_defaults(run=lambda options: demo.run())
-    explain.configure(command("explain", "show which schedule an op gets, and why; needs no GPU"))
-    calibrate.configure(command("calibrate", "measure this GPU, and save the profile that schedules it"))
-    options = parser.parse_args(argv)
     try:
-        return options.run(options)
-    except CreditError as error:
+        try:
+            options = _parser().parse_args(argv)
+            return options.run(options)
+        finally:
+            if sys.stdout:  # here, where a failure can still be handled
+                sys.stdout.flush()
+    except KeyboardInterrupt:
+        print("credit: interrupted", file=sys.stderr)
+        return _INTERRUPTED
+    except BrokenPipeError:
+        _drop_unwritten_output()
+        return _CLOSED_PIPE
+    except (CreditError, OSError) as error:
+        _drop_unwritten_output()
         print(f"credit: {error}", file=sys.stderr)
-        return 2 if isinstance(error, ArgumentError | ArgumentTypeError) else 1
+        return _USAGE if isinstance(error, ArgumentError | ArgumentTypeError) else _FAILURE
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="credit",
+        description="Thread block clusters for Numba-CUDA.",
+        epilog=f"The exit status is 0 for success, {_FAILURE} for a failure, {_USAGE} for a bad argument, "
+        f"{_INTERRUPTED} after Ctrl-C, and {_CLOSED_PIPE} if the output's reader has gone.",
+    )
+    parser.add_argument("--version", action="version", version=f"credit {version_of('credit_numba')}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name, (module, summary) in _COMMANDS.items():
+        module.configure(commands.add_parser(name, help=summary, description=summary))
+    return parser
+
+
+def _drop_unwritten_output() -> None:
+    """Or else Python tries it again as it exits, and prints that error too."""
+    try:
+        if sys.stdout:
+            sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

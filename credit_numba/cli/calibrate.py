@@ -9,6 +9,7 @@ from pathlib import Path
 from rich.console import Console
 from rich.progress import Progress
 
+from credit_numba.cli.gpu_option import add_gpu_option, check_gpu
 from credit_numba.cost import devices
 from credit_numba.cost.calibrate import Step, calibrate
 from credit_numba.cost.profile import Profile, save
@@ -18,7 +19,7 @@ from credit_numba.gpu.device import open_device
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--gpu", type=int, default=0, metavar="N", help="which one (default: 0)")
+    add_gpu_option(parser)
     parser.add_argument(
         "--output", type=Path, metavar="FILE", help="save it here, and not where row ops look for it"
     )
@@ -28,8 +29,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     if not (count := driver.device_count()):
         raise DeviceError("calibrate needs a CUDA GPU, and there is none; `credit explain` works without one")
-    if not 0 <= options.gpu < count:
-        raise ArgumentError(f"--gpu is {options.gpu}; use 0 to {count - 1}")
+    check_gpu(options.gpu, count)
     device, started = open_device(options.gpu), time.perf_counter()
     path = options.output or devices.saved_path(device.name)
     _check_writable(path)

@@ -1,5 +1,6 @@
 """`credit demo`: the six ops as clustered kernels, checked against float64 NumPy, and timed on a GPU."""
 
+import argparse
 import statistics
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 from numba import cuda
 
 from credit_numba import ops
+from credit_numba.cli.progress import working
 from credit_numba.gpu import driver
 from credit_numba.gpu.device import open_device
 from credit_numba.ops.references import WORKLOADS, reference, sample_arguments
@@ -22,11 +24,16 @@ _TIMED_ROWS = 1024
 _CALLS, _ROUNDS = 5, 5
 
 
-def run() -> int:
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(run=run)
+
+
+def run(options: argparse.Namespace) -> int:
     if driver.device_count():
         gpu = open_device(driver.current_device())
         print(f"{gpu.name}: float32 rows of width {_CHECKED_SHAPE[1]:,}, timed on {_TIMED_ROWS:,} rows")
-        _, ceiling = _speed(_negate, _on_gpu([np.ones(_CHECKED_SHAPE, np.float32)]))
+        with working("timing a streaming kernel"):
+            _, ceiling = _speed(_negate, _on_gpu([np.ones(_CHECKED_SHAPE, np.float32)]))
         print(f"A streaming kernel moves {ceiling:,.0f} GB/s.\n")
         passed = [_show(name, _CHECKED_SHAPE, None, ceiling) for name in WORKLOADS]
     else:
@@ -45,14 +52,16 @@ def _negate(x: Any) -> Any:
 
 def _show(name: str, shape: tuple[int, int], schedule: Schedule | None, ceiling: float | None) -> bool:
     op, arguments = getattr(ops, name), sample_arguments(name, shape, np.float32)
-    used = op.schedule(*arguments, schedule=schedule)
-    results = _as_tuple(op(*arguments, schedule=schedule))
+    with working(f"checking {name}"):
+        used = op.schedule(*arguments, schedule=schedule)
+        results = _as_tuple(op(*arguments, schedule=schedule))
     error = np.max(list(map(_error, results, reference(name, *arguments))))
     passed = bool(error <= TOLERANCE)
     line = f"{name:27} {used.cluster:2} blocks x {used.threads:3} threads  error {error:.1e}  "
     line += "ok" if passed else "WRONG"
     if ceiling is not None:
-        milliseconds, speed = _speed(op, _on_gpu(arguments))
+        with working(f"timing {name}"):
+            milliseconds, speed = _speed(op, _on_gpu(arguments))
         line += f"  {milliseconds:6.3f} ms  {speed:6,.0f} GB/s ({speed / ceiling:.0%})"
     print(line, flush=True)
     return passed

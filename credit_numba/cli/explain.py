@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from credit_numba import ops
+from credit_numba.cli.progress import working
 from credit_numba.errors import ArgumentError
 from credit_numba.intrinsics.convert import FLOAT_DTYPES, INT64
 from credit_numba.kernel.buffer import blank
@@ -31,9 +32,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="OP",
         help=f"one of {', '.join(ROW_OPS)}; or MODULE:NAME of a row function that takes float arrays",
     )
-    add("--rows", type=int, required=True, metavar="M")
-    add("--cols", type=int, required=True, metavar="N")
-    add("--dtype", type=lambda name: _SHORT_NAMES.get(name, name), choices=_DTYPES, default="float32")
+    add("--rows", type=int, required=True, metavar="M", help="how many rows")
+    add("--cols", type=int, required=True, metavar="N", help="the width of a row")
+    add(
+        "--dtype",
+        type=lambda name: _SHORT_NAMES.get(name, name),
+        choices=_DTYPES,
+        default="float32",
+        help="default: %(default)s",
+    )
     add("--device", help="h100, or a profile's path (default: this machine's GPU, or else h100)")
     add("--batch-invariant", action="store_true", help="explain the schedule of that mode")
     add("--json", action="store_true", help="print JSON, with the choice under `schedule`")
@@ -52,7 +59,8 @@ def run(options: argparse.Namespace) -> int:
     schedule = Schedule(batch_invariant=options.batch_invariant)
     explanation = function.explain(**arguments, schedule=schedule, device=options.device)
     if options.plot:
-        explanation.plot(options.plot)
+        with working(f"drawing {options.plot}"):
+            explanation.plot(options.plot)
     print(json.dumps(explanation.as_dict(), indent=1) if options.json else explanation)
     return 0
 

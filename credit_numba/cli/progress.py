@@ -1,0 +1,19 @@
+"""Progress goes to standard error, so that it never mixes with a command's results."""
+
+import contextlib
+from collections.abc import Iterator
+
+from rich.console import Console
+from rich.live import Live
+from rich.spinner import Spinner
+
+
+@contextlib.contextmanager
+def working(description: str) -> Iterator[None]:
+    """A spinner, on a terminal only."""
+    console = Console(stderr=True)
+    if not console.is_terminal:
+        yield
+        return
+    with Live(Spinner("line", description), console=console, transient=True, redirect_stdout=False):
+        yield
