@@ -8,6 +8,7 @@ BENCHMARKS = {
     "rows": "bench.rows.cli",
     "ops": "bench.ops.cli",
     "pipelines": "bench.pipelines.cli",
+    "calls": "bench.calls.cli",
     "model": "bench.model.cli",
     "fit": "bench.model.fit",
     "sums": "bench.sums.cli",

@@ -10,8 +10,9 @@ import numpy as np
 from numba import cuda
 
 from credit_numba import sim
+from credit_numba.dispatch import shortcuts
 from credit_numba.dispatch.libraries import describe
-from credit_numba.dispatch.placement import Simulated, run, select_backend
+from credit_numba.dispatch.placement import Simulated, run, select_backend, stream_handle
 from credit_numba.errors import ArgumentError, ArgumentTypeError, CreditError
 from credit_numba.gpu.abi import conform, parse_signatures
 from credit_numba.gpu.compiler import compile_kernel
@@ -89,6 +90,7 @@ class Kernel(DeviceFunction):
         self._staged: dict[bool, Source] = {}  # as a pipeline's stage, with and without dependent launch
         self._parameters = inspect.signature(function)
         self._bound: BoundedCache[BoundKernel] = BoundedCache()
+        self._configured: BoundedCache[_Configured] = BoundedCache()
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         if running_thread.get(None) is None:
@@ -103,15 +105,18 @@ class Kernel(DeviceFunction):
                 "give [grid, block, stream, shared_bytes], the last two optional"
             )
         grid, block, stream, shared_bytes = (*configuration, 0, 0)[:4]
-        launch = Launch(
-            as_dim3("grid", grid),
-            as_dim3("block", block),
-            self._cluster,
-            as_integer("shared_bytes", shared_bytes),
-        )
-        return functools.partial(
-            self._launch, launch, None if isinstance(stream, int) and stream == 0 else stream
-        )
+        # By type too, so that 1.0 is refused even after 1.
+        sizes: Any = grid, block, shared_bytes, type(grid), type(block), type(shared_bytes)
+        try:
+            configured = self._configured.get(sizes)
+        except TypeError:  # a list
+            configured, sizes = None, None
+        if configured is None:
+            shape = as_dim3("grid", grid), as_dim3("block", block), self._cluster
+            configured = _Configured(self, Launch(*shape, as_integer("shared_bytes", shared_bytes)))
+            if sizes is not None:
+                self._configured.add(sizes, configured)
+        return configured if type(stream) is int and stream == 0 else functools.partial(configured.on, stream)
 
     def forall(self, ntasks: int, tpb: int = 0, stream: Any = 0, sharedmem: int = 0) -> Callable[..., None]:
         """Numba's launch of at least `ntasks` threads in one dimension."""
@@ -154,6 +159,25 @@ class Kernel(DeviceFunction):
         key = (backend, launch, signature_of(taken))
         kernel = self._bound.get(key) or self._bound.add(key, backend.bind(self._source, launch, taken))
         run(backend, kernel, list(leaves(taken)), stream)
+
+
+class _Configured:
+    """`kernel[grid, block]`"""
+
+    def __init__(self, kernel: Kernel, launch: Launch) -> None:
+        self._in_full = functools.partial(kernel._launch, launch)
+
+    def __call__(self, /, *arguments: Any, **keywords: Any) -> None:
+        if keywords:
+            return self._in_full(None, *arguments, **keywords)
+        return shortcuts.call([self], arguments, lambda: self._in_full(None, *arguments), None)
+
+    def on(self, stream: Any, /, *arguments: Any, **keywords: Any) -> None:
+        if keywords or stream is None or isinstance(stream, sim.Stream):
+            return self._in_full(stream, *arguments, **keywords)
+        return shortcuts.call(
+            [self, "on"], arguments, lambda: self._in_full(stream, *arguments), stream_handle(stream)
+        )
 
 
 def signature_of(taken: tuple[Any, ...]) -> tuple[Any, ...]:

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 from numba import cuda
 
+from credit_numba.dispatch.recording import listening
 from credit_numba.errors import ArgumentTypeError
 from credit_numba.gpu import driver
 from credit_numba.intrinsics.convert import BFLOAT16, FLOAT8
@@ -164,7 +165,10 @@ def describe(name: str, value: Any) -> Buffer | None:
 def allocate(like: Buffer, shape: tuple[int, ...], dtype: np.dtype) -> Buffer:
     """A dense array of the same library as `like`, and beside it."""
     array, pointer = owner_library(like).empty(like, shape, dtype)
-    return Buffer(pointer, shape, dense_strides(shape, dtype.itemsize), dtype, like.device, True, array)
+    made = Buffer(pointer, shape, dense_strides(shape, dtype.itemsize), dtype, like.device, True, array)
+    if (recording := listening.get()) is not None:
+        recording.allocations.append(made)
+    return made
 
 
 def owner_library(buffer: Buffer) -> Library:

@@ -8,6 +8,7 @@ from typing import Any
 from credit_numba import sim
 from credit_numba.dispatch.libraries import owner_library
 from credit_numba.dispatch.mirror import mirrored
+from credit_numba.dispatch.recording import listening
 from credit_numba.errors import ArgumentError, ArgumentTypeError
 from credit_numba.gpu import driver
 from credit_numba.gpu.device import open_device
@@ -87,7 +88,11 @@ def run(backend: Backend, kernel: BoundKernel, arguments: Sequence[Any], stream:
             streams = [stream_handle(stream)]  # the caller has taken charge of the ordering
         stream = streams[0] if streams else 0
     others = set(streams[1:]) - set(streams[:1])
-    if not others and all([buffer.device == backend.device for buffer in buffers]):
+    is_direct = not others and all([buffer.device == backend.device for buffer in buffers])
+    if (recording := listening.get()) is not None:
+        recording.launches.append((kernel, list(arguments)))
+        recording.is_whole &= is_direct
+    if is_direct:
         kernel(arguments, stream)
         return
     gpu = next(

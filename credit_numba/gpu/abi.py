@@ -1,6 +1,7 @@
 """How Numba types a kernel's arguments, and lays them out as parameters."""
 
 import ctypes
+import functools
 import struct
 from collections.abc import Sequence
 from typing import Any
@@ -61,6 +62,10 @@ class Parameters:
             "<" + "".join(f"{code}{2 * _SLOT - struct.calcsize(code)}x" for code in formats)
         )
         self._varying = (ctypes.c_int64 * (2 * len(flat)))()
+        # With no value that needs converting, a caller can give addresses and Python numbers directly.
+        self.set_words = (
+            None if self._as_bytes else functools.partial(self._layout.pack_into, self._varying, 0)
+        )
         self._fixed: list[ctypes.c_int64] = []
         addresses = [
             address
@@ -87,11 +92,11 @@ class Parameters:
     def set(self, flat: Sequence[Any]) -> None:
         values: list[Any] = [leaf.pointer if type(leaf) is Buffer else leaf for leaf in flat]
         for position in self._as_bytes:
-            values[position] = b"" if values[position] is None else values[position].tobytes()
+            values[position] = values[position].tobytes()
         self._layout.pack_into(self._varying, 0, *values)
 
 
 def _format(leaf: Any) -> str:
     if isinstance(leaf, Buffer):
         return "Q"
-    return "8s" if leaf is None else _PACKED_BY_STRUCT.get(leaf.dtype.str[1:], f"{leaf.itemsize}s")
+    return "?" if leaf is None else _PACKED_BY_STRUCT.get(leaf.dtype.str[1:], f"{leaf.itemsize}s")

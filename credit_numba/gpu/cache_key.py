@@ -38,7 +38,7 @@ def _toolchain() -> tuple[Any, ...]:
 
 
 def cache_key(source: Source, argument_types: tuple[Any, ...], arch: str) -> str | None:
-    """None if the kernel cannot be kept: linked files may include others, and exceptions are Python objects."""
+    """None if it cannot be kept: linked files may include others, and exceptions are Python objects."""
     if (
         not (source.may_be_saved and _PACKAGE_DIGEST)
         or source.options.get("link")

@@ -1,6 +1,7 @@
 """From Python source to PTX and to a cubin, with or without a GPU."""
 
 import functools
+import linecache
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -37,7 +38,10 @@ class Compiled:
         number = int(arch.removeprefix("sm_").removesuffix("a"))
         self.arch = arch
         self._capability = (*divmod(number, 10), "a" if arch.endswith("a") else "")
-        lineinfo = not source.options.get("debug")  # which includes it
+        # `debug` includes it, and Numba warns of a function with no source.
+        lineinfo = not source.options.get("debug") and bool(
+            linecache.getlines(source.function.__code__.co_filename)
+        )
         options = {"lineinfo": lineinfo, **source.options, "link": list(source.options.get("link", ()))}
         try:
             with (

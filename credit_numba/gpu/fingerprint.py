@@ -1,5 +1,6 @@
 """A digest of all that the compiler would read of a function: its code, helpers, globals and closure."""
 
+import builtins
 import dataclasses
 import dis
 import enum
@@ -136,7 +137,7 @@ class _Walk:
             members = [(name, member.value) for name, member in kind.__members__.items()]
             return kind.__qualname__, issubclass(kind, int), self._plain(members)
         if issubclass(kind, tuple) and hasattr(kind, "_fields"):
-            return kind.__qualname__, kind._fields, self._plain(kind._field_defaults)  # type: ignore[attr-defined]
+            return kind.__qualname__, kind._fields, self._plain(kind._field_defaults)
         raise UnknownError
 
     def _helper(self, helper: Any, is_compiled: Any, *settings: Any) -> str:
@@ -172,7 +173,7 @@ class _Walk:
             return *own, code.co_filename, code.co_firstlineno, code.co_qualname, closure
         if _is_versioned(function.__globals__.get("__name__")):
             return *own, function.__module__, function.__qualname__
-        return *own, code, list(_values_read(code, closure, function.__builtins__ | function.__globals__))
+        return *own, code, list(_values_read(code, closure, vars(builtins) | function.__globals__))
 
     def _code(self, code: CodeType) -> Any:
         shape = code.co_argcount, code.co_kwonlyargcount, code.co_flags, code.co_exceptiontable

@@ -88,19 +88,33 @@ class Launcher:
         self._loaded = loaded
         self._config = driver_config(launch, binary.cooperative)
         self._parameters = parameters_of(arguments)
+        self._set_words: Any = self._parameters.set_words
+        self.takes_words = self._set_words is not None and not self._exception_of
+        self._function, self._address, self._stream = loaded.function, self._parameters.address, 0
         # The driver reads the parameters with the interpreter's lock released.
         self._lock = threading.Lock()
 
     def __call__(self, values: Sequence[Any], stream: int) -> None:
+        """An array may be given as its address."""
         if int(cu.cuCtxGetCurrent()[1]) != self._context:
             with on_device(self._device):
                 return self(values, stream)
         with self._lock:
             self._parameters.set(values)
-            self._config.hStream = stream
-            checked(cu.cuLaunchKernelEx(self._config, self._loaded.function, self._parameters.address, 0))
+            self._config.hStream = self._stream = stream
+            checked(cu.cuLaunchKernelEx(self._config, self._function, self._address, 0))
         if self._exception_of:
             self._raise_kernel_exception(self._exception_of, stream)
+
+    def send(self, words: Sequence[Any], stream: int) -> None:
+        """The least that a launch can cost, if it `takes_words` and its device is the current one."""
+        with self._lock:
+            self._set_words(*words)
+            if stream != self._stream:
+                self._config.hStream = self._stream = stream
+            outcome = cu.cuLaunchKernelEx(self._config, self._function, self._address, 0)
+        if outcome[0]:
+            checked(outcome)
 
     def _raise_kernel_exception(self, exception_of: Callable[[int], Any], stream: int) -> None:
         """Under `debug=True`, Numba records a kernel's first exception in a global of its module."""

@@ -70,6 +70,7 @@ class MappedParameters(Parameters):
         }
         self._leaves_placed = 0
         super().__init__(_without_maps(arguments))
+        self.set_words = None
 
     def _addresses(self, leaf: Any, value_address: int) -> list[int]:
         encoding = self._encodings.get(self._leaves_placed)
@@ -79,7 +80,8 @@ class MappedParameters(Parameters):
     def set(self, flat: Sequence[Any]) -> None:
         values = list(flat)
         for position, encoding in self._encodings.items():
-            encoding.point_at(values[position - 1].pointer)
+            array = values[position - 1]
+            encoding.point_at(array if type(array) is int else array.pointer)
             values[position] = None
         super().set(values)
 

@@ -78,7 +78,7 @@ class Emitter:
         self._call_site = builder.debug_metadata
 
     def locate(self, frame: FrameType) -> None:
-        """Give what follows the line of the macro that asks for it, in place of the line that calls the macro."""
+        """Give what follows its line in a macro, in place of the line that calls the macro."""
         if self._call_site is None or frame.f_globals.get("__package__") == __package__:
             return
         add, (folder, name) = self.builder.module.add_debug_info, os.path.split(frame.f_code.co_filename)

@@ -1,5 +1,7 @@
 """Ranks a problem's schedules by their predicted time. It launches and compiles nothing."""
 
+import functools
+import math
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -18,6 +20,9 @@ from credit_numba.rowwise.variant import Variant
 
 # A batch-invariant schedule is the best one for a batch that moves this much.
 _NOMINAL_BYTES = 256 * KIB * KIB
+_LARGE_BYTES = 2 * KIB**3
+# What may be lost to keep one kernel for all batches: about a call's time on the host, or this share.
+_STEADY_SECONDS, _STEADY_SHARE = 10e-6, 0.1
 
 
 class Ranking(NamedTuple):
@@ -48,8 +53,30 @@ def rank(problem: Problem, profile: Profile, limits: Limits, wanted: Schedule) -
     return Ranking([legal[at] for at in order], Estimate._make(each[order] for each in estimates), illegal)
 
 
+def choose(problem: Problem, profile: Profile, limits: Limits, wanted: Schedule) -> Variant:
+    """The best for a large batch, so that the number of rows compiles nothing, unless that costs much."""
+    ranking = rank(problem, profile, limits, wanted)
+    best, seconds = ranking.legal[0], dict(zip(ranking.legal, ranking.estimates.seconds, strict=True))
+    if wanted.batch_invariant:
+        return best
+    steady = _steady(problem._replace(rows=0), profile, limits, wanted)
+    slack = max(_STEADY_SECONDS, _STEADY_SHARE * seconds[best])
+    return steady if seconds.get(steady, math.inf) <= seconds[best] + slack else best
+
+
+@functools.lru_cache(maxsize=1024)
+def _steady(problem: Problem, profile: Profile, limits: Limits, wanted: Schedule) -> Variant:
+    return rank(problem._replace(rows=_rows_that_move(_LARGE_BYTES, problem)), profile, limits, wanted).legal[
+        0
+    ]
+
+
+def _rows_that_move(nbytes: int, problem: Problem) -> int:
+    return max(1, nbytes // max(1, problem.width * problem.program.traffic.least))
+
+
 def _nominal(problem: Problem) -> Problem:
     """The same for one row as for a batch, wherever they lie in memory."""
-    rows = max(1, _NOMINAL_BYTES // max(1, problem.width * problem.program.traffic.least))
+    rows = _rows_that_move(_NOMINAL_BYTES, problem)
     aligned = aligned_addressing(problem.program).accesses
     return problem._replace(rows=rows, addressing=replace(problem.addressing, accesses=aligned))

@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from credit_numba.dispatch import shortcuts
 from credit_numba.errors import ArgumentError, ArgumentTypeError
 from credit_numba.kernel.backend import is_branch, leaves
 from credit_numba.kernel.launch import as_count
@@ -72,6 +73,10 @@ class Op(abc.ABC):
         return Op._gradient, (origin.op, origin.wrt, origin.with_value)
 
     def __call__(self, *given: Any, schedule: Schedule | None = None, **named: Any) -> Any:
+        key, values = [self, schedule, *named], (*given, *named.values()) if named else given
+        return shortcuts.call(key, values, lambda: self._call_in_full(given, named, schedule))
+
+    def _call_in_full(self, given: tuple[Any, ...], named: Arguments, schedule: Schedule | None) -> Any:
         if tensors.among(given, named):
             return tensors.call(self, given, named, schedule)
         arguments, out = self._bind(given, named)
@@ -105,7 +110,9 @@ class Op(abc.ABC):
                 "then set batch_invariant=True on the result and pass that to every call"
             )
         function, taken = self._main(self._bind(given, named)[0], schedule)
-        return function._tune(taken, schedule, candidates)
+        quickest = function._tune(taken, schedule, candidates)
+        shortcuts.forget()
+        return quickest
 
     def ptx(self, *given: Any, schedule: Schedule | None = None, arch: str = "sm_90", **named: Any) -> str:
         """The PTX that this call would run on `arch`. It needs no GPU."""
@@ -139,10 +146,16 @@ class Op(abc.ABC):
         self, arguments: Arguments, schedule: Schedule | None = None, out: Any = None, skip: Any = None
     ) -> Results:
         """If the 0-d array `skip` is true at run time, results that are rows need not be written."""
-        pending = self._start(arguments, schedule, out, skip)
-        pending.launch()
-        results = Results([buffer.owner for buffer in pending.results])
-        results.pack = pending.pack
+
+        def in_full() -> tuple[Any, ...]:
+            pending = self._start(arguments, schedule, out, skip)
+            pending.launch()
+            return pending.pack, *[buffer.owner for buffer in pending.results]
+
+        key, values = [self, "flat", schedule, *arguments], (*arguments.values(), skip)
+        pack, *arrays = in_full() if out is not None else shortcuts.call(key, values, in_full)
+        results = Results(arrays)
+        results.pack = pack
         return results
 
     def _schedule(self, arguments: Arguments, schedule: Schedule | None = None) -> Schedule:

@@ -18,7 +18,7 @@ from credit_numba.rowwise.addressing import merge_leading, plan_addressing
 from credit_numba.rowwise.arguments import Role
 from credit_numba.rowwise.batch import ALONG_ROW
 from credit_numba.rowwise.candidates import Problem
-from credit_numba.rowwise.choose import Ranking, rank
+from credit_numba.rowwise.choose import Ranking, choose, rank
 from credit_numba.rowwise.schedule import Schedule
 from credit_numba.rowwise.trace import Trace
 from credit_numba.rowwise.variant import Variant
@@ -92,7 +92,7 @@ class Plan:
     @property
     def variant(self) -> Variant:
         if self._variant is None:
-            self._variant = self.ranking().legal[0]
+            self._variant = choose(self.problem, self.target.costs.profile, self.target.limits, self.wanted)
         return self._variant
 
     @property
@@ -165,11 +165,15 @@ class Plan:
         parameters = tuple(program.nodes[at].dtype.type(0) for at in program.parameters)
         return self._extents(workers)[0], self._inner, (*arrays, *self.scratch), parameters
 
-    def bind(self, backend: Backend) -> BoundKernel:
-        """All of a call's launches. They take the inputs, the outputs, the scratch, and the parameters."""
+    def _bound(self, backend: Backend) -> tuple[BoundKernel, list[list[Any]]]:
+        """The kernel, and the first values of each of its launches."""
         launch = geometry.launch_of(self.variant, self.workers, self.batch.width)
         kernel = backend.bind(self.source, launch, self.kernel_arguments(self.workers))
-        sizes = [[*extent, *self._inner] for extent in self._extents(self.workers)]
+        return kernel, [[*extent, *self._inner] for extent in self._extents(self.workers)]
+
+    def bind(self, backend: Backend) -> BoundKernel:
+        """All of a call's launches. They take the inputs, the outputs, the scratch, and the parameters."""
+        kernel, sizes = self._bound(backend)
 
         def launch_all(values: Sequence[Any], stream: Any) -> None:
             for of_launch in sizes:
@@ -183,8 +187,9 @@ class Plan:
             return lambda buffers, parameters: None
         if (backend := self.target.backend) is None:
             return self._evaluate
-        kernel = self.bind(backend)
-        return lambda buffers, parameters: run(backend, kernel, [*buffers, *parameters])
+        # A shortcut is quickest with the kernel itself, but host arrays are copied once for all launches.
+        kernel, (sizes,) = self._bound(backend) if self.variant.launches == 1 else (self.bind(backend), [[]])
+        return lambda buffers, parameters: run(backend, kernel, [*sizes, *buffers, *parameters])
 
     def _evaluate(self, buffers: list[Buffer], parameters: Sequence[Any]) -> None:
         placed = [

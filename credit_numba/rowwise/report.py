@@ -46,6 +46,8 @@ def _choice(facts: Facts) -> Iterator[str]:
     if facts["schedule"]["batch_invariant"]:
         yield "  It is the same for any number of rows, so the times below are for a batch of about 256 MiB."
         return
+    if chosen is not facts["candidates"][0] and not facts["tuned"]:
+        yield "  It is the best for a large batch, and near enough here that other batches share its kernel."
     yield (
         f"  Predicted: {_microseconds(chosen['seconds'])} us, "
         f"{facts['ceiling_seconds'] / chosen['seconds']:.0%} of the bandwidth ceiling, "

@@ -32,7 +32,8 @@ def test_it_round_trips_and_gives_the_saved_tables(saved, tmp_path):
 def test_the_chooser_is_the_one_that_was_measured(saved):
     """If this fails, the documented accuracy is stale: run `python -m bench model` again."""
     assert all(
-        point.plan(points.REFERENCE).schedule == saved.sweeps[point].chosen for point in points.HELD_OUT
+        point.plan(points.REFERENCE).ranking().legal[0].schedule() == saved.sweeps[point].chosen
+        for point in points.HELD_OUT
     )
 
 

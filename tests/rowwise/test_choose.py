@@ -8,10 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import credit_numba as credit
+from bench.calls import kernels
 from bench.model import points
 from bench.model.functions import FUNCTIONS
 from bench.model.points import REFERENCE, Point
-from credit_numba import Schedule
+from credit_numba import Schedule, ops
 from credit_numba.cost import devices
 from credit_numba.kernel.limits import ARCHITECTURES
 from credit_numba.rowwise.geometry import launch_of
@@ -104,3 +105,12 @@ def test_the_name_of_a_function_does_not_matter():
 def test_no_held_out_function_was_fitted():
     assert len(points.HELD_OUT) >= 100
     assert not {point.function for point in points.HELD_OUT} & {point.function for point in points.FIT}
+
+
+@pytest.mark.parametrize("width", [8, 1000, 4096, 50257, 262144])
+def test_the_number_of_rows_compiles_nothing(width):
+    assert kernels.count(ops.softmax, [(rows, width) for rows in kernels.spread(12, 2**17)]) == 1
+
+
+def test_widths_share_their_kernels():
+    assert kernels.count(ops.softmax, [(4096, width) for width in range(4000, 4100)]) <= 6

@@ -1,8 +1,10 @@
 """One call of a pipelined op: where it runs, and with which plan."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from credit_numba.dispatch import shortcuts
 from credit_numba.dispatch.libraries import allocate
 from credit_numba.dispatch.placement import select_backend
 from credit_numba.dispatch.untraced import untraced
@@ -36,6 +38,13 @@ def call(pose: Callable[..., Problem], sync: str, arrays: dict[str, Any], *const
     """`pose(*buffers, *constants)` checks the shapes."""
     if not isinstance(sync, str) or sync not in SYNCS:
         raise ArgumentError(f"sync is {sync!r}; use one of {', '.join(map(repr, SYNCS))}")
+    in_full = functools.partial(_call_in_full, pose, sync, arrays, constants)
+    return shortcuts.call([pose, sync, constants], tuple(arrays.values()), in_full)
+
+
+def _call_in_full(
+    pose: Callable[..., Problem], sync: str, arrays: dict[str, Any], constants: tuple[int, ...]
+) -> Any:
     named = take(**arrays)
     backend, buffers = select_backend(named), list(named.values())
     like = max(buffers, key=lambda buffer: buffer.device is not None)

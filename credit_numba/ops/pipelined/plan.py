@@ -1,7 +1,7 @@
 """A workload and a choice, bound to a backend and to the layouts of its three matrices."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,7 @@ from credit_numba.sync.timeline import Timeline
 _GIVEN = ("x", "w1", "w2")
 # Their waits always end, so this is only for a GPU that has stopped.
 _TIME_LIMIT = 60
-_report_of = functools.cache(new_report)
+_report_of: Callable[[Backend], Buffer] = functools.cache(new_report)
 
 
 class Plan:
@@ -57,15 +57,18 @@ class Plan:
         self._scratch = list(self.prepared.layouts.values())[len(_GIVEN) + 1 :]
 
     def __call__(self, matrices: Sequence[Buffer], y: Buffer) -> None:
+        run(self._backend, self._launch, self._with_scratch(matrices, y))
         self.check()
-        run(self._backend, self.prepared, self._with_scratch(matrices, y))
+
+    def _launch(self, arrays: Sequence[Any], stream: Any) -> None:
         self.check()
+        self.prepared(arrays, stream)
 
     def check(self) -> None:
         """With device arrays, the fault may be that of any earlier op."""
         if fault := take_fault(self._report):
             raise DeadlockError(
-                f"tile {fault.own_row, fault.own_column} of a pipelined op's kernel {fault.stage + 1} gave up "
+                f"tile {fault.own_row, fault.own_column} of an op's kernel {fault.stage + 1} gave up "
                 f"waiting after {_TIME_LIMIT} s, and that call's result is not valid; "
                 'if the GPU is being paused, as by a debugger, pass sync="stream"'
             )

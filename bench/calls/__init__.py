@@ -1,0 +1,1 @@
+"""`python -m bench calls`: what a call costs the host."""

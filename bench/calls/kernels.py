@@ -1,0 +1,33 @@
+"""How many kernels a series of shapes needs on an H100. Counting them compiles none."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from credit_numba import ops
+from credit_numba.gpu.compiler import compilation_key
+from credit_numba.intrinsics.convert import BFLOAT16
+from credit_numba.kernel.buffer import blank
+
+
+def count(op: Any, shapes: Iterable[tuple[int, int]]) -> int:
+    """`op` takes rows alone."""
+    plans = [op._plan(op._take((blank(shape, BFLOAT16),), {}), None) for shape in shapes]
+    return len({(plan.source, compilation_key(plan.kernel_arguments(), "sm_90a")) for plan in plans})
+
+
+def spread(number: int, most: int) -> list[int]:
+    """Different, and as many in each octave as fit."""
+    return (np.geomspace(1, most - number + 1, number).astype(int) + np.arange(number)).tolist()
+
+
+def measure() -> dict[str, int]:
+    counts = {
+        f"Softmax at width {width:,}: 100 row counts up to 131,072": count(
+            ops.softmax, [(rows, width) for rows in spread(100, 2**17)]
+        )
+        for width in (4096, 128256)
+    }
+    widths = [(4096, width) for width in spread(1000, 2**18)]
+    return counts | {"Softmax of 4,096 rows: 1,000 widths up to 262,144": count(ops.softmax, widths)}

@@ -1,0 +1,240 @@
+"""The cache may forget anything, and may never give a stale or damaged kernel."""
+
+import enum
+import json
+import os
+import subprocess
+import sys
+import types
+from collections import namedtuple
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from numba.cuda.extending import overload
+
+import credit_numba as credit
+from credit_numba import ops
+from credit_numba.gpu import cache_key, compiler, device, disk_cache
+from tests.support.fake_driver import installed
+
+KEY = "ab" * 32
+
+
+@pytest.fixture(autouse=True)
+def folder(monkeypatch, tmp_path):
+    monkeypatch.setenv("CREDIT_NUMBA_CACHE", str(tmp_path / "kernels"))
+    return tmp_path / "kernels"
+
+
+KERNEL = """
+from numba import cuda, float32
+import credit_numba as credit
+
+TABLE, STEP = np.array([1, 2]), 3
+settings.OFFSET = 4
+Mode = enum.IntEnum("Mode", {"A": 5})
+Pair = namedtuple("Pair", "left right")
+
+@credit.intrinsic(float32(float32), "neg.f32 $0, $1;")
+def negate(x):
+    return -x
+
+@cuda.jit(device=True)
+def inner(x, times=6):
+    return x * STEP * times
+
+@credit.jit(device=True, fastmath=False)
+def outer(x):
+    return inner(x) + 7
+
+def make(captured):
+    @credit.jit(max_registers=32)
+    def kernel(x):
+        x[0] = negate(outer(x[0])) + TABLE[1] + settings.OFFSET + Mode.A.value + Pair(0, 1).left + captured
+    return kernel
+
+kernel = make(8)
+"""
+
+
+def define(text=KERNEL):
+    names = {"np": np, "enum": enum, "namedtuple": namedtuple, "settings": types.ModuleType("settings")}
+    exec(compile(text, "kernels.py", "exec"), names := names | {"__name__": "kernels"})
+    return names
+
+
+def key_of(kernel, dtype=np.float32, arch="sm_90a"):
+    arguments = kernel._take((np.zeros(1, dtype),))[0]
+    return cache_key.cache_key(kernel._source, *compiler.compilation_key(arguments, arch))
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("[1, 2]", "[1, 9]"),
+        ("), 3", "), 3.0"),
+        ("OFFSET = 4", "OFFSET = 9"),
+        ('"A": 5', '"A": 9'),
+        ("left right", "right left"),
+        ("neg.f32", "abs.f32"),
+        ("times=6", "times=9"),
+        ("+ 7", "- 7"),
+        ("fastmath=False", "fastmath=True"),
+        ("max_registers=32", "max_registers=64"),
+        ("make(8)", "make(9)"),
+    ],
+)
+def test_any_edit_changes_the_key(old, new):
+    first, again, edited = (
+        key_of(define(text)["kernel"]) for text in (KERNEL, KERNEL, KERNEL.replace(old, new))
+    )
+    assert first == again and edited not in (first, None)
+
+
+def test_so_do_the_types_the_gpu_the_package_and_the_toolchain(monkeypatch):
+    kernel = define()["kernel"]
+    keys = [key_of(kernel), key_of(kernel, np.float64), key_of(kernel, arch="sm_120a")]
+    for name, value in (("_PACKAGE_DIGEST", "another"), ("_toolchain", tuple)):
+        monkeypatch.setattr(cache_key, name, value)
+        keys.append(key_of(kernel))
+    assert len(set(keys) - {None}) == 5
+
+
+def test_so_does_an_overload_that_the_kernel_does_not_name(monkeypatch):
+    from numba.cuda.typing.templates import builtin_registry
+
+    for name in ("functions", "globals"):
+        monkeypatch.setattr(builtin_registry, name, list(getattr(builtin_registry, name)))
+    kernel = define()["kernel"]
+    before = key_of(kernel)
+    overload(json.dumps)(lambda x: None)
+    assert key_of(kernel) not in (before, None)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("make(8)", "make(object())"),
+        ("settings.OFFSET + Mode", "helper(settings) + Mode"),
+        ("max_registers=32", "cache=False"),
+        ("max_registers=32", "debug=True, opt=False"),
+        ("max_registers=32", "link=['more.cu']"),
+    ],
+)
+def test_what_cannot_be_keyed_is_not_kept(old, new):
+    assert key_of(define(KERNEL.replace(old, new))["kernel"]) is None
+
+
+def test_nor_is_a_helper_that_may_have_been_compiled_with_other_values():
+    names = define()
+    assert key_of(names["kernel"])
+    names["STEP"] = 9
+    assert key_of(names["make"](8)) is None
+
+
+def test_every_kind_of_shipped_kernel_has_a_key(monkeypatch):
+    keys = []
+    with installed() as fake:
+        blank = device.binary_of
+
+        def note(source, arguments, arch):
+            keys.append(cache_key.cache_key(source, *compiler.compilation_key(arguments, arch)))
+            return blank(source, arguments, arch)
+
+        monkeypatch.setattr(device, "binary_of", note)
+        x, half = fake.array((4, 72)), fake.array((16, 16), np.float16)
+        credit.value_and_grad(ops.cross_entropy)(x, fake.array((4,), np.int64))
+        ops.attention_block(half, fake.array((48, 16), np.float16), half, 1, "tile")
+        monkeypatch.undo()
+    assert len(set(keys)) >= 7 and None not in keys
+
+
+def test_a_second_definition_compiles_nothing(monkeypatch, folder):
+    def binary():
+        kernel = define()["kernel"]
+        return compiler.binary_of(kernel._source, kernel._take((np.zeros(1, np.float32),))[0], "sm_90a")
+
+    first = binary()
+    (entry,) = folder.iterdir()
+    entry.write_bytes(entry.read_bytes()[:-1])
+    assert binary().cubin.startswith(b"\x7fELF")  # compiled again, which mends the entry
+    monkeypatch.setattr(compiler, "Compiled", None)
+    assert (binary().entry, len(binary().cubin) > 1000) == (first.entry, True)
+    assert first.entry == "_ZN6credit6kernelEv"
+
+
+def test_a_kernel_has_the_lines_of_its_macros():
+    ptx = ops.softmax.ptx(np.zeros((2, 64), np.float32))
+    assert ".entry _ZN6credit7softmaxEv(" in ptx and "rowwise/row_slice.py" in ptx and ".loc" in ptx
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda data: b"",
+        lambda data: data[:70],
+        lambda data: data[:-1] + b"?",
+        lambda data: data.replace(b"1}", b"2}"),
+    ],
+)
+def test_a_damaged_entry_is_a_miss(folder, damage):
+    disk_cache.write(KEY, {"n": 1}, b"cubin\n")
+    assert disk_cache.read(KEY) == ({"n": 1}, b"cubin\n")
+    (entry,) = folder.iterdir()
+    entry.write_bytes(damage(entry.read_bytes()))
+    assert disk_cache.read(KEY) is None
+
+
+def test_an_entry_under_another_name_is_a_miss(folder):
+    disk_cache.write(KEY, {}, b"cubin")
+    (entry,) = folder.iterdir()
+    entry.rename(str(entry).replace(KEY, "cd" * 32))
+    assert disk_cache.read("cd" * 32) is None
+
+
+def test_a_folder_that_cannot_be_written(folder):
+    folder.write_text("a file is in its way")
+    disk_cache.write(KEY, {}, b"cubin")
+    assert disk_cache.read(KEY) is None and disk_cache.usage() == (0, 0)
+
+
+def test_the_least_recently_used_go_and_other_files_stay(monkeypatch, folder):
+    monkeypatch.setattr(disk_cache, "MOST_BYTES", 3500)
+    keys = [f"{number:064x}" for number in range(4)]
+    for age, key in enumerate(keys[:3]):
+        disk_cache.write(key, {}, bytes(1000))
+        os.utime(next(folder.glob(f"{key}*")), (age, age))
+    (folder / "notes.txt").write_bytes(bytes(9000))
+    disk_cache.read(keys[0])
+    disk_cache.write(keys[3], {}, bytes(1000))
+    assert [bool(disk_cache.read(key)) for key in keys] == [True, False, True, True]
+    assert disk_cache.clear().entries == 3 and [each.name for each in folder.iterdir()] == ["notes.txt"]
+
+
+def test_readers_never_see_half_an_entry():
+    def write_and_read(number):
+        disk_cache.write(KEY, {}, bytes([number]) * 200_000)
+        return len(set(disk_cache.read(KEY)[1]))
+
+    with ThreadPoolExecutor(8) as pool:
+        assert set(pool.map(write_and_read, range(64))) == {1}
+
+
+PROGRAM = """
+import sys
+import numpy as np
+from credit_numba import ops
+from credit_numba.gpu import compiler
+if sys.argv[1] == "warm":
+    compiler.Compiled = None
+x = np.random.default_rng(0).standard_normal((4, 5000), np.float32)
+np.testing.assert_allclose(ops.softmax(x), np.exp(x) / np.exp(x.astype(float)).sum(1, keepdims=True), 1e-5)
+"""
+
+
+@pytest.mark.gpu
+def test_eight_processes_fill_an_empty_cache_for_a_ninth():
+    processes = [subprocess.Popen([sys.executable, "-c", PROGRAM, "cold"]) for _ in range(8)]
+    assert [each.wait() for each in processes] == [0] * 8 and disk_cache.usage().entries == 1
+    subprocess.run([sys.executable, "-c", PROGRAM, "warm"], check=True)

@@ -1,0 +1,207 @@
+"""A warm call must launch exactly what the full path would, and must never stand in for a different call."""
+
+import gc
+import sys
+import weakref
+
+import numpy as np
+import pytest
+from numba import cuda
+
+import credit_numba as credit
+from credit_numba import ops
+from credit_numba.dispatch import glances, shortcuts
+from credit_numba.dispatch.placement import select_backend
+from credit_numba.errors import ArgumentError, ArgumentTypeError
+from tests.support.fake_driver import FakeArray, fake  # noqa: F401
+
+# ruff: noqa: F811
+HALF = np.float16
+
+
+@credit.jit
+def scale(x, factor, offset):
+    if cuda.grid(1) < len(x):
+        x[cuda.grid(1)] *= factor
+
+
+@pytest.fixture
+def full_calls(fake, monkeypatch):
+    """The fake's arrays get shortcuts as PyTorch's do. It counts the calls that take the full path."""
+
+    def glance(array):
+        layout = (
+            array.shape,
+            array.strides,
+            array.dtype,
+            array.pointer >> 56,
+            array.pointer & 63,
+            array.stream,
+        )
+        return layout, array.pointer
+
+    def allocator(like):
+        layout = like.shape, like.dtype, like.device, like.owner.stream
+        return lambda: (array := fake.array(*layout), array.pointer)
+
+    kind = glances.Kind(glance, allocator, glances._numba_stream, keeps_scratch=True)
+    monkeypatch.setattr(glances, "array_kind", {FakeArray: kind}.get)
+    for name in ("_OF_OP", "_OF_KERNEL"):
+        monkeypatch.setattr(shortcuts, name, shortcuts._Glances(getattr(shortcuts, name)._at_number))
+    counted = []
+    for module in ("rowwise.function", "dispatch.jit", "ops.pipelined.call"):
+        owner = sys.modules[f"credit_numba.{module}"]
+        monkeypatch.setattr(owner, "select_backend", lambda named: counted.append(1) or select_backend(named))
+    with fake.on(0):
+        yield counted
+
+
+CALLS = {
+    "one kernel": lambda new: ops.softmax(new((8, 4096))),
+    "a number and keywords": lambda new: ops.rms_norm(new((8, 64)), eps=1e-3, residual=new((8, 64))),
+    "several passes": lambda new: ops.softmax(new((1, 2**24))),
+    "a total first and a sum after": lambda new: ops.cross_entropy_with_grad(
+        new((8, 64)), new((8,), np.int64)
+    ),
+    "nested results": lambda new: credit.value_and_grad(ops.layer_norm, ("x", "weight"))(
+        new((8, 64)), new((64,)), upstream=new((8, 64))
+    ),
+    "several ops": lambda new: ops.group_norm(new((2, 4, 8, 8)), 2, new((4,)), activation="silu"),
+    "a pipeline": lambda new: ops.mlp(new((8, 64), HALF), new((64, 64), HALF), new((64, 64), HALF), "row"),
+    "a kernel": lambda new: scale[2, 32](new((40,)), 0.5, None),
+}
+
+
+def layout_of(result):
+    if isinstance(result, tuple):
+        return tuple(map(layout_of, result))
+    return result and (result.shape, result.dtype, result.pointer)
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_a_shortcut_repeats_the_full_path_at_new_addresses(fake, full_calls, name):
+    def observe():
+        fake._used, stream = 1 << 40, 0x77
+        fake.forget()
+        full_calls.clear()
+        result = CALLS[name](lambda shape, dtype=np.float32: fake.array(shape, dtype, stream=stream))
+        return layout_of(result), list(map(repr, fake.launches))  # as text, since NaN is a parameter
+
+    CALLS[name](lambda shape, dtype=np.float32: fake.array(shape, dtype, stream=0x77))
+    quick = observe()
+    assert not full_calls and quick[1]
+    shortcuts.forget()
+    slow = observe()
+    assert slow == quick and full_calls
+
+
+def test_whatever_a_decision_depends_on_takes_the_full_path_once(fake, full_calls):
+    x = fake.array((8, 64))
+    views = [FakeArray(x.pointer + 4, (7, 64), x.dtype), FakeArray(x.pointer, (7, 64), x.dtype, (4, 32))]
+    calls = [
+        *[((each,), {}) for each in (x, *views, fake.array((7, 64)), fake.array((8, 64), HALF))],
+        *[((x,), {"eps": eps}) for eps in (0.0, -0.0, 1, 1.0)],
+        ((x,), {"schedule": credit.Schedule(threads=32)}),
+        ((x, fake.array((8, 64))), {}),
+        ((x,), {"residual": fake.array((8, 64))}),
+    ]
+    for given, named in calls * 2:
+        ops.rms_norm(*given, **named)
+    assert len(full_calls) == len(calls)
+    with pytest.raises(ArgumentError, match="eps"):
+        ops.rms_norm(x, eps=-1.0)
+
+
+def test_one_array_passed_twice_does_not_tie_the_two_together(fake, full_calls):
+    x, y = fake.array((8, 64)), fake.array((8, 64))
+    for pair in ((x, x), (x, y), (y, x)):
+        ops.pearson(*pair)
+        assert fake.launches[-1].pointers[:2] == tuple(each.pointer for each in pair)
+
+
+def test_out_is_checked_in_every_call(fake, full_calls):
+    x, y = fake.array((9, 64)), fake.array((8, 64))
+    rows, shifted = (FakeArray(x.pointer + start, (8, 64), x.dtype) for start in (0, 256))
+    assert ops.softmax(rows, out=y) is ops.softmax(rows, out=y) is y
+    with pytest.raises(ArgumentError, match="overlaps"):
+        ops.softmax(rows, out=shifted)
+
+
+def test_a_kernel_takes_new_numbers_and_streams(fake, full_calls):
+    x, stream = fake.array((40,)), fake.stream()
+    for factor, on in ((2, 0), (-3, 0), (4, stream), (5, fake.stream()), (6, stream), (7, 0)):
+        scale[2, 32, on](x, factor, None)
+        assert (fake.launches[-1].arguments[1], fake.launches[-1].stream) == (factor, on)
+    assert len(full_calls) == 2
+    for factor in (2**63, 0.5, 2**63, 3):
+        scale[2, 32](x, factor, None)
+        assert fake.launches[-1].arguments[1] == factor
+    with pytest.raises(ArgumentTypeError, match="grid must be an integer"):
+        scale[2.0, 32]
+
+
+def test_another_current_device(fake, full_calls):
+    x = fake.array((8, 64))
+    ops.softmax(x)
+    with fake.on(1):
+        assert ops.softmax(x).pointer >> 56 == x.pointer >> 56
+    assert [each.device for each in fake.launches] == [0, 0]
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_a_shortcut_keeps_no_array_alive(fake, full_calls, name):
+    arrays = []
+
+    def new(shape, dtype=np.float32):
+        arrays.append(weakref.ref(array := fake.array(shape, dtype)))
+        return array
+
+    CALLS[name](new)
+    gc.collect()
+    assert [each() for each in arrays] == [None] * len(arrays)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("library", ["torch", "cupy", "numba"])
+def test_each_library_on_a_gpu(library):
+    module = cuda if library == "numba" else pytest.importorskip(library)
+    to_gpu, to_host = {
+        "torch": (lambda x: module.from_numpy(x).cuda(), lambda x: x.cpu().numpy()),
+        "cupy": (lambda x: module.asarray(x), lambda x: x.get()),
+        "numba": (cuda.to_device, lambda x: x.copy_to_host()),
+    }[library]
+    shortcuts.forget()
+    for seed in range(3):
+        x, residual = np.random.default_rng(seed).standard_normal((2, 8, 64), np.float32)
+        y, total = map(to_host, ops.rms_norm(to_gpu(x), residual=to_gpu(residual)))
+        np.testing.assert_array_equal(total, x + residual)
+        np.testing.assert_allclose(
+            y, total / np.sqrt((total.astype(float) ** 2).mean(1, keepdims=True)), 1e-5
+        )
+        scale[2, 32](row := to_gpu(x[0]), seed + 0.5, None)
+        np.testing.assert_allclose(to_host(row), x[0] * (seed + 0.5), 1e-6)
+    assert len(shortcuts._known) == 2 and shortcuts._missed not in shortcuts._known.values()
+
+
+@pytest.mark.gpu
+def test_pytorch_still_sees_a_warm_call():
+    torch = pytest.importorskip("torch")
+    x = torch.randn(8, 64, device="cuda", requires_grad=True)
+    for _ in range(3):
+        with torch.no_grad():
+            assert not ops.softmax(x).requires_grad
+        (gradient,) = torch.autograd.grad(ops.softmax(x)[:, 0].sum(), x)
+        torch.testing.assert_close(gradient, torch.autograd.grad(x.softmax(-1)[:, 0].sum(), x)[0])
+    x = x.detach()
+    with pytest.raises(ArgumentTypeError, match="forward-mode"):
+        torch.func.vmap(ops.softmax)(x[None])
+    with pytest.raises(ArgumentTypeError, match="lazy view"):
+        ops.softmax(torch._neg_view(x))
+    torch.testing.assert_close(
+        torch.compile(lambda x: ops.softmax(x), backend="eager", fullgraph=True)(x), x.softmax(-1)
+    )
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        y = ops.softmax(x)
+    x.neg_()
+    graph.replay()
+    torch.testing.assert_close(y, x.softmax(-1))
