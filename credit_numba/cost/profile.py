@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import json
-import math
 import types
 import typing
 from dataclasses import dataclass
@@ -11,65 +10,69 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from credit_numba.errors import ProfileError
-from credit_numba.kernel.limits import CLUSTER_SIZES, Limits
+from credit_numba.kernel.limits import CLUSTER_SIZES, KIB, MAX_STATIC_SHARED_BYTES, MAX_THREADS, Limits
 
 FORMAT_VERSION = 1
-# Every other number in a profile is positive.
-_Count = Annotated[int, "may be 0"]
+# Each number has a least and a most. They are far from any GPU's, but catch a slip such as GB/s for bytes.
+_Cycles = Annotated[float, 1, 1e6]
+_BytesPerCycle = Annotated[float, 0.1, 1e5]
+_Bandwidth = Annotated[float, 1e8, 1e15]
+_Units = Annotated[int, 1, 10_000]
+_SharedBytes = Annotated[int, MAX_STATIC_SHARED_BYTES, 16 * KIB * KIB]
 
 
 @dataclass(frozen=True)
 class SharedMemory:
     """As one block of 256 threads sees it, with 16-byte accesses."""
 
-    latency_cycles: float
-    read_bytes_per_cycle: float
-    store_bytes_per_cycle: float
+    latency_cycles: _Cycles
+    read_bytes_per_cycle: _BytesPerCycle
+    store_bytes_per_cycle: _BytesPerCycle
 
 
 @dataclass(frozen=True)
 class Cluster:
-    size: int
-    multiprocessors: int  # that such clusters can fill: none spans two groups of them
-    barrier_cycles: float
-    exchange_cycles: float  # a block barrier, then an all-gather by `st.async`
+    size: _Units
+    multiprocessors: _Units  # that such clusters can fill: none spans two groups of them
+    barrier_cycles: _Cycles
+    exchange_cycles: _Cycles  # a block barrier, then an all-gather by `st.async`
 
 
 @dataclass(frozen=True)
 class Control:
     """A kernel that does nothing but start its clusters and pass their barriers."""
 
-    cluster: int
-    shared_bytes: _Count
-    barriers: _Count
-    seconds_per_row: float
+    cluster: _Units
+    shared_bytes: Annotated[int, 0, 16 * KIB * KIB]
+    barriers: Annotated[int, 0, 1000]
+    seconds_per_row: Annotated[float, 1e-12, 1e-3]
 
 
 @dataclass(frozen=True)
 class Profile:
     name: str
     measured: str | None  # the date, or None for an estimate
-    compute_major: int
-    compute_minor: _Count
-    multiprocessors: int
-    clock_hz: float
-    l2_bytes: int
-    shared_bytes_per_block: int
-    shared_bytes_per_multiprocessor: int
-    threads_per_multiprocessor: int
-    blocks_per_multiprocessor: int
+    compute_major: Annotated[int, 5, 99]
+    compute_minor: Annotated[int, 0, 9]
+    multiprocessors: _Units
+    clock_hz: Annotated[float, 1e7, 1e11]
+    l2_bytes: Annotated[int, 64 * KIB, 16 * KIB**3]
+    shared_bytes_per_block: _SharedBytes
+    shared_bytes_per_multiprocessor: _SharedBytes
+    threads_per_multiprocessor: Annotated[int, MAX_THREADS, 64 * MAX_THREADS]
+    blocks_per_multiprocessor: _Units
     # Bytes a second. A copy counts what it reads and what it writes.
-    copy_bandwidth: float
-    read_bandwidth: float
-    write_bandwidth: float
-    l2_bandwidth: float
-    multiprocessor_bandwidth: float
-    memory_latency_cycles: float
-    l2_latency_cycles: float
-    launch_seconds: float
+    copy_bandwidth: _Bandwidth
+    read_bandwidth: _Bandwidth
+    write_bandwidth: _Bandwidth
+    l2_bandwidth: _Bandwidth
+    multiprocessor_bandwidth: _Bandwidth
+    memory_latency_cycles: _Cycles
+    l2_latency_cycles: _Cycles
+    launch_seconds: Annotated[float, 1e-9, 1e-2]
     local: SharedMemory
     remote: SharedMemory | None  # these two are None on a GPU without clusters
-    store_visibility_cycles: float | None
+    store_visibility_cycles: _Cycles | None
     clusters: tuple[Cluster, ...]
     controls: tuple[Control, ...]
 
@@ -116,7 +119,7 @@ def save(profile: Profile, path: Path) -> None:
 
 def load(path: Path) -> Profile:
     try:
-        document = json.loads(path.read_bytes())
+        document = json.loads(path.read_bytes(), object_pairs_hook=_without_repeats)
         version = document.pop("format_version", None) if isinstance(document, dict) else None
         if version != FORMAT_VERSION:
             raise ValueError(f"format_version is {version!r}, and this release reads {FORMAT_VERSION}")
@@ -128,17 +131,43 @@ def load(path: Path) -> Profile:
         ) from None
 
 
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """JSON readers keep the last, so an edit added above the original would do nothing."""
+    record: dict[str, Any] = {}
+    for name, value in pairs:
+        if name in record:
+            raise ValueError(f"{name} is given twice")
+        record[name] = value
+    return record
+
+
 def _consistent(profile: Profile) -> Profile:
-    sizes = CLUSTER_SIZES if profile.limits.has_clusters else (1,)
+    per_block, most = profile.shared_bytes_per_block, profile.shared_bytes_per_multiprocessor
+    wanted = f"at most shared_bytes_per_multiprocessor, {most}"
+    _require(per_block <= most, "shared_bytes_per_block", per_block, wanted)
+    allowed = CLUSTER_SIZES if profile.limits.has_clusters else (1,)
     for index, cluster in enumerate(profile.clusters):
-        wanted = f"one of {list(sizes)} on {profile.limits.arch}"
-        _require(cluster.size in sizes, f"clusters[{index}].size", cluster.size, wanted)
+        wanted = f"one of {list(allowed)} on {profile.limits.arch}"
+        _require(cluster.size in allowed, f"clusters[{index}].size", cluster.size, wanted)
+        fits = cluster.size <= cluster.multiprocessors <= profile.multiprocessors
+        wanted = f"from its size, {cluster.size}, to the GPU's multiprocessors, {profile.multiprocessors}"
+        _require(fits, f"clusters[{index}].multiprocessors", cluster.multiprocessors, wanted)
+    # The models would give a missing size the costs of its neighbour.
+    sizes = sorted(cluster.size for cluster in profile.clusters)
+    needed = [size for size in allowed if size <= sizes[-1]]
+    if sizes != needed:
+        raise ValueError(f"clusters has the sizes {sizes}, and must have each of {needed} once")
+    for index, control in enumerate(profile.controls):
+        wanted = f"one of {list(allowed)} on {profile.limits.arch}"
+        _require(control.cluster in allowed, f"controls[{index}].cluster", control.cluster, wanted)
+    if missing := set(sizes) - {control.cluster for control in profile.controls}:
+        raise ValueError(f"controls has no entry whose cluster is {min(missing)}")
     return profile
 
 
 def _parse(kind: Any, value: Any, field: str) -> Any:
     origin, members = typing.get_origin(kind), typing.get_args(kind)
-    if origin is types.UnionType:
+    if origin in (types.UnionType, typing.Union):
         return None if value is None else _parse(members[0], value, field)
     if origin is tuple:
         _require(isinstance(value, list) and value, field, value, "a list with one entry or more")
@@ -146,13 +175,17 @@ def _parse(kind: Any, value: Any, field: str) -> Any:
     if dataclasses.is_dataclass(kind):
         return _parse_record(kind, value, field)
     if kind is str:
-        _require(isinstance(value, str), field, value, "text")
+        _require(isinstance(value, str) and value.isprintable(), field, value, "text on one line")
         return value
-    is_number = type(value) in ((int, float) if kind is float else (int,))
-    least = 0 if kind is _Count else math.ulp(0)
-    wanted = f"a {'number' if kind is float else 'whole number'}, {'above 0' if least else '0 or more'}"
-    _require(is_number and least <= value < 2**63, field, value, wanted)
-    return value
+    number, least, most = members
+    is_in_range = type(value) in (int, float) and least <= value <= most
+    wanted = (
+        f"a number from {least:g} to {most:g}"
+        if number is float
+        else f"a whole number from {least} to {most}"
+    )
+    _require(is_in_range and number(value) == value, field, value, wanted)
+    return number(value)
 
 
 def _parse_record(kind: Any, value: Any, field: str) -> Any:

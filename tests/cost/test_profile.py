@@ -68,7 +68,21 @@ def test_a_file_saved_by_a_windows_editor(tmp_path, encoding):
         (lambda d: d.update(format_version=2), "format_version is 2, and this release reads 1"),
         (lambda d: d.pop("clock_hz"), "clock_hz is missing"),
         (lambda d: d.update(clock=1), "clock is no field of a profile"),
-        (lambda d: d.update(copy_bandwidth=0), "copy_bandwidth is 0, and must be a number, above 0"),
+        (lambda d: d.update(copy_bandwidth=0), "copy_bandwidth is 0, and must be a number from 1e"),
+        (lambda d: d.update(clock_hz=1980), r"clock_hz is 1980, and must be a number from 1e\+07 to 1e\+11"),
+        (lambda d: d.update(read_bandwidth=3087.5), "read_bandwidth is 3087.5"),
+        (lambda d: d.update(launch_seconds=0.86), "launch_seconds is 0.86"),
+        (lambda d: d.update(l2_bytes=50), "l2_bytes is 50"),
+        (lambda d: d.update(store_visibility_cycles=2e-7), "store_visibility_cycles is 2e-07"),
+        (lambda d: d.update(threads_per_multiprocessor=64), "threads_per_multiprocessor is 64"),
+        (lambda d: d.update(shared_bytes_per_block=300_000), "shared_bytes_per_block is 300000.*at most"),
+        (lambda d: d.update(multiprocessors=60), r"clusters\[0\].multiprocessors is 132.*60"),
+        (lambda d: d["clusters"][4].update(multiprocessors=7), r"clusters\[4\].multiprocessors is 7"),
+        (lambda d: d["clusters"].pop(0), r"clusters has the sizes \[2, 4, 8, 16\]"),
+        (lambda d: d["clusters"][1].update(size=4), r"clusters has the sizes \[1, 4, 4, 8, 16\]"),
+        (lambda d: d["controls"][1].update(cluster=3), r"controls\[1\].cluster is 3"),
+        (lambda d: d.update(controls=d["controls"][:2]), "controls has no entry whose cluster is 2"),
+        (lambda d: d.update(name="H100\ud800"), "name is .*, and must be text on one line"),
         (lambda d: d.update(copy_bandwidth=float("nan")), "copy_bandwidth is NaN"),
         (lambda d: d.update(multiprocessors=1.5), "multiprocessors is 1.5, and must be a whole number"),
         (lambda d: d.update(multiprocessors=True), "multiprocessors is true"),
@@ -85,6 +99,17 @@ def test_a_damaged_file_is_named_with_its_field(tmp_path, edit, message):
     (path := tmp_path / "p.json").write_text(json.dumps(document))
     with pytest.raises(credit.CreditError, match=f"{path} cannot be used: {message}.*credit calibrate"):
         load(path)
+
+
+def test_a_field_given_twice(tmp_path):
+    (path := tmp_path / "p.json").write_text(VERSION_1.read_text().replace("{", '{"clock_hz": 1e9,', 1))
+    with pytest.raises(credit.CreditError, match=f"{path} cannot be used: clock_hz is given twice"):
+        load(path)
+
+
+def test_whole_numbers_written_with_a_point(tmp_path):
+    (path := tmp_path / "p.json").write_text(json.dumps(json.loads(VERSION_1.read_text(), parse_int=float)))
+    assert repr(load(path)) == repr(load(VERSION_1))
 
 
 @pytest.mark.parametrize("content", [b"", b"[]", b'{"format_version": 1, "na', b"\xff\x00\x01"])
