@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-PAGES = ["row-functions", "gradients", "ops", "pytorch", "kernels", "pipelines", "cost-model"]
+PAGES = ["arrays", "row-functions", "gradients", "ops", "pytorch", "kernels", "pipelines", "cost-model"]
 
 
 @pytest.mark.filterwarnings("ignore:credit_numba found no CUDA GPU")

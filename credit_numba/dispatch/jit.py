@@ -11,12 +11,13 @@ from numba import cuda
 
 from credit_numba import sim
 from credit_numba.dispatch import shortcuts
-from credit_numba.dispatch.libraries import describe
+from credit_numba.dispatch.libraries import ANY_ARRAY, describe
 from credit_numba.dispatch.placement import Simulated, run, select_backend, stream_handle
+from credit_numba.dispatch.read_only import naming_read_only
 from credit_numba.errors import ArgumentError, ArgumentTypeError, CreditError
-from credit_numba.gpu.abi import conform, parse_signatures
+from credit_numba.gpu.abi import conform, has_type, parse_signatures
 from credit_numba.gpu.compiler import compile_kernel
-from credit_numba.intrinsics.convert import BFLOAT16, FLOAT8
+from credit_numba.intrinsics.convert import BFLOAT16
 from credit_numba.intrinsics.device_function import DeviceFunction
 from credit_numba.intrinsics.machine import Dim3, running_thread
 from credit_numba.kernel.backend import BoundKernel, Source, is_branch, leaves, map_leaves
@@ -157,7 +158,9 @@ class Kernel(DeviceFunction):
         taken, buffers = self._take(arguments, **keywords)
         backend = select_backend(buffers) or Simulated(sim.Simulation().limits)
         key = (backend, launch, signature_of(taken))
-        kernel = self._bound.get(key) or self._bound.add(key, backend.bind(self._source, launch, taken))
+        if (kernel := self._bound.get(key)) is None:
+            with naming_read_only(buffers):
+                kernel = self._bound.add(key, backend.bind(self._source, launch, taken))
         run(backend, kernel, list(leaves(taken)), stream)
 
 
@@ -205,8 +208,10 @@ def take_argument(name: str, value: Any, buffers: dict[str, Buffer]) -> Any:
     if isinstance(value, cuda.In | cuda.Out | cuda.InOut | enum.IntEnum):
         value = value.value
     if (buffer := value if isinstance(value, Buffer) else describe(name, value)) is not None:
-        if buffer.dtype == FLOAT8:
-            raise ArgumentTypeError(f"{name} has dtype {FLOAT8}, which Numba lacks; pass a uint8 view of it")
+        if not has_type(buffer.dtype):
+            raise ArgumentTypeError(
+                f"{name} has dtype {buffer.dtype}, which Numba lacks; pass a uint8 view of it, or convert it"
+            )
         buffers[name] = buffer
         return buffer
     if value is None or isinstance(value, np.number | np.bool_ | BFLOAT16.type):
@@ -216,6 +221,5 @@ def take_argument(name: str, value: Any, buffers: dict[str, Buffer]) -> Any:
     if isinstance(value, int | float | complex):
         return np.asarray(value)[()]
     raise ArgumentTypeError(
-        f"{name} is a {type(value).__name__}; pass a NumPy, CuPy, PyTorch or Numba array, "
-        "a number, or a tuple of them"
+        f"{name} is a {type(value).__name__}; pass {ANY_ARRAY}, a number, or a tuple of them"
     )

@@ -1,19 +1,26 @@
 """The array libraries: how each describes an array, makes a new one, and names its current stream."""
 
+import contextlib
 import functools
+import math
 import sys
+from collections.abc import Iterable
 from typing import Any, Protocol
 
 import numpy as np
 from numba import cuda
 
+from credit_numba.dispatch import dlpack
 from credit_numba.dispatch.recording import listening
 from credit_numba.errors import ArgumentTypeError
 from credit_numba.gpu import driver
 from credit_numba.intrinsics.convert import BFLOAT16, FLOAT8
+from credit_numba.intrinsics.vector import VECTOR_BYTES
 from credit_numba.kernel.buffer import Buffer, aligned_empty, dense_strides
 
 _LEGACY_DEFAULT_STREAM = 1
+# For messages.
+ANY_ARRAY = "a NumPy, CuPy, PyTorch, Numba, JAX or other DLPack array"
 
 
 class Library(Protocol):
@@ -131,6 +138,77 @@ class Numba:
         return 0 if stream == _LEGACY_DEFAULT_STREAM else int(stream)
 
 
+class DLPack:
+    """Any other array with `__dlpack__`."""
+
+    def describe(self, name: str, array: Any) -> Buffer:
+        return dlpack.borrow(name, array)
+
+    def empty(self, like: Buffer, shape: tuple[int, ...], dtype: np.dtype) -> tuple[Any, int]:
+        """Of NumPy or Numba, if the array's own library cannot make one that a kernel can fill."""
+        model = like.owner.array if type(like.owner) is dlpack.Loan else like.owner
+        if (array := self._new(model, shape, dtype)) is not None:
+            made = dlpack.borrow("the result", array)
+            is_as_asked = (made.shape, made.dtype, made.device, made.order) == (
+                shape,
+                dtype,
+                like.device,
+                "C",
+            )
+            if is_as_asked and self._may_fill(made) and not made.pointer % VECTOR_BYTES:
+                return array, made.pointer
+        if like.device is None:
+            return NumPy().empty(like, shape, dtype)
+        with cuda.gpus[like.device]:
+            array = cuda.device_array(shape, dtype)
+        return array, array.__cuda_array_interface__["data"][0] or 0
+
+    def _new(self, model: Any, shape: tuple[int, ...], dtype: np.dtype) -> Any:
+        namespace = model.__array_namespace__() if hasattr(model, "__array_namespace__") else None
+        if namespace is None or not hasattr(namespace, dtype.name):
+            return None
+        return namespace.empty(shape, dtype=getattr(namespace, dtype.name), device=model.device)
+
+    def _may_fill(self, new: Buffer) -> bool:
+        return new.writable
+
+    def stream(self, buffer: Buffer) -> int:
+        assert buffer.device is not None
+        return dlpack.stream_of(buffer.device)
+
+
+class Jax(DLPack):
+    """Its arrays are immutable, so only a result is ever written, and before anyone else has it."""
+
+    def __init__(self) -> None:
+        self._jax = sys.modules["jax"]
+
+    def describe(self, name: str, array: Any) -> Buffer:
+        if isinstance(array, self._jax.core.Tracer):
+            raise ArgumentTypeError(
+                f"{name} is being traced by JAX, so it has no elements yet; make this call outside "
+                "jax.jit, jax.grad and jax.vmap, and use credit.grad for a gradient"
+            )
+        if array.is_deleted():
+            raise ArgumentTypeError(f"{name} has been deleted or donated; pass the array that replaced it")
+        return super().describe(name, array)._replace(writable=False)
+
+    def _new(self, model: Any, shape: tuple[int, ...], dtype: np.dtype) -> Any:
+        jax = self._jax
+        # By default JAX makes 32 bits where 64 are asked for.
+        is_narrowed = jax.dtypes.canonicalize_dtype(dtype) != dtype
+        with (
+            jax.ensure_compile_time_eval(),
+            jax.enable_x64(True) if is_narrowed else contextlib.nullcontext(),
+        ):
+            array = jax.numpy.empty(shape, dtype, device=model.device)
+            # No computation makes a scalar, so it could be a constant that others share.
+            return array if shape else array.copy()
+
+    def _may_fill(self, new: Buffer) -> bool:
+        return True
+
+
 @functools.cache
 def _library_of_type(kind: type) -> Library | None:
     # Numba's managed and mapped arrays are NumPy arrays too.
@@ -139,13 +217,20 @@ def _library_of_type(kind: type) -> Library | None:
     for module, array_type, library in (("torch", "Tensor", Torch), ("cupy", "ndarray", CuPy)):
         if module in sys.modules and issubclass(kind, getattr(sys.modules[module], array_type)):
             return library()
+    # By module, because its tracers are no subclass of its arrays.
+    if kind.__module__.partition(".")[0] in ("jax", "jaxlib") and hasattr(kind, "__dlpack__"):
+        return Jax()
     return None
 
 
 def library_of(value: Any) -> Library | None:
     """None if the value is no array."""
     kind: Any = type(value)
-    return _library_of_type(kind) or (Numba() if hasattr(value, "__cuda_array_interface__") else None)
+    if (library := _library_of_type(kind)) is not None:
+        return library
+    if hasattr(value, "__cuda_array_interface__"):
+        return Numba()
+    return DLPack() if hasattr(kind, "__dlpack__") and not isinstance(value, np.generic) else None
 
 
 def describe(name: str, value: Any) -> Buffer | None:
@@ -153,13 +238,38 @@ def describe(name: str, value: Any) -> Buffer | None:
     if library is None:
         return None
     buffer = library.describe(name, value)
-    if buffer.pointer % buffer.dtype.alignment or any(
-        [stride % buffer.dtype.alignment for stride in buffer.strides]
-    ):
+    if _is_misaligned(buffer.pointer, buffer.strides, buffer.dtype):
         raise ArgumentTypeError(
-            f"{name} has elements that are not aligned to {buffer.dtype.alignment} bytes; pass a copy of it"
+            f"{name} has elements that are not aligned to {buffer.dtype.alignment} bytes; "
+            "pass an aligned array, such as a copy of it"
         )
     return buffer
+
+
+def _is_misaligned(pointer: int, strides: tuple[int, ...], dtype: np.dtype) -> bool:
+    return bool(math.gcd(pointer, *strides) % dtype.alignment)
+
+
+def describe_input(name: str, value: Any) -> Buffer | None:
+    """For an argument that is only read, so that a copy can stand in for a list or an awkward NumPy array."""
+    if isinstance(value, list | tuple):
+        try:
+            value = np.asarray(value)
+        except (ValueError, TypeError, RuntimeError) as error:
+            raise ArgumentTypeError(
+                f"{name} is a {type(value).__name__} that makes no array ({error}); "
+                "give it numbers in rows of equal length, or pass an array"
+            ) from None
+    if isinstance(value, np.ndarray) and (
+        not value.dtype.isnative or _is_misaligned(value.ctypes.data, value.strides, value.dtype)
+    ):
+        value = value.astype(value.dtype.newbyteorder("="))
+    return describe(name, value)
+
+
+def model_among(buffers: Iterable[Buffer]) -> Buffer:
+    """The array that a call allocates beside: the first on a device, or else the first."""
+    return max(buffers, key=lambda buffer: buffer.device is not None)
 
 
 def allocate(like: Buffer, shape: tuple[int, ...], dtype: np.dtype) -> Buffer:
@@ -172,6 +282,7 @@ def allocate(like: Buffer, shape: tuple[int, ...], dtype: np.dtype) -> Buffer:
 
 
 def owner_library(buffer: Buffer) -> Library:
-    library = library_of(buffer.owner)
+    owner = buffer.owner
+    library = library_of(owner.array if type(owner) is dlpack.Loan else owner)
     assert library is not None, "every described buffer has an owner"
     return library

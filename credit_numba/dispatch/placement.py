@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from credit_numba import sim
-from credit_numba.dispatch.libraries import owner_library
+from credit_numba.dispatch.dlpack import awaited
+from credit_numba.dispatch.libraries import DLPack, owner_library
 from credit_numba.dispatch.mirror import mirrored
 from credit_numba.dispatch.recording import listening
 from credit_numba.errors import ArgumentError, ArgumentTypeError
@@ -80,13 +81,16 @@ def stream_handle(stream: Any) -> int:
 def run(backend: Backend, kernel: BoundKernel, arguments: Sequence[Any], stream: Any = None) -> None:
     """Launch on buffers and scalars, on `stream` or else on that of the first device array's owner."""
     buffers = [argument for argument in arguments if isinstance(argument, Buffer)]
-    streams = [owner_library(buffer).stream(buffer) for buffer in buffers if buffer.device is not None]
+    owned = [(owner_library(buffer), buffer) for buffer in buffers if buffer.device is not None]
+    streams = [library.stream(buffer) for library, buffer in owned]
     if backend.device is None and not isinstance(stream, sim.Stream | None):
         stream_handle(stream)  # refuse here what a GPU would refuse
     if backend.device is not None:
         if stream is not None:
             streams = [stream_handle(stream)]  # the caller has taken charge of the ordering
         stream = streams[0] if streams else 0
+        if any([isinstance(library, DLPack) for library, _ in owned]):
+            kernel = awaited(kernel, backend.device, streams)
     others = set(streams[1:]) - set(streams[:1])
     is_direct = not others and all([buffer.device == backend.device for buffer in buffers])
     if (recording := listening.get()) is not None:

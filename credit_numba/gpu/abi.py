@@ -30,6 +30,15 @@ def type_of(argument: Any) -> types.Type:
     return types.none if argument is None else from_dtype(argument.dtype)
 
 
+@functools.lru_cache
+def has_type(dtype: np.dtype) -> bool:
+    try:
+        from_dtype(dtype)
+    except Exception:  # its class differs between Numba and Numba-CUDA
+        return False
+    return True
+
+
 def parse_signatures(signatures: Any) -> list[tuple[types.Type, ...]]:
     listed = signatures if isinstance(signatures, list) else [signatures]
     try:

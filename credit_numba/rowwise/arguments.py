@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from credit_numba.dispatch.libraries import describe
+from credit_numba.dispatch.libraries import ANY_ARRAY, describe_input
 from credit_numba.errors import ArgumentTypeError
 from credit_numba.intrinsics.convert import BFLOAT16
 from credit_numba.kernel.buffer import Buffer
@@ -33,16 +33,7 @@ def take(name: str, value: Any) -> Argument:
         return value
     if isinstance(value, tuple) and all(isinstance(member, int | float | str | None) for member in value):
         return Static(value)
-    if isinstance(value, list | tuple):
-        try:
-            value = np.asarray(value)
-        except (ValueError, TypeError, RuntimeError) as error:
-            raise ArgumentTypeError(
-                f"{name} is a {type(value).__name__} that makes no array: {error}"
-            ) from None
-    if isinstance(value, np.ndarray) and not (value.dtype.isnative and value.flags.aligned):
-        value = value.astype(value.dtype.newbyteorder("="))
-    if (buffer := describe(name, value)) is not None:
+    if (buffer := describe_input(name, value)) is not None:
         return buffer
     if isinstance(value, np.bool_ | np.integer | np.floating | BFLOAT16.type):
         value = value.item()
@@ -58,6 +49,6 @@ def take(name: str, value: Any) -> Argument:
     if isinstance(value, int | float):
         return float(value)
     raise ArgumentTypeError(
-        f"{name} is a {type(value).__name__}; pass a NumPy, CuPy, PyTorch or Numba array, a real number, "
+        f"{name} is a {type(value).__name__}; pass {ANY_ARRAY}, a real number, "
         "a bool, a string, a dtype, a plain function or None"
     )

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from credit_numba.dispatch.libraries import allocate
+from credit_numba.dispatch.libraries import allocate, model_among
+from credit_numba.dispatch.scratch import check_scratch
 from credit_numba.errors import ArgumentError
 from credit_numba.kernel.buffer import Buffer
 from credit_numba.rowwise.arguments import Role
@@ -37,8 +38,8 @@ class Call:
     def __init__(self, plan: Plan) -> None:
         self.plan, trace, batch = plan, plan.trace, plan.batch
         self._results = [(batch.shape_of(result.labels), result.dtype) for result in trace.results]
-        # Results are of the kind of the first array on a device, or else of the first array.
-        self._model = max(batch.buffers, key=lambda name: batch.buffers[name].device is not None)
+        model = model_among(batch.buffers.values())
+        self._model = next(name for name, buffer in batch.buffers.items() if buffer is model)
         self._earlier = {
             name: Call(
                 Plan(
@@ -81,6 +82,8 @@ class Call:
         trace, model = self.plan.trace, arguments[self._model]
         self._check_indices(arguments)
         kernel, terms, summations, scratch = self._launches
+        if terms or scratch or self._earlier:
+            check_scratch(model)
         arguments, earlier = self.totals(arguments) if self._earlier else (arguments, [])
         results = [
             allocate(model, *result) if given is None else given

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from credit_numba.dispatch.libraries import describe
+from credit_numba.dispatch.libraries import describe, model_among
 from credit_numba.errors import ArgumentError, ArgumentTypeError
 from credit_numba.kernel.backend import is_branch, leaves
 from credit_numba.kernel.buffer import Buffer
@@ -19,7 +19,7 @@ def take_out(out: Any, layout: Layout, arguments: dict[str, Any]) -> tuple[list[
     """One buffer or None for each result, and the names of the arguments that they replace."""
     given = _for_each_result(out, layout)
     inputs = {name: value for name, value in arguments.items() if isinstance(value, Buffer)}
-    device = next((buffer.device for buffer in inputs.values() if buffer.device is not None), None)
+    device = model_among(inputs.values()).device if inputs else None
     taken: dict[str, Buffer] = {}
     buffers: list[Buffer | None] = []
     overwritten = []
@@ -65,9 +65,7 @@ def _for_each_result(out: Any, layout: Layout) -> Sequence[Any]:
 
 
 def _checked(name: str, array: Any, shape: tuple[int, ...], dtype: np.dtype, device: int | None) -> Buffer:
-    buffer = array if type(array) is Buffer else describe(name, array)
-    if buffer is None:
-        raise ArgumentTypeError(f"{name} is a {type(array).__name__}; pass an array, or None")
+    buffer = array if type(array) is Buffer else _described(name, array, dtype)
     if buffer.shape != shape:
         raise ArgumentError(f"{name} has shape {buffer.shape}; the result needs {shape}")
     if buffer.dtype != dtype:
@@ -76,10 +74,22 @@ def _checked(name: str, array: Any, shape: tuple[int, ...], dtype: np.dtype, dev
         here, there = ("the host" if each is None else f"GPU {each}" for each in (buffer.device, device))
         raise ArgumentError(f"{name} is on {here}, and the arguments are on {there}; move them together")
     if not buffer.writable:
-        raise ArgumentError(f"{name} is read-only; pass a writable array")
+        raise ArgumentError(
+            f"{name} is read-only or immutable; pass a writable array, or leave it out and use the result"
+        )
     if buffer.size and _repeats_elements(buffer):
         raise ArgumentError(f"{name} has elements that share memory; pass an array that is not broadcast")
     return buffer
+
+
+def _described(name: str, array: Any, dtype: np.dtype) -> Buffer:
+    # `describe` would suggest a converted copy, which would not fill the caller's array.
+    if isinstance(array, np.ndarray) and not array.dtype.isnative:
+        raise ArgumentTypeError(f"{name} has the other byte order; the result needs a native {dtype}")
+    if (buffer := describe(name, array)) is None:
+        raise ArgumentTypeError(f"{name} is a {type(array).__name__}; pass an array, or None")
+    # The call returns the owner, which for DLPack would be the loan.
+    return buffer if buffer.owner is array else buffer._replace(owner=array)
 
 
 def _repeats_elements(buffer: Buffer) -> bool:

@@ -12,6 +12,7 @@ from credit_numba import sim
 from credit_numba.dispatch.jit import signature_of, take_argument
 from credit_numba.dispatch.libraries import allocate, describe
 from credit_numba.dispatch.placement import Simulated, run, select_backend
+from credit_numba.dispatch.read_only import naming_read_only
 from credit_numba.dispatch.scratch import model_for_scratch
 from credit_numba.errors import ArgumentError, ArgumentTypeError, DeadlockError, OutOfBoundsError
 from credit_numba.gpu import driver
@@ -129,9 +130,11 @@ class Pipeline:
         varying: Any = taken, counters, tuple(describe("times", each) for each in times)
         like = self._launches(placed, *varying)
         key = backend, *[(source, launch, signature_of(each)) for source, launch, each in like.stages]
-        launcher = self._launchers.get(key) or self._launchers.add(
-            key, Launcher(backend, placed.mode, like, placed.side_streams, placed)
-        )
+        if (launcher := self._launchers.get(key)) is None:
+            with naming_read_only(buffers):
+                launcher = self._launchers.add(
+                    key, Launcher(backend, placed.mode, like, placed.side_streams, placed)
+                )
 
         def launch(values: Sequence[Any], stream: Any) -> None:
             moved = iter(values)  # host arrays have been copied to the GPU

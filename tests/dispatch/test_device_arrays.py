@@ -11,6 +11,7 @@ from credit_numba import ops
 from credit_numba.ops.references import reference, sample_arguments
 from credit_numba.testing import assert_close
 from tests.support.compare import BFLOAT16
+from tests.support.lenders import Lender
 
 pytestmark = pytest.mark.gpu
 ARGUMENTS = sample_arguments("layer_norm_backward", (3, 20001), np.float32)
@@ -178,3 +179,46 @@ def test_mapped_arrays_are_used_in_place():
     assert cuda.is_cuda_array(result)
     np.testing.assert_array_equal(result.copy_to_host(), np.arange(32))
     np.testing.assert_array_equal(np.asarray(x), 1 + np.arange(32))
+
+
+def test_dlpack_follows_the_lenders_stream_and_ends_before_it_returns(torch):
+    x = torch.zeros((2, 64), dtype=torch.bfloat16, device="cuda")
+    y = torch.empty_like(x)
+    centre(Lender(x), out=Lender(y)), x[0, :32].fill_(1)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(side := torch.cuda.Stream()):
+        torch.cuda._sleep(BUSY_CYCLES)
+        x[0, :32].fill_(5)
+        centre(Lender(x), out=Lender(y))
+        assert side.query()
+    assert y.float().sum().item() == 5 * 32
+
+
+def test_cupy_through_dlpack_alone():
+    x = pytest.importorskip("cupy").arange(12, dtype=np.float32).reshape(3, 4)
+    assert centre(Lender(x[:, 1:])).copy_to_host().tolist() == [[0, 1, 2]] * 3
+
+
+def test_cupy_layouts_and_integers():
+    cupy = pytest.importorskip("cupy")
+    x = cupy.arange(12, dtype=np.float32).reshape(3, 4)
+    for form in (cupy.asfortranarray(x), x[::-1], x.astype(np.int32), cupy.broadcast_to(x[0], (3, 4))):
+        assert centre(form).tolist() == [[0, 1, 2, 3]] * 3
+
+
+def test_a_cupy_graph_takes_calls_with_no_scratch():
+    cupy = pytest.importorskip("cupy")
+    x, y = cupy.ones((4, 64), np.float32), cupy.empty((4, 64), np.float32)
+    centre(x, out=y), ops.kl_div(x, x, reduction="mean")
+    cupy.cuda.Device().synchronize()
+    with cupy.cuda.Stream(non_blocking=True) as side:
+        side.begin_capture()
+        try:
+            centre(x, out=y)
+            with pytest.raises(credit.CreditError, match="scratch memory"):
+                ops.kl_div(x, x, reduction="mean")
+        finally:
+            graph = side.end_capture()
+        x[:, 0] = 0
+        graph.launch(side)
+        assert y.sum().item() == 4 * 63

@@ -19,7 +19,7 @@ import pytest
 from cuda.bindings import driver as cu
 from numba import cuda
 
-from credit_numba.dispatch import shortcuts
+from credit_numba.dispatch import dlpack, shortcuts
 from credit_numba.gpu import compiler, device, driver
 from credit_numba.kernel.backend import leaves
 from credit_numba.kernel.buffer import Buffer, dense_strides
@@ -344,7 +344,7 @@ class _Gpus:
 
 
 def _forget_devices():
-    for cached in (driver.device_count, driver.primary_context, device.open_device):
+    for cached in (driver.device_count, driver.primary_context, device.open_device, dlpack.stream_of):
         cached.cache_clear()
     shortcuts.forget()
 

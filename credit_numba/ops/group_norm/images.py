@@ -3,9 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
-from credit_numba.dispatch.libraries import allocate
+from credit_numba.dispatch.libraries import allocate, model_among
+from credit_numba.dispatch.scratch import check_scratch
 from credit_numba.errors import ArgumentError, ArgumentTypeError
 from credit_numba.intrinsics.convert import FLOAT_DTYPES
 from credit_numba.kernel.buffer import Buffer
@@ -40,6 +39,7 @@ class Images:
         checks.number(self.taken, "eps", least=0)
         checks.choice("activation", arguments["activation"], None, "silu")
         self.groups, self.launches = groups, list[Callable[[], None]]()
+        self.model = model_among(value for value in self.taken.values() if isinstance(value, Buffer))
 
     def start(self, function: Op, arguments: Arguments, schedule: Schedule | None, out: Any) -> list[Buffer]:
         pending = function._start(arguments, schedule, out)
@@ -50,15 +50,15 @@ class Images:
         for launch in self.launches:
             launch()
 
-    def allocate(self, shape: tuple[int, ...], dtype: np.dtype) -> Buffer:
-        arrays = [value for value in self.taken.values() if isinstance(value, Buffer)]
-        return allocate(max(arrays, key=lambda array: array.device is not None), shape, dtype)
+    def _scratch(self, image: Buffer) -> Buffer:
+        check_scratch(self.model)
+        return allocate(self.model, image.shape, image.dtype)
 
     def viewable(self, image: Buffer) -> Buffer:
         """The image, or a dense copy if it cannot be viewed as rows."""
         if views.has_even_groups(image, self.groups):
             return image
-        return self.start(copy, {"x": image}, None, self.allocate(image.shape, image.dtype))[0]
+        return self.start(copy, {"x": image}, None, self._scratch(image))[0]
 
     def arguments(self, by_channel: bool = False, **images: Any) -> Arguments:
         """For the row functions, with those of `images` that are arrays as rows."""
@@ -92,14 +92,16 @@ class Images:
     def results(self, layout: Layout, out: Any) -> list[Buffer]:
         given = [None] * len(layout.results) if out is None else take_out(out, layout, self.taken)[0]
         wanted = zip(given, layout.shapes, layout.results, strict=True)
-        return [self.allocate(shape, dtype) if each is None else each for each, shape, (_, dtype) in wanted]
+        return [
+            allocate(self.model, shape, dtype) if each is None else each for each, shape, (_, dtype) in wanted
+        ]
 
     def write(
         self, result: Buffer, function: Op, arguments: Arguments, schedule: Schedule | None, others: int = 0
     ) -> list[Buffer]:
         """Start a function whose last result is an image, and return its `others`."""
         is_direct = views.has_even_groups(result, self.groups)
-        image = result if is_direct else self.allocate(result.shape, result.dtype)
+        image = result if is_direct else self._scratch(result)
         results = self.start(
             function, arguments, schedule, [*[None] * others, views.rows(image, self.groups)]
         )

@@ -3,6 +3,7 @@
 import inspect
 from typing import Any
 
+from credit_numba.dispatch.scratch import check_scratch
 from credit_numba.errors import ArgumentError, RowFunctionError
 from credit_numba.kernel.buffer import Buffer
 from credit_numba.ops import checks
@@ -104,6 +105,7 @@ class _Gradient(GroupNorm):
             raise ArgumentError(
                 "out overlaps an argument, which group_norm's gradient reads twice; pass other memory"
             )
+        check_scratch(images.model)  # for the moments
         results, x = images.results(layout, out), images.viewable(images.x)
         upstream = images.viewable(upstream) if isinstance(upstream, Buffer) else upstream
         if self._of.with_value:

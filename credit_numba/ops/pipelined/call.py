@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from credit_numba.dispatch import shortcuts
-from credit_numba.dispatch.libraries import allocate
+from credit_numba.dispatch.libraries import allocate, model_among
 from credit_numba.dispatch.placement import select_backend
 from credit_numba.dispatch.untraced import untraced
 from credit_numba.errors import ArgumentError, DeviceError
@@ -47,7 +47,7 @@ def _call_in_full(
 ) -> Any:
     named = take(**arrays)
     backend, buffers = select_backend(named), list(named.values())
-    like = max(buffers, key=lambda buffer: buffer.device is not None)
+    like = model_among(buffers)
     key = pose, backend, sync, constants, *[(*each[1:4], each.pointer % VECTOR_BYTES) for each in buffers]
     if (known := _PLANS.get(key)) is None:
         workload, matrices, shape = pose(*buffers, *constants)

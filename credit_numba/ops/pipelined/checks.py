@@ -5,7 +5,7 @@ import math
 import sys
 from typing import Any
 
-from credit_numba.dispatch.libraries import describe
+from credit_numba.dispatch.libraries import ANY_ARRAY, allocate, describe_input
 from credit_numba.errors import ArgumentError, ArgumentTypeError
 from credit_numba.intrinsics.convert import HALF_DTYPES
 from credit_numba.intrinsics.vector import VECTOR_BYTES
@@ -19,8 +19,8 @@ _MAX_LENGTH = 2**31 - 1
 def take(**given: Any) -> dict[str, Buffer]:
     named: dict[str, Buffer] = {}
     for name, value in given.items():
-        if (array := describe(name, value)) is None:
-            raise ArgumentTypeError(f"{name} is a {type(value).__name__}; pass an array")
+        if (array := describe_input(name, value)) is None:
+            raise ArgumentTypeError(f"{name} is a {type(value).__name__}; pass {ANY_ARRAY}")
         if getattr(value, "requires_grad", False) and sys.modules["torch"].is_grad_enabled():
             raise ArgumentError(
                 f"{name} requires a gradient, which this op lacks; call it under torch.no_grad(), "
@@ -29,7 +29,19 @@ def take(**given: Any) -> dict[str, Buffer]:
         named[name] = array
         if array.dtype not in HALF_DTYPES or array.dtype != named["x"].dtype:
             raise ArgumentTypeError(f"{name} holds {array.dtype}; make all three float16, or all bfloat16")
+        if array.device is None and array.shape:
+            named[name] = _in_rows(array, 1 if name == "x" else len(array.shape) - 1)
     return named
+
+
+def _in_rows(host_array: Buffer, column_axes: int) -> Buffer:
+    """Itself, or a dense copy if it is no matrix. It has to be copied to the GPU in any case."""
+    matrix = _merged(host_array, column_axes)
+    if _has_dense_rows(matrix) and not matrix.pointer % VECTOR_BYTES:
+        return host_array
+    copy = allocate(host_array, host_array.shape, host_array.dtype)
+    copy.as_numpy()[...] = host_array.as_numpy()
+    return copy
 
 
 def check_length(what: str, length: int) -> None:
@@ -40,23 +52,30 @@ def check_length(what: str, length: int) -> None:
 
 def as_matrix(name: str, array: Buffer, column_axes: int = 1) -> Buffer:
     """The last axes become its columns, and the rest its rows."""
-    cut = len(array.shape) - column_axes
-    rows, columns = math.prod(array.shape[:cut]), math.prod(array.shape[cut:])
-    if rows > _MAX_LENGTH:
+    matrix = _merged(array, column_axes)
+    if (rows := matrix.shape[0]) > _MAX_LENGTH:
         raise ArgumentError(f"{name} has {rows} rows, over the limit of 2**31 - 1; pass it in parts")
-    row_bytes, step = (
-        columns * array.dtype.itemsize,
-        _merged_stride(array.shape[cut:], array.strides[cut:], 0),
-    )
-    pitch = _merged_stride(array.shape[:cut], array.strides[:cut], row_bytes)
-    if rows and (step != array.dtype.itemsize or pitch < row_bytes or pitch % VECTOR_BYTES):
+    if rows and not _has_dense_rows(matrix):
         raise ArgumentError(
             f"{name} has strides {array.strides} in bytes; it needs dense rows, evenly spaced by a multiple "
             "of 16 bytes, so pass a C-contiguous copy"
         )
     if rows and array.pointer % VECTOR_BYTES:
         raise ArgumentError(f"{name} does not start at a multiple of 16 bytes; pass a copy")
+    return matrix
+
+
+def _merged(array: Buffer, column_axes: int) -> Buffer:
+    cut = len(array.shape) - column_axes
+    rows, columns = math.prod(array.shape[:cut]), math.prod(array.shape[cut:])
+    pitch = _merged_stride(array.shape[:cut], array.strides[:cut], columns * array.dtype.itemsize)
+    step = _merged_stride(array.shape[cut:], array.strides[cut:], 0)
     return array._replace(shape=(rows, columns), strides=(pitch, step), writable=False)
+
+
+def _has_dense_rows(matrix: Buffer) -> bool:
+    pitch, step = matrix.strides
+    return step == matrix.dtype.itemsize and pitch >= matrix.shape[1] * step and not pitch % VECTOR_BYTES
 
 
 def _merged_stride(shape: tuple[int, ...], strides: tuple[int, ...], if_single: int) -> int:
