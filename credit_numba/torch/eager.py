@@ -11,7 +11,7 @@ from credit_numba.dispatch.untraced import untraced
 from credit_numba.errors import ArgumentTypeError
 from credit_numba.rowwise.op import Arguments, Op, Results
 from credit_numba.rowwise.schedule import Schedule
-from credit_numba.torch import backward, custom_op, speculation
+from credit_numba.torch import backward, speculation
 from credit_numba.torch.arrays import as_tensor, tensors_in
 from credit_numba.torch.backward import TensorCall
 
@@ -33,6 +33,8 @@ def apply(op: Op, arguments: Arguments, schedule: Schedule | None) -> Results:
     if torch._C._is_tracing():
         raise ArgumentTypeError(f"torch.jit.trace cannot record {op._name}; use torch.compile")
     if not are_plain(tensors.values()):
+        from credit_numba.torch import custom_op  # registering it would double a first call's time
+
         return custom_op.apply(op, arguments, schedule)
     wrt = torch.is_grad_enabled() and [name for name, tensor in tensors.items() if tensor.requires_grad]
     if not wrt:
