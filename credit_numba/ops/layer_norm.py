@@ -49,9 +49,9 @@ def layer_norm(x: Any, weight: Any = None, bias: Any = None, eps: float = 1e-5) 
 @rowwise
 def layer_norm_backward(x: Any, dy: Any, gamma: Any, eps: float = 1e-5) -> Any:
     """The gradient of LayerNorm with respect to `x`, from its scale and the upstream gradient `dy`."""
-    centred = x - x.mean()
-    scaled = dy * gamma
-    inverse_variance = 1 / ((centred * centred).mean() + eps)
-    # The variance stays outside this mean, so that both share one pass.
-    slope = (scaled * centred).mean() * inverse_variance
-    return (scaled - scaled.mean() - centred * slope) * np.sqrt(inverse_variance)
+    of_row, scaled = moments(x), dy * gamma
+    near, mean = x - of_row.shift, scaled.mean()
+    inverse_variance = 1 / (of_row.variance + eps)
+    # The variance and the offset stay outside this mean, so that all share one pass.
+    slope = ((scaled * near).mean() - of_row.offset * mean) * inverse_variance
+    return (scaled - (mean - of_row.offset * slope) - near * slope) * np.sqrt(inverse_variance)

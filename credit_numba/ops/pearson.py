@@ -23,8 +23,17 @@ def pearson(x: Any, y: Any) -> Any:
 def pearson_backward(x: Any, y: Any, grad: Any, eps: float = 1e-6) -> Any:
     """The gradients `(dx, dy)` of the correlation of two rows. `grad` is `[...]` or `[..., 1]`."""
     x, y = np.broadcast_arrays(x, y)
-    a, b = x - x.mean(), y - y.mean()
-    x_squares, y_squares = (a * a).sum() + eps, (b * b).sum() + eps
-    products = (a * b).sum()
+    of_x, of_y = moments(x), moments(y)
+    a, b = x - of_x.shift, y - of_y.shift
+    x_squares, y_squares = len(x) * of_x.variance + eps, len(x) * of_y.variance + eps
+    products = (a * b).sum() - len(x) * of_x.offset * of_y.offset
     scale = grad / (np.sqrt(x_squares) * np.sqrt(y_squares))
-    return (b - a * (products / x_squares)) * scale, (a - b * (products / y_squares)) * scale
+
+    def less_its_part_along(other: Any, other_offset: Any, own: Any, own_offset: Any, squares: Any) -> Any:
+        slope = products / squares
+        return (other - own * slope) * scale + (own_offset * slope - other_offset) * scale
+
+    return (
+        less_its_part_along(b, of_y.offset, a, of_x.offset, x_squares),
+        less_its_part_along(a, of_x.offset, b, of_y.offset, y_squares),
+    )

@@ -12,8 +12,13 @@ def weighted_variance_backward(x: Any, w: Any, dy: Any, eps: float = 1e-5) -> An
     """The gradient with respect to `x` of `(x - mean) / sqrt(variance + eps)`, both weighted by `w`."""
     x, w, dy = np.broadcast_arrays(x, w, dy)
     inverse_weight = 1 / (w.sum() + eps)
-    centred = x - (w * x).sum() * inverse_weight
-    inverse_variance = 1 / ((w * centred * centred).sum() * inverse_weight + eps)
-    offset = dy.sum() * inverse_weight
-    slope = (dy * centred).sum() * inverse_variance * inverse_weight
-    return (dy - w * (offset + centred * slope)) * np.sqrt(inverse_variance)
+    # The mean is `shift + offset`, as in `Moments`.
+    shift = (w * x).sum() * inverse_weight
+    near = x - shift
+    moment = (w * near).sum()
+    offset = (moment - shift * eps) * inverse_weight
+    squares = (w * near * near).sum() - offset * (2 * moment - offset * w.sum())
+    inverse_variance = 1 / (np.clip(squares * inverse_weight, 0, None) + eps)
+    slope = ((dy * near).sum() - offset * dy.sum()) * inverse_variance * inverse_weight
+    intercept = dy.sum() * inverse_weight - offset * slope
+    return (dy - w * (intercept + near * slope)) * np.sqrt(inverse_variance)

@@ -23,9 +23,9 @@ def compiled(op, arguments, schedule=None, arch="sm_90"):
 @pytest.mark.parametrize(
     ("name", "reductions", "least", "reread", "retained"),
     [
-        ("layer_norm_backward", [1, 3], 12, 12, 8),
-        ("weighted_variance_backward", [2, 3], 16, 20, 12),
-        ("pearson_backward", [2, 3], 16, 16, 8),
+        ("layer_norm_backward", [1, 4], 12, 12, 8),
+        ("weighted_variance_backward", [2, 4], 16, 20, 12),
+        ("pearson_backward", [2, 5], 16, 16, 8),
         ("softmax_logits_backward", [1, 2], 12, 12, 8),
         ("lars_step", [2], 20, 12, 12),
         ("quantize_rows", [1], 5, 4, 4),

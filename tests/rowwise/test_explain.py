@@ -24,7 +24,7 @@ def test_the_json(capsys):
     facts = explained(capsys, *LAYER_NORM)
     assert facts["passes"] == [
         {"reads": ["x"], "reductions": ["sum"]},
-        {"reads": ["x", "dy", "gamma"], "reductions": ["sum"] * 3},
+        {"reads": ["x", "dy", "gamma"], "reductions": ["sum"] * 4},
         {"reads": ["x", "dy", "gamma"], "reductions": []},
     ]
     assert facts["bytes_per_element"] == {"least": 12, "reread": 12, "retained": 8}
