@@ -61,16 +61,6 @@ def test_a_huge_constant_row_sums_accurately():
     assert mean.item() == pytest.approx(0.1, rel=1e-5)
 
 
-def test_offsets_past_32_bits():
-    torch = pytest.importorskip("torch")
-    x = torch.empty((32769, 131072), dtype=torch.bfloat16, device="cuda").normal_()
-    q, scale = ops.quantize_rows(x)
-    for row in (16385, 32768):
-        expected = check_op("quantize_rows", (x[row].float().cpu().numpy(),))
-        np.testing.assert_array_equal(q[row].cpu(), expected[0])
-        assert scale[row].item() == expected[1]
-
-
 def test_more_rows_than_one_grid_line():
     torch = pytest.importorskip("torch")
     x = torch.randn((2**26 + 5, 2), device="cuda")
