@@ -1,21 +1,72 @@
-"""The manual's Python blocks run as they stand, each page in one namespace."""
+"""The manual's code blocks run as they stand, and its links lead somewhere."""
 
+import importlib
 import re
 import runpy
+import shlex
 from pathlib import Path
 
 import pytest
 
+from bench.__main__ import BENCHMARKS
+from credit_numba import cli
+
 ROOT = Path(__file__).parent.parent
-PAGES = ["arrays", "row-functions", "gradients", "ops", "pytorch", "kernels", "pipelines", "cost-model"]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+def commands(program):
+    lines = [line for page in PAGES for block in blocks(page, "sh") for line in block.splitlines()]
+    return [
+        shlex.split(line.removeprefix(program), comments=True) for line in lines if line.startswith(program)
+    ]
 
 
 @pytest.mark.filterwarnings("ignore:credit_numba found no CUDA GPU")
-@pytest.mark.parametrize("page", ["README.md", *(f"docs/{name}.md" for name in PAGES)])
-def test_code_blocks(page, tmp_path):
-    code = "\n".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL))
-    assert "assert" in code
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.stem
+)
+def test_python_blocks(page, tmp_path):
+    """Each page is one program."""
+    code = "\n".join(blocks(page, "python"))
+    assert re.search(r"assert|pytest\.raises|check_", code)
     if "import torch" in code:
         pytest.importorskip("torch")
     (script := tmp_path / "page.py").write_text(code)
     runpy.run_path(str(script))
+
+
+@pytest.mark.parametrize("arguments", commands("credit "), ids=" ".join)
+def test_credit_commands(arguments, monkeypatch, tmp_path):
+    (tmp_path / "my_module.py").write_text("from credit_numba.ops import softmax as my_function")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("CREDIT_NUMBA_CACHE", str(tmp_path))
+    assert cli.main(arguments) == 0
+
+
+@pytest.mark.parametrize("arguments", commands("python -m bench "), ids=" ".join)
+def test_benchmarks_take_their_options(arguments, monkeypatch):
+    """Most need a GPU and minutes, so they stop once they have read the command line."""
+
+    def parse_and_stop(parser, given):
+        raise StopIteration(parser.parse_known_args(given)[1])
+
+    monkeypatch.setattr("argparse.ArgumentParser.parse_args", parse_and_stop)
+    with pytest.raises(StopIteration) as stopped:
+        importlib.import_module(BENCHMARKS[arguments[0]]).main(arguments[1:])
+    assert stopped.value.value == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links(page):
+    prose = re.sub(r"```.*?```|`[^`]*`", "code", page.read_text(), flags=re.DOTALL)
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
+        target = page.parent / path if path else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]

@@ -1,5 +1,6 @@
 """Results as Markdown, with each target's verdict."""
 
+import functools
 import statistics
 from collections.abc import Iterator
 
@@ -104,6 +105,17 @@ def regrets(results: Results) -> dict[Point, float]:
     }
 
 
+def _defaults(results: Results) -> list[tuple[float, float]]:
+    """At each held-out point, the time of the schedule that a call takes, and the best."""
+    timed = {point: results.sweeps[point].seconds for point in regrets(results)}
+    return [(each.get(_default(point), float("inf")), min(each.values())) for point, each in timed.items()]
+
+
+@functools.cache
+def _default(point: Point) -> Schedule:
+    return point.plan(points.REFERENCE).schedule
+
+
 def _brief(schedule: Schedule) -> str:
     names = "cluster", "threads", "keep", "rows_per_block", "split", "retain"
     return " ".join(str(getattr(schedule, name)) for name in names)
@@ -177,6 +189,11 @@ def figures(results: Results) -> Iterator[Figure]:
         yield "Held-out choices within 3% of the best", value, ">= 95%", near >= 0.95 * len(found) >= 95
         yield "Worst held-out choice", f"{max(found):.1%}", "< 10%", max(found) < 0.1
         yield "Mean over held-out choices", f"{statistics.mean(found):.1%}", "", None
+        for name, low, high in (("under 5", 0, 5e-6), ("of 5 to 50", 5e-6, 50e-6), ("over 50", 50e-6, 1)):
+            if times := [pair for pair in _defaults(results) if low <= pair[1] < high]:
+                mean = statistics.mean(taken / best - 1 for taken, best in times)
+                value = f"{mean:.1%} behind on average; {1e6 * max(a - b for a, b in times):.1f} us at worst"
+                yield f"One kernel for all row counts, at held-out points {name} us", value, "", None
         slowest = max(results.sweeps[point].choosing_seconds for point in regrets(results))
         yield "Slowest choice", f"{1e3 * slowest:.1f} ms", "< 5 ms", slowest < 5e-3
     if results.softmax.keys() >= {*points.SOFTMAX_GIBIBYTE, *points.SOFTMAX_HUGE}:

@@ -9,6 +9,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
+from bench.calls import results as calls
 from bench.harness.results import FormatError
 from bench.page import ops, pipelines, plots, rows, runs, softmax
 from bench.page.markers import MarkerError, fill
@@ -26,6 +27,7 @@ BLOCKS: dict[str, Callable[[Saved], str]] = {
     "pipeline-targets": pipelines.targets,
     "pipeline-batches": pipelines.batches,
     "pipeline-ranges": pipelines.ranges,
+    "calls": lambda saved: calls.tables(saved.calls),
 }
 
 

@@ -10,10 +10,11 @@ def runs(saved: Saved) -> str:
         "rows": saved.rows.environment,
         "model": saved.model.environments.get("softmax", {}),
         "pipelines": saved.pipelines.environment,
+        "calls": saved.calls.environment,
     }
     rows = [
         [
-            f"[{name}](../bench/results/{name}.md)",
+            f"[{name}](../bench/results/{name}.{'json' if name == 'calls' else 'md'})",
             *(environment.get(field, "") for field in ("card", "driver", "torch", "numba-cuda")),
             environment.get("date", "").partition("T")[0],
         ]

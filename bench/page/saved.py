@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from bench.calls import results as calls_results
 from bench.model import results as model_results
 from bench.ops import results as ops_results
 from bench.pipelines import results as pipelines_results
@@ -29,3 +30,7 @@ class Saved:
     @cached_property
     def pipelines(self) -> pipelines_results.Results:
         return pipelines_results.load(self.folder / "pipelines.json")
+
+    @cached_property
+    def calls(self) -> calls_results.Results:
+        return calls_results.load(self.folder / "calls.json")

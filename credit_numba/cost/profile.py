@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from credit_numba.errors import ProfileError
-from credit_numba.kernel.limits import CLUSTER_SIZES, KIB, MAX_STATIC_SHARED_BYTES, MAX_THREADS, Limits
+from credit_numba.kernel.limits import CLUSTER_SIZES, KIB, MAX_THREADS, Limits
 
 FORMAT_VERSION = 1
 # Each number has a least and a most. They are far from any GPU's, but catch a slip such as GB/s for bytes.
@@ -18,7 +18,7 @@ _Cycles = Annotated[float, 1, 1e6]
 _BytesPerCycle = Annotated[float, 0.1, 1e5]
 _Bandwidth = Annotated[float, 1e8, 1e15]
 _Units = Annotated[int, 1, 10_000]
-_SharedBytes = Annotated[int, MAX_STATIC_SHARED_BYTES, 16 * KIB * KIB]
+_SharedBytes = Annotated[int, KIB, 16 * KIB * KIB]
 
 
 @dataclass(frozen=True)

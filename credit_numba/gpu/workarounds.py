@@ -58,9 +58,13 @@ def naming_plainly(function: Any, argument_types: tuple[Any, ...]) -> contextlib
     return _replaced(CUDACallConv, "mangler", mangler)
 
 
+def links_other_files(library: Any) -> bool:
+    return bool(library._linking_files)
+
+
 def optimise_across_linked_files(library: Any) -> None:
     """Numba's half-precision operators are linked in, and stay slow calls without link-time optimisation.
 
     It costs compile time, so kernels that link nothing go without.
     """
-    library._lto = bool(library._linking_files)
+    library._lto = links_other_files(library)
