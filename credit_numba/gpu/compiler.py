@@ -40,26 +40,23 @@ class Compiled:
         self._capability = (*divmod(number, 10), "a" if arch.endswith("a") else "")
         # `debug` includes line information, and Numba warns of it for a function with no source.
         has_source = bool(linecache.getlines(source.function.__code__.co_filename))
-        has_lines = has_source and not source.options.keys() & {"debug", "lto", "link", "lineinfo"}
+        lineinfo = has_source and not source.options.get("debug")
+        options = {"lineinfo": lineinfo, **source.options, "link": list(source.options.get("link", ()))}
         try:
-            self._compile(source, argument_types, has_lines)
-            if has_lines and workarounds.links_other_files(self.kernel.library):
-                self._compile(source, argument_types, False)  # the linker cannot optimise Numba's with theirs
+            with (
+                workarounds.compiling_for(self._capability),
+                workarounds.naming_plainly(source.function, argument_types),
+                workarounds.keeping_line_information_out_of_subroutines(),
+            ):
+                self.kernel = dispatcher._Kernel(source.function, argument_types, **options)
+                self.ptx: str = self.kernel.library.get_asm_str()
         except (NvvmSupportError, DynamicLibNotFoundError) as error:
             raise DeviceError(
                 "compiling needs NVVM, from CUDA 12.8 or later; install this package with its [cu13] extra"
             ) from error
         if "lto" not in source.options and not self.kernel.debug:
             workarounds.optimise_across_linked_files(self.kernel.library)
-
-    def _compile(self, source: Source, argument_types: tuple[Any, ...], lineinfo: bool) -> None:
-        options = {"lineinfo": lineinfo, **source.options, "link": list(source.options.get("link", ()))}
-        with (
-            workarounds.compiling_for(self._capability),
-            workarounds.naming_plainly(source.function, argument_types),
-        ):
-            self.kernel = dispatcher._Kernel(source.function, argument_types, **options)
-            self.ptx: str = self.kernel.library.get_asm_str()
+        workarounds.let_line_information_link(self.kernel.library)
 
     @functools.cached_property
     def cubin(self) -> bytes:

@@ -11,6 +11,8 @@ import numpy as np
 from numba.cuda import codegen, dispatcher
 from numba.cuda.core.callconv import CUDACallConv
 from numba.cuda.core.compiler_lock import global_compiler_lock
+from numba.cuda.core.targetconfig import ConfigStack
+from numba.cuda.target import CUDATargetContext
 
 
 @contextlib.contextmanager
@@ -58,8 +60,25 @@ def naming_plainly(function: Any, argument_types: tuple[Any, ...]) -> contextlib
     return _replaced(CUDACallConv, "mangler", mangler)
 
 
-def links_other_files(library: Any) -> bool:
-    return bool(library._linking_files)
+def keeping_line_information_out_of_subroutines() -> contextlib.AbstractContextManager[None]:
+    """Numba shares those with its own kernels, which would then fail to link with other code."""
+    compile_subroutine = CUDATargetContext._compile_subroutine_no_cache
+
+    def compile_without(
+        context: Any, builder: Any, impl: Any, sig: Any, locals: Any = None, flags: Any = None
+    ) -> Any:
+        flags = (flags or ConfigStack().top()).copy()
+        if flags.dbg_directives_only:
+            flags.debuginfo = flags.dbg_directives_only = False
+        return compile_subroutine(context, builder, impl, sig, locals, flags)
+
+    return _replaced(CUDATargetContext, "_compile_subroutine_no_cache", compile_without)
+
+
+def let_line_information_link(library: Any) -> None:
+    """Link-time optimisation refuses modules that disagree on what a clash of this flag would mean."""
+    flag = '!"Debug Info Version"'
+    library._llvm_strs = [text.replace(f"i32 2, {flag}", f"i32 1, {flag}") for text in library.llvm_strs]
 
 
 def optimise_across_linked_files(library: Any) -> None:
@@ -67,4 +86,4 @@ def optimise_across_linked_files(library: Any) -> None:
 
     It costs compile time, so kernels that link nothing go without.
     """
-    library._lto = links_other_files(library)
+    library._lto = bool(library._linking_files)

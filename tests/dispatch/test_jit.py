@@ -119,6 +119,16 @@ def test_numbas_own_half_precision_arithmetic_links(backend, assembled):
     assert x[0] == 9
 
 
+def test_line_information_stays_out_of_what_numba_shares_between_kernels():
+    @credit.jit
+    def cube(x):
+        x[0] = x[0] * x[0] * x[0]
+
+    compiled = compile_kernel(cube._source, cube._take((np.ones(1, np.float16),))[0], "sm_90")
+    modules = compiled.kernel.library.llvm_strs
+    assert len(modules) > 1 and sum("Debug Info Version" in text for text in modules) == 1
+
+
 def test_an_assertion_under_debug_reaches_the_host(backend):
     @credit.jit(debug=True, opt=False)
     def positive(x):
