@@ -24,7 +24,7 @@ class CheckError(Exception):
 
 
 def run(*command, folder, statuses=(0,)):
-    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
     environment["CREDIT_NUMBA_CACHE"] = str(folder / "cache")
     done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
     if done.returncode not in statuses:
