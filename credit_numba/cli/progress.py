@@ -15,5 +15,9 @@ def working(description: str) -> Iterator[None]:
     if not console.is_terminal:
         yield
         return
-    with Live(Spinner("line", description), console=console, transient=True, redirect_stdout=False):
+    live = Live(Spinner("line", description), console=console, transient=True, redirect_stdout=False)
+    try:  # under `with`, Ctrl-C during the start would leave the cursor hidden
+        live.start(refresh=True)
         yield
+    finally:
+        live.stop()

@@ -50,7 +50,9 @@ def check(python, url, extra, folder):
     """Returns the versions that it ran with."""
     run(python, "-m", "venv", folder / "venv", folder=folder)
     python, credit = (folder / "venv" / "bin" / name for name in ("python", "credit"))
-    requirement = f"credit_numba @ {url}" if extra == "none" else f"credit_numba[{extra}] @ {url}"
+    requirement = url if extra == "none" else f"credit_numba[{extra}] @ {url}"
+    if "@ git+file" in requirement:  # which pip 23 takes for a path
+        run(python, "-m", "pip", "install", "--upgrade", "--no-compile", "pip", folder=folder)
     run(python, "-m", "pip", "install", "--no-compile", requirement, folder=folder)
     run(credit, "demo", folder=folder)
     run(credit, "explain", "softmax", "--rows=4096", "--cols=65536", folder=folder)
