@@ -70,6 +70,7 @@ def keeping_line_information_out_of_subroutines() -> contextlib.AbstractContextM
         flags = (flags or ConfigStack().top()).copy()
         if flags.dbg_directives_only:
             flags.debuginfo = flags.dbg_directives_only = False
+            context = context.subtarget(enable_debuginfo=False)
         return compile_subroutine(context, builder, impl, sig, locals, flags)
 
     return _replaced(CUDATargetContext, "_compile_subroutine_no_cache", compile_without)
