@@ -20,6 +20,7 @@ _FOLDER_VARIABLE = "CREDIT_NUMBA_CACHE"
 _SUFFIX = ".kernel1"  # with the format's version
 # Nothing else in the folder is ever counted or removed. A writer that was killed leaves the longer form.
 _OWN_NAME = re.compile(r"[0-9a-f]{64}\.kernel\d+(\.\w+)?")
+_UNUSABLE = (OSError, RuntimeError)  # the second is for a `~` that names no home
 
 
 class Usage(NamedTuple):
@@ -38,10 +39,10 @@ def _checksum(key: str, body: bytes) -> bytes:
 
 
 def read(key: str) -> tuple[dict[str, Any], bytes] | None:
-    path = folder() / (key + _SUFFIX)
     try:
+        path = folder() / (key + _SUFFIX)
         checksum, _, body = path.read_bytes().partition(b"\n")
-    except OSError:
+    except _UNUSABLE:
         return None
     if checksum != _checksum(key, body):
         return None
@@ -53,8 +54,9 @@ def read(key: str) -> tuple[dict[str, Any], bytes] | None:
 
 def write(key: str, facts: dict[str, Any], cubin: bytes) -> None:
     """It does nothing if the folder is full or read-only."""
-    body, place = json.dumps(facts).encode() + b"\n" + cubin, folder()
-    with contextlib.suppress(OSError):
+    body = json.dumps(facts).encode() + b"\n" + cubin
+    with contextlib.suppress(*_UNUSABLE):
+        place = folder()
         place.mkdir(mode=0o700, parents=True, exist_ok=True)
         handle, draft = tempfile.mkstemp(dir=place, prefix=f"{key}{_SUFFIX}.")
         try:
@@ -78,7 +80,8 @@ def _trim() -> None:
     room = MOST_BYTES
     for path, status in sorted(_files(), key=lambda file: -file[1].st_mtime_ns):
         if (room := room - status.st_size) < 0:
-            path.unlink(missing_ok=True)
+            with contextlib.suppress(OSError):  # one that cannot go must not save all that are older
+                path.unlink()
 
 
 def usage() -> Usage:
