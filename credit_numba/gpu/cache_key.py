@@ -12,9 +12,13 @@ import numba
 import numba_cuda
 import numpy as np
 from cuda.pathfinder import DynamicLibNotFoundError, load_nvidia_dynamic_lib
+from numba.cuda import config
 
 from credit_numba.gpu.fingerprint import PACKAGE, UnknownError, fingerprint
 from credit_numba.kernel.backend import Source
+
+# Those that change a kernel. A program can assign them, and a file can set them.
+_SETTINGS = ("BOUNDSCHECK", "CUDA_DEBUGINFO_DEFAULT", "CUDA_ENABLE_NRT", "CUDA_NRT_STATS", "DEBUG_NRT", "OPT")
 
 
 def _package_digest() -> str | None:
@@ -33,8 +37,14 @@ def _toolchain() -> tuple[Any, ...]:
     paths = [str(load_nvidia_dynamic_lib(name).abs_path) for name in ("nvvm", "nvJitLink")]
     libraries = [(path, os.stat(path).st_size, os.stat(path).st_mtime_ns) for path in paths]
     versions = [module.__version__ for module in (llvmlite, ml_dtypes, numba, numba_cuda, np)]
-    settings = sorted((name, value) for name, value in os.environ.items() if name.startswith("NUMBA_"))
-    return sys.version, libraries, versions, settings
+    return sys.version, libraries, versions
+
+
+def _settings() -> tuple[Any, ...]:
+    config.reload_config()  # as the compiler will
+    variables = sorted((name, value) for name, value in os.environ.items() if name.startswith("NUMBA_"))
+    # Some exist only once their module has been imported.
+    return variables, [repr(getattr(config, name, None) or None) for name in _SETTINGS]
 
 
 def cache_key(source: Source, argument_types: tuple[Any, ...], arch: str) -> str | None:
@@ -49,6 +59,7 @@ def cache_key(source: Source, argument_types: tuple[Any, ...], arch: str) -> str
         parts = (
             _PACKAGE_DIGEST,
             _toolchain(),
+            _settings(),
             arch,
             fingerprint(source.function, source.options, argument_types),
         )

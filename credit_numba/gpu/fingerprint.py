@@ -6,6 +6,7 @@ import dis
 import enum
 import functools
 import hashlib
+import inspect
 import os
 import sys
 import weakref
@@ -17,7 +18,6 @@ from typing import Any
 import numpy as np
 from numba.cuda import types
 from numba.cuda.dispatcher import CUDADispatcher
-from numba.cuda.typing import templates
 
 from credit_numba.intrinsics.definition import Intrinsic
 from credit_numba.intrinsics.device_function import DeviceFunction
@@ -36,9 +36,16 @@ _VERSIONED = {
     "_operator",
     "operator",
 }
-_PLAIN = (type(None), bool, int, float, complex, str, bytes, slice, range, type(Ellipsis))
+_PLAIN = (type(None), bool, int, str, bytes, slice, range, type(Ellipsis))
 _LOADS, _ATTRIBUTES = ("LOAD_GLOBAL", "LOAD_DEREF"), ("LOAD_ATTR", "LOAD_METHOD")
-# A helper is compiled once, with the values of that time. None is for one compiled before it was seen.
+_TYPINGS = ("numba.cuda.typing.templates", "numba.core.typing.templates")
+_LOWERINGS = {
+    "numba.core.imputils": "builtin_registry",
+    "numba.cuda.core.imputils": "builtin_registry",
+    "numba.cuda.cudaimpl": "registry",
+    "numba.cuda.mathimpl": "registry",
+}
+# A helper is compiled once, with the values of that time. None is for one whose values are not known.
 _first_digests: weakref.WeakKeyDictionary[Any, str | None] = weakref.WeakKeyDictionary()
 
 
@@ -47,26 +54,59 @@ class UnknownError(Exception):
 
 
 def fingerprint(*values: Any) -> str:
-    return _Walk().digest((values, _foreign_overloads()))
+    walk = _Walk()
+    digest = walk.digest((values, walk.foreign_overloads()))
+    if walk.is_stale:
+        raise UnknownError
+    return digest
 
 
 def _is_versioned(module: Any) -> bool:
     return isinstance(module, str) and module.partition(".")[0] in _VERSIONED
 
 
-def _foreign_overloads() -> list[Any]:
-    """With these, other code decides what a call in a kernel means."""
-    modules = [templates, sys.modules.get("numba.core.typing.templates")]
-    registries = [module.builtin_registry for module in modules if module]
+def _is_foreign(value: Any) -> bool:
+    module = getattr(value, "__module__", None)
+    return isinstance(module, str) and not _is_versioned(module)
+
+
+def _overloads() -> list[Any]:
+    """The templates of `@overload` and its kin."""
+    registries = [sys.modules[name].builtin_registry for name in _TYPINGS if name in sys.modules]
     known = [each for registry in registries for each in (*registry.functions, *registry.attributes)]
-    overloads = [getattr(each, "_overload_func", None) for each in known]
-    return [each for each in overloads if each is not None and not _is_versioned(each.__module__)]
+    return [each for each in known if getattr(each, "_overload_func", None) is not None]
+
+
+def _lowered_by_others() -> Iterator[Any]:
+    """The functions for which other code writes the IR. What it writes cannot be keyed."""
+    registries = [getattr(sys.modules.get(module), name, None) for module, name in _LOWERINGS.items()]
+    for registry in filter(None, registries):
+        entries = [*registry.functions, *[(code, None, on) for code, on in registry.casts]]
+        for wrapper, _, on in (*registry.getattrs, *registry.setattrs):
+            entries += [(cell.cell_contents, None, on) for cell in wrapper.__closure__ or ()]
+        for code, function, on in entries:
+            if isinstance(code, FunctionType) and _is_foreign(code):
+                if _is_foreign(function):
+                    yield function
+                elif not any(map(_is_foreign, on)):
+                    raise UnknownError  # any kernel could use it
 
 
 class _Walk:
     def __init__(self) -> None:
+        self.is_stale = False  # not raised at once, since every changed helper must be noted
         self._open: list[Any] = []
         self._digests: dict[FunctionType, str] = {}
+        self._overloads, self._lowered = _overloads(), list(_lowered_by_others())
+
+    def foreign_overloads(self) -> list[str]:
+        """With these, other code decides what a call in a kernel means."""
+        foreign = [each for each in self._overloads if not _is_versioned(each._overload_func.__module__)]
+        digests = [self.digest(_overload_parts(each)) for each in foreign]
+        for each, digest in zip(foreign, digests, strict=True):
+            if not _is_foreign(each.key):  # the rest matter only to a kernel that names them
+                self._note(each, _is_compiled(each), digest)
+        return digests
 
     def digest(self, value: Any) -> str:
         return hashlib.sha256(repr(self._plain(value)).encode()).hexdigest()
@@ -75,6 +115,8 @@ class _Walk:
         """As nested tuples of text and numbers."""
         if type(value) in _PLAIN:
             return value
+        if type(value) in (float, complex):
+            return type(value).__name__, np.array(value).tobytes()  # the text of a NaN has no sign
         if isinstance(value, tuple | list):
             return self._class(type(value)), *map(self._plain, value)
         if isinstance(value, set | frozenset):
@@ -100,7 +142,7 @@ class _Walk:
                 _hashed(value.tobytes()),
             )
         if isinstance(value, enum.Enum):
-            return self._class(type(value)), value.name
+            return self._class(type(value)), value.name, self._plain(value.value)  # a flag may have no name
         if isinstance(value, type):
             return self._class(value)
         return self._behaviour(value)
@@ -117,7 +159,9 @@ class _Walk:
             fixed = [] if value._can_compile else list(value.overloads)
             return self._helper(value, value.overloads, value.targetoptions, fixed)
         if isinstance(value, Intrinsic):
-            return "intrinsic", self._plain(value.emit)
+            parameters = inspect.signature(value.meaning).parameters.values()
+            calling = [(each.name, each.default is each.empty or [each.default]) for each in parameters]
+            return "intrinsic", self._plain((value.emit, calling))
         if isinstance(value, functools.partial):
             return "partial", self._plain((value.func, value.args, value.keywords))
         if dataclasses.is_dataclass(value) and _is_versioned(type(value).__module__):
@@ -131,7 +175,9 @@ class _Walk:
         raise UnknownError
 
     def _class(self, kind: Any) -> Any:
-        if _is_versioned(kind.__module__):
+        # A class that `exec` or a factory makes can claim any module.
+        is_member = getattr(sys.modules.get(kind.__module__), kind.__name__, None) is kind
+        if _is_versioned(kind.__module__) and (is_member or not issubclass(kind, enum.Enum | tuple)):
             return kind.__module__, kind.__qualname__
         if issubclass(kind, enum.Enum):
             members = [(name, member.value) for name, member in kind.__members__.items()]
@@ -143,19 +189,29 @@ class _Walk:
     def _helper(self, helper: Any, is_compiled: Any, *settings: Any) -> str:
         is_recursive = helper.py_func in self._open
         digest = self.digest((helper.py_func, settings))
-        if is_recursive or _is_ours(helper.py_func):
-            return digest
-        if _first_digests.setdefault(helper, None if is_compiled else digest) != digest:
-            raise UnknownError
+        if not (is_recursive or _is_ours(helper.py_func)):
+            self._note(helper, is_compiled, digest)
         return digest
+
+    def _note(self, helper: Any, is_compiled: Any, digest: str) -> None:
+        if _first_digests.setdefault(helper, None if is_compiled else digest) != digest:
+            _first_digests[helper] = None  # it may be compiled now, and stay so when the values come back
+            self.is_stale = True
 
     def _function(self, function: FunctionType) -> str:
         if function in self._open:
             return function.__qualname__
         if function not in self._digests:
+            if any(each is function for each in self._lowered):
+                raise UnknownError
+            overloads = (
+                [each for each in self._overloads if each.key is function] if _is_foreign(function) else []
+            )
             self._open.append(function)
-            self._digests[function] = self.digest(self._parts(function))
+            self._digests[function] = self.digest((self._parts(function), *map(_overload_parts, overloads)))
             self._open.pop()
+            for each in overloads:
+                self._note(each, _is_compiled(each), self._digests[function])
         return self._digests[function]
 
     def _parts(self, function: FunctionType) -> tuple[Any, ...]:
@@ -182,6 +238,18 @@ class _Walk:
         return code.co_code, shape, names, place, self._plain(code.co_consts)
 
 
+def _overload_parts(template: Any) -> tuple[Any, ...]:
+    target = template.key
+    name = getattr(target, "__module__", None), getattr(target, "__name__", None) or repr(target)
+    options = getattr(template, "_jit_options", None), template._inline.value
+    return name, getattr(template, "_attr", None), options, template._overload_func
+
+
+def _is_compiled(template: Any) -> bool:
+    """For the GPU. Each of its keys starts with a typing context."""
+    return any(type(key[0]).__module__.startswith("numba.cuda") for key in list(template._impl_cache))
+
+
 def _hashed(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
@@ -194,6 +262,8 @@ def _values_read(code: CodeType, closure: dict[str, Any], module_level: dict[str
     """Each global and closure value, with the attributes of modules looked up."""
     steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
     for position, step in enumerate(steps):
+        if step.opname == "IMPORT_NAME" and not _is_versioned(step.argval):
+            raise UnknownError  # an overload's body may import what it reads
         scope = closure if step.opname == "LOAD_DEREF" else module_level
         if step.opname in _LOADS and step.argval in scope:
             value = scope[step.argval]

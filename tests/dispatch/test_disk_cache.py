@@ -1,5 +1,6 @@
 """The cache may forget anything, and may never give a stale or damaged kernel."""
 
+import contextlib
 import enum
 import json
 import os
@@ -11,7 +12,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from numba.cuda import config
+from numba.cuda.core import imputils
 from numba.cuda.extending import overload
+from numba.cuda.typing import templates
 
 import credit_numba as credit
 from credit_numba import ops
@@ -101,15 +105,108 @@ def test_so_do_the_types_the_gpu_the_package_and_the_toolchain(monkeypatch):
     assert len(set(keys) - {None}) == 5
 
 
-def test_so_does_an_overload_that_the_kernel_does_not_name(monkeypatch):
-    from numba.cuda.typing.templates import builtin_registry
+def test_so_do_settings_that_change_while_it_runs(monkeypatch):
+    kernel = define()["kernel"]
+    keys = [key_of(kernel)]
+    with monkeypatch.context() as patch:
+        patch.setattr(config, "CUDA_DEBUGINFO_DEFAULT", 1)
+        keys.append(key_of(kernel))
+    with monkeypatch.context() as patch:
+        patch.setenv("NUMBA_OPT", "0")
+        keys.append(key_of(kernel))
+    assert key_of(kernel) == keys[0] and len(set(keys) - {None}) == 3
 
-    for name in ("functions", "globals"):
-        monkeypatch.setattr(builtin_registry, name, list(getattr(builtin_registry, name)))
+
+@contextlib.contextmanager
+def passing_extensions():
+    """Numba's registries would keep them for every later test. Nothing may be compiled meanwhile."""
+    with pytest.MonkeyPatch.context() as patch:
+        for registry in (templates.builtin_registry, imputils.builtin_registry):
+            for name, entries in list(vars(registry).items()):
+                if isinstance(entries, list):
+                    patch.setattr(registry, name, list(entries))
+        yield
+
+
+def test_so_does_an_overload_that_the_kernel_does_not_name():
     kernel = define()["kernel"]
     before = key_of(kernel)
-    overload(json.dumps)(lambda x: None)
-    assert key_of(kernel) not in (before, None)
+    with passing_extensions():
+        overload(json.dumps)(lambda x: None)
+        assert key_of(kernel) not in (before, None)
+
+
+CALLING = """
+import math, operator
+from numba.cuda import float32, types
+from numba.cuda.extending import lower_builtin, lower_getattr, overload, overload_method, register_jitable
+import credit_numba as credit
+
+STEP = 1
+def f(x): return x + STEP
+{}
+
+def make():
+    @credit.jit
+    def kernel(x):
+        x[0] = f(x[0]) + STEP
+    return kernel
+"""
+
+
+def key_after(lines):
+    with passing_extensions():
+        return key_of(define(CALLING.format(lines))["make"]())
+
+
+@pytest.mark.parametrize(
+    ("lines", "old", "new"),
+    [
+        ("STEP = float('{}')", "nan", "-nan"),
+        ("STEP = enum.IntFlag('Bits', 'A')({})", 8, 16),
+        ("STEP = enum.IntEnum('Mode', dict(A=1, B={}), module='builtins')", 2, 3),
+        ("STEP = namedtuple('Pair', '{}', module='builtins')(1, 2)", "a b", "b a"),
+        ("f = credit.intrinsic(float32(float32, float32), 'add.f32 $0, $1, $2;')(lambda x, y={}: 0)", 2, 3),
+        ("register_jitable(fastmath={})(f)", False, True),
+        ("overload(f, jit_options=dict(fastmath={}))(lambda x: lambda x: x / 3)", False, True),
+        ("overload(math.{})(lambda x: lambda x: x)", "erf", "erfc"),
+        ("overload_method(types.Array, '{}')(lambda x: lambda x: x[0])", "head", "tail"),
+    ],
+)
+def test_so_does_what_is_in_no_functions_code(lines, old, new):
+    first, again, edited = (key_after(lines.format(each)) for each in (old, old, new))
+    assert first == again and len({first, edited} - {None}) == 2
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "lower_builtin(f, float32)(lambda *given: None)",
+        "lower_builtin(operator.matmul, float32, float32)(lambda *given: None)",
+        "lower_getattr(types.Array, 'head')(lambda *given: None)",
+        "@overload(f)\ndef typed(x):\n    from settings import OFFSET\n    return lambda x: x + OFFSET",
+    ],
+)
+def test_an_extension_that_cannot_be_keyed(lines):
+    assert key_after(lines) is None
+
+
+def test_a_lowering_that_the_kernel_cannot_reach_costs_it_nothing():
+    assert key_after("lower_builtin(lambda x: x, float32)(lambda *given: None)")
+    assert key_after("class Own(types.Type): pass\nlower_builtin(operator.neg, Own)(lambda *given: None)")
+
+
+@pytest.mark.parametrize(
+    "lines",
+    ["f = credit.jit(device=True)(f)", "register_jitable(f)", "overload(f)(lambda x: lambda x: STEP)"],
+)
+def test_a_helper_may_keep_a_value_that_has_since_been_put_back(lines):
+    with passing_extensions():
+        names = define(CALLING.format(lines))
+        assert key_of(names["make"]())
+        for step in (2, 1):
+            names["STEP"] = step
+            assert key_of(names["make"]()) is None
 
 
 @pytest.mark.parametrize(
@@ -197,6 +294,21 @@ def test_a_folder_that_cannot_be_written(folder):
     folder.write_text("a file is in its way")
     disk_cache.write(KEY, {}, b"cubin")
     assert disk_cache.read(KEY) is None and disk_cache.usage() == (0, 0)
+
+
+def test_a_folder_in_a_home_that_does_not_exist(monkeypatch):
+    monkeypatch.setenv("CREDIT_NUMBA_CACHE", "~nobody-at-all/kernels")
+    disk_cache.write(KEY, {}, b"cubin")
+    assert disk_cache.read(KEY) is None
+
+
+def test_an_entry_that_cannot_be_removed_does_not_lift_the_bound(monkeypatch, folder):
+    disk_cache.write(KEY, {}, bytes(1000))
+    os.utime(next(folder.iterdir()), (0, 0))
+    (stuck := folder / f"{'cd' * 32}.kernel1").mkdir()
+    monkeypatch.setattr(disk_cache, "MOST_BYTES", 0)
+    disk_cache.write("ef" * 32, {}, bytes(1000))
+    assert list(folder.iterdir()) == [stuck]
 
 
 def test_the_least_recently_used_go_and_other_files_stay(monkeypatch, folder):
