@@ -6,7 +6,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import torch
 
@@ -25,22 +25,30 @@ CALLS: dict[str, Callable[[torch.Tensor, torch.Tensor], object]] = {
 def _milliseconds_here(name: str) -> float:
     x, square = torch.randn(64, 65536, device="cuda"), torch.randn(1024, 1024, device="cuda").half()
     torch.cuda.synchronize()
+    print("ready", flush=True)
+    input()
     began = time.perf_counter()
     CALLS[name](x, square)
     torch.cuda.synchronize()
     return (time.perf_counter() - began) * 1e3
 
 
+def _in_new_processes(folder: str) -> list[float]:
+    """They start up together, which is slow, and then take turns."""
+    environment, pipe = os.environ | {"CREDIT_NUMBA_CACHE": folder}, subprocess.PIPE
+    children: list[Any] = [
+        subprocess.Popen([sys.executable, "-m", __name__, name], stdin=pipe, stdout=pipe, env=environment)
+        for name in CALLS
+    ]
+    for child in children:
+        child.stdout.readline()
+    return [float(child.communicate(b"\n")[0]) for child in children]
+
+
 def measure() -> dict[str, tuple[float, float]]:
     with tempfile.TemporaryDirectory() as folder:
-
-        def in_new_process(name: str) -> float:
-            environment = os.environ | {"CREDIT_NUMBA_CACHE": folder}
-            return float(subprocess.check_output([sys.executable, "-m", __name__, name], env=environment))
-
-        with ThreadPoolExecutor() as pool:
-            compiling = list(pool.map(in_new_process, CALLS))
-        return {name: (cold, in_new_process(name)) for name, cold in zip(CALLS, compiling, strict=True)}
+        compiling, loading = _in_new_processes(folder), _in_new_processes(folder)
+    return dict(zip(CALLS, zip(compiling, loading, strict=True), strict=True))
 
 
 if __name__ == "__main__":

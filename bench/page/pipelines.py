@@ -4,7 +4,7 @@ from bench.harness.markdown import table
 from bench.page.figures import shown, span
 from bench.page.saved import Saved
 from bench.pipelines.results import AUTO, STREAMS, TORCH, WAIT_KERNEL, WEIGHTS_LAST, fixed
-from bench.pipelines.tables import _OPS, _Report
+from bench.pipelines.tables import OPS, Report
 
 _TOKENS = (1, 64, 128, 256, 512, 1024, 2048)
 _BATCHES = {"mlp": _TOKENS, "attention_block": _TOKENS, "conv_pair": (1, 16, 32)}
@@ -13,11 +13,11 @@ _GAIN = "{:.2f}"
 
 
 def targets(saved: Saved) -> str:
-    return table(["Target", "Measured", ""], _Report(saved.pipelines).targets())
+    return table(["Target", "Measured", ""], Report(saved.pipelines).targets())
 
 
 def batches(saved: Saved) -> str:
-    report = _Report(saved.pipelines)
+    report = Report(saved.pipelines)
     rows = [
         [
             title,
@@ -27,7 +27,7 @@ def batches(saved: Saved) -> str:
             " / ".join(shown(_GAIN, report.gain(point, link, "stream")) for link in _LINKS),
             " / ".join(shown(_GAIN, report.gain(point, fixed(link), fixed("stream"))) for link in _LINKS),
         ]
-        for op, title in _OPS.items()
+        for op, title in OPS.items()
         for point in report.of(op)
         if point.batch in _BATCHES[op]
     ]
@@ -37,7 +37,7 @@ def batches(saved: Saved) -> str:
 
 
 def ranges(saved: Saved) -> str:
-    report = _Report(saved.pipelines)
+    report = Report(saved.pipelines)
     ratios = {
         "auto over PyTorch": (AUTO, TORCH),
         **{f"Gain of {link}, best tiles": (link, "stream") for link in _LINKS},
@@ -46,7 +46,7 @@ def ranges(saved: Saved) -> str:
         "Gain of +W: no wait kernel, where one wave holds every stage": (STREAMS, WAIT_KERNEL),
     }
     rows = [
-        [title, *(span(_GAIN, (report.gain(point, *pair) for point in report.of(op))) for op in _OPS)]
+        [title, *(span(_GAIN, (report.gain(point, *pair) for point in report.of(op))) for op in OPS)]
         for title, pair in ratios.items()
     ]
-    return table(["Over every batch size", *_OPS.values()], rows)
+    return table(["Over every batch size", *OPS.values()], rows)

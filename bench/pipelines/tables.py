@@ -6,12 +6,12 @@ from bench.harness import markdown
 from bench.pipelines.points import Point
 from bench.pipelines.results import AUTO, OP_STREAM, STREAMS, TORCH, WAIT_KERNEL, WEIGHTS_LAST, Results, fixed
 
-_OPS = {"mlp": "MLP", "attention_block": "Attention block", "conv_pair": "Convolutions"}
+OPS = {"mlp": "MLP", "attention_block": "Attention block", "conv_pair": "Convolutions"}
 _WANTED_GAINS = {"mlp": 1.10, "attention_block": 1.05, "conv_pair": 1.10}
 _POLICIES = ("row", "tile")
 
 
-class _Report:
+class Report:
     def __init__(self, results: Results) -> None:
         self._points = results.points
 
@@ -46,7 +46,7 @@ class _Report:
             for tiles, named in (("fixed tiles", fixed), ("each side's best tiles", str)):
                 if gains := sorted([self.semaphores(point, named) for point in self.of(op)], reverse=True):
                     count = sum(gain >= wanted for gain in gains)
-                    what = f"{_OPS[op]}, {tiles}: semaphores {wanted:.2f}× over stream order at two sizes"
+                    what = f"{OPS[op]}, {tiles}: semaphores {wanted:.2f}× over stream order at two sizes"
                     add(what, f"{count} of {len(gains)}; at most {gains[0]:.3f}×", count >= 2)
         for what, name in (('sync="stream"', OP_STREAM), ("the sweep's best stream order", "stream")):
             ratios = [self.gain(point, AUTO, name) for point in self._points]
@@ -98,9 +98,9 @@ class _Report:
 
 
 def report(results: Results) -> str:
-    tables = _Report(results)
+    tables = Report(results)
     sections = {"Targets": markdown.table(("target", "measured", ""), tables.targets())}
-    for op, title in _OPS.items():
+    for op, title in OPS.items():
         sections[f"{title}, each column with its best tiles"] = tables.best_tiles(op)
         sections[f"{title}, with fixed tiles"] = tables.fixed_tiles(op)
     sections["Row semaphores on two or three streams"] = tables.streams()
