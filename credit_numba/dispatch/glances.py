@@ -28,6 +28,15 @@ class Kind(NamedTuple):
     is_watched: Callable[[], bool] = bool  # by something that must see the call
     needs_autograd: Callable[[Any], bool] = lambda array: False
     keeps_scratch: bool = False  # for a graph that is being captured
+    # Where `allocator` puts an array, if the driver's current context does not decide that.
+    current_device: Callable[[], int] | None = None
+    mark_written: Callable[[Any], None] = lambda array: None
+
+    def must_miss(self, like: Buffer) -> Callable[[], bool]:
+        is_watched, current_device, device = self.is_watched, self.current_device, like.device
+        if current_device is None or driver.device_count() == 1:
+            return is_watched
+        return lambda: is_watched() or current_device() != device
 
 
 def _torch_kind() -> Kind:
@@ -37,23 +46,20 @@ def _torch_kind() -> Kind:
     def glance(tensor: Any) -> tuple[Any, Any]:
         if not tensor.is_cuda or tensor.is_neg():
             raise LookupError
-        pointer, is_tracked = tensor.data_ptr(), tensor.requires_grad and is_grad_enabled()
         return (
             tensor.shape,
             tensor.stride(),
             tensor.dtype,
             tensor.get_device(),
-            pointer & _ALIGNMENT_BITS,
-            is_tracked,
+            (pointer := tensor.data_ptr()) & _ALIGNMENT_BITS,
+            tensor.requires_grad and is_grad_enabled(),
         ), pointer
 
     def allocator(like: Buffer) -> Callable[[], tuple[Any, int]]:
         # Inductor's own, which skips the dispatcher and so half of the time.
-        empty, layout = (
-            core._dynamo.guards._empty_strided_cuda,
-            (like.shape, like.owner.stride(), like.owner.dtype),
-        )
-        return lambda: (tensor := empty(*layout), tensor.data_ptr())
+        empty = core._dynamo.guards._empty_strided_cuda
+        shape, strides, dtype = like.shape, like.owner.stride(), like.owner.dtype
+        return lambda: (tensor := empty(shape, strides, dtype), tensor.data_ptr())
 
     def is_watched() -> bool:
         return (
@@ -70,6 +76,8 @@ def _torch_kind() -> Kind:
         is_watched,
         lambda tensor: tensor.requires_grad and is_grad_enabled(),
         keeps_scratch=True,
+        current_device=torch.cuda.current_device,
+        mark_written=torch.autograd.graph.increment_version,
     )
 
 

@@ -91,7 +91,8 @@ class Kernel(DeviceFunction):
         self._staged: dict[bool, Source] = {}  # as a pipeline's stage, with and without dependent launch
         self._parameters = inspect.signature(function)
         self._bound: BoundedCache[BoundKernel] = BoundedCache()
-        self._configured: BoundedCache[_Configured] = BoundedCache()
+        # For each configuration, the launch on the arrays' own stream, and the full path on any stream.
+        self._configured: BoundedCache[tuple[Callable[..., None], Callable[..., None]]] = BoundedCache()
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         if running_thread.get(None) is None:
@@ -100,6 +101,12 @@ class Kernel(DeviceFunction):
         return super().__call__(*arguments, **keywords)
 
     def __getitem__(self, configuration: Any) -> Callable[..., None]:
+        if type(configuration) is tuple and len(configuration) == 2:  # the usual form, with the least work
+            grid, block = configuration
+            if type(grid) is type(block) is int and (
+                known := self._configured.get((grid, block, 0, int, int, int))
+            ):
+                return known[0]
         if not isinstance(configuration, tuple) or not 2 <= len(configuration) <= 4:
             raise ArgumentError(
                 f"the configuration is {configuration!r}; "
@@ -114,10 +121,14 @@ class Kernel(DeviceFunction):
             configured, sizes = None, None
         if configured is None:
             shape = as_dim3("grid", grid), as_dim3("block", block), self._cluster
-            configured = _Configured(self, Launch(*shape, as_integer("shared_bytes", shared_bytes)))
+            launch = Launch(*shape, as_integer("shared_bytes", shared_bytes))
+            in_full = functools.partial(self._launch, launch)
+            configured = _configured(functools.partial(in_full, None)), in_full
             if sizes is not None:
                 self._configured.add(sizes, configured)
-        return configured if type(stream) is int and stream == 0 else functools.partial(configured.on, stream)
+        if type(stream) is int and stream == 0:
+            return configured[0]
+        return functools.partial(_launch_on, configured[1], stream)
 
     def forall(self, ntasks: int, tpb: int = 0, stream: Any = 0, sharedmem: int = 0) -> Callable[..., None]:
         """Numba's launch of at least `ntasks` threads in one dimension."""
@@ -164,23 +175,21 @@ class Kernel(DeviceFunction):
         run(backend, kernel, list(leaves(taken)), stream)
 
 
-class _Configured:
-    """`kernel[grid, block]`"""
+def _configured(in_full: Callable[..., None]) -> Callable[..., None]:
+    """`kernel[grid, block]`. A function is quicker to call than an object."""
 
-    def __init__(self, kernel: Kernel, launch: Launch) -> None:
-        self._in_full = functools.partial(kernel._launch, launch)
-
-    def __call__(self, /, *arguments: Any, **keywords: Any) -> None:
+    def launch(*arguments: Any, **keywords: Any) -> None:
         if keywords:
-            return self._in_full(None, *arguments, **keywords)
-        return shortcuts.call([self], arguments, lambda: self._in_full(None, *arguments), None)
+            return in_full(*arguments, **keywords)
+        return shortcuts.call([in_full], arguments, in_full, arguments, None)
 
-    def on(self, stream: Any, /, *arguments: Any, **keywords: Any) -> None:
-        if keywords or stream is None or isinstance(stream, sim.Stream):
-            return self._in_full(stream, *arguments, **keywords)
-        return shortcuts.call(
-            [self, "on"], arguments, lambda: self._in_full(stream, *arguments), stream_handle(stream)
-        )
+    return launch
+
+
+def _launch_on(in_full: Callable[..., None], stream: Any, /, *arguments: Any, **keywords: Any) -> None:
+    if keywords or stream is None or isinstance(stream, sim.Stream):
+        return in_full(stream, *arguments, **keywords)
+    return shortcuts.call([in_full], arguments, in_full, (stream, *arguments), stream_handle(stream))
 
 
 def signature_of(taken: tuple[Any, ...]) -> tuple[Any, ...]:

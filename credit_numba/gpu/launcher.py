@@ -108,11 +108,14 @@ class Launcher:
 
     def send(self, words: Sequence[Any], stream: int) -> None:
         """The least that a launch can cost, if it `takes_words` and its device is the current one."""
-        with self._lock:
+        self._lock.acquire()  # `with` takes twice as long
+        try:
             self._set_words(*words)
             if stream != self._stream:
                 self._config.hStream = self._stream = stream
             outcome = cu.cuLaunchKernelEx(self._config, self._function, self._address, 0)
+        finally:
+            self._lock.release()
         if outcome[0]:
             checked(outcome)
 

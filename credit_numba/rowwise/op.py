@@ -73,8 +73,13 @@ class Op(abc.ABC):
         return Op._gradient, (origin.op, origin.wrt, origin.with_value)
 
     def __call__(self, *given: Any, schedule: Schedule | None = None, **named: Any) -> Any:
-        key, values = [self, schedule, *named], (*given, *named.values()) if named else given
-        return shortcuts.call(key, values, lambda: self._call_in_full(given, named, schedule))
+        key: list[Any] = [self, schedule]
+        values = given
+        if named:
+            if "out" in named:
+                named["out"] = named.pop("out")  # a shortcut expects it last
+            key, values = [self, schedule, *named], (*given, *named.values())
+        return shortcuts.call(key, values, Op._call_in_full, (self, given, named, schedule))
 
     def _call_in_full(self, given: tuple[Any, ...], named: Arguments, schedule: Schedule | None) -> Any:
         if tensors.among(given, named):
@@ -153,7 +158,7 @@ class Op(abc.ABC):
             return pending.pack, *[buffer.owner for buffer in pending.results]
 
         key, values = [self, "flat", schedule, *arguments], (*arguments.values(), skip)
-        pack, *arrays = in_full() if out is not None else shortcuts.call(key, values, in_full)
+        pack, *arrays = in_full() if out is not None else shortcuts.call(key, values, in_full, ())
         results = Results(arrays)
         results.pack = pack
         return results

@@ -10,7 +10,7 @@ from numba import cuda
 
 import credit_numba as credit
 from credit_numba import ops
-from credit_numba.dispatch import glances, shortcuts
+from credit_numba.dispatch import glances, replay, shortcuts
 from credit_numba.dispatch.placement import select_backend
 from credit_numba.errors import ArgumentError, ArgumentTypeError
 from tests.support.fake_driver import FakeArray, fake  # noqa: F401
@@ -68,6 +68,10 @@ CALLS = {
     ),
     "several ops": lambda new: ops.group_norm(new((2, 4, 8, 8)), 2, new((4,)), activation="silu"),
     "a pipeline": lambda new: ops.mlp(new((8, 64), HALF), new((64, 64), HALF), new((64, 64), HALF), "row"),
+    "one array twice": lambda new: ops.layer_norm(new((8, 64)), both := new((64,)), both),
+    "out": lambda new: ops.rms_norm(new((8, 64)), out=new((8, 64)), weight=new((64,))),
+    "in place": lambda new: ops.softmax(x := new((8, 64)), out=x),
+    "out beside a new result": lambda new: ops.quantize_rows(new((8, 64)), out=new((8, 64), np.int8)),
     "a kernel": lambda new: scale[2, 32](new((40,)), 0.5, None),
 }
 
@@ -120,11 +124,34 @@ def test_one_array_passed_twice_does_not_tie_the_two_together(fake, full_calls):
 
 
 def test_out_is_checked_in_every_call(fake, full_calls):
-    x, y = fake.array((9, 64)), fake.array((8, 64))
-    rows, shifted = (FakeArray(x.pointer + start, (8, 64), x.dtype) for start in (0, 256))
-    assert ops.softmax(rows, out=y) is ops.softmax(rows, out=y) is y
-    with pytest.raises(ArgumentError, match="overlaps"):
-        ops.softmax(rows, out=shifted)
+    memory, size = fake.array((32, 64)), 8 * 64 * 4
+
+    def rows(start):
+        return FakeArray(memory.pointer + size + start, (8, 64), memory.dtype)
+
+    launched = {}
+    for start in (2 * size, 0, size, -size, 0, 2 * size):
+        assert ops.softmax(rows(0), out=(out := rows(start))) is out
+        assert fake.launches[-1].pointers[:2] == (rows(0).pointer, out.pointer)
+        assert launched.setdefault(start, repr(fake.launches[-1])) == repr(fake.launches[-1])
+    assert len(full_calls) == 2  # apart, and in place
+    for start in (64, -64, size - 64, 64 - size):
+        with pytest.raises(ArgumentError, match="overlaps"):
+            ops.softmax(rows(0), out=rows(start))
+
+
+def test_an_unused_array_does_not_give_the_stream(fake, full_calls):
+    first = credit.rowwise(lambda unused, x: x / x.sum())
+    for _ in range(2):
+        first(fake.array((64,), stream=0x11), fake.array((8, 64), stream=0x22))
+    assert fake.launches[0].stream == fake.launches[1].stream
+
+
+def test_an_integer_for_a_declared_float_is_checked_every_time(fake, full_calls):
+    declared = credit.jit("void(float32[::1], float32, none)")(scale.py_func)
+    declared[2, 32](x := fake.array((40,)), 2, None)
+    with pytest.raises(ArgumentError, match="64 bits"):
+        declared[2, 32](x, 2**70, None)
 
 
 def test_a_kernel_takes_new_numbers_and_streams(fake, full_calls):
@@ -146,6 +173,16 @@ def test_another_current_device(fake, full_calls):
     with fake.on(1):
         assert ops.softmax(x).pointer >> 56 == x.pointer >> 56
     assert [each.device for each in fake.launches] == [0, 0]
+
+
+def test_a_library_may_have_its_own_current_device(fake, full_calls, monkeypatch):
+    current = [0]
+    kind = glances.array_kind(FakeArray)._replace(current_device=lambda: current[0])
+    monkeypatch.setattr(glances, "array_kind", {FakeArray: kind}.get)
+    x = fake.array((8, 64))
+    for current[0], in_full in ((0, 1), (0, 1), (1, 2), (0, 2)):
+        ops.softmax(x)
+        assert len(full_calls) == in_full
 
 
 @pytest.mark.parametrize("name", CALLS)
@@ -180,7 +217,7 @@ def test_each_library_on_a_gpu(library):
         )
         scale[2, 32](row := to_gpu(x[0]), seed + 0.5, None)
         np.testing.assert_allclose(to_host(row), x[0] * (seed + 0.5), 1e-6)
-    assert len(shortcuts._known) == 2 and shortcuts._missed not in shortcuts._known.values()
+    assert len(shortcuts._known) == 2 and replay.missed not in shortcuts._known.values()
 
 
 @pytest.mark.gpu
@@ -200,6 +237,11 @@ def test_pytorch_still_sees_a_warm_call():
     torch.testing.assert_close(
         torch.compile(lambda x: ops.softmax(x), backend="eager", fullgraph=True)(x), x.softmax(-1)
     )
+    for count in range(1, 4):
+        out = torch.empty_like(x)
+        assert ops.softmax(x, out=out) is out and out._version == 1
+        torch.testing.assert_close(out, x.softmax(-1))
+        torch.testing.assert_close(ops.softmax(out.copy_(x * count), out=out), (x * count).softmax(-1))
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
         y = ops.softmax(x)
     x.neg_()

@@ -1,6 +1,5 @@
 """One call of a pipelined op: where it runs, and with which plan."""
 
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -38,8 +37,8 @@ def call(pose: Callable[..., Problem], sync: str, arrays: dict[str, Any], *const
     """`pose(*buffers, *constants)` checks the shapes."""
     if not isinstance(sync, str) or sync not in SYNCS:
         raise ArgumentError(f"sync is {sync!r}; use one of {', '.join(map(repr, SYNCS))}")
-    in_full = functools.partial(_call_in_full, pose, sync, arrays, constants)
-    return shortcuts.call([pose, sync, constants], tuple(arrays.values()), in_full)
+    key, values = [pose, sync, constants], tuple(arrays.values())
+    return shortcuts.call(key, values, _call_in_full, (pose, sync, arrays, constants))
 
 
 def _call_in_full(
