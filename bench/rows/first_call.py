@@ -1,6 +1,9 @@
 """What an op's first call costs. The process must be fresh, and the machine otherwise idle."""
 
+import os
+import tempfile
 import time
+from unittest import mock
 
 import torch
 
@@ -15,7 +18,11 @@ def measure_first_call(workload: str) -> FirstCall:
     from credit_numba import ops
 
     op = getattr(ops, workload)
-    with gpu_lock.held():
+    with (
+        tempfile.TemporaryDirectory() as empty,
+        mock.patch.dict(os.environ, CREDIT_NUMBA_CACHE=empty),
+        gpu_lock.held(),
+    ):
         inputs = random_inputs(Point(workload, HEADLINE_WIDTH))
         settle()
         torch.cuda.reset_peak_memory_stats()
