@@ -4,14 +4,12 @@ import contextlib
 import functools
 import math
 import sys
-from collections.abc import Iterable
 from typing import Any, Protocol
 
 import numpy as np
 from numba import cuda
 
 from credit_numba.dispatch import dlpack
-from credit_numba.dispatch.recording import listening
 from credit_numba.errors import ArgumentTypeError
 from credit_numba.gpu import driver
 from credit_numba.intrinsics.convert import BFLOAT16, FLOAT8
@@ -265,20 +263,6 @@ def describe_input(name: str, value: Any) -> Buffer | None:
     ):
         value = value.astype(value.dtype.newbyteorder("="))
     return describe(name, value)
-
-
-def model_among(buffers: Iterable[Buffer]) -> Buffer:
-    """The array that a call allocates beside: the first on a device, or else the first."""
-    return max(buffers, key=lambda buffer: buffer.device is not None)
-
-
-def allocate(like: Buffer, shape: tuple[int, ...], dtype: np.dtype) -> Buffer:
-    """A dense array of the same library as `like`, and beside it."""
-    array, pointer = owner_library(like).empty(like, shape, dtype)
-    made = Buffer(pointer, shape, dense_strides(shape, dtype.itemsize), dtype, like.device, True, array)
-    if (recording := listening.get()) is not None:
-        recording.allocations.append(made)
-    return made
 
 
 def owner_library(buffer: Buffer) -> Library:

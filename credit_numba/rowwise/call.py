@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from credit_numba.dispatch.libraries import allocate, model_among
-from credit_numba.dispatch.scratch import check_scratch
+from credit_numba.dispatch.allocation import allocate, check_scratch, model_among
 from credit_numba.errors import ArgumentError
 from credit_numba.kernel.buffer import Buffer
 from credit_numba.rowwise.arguments import Role

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from credit_numba.dispatch.libraries import describe, model_among
+from credit_numba.dispatch.allocation import model_among
+from credit_numba.dispatch.libraries import describe
 from credit_numba.errors import ArgumentError, ArgumentTypeError
 from credit_numba.kernel.backend import is_branch, leaves
 from credit_numba.kernel.buffer import Buffer

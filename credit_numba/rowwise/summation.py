@@ -10,7 +10,7 @@ import numpy as np
 from numba import cuda
 
 from credit_numba.collectives.reduce import sync_block
-from credit_numba.dispatch.libraries import allocate
+from credit_numba.dispatch.allocation import allocate
 from credit_numba.dispatch.placement import run
 from credit_numba.intrinsics import dependent_launch
 from credit_numba.intrinsics.arithmetic import minimum, where

@@ -9,11 +9,11 @@ import numpy as np
 from numba import cuda
 
 from credit_numba import sim
+from credit_numba.dispatch.allocation import allocate, model_for_scratch
 from credit_numba.dispatch.jit import signature_of, take_argument
-from credit_numba.dispatch.libraries import allocate, describe
+from credit_numba.dispatch.libraries import describe
 from credit_numba.dispatch.placement import Simulated, run, select_backend
 from credit_numba.dispatch.read_only import naming_read_only
-from credit_numba.dispatch.scratch import model_for_scratch
 from credit_numba.errors import ArgumentError, ArgumentTypeError, DeadlockError, OutOfBoundsError
 from credit_numba.gpu import driver
 from credit_numba.intrinsics.convert import INT32, INT64

@@ -8,7 +8,7 @@ import pytest
 import credit_numba as credit
 from credit_numba import ops, sync
 from credit_numba.dispatch import libraries
-from credit_numba.dispatch.scratch import model_for_scratch
+from credit_numba.dispatch.allocation import model_for_scratch
 from credit_numba.gpu import driver
 from tests.sync.kernels import BLOCK, double, matmul, poison
 

@@ -3,8 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from credit_numba.dispatch.libraries import allocate, model_among
-from credit_numba.dispatch.scratch import check_scratch
+from credit_numba.dispatch.allocation import allocate, check_scratch, model_among
 from credit_numba.errors import ArgumentError, ArgumentTypeError
 from credit_numba.intrinsics.convert import FLOAT_DTYPES
 from credit_numba.kernel.buffer import Buffer

@@ -3,7 +3,7 @@
 import inspect
 from typing import Any
 
-from credit_numba.dispatch.scratch import check_scratch
+from credit_numba.dispatch.allocation import check_scratch
 from credit_numba.errors import ArgumentError, RowFunctionError
 from credit_numba.kernel.buffer import Buffer
 from credit_numba.ops import checks

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from credit_numba.dispatch import shortcuts
-from credit_numba.dispatch.libraries import allocate, model_among
+from credit_numba.dispatch.allocation import allocate, model_among
 from credit_numba.dispatch.placement import select_backend
 from credit_numba.dispatch.untraced import untraced
 from credit_numba.errors import ArgumentError, DeviceError

@@ -5,7 +5,8 @@ import math
 import sys
 from typing import Any
 
-from credit_numba.dispatch.libraries import ANY_ARRAY, allocate, describe_input
+from credit_numba.dispatch.allocation import allocate
+from credit_numba.dispatch.libraries import ANY_ARRAY, describe_input
 from credit_numba.errors import ArgumentError, ArgumentTypeError
 from credit_numba.intrinsics.convert import HALF_DTYPES
 from credit_numba.intrinsics.vector import VECTOR_BYTES

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from credit_numba.dispatch.libraries import allocate, describe
+from credit_numba.dispatch.allocation import allocate, model_for_scratch
+from credit_numba.dispatch.libraries import describe
 from credit_numba.dispatch.placement import run
-from credit_numba.dispatch.scratch import model_for_scratch
 from credit_numba.errors import DeadlockError
 from credit_numba.kernel.backend import Backend
 from credit_numba.kernel.buffer import Buffer, blank

@@ -1,0 +1,41 @@
+"""A call's new arrays: its results, and the scratch that it drops on return."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from credit_numba.dispatch.libraries import Torch, owner_library
+from credit_numba.dispatch.recording import listening
+from credit_numba.errors import ArgumentError
+from credit_numba.gpu import driver
+from credit_numba.kernel.buffer import Buffer, dense_strides
+
+
+def model_among(buffers: Iterable[Buffer]) -> Buffer:
+    """The array that a call allocates beside: the first on a device, or else the first."""
+    return max(buffers, key=lambda buffer: buffer.device is not None)
+
+
+def allocate(like: Buffer, shape: tuple[int, ...], dtype: np.dtype) -> Buffer:
+    """A dense array of the same library as `like`, and beside it."""
+    array, pointer = owner_library(like).empty(like, shape, dtype)
+    made = Buffer(pointer, shape, dense_strides(shape, dtype.itemsize), dtype, like.device, True, array)
+    if (recording := listening.get()) is not None:
+        recording.allocations.append(made)
+    return made
+
+
+def model_for_scratch(buffers: Iterable[Buffer]) -> Buffer:
+    check_scratch(model := model_among(buffers))
+    return model
+
+
+def check_scratch(model: Buffer) -> None:
+    """Only PyTorch keeps scratch for a CUDA graph. Elsewhere a replay would write to its next owner."""
+    if model.device is not None and not isinstance(library := owner_library(model), Torch):
+        with driver.on_device(model.device):
+            if driver.is_capturing(library.stream(model)):
+                raise ArgumentError(
+                    "a CUDA graph is being captured, and only PyTorch would keep this call's scratch memory "
+                    "for it; pass PyTorch tensors, or call it outside the graph"
+                )
