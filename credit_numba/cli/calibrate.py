@@ -12,7 +12,8 @@ from rich.progress import Progress
 from credit_numba.cli.gpu_option import add_gpu_option, check_gpu
 from credit_numba.cost import devices
 from credit_numba.cost.calibrate import Step, calibrate
-from credit_numba.cost.profile import Profile, save
+from credit_numba.cost.profile import Profile
+from credit_numba.cost.profile_file import save
 from credit_numba.errors import ArgumentError, DeviceError
 from credit_numba.gpu import driver
 from credit_numba.gpu.device import open_device

@@ -7,7 +7,10 @@ import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from credit_numba.cost.profile import Profile, load
+import platformdirs
+
+from credit_numba.cost.profile import Profile
+from credit_numba.cost.profile_file import load
 from credit_numba.errors import ArgumentError
 from credit_numba.gpu.device import Device
 from credit_numba.kernel.backend import Backend
@@ -22,8 +25,6 @@ class Source(NamedTuple):
 
 
 def saved_path(device_name: str) -> Path:
-    import platformdirs
-
     stem = re.sub(r"[^a-z0-9]+", "-", device_name.lower()).strip("-")
     return platformdirs.user_data_path("credit_numba", appauthor=False) / "profiles" / f"{stem}.json"
 

@@ -16,11 +16,12 @@ from credit_numba.sim.arguments import GlobalMemory
 from credit_numba.sim.arrays import SimArray
 from credit_numba.sim.binding import Binder
 from credit_numba.sim.copies import Copy
+from credit_numba.sim.deadlock import deadlock
 from credit_numba.sim.hierarchy import Block, Cluster, Kernel, Request
 from credit_numba.sim.options import Options
 from credit_numba.sim.residency import Residency
 from credit_numba.sim.thread import SimThread
-from credit_numba.sim.watchdog import Watchdog, deadlock, sees_a_change
+from credit_numba.sim.watchdog import Watchdog, sees_a_change
 
 # Further clusters start only when those running are stuck: greenlets for a whole grid would take gigabytes.
 RUNNING_CLUSTERS = 2

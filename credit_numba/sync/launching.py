@@ -35,8 +35,8 @@ class Launches(NamedTuple):
 
     def values(self) -> list[list[Any]]:
         """What a `Launcher` takes: the leaves of the reset, of each stage, and then of each wait kernel."""
-        kernels = [(self.counters,), *[stage.arguments for stage in self.stages], *self.waits]
-        return [list(leaves(arguments)) for arguments in kernels]
+        of_each = [(self.counters,), *[stage.arguments for stage in self.stages], *self.waits]
+        return [list(leaves(arguments)) for arguments in of_each]
 
 
 class SideStreams:

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import cuda
@@ -24,6 +24,7 @@ from credit_numba.sync import semaphores
 from credit_numba.sync.graph import Dependency, in_launch_order
 from credit_numba.sync.handle import TIMES, Context
 from credit_numba.sync.launching import MODES, Launcher, Launches, Mode, SideStreams
+from credit_numba.sync.reports import new_report, take_fault
 from credit_numba.sync.semaphores import Fault
 from credit_numba.sync.stage import AnyStage, KernelCall
 from credit_numba.sync.tables import StageTables, tables_of
@@ -47,23 +48,6 @@ def _uploaded(table: np.ndarray, stream: int) -> Any:
     if table.size:
         driver.copy(copy.__cuda_array_interface__["data"][0], table.ctypes.data, table.nbytes, stream)
     return copy
-
-
-def new_report(backend: Backend) -> Buffer:
-    """Host memory in which a kernel can leave a `Fault`."""
-    report = np.zeros(len(Fault._fields), INT64)
-    if backend.device is not None:
-        with cuda.gpus[backend.device], driver.outside_any_graph():
-            report = cuda.mapped_array(report.shape, INT64)
-        report[:] = 0
-    return cast(Buffer, describe("report", report))
-
-
-def take_fault(report: Buffer) -> Fault | None:
-    if (words := report.owner)[0] == semaphores.NO_FAULT:
-        return None
-    fault, words[0] = Fault(*words.tolist()), semaphores.NO_FAULT
-    return fault
 
 
 class Pipeline:

@@ -8,7 +8,7 @@ from credit_numba import cli
 from credit_numba.cost import devices
 from credit_numba.cost import microbenchmarks as kernels
 from credit_numba.cost.microbenchmarks import BATCH, THREADS
-from credit_numba.cost.profile import load
+from credit_numba.cost.profile_file import load
 from credit_numba.gpu import driver
 from credit_numba.gpu.device import open_device
 

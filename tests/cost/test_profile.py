@@ -9,7 +9,8 @@ import pytest
 
 import credit_numba as credit
 from credit_numba.cost import devices
-from credit_numba.cost.profile import Control, load, save
+from credit_numba.cost.profile import Control
+from credit_numba.cost.profile_file import load, save
 from credit_numba.kernel.limits import limits_of
 from credit_numba.rowwise.explanation import Explanation
 from credit_numba.rowwise.plan import Target

@@ -10,7 +10,7 @@ import credit_numba as credit
 from credit_numba import Schedule, cli, ops
 from credit_numba.cli.explain import ROW_OPS
 from credit_numba.cost import devices
-from credit_numba.cost.profile import save
+from credit_numba.cost.profile_file import save
 
 LAYER_NORM = ["explain", "layer_norm_backward", "--rows", "2048", "--cols", "65536", "--device", "h100"]
 

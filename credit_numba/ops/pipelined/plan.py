@@ -15,8 +15,8 @@ from credit_numba.kernel.buffer import Buffer, blank
 from credit_numba.ops.pipelined.workload import Choice, Workload, stages_of
 from credit_numba.sync import Pipeline
 from credit_numba.sync.launching import Mode
-from credit_numba.sync.pipeline import new_report, take_fault
 from credit_numba.sync.prepared import Prepared
+from credit_numba.sync.reports import new_report, take_fault
 from credit_numba.sync.timeline import Timeline
 
 _GIVEN = ("x", "w1", "w2")
