@@ -19,6 +19,6 @@ def among(given: tuple[Any, ...], named: dict[str, Any]) -> bool:
 
 def call(op: Any, given: tuple[Any, ...], named: dict[str, Any], schedule: Any) -> Any:
     # Imported late, so that only those who have imported PyTorch pay for it.
-    from credit_numba.torch import calls
+    from credit_numba.torch import entry
 
-    return calls.call(op, given, named, schedule)
+    return entry.call(op, given, named, schedule)

@@ -1,4 +1,4 @@
-"""The way in for a call on tensors."""
+"""A call on tensors: eager or sharded, and with or without `out=`."""
 
 import itertools
 import sys
@@ -15,14 +15,6 @@ from credit_numba.rowwise.out import take_out
 from credit_numba.rowwise.schedule import Schedule
 from credit_numba.torch import eager
 from credit_numba.torch.arrays import layout_of, packable, stand_in, tensors_in
-
-
-def call(op: Op, given: tuple[Any, ...], named: Arguments, schedule: Schedule | None) -> Any:
-    if torch.compiler.is_dynamo_compiling():
-        from credit_numba.torch import dynamo  # it imports the compiler
-
-        return dynamo.call(op, given, named, schedule)
-    return run(op, given, named, schedule)
 
 
 @untraced
