@@ -14,6 +14,7 @@ from credit_numba.cli.progress import working
 from credit_numba.errors import ArgumentError
 from credit_numba.intrinsics.convert import FLOAT_DTYPES, INT64
 from credit_numba.kernel.buffer import blank
+from credit_numba.kernel.launch import as_count
 from credit_numba.ops.references import WORKLOADS, sample_arguments
 from credit_numba.rowwise.function import RowFunction
 from credit_numba.rowwise.op import Op
@@ -51,8 +52,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     shape = options.rows, options.cols
     for flag, length in zip(("--rows", "--cols"), shape, strict=True):
-        if length < 1:
-            raise ArgumentError(f"{flag} is {length}; it must be 1 or more")
+        as_count(flag, length)
     if options.rows * options.cols > _MOST_ELEMENTS:
         raise ArgumentError("--rows times --cols is over the limit of 2**48 elements; use a smaller shape")
     function, arguments = _find(options.op, shape, _DTYPES[options.dtype])

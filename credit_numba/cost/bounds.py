@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from credit_numba.cost.demand import Column, Demand
-from credit_numba.cost.occupancy import Occupancy, by_cluster_size
+from credit_numba.cost.occupancy import WARP_SCHEDULERS, Occupancy, by_cluster_size
 from credit_numba.cost.profile import Profile
 from credit_numba.kernel.limits import KIB, WARP_SIZE
 
@@ -17,7 +17,6 @@ LIMITS = (
     "starting blocks",
     "latency",
 )
-_SCHEDULERS = 4
 _LINE_BYTES = 128
 
 
@@ -102,7 +101,9 @@ class Bounds:
             fill.thread_vectors,
             np.ceil(fill.slice_vectors / WARP_SIZE) / fill.warps,
         )
-        issue = fill.warps * (fixed + per_vector * busy_vectors) / (_SCHEDULERS * constants.issued_per_cycle)
+        issue = (
+            fill.warps * (fixed + per_vector * busy_vectors) / (WARP_SCHEDULERS * constants.issued_per_cycle)
+        )
         issue, port = issue / profile.clock_hz, self._port_seconds()
         # One block's life: waiting on its own chain, and taking turns with its neighbours.
         waves = np.maximum(1, fill.waves)

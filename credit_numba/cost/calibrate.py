@@ -16,7 +16,7 @@ from credit_numba.cost.profile import Cluster, Control, Profile, SharedMemory
 from credit_numba.gpu.device import Device
 from credit_numba.gpu.timing import Stopwatch, stopwatch
 from credit_numba.intrinsics.vector import VECTOR_BYTES
-from credit_numba.kernel.limits import CLUSTER_SIZES, KIB, MAX_STATIC_SHARED_BYTES, MAX_THREADS
+from credit_numba.kernel.limits import KIB, MAX_STATIC_SHARED_BYTES, MAX_THREADS, cluster_sizes
 
 _RUNS = 15  # as in the CREDIT paper, the median of this many counts
 _STEPS = 2048
@@ -48,7 +48,7 @@ class Bench:
 
     def steps(self) -> list[Step]:
         limits = self._device.limits
-        sizes = [size for size in CLUSTER_SIZES if size <= limits.max_cluster]
+        sizes = cluster_sizes(limits)
         remote: list[Step] = [
             ("remote shared memory", lambda: {"remote": self._shared_memory(remote=True)}),
             ("store visibility", self._store_visibility),

@@ -10,12 +10,11 @@ import numpy as np
 from credit_numba.cost.bounds import LIMITS
 from credit_numba.cost.demand import Column, Demand
 from credit_numba.cost.model import Estimate
-from credit_numba.cost.occupancy import Occupancy, by_cluster_size
+from credit_numba.cost.occupancy import WARP_SCHEDULERS, Occupancy, by_cluster_size
 from credit_numba.cost.profile import Profile
 
 # `python -m bench sums --fit` writes it.
 CONSTANTS_PATH = Path(__file__).parent / "fitted" / "looped.json"
-_SCHEDULERS = 4
 _LIMITS = np.array([LIMITS.index(name) for name in ("memory bandwidth", "instruction issue", "latency")])
 
 
@@ -102,7 +101,7 @@ def estimate(demand: Demand, turns: Turns, profile: Profile, k: Constants) -> Es
         * (demand.cluster > 1)
         * np.where(demand.two_barriers, barriers, k.exchange * exchange)
     )
-    issue = together * fill.warps * instructions / _SCHEDULERS
+    issue = together * fill.warps * instructions / WARP_SCHEDULERS
 
     memory_bytes = demand.read_bytes + demand.written_bytes + demand.reread_bytes * (demand.split > 1)
     through_l2 = k.rereads * (demand.reread_bytes + turns.sums_in_memory * turns.summed_bytes)

@@ -9,6 +9,7 @@ from credit_numba.kernel.limits import KIB, MAX_REGISTERS_PER_THREAD, REGISTERS_
 # The driver's own shared memory in each block, and the reductions' slots.
 _SHARED_OVERHEAD = 1.5 * KIB
 CLUSTERED_BLOCKS_PER_MULTIPROCESSOR = 8
+WARP_SCHEDULERS = 4  # on a multiprocessor
 # The register count is a guess, so occupancy is the mean over these errors in it.
 _REGISTER_ERRORS = np.array([[0.84], [0.92], [1.0], [1.08]])
 

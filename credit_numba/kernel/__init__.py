@@ -1,1 +1,1 @@
-"""What both backends share: device limits, launch configurations and array intake."""
+"""What both backends share: device limits, launch configurations, buffers and the backend protocol."""

@@ -19,9 +19,9 @@ def as_integer(name: str, value: Any) -> int:
     raise ArgumentTypeError(f"{name} must be an integer, not {value!r}")
 
 
-def as_count(name: str, value: Any) -> int:
-    if (number := as_integer(name, value)) < 1:
-        raise ArgumentError(f"{name} is {number}; it must be 1 or more")
+def as_count(name: str, value: Any, least: int = 1) -> int:
+    if (number := as_integer(name, value)) < least:
+        raise ArgumentError(f"{name} is {number}; it must be {least} or more")
     return number
 
 

@@ -36,6 +36,10 @@ class Limits:
         return self.capability >= (9, 0)
 
 
+def cluster_sizes(limits: Limits) -> list[int]:
+    return [size for size in CLUSTER_SIZES if size <= limits.max_cluster]
+
+
 ARCHITECTURES = {
     limits.arch: limits
     for limits in (

@@ -8,7 +8,7 @@ from dataclasses import replace
 from itertools import product
 from typing import NamedTuple, TypeVar
 
-from credit_numba.kernel.limits import CLUSTER_SIZES, MAX_THREADS, WARP_SIZE, Limits
+from credit_numba.kernel.limits import MAX_THREADS, WARP_SIZE, Limits, cluster_sizes
 from credit_numba.rowwise.addressing import Access, Addressing
 from credit_numba.rowwise.arguments import Role
 from credit_numba.rowwise.program import Program
@@ -59,7 +59,7 @@ class _Space:
 
     def whole(self) -> Iterator[Variant]:
         """A cluster to a row."""
-        sizes = [size for size in CLUSTER_SIZES if size <= self._limits.max_cluster]
+        sizes = cluster_sizes(self._limits)
         useful = [size for size in sizes if size == 1 or self._vectors >= size * WARP_SIZE]
         for keep, kept in self._retentions(("registers", "shared", "reread")):
             for blocks in _either(self._wanted.cluster, useful):

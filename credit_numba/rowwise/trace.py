@@ -9,7 +9,7 @@ import numpy as np
 from credit_numba.errors import RowFunctionError
 from credit_numba.intrinsics.convert import FLOAT8, FLOAT64, FLOAT_DTYPES, HALF_DTYPES, INT64
 from credit_numba.kernel.backend import leaves, map_leaves
-from credit_numba.kernel.buffer import Buffer
+from credit_numba.kernel.buffer import blank
 from credit_numba.rowwise import elementwise, reductions
 from credit_numba.rowwise.arguments import Argument, Role, Static
 from credit_numba.rowwise.batch import ALONG_ROW, Batch, Labels
@@ -122,7 +122,7 @@ class _Tracing:
         lowered = Lowered(graph, roots, set(addressable) - set(overwritten), self.row_dtype in HALF_DTYPES)
         earlier = {name: self.of(None, [Tracer(graph, at)]) for name, at in lowered.totals.items()}
         for name, of_total in earlier.items():
-            batch = batch.with_passive(name, Buffer(0, (), (), of_total.results[0].dtype))
+            batch = batch.with_passive(name, blank((), of_total.results[0].dtype))
 
         nodes = lowered.graph.nodes
         live = ancestors(nodes, map(lowered.moved.__getitem__, roots), lambda node: node.level != Level.CALL)

@@ -10,15 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from credit_numba.errors import ArgumentTypeError, MemoryAccessError, OutOfBoundsError
-from credit_numba.intrinsics.machine import running_thread
 from credit_numba.sim import reports
 from credit_numba.sim.aggregates import SUMMARIES, Flat, Record, apply_ufunc, assign, summarise
 from credit_numba.sim.loops import Range
 from credit_numba.sim.memory import Memory, extended
 from credit_numba.sim.ordering import READ, WRITE
+from credit_numba.sim.running import current_thread
 from credit_numba.sim.scalars import INTEGER_TYPES, as_dtype
-
-current_thread: Any = running_thread.get
 
 
 class Declaration(NamedTuple):

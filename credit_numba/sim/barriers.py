@@ -10,7 +10,7 @@ from credit_numba.sim.ordering import CLUSTER
 from credit_numba.sim.sites import Site, is_in_package
 
 if TYPE_CHECKING:
-    from credit_numba.sim.hierarchy import Block, Cluster, Kernel
+    from credit_numba.sim.hierarchy import Block, Cluster
     from credit_numba.sim.thread import SimThread
 
 
@@ -57,9 +57,6 @@ class Barrier:
 
 
 class GridBarrier(Barrier):
-    def __init__(self, kernel: "Kernel", threads: int) -> None:
-        super().__init__(kernel, threads)
-
     @property
     def has_waiters(self) -> bool:
         return bool(self._waiting)

@@ -13,9 +13,10 @@ from numba import cuda
 
 from credit_numba.errors import CreditError
 from credit_numba.sim import mathematics
-from credit_numba.sim.arrays import constant_array, current_thread
+from credit_numba.sim.arrays import constant_array
 from credit_numba.sim.cuda_calls import COOPERATIVE_GROUPS, CUDA
 from credit_numba.sim.loops import Range, watch_while_loops
+from credit_numba.sim.running import current_thread
 from credit_numba.sim.scalars import as_dtype, cast_to
 from credit_numba.sim.sites import is_in_package
 

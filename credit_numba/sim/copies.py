@@ -7,6 +7,7 @@ import numpy as np
 
 from credit_numba.errors import ArgumentError, ArgumentTypeError, MemoryAccessError
 from credit_numba.intrinsics.tensor_map import BOX_ROW_BYTES, SWIZZLE_ALIGNMENT, swizzled
+from credit_numba.intrinsics.vector import VECTOR_BYTES
 from credit_numba.sim import mbarrier, reports
 from credit_numba.sim.arrays import SimArray
 from credit_numba.sim.clocks import Clock, join
@@ -14,8 +15,6 @@ from credit_numba.sim.ordering import CLUSTER, READ, WRITE, Access
 
 if TYPE_CHECKING:
     from credit_numba.sim.thread import SimThread
-
-WIDEST_ACCESS = 16
 
 
 class Copy:
@@ -58,7 +57,7 @@ def _vector(thread: "SimThread", array: SimArray, index: int, count: int) -> tup
         raise array.out_of_bounds(f"{index}:{index + count}")
     address = array.start + index * array.strides[0]
     size = count * array.itemsize
-    array.check_aligned(address, min(size & -size, WIDEST_ACCESS))
+    array.check_aligned(address, min(size & -size, VECTOR_BYTES))
     thread.fuel -= 1
     if thread.fuel < 0:
         thread.poll(array, index, address)
@@ -135,7 +134,7 @@ def load_rows(
     }
     copy, access, barrier = _start(thread, reports.BULK_LOAD, destination, destination.start, barriers, slot)
     for part in inside.values():
-        source.check_aligned(part.start, WIDEST_ACCESS)
+        source.check_aligned(part.start, VECTOR_BYTES)
         if source.memory.checked:
             source.memory.check_proxy(access, source, part.start, part.nbytes, writes=False)
             source.memory.read(access, source, part.start, part.nbytes)
@@ -197,9 +196,9 @@ def _check_bulk(
             headline = f"{verb} of {array.declaration.name}, with strides {array.strides}"
             raise MemoryAccessError(array.fault(headline, "use a dense array"))
         if source.size:
-            array.check_aligned(array.start, WIDEST_ACCESS)
-    if source.nbytes % WIDEST_ACCESS:
-        headline = f"misaligned {verb}: {source.nbytes} bytes is not a multiple of {WIDEST_ACCESS}"
+            array.check_aligned(array.start, VECTOR_BYTES)
+    if source.nbytes % VECTOR_BYTES:
+        headline = f"misaligned {verb}: {source.nbytes} bytes is not a multiple of {VECTOR_BYTES}"
         raise MemoryAccessError(source.fault(headline, "copy the remainder with plain loads and stores"))
 
 

@@ -11,7 +11,8 @@ import numpy as np
 from credit_numba.errors import ArgumentError
 from credit_numba.kernel.limits import WARP_SIZE
 from credit_numba.sim import atomics, mathematics
-from credit_numba.sim.arrays import SimArray, constant_array, current_thread
+from credit_numba.sim.arrays import SimArray, constant_array
+from credit_numba.sim.running import current_thread
 from credit_numba.sim.scalars import INT32, UINT32
 from credit_numba.sim.shared import ArrayType, local_array
 from credit_numba.sim.sites import kernel_frame

@@ -6,10 +6,8 @@ from collections.abc import Iterator
 from types import CodeType
 from typing import Any
 
-from credit_numba.intrinsics.machine import running_thread
+from credit_numba.sim.running import current_thread
 from credit_numba.sim.sites import kernel_frame
-
-current_thread: Any = running_thread.get
 
 # New in Python 3.12, which reserves the other tool numbers for debuggers, coverage and profilers.
 MONITORING: Any = getattr(sys, "monitoring", None)

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from credit_numba.errors import ArgumentError, ArgumentTypeError
-from credit_numba.kernel.launch import as_integer
+from credit_numba.errors import ArgumentTypeError
+from credit_numba.kernel.launch import as_count
 from credit_numba.kernel.limits import Limits, limits_of
 
 
@@ -27,10 +27,7 @@ class Options:
         if self.resident_blocks is not None:
             least["resident_blocks"] = 1
         for name, lowest in least.items():
-            value = as_integer(name, getattr(self, name))
-            if value < lowest:
-                raise ArgumentError(f"{name} is {value}; it must be {lowest} or more")
-            object.__setattr__(self, name, value)
+            object.__setattr__(self, name, as_count(name, getattr(self, name), lowest))
 
     @property
     def limits(self) -> Limits:

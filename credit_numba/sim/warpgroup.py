@@ -9,8 +9,8 @@ from credit_numba.intrinsics import warpgroup
 from credit_numba.intrinsics.tensor_map import BOX_ROW_BYTES, swizzled
 from credit_numba.intrinsics.warp_matrix import to_fragments
 from credit_numba.sim import reports
-from credit_numba.sim.arrays import current_thread
 from credit_numba.sim.clocks import Clock
+from credit_numba.sim.running import current_thread
 from credit_numba.sim.shared import DYNAMIC_ALIGNMENT
 
 if TYPE_CHECKING:

@@ -11,6 +11,7 @@ from credit_numba.gpu import driver
 from credit_numba.sim.options import Options
 
 _SIMULATOR_OPTIONS = sorted({field.name for field in dataclasses.fields(Options)} - {"seed", "checks"})
+_MAX_SIMULATED_LENGTH, _MAX_GPU_LENGTH = 1100, 70_000
 
 
 class Target:
@@ -31,6 +32,10 @@ class Target:
                 "backend is 'gpu', and the driver finds no GPU; use 'simulator', or skip this test unless "
                 "numba.cuda.is_available()"
             )
+
+    @property
+    def max_length(self) -> int:
+        return _MAX_GPU_LENGTH if self.is_gpu else _MAX_SIMULATED_LENGTH
 
     def running(self, interleaving: int = 0) -> contextlib.AbstractContextManager[Any]:
         return contextlib.nullcontext() if self.is_gpu else sim.simulate(interleaving, **self._options)

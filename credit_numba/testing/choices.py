@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from credit_numba.errors import ArgumentError, ArgumentTypeError
-from credit_numba.kernel.launch import as_integer
 from credit_numba.rowwise.function import RowFunction
 from credit_numba.testing.compare import TOLERANCES
 
@@ -40,12 +39,6 @@ def as_dtype(given: Any) -> np.dtype:
             f"dtype is {given!r}; use NumPy's float16, float32, float64, bool or an integer type, or bfloat16"
         )
     return dtype
-
-
-def at_least(least: int, name: str, value: Any) -> int:
-    if (number := as_integer(name, value)) < least:
-        raise ArgumentError(f"{name} is {number}; it must be {least} or more")
-    return number
 
 
 def check_row_function(function: Any) -> None:

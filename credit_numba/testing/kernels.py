@@ -14,8 +14,6 @@ from credit_numba.testing.choices import Names
 from credit_numba.testing.reference import Reference, assert_unchanged
 from credit_numba.testing.search import describe_arguments, explore
 
-_MAX_SIMULATED_LENGTH, _MAX_GPU_LENGTH = 1100, 70_000
-
 
 def check_kernel(
     kernel: Kernel,
@@ -52,8 +50,7 @@ def check_kernel(
     if not (isinstance(launch, tuple) or inspect.isfunction(launch)):
         raise ArgumentTypeError(f"launch is {launch!r}; give (grid, block), or a function that returns it")
     expected, target = Reference(reference, tolerance), Target(backend, simulator)
-    longest = _MAX_GPU_LENGTH if target.is_gpu else _MAX_SIMULATED_LENGTH
-    cases = Cases(named, sizes, dtypes, values, layouts, longest)
+    cases = Cases(named, sizes, dtypes, values, layouts, target.max_length)
     cases.check_sizes_are_used(launch, *arguments)
 
     def run(case: Case) -> None:

@@ -24,7 +24,6 @@ from credit_numba.testing.reference import Reference, assert_unchanged
 from credit_numba.testing.search import describe_arguments, explore
 
 WIDTH = "N"
-_MAX_SIMULATED_WIDTH, _MAX_GPU_WIDTH = 1100, 70_000
 _MAX_SIMULATED_CAPACITY, _MAX_GPU_CAPACITY = 2**17, 2**22
 # The simulator's time goes by threads, so it takes the largest clusters with the fewest rows.
 _MAX_SIMULATED_THREADS = 512
@@ -69,8 +68,7 @@ def check_rowwise(
     if schedule is not None and not isinstance(schedule, Schedule):
         raise ArgumentTypeError(f"schedule is {schedule!r}; pass a credit.Schedule, or None to draw them")
     expected, target = Reference(reference, tolerance, by_name), Target(backend, simulator)
-    widest = _MAX_GPU_WIDTH if target.is_gpu else _MAX_SIMULATED_WIDTH
-    cases = Cases(named, sizes, dtypes, values, layouts, widest)
+    cases = Cases(named, sizes, dtypes, values, layouts, target.max_length)
     if capacity and (WIDTH not in cases.size_names or WIDTH in cases.given_sizes):
         raise ArgumentError(
             f"capacity draws the size {WIDTH!r}; give the width that name, and no entry in sizes"

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from hypothesis.errors import NoSuchExample, Unsatisfiable
 
 from credit_numba.errors import ArgumentError
+from credit_numba.kernel.launch import as_count
 from credit_numba.testing.cases import Case, Cases
-from credit_numba.testing.choices import at_least
 
 # Hypothesis would shrink for minutes, and each run may be a simulation or a compilation.
 _MAX_SHRINKING_RUNS = 100
@@ -68,14 +68,14 @@ def search(cases: st.SearchStrategy[Case], run: Callable[[Case], None], examples
     # In one long search Hypothesis mostly mutates earlier cases, and 30 of them may hold no long array.
     # So each search has only the smallest case, which runs once, and one that is drawn afresh.
     settings = hypothesis.settings(
-        max_examples=min(at_least(1, "examples", examples), 2),
+        max_examples=min(as_count("examples", examples), 2),
         phases=(Phase.generate, Phase.shrink),
         database=None,
         deadline=None,
         derandomize=False,
         verbosity=Verbosity.quiet,
     )
-    source = random.Random(at_least(0, "seed", seed))
+    source = random.Random(as_count("seed", seed, least=0))
     for _ in range(examples):
         if (smallest := _find(cases, fails, settings, source)) is not None or len(outcomes) >= examples:
             break

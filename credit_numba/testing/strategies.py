@@ -8,18 +8,12 @@ import numpy as np
 from hypothesis import strategies as st
 
 from credit_numba.errors import ArgumentError, ArgumentTypeError
+from credit_numba.kernel.launch import as_count
 from credit_numba.kernel.limits import CLUSTER_SIZES, WARP_SIZE
 from credit_numba.rowwise.function import RowFunction
 from credit_numba.rowwise.schedule import Schedule
 from credit_numba.testing.capacity import capacity_edges, completed
-from credit_numba.testing.choices import (
-    Names,
-    as_dtype,
-    at_least,
-    check_row_function,
-    chosen_dtypes,
-    chosen_names,
-)
+from credit_numba.testing.choices import Names, as_dtype, check_row_function, chosen_dtypes, chosen_names
 from credit_numba.testing.memory import LAYOUTS, lay_out_input
 from credit_numba.testing.values import KINDS, generate
 
@@ -37,7 +31,7 @@ def widths(max_width: int = 3000) -> st.SearchStrategy[int]:
 
     Vectors, warps, batches and a cluster's slices all end at powers of two.
     """
-    return st.sampled_from(_weighted_widths(at_least(1, "max_width", max_width)))
+    return st.sampled_from(_weighted_widths(as_count("max_width", max_width)))
 
 
 @functools.cache
@@ -73,7 +67,7 @@ def capacity_widths(
     def at_width(width: int) -> Callable[..., Schedule]:
         return functools.partial(function.schedule, *arguments(width))
 
-    edges = capacity_edges(at_width, schedule, at_least(1, "max_width", max_width))
+    edges = capacity_edges(at_width, schedule, as_count("max_width", max_width))
     near = [edge + offset for edge in edges for offset in (0, 1, -1, _REACH, -_REACH)]
     if not (
         legal := [width for width in near if width <= max_width and completed(at_width(width), schedule)]
@@ -96,7 +90,7 @@ def arrays(
     """Arrays with one of the named kinds of values, in one of the named memory layouts."""
     if not isinstance(shape, tuple):
         raise ArgumentTypeError(f"shape is {shape!r}; pass a tuple, or use shapes().flatmap(arrays)")
-    shape, dtype = tuple(at_least(0, "a length in shape", length) for length in shape), as_dtype(dtype)
+    shape, dtype = tuple(as_count("a length in shape", length, least=0) for length in shape), as_dtype(dtype)
 
     def build(kind: str, layout: str, seed: int) -> np.ndarray:
         return lay_out_input(generate(kind, shape, dtype, np.random.default_rng(seed)), kind, layout)
@@ -124,7 +118,7 @@ def schedules(
     if not isinstance(arguments, list | tuple):
         raise ArgumentTypeError(f"arguments is a {type(arguments).__name__}; pass a tuple, such as (x,)")
     complete = functools.partial(function.schedule, *arguments, **(keywords or {}))
-    at_least(WARP_SIZE, "max_threads", max_threads)
+    as_count("max_threads", max_threads, least=WARP_SIZE)
     common = {
         "threads": st.sampled_from([*(count for count in _THREADS if count <= max_threads), None]),
         "exchange": st.sampled_from(["async", "barrier", None]),

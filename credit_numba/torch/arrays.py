@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from credit_numba.errors import ArgumentTypeError
-from credit_numba.kernel.buffer import Buffer, dense_strides
+from credit_numba.kernel.buffer import blank
 from credit_numba.rowwise.layout import Layout
 from credit_numba.rowwise.op import Arguments, Op, Results
 
@@ -61,8 +61,7 @@ def stand_in(name: str, value: Any) -> Any:
         dtype = np.dtype(str(value.dtype).removeprefix("torch."))
     except TypeError:
         raise ArgumentTypeError(f"{name} has dtype {value.dtype}; convert it to a plainer type") from None
-    shape = tuple([_example(length) for length in value.shape])
-    return Buffer(0, shape, dense_strides(shape, dtype.itemsize), dtype)
+    return blank(tuple([_example(length) for length in value.shape]), dtype)
 
 
 def _example(number: Any) -> int:

@@ -10,7 +10,7 @@ from credit_numba.cost import devices
 from credit_numba.errors import DeviceError
 from credit_numba.gpu import driver
 from credit_numba.gpu.device import Device
-from credit_numba.kernel.limits import ARCHITECTURES, CLUSTER_SIZES, KIB
+from credit_numba.kernel.limits import ARCHITECTURES, KIB, cluster_sizes
 
 _INSTALL = "To use a GPU, install NVIDIA's driver: 580 or later for CUDA 13, or 525 or later for CUDA 12."
 
@@ -68,9 +68,5 @@ def check_clusters(gpu: Device | None) -> Finding:
     text = f"up to {limits.max_cluster} blocks, with {shared}"
     if gpu is None:
         return Finding("note", f"{text}, in the simulator")
-    usable = [
-        f"{devices.usable_multiprocessors(gpu, size)} at {size}"
-        for size in CLUSTER_SIZES
-        if size <= limits.max_cluster
-    ]
+    usable = [f"{devices.usable_multiprocessors(gpu, size)} at {size}" for size in cluster_sizes(limits)]
     return Finding("ok", f"{text}\nusable multiprocessors, by cluster size: {', '.join(usable)}")

@@ -15,7 +15,7 @@ from credit_numba.gpu.compiler import compile_kernel
 from credit_numba.gpu.device import Device
 from credit_numba.kernel.backend import Source
 from credit_numba.kernel.buffer import blank
-from credit_numba.kernel.limits import CLUSTER_SIZES, WARP_SIZE
+from credit_numba.kernel.limits import WARP_SIZE, cluster_sizes
 from credit_numba.namespaces import cluster
 from credit_numba.sim import simulate
 
@@ -35,7 +35,7 @@ def _in_one_block(x: Any, out: Any) -> None:
 
 def check(gpu: Device | None) -> Finding:
     limits = gpu.limits if gpu else devices.reference().profile.limits
-    blocks = max(size for size in CLUSTER_SIZES if size <= limits.max_cluster)
+    blocks = max(cluster_sizes(limits))
     function, what = (
         (_from_next_block, f"a cluster of {blocks} blocks") if blocks > 1 else (_in_one_block, "one block")
     )

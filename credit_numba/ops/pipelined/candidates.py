@@ -25,7 +25,7 @@ _SPLITS = (1, 2, 3, 4, 6)
 _MOST_STAGES = 8
 SHARING_ROWS = 1024
 _BYTES_BESIDE_TILES = 2 * KIB + 176  # what the driver keeps, the ring's alignment, and its barriers
-_ROW_BYTES = 2 * K_TILE
+TILE_ROW_BYTES = 2 * K_TILE
 
 
 def _bytes_beside_ring(rows: int) -> int:
@@ -34,11 +34,11 @@ def _bytes_beside_ring(rows: int) -> int:
 
 def with_deepest_ring(rows: int, columns: int, profile: Profile, blocks: int = 1) -> Tiling:
     room = profile.shared_bytes_per_multiprocessor // blocks - _bytes_beside_ring(rows)
-    return Tiling(rows, columns, 1, max(2, min(_MOST_STAGES, room // ((rows + columns) * _ROW_BYTES))))
+    return Tiling(rows, columns, 1, max(2, min(_MOST_STAGES, room // ((rows + columns) * TILE_ROW_BYTES))))
 
 
 def blocks_per_multiprocessor(tiling: Tiling, profile: Profile) -> int:
-    ring = tiling.stages * (tiling.rows + tiling.columns) * _ROW_BYTES
+    ring = tiling.stages * (tiling.rows + tiling.columns) * TILE_ROW_BYTES
     return max(1, profile.shared_bytes_per_multiprocessor // (ring + _bytes_beside_ring(tiling.rows)))
 
 

@@ -13,13 +13,12 @@ from credit_numba.matmul.attention import KEYS, QUERIES
 from credit_numba.matmul.attention_stage import Heads
 from credit_numba.matmul.stage import Shape
 from credit_numba.matmul.variant import K_TILE, Tiling
-from credit_numba.ops.pipelined.candidates import SHARING_ROWS, blocks_per_multiprocessor
+from credit_numba.ops.pipelined.candidates import SHARING_ROWS, TILE_ROW_BYTES, blocks_per_multiprocessor
 from credit_numba.ops.pipelined.workload import Choice, Workload
 
 # `python -m bench pipelines --fit` writes it.
 CONSTANTS_PATH = Path(__file__).with_suffix(".json")
 _PRODUCTS_PER_CYCLE = 2048  # on one of an H100's multiprocessors, from NVIDIA's 989 TFLOPS
-_ROW_BYTES = 2 * K_TILE
 _ATTENTION_BLOCKS = 2  # on a multiprocessor, which their registers decide
 
 
@@ -82,7 +81,7 @@ class Model(NamedTuple):
         sharing, area = -(-blocks // profile.multiprocessors), rows * columns
         real_rows, busy = min(rows, shape.m), min(1, blocks / profile.multiprocessors)
         distinct_weights = min(-(-shape.n // columns) * splits, blocks / -(-min(band, shape.m) // rows))
-        bytes_to_cycles = _ROW_BYTES * profile.clock_hz
+        bytes_to_cycles = TILE_ROW_BYTES * profile.clock_hz
         limits = (
             sharing * area * K_TILE / _PRODUCTS_PER_CYCLE * (k.multiplying + k.busy_gpu * busy),
             sharing * (rows * k.input_row + columns * k.weight_row),
