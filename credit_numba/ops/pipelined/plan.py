@@ -22,7 +22,7 @@ from credit_numba.sync.timeline import Timeline
 _GIVEN = ("x", "w1", "w2")
 # Their waits always end, so this is only for a GPU that has stopped.
 _TIME_LIMIT = 60
-_report_of: Callable[[Backend], Buffer] = functools.cache(new_report)
+_report_of: Callable[..., Buffer] = functools.cache(new_report)
 
 
 class Plan:
