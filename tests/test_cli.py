@@ -77,14 +77,13 @@ def test_a_closed_pipe_is_quiet(monkeypatch, capsys, argument):
     assert capsys.readouterr().err == ""
 
 
-@pytest.mark.parametrize("clear", ["clear", "--clear"])
-def test_the_cache_is_shown_and_cleared(monkeypatch, tmp_path, capsys, clear):
+def test_the_cache_is_shown_and_cleared(monkeypatch, tmp_path, capsys):
     monkeypatch.setenv("CREDIT_NUMBA_CACHE", str(tmp_path))
     for key in "ab":
         disk_cache.write(64 * key, {}, bytes(2**20))
     assert cli.main(["cache"]) == 0
     assert f"{tmp_path}\nEntries  2\nSize     2 MiB\nBound    " in capsys.readouterr().out
-    assert cli.main(["cache", clear]) == 0
+    assert cli.main(["cache", "clear"]) == 0
     assert "Removed 2 entries (2 MiB)" in capsys.readouterr().out
     assert disk_cache.usage() == (0, 0)
 

@@ -7,13 +7,12 @@ from credit_numba.gpu import disk_cache
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("action", nargs="?", choices=["clear"], help="remove every kernel")
-    parser.add_argument("--clear", action="store_true", help="the same")
     parser.epilog = "Set CREDIT_NUMBA_CACHE to use another folder."
     parser.set_defaults(run=run)
 
 
 def run(options: argparse.Namespace) -> int:
-    if options.action == "clear" or options.clear:
+    if options.action == "clear":
         print(f"Removed {describe(disk_cache.clear())} from {disk_cache.folder()}.")
         return 0
     usage = disk_cache.usage()

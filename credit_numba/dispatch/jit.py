@@ -1,26 +1,25 @@
 """`credit.jit`: Numba's CUDA decorator, plus clusters and the simulator."""
 
-import enum
 import functools
 import inspect
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-from numba import cuda
-
 from credit_numba import sim
 from credit_numba.dispatch import shortcuts
-from credit_numba.dispatch.libraries import ANY_ARRAY, describe
-from credit_numba.dispatch.placement import Simulated, run, select_backend, stream_handle
+from credit_numba.dispatch.kernel_arguments import signature_of, take_argument
+from credit_numba.dispatch.placement import (
+    run,
+    select_kernel_backend,
+    stream_handle,
+)
 from credit_numba.dispatch.read_only import naming_read_only
 from credit_numba.errors import ArgumentError, ArgumentTypeError, CreditError
-from credit_numba.gpu.abi import conform, has_type, parse_signatures
+from credit_numba.gpu.abi import conform, parse_signatures
 from credit_numba.gpu.compiler import compile_kernel
-from credit_numba.intrinsics.convert import BFLOAT16
 from credit_numba.intrinsics.device_function import DeviceFunction
 from credit_numba.intrinsics.machine import Dim3, running_thread
-from credit_numba.kernel.backend import BoundKernel, Source, is_branch, leaves, map_leaves
+from credit_numba.kernel.backend import BoundKernel, Source, leaves
 from credit_numba.kernel.buffer import Buffer
 from credit_numba.kernel.cache import BoundedCache
 from credit_numba.kernel.launch import Launch, as_dim3, as_integer, check_cluster_size
@@ -167,7 +166,7 @@ class Kernel(DeviceFunction):
     def _launch(self, launch: Launch, stream: Any, /, *arguments: Any, **keywords: Any) -> None:
         self._check_block(launch)
         taken, buffers = self._take(arguments, **keywords)
-        backend = select_backend(buffers) or Simulated(sim.Simulation().limits)
+        backend = select_kernel_backend(buffers)
         key = (backend, launch, signature_of(taken))
         if (kernel := self._bound.get(key)) is None:
             with naming_read_only(buffers):
@@ -190,45 +189,3 @@ def _launch_on(in_full: Callable[..., None], stream: Any, /, *arguments: Any, **
     if keywords or stream is None or isinstance(stream, sim.Stream):
         return in_full(stream, *arguments, **keywords)
     return shortcuts.call([in_full], arguments, in_full, (stream, *arguments), stream_handle(stream))
-
-
-def signature_of(taken: tuple[Any, ...]) -> tuple[Any, ...]:
-    """All that a bound kernel fixes of its arguments."""
-    return map_leaves(_without_value, taken), _tuple_types(taken)
-
-
-def _without_value(leaf: Any) -> Any:
-    return (leaf.shape, leaf.strides, leaf.dtype, leaf.writable) if isinstance(leaf, Buffer) else type(leaf)
-
-
-def _tuple_types(argument: tuple[Any, ...]) -> tuple[Any, ...]:
-    """Named tuples of different classes compare equal, yet compile differently."""
-    return (type(argument), *[_tuple_types(member) for member in argument if is_branch(member)])
-
-
-def take_argument(name: str, value: Any, buffers: dict[str, Buffer]) -> Any:
-    if is_branch(value):
-        members = [
-            take_argument(f"{name}[{position}]", member, buffers) for position, member in enumerate(value)
-        ]
-        return value._make(members) if hasattr(value, "_make") else tuple(members)
-    if isinstance(value, cuda.In) and type(value.value) is np.ndarray:
-        value = value.value.copy(order="A")  # Numba does not copy it back
-    if isinstance(value, cuda.In | cuda.Out | cuda.InOut | enum.IntEnum):
-        value = value.value
-    if (buffer := value if isinstance(value, Buffer) else describe(name, value)) is not None:
-        if not has_type(buffer.dtype):
-            raise ArgumentTypeError(
-                f"{name} has dtype {buffer.dtype}, which Numba lacks; pass a uint8 view of it, or convert it"
-            )
-        buffers[name] = buffer
-        return buffer
-    if value is None or isinstance(value, np.number | np.bool_ | BFLOAT16.type):
-        return value
-    if isinstance(value, int) and not -(2**63) <= value < 2**64:
-        raise ArgumentError(f"{name} is {value}, which does not fit in 64 bits; pass a float")
-    if isinstance(value, int | float | complex):
-        return np.asarray(value)[()]
-    raise ArgumentTypeError(
-        f"{name} is a {type(value).__name__}; pass {ANY_ARRAY}, a number, or a tuple of them"
-    )

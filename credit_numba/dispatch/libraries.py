@@ -207,7 +207,7 @@ class Jax(DLPack):
         return True
 
 
-@functools.cache
+@functools.lru_cache(256)
 def _library_of_type(kind: type) -> Library | None:
     # Numba's managed and mapped arrays are NumPy arrays too.
     if issubclass(kind, np.ndarray) and not hasattr(kind, "__cuda_array_interface__"):

@@ -65,6 +65,11 @@ def select_backend(buffers: dict[str, Buffer]) -> Backend | None:
     return open_device(driver.current_device()) if driver.device_count() else None
 
 
+def select_kernel_backend(buffers: dict[str, Buffer]) -> Backend:
+    """A kernel has no NumPy route, so with no GPU it is simulated."""
+    return select_backend(buffers) or Simulated(sim.Simulation().limits)
+
+
 def stream_handle(stream: Any) -> int:
     if hasattr(stream, "__cuda_stream__"):
         return int(stream.__cuda_stream__()[1])

@@ -3,17 +3,14 @@
 import os
 from typing import Any
 
-from credit_numba.errors import ArgumentError, CreditError
+from credit_numba.errors import ArgumentError
+from credit_numba.figures import new_figure
 
 
 def save_plot(facts: dict[str, Any], path: str) -> None:
     if not os.path.splitext(path)[1]:
         raise ArgumentError(f"the plot's path is {path!r}; end it with a format, such as .png or .svg")
-    try:
-        from matplotlib.figure import Figure
-    except ImportError:
-        raise CreditError("a plot needs matplotlib; install it, or this package's [plot] extra") from None
-    figure = Figure(figsize=(11, 4.5), layout="constrained")
+    figure = new_figure(11, 4.5)
     times, shares = figure.subplots(1, 2, sharex=True)
     curve = facts["against_width"]
     ceiling = {each["width"]: facts["ceiling_seconds"] * each["width"] / facts["width"] for each in curve}

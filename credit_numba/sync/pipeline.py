@@ -8,11 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import cuda
 
-from credit_numba import sim
 from credit_numba.dispatch.allocation import allocate, model_for_scratch
-from credit_numba.dispatch.jit import signature_of, take_argument
+from credit_numba.dispatch.kernel_arguments import signature_of, take_argument
 from credit_numba.dispatch.libraries import describe
-from credit_numba.dispatch.placement import Simulated, run, select_backend
+from credit_numba.dispatch.placement import run, select_kernel_backend
 from credit_numba.dispatch.read_only import naming_read_only
 from credit_numba.errors import ArgumentError, ArgumentTypeError, DeadlockError, OutOfBoundsError
 from credit_numba.gpu import driver
@@ -106,7 +105,7 @@ class Pipeline:
     def _run(self, given: dict[str, Any], times: Sequence[np.ndarray]) -> None:
         self._raise_any_fault()
         taken, buffers = self._take(given)
-        backend = select_backend(buffers) or Simulated(sim.Simulation().limits)
+        backend = select_kernel_backend(buffers)
         model = model_for_scratch(buffers.values())
         placed = self._placed.get(backend) or self._placed.setdefault(backend, self._place(backend))
         # A call's own, so that calls on different streams cannot disturb each other.

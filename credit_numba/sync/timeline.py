@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from credit_numba.figures import new_figure
 from credit_numba.sync.handle import ENDED, LAST_WAIT_ENDED, STARTED, WAITED
 
 
@@ -56,9 +57,7 @@ class Timeline:
 
     def plot(self, path: str | os.PathLike[str]) -> None:
         """In the format that the path's suffix names. It needs matplotlib."""
-        from matplotlib.figure import Figure
-
-        figure = Figure(figsize=(9, 1 + 1.6 * len(self._stages)), layout="constrained")
+        figure = new_figure(9, 1 + 1.6 * len(self._stages))
         panels = figure.subplots(len(self._stages), sharex=True, squeeze=False)[:, 0]
         for number, (axes, spans) in enumerate(zip(panels, self._stages, strict=True)):
             lanes, (starts, lengths) = (

@@ -49,7 +49,7 @@ def full_calls(fake, monkeypatch):
     for name in ("_OF_OP", "_OF_KERNEL"):
         monkeypatch.setattr(shortcuts, name, shortcuts._Glances(getattr(shortcuts, name)._at_number))
     counted = []
-    for module in ("rowwise.function", "dispatch.jit", "ops.pipelined.call"):
+    for module in ("rowwise.function", "dispatch.placement", "ops.pipelined.call"):
         owner = sys.modules[f"credit_numba.{module}"]
         monkeypatch.setattr(owner, "select_backend", lambda named: counted.append(1) or select_backend(named))
     with fake.on(0):
