@@ -16,13 +16,14 @@ from cuda.bindings import driver as cu
 
 import credit_numba as credit
 from credit_numba import ops
+from credit_numba.dispatch import shortcuts
 from tests.cases.forms import FORMS
 from tests.cases.on_device import DEVICE, check_every_row, repeated
 from tests.support import fake_driver
 from tests.support.autograd import torch
 from tests.support.compare import BFLOAT16
 
-THREADS, CALLS, WARM_UP = 4, 100_000, 12_000
+THREADS, CALLS, WARM_UP = 4, 100_000, 32_000
 IMPORTS = """
 import threading
 from cuda.bindings import driver
@@ -100,7 +101,7 @@ def counted(counts, name, function):
 
 @pytest.mark.gpu
 def test_a_long_run_from_four_threads_leaves_memory_flat(monkeypatch):
-    """Most calls repeat a shape. New ones fill the caches of plans during the warm-up, and keep coming.
+    """Most calls repeat a shape. New ones fill the plans' and shortcuts' caches first, and keep coming.
 
     The threads start with nothing compiled. Device memory is this process's own: what PyTorch holds, and
     what the package asks of the driver.
@@ -137,6 +138,7 @@ def test_a_long_run_from_four_threads_leaves_memory_flat(monkeypatch):
 
     with concurrent.futures.ThreadPoolExecutor(THREADS) as pool:
         resident, allocated, reserved = run(WARM_UP, new_every=7)
+        assert len(shortcuts._known) == shortcuts._known._capacity
         counts = collections.Counter()
         for name in ("cuMemAlloc", "cuModuleLoadData", "cuStreamCreate"):
             monkeypatch.setattr(cu, name, counted(counts, name, getattr(cu, name)))
