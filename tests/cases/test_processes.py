@@ -138,7 +138,7 @@ def test_a_long_run_from_four_threads_leaves_memory_flat(monkeypatch):
 
     with concurrent.futures.ThreadPoolExecutor(THREADS) as pool:
         resident, allocated, reserved = run(WARM_UP, new_every=7)
-        assert len(shortcuts._known) == shortcuts._known._capacity
+        assert next(new_counts) > shortcuts._known._capacity
         counts = collections.Counter()
         for name in ("cuMemAlloc", "cuModuleLoadData", "cuStreamCreate"):
             monkeypatch.setattr(cu, name, counted(counts, name, getattr(cu, name)))
