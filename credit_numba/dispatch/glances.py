@@ -1,9 +1,10 @@
 """The quickest look at an array: all that a call could depend on but its contents, and its address."""
 
 import functools
+import operator
 import sys
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,17 +14,16 @@ from credit_numba.dispatch.libraries import owner_library
 from credit_numba.gpu import driver
 from credit_numba.kernel.buffer import Buffer
 
-_ALIGNMENT_BITS = 63  # no plan depends on more of an address
-
-Glance = Callable[[Any], tuple[Any, Any]]
+ALIGNMENT_BITS = 63  # no plan depends on more of an address
 
 
 class Kind(NamedTuple):
-    """How to treat arrays of one type. Nothing that it makes may keep an array alive."""
+    """How to treat the arrays of one library. Nothing that it makes may keep an array alive."""
 
-    glance: Glance
+    glance: Callable[[Any], tuple[Any, int]]
+    address: Callable[[Any], int]
     # Functions of no arguments, for a new array like it and for its stream. Its device is the current one.
-    allocator: Callable[[Buffer], Callable[[], tuple[Any, int]]]
+    allocator: Callable[[Buffer], Callable[[], Any]]
     stream: Callable[[Buffer], Callable[[], int]]
     is_watched: Callable[[], bool] = bool  # by something that must see the call
     needs_autograd: Callable[[Any], bool] = lambda array: False
@@ -31,6 +31,8 @@ class Kind(NamedTuple):
     # Where `allocator` puts an array, if the driver's current context does not decide that.
     current_device: Callable[[], int] | None = None
     mark_written: Callable[[Any], None] = lambda array: None
+    # A quicker test than a glance at each, that distinct arrays are like these in all but their alignment.
+    matcher: Callable[[list[Any]], Callable[..., bool]] | None = None
 
     def must_miss(self, like: Buffer) -> Callable[[], bool]:
         is_watched, current_device, device = self.is_watched, self.current_device, like.device
@@ -44,22 +46,33 @@ def _torch_kind() -> Kind:
     core, forward, is_grad_enabled = torch._C, torch.autograd.forward_ad, torch.is_grad_enabled
 
     def glance(tensor: Any) -> tuple[Any, Any]:
-        if not tensor.is_cuda or tensor.is_neg():
+        if not tensor.is_cuda:
             raise LookupError
         return (
             tensor.shape,
             tensor.stride(),
             tensor.dtype,
             tensor.get_device(),
-            (pointer := tensor.data_ptr()) & _ALIGNMENT_BITS,
+            (pointer := tensor.data_ptr()) & ALIGNMENT_BITS,
             tensor.requires_grad and is_grad_enabled(),
         ), pointer
 
-    def allocator(like: Buffer) -> Callable[[], tuple[Any, int]]:
+    def matcher(tensors: list[Any]) -> Callable[..., bool]:
+        # Dynamo's own. It compares types, dispatch keys, dtypes, devices, layouts and `requires_grad`.
+        matches = core._dynamo.guards.TensorGuards(
+            *tensors,
+            dynamic_dims_sizes=[list(tensor.shape) for tensor in tensors],
+            dynamic_dims_strides=[list(tensor.stride()) for tensor in tensors],
+        ).check
+        if not any(tensor.requires_grad for tensor in tensors):
+            return matches
+        is_recording = is_grad_enabled()
+        return lambda *others: is_grad_enabled() is is_recording and matches(*others)
+
+    def allocator(like: Buffer) -> Callable[[], Any]:
         # Inductor's own, which skips the dispatcher and so half of the time.
         empty = core._dynamo.guards._empty_strided_cuda
-        shape, strides, dtype = like.shape, like.owner.stride(), like.owner.dtype
-        return lambda: (tensor := empty(shape, strides, dtype), tensor.data_ptr())
+        return functools.partial(empty, like.shape, like.owner.stride(), like.owner.dtype)
 
     def is_watched() -> bool:
         return (
@@ -71,6 +84,7 @@ def _torch_kind() -> Kind:
 
     return Kind(
         glance,
+        torch.Tensor.data_ptr,
         allocator,
         lambda like: functools.partial(core._cuda_getCurrentRawStream, like.device),
         is_watched,
@@ -78,6 +92,7 @@ def _torch_kind() -> Kind:
         keeps_scratch=True,
         current_device=torch.cuda.current_device,
         mark_written=torch.autograd.graph.increment_version,
+        matcher=matcher,
     )
 
 
@@ -86,13 +101,14 @@ def _cupy_kind() -> Kind:
 
     def glance(array: Any) -> tuple[Any, Any]:
         data = array.data
-        return (array.shape, array.strides, array.dtype, data.device_id, data.ptr & _ALIGNMENT_BITS), data.ptr
+        return (array.shape, array.strides, array.dtype, data.device_id, data.ptr & ALIGNMENT_BITS), data.ptr
 
-    def allocator(like: Buffer) -> Callable[[], tuple[Any, int]]:
-        layout = like.shape, like.dtype
-        return lambda: (array := cupy.ndarray(*layout), array.data.ptr)
-
-    return Kind(glance, allocator, lambda like: lambda: cupy.cuda.get_current_stream().ptr)
+    return Kind(
+        glance,
+        operator.attrgetter("data.ptr"),
+        lambda like: functools.partial(cupy.ndarray, like.shape, like.dtype),
+        lambda like: lambda: cupy.cuda.get_current_stream().ptr,
+    )
 
 
 # Numba takes a microsecond to tell an address, and the driver another to tell its device.
@@ -102,19 +118,19 @@ _numba_places: weakref.WeakKeyDictionary[Any, tuple[int, int]] = weakref.WeakKey
 def _glance_at_numba(array: Any) -> tuple[Any, Any]:
     if (place := _numba_places.get(memory := array.gpu_data)) is None:
         place = _numba_places[memory] = (
-            (pointer := memory.device_pointer_value or 0),
+            (pointer := _numba_address(array)),
             driver.device_of(pointer),
         )
     stream = array.stream and int(array.stream)
-    return (array.shape, array.strides, array.dtype, place[1], place[0] & _ALIGNMENT_BITS, stream), place[0]
+    return (array.shape, array.strides, array.dtype, place[1], place[0] & ALIGNMENT_BITS, stream), place[0]
 
 
-def _numba_allocator(like: Buffer) -> Callable[[], tuple[Any, int]]:
-    layout, stream = (like.shape, like.dtype), like.owner.stream
-    return lambda: (
-        array := cuda.device_array(*layout, stream=stream),
-        array.gpu_data.device_pointer_value or 0,
-    )
+def _numba_address(array: Any) -> int:
+    return array.gpu_data.device_pointer_value or 0
+
+
+def _numba_allocator(like: Buffer) -> Callable[[], Any]:
+    return functools.partial(cuda.device_array, like.shape, like.dtype, stream=like.owner.stream)
 
 
 def _numba_stream(like: Buffer) -> Callable[[], int]:
@@ -131,10 +147,36 @@ def array_kind(kind: type) -> Kind | None:
     return _kinds["numba"] if kind is cuda.devicearray.DeviceNDArray else None
 
 
-_kinds = {"numba": Kind(_glance_at_numba, _numba_allocator, _numba_stream)}
+_kinds = {"numba": Kind(_glance_at_numba, _numba_address, _numba_allocator, _numba_stream)}
 
 
 def is_number(kind: type) -> bool:
-    return kind in (int, float, bool) or (
-        issubclass(kind, np.integer | np.floating) and kind is not np.longdouble
-    )
+    return kind in (int, float) or (issubclass(kind, np.integer | np.floating) and kind is not np.longdouble)
+
+
+def exactly(value: Any) -> Any:
+    """For comparing two values of one type. Zeros have signs."""
+    return value or repr(value)
+
+
+def at_call(site: Hashable, values: Sequence[Any]) -> tuple[Kind | None, Hashable]:
+    """The kind of a call's arrays, if they share one and it can have a shortcut, and a key for that."""
+    found = None
+    key: list[Any] = [site]
+    for value in values:
+        if (kind := array_kind(of_value := type(value))) is not None:
+            if found not in (None, kind):
+                return None, None
+            try:
+                key.append((found := kind).glance(value)[0])
+            except (LookupError, RuntimeError):  # such as a tensor on the host, or a sparse one
+                return None, None
+        elif is_number(of_value):
+            key.append(of_value)
+        elif (
+            of_value in (bool, str, type(None)) or isinstance(value, np.dtype) or of_value.__name__ == "dtype"
+        ):
+            key.append((of_value, value))
+        else:
+            return None, None
+    return found, tuple(key)

@@ -92,6 +92,7 @@ class Kernel(DeviceFunction):
         self._bound: BoundedCache[BoundKernel] = BoundedCache()
         # For each configuration, the launch on the arrays' own stream, and the full path on any stream.
         self._configured: BoundedCache[tuple[Callable[..., None], Callable[..., None]]] = BoundedCache()
+        self._usual: BoundedCache[Callable[..., None]] = BoundedCache()  # two integers, found with less work
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         if running_thread.get(None) is None:
@@ -100,12 +101,9 @@ class Kernel(DeviceFunction):
         return super().__call__(*arguments, **keywords)
 
     def __getitem__(self, configuration: Any) -> Callable[..., None]:
-        if type(configuration) is tuple and len(configuration) == 2:  # the usual form, with the least work
-            grid, block = configuration
-            if type(grid) is type(block) is int and (
-                known := self._configured.get((grid, block, 0, int, int, int))
-            ):
-                return known[0]
+        is_pair = type(configuration) is tuple and len(configuration) == 2
+        if is_pair and type(configuration[0]) is type(configuration[1]) is int:
+            return self._usual.get(configuration) or self._usual.add(configuration, self[*configuration, 0])
         if not isinstance(configuration, tuple) or not 2 <= len(configuration) <= 4:
             raise ArgumentError(
                 f"the configuration is {configuration!r}; "
@@ -180,7 +178,7 @@ def _configured(in_full: Callable[..., None]) -> Callable[..., None]:
     def launch(*arguments: Any, **keywords: Any) -> None:
         if keywords:
             return in_full(*arguments, **keywords)
-        return shortcuts.call([in_full], arguments, in_full, arguments, None)
+        return shortcuts.call(in_full, arguments, in_full, arguments)
 
     return launch
 
@@ -188,4 +186,4 @@ def _configured(in_full: Callable[..., None]) -> Callable[..., None]:
 def _launch_on(in_full: Callable[..., None], stream: Any, /, *arguments: Any, **keywords: Any) -> None:
     if keywords or stream is None or isinstance(stream, sim.Stream):
         return in_full(stream, *arguments, **keywords)
-    return shortcuts.call([in_full], arguments, in_full, (stream, *arguments), stream_handle(stream))
+    return shortcuts.call(in_full, arguments, in_full, (stream, *arguments), None, stream_handle(stream))

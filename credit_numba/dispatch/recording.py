@@ -1,11 +1,22 @@
 """What a call has allocated and launched, if anything is listening."""
 
+from collections.abc import Callable, Collection, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from credit_numba.kernel.backend import BoundKernel
 from credit_numba.kernel.buffer import Buffer
+
+Formula = Callable[[dict[str, Any]], Sequence[Any]]
+
+
+class Numbers(NamedTuple):
+    """An op's arguments whose values only feed formulas."""
+
+    names: Collection[str]
+    # From new values for some of them, what a formula takes. None if those values need other kernels.
+    checked: Callable[[dict[str, Any]], dict[str, Any] | None]
 
 
 @dataclass
@@ -13,6 +24,9 @@ class Recording:
     allocations: list[Buffer] = field(default_factory=list)
     launches: list[tuple[BoundKernel, list[Any]]] = field(default_factory=list)
     is_whole: bool = True  # the call did nothing else, such as copy an array or order two streams
+    numbers: Numbers | None = None
+    # For some launches, by position: the formula for their last arguments, and how many those are.
+    formulas: dict[int, tuple[Formula, int]] = field(default_factory=dict)
 
 
 listening: ContextVar[Recording | None] = ContextVar("listening", default=None)

@@ -1,198 +1,171 @@
 """Turns a recorded call into a shortcut: a function that repeats it at other addresses.
 
-`of_op` and `of_kernel` return `missed` if no call like this can have one, and None if a later one might.
+`of_op` and `of_kernel` return None if this call gives no shortcut, but a later one like it might.
 """
 
-import operator
 import struct
 from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 import numpy as np
-from cuda.bindings import driver as cu
 
 from credit_numba.dispatch import glances
 from credit_numba.dispatch.glances import Kind
-from credit_numba.dispatch.libraries import describe
+from credit_numba.dispatch.guards import IN_FULL, UNLIKE, Guards
 from credit_numba.dispatch.recording import Recording
+from credit_numba.dispatch.script import Script, tuple_of
 from credit_numba.gpu import driver
 from credit_numba.gpu.launcher import Launcher
-from credit_numba.kernel.backend import is_branch, leaves
+from credit_numba.kernel.backend import BoundKernel, is_branch, leaves
 from credit_numba.kernel.buffer import Buffer
+from credit_numba.kernel.cache import BoundedCache
 
-# It takes the arguments' addresses and numbers, and then an op's arguments or a kernel's stream.
-Shortcut = Callable[[list[Any], Any], Any]
-# What it returns if it did nothing. An unseen call is worth recording.
-MISSED, UNSEEN = object(), object()
-
-
-def missed(words: list[Any], _: Any) -> Any:
-    return MISSED
+# It takes the arguments, and a stream or None.
+Shortcut = Callable[[Sequence[Any], int | None], Any]
+_REMEMBERED_NUMBERS = 32
 
 
-def unseen(words: list[Any], _: Any) -> Any:
-    return UNSEEN
+def _numbers_among(values: Sequence[Any]) -> list[int]:
+    return [at for at, value in enumerate(values) if glances.is_number(type(value))]
 
 
-def _arrays_among(values: Sequence[Any]) -> tuple[list[int], Kind | None]:
-    """Their positions, and their kind if they share one."""
-    kinds = {at: kind for at, value in enumerate(values) if (kind := glances.array_kind(type(value)))}
-    return list(kinds), next(iter(kinds.values())) if len(set(kinds.values())) == 1 else None
+def _takes_words(kernel: BoundKernel) -> bool:
+    return isinstance(kernel, Launcher) and kernel.takes_words
 
 
-def of_kernel(recording: Recording, values: Sequence[Any]) -> Shortcut | None:
-    _, kind = _arrays_among(values)
-    if kind is None or not recording.launches:
-        return missed
-    if not recording.is_whole:
-        return None
-    ((kernel, arguments),) = recording.launches
-    if not (isinstance(kernel, Launcher) and kernel.takes_words) or len(arguments) != len(values):
-        return missed
-    buffers = [each for each in arguments if type(each) is Buffer]
-    if any(each.dtype.kind == "c" for each in buffers):
-        return missed  # a glance does not tell a lazily conjugated tensor
-    integers = [(value, each) for value, each in zip(values, arguments, strict=True) if type(value) is int]
-    if any(each.dtype.kind not in "iu" for _, each in integers):
-        return missed  # packing would check and round a large one differently
-    if any(value >= 2**63 for value, _ in integers):
-        return None  # this kernel took it as unsigned
-    launch, current_stream = kernel.send, kind.stream(buffers[0])
-    context = int(driver.primary_context(buffers[0].device))
-
-    def shortcut(words: list[Any], stream: Any) -> Any:
-        if int(cu.cuCtxGetCurrent()[1]) != context:
-            return MISSED
-        try:
-            return launch(words, current_stream() if stream is None else stream)
-        except (struct.error, OverflowError):  # a number that needs another type
-            return MISSED
-
-    return shortcut
+def _word(kernel: BoundKernel, value: Any) -> Any:
+    return value.item() if isinstance(value, np.generic) and _takes_words(kernel) else value
 
 
-def of_op(
-    recording: Recording, values: Sequence[Any], words: list[Any], result: Any, otherwise: Shortcut
-) -> Shortcut | None:
-    """`otherwise` takes the calls whose arrays share memory in another way than this one's."""
-    arrays, kind = _arrays_among(values)
-    if kind is None or any(kind.needs_autograd(values[at]) for at in arrays):
-        return missed
-    if kind.is_watched() or not recording.is_whole:
-        return None
-    owners = [*values, *[each.owner for each in recording.allocations]]
-    places = {id(owners[at]): at for at in (*arrays, *range(len(values), len(owners)))}
-    returned = {places.get(id(leaf), -1) for leaf in leaves(result) if not callable(leaf)}
-    used = [each for _, arguments in recording.launches for each in arguments if type(each) is Buffer]
-    if not used or min(returned, default=-1) < 0 or not all(id(each.owner) in places for each in used):
-        return missed
-    # An op returns one of its arguments only as `out`, which is put last.
-    out = len(values) - 1
-    if min(returned) < out or (len(returned - {out}) < len(recording.allocations) and not kind.keeps_scratch):
-        return missed
-    starts = [*words, *[each.pointer for each in recording.allocations]]
-    script = _Script(recording, places, starts)
-    allocators = list(map(kind.allocator, recording.allocations))
-    shortcut = _repeating(kind, used[0], allocators, script, _builder(result, places))
-    if out in returned:
-        if not (is_apart := _test_of_overlap(values, words, arrays))(words):
-            return None
-        return _only_if_tied_alike(words, _overwriting(shortcut, is_apart, kind), otherwise)
-    # The uses of an array that was passed twice cannot be told apart.
-    is_tied = len(places) < len(arrays) + len(allocators)
-    return _only_if_tied_alike(words, shortcut, otherwise) if is_tied else shortcut
+def _in_full(values: Sequence[Any], kind: Kind) -> Shortcut:
+    """For calls that can have no shortcut, so that they are not recorded again."""
+    script = Guards(values, kind, _numbers_among(values)).script
+    script.add(f"return {script.constant(IN_FULL)}")
+    return script.function()
 
 
-class _Script:
-    """Each launch picks its values from one list: the arrays' addresses, `constants`, then `views`."""
-
-    def __init__(self, recording: Recording, places: dict[int, int], starts: list[int]) -> None:
-        self.constants: list[Any] = []
-        self.views: list[tuple[int, int]] = []  # addresses inside an array: its place, and the offset
-        self.steps = []
-        first_view = len(starts) + sum(
-            type(each) is not Buffer for _, arguments in recording.launches for each in arguments
-        )
-        for kernel, arguments in recording.launches:
-            takes_words, picks = isinstance(kernel, Launcher) and kernel.takes_words, []
-            for each in arguments:
-                if type(each) is not Buffer:
-                    picks.append(len(starts) + len(self.constants))
-                    self.constants.append(
-                        each.item() if takes_words and isinstance(each, np.generic) else each
-                    )
-                elif offset := each.pointer - starts[at := places[id(each.owner)]]:
-                    picks.append(first_view + len(self.views))
-                    self.views.append((at, offset))
-                else:
-                    picks.append(at)
-            # Given one position, `itemgetter` would return a bare value.
-            pick = operator.itemgetter(*picks if len(picks) > 1 else [slice(picks[0], picks[0] + 1)])
-            self.steps.append((cast(Launcher, kernel).send if takes_words else kernel, pick))
-
-
-def _builder(result: Any, places: dict[int, int]) -> Callable[[list[Any]], Any]:
-    """It makes a result like this one from a call's arguments and new arrays."""
-    if not is_branch(result):
-        return (lambda owners: result) if callable(result) else operator.itemgetter(places[id(result)])
-    members, join = [_builder(member, places) for member in result], getattr(type(result), "_make", tuple)
-    return lambda owners: join([member(owners) for member in members])
-
-
-def _repeating(kind: Kind, like: Buffer, allocators: list[Any], script: _Script, build: Any) -> Shortcut:
-    must_miss, current_stream = kind.must_miss(like), kind.stream(like)
+def _require_context(script: Script, like: Buffer) -> None:
     context = int(driver.primary_context(like.device))
-    constants, views, steps = script.constants, script.views, script.steps
-
-    def shortcut(words: list[Any], values: Sequence[Any]) -> Any:
-        if must_miss() or int(cu.cuCtxGetCurrent()[1]) != context:
-            return MISSED
-        owners, stream = [*values], current_stream()
-        for allocate in allocators:
-            array, pointer = allocate()
-            owners.append(array)
-            words.append(pointer)
-        words += constants
-        for at, offset in views:
-            words.append(words[at] + offset)
-        for launch, pick in steps:
-            launch(pick(words), stream)
-        return build(owners)
-
-    return shortcut
-
-
-def _only_if_tied_alike(recorded: list[Any], shortcut: Shortcut, otherwise: Shortcut) -> Shortcut:
-    ties = [*map(recorded.index, recorded)]
-    return lambda words, values: (shortcut if [*map(words.index, words)] == ties else otherwise)(
-        words, values
+    script.require(
+        f"int({script.constant(driver.cu)}.cuCtxGetCurrent()[1]) == {script.constant(context)}", IN_FULL
     )
 
 
-def _test_of_overlap(
-    values: Sequence[Any], words: list[Any], arrays: list[int]
-) -> Callable[[list[Any]], bool]:
-    """Whether the last array is clear of all that do not start where it does."""
+def of_kernel(recording: Recording, values: Sequence[Any], kind: Kind) -> Shortcut | None:
+    if not recording.is_whole:
+        return None
+    ((kernel, arguments),) = recording.launches
+    if not _takes_words(kernel) or len(arguments) != len(values):
+        return _in_full(values, kind)
+    buffers = [each for each in arguments if type(each) is Buffer]
+    integers = [(value, each) for value, each in zip(values, arguments, strict=True) if type(value) is int]
+    if any(each.dtype.kind not in "iu" for _, each in integers):
+        return _in_full(values, kind)  # packing would check and round a large one differently
+    if any(value >= 2**63 for value, _ in integers):
+        return None  # this kernel took it as unsigned
+    guards = Guards(values, kind, [at for at, value in enumerate(values) if value is not None])
+    script = guards.script
+    _require_context(script, buffers[0])
+    script.add(f"if stream is None: stream = {script.call(kind.stream(buffers[0]))}")
+    words = tuple_of([f"{'p' if at in guards.arrays else 'a'}{at}" for at in range(len(values))])
+    script.add(script.call(cast(Launcher, kernel).send, words, "stream"))
+    return script.function()
 
-    def reach(at: int) -> list[int]:
-        buffer: Any = describe("an array", values[at])
-        return [end - words[at] for end in buffer.extent]
 
-    low, high = reach(-1)
-    # The distances from that array to another at which the two would meet.
-    clashes = [(at, low - reach(at)[1], high - reach(at)[0]) for at in arrays if words[at] != words[-1]]
+def of_op(
+    recording: Recording, values: Sequence[Any], kind: Kind, names: Sequence[str], result: Any
+) -> Shortcut | None:
+    """`names` are those of the op's parameters that took `values`."""
+    if any(glances.array_kind(type(value)) and kind.needs_autograd(value) for value in values):
+        return _in_full(values, kind)
+    if kind.is_watched() or not recording.is_whole:
+        return None
+    free = recording.numbers.names if recording.numbers else ()
+    changing = {at: names[at] for at in _numbers_among(values[: len(names)]) if names[at] in free}
+    guards = Guards(values, kind, changing)
+    made = dict(enumerate(recording.allocations, len(values)))
+    places = guards.places | {id(each.owner): at for at, each in made.items()}
+    returned = {places.get(id(leaf), -1) for leaf in leaves(result) if not callable(leaf)}
+    used = [each for _, arguments in recording.launches for each in arguments if type(each) is Buffer]
+    # An op returns one of its arguments only as `out`, which is put last.
+    out = guards.places.get(id(values[-1]))
+    if (
+        not (used and returned and all(id(each.owner) in places for each in used))
+        or not returned <= {out, *made}
+        or (made.keys() - returned and not kind.keeps_scratch)
+    ):
+        return _in_full(values, kind)
+    if out in returned and not guards.keep_clear_of(len(values) - 1):
+        return None
 
-    def is_apart(words: list[Any]) -> bool:
-        return not [at for at, least, most in clashes if least < words[at] - words[-1] < most]
+    script = guards.script
+    script.require(f"not {script.call(kind.must_miss(used[0]))}", IN_FULL)
+    _require_context(script, used[0])
+    tails = _add_parameters(script, recording, values, changing) if changing else {}
+    script.add(f"stream = {script.call(kind.stream(used[0]))}")
+    for at, each in made.items():
+        script.add(f"a{at} = {script.call(kind.allocator(each))}")
+        script.add(f"p{at} = {script.call(kind.address, f'a{at}')}")
+    for position, (kernel, arguments) in enumerate(recording.launches):
+        tail = tails.get(position, [])
+        words = [
+            _address(script, each, places[id(each.owner)], kind)
+            if type(each) is Buffer
+            else script.constant(_word(kernel, each))
+            for each in arguments[: len(arguments) - len(tail)]
+        ]
+        launch = cast(Launcher, kernel).send if _takes_words(kernel) else kernel
+        script.add(script.call(launch, tuple_of(words + tail), "stream"))
+    if out in returned:
+        script.add(script.call(kind.mark_written, f"a{out}"))
+    script.add(f"return {_rebuilt(script, result, places)}")
+    return script.function()
 
-    return is_apart
+
+def _address(script: Script, buffer: Buffer, place: int, kind: Kind) -> str:
+    offset = buffer.pointer - kind.address(buffer.owner)
+    return f"p{place} + {script.constant(offset)}" if offset else f"p{place}"
 
 
-def _overwriting(shortcut: Shortcut, is_apart: Callable[[list[Any]], bool], kind: Kind) -> Shortcut:
-    def overwrite(words: list[Any], values: Sequence[Any]) -> Any:
-        if not is_apart(words) or (result := shortcut(words, values)) is MISSED:
-            return MISSED
-        kind.mark_written(values[-1])
-        return result
+def _rebuilt(script: Script, result: Any, places: dict[int, int]) -> str:
+    if not is_branch(result):
+        return script.constant(result) if callable(result) else f"a{places[id(result)]}"
+    members = tuple_of([_rebuilt(script, member, places) for member in result])
+    return script.call(result._make, members) if hasattr(result, "_make") else members
 
-    return overwrite
+
+def _add_parameters(
+    script: Script, recording: Recording, values: Sequence[Any], changing: dict[int, str]
+) -> dict[int, list[str]]:
+    """Lines that work out what depends on the numbers. It returns its names, which end each launch."""
+    # As bytes, since 0.0 equals -0.0.
+    codes = ["d" if isinstance(values[at], float | np.floating) else "q" for at in changing]
+    parameters = _Parameters(recording, list(changing.values()), struct.Struct("".join(codes)))
+    packed = script.call(parameters.layout.pack, *[f"a{at}" for at in changing])
+    script.add(f"parameters = {script.constant(parameters)}[{packed}]")
+    script.require("parameters is not None", UNLIKE)
+    tails = {
+        at: [f"n{at}_{number}" for number in range(count)] for at, (_, count) in recording.formulas.items()
+    }
+    script.add(f"{tuple_of([name for tail in tails.values() for name in tail])} = parameters")
+    return tails
+
+
+class _Parameters(BoundedCache[list[Any] | None]):
+    """The kernels' parameters for an op's numbers, or None for numbers that need other kernels."""
+
+    def __init__(self, recording: Recording, names: list[str], layout: struct.Struct) -> None:
+        super().__init__(_REMEMBERED_NUMBERS)
+        assert recording.numbers is not None
+        self.layout, self._names, self._checked = layout, names, recording.numbers.checked
+        self._formulas = [
+            (recording.launches[at][0], formula) for at, (formula, _) in recording.formulas.items()
+        ]
+
+    def __missing__(self, packed: bytes) -> list[Any] | None:
+        arguments = self._checked(dict(zip(self._names, self.layout.unpack(packed), strict=True)))
+        if arguments is None:
+            return self.add(packed, None)
+        return self.add(
+            packed, [_word(kernel, each) for kernel, formula in self._formulas for each in formula(arguments)]
+        )

@@ -16,7 +16,7 @@ class BoundedCache(dict[Any, Entry]):
 
     def add(self, key: Any, entry: Entry) -> Entry:
         with self._lock:
-            if len(self) >= self._capacity:
+            if len(self) >= self._capacity and key not in self:
                 del self[next(iter(self))]
             self[key] = entry
         return entry

@@ -3,8 +3,6 @@
 import math
 from typing import Any
 
-import numpy as np
-
 from credit_numba.errors import ArgumentError, ArgumentTypeError
 from credit_numba.kernel.buffer import Buffer
 from credit_numba.rowwise.arguments import Static
@@ -63,7 +61,7 @@ def number(
     if isinstance(value, Buffer) and value.shape[-1:] not in ((), (1,)):
         raise ArgumentError(f"{name} has shape {value.shape}; pass a number, or [..., 1] for one per row")
     if not isinstance(value, Buffer) and not (
-        least <= value <= most and value > above and np.isfinite(value)
+        least <= value <= most and value > above and math.isfinite(value)
     ):
         lower = f"above {above:g}" if above > -math.inf else f"{least:g} or more"
         limit = f"from {least:g} to {most:g}" if most < math.inf else f"finite, and {lower}"

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from credit_numba.dispatch.allocation import allocate, check_scratch, model_among
+from credit_numba.dispatch.recording import listening
 from credit_numba.errors import ArgumentError
 from credit_numba.kernel.buffer import Buffer
 from credit_numba.rowwise.arguments import Role
@@ -79,7 +80,7 @@ class Call:
 
     def start(self, arguments: dict[str, Any], out: Sequence[Buffer | None] = ()) -> Pending:
         trace, model = self.plan.trace, arguments[self._model]
-        self._check_indices(arguments)
+        parameters = self._parameters(arguments)
         kernel, terms, summations, scratch = self._launches
         if terms or scratch or self._earlier:
             check_scratch(model)
@@ -93,18 +94,21 @@ class Call:
             written[position] = allocate(model, layout.shape, layout.dtype)
         buffers = [arguments[name]._replace(writable=False) for name in trace.input_names]
         buffers += [*written, *[allocate(model, each.shape, each.dtype) for each in scratch]]
-        parameters = trace.parameters(arguments)
 
         def launch() -> None:
             for launch_earlier in earlier:
                 launch_earlier()
             kernel(buffers, parameters)
+            if (recording := listening.get()) is not None:
+                recording.is_whole &= self.plan.has_kernel
+                recording.formulas[len(recording.launches) - 1] = self._parameters, len(parameters)
             for positions, summation in summations:
                 summation([written[at] for at in positions], [results[at] for at in positions])
 
         return Pending(results, launch, trace.pack)
 
-    def _check_indices(self, arguments: dict[str, Any]) -> None:
+    def _parameters(self, arguments: dict[str, Any]) -> tuple[Any, ...]:
+        """What the kernel takes from the call's numbers, once any indices are checked."""
         width = self.plan.batch.width
         for name in self.plan.trace.index_names:
             indices = host_values(arguments[name])
@@ -113,6 +117,7 @@ class Call:
                     f"{name} holds {outside[0]}, outside rows of width {width}; use 0 to {width - 1}, "
                     "or replace an ignored index with np.where before indexing"
                 )
+        return self.plan.trace.parameters(arguments)
 
 
 def host_values(argument: Any) -> np.ndarray:

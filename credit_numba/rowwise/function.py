@@ -8,6 +8,7 @@ import numpy as np
 
 from credit_numba.cost import devices
 from credit_numba.dispatch.placement import select_backend
+from credit_numba.dispatch.recording import Numbers
 from credit_numba.errors import ArgumentError, DeviceError
 from credit_numba.gpu.compiler import Compiled, compile_kernel
 from credit_numba.gpu.device import Device
@@ -80,6 +81,20 @@ class RowFunction(Op):
         if skip is not None:
             taken[SKIP] = take("skip", skip)
         return self._call(taken, schedule, given, overwritten), given
+
+    def _numbers(self, arguments: Arguments) -> Numbers:
+        rules, given = self._definition.rules, {name: take(name, value) for name, value in arguments.items()}
+        given |= {name: each._replace(owner=None) for name, each in given.items() if isinstance(each, Buffer)}
+        types = {name: type(value) for name, value in rules.apply(given.copy()).items()}
+
+        def checked_with(numbers: Taken) -> Taken | None:
+            taken = rules.apply(given | numbers)
+            if [*map(type, taken.values())] != [*types.values()]:  # one of them specialises
+                return None
+            rules.check_values(taken)
+            return taken
+
+        return Numbers([name for name, kind in types.items() if kind in (int, float)], checked_with)
 
     def _layout(self, arguments: Arguments) -> Layout:
         return self._layout_of(self._taken(arguments))

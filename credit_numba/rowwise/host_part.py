@@ -21,18 +21,9 @@ class HostPart:
         }
         self._operations = StraightLine(nodes, needed)
         self._parameters = parameters
-        self._last: tuple[str, tuple[Any, ...]] = ("", ())
 
     def __call__(self, arguments: dict[str, Any]) -> tuple[Any, ...]:
-        scalars = [arguments[node.detail] for node in self._scalars.values()]
-        key, parameters = self._last
-        if key != (given := repr(scalars)):  # as text, so that -0.0 differs from 0.0
-            values = {
-                at: node.dtype.type(scalar)
-                for (at, node), scalar in zip(self._scalars.items(), scalars, strict=True)
-            }
-            with np.errstate(all="ignore"):
-                values = self._operations.run(values | self._constants)
-            parameters = tuple(values[position] for position in self._parameters)
-            self._last = given, parameters
-        return parameters
+        values = {at: node.dtype.type(arguments[node.detail]) for at, node in self._scalars.items()}
+        with np.errstate(all="ignore"):
+            values = self._operations.run(values | self._constants)
+        return tuple([values[position] for position in self._parameters])

@@ -2,12 +2,14 @@
 
 import abc
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 from credit_numba.dispatch import shortcuts
+from credit_numba.dispatch.recording import Numbers, listening
 from credit_numba.errors import ArgumentError, ArgumentTypeError
 from credit_numba.kernel.backend import is_branch, leaves
+from credit_numba.kernel.cache import BoundedCache
 from credit_numba.kernel.launch import as_count
 from credit_numba.rowwise import tensors
 from credit_numba.rowwise.call import Pending
@@ -59,6 +61,9 @@ class Op(abc.ABC):
         self.__name__, self.__signature__ = name, signature
         self._keywords: tuple[str, ...] = () if origin is None else (*origin.op._keywords, origin.keyword)
         self._gradients: dict[Any, Op] = {}
+        self._names = tuple(signature.parameters)
+        # For each count of positional arguments and set of keywords that fits the signature.
+        self._defaults: BoundedCache[Arguments] = BoundedCache()
 
     def __repr__(self) -> str:
         return f"<row function {self._name}{self._signature}>"
@@ -73,13 +78,14 @@ class Op(abc.ABC):
         return Op._gradient, (origin.op, origin.wrt, origin.with_value)
 
     def __call__(self, *given: Any, schedule: Schedule | None = None, **named: Any) -> Any:
-        key: list[Any] = [self, schedule]
-        values = given
-        if named:
-            if "out" in named:
-                named["out"] = named.pop("out")  # a shortcut expects it last
-            key, values = [self, schedule, *named], (*given, *named.values())
-        return shortcuts.call(key, values, Op._call_in_full, (self, given, named, schedule))
+        if not named and schedule is None:
+            return shortcuts.call(self, given, Op._call_in_full, (self, given, named, None), self._names)
+        if "out" in named:
+            named["out"] = named.pop("out")  # a shortcut expects it last
+        names, values = (*self._names[: len(given)], *named), (*given, *named.values())
+        return shortcuts.call(
+            (self, schedule, names), values, Op._call_in_full, (self, given, named, schedule), names
+        )
 
     def _call_in_full(self, given: tuple[Any, ...], named: Arguments, schedule: Schedule | None) -> Any:
         if tensors.among(given, named):
@@ -130,8 +136,18 @@ class Op(abc.ABC):
         if "out" in named and "out" not in self._signature.parameters:
             named = dict(named)
             out = named.pop("out")
+        if (defaults := self._defaults.get(form := (len(given), *named))) is None:
+            defaults = self._defaults.add(form, self._bind_blanks(len(given), named))
+        arguments = {**defaults, **dict(zip(self._names, given, strict=False)), **named}
+        for keyword in self._keywords:
+            if is_branch(arguments[keyword]):
+                arguments |= _numbered(keyword, arguments.pop(keyword))
+        return arguments, out
+
+    def _bind_blanks(self, count: int, keywords: Collection[str]) -> Arguments:
+        """Every parameter in order, with None for those that are given."""
         try:
-            bound = self._signature.bind(*given, **named)
+            bound = self._signature.bind(*[None] * count, **dict.fromkeys(keywords))
         except TypeError as error:
             clashes = [name for name in _OPTIONS if repr(name) in str(error) and "missing" in str(error)]
             hint = (
@@ -141,11 +157,7 @@ class Op(abc.ABC):
             )
             raise ArgumentTypeError(f"{self._name}{self._signature}: {error}{hint}") from None
         bound.apply_defaults()
-        arguments = dict(bound.arguments)
-        for keyword in self._keywords:
-            if is_branch(arguments[keyword]):
-                arguments |= _numbered(keyword, arguments.pop(keyword))
-        return arguments, out
+        return dict(bound.arguments)
 
     def _run(
         self, arguments: Arguments, schedule: Schedule | None = None, out: Any = None, skip: Any = None
@@ -155,13 +167,20 @@ class Op(abc.ABC):
         def in_full() -> tuple[Any, ...]:
             pending = self._start(arguments, schedule, out, skip)
             pending.launch()
+            if (recording := listening.get()) is not None:
+                recording.numbers = self._numbers(arguments)
             return pending.pack, *[buffer.owner for buffer in pending.results]
 
-        key, values = [self, "flat", schedule, *arguments], (*arguments.values(), skip)
-        pack, *arrays = in_full() if out is not None else shortcuts.call(key, values, in_full, ())
+        names, values = tuple(arguments), (*arguments.values(), skip)
+        site = self, schedule, names, "flat"
+        pack, *arrays = in_full() if out is not None else shortcuts.call(site, values, in_full, (), names)
         results = Results(arrays)
         results.pack = pack
         return results
+
+    def _numbers(self, arguments: Arguments) -> Numbers | None:
+        """The numbers that a shortcut for this call can take new values of."""
+        return None
 
     def _schedule(self, arguments: Arguments, schedule: Schedule | None = None) -> Schedule:
         function, taken = self._main(arguments, schedule)

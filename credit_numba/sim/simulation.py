@@ -106,10 +106,7 @@ class Simulation:
 
 
 _active: ContextVar[Simulation | None] = ContextVar("active_simulation", default=None)
-
-
-def active() -> Simulation | None:
-    return _active.get()
+active: Callable[[], Simulation | None] = _active.get
 
 
 @contextmanager

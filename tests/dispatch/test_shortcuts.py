@@ -1,6 +1,8 @@
 """A warm call must launch exactly what the full path would, and must never stand in for a different call."""
 
+import functools
 import gc
+import operator
 import sys
 import weakref
 
@@ -10,8 +12,9 @@ from numba import cuda
 
 import credit_numba as credit
 from credit_numba import ops
-from credit_numba.dispatch import glances, replay, shortcuts
+from credit_numba.dispatch import glances, shortcuts
 from credit_numba.dispatch.placement import select_backend
+from credit_numba.dispatch.recording import Recording, listening
 from credit_numba.errors import ArgumentError, ArgumentTypeError
 from tests.support.fake_driver import FakeArray, fake  # noqa: F401
 
@@ -41,13 +44,11 @@ def full_calls(fake, monkeypatch):
         return layout, array.pointer
 
     def allocator(like):
-        layout = like.shape, like.dtype, like.device, like.owner.stream
-        return lambda: (array := fake.array(*layout), array.pointer)
+        return functools.partial(fake.array, like.shape, like.dtype, like.device, like.owner.stream)
 
-    kind = glances.Kind(glance, allocator, glances._numba_stream, keeps_scratch=True)
+    address = operator.attrgetter("pointer")
+    kind = glances.Kind(glance, address, allocator, glances._numba_stream, keeps_scratch=True)
     monkeypatch.setattr(glances, "array_kind", {FakeArray: kind}.get)
-    for name in ("_OF_OP", "_OF_KERNEL"):
-        monkeypatch.setattr(shortcuts, name, shortcuts._Glances(getattr(shortcuts, name)._at_number))
     counted = []
     for module in ("rowwise.function", "dispatch.placement", "ops.pipelined.call"):
         owner = sys.modules[f"credit_numba.{module}"]
@@ -104,7 +105,7 @@ def test_whatever_a_decision_depends_on_takes_the_full_path_once(fake, full_call
     views = [FakeArray(x.pointer + 4, (7, 64), x.dtype), FakeArray(x.pointer, (7, 64), x.dtype, (4, 32))]
     calls = [
         *[((each,), {}) for each in (x, *views, fake.array((7, 64)), fake.array((8, 64), HALF))],
-        *[((x,), {"eps": eps}) for eps in (0.0, -0.0, 1, 1.0)],
+        *[((x,), {"eps": eps}) for eps in (1, 1.0, np.float32(1))],
         ((x,), {"schedule": credit.Schedule(threads=32)}),
         ((x, fake.array((8, 64))), {}),
         ((x,), {"residual": fake.array((8, 64))}),
@@ -114,6 +115,114 @@ def test_whatever_a_decision_depends_on_takes_the_full_path_once(fake, full_call
     assert len(full_calls) == len(calls)
     with pytest.raises(ArgumentError, match="eps"):
         ops.rms_norm(x, eps=-1.0)
+
+
+def same_as_in_full(fake, call):
+    """Whether a call launches and returns, or raises, just what it does with no shortcuts."""
+
+    def observe():
+        fake._used = 1 << 40
+        fake.forget()
+        try:
+            outcome = layout_of(call())
+        except credit.CreditError as error:
+            outcome = repr(error)
+        return outcome, list(map(repr, fake.launches))
+
+    quick = observe()
+    token = listening.set(Recording())
+    try:
+        return observe() == quick
+    finally:
+        listening.reset(token)
+
+
+@credit.rowwise
+def pick_and_compare(x, index, level):
+    return np.where(level > 0, x, -x) * np.where(level < 9, 1 / level, x[index]) / x.sum()
+
+
+LOSS = ops.cross_entropy_with_grad
+# Each with numbers to try in turn, and how many different recordings those need.
+NUMBERS = {
+    "a checked number": (lambda x, _, n: ops.rms_norm(x, None, n), [1e-6, 0.0, -0.0, 2.5, 1e300], 1),
+    "a refused number": (lambda x, _, n: ops.rms_norm(x, eps=n), [0.5, -1.0, np.nan, np.inf, 0.25], 1),
+    "NumPy's": (lambda x, _, n: ops.rms_norm(x, eps=n), np.float32([0.1, 0.2, -1, 0.3]), 1),
+    "flags and a signed zero": (lambda x, _, n: pick_and_compare(x, 3, n), [1.0, 0.0, -0.0, -2.0, 10.0], 1),
+    "an index": (lambda x, _, n: pick_and_compare(x, n, 2.0), [0, 63, -64, 64, -65, 5], 1),
+    "a label": (lambda x, _, n: ops.cross_entropy(x, n), [0, 63, 64, -1, -100, 5], 1),
+    "an integer that grows": (lambda x, _, n: pick_and_compare(x, 3, n), [1, 2**40, -(2**63), 2], 1),
+    "zero specialises": (lambda x, y, n: LOSS(x, y, label_smoothing=n), [0.1, 0.0, 0.2, 0.0, 2.0, 1.0], 2),
+    "several launches use it": (lambda x, y, n: LOSS(x, y, ignore_index=n, upstream=n / 8), [1, 2, -100], 1),
+    "an axis": (lambda x, _, n: ops.softmax(x, n), [0, 1, -1, 0, 2, 1], 3),
+    "several ops": (lambda x, _, n: ops.group_norm(x, 2, eps=n), [0.1, 0.2, 0.1, 0.0, -0.0], 4),
+}
+
+
+@pytest.mark.parametrize("name", NUMBERS)
+def test_a_shortcut_takes_new_numbers_as_the_full_path_does(fake, full_calls, name):
+    call, numbers, recordings = NUMBERS[name]
+    x, labels = fake.array((8, 64)), fake.array((8,), np.int64)
+    for number in [*numbers, *numbers]:
+        assert same_as_in_full(fake, functools.partial(call, x, labels, number)), number
+    assert sum(map(len, shortcuts._known.values())) == recordings
+
+
+def test_an_integer_too_large_for_a_shortcut(fake, full_calls):
+    x = fake.array((8, 64))
+    for level in (2**70, 1, 2**70, 2**63, 2):
+        assert same_as_in_full(fake, functools.partial(pick_and_compare, x, 3, level))
+
+
+def test_endless_numbers_push_out_no_other_shortcut(fake, full_calls):
+    x = fake.array((8, 64))
+    ops.softmax(x)
+    for step in range(shortcuts._known._capacity + 1):
+        ops.rms_norm(x, None, 1 / (step + 1))
+    ops.softmax(x)
+    assert len(full_calls) == 2
+
+
+def test_any_order_of_nearly_equal_calls(fake, full_calls):
+    """All have one first shape, so each is offered the shortcut of the one before."""
+    random, memory = np.random.default_rng(0), fake.array((64, 64))
+
+    def rows(start=0, dtype=np.float32, strides=None, stream=0):
+        return FakeArray(memory.pointer + start, (8, 64), np.dtype(dtype), strides, stream)
+
+    arrays = [rows(), rows(), rows(4), rows(1024), rows(2048), rows(4096), rows(8192, HALF)]
+    arrays += [rows(8192, strides=(4, 32)), rows(8192, stream=0x77)]
+    forms = [
+        lambda a, b, c: ops.rms_norm(a, b),
+        lambda a, b, c: ops.rms_norm(a, None),
+        lambda a, b, c: ops.rms_norm(a, 2.0, b),
+        lambda a, b, c: ops.rms_norm(a, b, out=c),
+        lambda a, b, c: ops.rms_norm(a, out=c, residual=b),
+        lambda a, b, c: ops.layer_norm(a, b, c),
+    ]
+    # Most are dense and aligned, so that most calls are warm.
+    chances = np.array([8, 4, 1, 4, 4, 8, 1, 1, 1]) / 32
+    for _ in range(600):
+        chosen = [arrays[at] for at in random.choice(len(arrays), 3, p=chances)]
+        assert same_as_in_full(fake, functools.partial(forms[random.integers(len(forms))], *chosen))
+    assert len(full_calls) < 600 * 3 / 2
+
+
+def test_pytorchs_guards_tell_tensors_apart():
+    """They are private, so this pins all that a shortcut expects of them."""
+    torch = pytest.importorskip("torch")
+    matcher = glances.array_kind(torch.Tensor).matcher
+    x = torch.zeros(4, 4, dtype=torch.complex64)
+    matches = matcher([x, x[0]])
+    assert matches(x.clone(), x[1])
+    others = [x[:3], x[None], x.t(), x.to(torch.complex128), x.conj(), torch._neg_view(x), x.to_sparse()]
+    others += [x.to("meta"), x.clone().requires_grad_(), torch.nn.Parameter(x, False), x.numpy(), None, 1.0]
+    assert [other for other in others if matches(other, x[0])] == []
+    assert not matches(x, x[:, 0])
+    matches = matcher([tracked := x.clone().requires_grad_()])
+    assert matches(tracked)
+    with torch.no_grad():
+        assert not matches(tracked) and matcher([tracked])(tracked)
 
 
 def test_one_array_passed_twice_does_not_tie_the_two_together(fake, full_calls):
@@ -200,7 +309,7 @@ def test_a_shortcut_keeps_no_array_alive(fake, full_calls, name):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("library", ["torch", "cupy", "numba"])
-def test_each_library_on_a_gpu(library):
+def test_each_library_on_a_gpu(library, monkeypatch):
     module = cuda if library == "numba" else pytest.importorskip(library)
     to_gpu, to_host = {
         "torch": (lambda x: module.from_numpy(x).cuda(), lambda x: x.cpu().numpy()),
@@ -210,14 +319,16 @@ def test_each_library_on_a_gpu(library):
     shortcuts.forget()
     for seed in range(3):
         x, residual = np.random.default_rng(seed).standard_normal((2, 8, 64), np.float32)
-        y, total = map(to_host, ops.rms_norm(to_gpu(x), residual=to_gpu(residual)))
+        y, total = map(to_host, ops.rms_norm(to_gpu(x), eps=seed / 2, residual=to_gpu(residual)))
         np.testing.assert_array_equal(total, x + residual)
         np.testing.assert_allclose(
-            y, total / np.sqrt((total.astype(float) ** 2).mean(1, keepdims=True)), 1e-5
+            y, total / np.sqrt((total.astype(float) ** 2).mean(1, keepdims=True) + seed / 2), 1e-5
         )
         scale[2, 32](row := to_gpu(x[0]), seed + 0.5, None)
         np.testing.assert_allclose(to_host(row), x[0] * (seed + 0.5), 1e-6)
-    assert len(shortcuts._known) == 2 and replay.missed not in shortcuts._known.values()
+        # Later rounds must be warm.
+        monkeypatch.setattr(ops.rms_norm, "_start", None)
+        monkeypatch.setattr(scale, "_take", None)
 
 
 @pytest.mark.gpu

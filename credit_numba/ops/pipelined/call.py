@@ -37,8 +37,8 @@ def call(pose: Callable[..., Problem], sync: str, arrays: dict[str, Any], *const
     """`pose(*buffers, *constants)` checks the shapes."""
     if not isinstance(sync, str) or sync not in SYNCS:
         raise ArgumentError(f"sync is {sync!r}; use one of {', '.join(map(repr, SYNCS))}")
-    key, values = [pose, sync, constants], tuple(arrays.values())
-    return shortcuts.call(key, values, _call_in_full, (pose, sync, arrays, constants))
+    site, values = (pose, sync, constants), tuple(arrays.values())
+    return shortcuts.call(site, values, _call_in_full, (pose, sync, arrays, constants), names=())
 
 
 def _call_in_full(
