@@ -1,7 +1,6 @@
 """`credit demo`: the six ops as clustered kernels, checked against float64 NumPy, and timed on a GPU."""
 
 import argparse
-import statistics
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from credit_numba import ops
 from credit_numba.cli.progress import working
 from credit_numba.gpu import driver
 from credit_numba.gpu.device import open_device
+from credit_numba.gpu.timing import stopwatch
 from credit_numba.ops.references import WORKLOADS, reference, sample_arguments
 from credit_numba.rowwise.function import rowwise
 from credit_numba.rowwise.schedule import Schedule
@@ -33,7 +33,7 @@ def run(options: argparse.Namespace) -> int:
         gpu = open_device(driver.current_device())
         print(f"{gpu.name}: float32 rows of width {_CHECKED_SHAPE[1]:,}, timed on {_TIMED_ROWS:,} rows")
         with working("timing a streaming kernel"):
-            _, ceiling = _speed(_negate, _on_gpu([np.ones(_CHECKED_SHAPE, np.float32)]))
+            _, ceiling = _speed(_negate, [np.ones(_CHECKED_SHAPE, np.float32)])
         print(f"A streaming kernel moves {ceiling:,.0f} GB/s.\n")
         passed = [_show(name, _CHECKED_SHAPE, None, ceiling) for name in WORKLOADS]
     else:
@@ -61,7 +61,7 @@ def _show(name: str, shape: tuple[int, int], schedule: Schedule | None, ceiling:
     line += "ok" if passed else "WRONG"
     if ceiling is not None:
         with working(f"timing {name}"):
-            milliseconds, speed = _speed(op, _on_gpu(arguments))
+            milliseconds, speed = _speed(op, arguments)
         line += f"  {milliseconds:6.3f} ms  {speed:6,.0f} GB/s ({speed / ceiling:.0%})"
     print(line, flush=True)
     return passed
@@ -78,28 +78,19 @@ def _error(result: np.ndarray, expected: np.ndarray) -> float:
     return float(np.linalg.norm(difference) / np.linalg.norm(expected))
 
 
-def _on_gpu(arrays: Any) -> list[Any]:
-    """The checked rows, repeated until they are far larger than the cache."""
-    repeats = _TIMED_ROWS // _CHECKED_SHAPE[0]
-    return [
-        cuda.to_device(np.concatenate([a] * repeats) if len(a) == _CHECKED_SHAPE[0] else a) for a in arrays
-    ]
-
-
-def _speed(op: Any, arrays: list[Any]) -> tuple[float, float]:
-    """Milliseconds per call, and GB/s of the arguments and results."""
+def _speed(op: Any, checked: Any) -> tuple[float, float]:
+    """Milliseconds per call, and GB/s of the arguments and results, on far more rows than the cache holds."""
+    repeats, stream = _TIMED_ROWS // _CHECKED_SHAPE[0], cuda.stream()
+    tall = [np.concatenate([each] * repeats) if len(each) == _CHECKED_SHAPE[0] else each for each in checked]
+    arrays = [cuda.to_device(each, stream) for each in tall]
     # Numba allocates each result from the driver, which takes longer than the kernel.
     results, launch, _ = op._start(op._bind(tuple(arrays), {})[0], None, None)
-    nbytes = sum(array.nbytes for array in (*arrays, *(result.owner for result in results)))
-    times = []
-    for _ in range(_ROUNDS):
-        start, end = cuda.event(), cuda.event()
-        launch()
-        start.record()
+
+    def enqueue(_: int) -> None:
         for _ in range(_CALLS):
             launch()
-        end.record()
-        end.synchronize()
-        times.append(start.elapsed_time(end) / _CALLS)
-    milliseconds = statistics.median(times)
-    return milliseconds, nbytes / milliseconds / 1e6
+
+    with stopwatch(open_device(driver.current_device()), int(stream)) as watch:
+        (seconds,) = watch.median_seconds([watch.record(enqueue)], _ROUNDS)
+    nbytes = sum(array.nbytes for array in (*arrays, *(result.owner for result in results)))
+    return seconds / _CALLS * 1e3, nbytes * _CALLS / seconds / 1e9

@@ -14,7 +14,7 @@ from credit_numba.intrinsics.definition import macro
 from credit_numba.intrinsics.device_function import inlined
 from credit_numba.intrinsics.machine import Array
 from credit_numba.intrinsics.words import cast_like, from_words, reconciled, to_words, word_count
-from credit_numba.kernel.limits import WARP_SIZE
+from credit_numba.kernel.limits import ALL_LANES, WARP_SIZE
 
 Combine = Callable[[Any, Any], Any]
 
@@ -31,7 +31,7 @@ def _word_of_first_lane(mask: int, word: int) -> int:
 
 @inlined
 def _word_of_partner(word: int, distance: int) -> int:
-    return cuda.shfl_xor_sync(0xFFFFFFFF, word, distance)
+    return cuda.shfl_xor_sync(ALL_LANES, word, distance)
 
 
 @macro

@@ -19,11 +19,13 @@ from credit_numba.gpu.abi import conform, parse_signatures
 from credit_numba.gpu.compiler import compile_kernel
 from credit_numba.intrinsics.device_function import DeviceFunction
 from credit_numba.intrinsics.machine import Dim3, running_thread
-from credit_numba.kernel.backend import BoundKernel, Source, leaves
+from credit_numba.kernel.backend import BoundKernel, Source
 from credit_numba.kernel.buffer import Buffer
 from credit_numba.kernel.cache import BoundedCache
-from credit_numba.kernel.launch import Launch, as_dim3, as_integer, check_cluster_size
+from credit_numba.kernel.integers import as_integer
+from credit_numba.kernel.launch import Launch, as_dim3, check_cluster_size
 from credit_numba.kernel.limits import ARCHITECTURES, limits_of
+from credit_numba.kernel.nested import leaves
 
 _FUNCTION_OPTIONS = {"debug", "fastmath", "forceinline", "inline", "lineinfo", "opt"}
 _KERNEL_OPTIONS = {"launch_bounds", "link", "lto", "max_registers", "shared_memory_carveout"}

@@ -10,8 +10,8 @@ from credit_numba.dispatch.libraries import ANY_ARRAY, describe
 from credit_numba.errors import ArgumentError, ArgumentTypeError
 from credit_numba.gpu.abi import has_type
 from credit_numba.intrinsics.convert import BFLOAT16
-from credit_numba.kernel.backend import is_branch, map_leaves
 from credit_numba.kernel.buffer import Buffer
+from credit_numba.kernel.nested import is_branch, map_leaves
 
 
 def signature_of(taken: tuple[Any, ...]) -> tuple[Any, ...]:

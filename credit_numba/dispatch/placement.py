@@ -13,10 +13,11 @@ from credit_numba.dispatch.recording import listening
 from credit_numba.errors import ArgumentError, ArgumentTypeError
 from credit_numba.gpu import driver
 from credit_numba.gpu.device import open_device
-from credit_numba.kernel.backend import Backend, BoundKernel, Source, map_leaves
+from credit_numba.kernel.backend import Backend, BoundKernel, Source
 from credit_numba.kernel.buffer import Buffer
 from credit_numba.kernel.launch import Launch
 from credit_numba.kernel.limits import Limits
+from credit_numba.kernel.nested import map_leaves
 
 
 @dataclass(frozen=True)

@@ -16,9 +16,10 @@ from credit_numba.dispatch.recording import Recording
 from credit_numba.dispatch.script import Script, tuple_of
 from credit_numba.gpu import driver
 from credit_numba.gpu.launcher import Launcher
-from credit_numba.kernel.backend import BoundKernel, is_branch, leaves
+from credit_numba.kernel.backend import BoundKernel
 from credit_numba.kernel.buffer import Buffer
 from credit_numba.kernel.cache import BoundedCache
+from credit_numba.kernel.nested import is_branch, leaves
 
 # It takes the arguments, and a stream or None.
 Shortcut = Callable[[Sequence[Any], int | None], Any]

@@ -13,8 +13,8 @@ from numba.cuda.descriptor import cuda_target
 from numba.cuda.np.numpy_support import as_dtype, from_dtype
 
 from credit_numba.errors import ArgumentTypeError
-from credit_numba.kernel.backend import is_branch, leaves
 from credit_numba.kernel.buffer import Buffer
+from credit_numba.kernel.nested import is_branch, leaves
 
 _SLOT = 8
 _PACKED_BY_STRUCT = {"b1": "?", "f4": "f", "f8": "d"}

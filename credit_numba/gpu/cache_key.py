@@ -13,6 +13,7 @@ import numba_cuda
 import numpy as np
 from cuda.pathfinder import DynamicLibNotFoundError, load_nvidia_dynamic_lib
 from numba.cuda import config
+from numba.cuda.cudadrv.libs import get_libdevice
 
 from credit_numba.gpu.fingerprint import PACKAGE, UnknownError, fingerprint
 from credit_numba.kernel.backend import Source
@@ -32,10 +33,20 @@ def _package_digest() -> str | None:
 _PACKAGE_DIGEST = _package_digest()
 
 
+def _stamp(path: str) -> str:
+    status = os.stat(path)
+    return f"{path} {status.st_size} {status.st_mtime_ns}"
+
+
+@functools.cache
+def library_stamp(name: str) -> str:
+    """It changes when the CUDA library is replaced."""
+    return _stamp(str(load_nvidia_dynamic_lib(name).abs_path))
+
+
 @functools.cache
 def _toolchain() -> tuple[Any, ...]:
-    paths = [str(load_nvidia_dynamic_lib(name).abs_path) for name in ("nvvm", "nvJitLink")]
-    libraries = [(path, os.stat(path).st_size, os.stat(path).st_mtime_ns) for path in paths]
+    libraries = library_stamp("nvvm"), library_stamp("nvJitLink"), _stamp(str(get_libdevice()))
     versions = [module.__version__ for module in (llvmlite, ml_dtypes, numba, numba_cuda, np)]
     return sys.version, libraries, versions
 

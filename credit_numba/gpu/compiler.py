@@ -13,7 +13,8 @@ from numba.cuda.cudadrv.error import NvvmSupportError
 from credit_numba.errors import DeviceError
 from credit_numba.gpu import disk_cache, workarounds
 from credit_numba.gpu.abi import type_of
-from credit_numba.gpu.cache_key import cache_key
+from credit_numba.gpu.cache_key import cache_key, library_stamp
+from credit_numba.gpu.fingerprint import note_helpers
 from credit_numba.kernel.backend import Source
 
 _LINK_FIXES = {
@@ -92,12 +93,17 @@ def binary_of(source: Source, arguments: tuple[Any, ...], arch: str) -> Binary:
 def _saved_or_compiled(source: Source, arguments: tuple[Any, ...], arch: str) -> Binary:
     key = cache_key(source, *compilation_key(arguments, arch))
     if key and (saved := disk_cache.read(key)):
-        return Binary(saved[1], **saved[0])
+        facts, cubin = saved
+        # NVRTC is in no key, since loading it takes as long as the rest of a first call.
+        if not (nvrtc := facts.pop("nvrtc")) or nvrtc == library_stamp("nvrtc"):
+            return Binary(cubin, **facts)
     # The PTX that `ptx()` made earlier may hold older values of the function's globals than the key does.
     is_fresh = compilation_key(arguments, arch) not in source.compiled
-    binary = compile_kernel(source, arguments, arch).binary
+    compiled = compile_kernel(source, arguments, arch)
+    binary = compiled.binary
     if key and is_fresh and binary.exception_of is None:
         facts = {"entry": binary.entry, "cooperative": binary.cooperative, "carveout": binary.carveout}
+        facts["nvrtc"] = workarounds.links_files(compiled.kernel.library) and library_stamp("nvrtc")
         disk_cache.write(key, facts, binary.cubin)
     return binary
 
@@ -105,5 +111,6 @@ def _saved_or_compiled(source: Source, arguments: tuple[Any, ...], arch: str) ->
 def compile_kernel(source: Source, arguments: tuple[Any, ...], arch: str) -> Compiled:
     key = compilation_key(arguments, arch)
     if key not in source.compiled:
+        note_helpers(source.function)
         source.compiled.setdefault(key, Compiled(source, *key))
     return source.compiled[key]

@@ -1,6 +1,7 @@
 """A digest of all that the compiler would read of a function: its code, helpers, globals and closure."""
 
 import builtins
+import contextlib
 import dataclasses
 import dis
 import enum
@@ -59,6 +60,12 @@ def fingerprint(*values: Any) -> str:
     if walk.is_stale:
         raise UnknownError
     return digest
+
+
+def note_helpers(function: Any) -> None:
+    """Before compiling it, cached or not, since its helpers will keep the values that they now read."""
+    with contextlib.suppress(UnknownError, RecursionError):
+        fingerprint(function)
 
 
 def _is_versioned(module: Any) -> bool:

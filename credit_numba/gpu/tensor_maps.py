@@ -14,8 +14,8 @@ from cuda.bindings import driver as cu
 from credit_numba.gpu.abi import Parameters
 from credit_numba.gpu.driver import checked
 from credit_numba.intrinsics.tensor_map import BOX_ROW_BYTES, FILTER_REACH, MAP_BYTES, TENSOR_MAP
-from credit_numba.kernel.backend import leaves, map_leaves
 from credit_numba.kernel.buffer import Buffer
+from credit_numba.kernel.nested import leaves, map_leaves
 
 
 def _is_map(leaf: Any) -> bool:

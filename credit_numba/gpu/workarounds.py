@@ -82,9 +82,13 @@ def let_line_information_link(library: Any) -> None:
     library._llvm_strs = [text.replace(f"i32 2, {flag}", f"i32 1, {flag}") for text in library.llvm_strs]
 
 
+def links_files(library: Any) -> bool:
+    return bool(library._linking_files)
+
+
 def optimise_across_linked_files(library: Any) -> None:
     """Numba's half-precision operators are linked in, and stay slow calls without link-time optimisation.
 
     It costs compile time, so kernels that link nothing go without.
     """
-    library._lto = bool(library._linking_files)
+    library._lto = links_files(library)

@@ -22,7 +22,8 @@ FLOAT8 = np.dtype(ml_dtypes.float8_e4m3fn)
 LARGEST_FLOAT8 = 448
 HALF_DTYPES = (FLOAT16, BFLOAT16)
 FLOAT_DTYPES = (*HALF_DTYPES, FLOAT32, FLOAT64)
-_HALF_NAMES = {types.float16: "f16", types.bfloat16: "bf16"}
+PTX_HALF_TYPES = {FLOAT16: "f16", BFLOAT16: "bf16"}
+_HALF_NAMES = {numba_type(dtype): name for dtype, name in PTX_HALF_TYPES.items()}
 
 
 def _widen_half(code: Emitter, value: Value) -> Value:

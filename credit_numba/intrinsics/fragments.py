@@ -5,14 +5,12 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numba.cuda import types
 
-from credit_numba.intrinsics.convert import BFLOAT16, FLOAT16
+from credit_numba.intrinsics.convert import PTX_HALF_TYPES
 from credit_numba.intrinsics.definition import lowered_by
 from credit_numba.intrinsics.emitter import Emitter, Value
 from credit_numba.intrinsics.machine import Scalar
 
 Fragment = Sequence[Scalar]
-
-PTX_HALF_TYPES = {FLOAT16: "f16", BFLOAT16: "bf16"}
 
 
 def register_list(first: int, count: int) -> str:

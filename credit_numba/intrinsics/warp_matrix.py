@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 from numba.cuda import types
 
+from credit_numba.intrinsics.convert import PTX_HALF_TYPES
 from credit_numba.intrinsics.definition import lowered_by
 from credit_numba.intrinsics.emitter import Emitter, Value
-from credit_numba.intrinsics.fragments import PTX_HALF_TYPES, Fragment, register_list
+from credit_numba.intrinsics.fragments import Fragment, register_list
 from credit_numba.intrinsics.machine import Array, thread
 
 

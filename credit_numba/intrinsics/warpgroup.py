@@ -11,9 +11,10 @@ import numpy as np
 from llvmlite import ir
 from numba.cuda import types
 
+from credit_numba.intrinsics.convert import PTX_HALF_TYPES
 from credit_numba.intrinsics.definition import intrinsic, lowered_by
 from credit_numba.intrinsics.emitter import Emitter, Value
-from credit_numba.intrinsics.fragments import PTX_HALF_TYPES, Fragment, register_list
+from credit_numba.intrinsics.fragments import Fragment, register_list
 from credit_numba.intrinsics.machine import Array, thread
 from credit_numba.intrinsics.tensor_map import SWIZZLE_ALIGNMENT, shared_address
 

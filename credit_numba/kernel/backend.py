@@ -1,10 +1,9 @@
 """What runs a kernel: a GPU, or the simulator."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from credit_numba.kernel.buffer import Buffer
 from credit_numba.kernel.launch import Launch
 from credit_numba.kernel.limits import Limits
 
@@ -39,22 +38,3 @@ class Backend(Protocol):
 
     def resident(self, source: Source, launch: Launch, arguments: tuple[Any, ...]) -> int:
         """How many of this launch's clusters keep the backend full, with none waiting to start."""
-
-
-def is_branch(argument: Any) -> bool:
-    return isinstance(argument, tuple) and not isinstance(argument, Buffer)
-
-
-def leaves(argument: Any) -> Iterator[Any]:
-    if is_branch(argument):
-        for member in argument:
-            yield from leaves(member)
-    else:
-        yield argument
-
-
-def map_leaves(function: Callable[[Any], Any], argument: Any) -> Any:
-    if not is_branch(argument):
-        return function(argument)
-    members = [map_leaves(function, member) for member in argument]
-    return argument._make(members) if hasattr(argument, "_make") else tuple(members)

@@ -1,28 +1,13 @@
 """A launch configuration, and its checks against a device's limits."""
 
 import math
-import operator
 from dataclasses import dataclass
 from typing import Any
 
-from credit_numba.errors import ArgumentError, ArgumentTypeError
+from credit_numba.errors import ArgumentError
 from credit_numba.intrinsics.machine import Dim3
+from credit_numba.kernel.integers import as_integer
 from credit_numba.kernel.limits import MAX_BLOCK_SHAPE, MAX_GRID_SHAPE, MAX_THREADS, Limits
-
-
-def as_integer(name: str, value: Any) -> int:
-    if not isinstance(value, bool):
-        try:
-            return operator.index(value)
-        except TypeError:
-            pass
-    raise ArgumentTypeError(f"{name} must be an integer, not {value!r}")
-
-
-def as_count(name: str, value: Any, least: int = 1) -> int:
-    if (number := as_integer(name, value)) < least:
-        raise ArgumentError(f"{name} is {number}; it must be {least} or more")
-    return number
 
 
 def as_dim3(name: str, value: Any) -> Dim3:

@@ -23,7 +23,7 @@ from credit_numba.intrinsics.views import dynamic_shared, window
 from credit_numba.kernel.backend import Source
 from credit_numba.kernel.limits import WARP_SIZE
 from credit_numba.matmul.kernel import warp_and_lane
-from credit_numba.matmul.variant import STRIP_ROWS, VECTOR_WORDS, WORD, Awaits
+from credit_numba.matmul.variant import STEP_WORDS, STRIP_ROWS, VECTOR_WORDS, WORD, Awaits
 from credit_numba.sync import handle
 from credit_numba.sync.handle import Handle, await_tiles
 from credit_numba.sync.kernels import joining, stage_source
@@ -31,7 +31,6 @@ from credit_numba.sync.kernels import joining, stage_source
 QUERIES, KEYS = 64, 64  # in a tile
 THREADS = QUERIES // STRIP_ROWS * WARP_SIZE
 SLICES = 3  # Q, K and V
-_STEP_WORDS = 8  # of each row, in one mma.sync
 _LANES_PER_ROW = 4
 _ROW_MASK = 2**31 - 1  # it shows the compiler that a row is not negative, and fits one multiplication
 _NOTHING = np.float32(-np.inf)
@@ -163,7 +162,7 @@ class _Head:
         start = (lane // 16 * 8 + (lane & 7)) * pitch + (lane // 8 & 1) * VECTOR_WORDS
 
         def load_keys(step: int, group: int) -> Fragment:
-            return warp_matrix.load_matrices(self._tiles, start + (group * 16 * pitch + step * _STEP_WORDS))
+            return warp_matrix.load_matrices(self._tiles, start + (group * 16 * pitch + step * STEP_WORDS))
 
         return self._multiply(zeros(KEYS // 2), queries, load_keys)
 
@@ -187,7 +186,7 @@ class _Head:
 
         def load_values(step: int, group: int) -> Fragment:
             return warp_matrix.load_matrices(
-                self._tiles, start + (step * 16 * pitch + group * _STEP_WORDS), True
+                self._tiles, start + (step * 16 * pitch + group * STEP_WORDS), True
             )
 
         raised = map_each(maximum, peaks, _across_row(maximum, _fold_rows(maximum, scores)))

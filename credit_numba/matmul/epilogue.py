@@ -10,6 +10,7 @@ from credit_numba.intrinsics.device_function import inlined
 from credit_numba.intrinsics.fragments import Fragment, map_each, pack_pairs
 from credit_numba.intrinsics.vector import load_vector, store_vector
 from credit_numba.intrinsics.views import dynamic_shared, window
+from credit_numba.kernel.limits import ALL_LANES
 from credit_numba.matmul.activations import ACTIVATIONS
 from credit_numba.matmul.variant import (
     PADDED_ROW_WORDS,
@@ -27,7 +28,7 @@ _ROWS_PER_STORE = 4
 
 @inlined
 def sync_warp() -> None:
-    cuda.syncwarp(0xFFFFFFFF)
+    cuda.syncwarp(ALL_LANES)
 
 
 def staging_bytes(variant: Variant) -> int:

@@ -11,7 +11,7 @@ from credit_numba.intrinsics.definition import macro
 from credit_numba.intrinsics.device_function import inlined
 from credit_numba.intrinsics.indices import as_index, divide
 from credit_numba.kernel.backend import Source
-from credit_numba.kernel.limits import WARP_SIZE
+from credit_numba.kernel.limits import ALL_LANES, WARP_SIZE
 from credit_numba.matmul import k_tiles
 from credit_numba.matmul.epilogue import staging_bytes, write_strips
 from credit_numba.matmul.hopper import WarpgroupLoop
@@ -30,7 +30,7 @@ def main_loop(variant: Variant) -> WarpgroupLoop | WarpLoop:
 @inlined
 def warp_and_lane() -> tuple[int, int]:
     # The shuffle shows the assembler that a warp's number is uniform, as descriptors must be.
-    return cuda.shfl_sync(0xFFFFFFFF, int32(cuda.threadIdx.x // WARP_SIZE), 0), cuda.laneid
+    return cuda.shfl_sync(ALL_LANES, int32(cuda.threadIdx.x // WARP_SIZE), 0), cuda.laneid
 
 
 def _run_thread(

@@ -19,6 +19,7 @@ from credit_numba.matmul.awaiting import await_a
 from credit_numba.matmul.variant import (
     K_TILE_WORDS,
     PADDED_ROW_WORDS,
+    STEP_WORDS,
     STRIP_COLUMNS,
     STRIP_ROWS,
     VECTOR_WORDS,
@@ -27,7 +28,6 @@ from credit_numba.matmul.variant import (
     Work,
 )
 
-_STEP_WORDS = 8  # of each row, in one mma.sync
 _VECTORS_PER_ROW = K_TILE_WORDS // VECTOR_WORDS
 
 
@@ -118,7 +118,7 @@ class WarpLoop:
             return [warp_matrix.load_matrices(tiles, start + offset) for offset in offsets]
 
         results = [sums[first : first + 4] for first in range(0, len(sums), 4)]
-        for word in range(0, K_TILE_WORDS, _STEP_WORDS):
+        for word in range(0, K_TILE_WORDS, STEP_WORDS):
             lefts = load(a_start, word, self._strips * STRIP_ROWS)
             rights = [half for both in load(w_start, word, STRIP_COLUMNS) for half in (both[:2], both[2:])]
             operands = [(left, right) for left in lefts for right in rights]

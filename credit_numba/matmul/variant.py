@@ -7,6 +7,7 @@ import numpy as np
 # Kernels see half-precision arrays as words of two elements.
 WORD = np.dtype(np.uint32)
 VECTOR_WORDS = 4
+STEP_WORDS = 8  # of each row, in one mma.sync
 # A k tile is one swizzled row long.
 K_TILE, K_TILE_WORDS = 64, 32
 # A thread's accumulators are a run of strips. A warp holds each, as 8 `mma.sync` results side by side.

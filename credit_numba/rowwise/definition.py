@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from credit_numba.errors import ArgumentError, ArgumentTypeError
-from credit_numba.kernel.launch import as_integer
+from credit_numba.kernel.integers import as_integer
 from credit_numba.rowwise.arguments import Argument, Static
 from credit_numba.rowwise.batch import Batch, broadcast
 from credit_numba.rowwise.reductions import check_axis

@@ -12,10 +12,11 @@ from credit_numba.dispatch.recording import Numbers
 from credit_numba.errors import ArgumentError, DeviceError
 from credit_numba.gpu.compiler import Compiled, compile_kernel
 from credit_numba.gpu.device import Device
-from credit_numba.kernel.backend import Backend, Source, leaves
+from credit_numba.kernel.backend import Backend, Source
 from credit_numba.kernel.buffer import Buffer
 from credit_numba.kernel.cache import BoundedCache
 from credit_numba.kernel.limits import limits_of
+from credit_numba.kernel.nested import leaves
 from credit_numba.rowwise import refusals
 from credit_numba.rowwise.addressing import ADDRESS_PERIOD
 from credit_numba.rowwise.arguments import Argument, Static, take

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 from credit_numba.dispatch import shortcuts
 from credit_numba.dispatch.recording import Numbers, listening
 from credit_numba.errors import ArgumentError, ArgumentTypeError
-from credit_numba.kernel.backend import is_branch, leaves
 from credit_numba.kernel.cache import BoundedCache
-from credit_numba.kernel.launch import as_count
+from credit_numba.kernel.integers import as_count
+from credit_numba.kernel.nested import is_branch, leaves
 from credit_numba.rowwise import tensors
 from credit_numba.rowwise.call import Pending
 from credit_numba.rowwise.explanation import Explanation

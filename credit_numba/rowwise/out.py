@@ -8,8 +8,8 @@ import numpy as np
 from credit_numba.dispatch.allocation import model_among
 from credit_numba.dispatch.libraries import describe
 from credit_numba.errors import ArgumentError, ArgumentTypeError
-from credit_numba.kernel.backend import is_branch, leaves
 from credit_numba.kernel.buffer import Buffer
+from credit_numba.kernel.nested import is_branch, leaves
 from credit_numba.rowwise.layout import Layout
 
 # Past this many steps, arrays that are hard to tell apart count as overlapping.

@@ -4,7 +4,7 @@ from dataclasses import dataclass, fields
 from typing import Literal
 
 from credit_numba.errors import ArgumentError, ArgumentTypeError
-from credit_numba.kernel.launch import as_integer
+from credit_numba.kernel.integers import as_integer
 from credit_numba.kernel.limits import CLUSTER_SIZES, MAX_THREADS, WARP_SIZE
 
 Keep = Literal["shared", "registers", "reread"]

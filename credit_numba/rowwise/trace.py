@@ -8,8 +8,8 @@ import numpy as np
 
 from credit_numba.errors import RowFunctionError
 from credit_numba.intrinsics.convert import FLOAT8, FLOAT64, FLOAT_DTYPES, HALF_DTYPES, INT64
-from credit_numba.kernel.backend import leaves, map_leaves
 from credit_numba.kernel.buffer import blank
+from credit_numba.kernel.nested import leaves, map_leaves
 from credit_numba.rowwise import elementwise, reductions
 from credit_numba.rowwise.arguments import Argument, Role, Static
 from credit_numba.rowwise.batch import ALONG_ROW, Batch, Labels

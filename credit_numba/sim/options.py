@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from credit_numba.errors import ArgumentTypeError
-from credit_numba.kernel.launch import as_count
+from credit_numba.kernel.integers import as_count
 from credit_numba.kernel.limits import Limits, limits_of
 
 

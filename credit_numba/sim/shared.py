@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from credit_numba.errors import ArgumentError, OutOfBoundsError
-from credit_numba.kernel.launch import Launch, as_integer
+from credit_numba.kernel.integers import as_integer
+from credit_numba.kernel.launch import Launch
 from credit_numba.kernel.limits import MAX_STATIC_SHARED_BYTES, Limits
 from credit_numba.sim.arrays import SimArray
 from credit_numba.sim.memory import Memory, poisoned

@@ -15,10 +15,9 @@ from credit_numba.intrinsics.machine import Array, Scalar
 from credit_numba.intrinsics.methods import method_of
 from credit_numba.intrinsics.ordered import add_release, load_acquire
 from credit_numba.intrinsics.views import address
-from credit_numba.kernel.limits import WARP_SIZE
+from credit_numba.kernel.limits import ALL_LANES, WARP_SIZE
 from credit_numba.sync.semaphores import NO_SUCH_TILE, OWN_TILES, TILE_NEVER_CAME, give_up, reaches
 
-_ALL_LANES = 0xFFFFFFFF
 # The columns of a stage's times.
 TIMES = 4
 STARTED, WAITED, LAST_WAIT_ENDED, ENDED = range(TIMES)
@@ -138,8 +137,8 @@ def columns_ready(stage: Handle, rows: Any, first_column: int, lane: int) -> int
     if first_column + across < table.shape[1]:
         place = table[rows[0] + down, first_column + across, entry]
         is_missing = int(load_acquire(stage.context.counters, place[0]) < place[1])
-    missing = cuda.ballot_sync(_ALL_LANES, is_missing)
-    cuda.syncwarp(_ALL_LANES)
+    missing = cuda.ballot_sync(ALL_LANES, is_missing)
+    cuda.syncwarp(ALL_LANES)
     lanes = cuda.ffs(missing) - 1 if missing else WARP_SIZE
     return divide(lanes, per_column)[0]
 

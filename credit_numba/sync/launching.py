@@ -12,9 +12,10 @@ from cuda.bindings import driver as cu
 
 from credit_numba import sim
 from credit_numba.gpu import driver
-from credit_numba.kernel.backend import Backend, BoundKernel, leaves
+from credit_numba.kernel.backend import Backend, BoundKernel
 from credit_numba.kernel.buffer import Buffer
 from credit_numba.kernel.launch import Launch
+from credit_numba.kernel.nested import leaves
 from credit_numba.sync import kernels
 from credit_numba.sync.stage import KernelCall
 

@@ -6,7 +6,7 @@ An order is a function of `(position, rows, columns)` that returns `(row, column
 from collections.abc import Callable
 
 from credit_numba.errors import ArgumentError
-from credit_numba.kernel.launch import as_count
+from credit_numba.kernel.integers import as_count
 
 Order = Callable[[int, int, int], tuple[int, int]]
 

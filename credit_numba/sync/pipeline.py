@@ -16,9 +16,10 @@ from credit_numba.dispatch.read_only import naming_read_only
 from credit_numba.errors import ArgumentError, ArgumentTypeError, DeadlockError, OutOfBoundsError
 from credit_numba.gpu import driver
 from credit_numba.intrinsics.convert import INT32, INT64
-from credit_numba.kernel.backend import Backend, leaves, map_leaves
+from credit_numba.kernel.backend import Backend
 from credit_numba.kernel.buffer import Buffer, blank
 from credit_numba.kernel.cache import BoundedCache
+from credit_numba.kernel.nested import leaves, map_leaves
 from credit_numba.sync import semaphores
 from credit_numba.sync.graph import Dependency, in_launch_order
 from credit_numba.sync.handle import TIMES, Context

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, fields
 
 from credit_numba.errors import ArgumentError
-from credit_numba.kernel.launch import as_count
+from credit_numba.kernel.integers import as_count
 from credit_numba.sync.orders import slice_width
 
 Policy = Callable[[int, int, int, int], tuple[int, int]]

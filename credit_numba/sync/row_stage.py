@@ -17,7 +17,7 @@ from credit_numba.intrinsics.definition import macro
 from credit_numba.intrinsics.device_function import inlined
 from credit_numba.kernel.backend import Backend, Source
 from credit_numba.kernel.buffer import Buffer
-from credit_numba.kernel.launch import as_count
+from credit_numba.kernel.integers import as_count
 from credit_numba.rowwise import geometry
 from credit_numba.rowwise.emit import block_body
 from credit_numba.rowwise.function import RowFunction

@@ -10,7 +10,8 @@ from credit_numba.dispatch.jit import Kernel
 from credit_numba.errors import ArgumentError, ArgumentTypeError
 from credit_numba.kernel.backend import Backend, Source
 from credit_numba.kernel.buffer import Buffer
-from credit_numba.kernel.launch import Launch, as_count, as_dim3, as_integer
+from credit_numba.kernel.integers import as_count, as_integer
+from credit_numba.kernel.launch import Launch, as_dim3
 from credit_numba.sync.kernels import stage_source
 from credit_numba.sync.orders import Order, row_major
 

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from hypothesis.errors import NoSuchExample, Unsatisfiable
 
 from credit_numba.errors import ArgumentError
-from credit_numba.kernel.launch import as_count
+from credit_numba.kernel.integers import as_count
 from credit_numba.testing.cases import Case, Cases
 
 # Hypothesis would shrink for minutes, and each run may be a simulation or a compilation.

@@ -8,7 +8,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 from credit_numba.errors import ArgumentError, ArgumentTypeError
-from credit_numba.kernel.launch import as_count
+from credit_numba.kernel.integers import as_count
 from credit_numba.kernel.limits import CLUSTER_SIZES, WARP_SIZE
 from credit_numba.rowwise.function import RowFunction
 from credit_numba.rowwise.schedule import Schedule

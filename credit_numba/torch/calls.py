@@ -8,7 +8,7 @@ import torch
 
 from credit_numba.dispatch.untraced import untraced
 from credit_numba.errors import ArgumentError
-from credit_numba.kernel.backend import leaves, map_leaves
+from credit_numba.kernel.nested import leaves, map_leaves
 from credit_numba.rowwise.layout import Layout
 from credit_numba.rowwise.op import Arguments, Op, Results
 from credit_numba.rowwise.out import take_out

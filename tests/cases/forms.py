@@ -13,7 +13,7 @@ import pytest
 
 import credit_numba as credit
 from credit_numba import ops
-from credit_numba.kernel.backend import leaves
+from credit_numba.kernel.nested import leaves
 from credit_numba.ops import references
 from tests.support import pipelined
 from tests.support.autograd import by_autograd

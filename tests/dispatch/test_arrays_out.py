@@ -5,7 +5,7 @@ import pytest
 
 import credit_numba as credit
 from credit_numba import ops
-from credit_numba.kernel.backend import leaves
+from credit_numba.kernel.nested import leaves
 from credit_numba.ops.references import sample_arguments
 from credit_numba.rowwise.op import Op
 from tests.support.routes import without_kernels  # noqa: F401

@@ -230,6 +230,15 @@ def test_nor_is_a_helper_that_may_have_been_compiled_with_other_values():
     assert key_of(names["make"](8)) is None
 
 
+def test_nor_one_that_had_other_values_only_while_it_was_compiled_for_its_ptx():
+    names = define(CALLING.format("f = credit.jit(device=True)(f)"))
+    assert key_of(names["make"]())
+    before, names["STEP"] = names["STEP"], 9
+    names["make"]().ptx(np.zeros(1, np.float32))
+    names["STEP"] = before
+    assert key_of(names["make"]()) is None
+
+
 def test_every_kind_of_shipped_kernel_has_a_key(monkeypatch):
     keys = []
     with installed() as fake:
@@ -259,6 +268,20 @@ def test_a_second_definition_compiles_nothing(monkeypatch, folder):
     monkeypatch.setattr(compiler, "Compiled", None)
     assert (binary().entry, len(binary().cubin) > 1000) == (first.entry, True)
     assert first.entry == "_ZN6credit6kernelEv"
+
+
+@pytest.mark.parametrize(("dtype", "compilations"), [(np.float32, 1), (np.float16, 2)])
+def test_another_nvrtc_matters_to_the_kernels_that_used_it(monkeypatch, dtype, compilations):
+    def divide(x):
+        x[0] = x[0] / x[1]
+
+    compiled = []
+    for stamp in ("old", "old", "new", "new"):
+        monkeypatch.setattr(compiler, "library_stamp", lambda name, stamp=stamp: stamp)
+        kernel = credit.jit(divide)
+        compiler.binary_of(kernel._source, kernel._take((np.zeros(2, dtype),))[0], "sm_90a")
+        compiled += kernel._source.compiled
+    assert len(compiled) == compilations
 
 
 def test_a_kernel_has_the_lines_of_its_macros():

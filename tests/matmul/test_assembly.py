@@ -12,8 +12,8 @@ import credit_numba as credit
 from credit_numba.dispatch.placement import Simulated
 from credit_numba.gpu.compiler import compile_kernel
 from credit_numba.gpu.tensor_maps import MappedParameters
-from credit_numba.kernel.backend import leaves
 from credit_numba.kernel.buffer import Buffer
+from credit_numba.kernel.nested import leaves
 from credit_numba.matmul.variant import Tiling
 from credit_numba.ops.pipelined.workload import Choice
 from tests.support.compare import BFLOAT16

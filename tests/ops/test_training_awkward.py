@@ -10,7 +10,7 @@ from numba import cuda
 import credit_numba as credit
 from credit_numba import ops
 from credit_numba.errors import ArgumentError
-from credit_numba.kernel.backend import leaves, map_leaves
+from credit_numba.kernel.nested import leaves, map_leaves
 from credit_numba.testing import assert_close
 from tests.support.autograd import upstream_for
 from tests.support.compare import BFLOAT16

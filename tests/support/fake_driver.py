@@ -21,8 +21,8 @@ from numba import cuda
 
 from credit_numba.dispatch import dlpack, shortcuts
 from credit_numba.gpu import compiler, device, driver
-from credit_numba.kernel.backend import leaves
 from credit_numba.kernel.buffer import Buffer, dense_strides
+from credit_numba.kernel.nested import leaves
 
 DEVICES = 2
 # The calls that may wait for a stream's earlier work. The product's copies always end in such a wait.

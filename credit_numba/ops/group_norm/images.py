@@ -7,7 +7,7 @@ from credit_numba.dispatch.allocation import allocate, check_scratch, model_amon
 from credit_numba.errors import ArgumentError, ArgumentTypeError
 from credit_numba.intrinsics.convert import FLOAT_DTYPES
 from credit_numba.kernel.buffer import Buffer
-from credit_numba.kernel.launch import as_integer
+from credit_numba.kernel.integers import as_integer
 from credit_numba.ops import checks
 from credit_numba.ops.group_norm import views
 from credit_numba.ops.group_norm.functions import PARAMETERS, copy

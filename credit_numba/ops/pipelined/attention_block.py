@@ -4,7 +4,7 @@ from typing import Any
 
 from credit_numba.errors import ArgumentError
 from credit_numba.kernel.buffer import Buffer
-from credit_numba.kernel.launch import as_count
+from credit_numba.kernel.integers import as_count
 from credit_numba.matmul.attention import SLICES
 from credit_numba.matmul.attention_stage import Heads
 from credit_numba.matmul.stage import Shape
