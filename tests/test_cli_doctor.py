@@ -6,11 +6,12 @@ import pytest
 from cuda import pathfinder
 from cuda.bindings import driver as cu
 
+import credit_numba as credit
 from credit_numba import cli
 from credit_numba.cli.doctor import toolchain, trial
 from credit_numba.cli.doctor.finding import Finding
 from credit_numba.cost import devices
-from credit_numba.gpu import driver
+from credit_numba.gpu import compiler, driver
 from credit_numba.gpu.device import open_device
 from tests.support import fake_driver
 
@@ -91,7 +92,7 @@ def test_a_cache_that_cannot_be_written(no_gpu, no_trial, doctor, monkeypatch, t
     (tmp_path / "file").touch()
     monkeypatch.setenv("CREDIT_NUMBA_CACHE", str(tmp_path / "file" / "kernels"))
     code, statuses, report = doctor()
-    assert (code, statuses["cache"]) == (1, "FAIL") and "Set CREDIT_NUMBA_CACHE" in report
+    assert (code, statuses["cache"]) == (0, "note") and "Set CREDIT_NUMBA_CACHE" in report
 
 
 @pytest.mark.parametrize(("version", "extra"), [(12080, "cu12"), (13000, "cu13")])
@@ -143,3 +144,13 @@ def test_it_starts_with_no_cuda_at_all():
     run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, env=environment)
     assert (run.returncode, run.stderr) == (1, "")
     assert "Failed: NVVM, NVRTC, nvJitLink, kernel." in run.stdout and "pip install" in run.stdout
+
+
+@pytest.mark.parametrize(("file", "library"), [("libnvrtc.so.13", "NVRTC"), ("libnvvm.so.4", "NVVM")])
+def test_compiling_names_the_library_that_is_missing(monkeypatch, file, library):
+    def compile_without(*arguments, **options):
+        raise pathfinder.DynamicLibNotFoundError(f'Failure finding "{file}"')
+
+    monkeypatch.setattr(compiler.dispatcher, "_Kernel", compile_without)
+    with pytest.raises(credit.CreditError, match=f"needs {library}"):
+        credit.jit(lambda: None).ptx()

@@ -86,7 +86,7 @@ def _speed(op: Any, checked: Any) -> tuple[float, float]:
     # Numba allocates each result from the driver, which takes longer than the kernel.
     results, launch, _ = op._start(op._bind(tuple(arrays), {})[0], None, None)
 
-    def enqueue(_: int) -> None:
+    def enqueue(_stream: int) -> None:
         for _ in range(_CALLS):
             launch()
 

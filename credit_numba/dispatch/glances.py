@@ -44,6 +44,8 @@ class Kind(NamedTuple):
 def _torch_kind() -> Kind:
     torch = sys.modules["torch"]
     core, forward, is_grad_enabled = torch._C, torch.autograd.forward_ad, torch.is_grad_enabled
+    count_modes, is_excluded = core._len_torch_dispatch_stack, core._dispatch_tls_is_dispatch_key_excluded
+    lazy_negation = core.DispatchKey.Negative
 
     def glance(tensor: Any) -> tuple[Any, Any]:
         if not tensor.is_cuda:
@@ -66,8 +68,8 @@ def _torch_kind() -> Kind:
         ).check
         if not any(tensor.requires_grad for tensor in tensors):
             return matches
-        is_recording = is_grad_enabled()
-        return lambda *others: is_grad_enabled() is is_recording and matches(*others)
+        grad_mode = is_grad_enabled()
+        return lambda *others: is_grad_enabled() is grad_mode and matches(*others)
 
     def allocator(like: Buffer) -> Callable[[], Any]:
         # Inductor's own, which skips the dispatcher and so half of the time.
@@ -75,12 +77,8 @@ def _torch_kind() -> Kind:
         return functools.partial(empty, like.shape, like.owner.stride(), like.owner.dtype)
 
     def is_watched() -> bool:
-        return (
-            core._len_torch_dispatch_stack()
-            or core._are_functorch_transforms_active()
-            or core._is_tracing()
-            or forward._current_level >= 0
-        )
+        """The matcher sees tracing and `torch.func`, but no lazy view inside `__torch_dispatch__`."""
+        return count_modes() or is_excluded(lazy_negation) or forward._current_level >= 0
 
     return Kind(
         glance,
@@ -156,7 +154,7 @@ def is_number(kind: type) -> bool:
 
 def exactly(value: Any) -> Any:
     """For comparing two values of one type. Zeros have signs."""
-    return value or repr(value)
+    return value or (repr(value),)
 
 
 def at_call(site: Hashable, values: Sequence[Any]) -> tuple[Kind | None, Hashable]:

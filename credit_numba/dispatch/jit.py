@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal, overload
 
 from credit_numba import sim
 from credit_numba.dispatch import shortcuts
@@ -14,6 +14,7 @@ from credit_numba.dispatch.placement import (
     stream_handle,
 )
 from credit_numba.dispatch.read_only import naming_read_only
+from credit_numba.dispatch.untraced import untraced
 from credit_numba.errors import ArgumentError, ArgumentTypeError, CreditError
 from credit_numba.gpu.abi import conform, parse_signatures
 from credit_numba.gpu.compiler import compile_kernel
@@ -32,6 +33,20 @@ _KERNEL_OPTIONS = {"launch_bounds", "link", "lto", "max_registers", "shared_memo
 _FORALL_THREADS = 256
 
 
+@overload
+def jit(
+    function_or_signature: Callable[..., Any], *, device: Literal[True], **options: Any
+) -> DeviceFunction: ...
+@overload
+def jit(
+    function_or_signature: Callable[..., Any], *, device: Literal[False] = False, **options: Any
+) -> "Kernel": ...
+@overload
+def jit(
+    function_or_signature: str | list[Any] | None = None, *, device: Literal[False] = False, **options: Any
+) -> Callable[[Callable[..., Any]], "Kernel"]: ...
+@overload
+def jit(function_or_signature: Any = None, **options: Any) -> Callable[..., Any]: ...
 def jit(
     function_or_signature: Any = None,
     *,
@@ -121,7 +136,7 @@ class Kernel(DeviceFunction):
         if configured is None:
             shape = as_dim3("grid", grid), as_dim3("block", block), self._cluster
             launch = Launch(*shape, as_integer("shared_bytes", shared_bytes))
-            in_full = functools.partial(self._launch, launch)
+            in_full = functools.partial(untraced(self._launch), launch)
             configured = _configured(functools.partial(in_full, None)), in_full
             if sizes is not None:
                 self._configured.add(sizes, configured)

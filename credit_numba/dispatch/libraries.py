@@ -54,6 +54,11 @@ class NumPy:
         return 0
 
 
+def refuse_nested(name: str, tensor: Any) -> None:
+    if tensor.is_nested:
+        raise ArgumentTypeError(f"{name} is a nested tensor; pass {name}.values() if it is jagged, or pad it")
+
+
 class Torch:
     def __init__(self) -> None:
         self._torch = torch = sys.modules["torch"]
@@ -64,6 +69,7 @@ class Torch:
         self._to_numpy = {theirs: ours for ours, theirs in self._from_numpy.items()}
 
     def describe(self, name: str, array: Any) -> Buffer:
+        refuse_nested(name, array)
         dtype = self._to_numpy.get(array.dtype)
         if dtype is None or array.layout is not self._torch.strided or not (array.is_cuda or array.is_cpu):
             raise ArgumentTypeError(

@@ -45,7 +45,9 @@ def _in_full(values: Sequence[Any], kind: Kind) -> Shortcut:
     return script.function()
 
 
-def _require_context(script: Script, like: Buffer) -> None:
+def _require_setting(script: Script, kind: Kind, like: Buffer) -> None:
+    """Nothing may be watching, and the device must be the current one."""
+    script.require(f"not {script.call(kind.must_miss(like))}", IN_FULL)
     context = int(driver.primary_context(like.device))
     script.require(
         f"int({script.constant(driver.cu)}.cuCtxGetCurrent()[1]) == {script.constant(context)}", IN_FULL
@@ -53,20 +55,24 @@ def _require_context(script: Script, like: Buffer) -> None:
 
 
 def of_kernel(recording: Recording, values: Sequence[Any], kind: Kind) -> Shortcut | None:
-    if not recording.is_whole:
+    if kind.is_watched() or not recording.is_whole:
         return None
     ((kernel, arguments),) = recording.launches
     if not _takes_words(kernel) or len(arguments) != len(values):
         return _in_full(values, kind)
     buffers = [each for each in arguments if type(each) is Buffer]
-    integers = [(value, each) for value, each in zip(values, arguments, strict=True) if type(value) is int]
+    integers = [
+        (value, each)
+        for value, each in zip(values, arguments, strict=True)
+        if isinstance(value, int | np.integer) and type(value) is not bool
+    ]
     if any(each.dtype.kind not in "iu" for _, each in integers):
         return _in_full(values, kind)  # packing would check and round a large one differently
-    if any(value >= 2**63 for value, _ in integers):
+    if any(type(value) is int and value >= 2**63 for value, _ in integers):
         return None  # this kernel took it as unsigned
     guards = Guards(values, kind, [at for at, value in enumerate(values) if value is not None])
     script = guards.script
-    _require_context(script, buffers[0])
+    _require_setting(script, kind, buffers[0])
     script.add(f"if stream is None: stream = {script.call(kind.stream(buffers[0]))}")
     words = tuple_of([f"{'p' if at in guards.arrays else 'a'}{at}" for at in range(len(values))])
     script.add(script.call(cast(Launcher, kernel).send, words, "stream"))
@@ -100,8 +106,7 @@ def of_op(
         return None
 
     script = guards.script
-    script.require(f"not {script.call(kind.must_miss(used[0]))}", IN_FULL)
-    _require_context(script, used[0])
+    _require_setting(script, kind, used[0])
     tails = _add_parameters(script, recording, values, changing) if changing else {}
     script.add(f"stream = {script.call(kind.stream(used[0]))}")
     for at, each in made.items():

@@ -39,7 +39,7 @@ def call(
 ) -> Any:
     """`in_full(*arguments)`, which depends only on `site` and `values`.
 
-    An op gives the `names` of its values. A kernel gives none, and may give a `stream`.
+    An op gives its values' `names`, as far as it knows them. A kernel gives None, and perhaps a `stream`.
     """
     if (torch := sys.modules.get("torch")) and torch.compiler.is_dynamo_compiling():
         return in_full(*arguments)

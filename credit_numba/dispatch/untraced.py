@@ -11,12 +11,12 @@ def untraced(function: Callable[..., Any]) -> Callable[..., Any]:
     disabled = None
 
     @functools.wraps(function)
-    def call(*given: Any) -> Any:
+    def call(*given: Any, **named: Any) -> Any:
         nonlocal disabled
         if "torch._dynamo" not in sys.modules:
-            return function(*given)
+            return function(*given, **named)
         if disabled is None:
             disabled = sys.modules["torch"].compiler.disable(function)
-        return disabled(*given)
+        return disabled(*given, **named)
 
     return call

@@ -1,5 +1,6 @@
 """From Python source to PTX and to a cubin, with or without a GPU."""
 
+import contextlib
 import functools
 import linecache
 from collections.abc import Callable
@@ -14,7 +15,7 @@ from credit_numba.errors import DeviceError
 from credit_numba.gpu import disk_cache, workarounds
 from credit_numba.gpu.abi import type_of
 from credit_numba.gpu.cache_key import cache_key, library_stamp
-from credit_numba.gpu.fingerprint import note_helpers
+from credit_numba.gpu.fingerprint import watching_helpers
 from credit_numba.kernel.backend import Source
 
 _LINK_FIXES = {
@@ -52,8 +53,10 @@ class Compiled:
                 self.kernel = dispatcher._Kernel(source.function, argument_types, **options)
                 self.ptx: str = self.kernel.library.get_asm_str()
         except (NvvmSupportError, DynamicLibNotFoundError) as error:
+            missing = "NVRTC" if "nvrtc" in str(error).lower() else "NVVM"
             raise DeviceError(
-                "compiling needs NVVM, from CUDA 12.8 or later; install this package with its [cu13] extra"
+                f"compiling needs {missing}, from CUDA 12.8 or later; "
+                "install this package with its [cu13] extra"
             ) from error
         if "lto" not in source.options and not self.kernel.debug:
             workarounds.optimise_across_linked_files(self.kernel.library)
@@ -95,8 +98,9 @@ def _saved_or_compiled(source: Source, arguments: tuple[Any, ...], arch: str) ->
     if key and (saved := disk_cache.read(key)):
         facts, cubin = saved
         # NVRTC is in no key, since loading it takes as long as the rest of a first call.
-        if not (nvrtc := facts.pop("nvrtc")) or nvrtc == library_stamp("nvrtc"):
-            return Binary(cubin, **facts)
+        with contextlib.suppress(DynamicLibNotFoundError):  # compiling will say what to install
+            if not (nvrtc := facts.pop("nvrtc")) or nvrtc == library_stamp("nvrtc"):
+                return Binary(cubin, **facts)
     # The PTX that `ptx()` made earlier may hold older values of the function's globals than the key does.
     is_fresh = compilation_key(arguments, arch) not in source.compiled
     compiled = compile_kernel(source, arguments, arch)
@@ -111,6 +115,6 @@ def _saved_or_compiled(source: Source, arguments: tuple[Any, ...], arch: str) ->
 def compile_kernel(source: Source, arguments: tuple[Any, ...], arch: str) -> Compiled:
     key = compilation_key(arguments, arch)
     if key not in source.compiled:
-        note_helpers(source.function)
-        source.compiled.setdefault(key, Compiled(source, *key))
+        with watching_helpers(source.function):
+            source.compiled.setdefault(key, Compiled(source, *key))
     return source.compiled[key]

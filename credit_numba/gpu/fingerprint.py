@@ -48,6 +48,8 @@ _LOWERINGS = {
 }
 # A helper is compiled once, with the values of that time. None is for one whose values are not known.
 _first_digests: weakref.WeakKeyDictionary[Any, str | None] = weakref.WeakKeyDictionary()
+# Any more compilations than these were someone else's, at values that are not known.
+_watched_counts: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
 
 
 class UnknownError(Exception):
@@ -62,10 +64,17 @@ def fingerprint(*values: Any) -> str:
     return digest
 
 
-def note_helpers(function: Any) -> None:
-    """Before compiling it, cached or not, since its helpers will keep the values that they now read."""
+@contextlib.contextmanager
+def watching_helpers(function: Any) -> Iterator[None]:
+    """Around its compilation, cached or not, since its helpers will keep the values that they now read."""
+    helpers: list[Any] = []
     with contextlib.suppress(UnknownError, RecursionError):
-        fingerprint(function)
+        helpers = (walk := _Walk()).helpers
+        walk.digest((function, walk.foreign_overloads()))
+    try:
+        yield
+    finally:
+        _watched_counts.update({helper: _times_compiled(helper) for helper in helpers})
 
 
 def _is_versioned(module: Any) -> bool:
@@ -102,6 +111,7 @@ def _lowered_by_others() -> Iterator[Any]:
 class _Walk:
     def __init__(self) -> None:
         self.is_stale = False  # not raised at once, since every changed helper must be noted
+        self.helpers: list[Any] = []
         self._open: list[Any] = []
         self._digests: dict[FunctionType, str] = {}
         self._overloads, self._lowered = _overloads(), list(_lowered_by_others())
@@ -112,7 +122,7 @@ class _Walk:
         digests = [self.digest(_overload_parts(each)) for each in foreign]
         for each, digest in zip(foreign, digests, strict=True):
             if not _is_foreign(each.key):  # the rest matter only to a kernel that names them
-                self._note(each, _is_compiled(each), digest)
+                self._note(each, digest)
         return digests
 
     def digest(self, value: Any) -> str:
@@ -160,11 +170,10 @@ class _Walk:
         if isinstance(value, CodeType):
             return self._code(value)
         if isinstance(value, DeviceFunction):
-            is_compiled = "_dispatcher" in vars(value) and value._dispatcher.overloads
-            return self._helper(value, is_compiled, value._options, value._signatures)
+            return self._helper(value, value._options, value._signatures)
         if isinstance(value, CUDADispatcher):
             fixed = [] if value._can_compile else list(value.overloads)
-            return self._helper(value, value.overloads, value.targetoptions, fixed)
+            return self._helper(value, value.targetoptions, fixed)
         if isinstance(value, Intrinsic):
             parameters = inspect.signature(value.meaning).parameters.values()
             calling = [(each.name, each.default is each.empty or [each.default]) for each in parameters]
@@ -193,15 +202,17 @@ class _Walk:
             return kind.__qualname__, kind._fields, self._plain(kind._field_defaults)
         raise UnknownError
 
-    def _helper(self, helper: Any, is_compiled: Any, *settings: Any) -> str:
+    def _helper(self, helper: Any, *settings: Any) -> str:
         is_recursive = helper.py_func in self._open
         digest = self.digest((helper.py_func, settings))
         if not (is_recursive or _is_ours(helper.py_func)):
-            self._note(helper, is_compiled, digest)
+            self._note(helper, digest)
         return digest
 
-    def _note(self, helper: Any, is_compiled: Any, digest: str) -> None:
-        if _first_digests.setdefault(helper, None if is_compiled else digest) != digest:
+    def _note(self, helper: Any, digest: str) -> None:
+        self.helpers.append(helper)
+        was_watched = _times_compiled(helper) == _watched_counts.get(helper, 0)
+        if not was_watched or _first_digests.setdefault(helper, digest) != digest:
             _first_digests[helper] = None  # it may be compiled now, and stay so when the values come back
             self.is_stale = True
 
@@ -218,7 +229,7 @@ class _Walk:
             self._digests[function] = self.digest((self._parts(function), *map(_overload_parts, overloads)))
             self._open.pop()
             for each in overloads:
-                self._note(each, _is_compiled(each), self._digests[function])
+                self._note(each, self._digests[function])
         return self._digests[function]
 
     def _parts(self, function: FunctionType) -> tuple[Any, ...]:
@@ -252,9 +263,13 @@ def _overload_parts(template: Any) -> tuple[Any, ...]:
     return name, getattr(template, "_attr", None), options, template._overload_func
 
 
-def _is_compiled(template: Any) -> bool:
-    """For the GPU. Each of its keys starts with a typing context."""
-    return any(type(key[0]).__module__.startswith("numba.cuda") for key in list(template._impl_cache))
+def _times_compiled(helper: Any) -> int:
+    if isinstance(helper, DeviceFunction):
+        return len(helper._dispatcher.overloads) if "_dispatcher" in vars(helper) else 0
+    if isinstance(helper, CUDADispatcher):
+        return len(helper.overloads)
+    # An overload's template. Each of its keys starts with a typing context, which may be the CPU's.
+    return sum(type(key[0]).__module__.startswith("numba.cuda") for key in list(helper._impl_cache))
 
 
 def _hashed(data: bytes) -> str:

@@ -14,6 +14,10 @@ class BoundedCache(dict[Any, Entry]):
         self._capacity = capacity
         self._lock = threading.Lock()
 
+    def clear(self) -> None:
+        with self._lock:
+            super().clear()
+
     def add(self, key: Any, entry: Entry) -> Entry:
         with self._lock:
             if len(self) >= self._capacity and key not in self:

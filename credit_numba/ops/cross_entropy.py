@@ -111,7 +111,9 @@ def cross_entropy(
     loss = regularised(smoothed(share * (log_total - z[label])))
     # A factor, so that a bad label makes the gradient NaN too.
     loss = np.where(is_counted, loss * np.where(is_counted & ~is_class, np.nan, 1.0), 0.0)
-    return reduced(loss / over_rows(share, "mean") if reduction == "mean" else loss, reduction)
+    if reduction == "mean":
+        loss = loss / over_rows(share, "mean").astype(loss.dtype)  # a lone label's share is float64
+    return reduced(loss, reduction)
 
 
 cross_entropy_with_grad = value_and_grad(cross_entropy, "logits")

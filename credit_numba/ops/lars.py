@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from credit_numba.rowwise.function import rowwise
+from credit_numba.rowwise.function import row_op
+from credit_numba.rowwise.promotion import at_least_as_wide
 
 
-@rowwise
+@row_op(is_numeric=True)
 def lars_step(
     w: Any,
     g: Any,
@@ -19,7 +20,7 @@ def lars_step(
     eps: float = 1e-6,
 ) -> Any:
     """One step on each row of weights `w`, with gradient `g` and momentum `m`: the new `(w, m)`."""
-    w, g, m = np.broadcast_arrays(w, g, m)
-    update = momentum * m + g + weight_decay * w
-    rate = lr * trust * np.linalg.norm(w) / (np.linalg.norm(update) + eps)
-    return w - rate * update, update
+    weights, g, previous = np.broadcast_arrays(w, g, m)
+    update = momentum * previous + g + weight_decay * weights
+    rate = lr * trust * np.linalg.norm(weights) / (np.linalg.norm(update) + eps)
+    return weights - rate * update, at_least_as_wide(update, weights, m)

@@ -4,10 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from credit_numba.errors import ArgumentError
 from credit_numba.ops import checks
-from credit_numba.rowwise.definition import Taken
+from credit_numba.rowwise.call import host_values
+from credit_numba.rowwise.definition import Taken, is_integer_array
 from credit_numba.rowwise.elementwise import stop_gradient
-from credit_numba.rowwise.function import row_op, rowwise
+from credit_numba.rowwise.function import row_op
 
 
 class Moments(NamedTuple):
@@ -39,14 +41,25 @@ def check_norm(arguments: Taken) -> None:
     checks.number(arguments, "eps", least=0)
 
 
-@row_op(check=check_norm)
+def refuse_normalized_shape(arguments: Taken) -> None:
+    """PyTorch's second argument, as a list, would pass for a weight that broadcasts."""
+    weight, width = arguments["weight"], arguments["x"].shape[-1]
+    is_one_integer = is_integer_array(weight) and weight.shape == (1,)
+    if is_one_integer and width > 1 and width in host_values(weight):
+        raise ArgumentError(
+            f"weight is [{width}], like PyTorch's normalized_shape, which this op lacks; leave that out, "
+            f"or pass the number {width}.0 to scale by it"
+        )
+
+
+@row_op(check=check_norm, check_values=refuse_normalized_shape)
 def layer_norm(x: Any, weight: Any = None, bias: Any = None, eps: float = 1e-5) -> Any:
     """Each row with mean 0 and variance 1, times `weight`, plus `bias`."""
     of_row = moments(x)
     return affine(of_row.scaled(x, 1 / np.sqrt(of_row.variance + eps)), weight, bias)
 
 
-@rowwise
+@row_op(is_numeric=True)
 def layer_norm_backward(x: Any, dy: Any, gamma: Any, eps: float = 1e-5) -> Any:
     """The gradient of LayerNorm with respect to `x`, from its scale and the upstream gradient `dy`."""
     of_row, scaled = moments(x), dy * gamma

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from credit_numba.ops.layer_norm import moments
-from credit_numba.rowwise.function import rowwise
+from credit_numba.rowwise.function import row_op
 
 
-@rowwise
+@row_op(is_numeric=True)
 def pearson(x: Any, y: Any) -> Any:
     """The correlation of two rows, as `scipy.stats.pearsonr` gives it: NaN if either is constant."""
     x, y = np.broadcast_arrays(x, y)
@@ -19,7 +19,7 @@ def pearson(x: Any, y: Any) -> Any:
     return np.where((x.max() == x.min()) | (y.max() == y.min()), np.nan, correlation)
 
 
-@rowwise(per_row="grad")
+@row_op(is_numeric=True, per_row=["grad"])
 def pearson_backward(x: Any, y: Any, grad: Any, eps: float = 1e-6) -> Any:
     """The gradients `(dx, dy)` of the correlation of two rows. `grad` is `[...]` or `[..., 1]`."""
     x, y = np.broadcast_arrays(x, y)

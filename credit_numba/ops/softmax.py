@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from credit_numba.rowwise.elementwise import stop_gradient
-from credit_numba.rowwise.function import row_op, rowwise
+from credit_numba.rowwise.function import row_op
 from credit_numba.rowwise.promotion import as_float
 from credit_numba.rowwise.tracer import call
 
@@ -15,21 +15,21 @@ def shifted(logits: Any) -> Any:
     return logits - stop_gradient(as_float(logits).max())
 
 
-@row_op(has_axis=True)
+@row_op(has_axis=True, is_numeric=True)
 def softmax(x: Any, axis: int = -1) -> Any:
     """`exp(x) / exp(x).sum(axis)`, without overflow."""
     weights = call("quick_exp", shifted(x))
     return weights * (1 / weights.sum())
 
 
-@row_op(has_axis=True)
+@row_op(has_axis=True, is_numeric=True)
 def log_softmax(x: Any, axis: int = -1) -> Any:
     """`log(softmax(x, axis))`, without underflow."""
     z = shifted(x)
     return z - np.log(np.exp(z).sum())
 
 
-@row_op(has_axis=True)
+@row_op(has_axis=True, is_numeric=True)
 def logsumexp(x: Any, axis: int = -1) -> Any:
     """`log(exp(x).sum(axis))`, without overflow."""
     top = stop_gradient(as_float(x).max())
@@ -37,7 +37,7 @@ def logsumexp(x: Any, axis: int = -1) -> Any:
     return top + np.log(call("quick_exp", x - top).sum())
 
 
-@rowwise
+@row_op(is_numeric=True)
 def softmax_logits_backward(logits: Any, dy: Any) -> Any:
     """The gradient of softmax, from its input and the upstream gradient `dy`."""
     logits, dy = np.broadcast_arrays(logits, dy)

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from credit_numba.rowwise.function import rowwise
+from credit_numba.rowwise.function import row_op
 
 
-@rowwise
+@row_op(is_numeric=True)
 def weighted_variance_backward(x: Any, w: Any, dy: Any, eps: float = 1e-5) -> Any:
     """The gradient with respect to `x` of `(x - mean) / sqrt(variance + eps)`, both weighted by `w`."""
     x, w, dy = np.broadcast_arrays(x, w, dy)

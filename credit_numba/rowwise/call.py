@@ -99,8 +99,7 @@ class Call:
             for launch_earlier in earlier:
                 launch_earlier()
             kernel(buffers, parameters)
-            if (recording := listening.get()) is not None:
-                recording.is_whole &= self.plan.has_kernel
+            if self.plan.has_kernel and (recording := listening.get()) is not None:
                 recording.formulas[len(recording.launches) - 1] = self._parameters, len(parameters)
             for positions, summation in summations:
                 summation([written[at] for at in positions], [results[at] for at in positions])

@@ -6,6 +6,8 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+import numpy as np
+
 from credit_numba.errors import ArgumentError, ArgumentTypeError
 from credit_numba.kernel.integers import as_integer
 from credit_numba.rowwise.arguments import Argument, Static
@@ -23,6 +25,7 @@ class Rules:
     per_row_if_integer: Collection[str] = ()
     segments: Collection[str] = ()
     has_axis: bool = False  # its argument `axis` names the axis of its one array that rows lie along
+    is_numeric: bool = False  # every argument but `axis` is an array or a number
     # It raises for bad shapes or numbers, and may make an argument specialise. It must not read an array.
     check: Callable[[Taken], None] = lambda arguments: None
     # It sees the arrays as they are about to be used.
@@ -53,6 +56,10 @@ class Written:
     def __init__(self, function: Callable[..., Any], rules: Rules) -> None:
         if not callable(function):
             raise ArgumentTypeError(f"credit.rowwise decorates a function, not {function!r}")
+        if isinstance(function, np.ufunc):
+            raise ArgumentTypeError(
+                f"credit.rowwise takes a Python function; wrap this one: lambda x: np.{function.__name__}(x)"
+            )
         self._function, self.rules = function, rules
         self.name = name = re.sub(r"\W", "", getattr(function, "__name__", "row_function"))
         self.signature = inspect.signature(function)
@@ -70,6 +77,9 @@ class Written:
 
     def batch(self, arguments: Taken) -> Batch:
         rules, own = self.rules, {name: arguments[name] for name in self.signature.parameters}
+        for name, value in own.items():
+            if rules.is_numeric and name != "axis" and isinstance(value, Static):
+                raise ArgumentTypeError(f"{name} is {value.value!r}; pass an array or a number")
         integers = [name for name in rules.per_row_if_integer if is_integer_array(own[name])]
         axis = own["axis"].value if rules.has_axis else -1
         return broadcast(own, [*rules.per_row, *integers], rules.segments, axis)

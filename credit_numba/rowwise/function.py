@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Collection, Sequence
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 
@@ -36,6 +36,10 @@ from credit_numba.rowwise.tuning import seconds_per_call
 from credit_numba.rowwise.variant import Variant
 
 
+@overload
+def rowwise(function: Callable[..., Any], *, per_row: str | Collection[str] = ()) -> "RowFunction": ...
+@overload
+def rowwise(*, per_row: str | Collection[str] = ()) -> Callable[[Callable[..., Any]], "RowFunction"]: ...
 def rowwise(function: Callable[..., Any] | None = None, *, per_row: str | Collection[str] = ()) -> Any:
     """Compile a NumPy function of one row into one clustered kernel over all rows.
 
@@ -46,13 +50,14 @@ def rowwise(function: Callable[..., Any] | None = None, *, per_row: str | Collec
     return decorate if function is None else decorate(function)
 
 
-def row_op(**rules: Any) -> Callable[[Callable[..., Any]], Any]:
+def row_op(**rules: Any) -> Callable[[Callable[..., Any]], "RowFunction"]:
     """`rowwise` with any of the `Rules`."""
 
-    def decorate(function: Callable[..., Any]) -> Any:
+    def decorate(function: Callable[..., Any]) -> RowFunction:
         op = RowFunction(Written(function, Rules(**rules)))
         vars(op).update(getattr(function, "__dict__", {}) | vars(op))
-        return functools.update_wrapper(op, function, updated=())
+        functools.update_wrapper(op, function, updated=())
+        return op
 
     return decorate
 
@@ -83,8 +88,10 @@ class RowFunction(Op):
             taken[SKIP] = take("skip", skip)
         return self._call(taken, schedule, given, overwritten), given
 
-    def _numbers(self, arguments: Arguments) -> Numbers:
+    def _numbers(self, arguments: Arguments) -> Numbers | None:
         rules, given = self._definition.rules, {name: take(name, value) for name, value in arguments.items()}
+        if any(isinstance(each, Buffer) and not each.size for each in given.values()):
+            return None  # with no kernel, no formula would check an index
         given |= {name: each._replace(owner=None) for name, each in given.items() if isinstance(each, Buffer)}
         types = {name: type(value) for name, value in rules.apply(given.copy()).items()}
 

@@ -7,7 +7,7 @@ from credit_numba.errors import ArgumentError, ArgumentTypeError
 from credit_numba.rowwise.op import Op
 
 
-def grad(function: Any, wrt: str | Sequence[str] | None = None) -> Any:
+def grad(function: Any, wrt: str | Sequence[str] | None = None) -> Op:
     """The row function that gives `function`'s gradient with respect to the named parameters.
 
     `wrt` is one name, by default the first, or several for a tuple of gradients. The result takes
@@ -16,7 +16,7 @@ def grad(function: Any, wrt: str | Sequence[str] | None = None) -> Any:
     return _checked(function)._gradient(_names(function, wrt))
 
 
-def value_and_grad(function: Any, wrt: str | Sequence[str] | None = None) -> Any:
+def value_and_grad(function: Any, wrt: str | Sequence[str] | None = None) -> Op:
     """Like `grad`, but it returns `(value, gradient)`, from one read of the rows."""
     return _checked(function)._gradient(_names(function, wrt), with_value=True)
 

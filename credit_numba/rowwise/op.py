@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 from credit_numba.dispatch import shortcuts
+from credit_numba.dispatch.libraries import library_of
 from credit_numba.dispatch.recording import Numbers, listening
 from credit_numba.errors import ArgumentError, ArgumentTypeError
 from credit_numba.kernel.cache import BoundedCache
@@ -62,6 +63,7 @@ class Op(abc.ABC):
         self._keywords: tuple[str, ...] = () if origin is None else (*origin.op._keywords, origin.keyword)
         self._gradients: dict[Any, Op] = {}
         self._names = tuple(signature.parameters)
+        self._has_array_default = any(library_of(each.default) for each in signature.parameters.values())
         # For each count of positional arguments and set of keywords that fits the signature.
         self._defaults: BoundedCache[Arguments] = BoundedCache()
 
@@ -78,14 +80,15 @@ class Op(abc.ABC):
         return Op._gradient, (origin.op, origin.wrt, origin.with_value)
 
     def __call__(self, *given: Any, schedule: Schedule | None = None, **named: Any) -> Any:
+        if self._has_array_default:  # a recording could not tell it from the same array as an argument
+            return self._call_in_full(given, named, schedule)
         if not named and schedule is None:
             return shortcuts.call(self, given, Op._call_in_full, (self, given, named, None), self._names)
         if "out" in named:
             named["out"] = named.pop("out")  # a shortcut expects it last
         names, values = (*self._names[: len(given)], *named), (*given, *named.values())
-        return shortcuts.call(
-            (self, schedule, names), values, Op._call_in_full, (self, given, named, schedule), names
-        )
+        site = self, schedule, names, len(given)
+        return shortcuts.call(site, values, Op._call_in_full, (self, given, named, schedule), names)
 
     def _call_in_full(self, given: tuple[Any, ...], named: Arguments, schedule: Schedule | None) -> Any:
         if tensors.among(given, named):

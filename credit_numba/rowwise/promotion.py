@@ -6,6 +6,7 @@ themselves, scalars stay in 64 bits.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -50,3 +51,11 @@ def as_float(value: Tracer) -> Tracer:
 
 def as_bool(value: Tracer) -> Tracer:
     return Tracer(value.graph, value.graph.cast(value.position, BOOL))
+
+
+def at_least_as_wide(value: Any, first_row: Any, state: Any) -> Any:
+    """For a result that replaces `state`, which may be more precise than the first row."""
+    is_wider = (
+        np.shape(state) and state.dtype in FLOAT_DTYPES and state.dtype.itemsize > first_row.dtype.itemsize
+    )
+    return value.astype(state.dtype) if is_wider else value

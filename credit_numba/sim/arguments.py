@@ -55,12 +55,19 @@ class GlobalMemory:
 
     def wrap_all(self, function: Callable[..., Any], arguments: Sequence[Any], binder: Binder) -> list[Any]:
         names = argument_names(function, len(arguments))
-        return [self._wrap(value, name, binder) for value, name in zip(arguments, names, strict=True)]
+        # A wrapper that passes a tuple on may say what its kernel calls the members.
+        members = getattr(function, "member_names", {})
+        return [
+            self._wrap(value, name, binder, members.get(name))
+            for value, name in zip(arguments, names, strict=True)
+        ]
 
-    def _wrap(self, value: Any, name: str, binder: Binder) -> Any:
+    def _wrap(self, value: Any, name: str, binder: Binder, members: Sequence[str] | None = None) -> Any:
         if isinstance(value, tuple):
             fields = getattr(value, "_fields", None)
-            names = [f"{name}.{fields[i]}" if fields else f"{name}[{i}]" for i in range(len(value))]
+            names = members or [
+                f"{name}.{fields[i]}" if fields else f"{name}[{i}]" for i in range(len(value))
+            ]
             items = [self._wrap(item, label, binder) for item, label in zip(value, names, strict=True)]
             return same_kind_of_tuple(value, items)
         if isinstance(value, np.void):

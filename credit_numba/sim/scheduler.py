@@ -82,6 +82,9 @@ class Scheduler:
         self._workers.clear()
         self._idle_workers.clear()
         self.memory.free()
+        # Kernels are in cycles, and would keep the caller's arrays alive until the collector ran.
+        for kernel in self.kernels:
+            kernel.arguments = []
 
     def finish_block(self, block: Block) -> None:
         cluster = block.cluster

@@ -56,6 +56,10 @@ def _check(dependency: Any, stages: Sequence[AnyStage]) -> None:
         raise ArgumentTypeError(
             f"dependencies holds {dependency!r}; pass Dependency(producer, array, consumer)"
         )
+    if not isinstance(dependency.array, str):
+        raise ArgumentTypeError(
+            f"a dependency's array is a {type(dependency.array).__name__}; pass its name in the stages"
+        )
     for stage in (dependency.producer, dependency.consumer):
         if stage not in stages:
             raise ArgumentError(f"a dependency names {stage!r}, which is not in stages; add it")

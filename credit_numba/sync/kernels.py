@@ -1,6 +1,7 @@
 """The kernels that a pipeline launches: the reset, each stage inside its wrapper, and the wait kernel."""
 
 import functools
+import inspect
 from typing import Any, Literal
 
 from numba import cuda, int32, int64
@@ -120,4 +121,5 @@ def stage_source(
             outlast_previous()
 
     staged.__name__ = staged.__qualname__ = kernel.__name__
+    vars(staged)["member_names"] = {"arguments": list(inspect.signature(kernel).parameters)[1:]}
     return Source(staged, options, getattr(kernel, "_source", Source).may_be_saved)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import cuda
 
+from credit_numba import sim
 from credit_numba.dispatch.allocation import allocate, model_for_scratch
 from credit_numba.dispatch.kernel_arguments import signature_of, take_argument
 from credit_numba.dispatch.libraries import describe
@@ -15,6 +16,7 @@ from credit_numba.dispatch.placement import run, select_kernel_backend
 from credit_numba.dispatch.read_only import naming_read_only
 from credit_numba.errors import ArgumentError, ArgumentTypeError, DeadlockError, OutOfBoundsError
 from credit_numba.gpu import driver
+from credit_numba.gpu.compiler import compile_kernel
 from credit_numba.intrinsics.convert import INT32, INT64
 from credit_numba.kernel.backend import Backend
 from credit_numba.kernel.buffer import Buffer, blank
@@ -88,6 +90,14 @@ class Pipeline:
         times = [np.zeros((stage.tickets, TIMES), INT64) for stage in self._stages]
         self._run(arguments, times)
         return self._timeline(times)
+
+    def ptx(self, *, arch: str = "sm_90", **arguments: Any) -> list[str]:
+        """Each stage's PTX for arguments like these, in the order of their launches. It needs no GPU."""
+        taken, buffers = self._take(arguments)
+        with sim.simulate(arch=arch):
+            placed = self._place(select_kernel_backend(buffers))
+            stages = self._launches(placed, taken, blank((self._tables.counters,), INT32), ()).stages
+        return [compile_kernel(source, own, arch).ptx for source, _, own in stages]
 
     def _timeline(self, times: Sequence[np.ndarray]) -> Timeline:
         tiles = [

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from credit_numba.dispatch.libraries import refuse_nested
 from credit_numba.errors import ArgumentTypeError
 from credit_numba.kernel.buffer import blank
 from credit_numba.rowwise.layout import Layout
@@ -57,6 +58,7 @@ def stand_ins(arguments: Arguments) -> Arguments:
 def stand_in(name: str, value: Any) -> Any:
     if not isinstance(value, torch.Tensor):
         return value
+    refuse_nested(name, value)
     try:
         dtype = np.dtype(str(value.dtype).removeprefix("torch."))
     except TypeError:

@@ -1,9 +1,13 @@
 """The kinds that need a real GPU: streams, graphs, bits, and sizes too large to simulate."""
 
+import functools
+
+import numpy as np
 import pytest
 
 import credit_numba as credit
 from credit_numba import ops
+from credit_numba.testing.capacity import capacity_edges
 from tests.cases.forms import FORMS, FULLEST, PERIOD, each_of
 from tests.cases.on_device import DEVICE, check_every_row, on_host, repeated, tensor
 from tests.support.autograd import torch
@@ -107,6 +111,32 @@ def test_one_row_that_is_split_over_the_gpu(form):
     sample = form.first(form.sample(LONG_ROW + 4), 1)
     arrays = {name: tensor(array) for name, array in sample.items()}
     form.check(map(on_host, form(arrays, schedule=credit.Schedule(split=16))), form.expected(sample))
+
+
+@each_of(FULLEST)
+def test_an_odd_vocabulary(form):
+    sample = form.sample(50257)
+    form.check(form(sample), form.expected(sample))
+
+
+@each_of(FULLEST)
+def test_both_sides_of_the_largest_clusters_capacity(form):
+    """The widest rows that fit in shared memory fill it, and wider ones get another schedule."""
+    on_chip = credit.Schedule(cluster=16, keep="shared")
+
+    def at_width(width):
+        arrays = {
+            name: np.empty(shape, np.int64 if form.roles[name] == "L" else np.float32)
+            for name, shape in form.shapes(PERIOD, width).items()
+        }
+        return functools.partial(form.op.schedule, **form.named(arrays))
+
+    widest = capacity_edges(at_width, on_chip, 2**22)[-1]
+    fitting, wider = form.sample(widest), form.sample(widest + 1)
+    form.check(form(fitting, schedule=on_chip), form.expected(fitting))
+    with pytest.raises(ValueError, match="over the limit"):
+        form(wider, schedule=on_chip)
+    form.check(form(wider), form.expected(wider))
 
 
 # The norms' gradients have this case in tests/ops.

@@ -43,7 +43,12 @@ def test_half_precision_beside_float32_and_int32(form):
     sample |= {name: sample[name].astype(np.int32) for name, role in form.roles.items() if role == "L"}
     name = next(iter(sample))
     sample[name] = sample[name].astype(BFLOAT16)
-    form.check(form(sample, schedule=FEW_THREADS), form.expected(sample))
+    form.check(results := form(sample, schedule=FEW_THREADS), form.expected(sample))
+    # A gradient has its variable's dtype, and so has an optimiser's state.
+    following = ("w", "m") if form.of == "lars_step" else form.wrt
+    for result, variable in zip(results[::-1], following[::-1], strict=False):
+        assert result.dtype == sample[variable].dtype
+    assert results[0].dtype in (BFLOAT16, np.int8) if results[0].ndim > 1 else results[0].dtype == np.float32
 
 
 @EACH_WORKLOAD
@@ -61,9 +66,11 @@ def test_a_row_has_the_same_bits_alone_and_in_a_batch(form):
         assert whole[1:].tobytes() == one.tobytes()
 
 
-def test_an_update_in_place_is_applied_once():
+@pytest.mark.parametrize("dtype", [np.float32, BFLOAT16])
+def test_an_update_in_place_is_applied_once(dtype):
     form = FORMS["lars_step"]
     sample = form.sample(24)
+    sample["w"] = sample["w"].astype(dtype)
     expected = form.expected(sample)
     form(sample, out=(sample["w"], sample["m"]))
     form.check([sample["w"], sample["m"]], expected)

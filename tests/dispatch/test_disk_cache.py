@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from numba import float32
 from numba.cuda import config
 from numba.cuda.core import imputils
 from numba.cuda.extending import overload
@@ -19,7 +20,7 @@ from numba.cuda.typing import templates
 
 import credit_numba as credit
 from credit_numba import ops
-from credit_numba.gpu import cache_key, compiler, device, disk_cache
+from credit_numba.gpu import cache_key, compiler, device, disk_cache, workarounds
 from tests.support.fake_driver import installed
 
 KEY = "ab" * 32
@@ -230,13 +231,31 @@ def test_nor_is_a_helper_that_may_have_been_compiled_with_other_values():
     assert key_of(names["make"](8)) is None
 
 
-def test_nor_one_that_had_other_values_only_while_it_was_compiled_for_its_ptx():
+COMPILE_ASIDE = {
+    "for its PTX": lambda names: names["make"]().ptx(np.zeros(1, np.float32)),
+    "by Numba": lambda names: names["f"]._dispatcher.compile_device((float32,)),
+}
+
+
+@pytest.mark.parametrize("way", COMPILE_ASIDE)
+def test_nor_one_that_had_other_values_only_while_it_was_compiled(way):
     names = define(CALLING.format("f = credit.jit(device=True)(f)"))
     assert key_of(names["make"]())
     before, names["STEP"] = names["STEP"], 9
-    names["make"]().ptx(np.zeros(1, np.float32))
+    with workarounds.compiling_for((9, 0, "")):
+        COMPILE_ASIDE[way](names)
     names["STEP"] = before
     assert key_of(names["make"]()) is None
+
+
+@pytest.mark.parametrize(
+    "lines", ["f = credit.jit(device=True)(f)", "from numba import cuda; f = cuda.jit(f, device=True)"]
+)
+def test_a_helper_that_keeps_its_values_serves_any_number_of_kernels(lines):
+    names = define(CALLING.format(lines))
+    for dtype in (np.float32, np.float64):
+        names["make"]().ptx(np.zeros(1, dtype))
+        assert key_of(names["make"]())
 
 
 def test_every_kind_of_shipped_kernel_has_a_key(monkeypatch):

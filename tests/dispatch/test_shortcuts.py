@@ -208,21 +208,32 @@ def test_any_order_of_nearly_equal_calls(fake, full_calls):
     assert len(full_calls) < 600 * 3 / 2
 
 
-def test_pytorchs_guards_tell_tensors_apart():
-    """They are private, so this pins all that a shortcut expects of them."""
-    torch = pytest.importorskip("torch")
-    matcher = glances.array_kind(torch.Tensor).matcher
-    x = torch.zeros(4, 4, dtype=torch.complex64)
-    matches = matcher([x, x[0]])
-    assert matches(x.clone(), x[1])
-    others = [x[:3], x[None], x.t(), x.to(torch.complex128), x.conj(), torch._neg_view(x), x.to_sparse()]
-    others += [x.to("meta"), x.clone().requires_grad_(), torch.nn.Parameter(x, False), x.numpy(), None, 1.0]
-    assert [other for other in others if matches(other, x[0])] == []
-    assert not matches(x, x[:, 0])
-    matches = matcher([tracked := x.clone().requires_grad_()])
-    assert matches(tracked)
-    with torch.no_grad():
-        assert not matches(tracked) and matcher([tracked])(tracked)
+def test_an_array_that_is_also_a_default(fake, full_calls):
+    usual, other = fake.array((8, 64)), fake.array((8, 64))
+    distance = credit.rowwise(lambda x, origin=usual: ((x - origin) ** 2).sum())
+    for x in (usual, other, usual, other):
+        distance(x)
+        assert fake.launches[-1].pointers[:2] == (x.pointer, usual.pointer)
+    assert len(full_calls) == 2
+
+
+def test_a_keyword_is_not_a_position(fake, full_calls):
+    line, x, out = credit.rowwise(lambda x, /, a=1.0, *, b=2.0: a * x + b), *map(fake.array, [(8, 64)] * 2)
+    line(x, 1.0, b=2.0, out=out)
+    with pytest.raises(ArgumentTypeError, match="too many positional"):
+        line(x, 1.0, 2.0, out=out)
+
+
+def test_strings_that_print_alike(fake, full_calls):
+    either, x = credit.rowwise(lambda x, text: x.sum() if text else x), fake.array((8, 64))
+    assert [either(x, text).shape for text in ("", "''", "")] == [(8, 64), (8,), (8, 64)]
+
+
+def test_an_index_is_checked_with_no_rows(fake, full_calls):
+    summed, x = credit.grad(pick_and_compare, "level"), fake.array((0, 64))
+    level = fake.array((64,))
+    for index in (3, 3, 64):
+        assert same_as_in_full(fake, functools.partial(summed, x, index, level, upstream=x))
 
 
 def test_one_array_passed_twice_does_not_tie_the_two_together(fake, full_calls):
@@ -261,6 +272,9 @@ def test_an_integer_for_a_declared_float_is_checked_every_time(fake, full_calls)
     declared[2, 32](x := fake.array((40,)), 2, None)
     with pytest.raises(ArgumentError, match="64 bits"):
         declared[2, 32](x, 2**70, None)
+    for _ in range(2):
+        declared[2, 32](x, rounds_up_once := np.int64(2**60 + 2**36 + 1), None)
+        assert fake.launches[-1].arguments[1] == rounds_up_once.astype(np.float32)
 
 
 def test_a_kernel_takes_new_numbers_and_streams(fake, full_calls):

@@ -28,9 +28,10 @@ def route(request):
         yield
 
 
-def across(names, simulated, on_gpu=None):
-    """Every op on the NumPy route, a few in the simulator, and by default all on a GPU."""
-    cases = [(name, "numpy") for name in names] + [(name, "simulator") for name in simulated.split()]
+def across(names, simulated=None, on_gpu=None):
+    """Every op on the NumPy route, and by default in the simulator and on a GPU too."""
+    cases = [(name, "numpy") for name in names]
+    cases += [(name, "simulator") for name in (names if simulated is None else simulated.split())]
     cases += [
         pytest.param(name, "gpu", marks=pytest.mark.gpu) for name in (on_gpu.split() if on_gpu else names)
     ]
@@ -69,7 +70,15 @@ def test_the_mean_loss_of_no_rows_is_nan_and_their_sum_is_zero(backend):
         assert op(**arguments, reduction="sum") == 0
 
 
-@across(TRAINING_OPS[:-1], "layer_norm cross_entropy", on_gpu="layer_norm cross_entropy group_norm")
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_the_mean_loss_for_a_lone_label(backend, dtype):
+    logits = np.zeros((2, 8), dtype)
+    for loss in (ops.cross_entropy(logits, 1), ops.cross_entropy(logits[0], np.int64(1))):
+        assert loss.dtype == np.promote_types(dtype, np.float32)
+        assert_close(loss, np.log(8))
+
+
+@across(TRAINING_OPS[:-1])
 @pytest.mark.parametrize("width", [1, 2])
 def test_rows_narrower_than_the_cluster(name, route, width):
     arguments = sample(name, (2, width))
@@ -131,7 +140,7 @@ def test_images_of_any_rank(backend, shape):
         check_training_op("group_norm", arguments)
 
 
-@across(ON_LOGITS, "cross_entropy jsd")
+@across(ON_LOGITS)
 def test_slices_that_are_wholly_masked(name, route):
     """A masked class changes nothing, and has no gradient."""
     arguments, kept = sample(name, (2, 300)), 3
@@ -175,14 +184,14 @@ def test_infinite_rows_and_masked_targets(backend):
     assert_close(ops.jsd(np.float32([[0, -np.inf]]), np.float32([[-np.inf, 0]])), [np.log(2)])
 
 
-@across(TRAINING_OPS, "rms_norm logprob_entropy")
+@across(TRAINING_OPS)
 def test_a_nan_stays_in_its_row(name, route):
     arguments = per_row_losses(name, sample(name, (2, 300)))
     first(arguments)[1].flat[290] = np.nan
     check_training_op(name, arguments, CLUSTER)
 
 
-@across(TRAINING_OPS, "layer_norm group_norm")
+@across(TRAINING_OPS)
 def test_a_large_offset_costs_no_accuracy(name, route):
     arguments = sample(name, (1, 300))
     for key in {"x", "y", "logits", "student", "teacher"} & arguments.keys():

@@ -1,6 +1,7 @@
 """Bad arguments are named, before anything is written."""
 
 import copy
+import inspect
 import pickle
 
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 import credit_numba as credit
 from credit_numba import ops
 from credit_numba.errors import ArgumentError, ArgumentTypeError, RowFunctionError
+from credit_numba.ops.references import WORKLOADS, sample_arguments
 from tests.support.routes import without_kernels  # noqa: F401
 from tests.support.training_ops import sample
 
@@ -56,7 +58,10 @@ def ones(*shape, dtype=np.float32):
         ("jsd", {"beta": -0.1}, ArgumentError, "beta is -0.1"),
         ("jsd", {"reduction": None}, ArgumentError, "reduction is None"),
         ("pearson", {"y": ones(3, 7)}, ArgumentError, "do not broadcast"),
-        ("pearson", {"y": None}, RowFunctionError, "not with None"),
+        ("pearson", {"y": None}, ArgumentTypeError, "y is None"),
+        ("softmax", {"x": None}, ArgumentTypeError, "x is None"),
+        ("rms_norm", {"weight": [8]}, ArgumentError, "normalized_shape"),
+        ("layer_norm", {"weight": [8]}, ArgumentError, "normalized_shape"),
         ("group_norm", {"x": ones(4)}, ArgumentTypeError, r"\[batch, channels, ...\]"),
         ("group_norm", {"x": ones(3, 4, 8, dtype=int)}, ArgumentTypeError, "pass floats"),
         ("group_norm", {"groups": 3}, ArgumentError, "a divisor of the 4 channels"),
@@ -103,6 +108,31 @@ def test_bad_out(make_out, error, message):
     with pytest.raises(error, match=message):
         credit.grad(ops.rms_norm, ("x", "weight"))(x, weight, upstream=dy, out=make_out(*arrays))
     assert all((array == 1).all() for array in arrays)
+
+
+@pytest.mark.parametrize("name", [name for name in WORKLOADS if name != "quantize_rows"])
+def test_none_for_an_array_or_a_number(name):
+    op = getattr(ops, name)
+    given = inspect.signature(op).bind(*sample_arguments(name, (3, 8), np.float32)).arguments
+    for parameter in inspect.signature(op).parameters:
+        with pytest.raises(ArgumentTypeError, match=f"^{parameter} is None"):
+            op(**given | {parameter: None})
+
+
+def test_a_ufunc_is_no_row_function():
+    with pytest.raises(ArgumentTypeError, match=r"lambda x: np\.exp\(x\)"):
+        credit.rowwise(np.exp)
+
+
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested")
+@pytest.mark.parametrize("layout", ["strided", "jagged"])
+@pytest.mark.parametrize("is_tracked", [False, True])
+def test_a_nested_tensor(layout, is_tracked):
+    torch = pytest.importorskip("torch")
+    parts = [torch.ones(2, 8), torch.ones(3, 8)]
+    x = torch.nested.nested_tensor(parts, layout=getattr(torch, layout), requires_grad=is_tracked)
+    with pytest.raises(ArgumentTypeError, match="x is a nested tensor"):
+        ops.softmax(x)
 
 
 def test_one_array_for_two_rows_is_refused():

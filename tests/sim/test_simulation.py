@@ -6,6 +6,7 @@ import io
 import pdb
 import threading
 import traceback
+import weakref
 
 import greenlet
 import numpy as np
@@ -180,3 +181,16 @@ def test_print_and_pdb(capsys):
     assert capsys.readouterr().out == "thread 2 6\n"
     assert "(2, 7)" in screen.getvalue()
     assert "x: array([5, 6])" in screen.getvalue()
+
+
+def test_a_launch_lets_go_of_its_arrays_without_the_collector():
+    x = np.ones((2, 64), np.float32)
+    alive = weakref.ref(x)
+    gc.disable()
+    try:
+        with credit.simulate():
+            credit.ops.softmax(x, schedule=credit.Schedule(cluster=2, threads=32))
+        del x
+        assert alive() is None
+    finally:
+        gc.enable()

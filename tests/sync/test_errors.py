@@ -66,6 +66,7 @@ def twice():
         (lambda: chain(lambda row, column, rows, columns: (row, 1)), "end before the tile is written"),
         (lambda: chain(sync.Row), r"an instance such as Row\(\)"),
         (lambda: chain(array="y"), "which first does not take"),
+        (lambda: chain(array=np.ones(4)), "pass its name"),
         (lambda: chain(launch="eager"), "launch is 'eager'"),
         (lambda: chain(time_limit=0), "time_limit is 0"),
         (lambda: sync.Pipeline([]), "one or more stages"),

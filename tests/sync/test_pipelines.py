@@ -250,6 +250,26 @@ def after_a_forgetful_producer(tiles=(2, 2), **options):
     pipeline(h=np.zeros_like(poison(tiles)), y=poison(tiles), delay=0)
 
 
+def test_a_race_names_the_kernels_own_parameter():
+    pipeline, arguments = chain((2, 2))
+    with pytest.raises(credit.RaceError, match=r"race on `?[xy]\["), credit.simulate():
+        sync.Pipeline(pipeline._stages)(**arguments)
+
+
+def test_ptx_shows_what_numba_would_refuse():
+    @credit.jit
+    def untyped(stage, x):
+        x[0, 0] = len({1: 2})
+
+    pipeline, arguments = chain((2, 2))
+    rows = sync.RowStage(ops.softmax, ["y"], ["z"], 4, SIDE)
+    texts = sync.Pipeline([*pipeline._stages, rows]).ptx(**arguments, z=poison((2, 2)), arch="sm_80")
+    assert [".target sm_80" in text for text in texts] == [True] * 3
+    assert ["softmax" in text for text in texts] == [False, False, True]
+    with pytest.raises(Exception, match="DictType"):
+        sync.Pipeline([sync.Stage(untyped, ["x"], (1, 1), 1)]).ptx(x=arguments["x"])
+
+
 def test_a_missing_post_is_caught():
     with pytest.raises(credit.DeadlockError, match="spins on"), credit.simulate():
         after_a_forgetful_producer()

@@ -56,10 +56,9 @@ def test_replays(mode):
 
 
 @pytest.mark.parametrize("mode", ["dependent", "streams"])
-def test_when_launches_block(mode):
+@pytest.mark.parametrize("setting", [{"CUDA_LAUNCH_BLOCKING": "1"}, {"CUDA_MODULE_LOADING": "LAZY"}], ids=str)
+def test_when_launches_block_or_kernels_load_lazily(mode, setting):
     tests = [f"{__file__}::{name}[{mode}]" for name in ("test_runs", "test_replays")]
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *tests]
-    done = subprocess.run(
-        command, env=os.environ | {"CUDA_LAUNCH_BLOCKING": "1"}, capture_output=True, text=True
-    )
+    done = subprocess.run(command, env=os.environ | setting, capture_output=True, text=True)
     assert "2 passed" in done.stdout, done.stdout

@@ -32,8 +32,10 @@ def check_cache() -> Finding:
         existing = next(each for each in (folder, *folder.absolute().parents) if os.path.lexists(each))
         tempfile.TemporaryFile(dir=existing).close()
     except OSError as error:
-        text = f"{folder} cannot be written ({error.strerror}), so every process compiles its kernels again"
-        return Finding("FAIL", text, "Set CREDIT_NUMBA_CACHE to a folder that you can write to.")
+        text = (
+            f"{folder} cannot be written ({error.strerror}), so every process compiles any new kernel again"
+        )
+        return Finding("note", text, "Set CREDIT_NUMBA_CACHE to a folder that you can write to.")
     return Finding(
         "ok", f"{cache.describe(usage)} of at most {cache.size(disk_cache.MOST_BYTES)}, in {folder}"
     )
