@@ -46,7 +46,9 @@ def jit(
     function_or_signature: str | list[Any] | None = None, *, device: Literal[False] = False, **options: Any
 ) -> Callable[[Callable[..., Any]], "Kernel"]: ...
 @overload
-def jit(function_or_signature: Any = None, **options: Any) -> Callable[..., Any]: ...
+def jit(
+    function_or_signature: str | list[Any] | None = None, *, device: bool, **options: Any
+) -> Callable[[Callable[..., Any]], DeviceFunction]: ...
 def jit(
     function_or_signature: Any = None,
     *,

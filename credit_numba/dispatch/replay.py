@@ -112,6 +112,16 @@ def of_op(
     for at, each in made.items():
         script.add(f"a{at} = {script.call(kind.allocator(each))}")
         script.add(f"p{at} = {script.call(kind.address, f'a{at}')}")
+    _add_launches(script, recording, kind, places, tails)
+    if out in returned:
+        script.add(script.call(kind.mark_written, f"a{out}"))
+    script.add(f"return {_rebuilt(script, result, places)}")
+    return script.function()
+
+
+def _add_launches(
+    script: Script, recording: Recording, kind: Kind, places: dict[int, int], tails: dict[int, list[str]]
+) -> None:
     for position, (kernel, arguments) in enumerate(recording.launches):
         tail = tails.get(position, [])
         words = [
@@ -122,10 +132,6 @@ def of_op(
         ]
         launch = cast(Launcher, kernel).send if _takes_words(kernel) else kernel
         script.add(script.call(launch, tuple_of(words + tail), "stream"))
-    if out in returned:
-        script.add(script.call(kind.mark_written, f"a{out}"))
-    script.add(f"return {_rebuilt(script, result, places)}")
-    return script.function()
 
 
 def _address(script: Script, buffer: Buffer, place: int, kind: Kind) -> str:

@@ -15,7 +15,8 @@ from cuda.pathfinder import DynamicLibNotFoundError, load_nvidia_dynamic_lib
 from numba.cuda import config
 from numba.cuda.cudadrv.libs import get_libdevice
 
-from credit_numba.gpu.fingerprint import PACKAGE, UnknownError, fingerprint
+from credit_numba.gpu.extensions import UnknownError
+from credit_numba.gpu.fingerprint import PACKAGE, fingerprint
 from credit_numba.kernel.backend import Source
 
 # Those that change a kernel. A program can assign them, and a file can set them.

@@ -20,40 +20,25 @@ import numpy as np
 from numba.cuda import types
 from numba.cuda.dispatcher import CUDADispatcher
 
+from credit_numba.gpu.extensions import (
+    UnknownError,
+    is_foreign,
+    is_versioned,
+    lowered_by_others,
+    overload_parts,
+    overload_templates,
+    times_compiled,
+)
 from credit_numba.intrinsics.definition import Intrinsic
 from credit_numba.intrinsics.device_function import DeviceFunction
 
 PACKAGE = Path(__file__).parent.parent
-# Their versions are in every key, so their members go by name.
-_VERSIONED = {
-    "builtins",
-    "cmath",
-    "credit_numba",
-    "llvmlite",
-    "math",
-    "ml_dtypes",
-    "numba",
-    "numpy",
-    "_operator",
-    "operator",
-}
 _PLAIN = (type(None), bool, int, str, bytes, slice, range, type(Ellipsis))
 _LOADS, _ATTRIBUTES = ("LOAD_GLOBAL", "LOAD_DEREF"), ("LOAD_ATTR", "LOAD_METHOD")
-_TYPINGS = ("numba.cuda.typing.templates", "numba.core.typing.templates")
-_LOWERINGS = {
-    "numba.core.imputils": "builtin_registry",
-    "numba.cuda.core.imputils": "builtin_registry",
-    "numba.cuda.cudaimpl": "registry",
-    "numba.cuda.mathimpl": "registry",
-}
 # A helper is compiled once, with the values of that time. None is for one whose values are not known.
 _first_digests: weakref.WeakKeyDictionary[Any, str | None] = weakref.WeakKeyDictionary()
 # Any more compilations than these were someone else's, at values that are not known.
 _watched_counts: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
-
-
-class UnknownError(Exception):
-    """Something could change the kernel without changing its digest."""
 
 
 def fingerprint(*values: Any) -> str:
@@ -74,38 +59,7 @@ def watching_helpers(function: Any) -> Iterator[None]:
     try:
         yield
     finally:
-        _watched_counts.update({helper: _times_compiled(helper) for helper in helpers})
-
-
-def _is_versioned(module: Any) -> bool:
-    return isinstance(module, str) and module.partition(".")[0] in _VERSIONED
-
-
-def _is_foreign(value: Any) -> bool:
-    module = getattr(value, "__module__", None)
-    return isinstance(module, str) and not _is_versioned(module)
-
-
-def _overloads() -> list[Any]:
-    """The templates of `@overload` and its kin."""
-    registries = [sys.modules[name].builtin_registry for name in _TYPINGS if name in sys.modules]
-    known = [each for registry in registries for each in (*registry.functions, *registry.attributes)]
-    return [each for each in known if getattr(each, "_overload_func", None) is not None]
-
-
-def _lowered_by_others() -> Iterator[Any]:
-    """The functions for which other code writes the IR. What it writes cannot be keyed."""
-    registries = [getattr(sys.modules.get(module), name, None) for module, name in _LOWERINGS.items()]
-    for registry in filter(None, registries):
-        entries = [*registry.functions, *[(code, None, on) for code, on in registry.casts]]
-        for wrapper, _, on in (*registry.getattrs, *registry.setattrs):
-            entries += [(cell.cell_contents, None, on) for cell in wrapper.__closure__ or ()]
-        for code, function, on in entries:
-            if isinstance(code, FunctionType) and _is_foreign(code):
-                if _is_foreign(function):
-                    yield function
-                elif not any(map(_is_foreign, on)):
-                    raise UnknownError  # any kernel could use it
+        _watched_counts.update({helper: times_compiled(helper) for helper in helpers})
 
 
 class _Walk:
@@ -114,14 +68,14 @@ class _Walk:
         self.helpers: list[Any] = []
         self._open: list[Any] = []
         self._digests: dict[FunctionType, str] = {}
-        self._overloads, self._lowered = _overloads(), list(_lowered_by_others())
+        self._overloads, self._lowered = overload_templates(), list(lowered_by_others())
 
     def foreign_overloads(self) -> list[str]:
         """With these, other code decides what a call in a kernel means."""
-        foreign = [each for each in self._overloads if not _is_versioned(each._overload_func.__module__)]
-        digests = [self.digest(_overload_parts(each)) for each in foreign]
+        foreign = [each for each in self._overloads if not is_versioned(each._overload_func.__module__)]
+        digests = [self.digest(overload_parts(each)) for each in foreign]
         for each, digest in zip(foreign, digests, strict=True):
-            if not _is_foreign(each.key):  # the rest matter only to a kernel that names them
+            if not is_foreign(each.key):  # the rest matter only to a kernel that names them
                 self._note(each, digest)
         return digests
 
@@ -146,7 +100,7 @@ class _Walk:
             return "tuple type", *map(self._plain, value)
         if isinstance(value, np.dtype | types.Type):
             return "type", repr(value)
-        if type(value).__name__ == "Signature" and _is_versioned(type(value).__module__):  # Numba has two
+        if type(value).__name__ == "Signature" and is_versioned(type(value).__module__):  # Numba has two
             return self._plain((value.return_type, value.args))
         if isinstance(value, np.generic) or type(value) is np.ndarray:
             if value.dtype.hasobject:
@@ -180,20 +134,20 @@ class _Walk:
             return "intrinsic", self._plain((value.emit, calling))
         if isinstance(value, functools.partial):
             return "partial", self._plain((value.func, value.args, value.keywords))
-        if dataclasses.is_dataclass(value) and _is_versioned(type(value).__module__):
+        if dataclasses.is_dataclass(value) and is_versioned(type(value).__module__):
             names = [field.name for field in dataclasses.fields(value)]
             return self._class(type(value)), *[self._plain(getattr(value, name)) for name in names]
-        if isinstance(value, ModuleType) and _is_versioned(value.__name__):
+        if isinstance(value, ModuleType) and is_versioned(value.__name__):
             return "module", value.__name__
         module, name = getattr(value, "__module__", None), getattr(value, "__name__", None)
-        if _is_versioned(module) and getattr(sys.modules.get(str(module)), str(name), None) is value:
+        if is_versioned(module) and getattr(sys.modules.get(str(module)), str(name), None) is value:
             return module, name
         raise UnknownError
 
     def _class(self, kind: Any) -> Any:
         # A class that `exec` or a factory makes can claim any module.
         is_member = getattr(sys.modules.get(kind.__module__), kind.__name__, None) is kind
-        if _is_versioned(kind.__module__) and (is_member or not issubclass(kind, enum.Enum | tuple)):
+        if is_versioned(kind.__module__) and (is_member or not issubclass(kind, enum.Enum | tuple)):
             return kind.__module__, kind.__qualname__
         if issubclass(kind, enum.Enum):
             members = [(name, member.value) for name, member in kind.__members__.items()]
@@ -211,7 +165,7 @@ class _Walk:
 
     def _note(self, helper: Any, digest: str) -> None:
         self.helpers.append(helper)
-        was_watched = _times_compiled(helper) == _watched_counts.get(helper, 0)
+        was_watched = times_compiled(helper) == _watched_counts.get(helper, 0)
         if not was_watched or _first_digests.setdefault(helper, digest) != digest:
             _first_digests[helper] = None  # it may be compiled now, and stay so when the values come back
             self.is_stale = True
@@ -223,10 +177,10 @@ class _Walk:
             if any(each is function for each in self._lowered):
                 raise UnknownError
             overloads = (
-                [each for each in self._overloads if each.key is function] if _is_foreign(function) else []
+                [each for each in self._overloads if each.key is function] if is_foreign(function) else []
             )
             self._open.append(function)
-            self._digests[function] = self.digest((self._parts(function), *map(_overload_parts, overloads)))
+            self._digests[function] = self.digest((self._parts(function), *map(overload_parts, overloads)))
             self._open.pop()
             for each in overloads:
                 self._note(each, self._digests[function])
@@ -245,7 +199,7 @@ class _Walk:
         own = function.__name__, function.__defaults__, function.__kwdefaults__
         if _is_ours(function):
             return *own, code.co_filename, code.co_firstlineno, code.co_qualname, closure
-        if _is_versioned(function.__globals__.get("__name__")):
+        if is_versioned(function.__globals__.get("__name__")):
             return *own, function.__module__, function.__qualname__
         return *own, code, list(_values_read(code, closure, vars(builtins) | function.__globals__))
 
@@ -254,22 +208,6 @@ class _Walk:
         names = code.co_names, code.co_varnames, code.co_freevars, code.co_cellvars
         place = code.co_filename, code.co_firstlineno, code.co_linetable  # for the line information
         return code.co_code, shape, names, place, self._plain(code.co_consts)
-
-
-def _overload_parts(template: Any) -> tuple[Any, ...]:
-    target = template.key
-    name = getattr(target, "__module__", None), getattr(target, "__name__", None) or repr(target)
-    options = getattr(template, "_jit_options", None), template._inline.value
-    return name, getattr(template, "_attr", None), options, template._overload_func
-
-
-def _times_compiled(helper: Any) -> int:
-    if isinstance(helper, DeviceFunction):
-        return len(helper._dispatcher.overloads) if "_dispatcher" in vars(helper) else 0
-    if isinstance(helper, CUDADispatcher):
-        return len(helper.overloads)
-    # An overload's template. Each of its keys starts with a typing context, which may be the CPU's.
-    return sum(type(key[0]).__module__.startswith("numba.cuda") for key in list(helper._impl_cache))
 
 
 def _hashed(data: bytes) -> str:
@@ -284,13 +222,13 @@ def _values_read(code: CodeType, closure: dict[str, Any], module_level: dict[str
     """Each global and closure value, with the attributes of modules looked up."""
     steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
     for position, step in enumerate(steps):
-        if step.opname == "IMPORT_NAME" and not _is_versioned(step.argval):
+        if step.opname == "IMPORT_NAME" and not is_versioned(step.argval):
             raise UnknownError  # an overload's body may import what it reads
         scope = closure if step.opname == "LOAD_DEREF" else module_level
         if step.opname in _LOADS and step.argval in scope:
             value = scope[step.argval]
             for following in steps[position + 1 :]:
-                is_foreign = isinstance(value, ModuleType) and not _is_versioned(value.__name__)
+                is_foreign = isinstance(value, ModuleType) and not is_versioned(value.__name__)
                 if not (is_foreign and following.opname in _ATTRIBUTES):
                     break
                 value = getattr(value, following.argval, None)
