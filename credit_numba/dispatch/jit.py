@@ -156,6 +156,7 @@ class Kernel(DeviceFunction):
         clusters = -(-ntasks // (threads * self._cluster[0]))
         return self[clusters * self._cluster[0], threads, stream, sharedmem]
 
+    @untraced
     def ptx(self, *arguments: Any, arch: str = "sm_90") -> str:
         """The PTX for arguments like these. It needs no GPU."""
         check_cluster_size(self._cluster[0] * self._cluster[1] * self._cluster[2], limits_of(arch))

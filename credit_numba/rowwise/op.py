@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from credit_numba.dispatch import shortcuts
 from credit_numba.dispatch.libraries import library_of
 from credit_numba.dispatch.recording import Numbers, listening
+from credit_numba.dispatch.untraced import untraced
 from credit_numba.errors import ArgumentError, ArgumentTypeError
 from credit_numba.kernel.cache import BoundedCache
 from credit_numba.kernel.integers import as_count
@@ -93,16 +94,24 @@ class Op(abc.ABC):
     def _call_in_full(self, given: tuple[Any, ...], named: Arguments, schedule: Schedule | None) -> Any:
         if tensors.among(given, named):
             return tensors.call(self, given, named, schedule)
+        return self._call_without_tensors(given, named, schedule)
+
+    @untraced
+    def _call_without_tensors(
+        self, given: tuple[Any, ...], named: Arguments, schedule: Schedule | None
+    ) -> Any:
         arguments, out = self._bind(given, named)
         if any([isinstance(value, Tracer) for value in arguments.values()]):
             return self._inline(arguments, out)
         results = self._run(arguments, schedule, out)
         return results.pack(results)
 
+    @untraced
     def schedule(self, *given: Any, schedule: Schedule | None = None, **named: Any) -> Schedule:
         """The complete schedule that this call would use. With no GPU, it is the one for an H100."""
         return self._schedule(self._bind(given, named)[0], schedule)
 
+    @untraced
     def explain(
         self, *given: Any, schedule: Schedule | None = None, device: Any = None, **named: Any
     ) -> Explanation:
@@ -113,6 +122,7 @@ class Op(abc.ABC):
         function, taken = self._main(self._bind(given, named)[0], schedule)
         return function._explain(self._name, taken, schedule, device)
 
+    @untraced
     def tune(
         self, *given: Any, schedule: Schedule | None = None, candidates: int = 8, **named: Any
     ) -> Schedule:
@@ -128,6 +138,7 @@ class Op(abc.ABC):
         shortcuts.forget()
         return quickest
 
+    @untraced
     def ptx(self, *given: Any, schedule: Schedule | None = None, arch: str = "sm_90", **named: Any) -> str:
         """The PTX that this call would run on `arch`. It needs no GPU."""
         function, taken = self._main(self._bind(given, named)[0], schedule)

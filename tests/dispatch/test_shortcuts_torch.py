@@ -10,6 +10,7 @@ from credit_numba.dispatch import glances, libraries
 from credit_numba.dispatch.recording import Recording, listening
 from credit_numba.errors import ArgumentTypeError
 from tests.dispatch.test_shortcuts import scale
+from tests.support.compiling import compiled  # noqa: F401
 from tests.support.fake_driver import fake  # noqa: F401
 
 # ruff: noqa: F811
@@ -124,8 +125,8 @@ def test_a_lazy_view_inside_a_dispatch_mode(launches, call):
             negated.clone()
 
 
-def test_a_kernel_breaks_a_compiled_graph_and_runs(launches):
-    @torch.compile(backend="eager")
+def test_a_kernel_breaks_a_compiled_graph_and_runs(launches, compiled):
+    @compiled
     def step(x):
         scale[2, 32](y := x + 1, 0.5, None)
         return y * 2
