@@ -1,4 +1,18 @@
-"""Every error that the package raises on purpose."""
+"""Every error that the package raises on purpose, and its way to warn."""
+
+import inspect
+import os
+import traceback
+import warnings
+
+
+def warn(message: str) -> None:
+    """It points at the user's line, however deep in the package the cause is found."""
+    package = os.path.dirname(warn.__code__.co_filename) + os.sep
+    frames = [frame.f_code.co_filename for frame, _ in traceback.walk_stack(inspect.currentframe())]
+    # Not the first frame outside it, which may be a wrapper of PyTorch's.
+    outermost = max(level for level, name in enumerate(frames, 1) if name.startswith(package))
+    warnings.warn(message, RuntimeWarning, stacklevel=outermost + 1)
 
 
 class CreditError(Exception):

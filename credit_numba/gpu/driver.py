@@ -2,13 +2,12 @@
 
 import contextlib
 import functools
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
 from cuda.bindings import driver as cu
 
-from credit_numba.errors import DeviceError
+from credit_numba.errors import DeviceError, warn
 
 
 def checked(result: tuple[Any, ...]) -> Any:
@@ -30,7 +29,7 @@ def device_count() -> int:
     try:
         checked(started)
     except DeviceError as error:
-        warnings.warn(f"credit_numba cannot use the GPU: {error}", RuntimeWarning, stacklevel=2)
+        warn(f"credit_numba cannot use the GPU: {error}")
         return 0
     return checked(cu.cuDeviceGetCount())
 

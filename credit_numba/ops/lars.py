@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from credit_numba.rowwise.function import row_op
-from credit_numba.rowwise.promotion import at_least_as_wide
+from credit_numba.rowwise.promotion import as_float, at_least_as_wide
 
 
 @row_op(is_numeric=True)
@@ -21,6 +21,6 @@ def lars_step(
 ) -> Any:
     """One step on each row of weights `w`, with gradient `g` and momentum `m`: the new `(w, m)`."""
     weights, g, previous = np.broadcast_arrays(w, g, m)
-    update = momentum * previous + g + weight_decay * weights
+    update = momentum * as_float(previous) + g + weight_decay * as_float(weights)
     rate = lr * trust * np.linalg.norm(weights) / (np.linalg.norm(update) + eps)
     return weights - rate * update, at_least_as_wide(update, weights, m)

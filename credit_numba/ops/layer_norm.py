@@ -4,12 +4,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from credit_numba.errors import ArgumentError
+from credit_numba.errors import ArgumentError, warn
 from credit_numba.ops import checks
 from credit_numba.rowwise.call import host_values
 from credit_numba.rowwise.definition import Taken, is_integer_array
 from credit_numba.rowwise.elementwise import stop_gradient
 from credit_numba.rowwise.function import row_op
+from credit_numba.rowwise.promotion import as_float
+
+_LIKE_A_SHAPE = (
+    "weight is {weight}, like PyTorch's normalized_shape, which this op lacks; leave that out, "
+    "or pass the number {width}.0 to scale by it"
+)
 
 
 class Moments(NamedTuple):
@@ -42,14 +48,14 @@ def check_norm(arguments: Taken) -> None:
 
 
 def refuse_normalized_shape(arguments: Taken) -> None:
-    """PyTorch's second argument, as a list, would pass for a weight that broadcasts."""
+    """PyTorch's second argument would pass for a weight. A bare integer may be meant as one."""
     weight, width = arguments["weight"], arguments["x"].shape[-1]
-    is_one_integer = is_integer_array(weight) and weight.shape == (1,)
-    if is_one_integer and width > 1 and width in host_values(weight):
-        raise ArgumentError(
-            f"weight is [{width}], like PyTorch's normalized_shape, which this op lacks; leave that out, "
-            f"or pass the number {width}.0 to scale by it"
-        )
+    if width == 1:
+        return
+    if is_integer_array(weight) and weight.shape == (1,) and width in host_values(weight):
+        raise ArgumentError(_LIKE_A_SHAPE.format(weight=[width], width=width))
+    if isinstance(weight, int) and weight == width:
+        warn(_LIKE_A_SHAPE.format(weight=width, width=width))
 
 
 @row_op(check=check_norm, check_values=refuse_normalized_shape)
@@ -62,7 +68,7 @@ def layer_norm(x: Any, weight: Any = None, bias: Any = None, eps: float = 1e-5) 
 @row_op(is_numeric=True)
 def layer_norm_backward(x: Any, dy: Any, gamma: Any, eps: float = 1e-5) -> Any:
     """The gradient of LayerNorm with respect to `x`, from its scale and the upstream gradient `dy`."""
-    of_row, scaled = moments(x), dy * gamma
+    of_row, scaled = moments(x), as_float(dy) * gamma
     near, mean = x - of_row.shift, scaled.mean()
     inverse_variance = 1 / (of_row.variance + eps)
     # The variance and the offset stay outside this mean, so that all share one pass.

@@ -8,6 +8,7 @@ from credit_numba.errors import ArgumentError
 from credit_numba.intrinsics.convert import FLOAT8, LARGEST_FLOAT8
 from credit_numba.rowwise.elementwise import as_dtype
 from credit_numba.rowwise.function import rowwise
+from credit_numba.rowwise.promotion import as_float
 
 _LARGEST = {np.dtype(np.int8): 127, FLOAT8: LARGEST_FLOAT8}
 
@@ -17,7 +18,7 @@ def quantize_rows(x: Any, dtype: Any = "int8") -> Any:
     """Symmetric int8 or float8_e4m3fn values and each row's scale, `(q, scale)`. A zero row has scale 0."""
     if (largest := _LARGEST.get(as_dtype(dtype))) is None:
         raise ArgumentError(f'dtype is {dtype!r}; use "int8" or "float8_e4m3fn"')
-    scale = np.abs(x).max() / largest
+    scale = np.abs(as_float(x)).max() / largest
     steps = x / np.where(scale == 0, 1, scale)
     if largest == LARGEST_FLOAT8:
         return steps.astype(FLOAT8), scale

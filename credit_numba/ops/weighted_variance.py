@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 
 from credit_numba.rowwise.function import row_op
+from credit_numba.rowwise.promotion import as_float
 
 
 @row_op(is_numeric=True)
 def weighted_variance_backward(x: Any, w: Any, dy: Any, eps: float = 1e-5) -> Any:
     """The gradient with respect to `x` of `(x - mean) / sqrt(variance + eps)`, both weighted by `w`."""
-    x, w, dy = np.broadcast_arrays(x, w, dy)
+    x, w, dy = map(as_float, np.broadcast_arrays(x, w, dy))
     inverse_weight = 1 / (w.sum() + eps)
     # The mean is `shift + offset`, as in `Moments`.
     shift = (w * x).sum() * inverse_weight

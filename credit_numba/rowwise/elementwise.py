@@ -146,6 +146,12 @@ def _float_divmod(dividend: Tracer, divisor: Tracer) -> tuple[Tracer, Tracer]:
     return where(divisor == 0, dividend / divisor, whole), where(wrong_sign, rest + divisor, rest)
 
 
+def _integer_fmod(dividend: Tracer, divisor: Tracer) -> Tracer:
+    """It takes the dividend's sign. Not by `abs`, which leaves the least integer negative."""
+    rest = dividend % divisor
+    return where((rest != 0) & ((dividend < 0) != (divisor < 0)), rest - divisor, rest)
+
+
 def _logaddexp(left: Any, right: Any) -> Tracer:
     left, right = map(_floated, lift_all(left, right))
     # Not `maximum` and `abs`, whose kinks would spoil the second derivative at a tie.
@@ -205,7 +211,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "fmin": _by_kind(_floats("fmin"), _integers("minimum")),
     "floor_divide": _by_kind(lambda a, b: _float_divmod(a, b)[0], _integers("floor_divide")),
     "remainder": _by_kind(lambda a, b: _float_divmod(a, b)[1], _integers("remainder")),
-    "fmod": _by_kind(_floats("fmod"), lambda a, b: np.sign(a) * (abs(a) % abs(b))),
+    "fmod": _by_kind(_floats("fmod"), _integer_fmod),
     "power": _power,
     "square": lambda x: x * x,
     "reciprocal": lambda x: 1 / x,

@@ -1,15 +1,12 @@
 """Evaluates a program with NumPy, for host arrays on a machine with no GPU."""
 
 import functools
-import inspect
-import traceback
-import warnings
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from credit_numba.errors import warn
 from credit_numba.intrinsics.convert import FLOAT64, cast
 from credit_numba.kernel.buffer import Buffer
 from credit_numba.rowwise.arguments import Role
@@ -18,13 +15,9 @@ from credit_numba.rowwise.program import Program
 
 @functools.cache
 def give_notice() -> None:
-    package = str(Path(__file__).parent.parent)
-    frames = [frame.f_code.co_filename for frame, _ in traceback.walk_stack(inspect.currentframe())]
-    warnings.warn(
+    warn(
         "credit_numba found no CUDA GPU, so NumPy evaluates row ops; "
-        "inside `with credit.simulate():` their kernels run on the CPU instead",
-        RuntimeWarning,
-        stacklevel=next((level for level, name in enumerate(frames, 1) if not name.startswith(package)), 1),
+        "inside `with credit.simulate():` their kernels run on the CPU instead"
     )
 
 

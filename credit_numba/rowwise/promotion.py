@@ -45,7 +45,10 @@ def positions_as(operands: Sequence[Tracer], dtype: np.dtype) -> list[int]:
     return [operand.graph.cast(operand.position, dtype) for operand in operands]
 
 
-def as_float(value: Tracer) -> Tracer:
+def as_float(value: Any) -> Any:
+    """Ops start with this, so that integers cannot wrap. Inside a row function, they may get a literal."""
+    if not isinstance(value, Tracer):
+        return float(value)
     return Tracer(value.graph, value.graph.cast(value.position, float_dtype([value])))
 
 

@@ -3,6 +3,7 @@
 import copy
 import inspect
 import pickle
+import warnings
 
 import numpy as np
 import pytest
@@ -76,6 +77,17 @@ def ones(*shape, dtype=np.float32):
 def test_bad_arguments(name, changes, error, message):
     with pytest.raises(error, match=message):
         getattr(ops, name)(**sample(name, (3, 8)) | changes)
+
+
+@pytest.mark.parametrize("norm", [ops.layer_norm, ops.rms_norm])
+def test_a_weight_that_may_be_meant_as_the_width_is_applied_with_a_warning(norm):
+    x = sample("softmax", (3, 8))["x"]
+    with pytest.warns(RuntimeWarning, match="weight is 8, like PyTorch's normalized_shape") as caught:
+        scaled = norm(x, 8)
+    assert caught[0].filename == __file__
+    with warnings.catch_warnings(action="error"):
+        assert np.array_equal(scaled, norm(x, 8.0))
+        assert np.array_equal(scaled, 2 * norm(x, 4))
 
 
 def read_only(array):

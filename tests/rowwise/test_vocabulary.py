@@ -17,8 +17,8 @@ UNARY = """sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh t
 BINARY = """add subtract multiply divide hypot arctan2 copysign fmod remainder floor_divide maximum minimum
     fmax fmin logaddexp less less_equal greater greater_equal equal not_equal logical_and
     logical_or logical_xor"""
-INTEGER = """add subtract multiply floor_divide remainder maximum minimum fmax fmin bitwise_and bitwise_or
-    bitwise_xor less equal logical_and"""
+INTEGER = """add subtract multiply floor_divide remainder fmod maximum minimum fmax fmin bitwise_and
+    bitwise_or bitwise_xor less equal logical_and"""
 REDUCTIONS = "sum prod mean var std max min amax amin ptp any all argmax argmin count_nonzero"
 
 
@@ -70,7 +70,8 @@ def test_integers_wrap_and_divide_as_in_numpy(backend, dtype):
         }
         return {name: getattr(np, name)(a, b) for name in INTEGER.split()} | others
 
-    assert_agrees(function, *pairs(np.array([0, 1, -1, 7, -7, 100, -127]), dtype))
+    ends = np.iinfo(dtype).min, np.iinfo(dtype).max
+    assert_agrees(function, *pairs(np.array([0, 1, -1, 7, -7, 100, -127, *ends]), dtype))
 
 
 def test_power(backend):
