@@ -5,18 +5,26 @@ from typing import Any
 import numpy as np
 
 from credit_numba.ops.layer_norm import moments
+from credit_numba.rowwise.elementwise import stop_gradient
 from credit_numba.rowwise.function import row_op
+from credit_numba.rowwise.promotion import as_float
+
+
+def _in_units_of_its_range(x: Any) -> Any:
+    """Nearly centred, so that no square overflows or vanishes. A constant row has nothing finite."""
+    x = as_float(x)
+    return (x - stop_gradient(x.mean())) * stop_gradient(1 / np.ptp(x))
+
+
+def _covariance(a: Any, b: Any) -> Any:
+    return (a * b).mean() - a.mean() * b.mean()
 
 
 @row_op(is_numeric=True)
 def pearson(x: Any, y: Any) -> Any:
     """The correlation of two rows, as `scipy.stats.pearsonr` gives it: NaN if either is constant."""
-    x, y = np.broadcast_arrays(x, y)
-    of_x, of_y = moments(x), moments(y)
-    covariance = ((x - of_x.shift) * (y - of_y.shift)).mean() - of_x.offset * of_y.offset
-    correlation = np.clip(covariance / np.sqrt(of_x.variance) / np.sqrt(of_y.variance), -1, 1)
-    # A constant row's variance may round to a little more than 0.
-    return np.where((x.max() == x.min()) | (y.max() == y.min()), np.nan, correlation)
+    a, b = map(_in_units_of_its_range, np.broadcast_arrays(x, y))
+    return np.clip(_covariance(a, b) / np.sqrt(_covariance(a, a) * _covariance(b, b)), -1, 1)
 
 
 @row_op(is_numeric=True, per_row=["grad"])

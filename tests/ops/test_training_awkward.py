@@ -93,6 +93,12 @@ def test_pearson_of_one_and_two_columns(backend):
     assert_close(ops.pearson(np.float32([[1, 2], [1, 2]]), np.float32([[5, 7], [0.3, 0.1]])), [1, -1])
 
 
+@pytest.mark.parametrize("scale", [1e-30, 1e-20, 1e20, 1e30])
+def test_pearson_where_squares_leave_the_range_of_float32(backend, scale):
+    arguments = sample("pearson", (2, 40))
+    check_training_op("pearson", {name: each * np.float32(scale) for name, each in arguments.items()})
+
+
 def one_element_in(array):
     moved = np.empty(array.size + 1, array.dtype)[1:].reshape(array.shape)
     moved[...] = array
