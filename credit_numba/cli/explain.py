@@ -11,7 +11,7 @@ import numpy as np
 
 from credit_numba import ops
 from credit_numba.cli.progress import working
-from credit_numba.errors import ArgumentError
+from credit_numba.errors import ArgumentError, RowFunctionError
 from credit_numba.intrinsics.convert import FLOAT_DTYPES, INT64
 from credit_numba.kernel.buffer import blank
 from credit_numba.kernel.integers import as_count
@@ -57,7 +57,13 @@ def run(options: argparse.Namespace) -> int:
         raise ArgumentError("--rows times --cols is over the limit of 2**48 elements; use a smaller shape")
     function, arguments = _find(options.op, shape, _DTYPES[options.dtype])
     schedule = Schedule(batch_invariant=options.batch_invariant)
-    explanation = function.explain(**arguments, schedule=schedule, device=options.device)
+    try:
+        explanation = function.explain(**arguments, schedule=schedule, device=options.device)
+    except RowFunctionError as error:
+        raise RowFunctionError(
+            f"{error}\nThis command passes float arrays for {', '.join(arguments)}. "
+            f"For other arguments, call {function.__name__}.explain(...) in Python."
+        ) from error
     if options.plot:
         with working(f"drawing {options.plot}"):
             explanation.plot(options.plot)

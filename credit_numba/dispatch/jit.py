@@ -23,7 +23,7 @@ from credit_numba.intrinsics.machine import Dim3, running_thread
 from credit_numba.kernel.backend import BoundKernel, Source
 from credit_numba.kernel.buffer import Buffer
 from credit_numba.kernel.cache import BoundedCache
-from credit_numba.kernel.integers import as_integer
+from credit_numba.kernel.integers import as_count, as_integer
 from credit_numba.kernel.launch import Launch, as_dim3, check_cluster_size
 from credit_numba.kernel.limits import ARCHITECTURES, limits_of
 from credit_numba.kernel.nested import leaves
@@ -78,10 +78,13 @@ def jit(
         bounds = options["launch_bounds"]
         listed = bounds if isinstance(bounds, tuple | list) else [bounds]
         options["launch_bounds"] = tuple(as_integer("launch_bounds", bound) for bound in listed)
-    bare = inspect.isfunction(function_or_signature)
+    bare = inspect.isfunction(function_or_signature) or hasattr(function_or_signature, "py_func")
     signatures = None if bare else function_or_signature
 
     def decorate(function: Callable[..., Any]) -> Any:
+        function = getattr(function, "py_func", function)  # an earlier jit gives only its function
+        if not hasattr(function, "__code__"):
+            raise ArgumentTypeError(f"credit.jit cannot compile {function!r}; give it a Python function")
         if device:
             return DeviceFunction(function, signatures, **options)
         return Kernel(function, shape, parse_signatures(signatures) if signatures else None, options, cache)
@@ -152,15 +155,17 @@ class Kernel(DeviceFunction):
             raise ArgumentError(f"ntasks is {ntasks}; it must be 0 or more")
         if ntasks == 0:
             return lambda *arguments: None
-        threads = tpb or _FORALL_THREADS
+        threads = as_count("tpb", tpb or _FORALL_THREADS)
         clusters = -(-ntasks // (threads * self._cluster[0]))
         return self[clusters * self._cluster[0], threads, stream, sharedmem]
 
     @untraced
-    def ptx(self, *arguments: Any, arch: str = "sm_90") -> str:
+    def ptx(self, /, *arguments: Any, arch: str = "sm_90", **keywords: Any) -> str:
         """The PTX for arguments like these. It needs no GPU."""
         check_cluster_size(self._cluster[0] * self._cluster[1] * self._cluster[2], limits_of(arch))
-        return compile_kernel(self._source, self._take(arguments)[0], arch).ptx
+        taken, buffers = self._take(arguments, **keywords)
+        with naming_read_only(buffers):
+            return compile_kernel(self._source, taken, arch).ptx
 
     def _take(
         self, arguments: tuple[Any, ...], /, **keywords: Any
@@ -171,8 +176,8 @@ class Kernel(DeviceFunction):
             raise ArgumentTypeError(f"{self.py_func.__name__}{self._parameters}: {error}") from None
         given.apply_defaults()
         buffers: dict[str, Buffer] = {}
-        taken = tuple(take_argument(name, value, buffers) for name, value in given.arguments.items())
-        return conform(taken, self._declared) if self._declared else taken, buffers
+        taken = {name: take_argument(name, value, buffers) for name, value in given.arguments.items()}
+        return conform(taken, self._declared) if self._declared else (*taken.values(),), buffers
 
     def _check_block(self, launch: Launch) -> None:
         if launch.threads > (most := self._source.options.get("launch_bounds", [launch.threads])[0]):

@@ -47,16 +47,34 @@ def parse_signatures(signatures: Any) -> list[tuple[types.Type, ...]]:
         raise ArgumentTypeError(f"{signatures!r} is neither a function nor a Numba signature") from error
 
 
-def conform(arguments: tuple[Any, ...], signatures: list[tuple[types.Type, ...]]) -> tuple[Any, ...]:
+def conform(arguments: dict[str, Any], signatures: list[tuple[types.Type, ...]]) -> tuple[Any, ...]:
     """Cast scalars to the types of the signature that Numba would pick."""
-    given = tuple(map(type_of, arguments))
+    given = {name: type_of(argument) for name, argument in arguments.items()}
     cases = [types.void(*signature) for signature in signatures]
-    if (best := cuda_target.typing_context.resolve_overload("kernel", cases, given, {})) is None:
-        raise ArgumentTypeError(f"arguments of types {given} fit none of the signatures {signatures}")
+    if (best := cuda_target.typing_context.resolve_overload("kernel", cases, (*given.values(),), {})) is None:
+        nearest = min((_misfits(given, signature) for signature in signatures), key=len)
+        raise ArgumentTypeError(f"the arguments fit none of the kernel's signatures: {'; '.join(nearest)}")
     return tuple(
         argument.astype(as_dtype(declared)) if isinstance(argument, np.generic) else argument
-        for argument, declared in zip(arguments, best.args, strict=True)
+        for argument, declared in zip(arguments.values(), best.args, strict=True)
     )
+
+
+def _misfits(given: dict[str, types.Type], signature: tuple[types.Type, ...]) -> list[str]:
+    if len(signature) != len(given):
+        return [f"one has {len(signature)} types, so give it one for each of {', '.join(given)}"]
+    return [
+        f"{name} is {_in_words(actual)}, so pass {_in_words(declared)} or change the signature"
+        for (name, actual), declared in zip(given.items(), signature, strict=True)
+        if cuda_target.typing_context.can_convert(actual, declared) is None
+    ]
+
+
+def _in_words(kind: types.Type) -> str:
+    if not isinstance(kind, types.Array):
+        return str(kind)
+    order = {"C": "C-contiguous", "F": "Fortran-contiguous", "A": "strided"}[kind.layout]
+    return f"a {'' if kind.mutable else 'read-only '}{order} {kind.ndim}-d array of {kind.dtype}"
 
 
 class Parameters:

@@ -101,7 +101,8 @@ class Pipeline:
         with sim.simulate(arch=arch):
             placed = self._place(select_kernel_backend(buffers))
             stages = self._launches(placed, taken, blank((self._tables.counters,), INT32), ()).stages
-        return [compile_kernel(source, own, arch).ptx for source, _, own in stages]
+        with naming_read_only(buffers):
+            return [compile_kernel(source, own, arch).ptx for source, _, own in stages]
 
     def _timeline(self, times: Sequence[np.ndarray]) -> Timeline:
         tiles = [

@@ -105,7 +105,7 @@ def test_a_signature_casts_scalars_and_checks_arrays(backend, assembled):
     out = np.zeros(1)
     store[1, 1](out, 0.1)
     assert out[0] == np.float32(0.1)
-    with pytest.raises(TypeError, match="fit none of"):
+    with pytest.raises(TypeError, match=r"fit none of .*: out is .* array of int32, so pass .* of float64"):
         store[1, 1](np.zeros(1, np.int32), 0.1)
 
 
@@ -223,6 +223,16 @@ OUT = np.zeros(4)
         (lambda: credit.jit(cluster=(1, 1, 1, 2)), ValueError, "one to three sizes"),
         (lambda: credit.jit(cluster=2, device=True), ValueError, "belongs to a kernel"),
         (lambda: credit.jit(clusters=2), TypeError, "no option 'clusters'"),
+        (lambda: credit.jit(cluster=2)(np.sqrt), TypeError, "give it a Python function"),
+        (lambda: fill.forall(8, "a"), TypeError, "tpb must be an integer"),
+        (lambda: fill.forall(8, -1), ValueError, "tpb is -1"),
+        (lambda: fill.ptx(np.broadcast_to(0.0, 4), 1), ValueError, "out, which is read-only"),
+        (lambda: credit.jit("void(f8[:])")(fill.py_func)[1, 1](OUT, 1), TypeError, "each of out, value"),
+        (
+            lambda: credit.jit("void(f8[::1], f8)")(fill.py_func)[1, 1](OUT[::2], 1),
+            TypeError,
+            "out is a strided 1-d array of float64, so pass a C-contiguous",
+        ),
         (lambda: credit.jit(4), TypeError, "neither a function nor a Numba signature"),
         (
             lambda: credit.jit(fill.py_func, cluster=16).ptx(OUT, 1, arch="sm_120"),
@@ -236,6 +246,21 @@ def test_bad_launches(call, kind, message):
         call()
     assert isinstance(caught.value, credit.CreditError)
     assert not OUT.any()
+
+
+@pytest.mark.parametrize("inner", [cuda.jit, credit.jit])
+def test_it_takes_the_function_of_an_existing_kernel(backend, assembled_once, inner):
+    @inner
+    def ranks(out):
+        out[cuda.blockIdx.x] = credit.cluster.rank()
+
+    for kernel in (credit.jit(cluster=2)(ranks), credit.jit(ranks, cluster=2)):
+        kernel[4, 1](out := np.full(4, -1))
+        assert out.tolist() == [0, 1, 0, 1]
+
+
+def test_ptx_takes_keywords_as_a_launch_does():
+    assert fill.ptx(OUT, value=1) == fill.ptx(OUT, 1) != fill.ptx(OUT, value=1.0)
 
 
 def test_importing_starts_no_driver_and_leaves_numpy_as_it_was():

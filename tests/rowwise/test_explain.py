@@ -72,6 +72,14 @@ def test_a_users_own_function(capsys, tmp_path, monkeypatch):
     assert facts["schedule"]["batch_invariant"]
 
 
+def test_a_users_function_that_needs_integers(capsys, tmp_path, monkeypatch):
+    source = "import credit_numba as c\n@c.rowwise(per_row='at')\ndef pick(x, at):\n    return x[at]\n"
+    (tmp_path / "users_indexing.py").write_text(source)
+    monkeypatch.syspath_prepend(tmp_path)
+    assert cli.main(["explain", "users_indexing:pick", "--rows=4", "--cols=64"]) == 1
+    assert "float arrays for x, at. For other arguments, call pick.explain(" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(
     ("function", "reason"),
     [(lambda x: 2 * x, "it is elementwise"), (lambda x: x.sum(), "it reads each row once")],
