@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import cuda
 
-from credit_numba.dispatch.libraries import owner_library
+from credit_numba.dispatch.libraries import loaded_type, owner_library
 from credit_numba.gpu import driver
 from credit_numba.kernel.buffer import Buffer
 
@@ -137,10 +137,9 @@ def _numba_stream(like: Buffer) -> Callable[[], int]:
 
 def array_kind(kind: type) -> Kind | None:
     """Exact types only: a subclass may behave differently."""
-    torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
-    if torch and kind in (torch.Tensor, torch.nn.Parameter):
+    if kind is loaded_type("torch", "Tensor") or kind is loaded_type("torch.nn", "Parameter"):
         return _kinds.get("torch") or _kinds.setdefault("torch", _torch_kind())
-    if cupy and kind is cupy.ndarray:
+    if kind is loaded_type("cupy", "ndarray"):
         return _kinds.get("cupy") or _kinds.setdefault("cupy", _cupy_kind())
     return _kinds["numba"] if kind is cuda.devicearray.DeviceNDArray else None
 

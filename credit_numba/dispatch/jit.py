@@ -141,7 +141,7 @@ class Kernel(DeviceFunction):
         if configured is None:
             shape = as_dim3("grid", grid), as_dim3("block", block), self._cluster
             launch = Launch(*shape, as_integer("shared_bytes", shared_bytes))
-            in_full = functools.partial(untraced(self._launch), launch)
+            in_full = functools.partial(self._launch, launch)
             configured = _configured(functools.partial(in_full, None)), in_full
             if sizes is not None:
                 self._configured.add(sizes, configured)
@@ -186,6 +186,7 @@ class Kernel(DeviceFunction):
                 "use a smaller block, or raise the bound"
             )
 
+    @untraced
     def _launch(self, launch: Launch, stream: Any, /, *arguments: Any, **keywords: Any) -> None:
         self._check_block(launch)
         taken, buffers = self._take(arguments, **keywords)

@@ -213,13 +213,18 @@ class Jax(DLPack):
         return True
 
 
+def loaded_type(module: str, name: str) -> Any:
+    """It imports nothing. Until the module has the type, as while another thread imports it, none matches."""
+    return getattr(sys.modules.get(module), name, ())
+
+
 @functools.lru_cache(256)
 def _library_of_type(kind: type) -> Library | None:
     # Numba's managed and mapped arrays are NumPy arrays too.
     if issubclass(kind, np.ndarray) and not hasattr(kind, "__cuda_array_interface__"):
         return NumPy()
     for module, array_type, library in (("torch", "Tensor", Torch), ("cupy", "ndarray", CuPy)):
-        if module in sys.modules and issubclass(kind, getattr(sys.modules[module], array_type)):
+        if issubclass(kind, loaded_type(module, array_type)):
             return library()
     # By module, because its tracers are no subclass of its arrays.
     if kind.__module__.partition(".")[0] in ("jax", "jaxlib") and hasattr(kind, "__dlpack__"):

@@ -42,10 +42,10 @@ def call(
     An op gives its values' `names`, as far as it knows them. A kernel gives None, and perhaps a `stream`.
     """
     # Dynamo may have given up on this function, and then it would still trace the shortcut.
-    if (torch := sys.modules.get("torch")) and (
-        torch.compiler.is_dynamo_compiling() or torch._C._dynamo.eval_frame.get_eval_frame_callback()
-    ):
-        return in_full(*arguments)
+    if "torch._dynamo" in sys.modules:
+        torch = sys.modules["torch"]
+        if torch.compiler.is_dynamo_compiling() or torch._C._dynamo.eval_frame.get_eval_frame_callback():
+            return in_full(*arguments)
     if listening.get() is not None or sim.active() is not None:
         return in_full(*arguments)
     hint: Hashable

@@ -1,15 +1,13 @@
 """Hands calls with PyTorch tensors to `credit_numba.torch`. `torch.compile` traces both functions."""
 
-import sys
 from typing import Any
 
+from credit_numba.dispatch.libraries import loaded_type
 from credit_numba.rowwise.tracer import Tracer
 
 
 def among(given: tuple[Any, ...], named: dict[str, Any]) -> bool:
-    if "torch" not in sys.modules:
-        return False
-    tensor, found = sys.modules["torch"].Tensor, False
+    tensor, found = loaded_type("torch", "Tensor"), False
     for value in (*given, *named.values()):
         if isinstance(value, Tracer):
             return False  # inside another row function, where a tensor is a constant

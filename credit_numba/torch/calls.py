@@ -1,11 +1,11 @@
 """A call on tensors: eager or sharded, and with or without `out=`."""
 
 import itertools
-import sys
 from typing import Any
 
 import torch
 
+from credit_numba.dispatch.libraries import loaded_type
 from credit_numba.dispatch.untraced import untraced
 from credit_numba.errors import ArgumentError
 from credit_numba.kernel.nested import leaves, map_leaves
@@ -28,8 +28,7 @@ def run(op: Op, given: tuple[Any, ...], named: Arguments, schedule: Schedule | N
 
 
 def _results(op: Op, arguments: Arguments, schedule: Schedule | None) -> Results:
-    distributed = sys.modules.get("torch.distributed.tensor")
-    if distributed and distributed.DTensor in map(type, arguments.values()):
+    if loaded_type("torch.distributed.tensor", "DTensor") in map(type, arguments.values()):
         from credit_numba.torch import sharded
 
         return sharded.apply(op, arguments, schedule)

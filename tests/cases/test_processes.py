@@ -38,6 +38,17 @@ import credit_numba.cli, credit_numba.ops, credit_numba.sync, credit_numba.testi
 assert not calls, calls
 assert threading.active_count() == 1
 """
+# As when another thread has just begun to import them, or a program has barred them.
+HALF_IMPORTED = """
+import sys, types
+import numpy as np
+from credit_numba import ops
+
+for stand_in in (types.ModuleType("unfinished"), None):
+    sys.modules.update(torch=stand_in, cupy=stand_in)
+    x = np.zeros((2, 4)).view(type("New", (np.ndarray,), {}))
+    assert (ops.rms_norm(x + 3, [2.0] * 4, eps=0) == 2).all()
+"""
 # The child's backward pass is also the first use of CUDA on autograd's own thread.
 FORK = """
 import os, signal, sys
@@ -147,3 +158,7 @@ def test_a_long_run_from_four_threads_leaves_memory_flat(monkeypatch):
     assert after[1] <= allocated
     assert after[2] - reserved <= 2**24
     assert not counts
+
+
+def test_a_library_that_is_half_imported_is_ignored():
+    succeeds(HALF_IMPORTED)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import credit_numba as credit
 from credit_numba import ops
 from credit_numba.testing import assert_close
 from tests.dispatch.test_arrays_driver import doubling, first
@@ -50,6 +51,29 @@ QUESTIONS = {
 def test_questions_get_the_same_answers(ask):
     x, y = np.ones((2, 2, 4), np.float32)
     assert torch.compile(ask, backend="eager")(x, y) == ask(x, y)
+
+
+def test_a_report_is_not_traced():
+    graphs, x = [], np.ones((2, 4), np.float32)
+    explanation = ops.softmax.explain(x)
+    report = torch.compile(lambda: str(explanation), backend=lambda graph, _: graphs.append(graph) or graph)
+    assert report() == str(explanation)
+    assert not graphs
+
+
+@pytest.mark.parametrize("grid", [2, np.int64(2), [2, 1]], ids=["int", "NumPy", "list"])
+def test_a_new_kernel_after_a_used_one(backend, compiled, grid):
+    used, new = credit.jit(scale.py_func), credit.jit(scale.py_func)
+
+    @compiled
+    def step(x):
+        y = x + 1
+        used[grid, 4](y, 0.5, None)
+        used[grid, 4](y, 0.5, None)
+        new[grid, 4](y, 3.0, None)
+        return y
+
+    assert (step(torch.ones(8, device="cuda" if backend == "gpu" else "cpu")) == 1.5).all()
 
 
 CALLS = {

@@ -32,7 +32,7 @@ class Problem(NamedTuple):
 _PLANS: BoundedCache[tuple[Plan, tuple[int, ...]]] = BoundedCache()
 
 
-@untraced
+@untraced  # all of it, so that a call in a compiled function keeps its shortcut
 def call(pose: Callable[..., Problem], sync: str, arrays: dict[str, Any], *constants: int) -> Any:
     """`pose(*buffers, *constants)` checks the shapes."""
     if not isinstance(sync, str) or sync not in SYNCS:
