@@ -11,9 +11,12 @@ from credit_numba.rowwise.promotion import as_float
 
 
 def _in_units_of_its_range(x: Any) -> Any:
-    """Nearly centred, so that no square overflows or vanishes. A constant row has nothing finite."""
+    """Centred, and scaled so that no square overflows or vanishes. A constant row has nothing finite."""
     x = as_float(x)
-    return (x - stop_gradient(x.mean())) * stop_gradient(1 / np.ptp(x))
+    # Twice, since a long row's rounded mean can be off by far more than its spread.
+    near = x - stop_gradient(np.clip(x.mean(), x.min(), x.max()))
+    scaled = near * stop_gradient(1 / np.ptp(x))
+    return scaled - stop_gradient(scaled.mean())
 
 
 def _covariance(a: Any, b: Any) -> Any:

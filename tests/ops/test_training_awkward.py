@@ -99,6 +99,14 @@ def test_pearson_where_squares_leave_the_range_of_float32(backend, scale):
     check_training_op("pearson", {name: each * np.float32(scale) for name, each in arguments.items()})
 
 
+def test_pearson_of_a_long_row_that_is_constant_but_for_one_bit(backend):
+    """One warp's rounded mean of it is further off than its whole range."""
+    x, y = np.full((1, 20_011), 0.7, np.float32), sample("softmax", (1, 20_011))["x"]
+    x[0, 5], y[0, 5] = np.nextafter(x[0, 5], 1, dtype=np.float32), 100
+    result = ops.pearson(x, y, schedule=credit.Schedule(cluster=1, threads=32, keep="reread"))
+    assert_close(result, [np.corrcoef(np.arange(20_011) == 5, y[0].astype(np.float64))[0, 1]])
+
+
 def one_element_in(array):
     moved = np.empty(array.size + 1, array.dtype)[1:].reshape(array.shape)
     moved[...] = array
