@@ -82,9 +82,12 @@ def jit(
     signatures = None if bare else function_or_signature
 
     def decorate(function: Callable[..., Any]) -> Any:
-        function = getattr(function, "py_func", function)  # an earlier jit gives only its function
+        # Numba's kernels pass. Ours do not, since their clusters would be lost.
         if not hasattr(function, "__code__"):
-            raise ArgumentTypeError(f"credit.jit cannot compile {function!r}; give it a Python function")
+            raise ArgumentTypeError(
+                f"credit.jit cannot take {function!r}; give it a Python function, such as a kernel's py_func"
+            )
+        function = getattr(function, "py_func", function)
         if device:
             return DeviceFunction(function, signatures, **options)
         return Kernel(function, shape, parse_signatures(signatures) if signatures else None, options, cache)

@@ -224,6 +224,8 @@ OUT = np.zeros(4)
         (lambda: credit.jit(cluster=2, device=True), ValueError, "belongs to a kernel"),
         (lambda: credit.jit(clusters=2), TypeError, "no option 'clusters'"),
         (lambda: credit.jit(cluster=2)(np.sqrt), TypeError, "give it a Python function"),
+        (lambda: credit.jit(fill), TypeError, "py_func"),
+        (lambda: credit.jit(cache=False)(fill), TypeError, "py_func"),
         (lambda: fill.forall(8, "a"), TypeError, "tpb must be an integer"),
         (lambda: fill.forall(8, -1), ValueError, "tpb is -1"),
         (lambda: fill.ptx(np.broadcast_to(0.0, 4), 1), ValueError, "out, which is read-only"),
@@ -248,9 +250,8 @@ def test_bad_launches(call, kind, message):
     assert not OUT.any()
 
 
-@pytest.mark.parametrize("inner", [cuda.jit, credit.jit])
-def test_it_takes_the_function_of_an_existing_kernel(backend, assembled_once, inner):
-    @inner
+def test_it_takes_the_function_of_a_numba_kernel(backend, assembled_once):
+    @cuda.jit
     def ranks(out):
         out[cuda.blockIdx.x] = credit.cluster.rank()
 
