@@ -7,7 +7,7 @@ import warnings
 
 
 def warn(message: str) -> None:
-    """It points at the user's line, however deep in the package the cause is found."""
+    """It points at the line that called the package, however deep the cause is found."""
     package = os.path.dirname(warn.__code__.co_filename) + os.sep
     frames = [frame.f_code.co_filename for frame, _ in traceback.walk_stack(inspect.currentframe())]
     # Not the first frame outside it, which may be a wrapper of PyTorch's.

@@ -22,5 +22,5 @@ def lars_step(
     """One step on each row of weights `w`, with gradient `g` and momentum `m`: the new `(w, m)`."""
     weights, g, previous = np.broadcast_arrays(w, g, m)
     update = momentum * as_float(previous) + g + weight_decay * as_float(weights)
-    rate = lr * trust * np.linalg.norm(weights) / (np.linalg.norm(update) + eps)
+    rate = as_float(lr) * trust * np.linalg.norm(weights) / (np.linalg.norm(update) + eps)
     return weights - rate * update, at_least_as_wide(update, weights, m)

@@ -48,7 +48,7 @@ def positions_as(operands: Sequence[Tracer], dtype: np.dtype) -> list[int]:
 def as_float(value: Any) -> Any:
     """Ops start with this, so that integers cannot wrap. Inside a row function, they may get a literal."""
     if not isinstance(value, Tracer):
-        return float(value)
+        return float(value) if isinstance(value, int) else value
     return Tracer(value.graph, value.graph.cast(value.position, float_dtype([value])))
 
 

@@ -83,7 +83,10 @@ def _norm(value: Tracer, ord: Any = None, axis: Any = None, keepdims: bool = Fal
 
 def _dot(left: Any, right: Any) -> Tracer:
     left, right = lift_all(left, right)
-    return _fold("add", left * right) if left.shape and right.shape else left * right
+    if not (left.shape and right.shape):
+        return left * right
+    # Integers are summed in 64 bits, so their products must not wrap first.
+    return _fold("add", (left if is_float(left) or is_float(right) else astype(left, INT64)) * right)
 
 
 def _first_column_of(operation: str, value: Tracer) -> Tracer:

@@ -5,6 +5,7 @@ import pytest
 
 import credit_numba as credit
 from credit_numba import ops
+from credit_numba.errors import RowFunctionError
 from credit_numba.testing import assert_close
 from tests.cases.forms import ROW_FORMS, each_of
 from tests.support.compare import check_op
@@ -47,6 +48,24 @@ def test_clipped_audio_keeps_its_largest_sample(backend):
 def test_a_weighted_mean_of_counts(backend):
     x, counts = np.int32([[50_000, 50_003, 49_998]]), np.int32([[60_000, 59_000, 61_000]])
     check_op("weighted_variance_backward", (x, counts, np.float32([[1, 0, 2]])))
+
+
+def test_integer_rates_do_not_wrap(backend):
+    w, rate = np.float32([[1, 2, 4]]), np.int8([[100]])
+    assert_close(
+        ops.lars_step(w, w, w, lr=rate, trust=rate)[0], ops.lars_step(w, w, w, 100.0, trust=100.0)[0]
+    )
+
+
+@pytest.mark.parametrize(("dtype", "value"), [(bool, 1), (np.int8, 100), (np.int32, 50_000)])
+def test_a_dot_product_is_exact(backend, dtype, value):
+    assert credit.rowwise(lambda x: x @ x)(np.full((1, 64), value, dtype)).tolist() == [64 * value**2]
+
+
+def test_an_array_from_outside_is_refused_by_name():
+    outside = np.ones(3)
+    with pytest.raises(RowFunctionError, match="array from outside"):
+        credit.rowwise(lambda x: ops.layer_norm_backward(x, outside, x))(np.ones((1, 3)))
 
 
 def test_a_literal_inside_a_row_function_does_not_wrap(backend):
