@@ -146,6 +146,11 @@ def _float_divmod(dividend: Tracer, divisor: Tracer) -> tuple[Tracer, Tracer]:
     return where(divisor == 0, dividend / divisor, whole), where(wrong_sign, rest + divisor, rest)
 
 
+def _integer_quotient(dividend: Tracer, divisor: Tracer) -> Tracer:
+    """The least int64 over -1 wraps in NumPy, but is 0 in Numba."""
+    return where(divisor == -1, dividend * divisor, _keeping_kind("floor_divide", dividend, divisor))
+
+
 def _integer_fmod(dividend: Tracer, divisor: Tracer) -> Tracer:
     """It takes the dividend's sign. Not by `abs`, which leaves the least integer negative."""
     rest = dividend % divisor
@@ -209,7 +214,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "fabs": _floats("absolute"),
     "fmax": _by_kind(_floats("fmax"), _integers("maximum")),
     "fmin": _by_kind(_floats("fmin"), _integers("minimum")),
-    "floor_divide": _by_kind(lambda a, b: _float_divmod(a, b)[0], _integers("floor_divide")),
+    "floor_divide": _by_kind(lambda a, b: _float_divmod(a, b)[0], _integer_quotient),
     "remainder": _by_kind(lambda a, b: _float_divmod(a, b)[1], _integers("remainder")),
     "fmod": _by_kind(_floats("fmod"), _integer_fmod),
     "power": _power,
