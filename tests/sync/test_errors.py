@@ -131,3 +131,9 @@ def test_a_graph_is_refused_scratch_that_it_would_not_keep(monkeypatch):
     monkeypatch.setattr(driver, "is_capturing", lambda stream: stream == 7)
     with pytest.raises(credit.CreditError, match="pass PyTorch tensors"):
         model_for_scratch([on_gpu])
+
+
+def test_ptx_names_a_read_only_array_that_a_stage_writes():
+    x = np.ones((2, 4), np.float32)
+    with pytest.raises(ValueError, match="writes to h, which is read-only"):
+        sync.Pipeline([stage()]).ptx(x=x, h=np.broadcast_to(x, x.shape), delay=0)
