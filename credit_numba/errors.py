@@ -1,17 +1,17 @@
 """Every error that the package raises on purpose, and its way to warn."""
 
 import inspect
-import os
 import traceback
 import warnings
+
+from credit_numba.location import is_in_package
 
 
 def warn(message: str) -> None:
     """It points at the line that called the package, however deep the cause is found."""
-    package = os.path.dirname(warn.__code__.co_filename) + os.sep
-    frames = [frame.f_code.co_filename for frame, _ in traceback.walk_stack(inspect.currentframe())]
+    stack = [frame.f_code for frame, _ in traceback.walk_stack(inspect.currentframe())]
     # Not the first frame outside it, which may be a wrapper of PyTorch's.
-    outermost = max(level for level, name in enumerate(frames, 1) if name.startswith(package))
+    outermost = max(level for level, code in enumerate(stack, 1) if is_in_package(code))
     warnings.warn(message, RuntimeWarning, stacklevel=outermost + 1)
 
 

@@ -16,8 +16,9 @@ from numba.cuda import config
 from numba.cuda.cudadrv.libs import get_libdevice
 
 from credit_numba.gpu.extensions import UnknownError
-from credit_numba.gpu.fingerprint import PACKAGE, fingerprint
+from credit_numba.gpu.fingerprint import fingerprint
 from credit_numba.kernel.backend import Source
+from credit_numba.location import PACKAGE
 
 # Those that change a kernel. A program can assign them, and a file can set them.
 _SETTINGS = ("BOUNDSCHECK", "CUDA_DEBUGINFO_DEFAULT", "CUDA_ENABLE_NRT", "CUDA_NRT_STATS", "DEBUG_NRT", "OPT")

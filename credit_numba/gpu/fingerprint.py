@@ -8,11 +8,9 @@ import enum
 import functools
 import hashlib
 import inspect
-import os
 import sys
 import weakref
 from collections.abc import Iterator
-from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -31,8 +29,8 @@ from credit_numba.gpu.extensions import (
 )
 from credit_numba.intrinsics.definition import Intrinsic
 from credit_numba.intrinsics.device_function import DeviceFunction
+from credit_numba.location import is_in_package
 
-PACKAGE = Path(__file__).parent.parent
 _PLAIN = (type(None), bool, int, str, bytes, slice, range, type(Ellipsis))
 _LOADS, _ATTRIBUTES = ("LOAD_GLOBAL", "LOAD_DEREF"), ("LOAD_ATTR", "LOAD_METHOD")
 # A helper is compiled once, with the values of that time. None is for one whose values are not known.
@@ -159,7 +157,7 @@ class _Walk:
     def _helper(self, helper: Any, *settings: Any) -> str:
         is_recursive = helper.py_func in self._open
         digest = self.digest((helper.py_func, settings))
-        if not (is_recursive or _is_ours(helper.py_func)):
+        if not (is_recursive or is_in_package(helper.py_func.__code__)):
             self._note(helper, digest)
         return digest
 
@@ -197,7 +195,7 @@ class _Walk:
         except ValueError:  # a cell that is still empty
             raise UnknownError from None
         own = function.__name__, function.__defaults__, function.__kwdefaults__
-        if _is_ours(function):
+        if is_in_package(function.__code__):
             return *own, code.co_filename, code.co_firstlineno, code.co_qualname, closure
         if is_versioned(function.__globals__.get("__name__")):
             return *own, function.__module__, function.__qualname__
@@ -212,10 +210,6 @@ class _Walk:
 
 def _hashed(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
-
-
-def _is_ours(function: FunctionType) -> bool:
-    return function.__code__.co_filename.startswith(f"{PACKAGE}{os.sep}")
 
 
 def _values_read(code: CodeType, closure: dict[str, Any], module_level: dict[str, Any]) -> Iterator[Any]:

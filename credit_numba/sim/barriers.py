@@ -4,10 +4,11 @@ from types import FrameType
 from typing import TYPE_CHECKING
 
 from credit_numba.errors import DeadlockError
+from credit_numba.location import is_in_package
 from credit_numba.sim import reports
 from credit_numba.sim.clocks import Clock, distinct
 from credit_numba.sim.ordering import CLUSTER
-from credit_numba.sim.sites import Site, is_in_package
+from credit_numba.sim.sites import Site
 
 if TYPE_CHECKING:
     from credit_numba.sim.hierarchy import Block, Cluster

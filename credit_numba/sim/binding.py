@@ -12,13 +12,13 @@ import numpy as np
 from numba import cuda
 
 from credit_numba.errors import CreditError
+from credit_numba.location import is_in_package
 from credit_numba.sim import mathematics
 from credit_numba.sim.arrays import constant_array
 from credit_numba.sim.cuda_calls import COOPERATIVE_GROUPS, CUDA
 from credit_numba.sim.loops import Range, watch_while_loops
 from credit_numba.sim.running import current_thread
 from credit_numba.sim.scalars import as_dtype, cast_to
-from credit_numba.sim.sites import is_in_package
 
 # Their functions are host code, or already know about the simulator.
 HOST_PACKAGES = sys.stdlib_module_names | {"credit_numba", "numpy", "ml_dtypes"}

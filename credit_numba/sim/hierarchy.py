@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from credit_numba.errors import CreditError, RaceError
 from credit_numba.kernel.launch import Launch
 from credit_numba.kernel.limits import WARP_SIZE
+from credit_numba.location import is_in_package
 from credit_numba.sim import reports
 from credit_numba.sim.barriers import BlockBarrier, ClusterBarrier, GridBarrier
 from credit_numba.sim.clocks import Clock, behind_proxy_fence, distinct, join
 from credit_numba.sim.ordering import GPU, Access
 from credit_numba.sim.shared import SharedMemory, StaticLayout
-from credit_numba.sim.sites import is_in_package
 from credit_numba.sim.warp import Warp
 
 if TYPE_CHECKING:

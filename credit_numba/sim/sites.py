@@ -4,13 +4,12 @@ import dis
 import functools
 import itertools
 import linecache
-import os
 import sys
-from pathlib import Path
 from types import CodeType, FrameType
 from typing import NamedTuple
 
-PACKAGE_DIRECTORY = str(Path(__file__).parent.parent) + os.sep
+from credit_numba.location import is_in_package
+
 # Reports name the line that called into these.
 MACHINERY = frozenset({"credit_numba.sim", "credit_numba.intrinsics", "numpy._core", "numpy.lib"})
 CACHE, POP_TOP = dis.opmap["CACHE"], dis.opmap["POP_TOP"]
@@ -80,16 +79,12 @@ def is_at_prompt(frame: FrameType | None) -> bool:
     return False
 
 
-def is_in_package(code: CodeType) -> bool:
-    return code.co_filename.startswith(PACKAGE_DIRECTORY)
-
-
 def users_calls(frame: FrameType, base: FrameType | None) -> Site | None:
     """The user's lines from `base` to `frame`. Inlining makes each such path an instruction of its own."""
     caller = frame.f_back
     while caller is not base and caller is not None:
         code = caller.f_code
-        if not code.co_filename.startswith(PACKAGE_DIRECTORY):
+        if not is_in_package(code):
             return new_site((code, caller.f_lasti, users_calls(caller, base)))
         caller = caller.f_back
     return None
