@@ -113,6 +113,12 @@ def _extreme(meaning: np.ufunc, instruction: str, beats: Intrinsic) -> Intrinsic
 maximum, minimum = _extreme(np.maximum, "max", greater), _extreme(np.minimum, "min", less)
 
 
+def _emit_floor_divide(code: Emitter, dividend: Value, divisor: Value) -> Value:
+    """The least int64 over -1 wraps in NumPy, but is 0 in Numba."""
+    ordinary = _numba(operator.floordiv)(code, dividend, divisor)
+    return where(not_equal(divisor, code.value(-1, divisor.type)), ordinary, _llvm("neg")(code, dividend))
+
+
 def _emit_exp(code: Emitter, value: Value) -> Value:
     if value.type != types.float32:
         return _libdevice("exp")(code, value)
@@ -183,7 +189,7 @@ OPERATIONS: dict[str, Intrinsic] = {
     "divide": _by_kind(operator.truediv, _llvm("fdiv")),
     "quotient": quotient,
     "negative": _by_kind(operator.neg, _ptx("neg"), _llvm("neg")),
-    "floor_divide": _by_kind(np.floor_divide, integers=_numba(operator.floordiv)),
+    "floor_divide": _by_kind(np.floor_divide, integers=_emit_floor_divide),
     "remainder": _by_kind(np.remainder, integers=_numba(operator.mod)),
     "power": _by_kind(operator.pow, _libdevice("pow"), _numba(operator.pow)),
     "exp": _by_kind(np.exp, _emit_exp),

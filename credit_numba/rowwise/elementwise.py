@@ -12,6 +12,7 @@ from credit_numba.rowwise import refusals
 from credit_numba.rowwise.graph import Level, Slope
 from credit_numba.rowwise.promotion import (
     as_bool,
+    as_float,
     float_dtype,
     is_float,
     positions_as,
@@ -124,7 +125,8 @@ def _power(base: Any, exponent: Any) -> Tracer:
         exponent = exponent.item()
     if isinstance(exponent, int | float):
         if float(exponent).is_integer() and 1 <= abs(exponent) <= _MAX_UNROLLED_POWER:
-            factor = base if isinstance(exponent, int) and exponent > 0 else _floated(base)
+            keeps_kind = is_float(base) or (isinstance(exponent, int) and exponent > 0)
+            factor = base if keeps_kind else as_float(base)
             product = functools.reduce(lambda a, b: a * b, [factor] * abs(int(exponent)))
             return _unchanged(product) if exponent > 0 else 1 / product
         if abs(exponent) == 0.5:
@@ -132,10 +134,6 @@ def _power(base: Any, exponent: Any) -> Tracer:
         if exponent < 0:
             return _in_floats("power", base, exponent)
     return _keeping_kind("power", base, exponent)
-
-
-def _floated(value: Tracer) -> Tracer:
-    return value if is_float(value) else value * 1.0
 
 
 def _float_divmod(dividend: Tracer, divisor: Tracer) -> tuple[Tracer, Tracer]:
@@ -146,11 +144,6 @@ def _float_divmod(dividend: Tracer, divisor: Tracer) -> tuple[Tracer, Tracer]:
     return where(divisor == 0, dividend / divisor, whole), where(wrong_sign, rest + divisor, rest)
 
 
-def _integer_quotient(dividend: Tracer, divisor: Tracer) -> Tracer:
-    """The least int64 over -1 wraps in NumPy, but is 0 in Numba."""
-    return where(divisor == -1, dividend * divisor, _keeping_kind("floor_divide", dividend, divisor))
-
-
 def _integer_fmod(dividend: Tracer, divisor: Tracer) -> Tracer:
     """It takes the dividend's sign. Not by `abs`, which leaves the least integer negative."""
     rest = dividend % divisor
@@ -158,7 +151,7 @@ def _integer_fmod(dividend: Tracer, divisor: Tracer) -> Tracer:
 
 
 def _logaddexp(left: Any, right: Any) -> Tracer:
-    left, right = map(_floated, lift_all(left, right))
+    left, right = map(as_float, lift_all(left, right))
     # Not `maximum` and `abs`, whose kinks would spoil the second derivative at a tie.
     high, low = where(left > right, left, right), where(left > right, right, left)
     # Two infinities have no difference.
@@ -214,7 +207,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "fabs": _floats("absolute"),
     "fmax": _by_kind(_floats("fmax"), _integers("maximum")),
     "fmin": _by_kind(_floats("fmin"), _integers("minimum")),
-    "floor_divide": _by_kind(lambda a, b: _float_divmod(a, b)[0], _integer_quotient),
+    "floor_divide": _by_kind(lambda a, b: _float_divmod(a, b)[0], _integers("floor_divide")),
     "remainder": _by_kind(lambda a, b: _float_divmod(a, b)[1], _integers("remainder")),
     "fmod": _by_kind(_floats("fmod"), _integer_fmod),
     "power": _power,
