@@ -3,10 +3,11 @@
 import ctypes
 import functools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from credit_numba.dispatch.loans import Loan
 from credit_numba.errors import ArgumentError, ArgumentTypeError, DeviceError
 from credit_numba.gpu import driver
 from credit_numba.intrinsics.convert import BFLOAT16, FLOAT8
@@ -60,13 +61,6 @@ _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
-
-
-class Loan(NamedTuple):
-    """The capsule is never marked as used, so its own destructor gives the memory back."""
-
-    array: Any
-    capsule: Any
 
 
 def borrow(name: str, array: Any) -> Buffer:

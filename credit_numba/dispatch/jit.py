@@ -7,6 +7,7 @@ from typing import Any, Literal, overload
 
 from credit_numba import sim
 from credit_numba.dispatch import shortcuts
+from credit_numba.dispatch.entry_point import entry_point
 from credit_numba.dispatch.kernel_arguments import signature_of, take_argument
 from credit_numba.dispatch.placement import (
     run,
@@ -14,7 +15,6 @@ from credit_numba.dispatch.placement import (
     stream_handle,
 )
 from credit_numba.dispatch.read_only import naming_read_only
-from credit_numba.dispatch.untraced import untraced
 from credit_numba.errors import ArgumentError, ArgumentTypeError, CreditError
 from credit_numba.gpu.abi import conform, parse_signatures
 from credit_numba.gpu.compiler import compile_kernel
@@ -162,7 +162,7 @@ class Kernel(DeviceFunction):
         clusters = -(-ntasks // (threads * self._cluster[0]))
         return self[clusters * self._cluster[0], threads, stream, sharedmem]
 
-    @untraced
+    @entry_point
     def ptx(self, /, *arguments: Any, arch: str = "sm_90", **keywords: Any) -> str:
         """The PTX for arguments like these. It needs no GPU."""
         check_cluster_size(self._cluster[0] * self._cluster[1] * self._cluster[2], limits_of(arch))
@@ -189,7 +189,7 @@ class Kernel(DeviceFunction):
                 "use a smaller block, or raise the bound"
             )
 
-    @untraced
+    @entry_point
     def _launch(self, launch: Launch, stream: Any, /, *arguments: Any, **keywords: Any) -> None:
         self._check_block(launch)
         taken, buffers = self._take(arguments, **keywords)

@@ -10,6 +10,7 @@ import numpy as np
 from numba import cuda
 
 from credit_numba.dispatch import dlpack
+from credit_numba.dispatch.loans import Loan
 from credit_numba.errors import ArgumentTypeError
 from credit_numba.gpu import driver
 from credit_numba.intrinsics.convert import BFLOAT16, FLOAT8
@@ -150,7 +151,7 @@ class DLPack:
 
     def empty(self, like: Buffer, shape: tuple[int, ...], dtype: np.dtype) -> tuple[Any, int]:
         """Of NumPy or Numba, if the array's own library cannot make one that a kernel can fill."""
-        model = like.owner.array if type(like.owner) is dlpack.Loan else like.owner
+        model = like.owner.array if type(like.owner) is Loan else like.owner
         if (array := self._new(model, shape, dtype)) is not None:
             made = dlpack.borrow("the result", array)
             is_as_asked = (made.shape, made.dtype, made.device, made.order) == (
@@ -278,6 +279,6 @@ def describe_input(name: str, value: Any) -> Buffer | None:
 
 def owner_library(buffer: Buffer) -> Library:
     owner = buffer.owner
-    library = library_of(owner.array if type(owner) is dlpack.Loan else owner)
+    library = library_of(owner.array if type(owner) is Loan else owner)
     assert library is not None, "every described buffer has an owner"
     return library

@@ -7,7 +7,7 @@ from typing import Any
 
 from credit_numba.cost import published
 from credit_numba.cost.bounds import LIMITS
-from credit_numba.dispatch.untraced import untraced
+from credit_numba.dispatch.entry_point import entry_point
 from credit_numba.errors import ArgumentError
 from credit_numba.rowwise import crossover, report
 from credit_numba.rowwise.plan import Plan
@@ -30,16 +30,16 @@ class Explanation:
         self._profile, self._limits = plan.target.costs.profile, plan.target.limits
         self.schedule = plan.schedule
 
-    @untraced
+    @entry_point
     def __repr__(self) -> str:
         return report.render(self.as_dict())
 
-    @untraced
+    @entry_point
     def plot(self, path: str | os.PathLike[str]) -> None:
         """Save the predicted time against the width, in the format that the path's suffix names."""
         save_plot(self.as_dict(), os.fspath(path))
 
-    @untraced
+    @entry_point
     def as_dict(self) -> dict[str, Any]:
         """Plain data, ready for JSON. Times are in seconds."""
         plan, program = self._plan, self._plan.trace.program

@@ -6,9 +6,9 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 from credit_numba.dispatch import shortcuts
+from credit_numba.dispatch.entry_point import entry_point
 from credit_numba.dispatch.libraries import library_of
 from credit_numba.dispatch.recording import Numbers, listening
-from credit_numba.dispatch.untraced import untraced
 from credit_numba.errors import ArgumentError, ArgumentTypeError
 from credit_numba.kernel.cache import BoundedCache
 from credit_numba.kernel.integers import as_count
@@ -96,7 +96,7 @@ class Op(abc.ABC):
             return tensors.call(self, given, named, schedule)
         return self._call_without_tensors(given, named, schedule)
 
-    @untraced
+    @entry_point
     def _call_without_tensors(
         self, given: tuple[Any, ...], named: Arguments, schedule: Schedule | None
     ) -> Any:
@@ -106,12 +106,12 @@ class Op(abc.ABC):
         results = self._run(arguments, schedule, out)
         return results.pack(results)
 
-    @untraced
+    @entry_point
     def schedule(self, *given: Any, schedule: Schedule | None = None, **named: Any) -> Schedule:
         """The complete schedule that this call would use. With no GPU, it is the one for an H100."""
         return self._schedule(self._bind(given, named)[0], schedule)
 
-    @untraced
+    @entry_point
     def explain(
         self, *given: Any, schedule: Schedule | None = None, device: Any = None, **named: Any
     ) -> Explanation:
@@ -122,7 +122,7 @@ class Op(abc.ABC):
         function, taken = self._main(self._bind(given, named)[0], schedule)
         return function._explain(self._name, taken, schedule, device)
 
-    @untraced
+    @entry_point
     def tune(
         self, *given: Any, schedule: Schedule | None = None, candidates: int = 8, **named: Any
     ) -> Schedule:
@@ -138,7 +138,7 @@ class Op(abc.ABC):
         shortcuts.forget()
         return quickest
 
-    @untraced
+    @entry_point
     def ptx(self, *given: Any, schedule: Schedule | None = None, arch: str = "sm_90", **named: Any) -> str:
         """The PTX that this call would run on `arch`. It needs no GPU."""
         function, taken = self._main(self._bind(given, named)[0], schedule)

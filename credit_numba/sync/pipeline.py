@@ -10,11 +10,11 @@ from numba import cuda
 
 from credit_numba import sim
 from credit_numba.dispatch.allocation import allocate, model_for_scratch
+from credit_numba.dispatch.entry_point import entry_point
 from credit_numba.dispatch.kernel_arguments import signature_of, take_argument
 from credit_numba.dispatch.libraries import describe
 from credit_numba.dispatch.placement import run, select_kernel_backend
 from credit_numba.dispatch.read_only import naming_read_only
-from credit_numba.dispatch.untraced import untraced
 from credit_numba.errors import ArgumentError, ArgumentTypeError, DeadlockError, OutOfBoundsError
 from credit_numba.gpu import driver
 from credit_numba.gpu.compiler import compile_kernel
@@ -82,19 +82,19 @@ class Pipeline:
         self._placed: dict[Backend, _Placed] = {}
         self._launchers: BoundedCache[Launcher] = BoundedCache()
 
-    @untraced
+    @entry_point
     def __call__(self, **arguments: Any) -> None:
         """With device arrays it returns at once, and the next call or `check` reports any fault."""
         self._run(arguments, ())
 
-    @untraced
+    @entry_point
     def trace(self, **arguments: Any) -> Timeline:
         """Run it once, wait for it, and return when each tile waited and ran."""
         times = [np.zeros((stage.tickets, TIMES), INT64) for stage in self._stages]
         self._run(arguments, times)
         return self._timeline(times)
 
-    @untraced
+    @entry_point
     def ptx(self, *, arch: str = "sm_90", **arguments: Any) -> list[str]:
         """Each stage's PTX for arguments like these, in the order of their launches. It needs no GPU."""
         taken, buffers = self._take(arguments)
@@ -111,7 +111,7 @@ class Pipeline:
         ]
         return Timeline([stage.name for stage in self._stages], tiles, times)
 
-    @untraced
+    @entry_point
     def check(self) -> None:
         """Wait for the GPU, and raise if a wait has given up."""
         for backend in list(self._placed):

@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 
+from credit_numba.dispatch.entry_point import entry_point
 from credit_numba.dispatch.libraries import loaded_type
-from credit_numba.dispatch.untraced import untraced
 from credit_numba.errors import ArgumentError
 from credit_numba.kernel.nested import leaves, map_leaves
 from credit_numba.rowwise.layout import Layout
@@ -17,7 +17,7 @@ from credit_numba.torch import eager
 from credit_numba.torch.arrays import layout_of, packable, stand_in, tensors_in
 
 
-@untraced
+@entry_point
 def run(op: Op, given: tuple[Any, ...], named: Arguments, schedule: Schedule | None) -> Any:
     arguments, out = op._bind(given, named)
     if out is None:

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from credit_numba.dispatch.untraced import untraced
+from credit_numba.dispatch.entry_point import entry_point
 from credit_numba.errors import ArgumentError
 from credit_numba.rowwise.op import Arguments, Op, Results
 from credit_numba.rowwise.schedule import Schedule, checked
@@ -45,7 +45,7 @@ def _lookup(key: str) -> TensorCall:
     return _calls[key]
 
 
-@untraced
+@entry_point
 def _launch(key: str, tensors: list[torch.Tensor]) -> list[torch.Tensor]:
     call = _lookup(key)
     return list(call.op._run(call.arguments(tensors), call.schedule))

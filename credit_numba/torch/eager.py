@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch.autograd import forward_ad
 
-from credit_numba.dispatch.untraced import untraced
+from credit_numba.dispatch.entry_point import entry_point
 from credit_numba.errors import ArgumentTypeError
 from credit_numba.rowwise.op import Arguments, Op, Results
 from credit_numba.rowwise.schedule import Schedule
@@ -74,7 +74,7 @@ class _Recorded(torch.autograd.Function):
         return outputs
 
     @staticmethod
-    @untraced
+    @entry_point
     def backward(ctx: Any, *upstreams: Any) -> tuple[torch.Tensor | None, ...]:
         arguments = ctx.call.arguments(ctx.saved_tensors)
         # The buffers are given away, so that `.grad` takes them without a copy. A second backward recomputes.

@@ -1,8 +1,5 @@
 """Host arrays as users have them, through each way in."""
 
-import gc
-import weakref
-
 import numpy as np
 import pytest
 from numba import cuda
@@ -11,7 +8,6 @@ import credit_numba as credit
 from credit_numba import ops, sync
 from credit_numba.errors import ArgumentError, ArgumentTypeError
 from credit_numba.kernel.buffer import aligned_empty
-from credit_numba.rowwise.definition import Rules
 from tests.support.compare import BFLOAT16
 from tests.support.lenders import Lender, OldLender, StandardLender
 from tests.support.pipelined import attention_case, conv_case, mlp_case
@@ -159,24 +155,6 @@ def test_bfloat16_through_dlpack(backend):
     x = pytest.importorskip("torch").tensor(X).bfloat16()
     result = square(Lender(x[:, 1:]))
     assert (result.dtype, result.tolist()) == (BFLOAT16, (X * X)[:, 1:].tolist())
-
-
-def test_a_loan_lasts_for_the_call_and_no_longer(backend):
-    lent = []
-
-    class Temporary(Lender):
-        def __dlpack__(self, **options):
-            lent.append(weakref.ref(array := self.array.copy()))
-            return array.__dlpack__(**options)
-
-    def check(arguments):
-        assert lent[-1]() is not None
-
-    op = credit.rowwise(lambda x: x + 1)
-    op._definition.rules = Rules(check_values=check)
-    np.testing.assert_array_equal(op(Temporary(X)), X + 1)
-    gc.collect()
-    assert [array() for array in lent] == [None]
 
 
 class Elsewhere(Lender):

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 from credit_numba.dispatch import shortcuts
 from credit_numba.dispatch.allocation import allocate, model_among
+from credit_numba.dispatch.entry_point import entry_point
 from credit_numba.dispatch.placement import select_backend
-from credit_numba.dispatch.untraced import untraced
 from credit_numba.errors import ArgumentError, DeviceError
 from credit_numba.intrinsics.vector import VECTOR_BYTES
 from credit_numba.kernel.backend import Backend
@@ -32,7 +32,7 @@ class Problem(NamedTuple):
 _PLANS: BoundedCache[tuple[Plan, tuple[int, ...]]] = BoundedCache()
 
 
-@untraced  # all of it, so that a call in a compiled function keeps its shortcut
+@entry_point  # all of it, so that a call in a compiled function keeps its shortcut
 def call(pose: Callable[..., Problem], sync: str, arrays: dict[str, Any], *constants: int) -> Any:
     """`pose(*buffers, *constants)` checks the shapes."""
     if not isinstance(sync, str) or sync not in SYNCS:

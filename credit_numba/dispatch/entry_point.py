@@ -1,9 +1,11 @@
-"""Keeps `torch.compile` out of code that plans, compiles or launches kernels."""
+"""What surrounds each call that plans, compiles or launches kernels."""
 
 import functools
 import sys
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
+
+from credit_numba.dispatch.loans import call_and_return_loans
 
 _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")
@@ -11,13 +13,10 @@ _Result = TypeVar("_Result")
 _disabled: Any = None
 
 
-def _apply(function: Callable[..., Any], given: tuple[Any, ...], named: dict[str, Any]) -> Any:
-    return function(*given, **named)
+def entry_point(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
+    """`torch.compile` does not trace the function, and what it borrows goes back when it ends.
 
-
-def untraced(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
-    """`torch.compiler.disable`, without its second of imports for a process that never compiles.
-
+    Unlike `torch.compiler.disable`, it costs a process that never compiles no second of imports.
     Use it as a decorator: Dynamo cannot trace the making of the wrapper.
     """
 
@@ -25,9 +24,9 @@ def untraced(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, 
     def call(*given: _Parameters.args, **named: _Parameters.kwargs) -> _Result:
         global _disabled
         if "torch._dynamo" not in sys.modules:
-            return function(*given, **named)
+            return call_and_return_loans(function, given, named)
         if _disabled is None:
-            _disabled = sys.modules["torch"].compiler.disable(_apply)
+            _disabled = sys.modules["torch"].compiler.disable(call_and_return_loans)
         return _disabled(function, given, named)
 
     return call

@@ -1,0 +1,34 @@
+"""Memory that another library has lent, which goes back when the call returns.
+
+Counting references is not enough: Numba's compiler leaves exceptions in reference cycles, and their
+tracebacks keep the frames of its callers. JAX would refuse to donate an argument until those were collected.
+"""
+
+import weakref
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any
+
+_of_call: ContextVar[list["weakref.ref[Loan]"] | None] = ContextVar("loans", default=None)
+
+
+class Loan:
+    """The DLPack capsule is never marked as used, so its own destructor gives the memory back."""
+
+    def __init__(self, array: Any, capsule: Any) -> None:
+        self.array, self._capsule = array, capsule
+        self.outlasts_call = False
+        if (loans := _of_call.get()) is not None:
+            loans.append(weakref.ref(self))  # so that scratch can go back sooner
+
+
+def call_and_return_loans(function: Callable[..., Any], given: tuple[Any, ...], named: dict[str, Any]) -> Any:
+    loans: list[weakref.ref[Loan]] = []
+    token = _of_call.set(loans)
+    try:
+        return function(*given, **named)
+    finally:
+        _of_call.reset(token)
+        for reference in loans:
+            if (loan := reference()) is not None and not loan.outlasts_call:
+                loan._capsule = None
