@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from credit_numba.dispatch.loans import Loan
 from credit_numba.errors import ArgumentError, ArgumentTypeError, DeviceError
 from credit_numba.gpu import driver
 from credit_numba.intrinsics.convert import BFLOAT16, FLOAT8
 from credit_numba.kernel.backend import BoundKernel
 from credit_numba.kernel.buffer import Buffer, dense_strides
+from credit_numba.kernel.loans import Loan
 
 _VERSION = (1, 0)
 _CPU, _CUDA, _PINNED, _MANAGED = 1, 2, 3, 13

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
-from credit_numba.dispatch.loans import call_and_return_loans
+from credit_numba.kernel.loans import call_and_return_loans
 
 _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")

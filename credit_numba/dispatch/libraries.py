@@ -10,12 +10,12 @@ import numpy as np
 from numba import cuda
 
 from credit_numba.dispatch import dlpack
-from credit_numba.dispatch.loans import Loan
 from credit_numba.errors import ArgumentTypeError
 from credit_numba.gpu import driver
 from credit_numba.intrinsics.convert import BFLOAT16, FLOAT8
 from credit_numba.intrinsics.vector import VECTOR_BYTES
 from credit_numba.kernel.buffer import Buffer, aligned_empty, dense_strides
+from credit_numba.kernel.loans import Loan
 
 _LEGACY_DEFAULT_STREAM = 1
 # For messages.

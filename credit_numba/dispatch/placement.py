@@ -8,7 +8,6 @@ from typing import Any
 from credit_numba import sim
 from credit_numba.dispatch.dlpack import awaited
 from credit_numba.dispatch.libraries import DLPack, owner_library
-from credit_numba.dispatch.loans import Loan
 from credit_numba.dispatch.mirror import mirrored
 from credit_numba.dispatch.recording import listening
 from credit_numba.errors import ArgumentError, ArgumentTypeError
@@ -90,10 +89,7 @@ def run(backend: Backend, kernel: BoundKernel, arguments: Sequence[Any], stream:
     buffers = [argument for argument in arguments if isinstance(argument, Buffer)]
     owned = [(owner_library(buffer), buffer) for buffer in buffers if buffer.device is not None]
     streams = [library.stream(buffer) for library, buffer in owned]
-    if isinstance(stream, sim.Stream):  # the launch is only queued
-        for loan in [buffer.owner for buffer in buffers if type(buffer.owner) is Loan]:
-            loan.outlasts_call = True
-    elif backend.device is None and stream is not None:
+    if backend.device is None and not isinstance(stream, sim.Stream | None):
         stream_handle(stream)  # refuse here what a GPU would refuse
     if backend.device is not None:
         if stream is not None:

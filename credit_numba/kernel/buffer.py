@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from credit_numba.kernel.loans import Loan
+
 # Device allocators give at least this. Host copies and outputs get it too, so one plan serves both.
 ALLOCATION_ALIGNMENT = 256
 
@@ -61,7 +63,9 @@ class Buffer(NamedTuple):
             "strides": self.strides,
             "typestr": f"|V{self.dtype.itemsize}",  # the interface cannot name bfloat16
         }
-        return np.asarray(SimpleNamespace(__array_interface__=interface, owner=self.owner)).view(self.dtype)
+        # A queued simulation or a traceback can keep the view after the loan has dropped its capsule.
+        owner = (self.owner.array, self.owner.capsule) if type(self.owner) is Loan else self.owner
+        return np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner)).view(self.dtype)
 
 
 def dense_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:

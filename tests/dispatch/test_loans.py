@@ -9,6 +9,7 @@ from numba import cuda
 
 import credit_numba as credit
 from credit_numba import ops, sync
+from credit_numba.errors import OutOfBoundsError
 from credit_numba.rowwise.definition import Rules
 from tests.support.fake_driver import installed
 from tests.support.lenders import Lender
@@ -101,3 +102,10 @@ def test_a_queued_simulation_keeps_its_loan():
         credit.jit(copy)[1, X.shape, simulation.stream()](x, y)
         assert x.outstanding == 1
     np.testing.assert_array_equal(y, X)
+
+
+def test_a_simulators_error_can_still_show_its_arrays():
+    x = Temporary(X)
+    with credit.simulate(), pytest.raises(OutOfBoundsError) as kept:
+        credit.jit(copy)[2, X.shape](x, X.copy())
+    assert kept.tb is not None and x.outstanding == 1

@@ -16,8 +16,7 @@ class Loan:
     """The DLPack capsule is never marked as used, so its own destructor gives the memory back."""
 
     def __init__(self, array: Any, capsule: Any) -> None:
-        self.array, self._capsule = array, capsule
-        self.outlasts_call = False
+        self.array, self.capsule = array, capsule
         if (loans := _of_call.get()) is not None:
             loans.append(weakref.ref(self))  # so that scratch can go back sooner
 
@@ -30,5 +29,5 @@ def call_and_return_loans(function: Callable[..., Any], given: tuple[Any, ...], 
     finally:
         _of_call.reset(token)
         for reference in loans:
-            if (loan := reference()) is not None and not loan.outlasts_call:
-                loan._capsule = None
+            if (loan := reference()) is not None:
+                loan.capsule = None
