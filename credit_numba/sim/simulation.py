@@ -60,6 +60,11 @@ class Simulation:
             if queued:
                 Scheduler(self._options, queued).run()
 
+    def _discard(self, streams: Sequence[Stream]) -> None:
+        """For the last launches to be queued, since others refer to earlier ones by their places."""
+        with self._lock:
+            self._queued = [each for each in self._queued if each.stream not in streams]
+
     def launch(
         self,
         function: Callable[..., Any],

@@ -122,7 +122,12 @@ class Launcher:
                 is_spread = self._mode == "streams" and simulation._resident_blocks != 1
                 first = simulation.stream()
                 reset(counters, None if is_spread else first)
-                yield [simulation.stream() if at and is_spread else first for at in range(count)]
+                streams = [simulation.stream() if at and is_spread else first for at in range(count)]
+                try:
+                    yield streams
+                except BaseException:  # a stage was refused, so those before it must not run
+                    simulation._discard(streams)
+                    raise
                 simulation.synchronize()
             return
         with driver.on_device(device):

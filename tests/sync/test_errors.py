@@ -137,3 +137,12 @@ def test_ptx_names_a_read_only_array_that_a_stage_writes():
     x = np.ones((2, 4), np.float32)
     with pytest.raises(ValueError, match="writes to h, which is read-only"):
         sync.Pipeline([stage()]).ptx(x=x, h=np.broadcast_to(x, x.shape), delay=0)
+
+
+@pytest.mark.parametrize("launch", ["dependent", "streams", "stream"])
+def test_a_stage_over_the_simulators_limit_stops_those_before_it(launch):
+    first, wide = stage(name="first"), sync.Stage(double, ["x", "y", "delay"], (2, 2), (16, 16))
+    x, h = np.ones((4, 4), np.float32), poison((2, 2))
+    with credit.simulate(max_threads=512), pytest.raises(credit.CreditError, match="1,024 threads"):
+        sync.Pipeline([first, wide], launch=launch)(x=x, h=h, y=poison((2, 2)), delay=0)
+    assert np.isnan(h).all()
