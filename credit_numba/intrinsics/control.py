@@ -1,4 +1,4 @@
-"""Run-time branches and loops for macros, whose own `if` and `for` run at compile time."""
+"""Run-time branches and loops for macros, whose own `if` and `for` run at compile time, and `trap`."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,8 +6,10 @@ from typing import Any
 from llvmlite import ir
 from numba.cuda import types
 
+from credit_numba.errors import DeviceError
 from credit_numba.intrinsics.definition import lowered_by
 from credit_numba.intrinsics.emitter import I64, Emitter
+from credit_numba.intrinsics.machine import thread
 
 
 @lowered_by(lambda code, condition, action, otherwise=None: code.branch(condition, action, lambda: otherwise))
@@ -80,3 +82,13 @@ def repeat(body: Callable[[Any], tuple[Any, Any]], state: Any) -> Any:
     while again:
         again, state = body(state)
     return state
+
+
+@lowered_by(lambda code, error=None, message=None: code.asm("trap;"))
+def trap(error: type[Exception] | None = None, message: str = "a kernel trapped") -> None:
+    """Stop all the GPU's work, so that every later synchronisation in the process fails.
+
+    The simulator ends the launch with `error(message)`, by default a `DeviceError`. The GPU ignores both.
+    """
+    thread()  # it refuses a call from the host
+    raise (error or DeviceError)(message)
