@@ -25,6 +25,7 @@ class Batch:
     labels: dict[str, Labels] = field(default_factory=dict)
     buffers: dict[str, Buffer] = field(default_factory=dict)  # as `view` gives them
     passive: frozenset[str] = frozenset()  # inputs whose dtypes do not decide the arithmetic
+    widens: bool = False  # float rows come out in the widest row's dtype, and not in the first's
 
     @property
     def rows(self) -> int:
@@ -75,7 +76,11 @@ class Batch:
 
 
 def broadcast(
-    arguments: dict[str, Argument], per_row: Collection[str], segments: Collection[str] = (), axis: int = -1
+    arguments: dict[str, Argument],
+    per_row: Collection[str],
+    segments: Collection[str] = (),
+    axis: int = -1,
+    widens: bool = False,
 ) -> Batch:
     """`axis` is the one that rows lie along."""
     buffers = {name: value for name, value in arguments.items() if isinstance(value, Buffer)}
@@ -99,7 +104,7 @@ def broadcast(
         ) from None
     axis %= len(leading)
     width = leading.pop(axis)
-    batch = Batch(tuple(leading), width, (*range(axis), ALONG_ROW, *range(axis, len(leading))))
+    batch = Batch(tuple(leading), width, (*range(axis), ALONG_ROW, *range(axis, len(leading))), widens=widens)
     for name, buffer in buffers.items():
         if name in per_row:
             unit = [None] * (len(buffer.shape) >= rank)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from credit_numba.intrinsics.convert import BOOL, FLOAT8, FLOAT64, FLOAT_DTYPES, INT64
+from credit_numba.kernel.nested import map_leaves
 from credit_numba.rowwise import refusals
 from credit_numba.rowwise.builder import Builder
 from credit_numba.rowwise.graph import Level, Node
@@ -47,6 +48,14 @@ class Tracer(np.lib.mixins.NDArrayOperatorsMixin):
     argument: str | None = None  # the argument that it is, unchanged
     literal: int | None = None  # its value, if the function wrote it as a Python int
     gradient_of: str | None = None  # the argument whose shape it is summed to, if it is returned
+
+    def at(self, position: int) -> Tracer:
+        """Another value of the same Python type."""
+        return Tracer(self.graph, position)
+
+    @property
+    def is_row(self) -> bool:
+        return self.level == Level.ELEMENT
 
     @property
     def node(self) -> Node:
@@ -170,3 +179,16 @@ def lift(graph: Builder, value: Any) -> Tracer:
 def lift_all(*values: Any) -> list[Tracer]:
     graph = next(value.graph for value in values if isinstance(value, Tracer))
     return [lift(graph, value) for value in values]
+
+
+def copies(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Arguments that a body may update in place. One passed twice is still one array."""
+    made = {id(value): replace(value) for value in arguments.values() if isinstance(value, Tracer)}
+    return {name: made.get(id(value), value) for name, value in arguments.items()}
+
+
+def on_copies(body: Callable[[dict[str, Any]], Any], arguments: dict[str, Any]) -> Any:
+    """Call a row function from another. As from outside, it writes no argument and its results are new."""
+    return map_leaves(
+        lambda value: replace(value) if isinstance(value, Tracer) else value, body(copies(arguments))
+    )
