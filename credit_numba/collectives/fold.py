@@ -30,8 +30,8 @@ def _word_of_first_lane(mask: int, word: int) -> int:
 
 
 @inlined
-def _word_of_partner(word: int, distance: int) -> int:
-    return cuda.shfl_xor_sync(ALL_LANES, word, distance)
+def _word_of_partner(mask: int, word: int, distance: int) -> int:
+    return cuda.shfl_xor_sync(mask, word, distance)
 
 
 @macro
@@ -65,15 +65,21 @@ def fold_warp(value: Any, combine: Combine, lane: int, lanes: int) -> Any:
     return value
 
 
-def fold_team(value: Any, combine: Combine, lanes: int) -> Any:
+def fold_team(value: Any, combine: Combine, lanes: int, mask: Any = ALL_LANES) -> Any:
     """For macros: over each aligned run of `lanes` lanes, a power of two. All of them get the total.
 
-    Partners combine in opposite orders, so `combine` must commute.
+    Partners combine in opposite orders, so `combine` must commute. The lanes in `mask` call it together.
     """
     for step in range(lanes.bit_length() - 1):
-        words = tuple([_word_of_partner(word, 1 << step) for word in to_words(value)])
+        words = tuple([_word_of_partner(mask, word, 1 << step) for word in to_words(value)])
         value = combine(value, from_words(words, value))
     return value
+
+
+@inlined
+def team_mask(lanes: int) -> int:
+    """The aligned run of `lanes` lanes that this one is in."""
+    return ((1 << lanes) - 1) << (cuda.laneid & -lanes)
 
 
 @inlined

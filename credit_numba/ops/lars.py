@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from credit_numba.ops.rescaling import rescaling
 from credit_numba.rowwise.function import row_op
 from credit_numba.rowwise.promotion import as_float, at_least_as_wide
 
@@ -22,5 +23,9 @@ def lars_step(
     """One step on each row of weights `w`, with gradient `g` and momentum `m`: the new `(w, m)`."""
     weights, g, previous = np.broadcast_arrays(w, g, m)
     update = momentum * as_float(previous) + g + weight_decay * as_float(weights)
-    rate = as_float(lr) * trust * np.linalg.norm(weights) / (np.linalg.norm(update) + eps)
-    return weights - rate * update, at_least_as_wide(update, weights, m)
+    of_weights = rescaling(weights, (as_float(weights) ** 2).sum())
+    of_update = rescaling(update, (update**2).sum() + as_float(eps) ** 2, eps)
+    direction = of_update.of(update)
+    length = np.linalg.norm(direction) + eps * of_update.factor
+    rate = as_float(lr) * trust * np.linalg.norm(of_weights.of(weights)) / length
+    return weights - rate * direction / of_weights.factor, at_least_as_wide(update, weights, m)

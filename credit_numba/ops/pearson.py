@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from credit_numba.ops.layer_norm import moments
+from credit_numba.ops.rescaling import rescaling
 from credit_numba.rowwise.elementwise import stop_gradient
 from credit_numba.rowwise.function import row_op
 from credit_numba.rowwise.promotion import as_float
@@ -13,6 +14,7 @@ from credit_numba.rowwise.promotion import as_float
 def _in_units_of_its_range(x: Any) -> Any:
     """Centred, and scaled so that no square overflows or vanishes. A constant row has nothing finite."""
     x = as_float(x)
+    x = rescaling(x, np.ptp(x) ** 2, centred=True).of(x)
     # Twice, since a long row's rounded mean can be off by far more than its spread.
     near = x - stop_gradient(np.clip(x.mean(), x.min(), x.max()))
     scaled = near * stop_gradient(1 / np.ptp(x))
@@ -34,9 +36,9 @@ def pearson(x: Any, y: Any) -> Any:
 def pearson_backward(x: Any, y: Any, grad: Any, eps: float = 1e-6) -> Any:
     """The gradients `(dx, dy)` of the correlation of two rows. `grad` is `[...]` or `[..., 1]`."""
     x, y = np.broadcast_arrays(x, y)
-    of_x, of_y = moments(x), moments(y)
-    a, b = x - of_x.shift, y - of_y.shift
-    x_squares, y_squares = len(x) * of_x.variance + eps, len(x) * of_y.variance + eps
+    of_x, of_y = moments(x, eps), moments(y, eps)
+    a, b = of_x.near(x), of_y.near(y)
+    x_squares, y_squares = (len(x) * of.variance + of.rescale.of_square(eps) for of in (of_x, of_y))
     products = (a * b).sum() - len(x) * of_x.offset * of_y.offset
     scale = grad / (np.sqrt(x_squares) * np.sqrt(y_squares))
 
@@ -45,6 +47,6 @@ def pearson_backward(x: Any, y: Any, grad: Any, eps: float = 1e-6) -> Any:
         return (other - own * slope) * scale + (own_offset * slope - other_offset) * scale
 
     return (
-        less_its_part_along(b, of_y.offset, a, of_x.offset, x_squares),
-        less_its_part_along(a, of_x.offset, b, of_y.offset, y_squares),
+        less_its_part_along(b, of_y.offset, a, of_x.offset, x_squares) * of_x.factor,
+        less_its_part_along(a, of_x.offset, b, of_y.offset, y_squares) * of_y.factor,
     )

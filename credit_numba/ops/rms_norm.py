@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from credit_numba.ops.layer_norm import affine, check_norm, refuse_normalized_shape
+from credit_numba.ops.rescaling import rescaling
 from credit_numba.rowwise.function import row_op
 from credit_numba.rowwise.promotion import as_float, at_least_as_wide
 
@@ -16,5 +17,7 @@ def rms_norm(x: Any, weight: Any = None, eps: float = 1e-6, residual: Any = None
     With `residual` it normalises `x + residual`, and returns that sum too, in the wider of their dtypes.
     """
     total = as_float(x) if residual is None else as_float(x) + residual
-    y = affine(total * (1 / np.sqrt((total * total).mean() + eps)), weight)
+    rescale = rescaling(total, (total * total).mean() + eps, np.sqrt(eps))
+    z = rescale.of(total)
+    y = affine(z * (1 / np.sqrt((z * z).mean() + rescale.of_square(eps))), weight)
     return y if residual is None else (y, at_least_as_wide(total, x, residual))

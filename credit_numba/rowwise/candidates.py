@@ -116,7 +116,11 @@ class _Space:
             steps = -(-vectors // team)
             steps = next((bucket for bucket in HELD_VECTOR_BUCKETS if bucket >= steps), steps)
         options = keep, exchange, kept, steps * holds, self._limits.has_clusters, rows_per_block, split
-        plain = Variant(self._program, addressing, blocks, threads, *options)
+        program = self._program
+        if split > 1 and program.column_sums:
+            # Each cluster sums its own columns, so none can take a whole unusual row.
+            program = program.fallback or program
+        plain = Variant(program, addressing, blocks, threads, *options)
         if not sums or steps > _SUMMED_VECTORS[-1]:
             return plain
         is_full = rows_per_block == 1 and self._width == blocks * threads * steps * addressing.lanes

@@ -21,6 +21,7 @@ from credit_numba.rowwise.arguments import Role
 from credit_numba.rowwise.column_sums import ColumnSums, Held
 from credit_numba.rowwise.geometry import Extent
 from credit_numba.rowwise.passes import Passes, Row
+from credit_numba.rowwise.program import Program
 from credit_numba.rowwise.row_slice import RowSlice
 from credit_numba.rowwise.totals import alternate
 from credit_numba.rowwise.variant import Variant
@@ -30,7 +31,7 @@ _INDEX_BITS = 2**62 - 1
 
 
 class _Place(NamedTuple):
-    worker: Any  # and so its first row
+    worker: Any  # the cluster's index, which is also its first row
     part: Any  # of a split row
     thread: Any  # among those of its block that work on the row
 
@@ -102,7 +103,7 @@ class _Worker:
         self.share = self.part * variant.blocks + self.rank, slices
         layout, _ = variant.shared_layout(extent.width)
         self.shared = {name: dynamic_shared(*array) for name, array in layout.items()}
-        self.parameters = dict(zip(self.program.parameters, parameters, strict=True))
+        self.parameters = parameters
         self.sums: ColumnSums | None = None
 
     def run(self, follows_stream: bool) -> None:
@@ -166,18 +167,19 @@ class _Worker:
             )
         # From the last row, since that is the end of its input that the previous kernel left in L2.
         indices = _unravel(self.extent.rows - 1 - number if self.variant.persistent else number, self.inner)
+        piece = RowSlice(self.variant, self._rows_at(indices), self.extent, self.share, self.thread, exists)
+        return Row(number & _INDEX_BITS, indices, piece, exists)
 
+    def _rows_at(self, indices: tuple[Any, ...]) -> dict[int, Array]:
         def row_of(position: int) -> Array:
             if position in self.program.column_sums:
                 return self.arrays[position][self.worker & _INDEX_BITS]
             is_shared = self.operands[position].role is Role.SHARED
             return self.arrays[position] if is_shared else self.arrays[position][indices]
 
-        rows = {
+        return {
             at: row_of(at) for at, operand in enumerate(self.operands) if operand.role is not Role.PER_ROW
         }
-        piece = RowSlice(self.variant, rows, self.extent, self.share, self.thread, exists)
-        return Row(number & _INDEX_BITS, indices, piece, exists)
 
     def _open(self, first: Row, follows_stream: bool) -> None:
         """All that may happen before the previous kernel ends, and then the wait for it."""
@@ -196,7 +198,7 @@ class _Worker:
             if variant.prefetched and not variant.loops:
                 when((self.thread < 1) & (self.worker < self.extent.early_rows), first.slice.prefetch)
             dependent_launch.wait_for_previous_kernel()
-            dependent_launch.let_next_kernel_start()
+            when(self.extent.is_followed > 0, dependent_launch.let_next_kernel_start)
 
     def _tiles(self, turn: Any) -> tuple[dict[int, Array], Any, Any]:
         """A turn's tiles, and the slot and parity of the mbarrier that counts their bytes."""
@@ -214,11 +216,7 @@ class _Worker:
 
     def _work_on(self, row: Row, turn: Any, held: Held | None) -> Any:
         variant, (tiles, slot, parity) = self.variant, self._tiles(turn)
-        values = self.parameters | {
-            operand.node: self.arrays[position][row.indices]
-            for position, operand in enumerate(self.program.inputs)
-            if operand.role is Role.PER_ROW
-        }
+        values = self._given(self.program, row)
         row.slice.load_the_rest(tiles)
         if variant.prefetched and variant.buffers == 1:
             ahead = row.number + self.extent.lookahead
@@ -229,4 +227,28 @@ class _Worker:
         if variant.bulk_loaded:
             mbarrier.wait(self.shared["barriers"], slot, parity, "block")
         place = self.thread, self.rank, self.part, turn
-        return Passes(variant, self.extent, self.arrays, self.shared, row, place, self.sums).run(values, held)
+        passes = Passes(variant, self.extent, self.arrays, self.shared, row, place, self.sums)
+        return passes.run(values, held, lambda: self._fall_back(row, turn, held))
+
+    def _given(self, program: Program, row: Row) -> dict[int, Any]:
+        """The parameters and the per-row inputs."""
+        return dict(zip(program.parameters, self.parameters, strict=True)) | {
+            operand.node: self.arrays[position][row.indices]
+            for position, operand in enumerate(program.inputs)
+            if operand.role is Role.PER_ROW
+        }
+
+    def _fall_back(self, row: Row, turn: Any, held: Held | None) -> Any:
+        """Computes an unusual row from the start. The first cluster of a split row takes all of it."""
+        variant = self.variant.fallback
+        assert variant is not None
+
+        def run() -> Any:
+            share = self.rank, variant.blocks
+            piece = RowSlice(variant, self._rows_at(row.indices), self.extent, share, self.thread, row.exists)
+            piece.load_the_rest({})
+            place, whole = (self.thread, self.rank, 0, turn), row._replace(slice=piece)
+            passes = Passes(variant, self.extent, self.arrays, self.shared, whole, place, self.sums)
+            return passes.run(self._given(variant.program, row), held)
+
+        return run() if self.variant.split == 1 else when(self.part < 1, run, otherwise=held)

@@ -34,6 +34,9 @@ class Extent(NamedTuple):
     lookahead: int  # each block prefetches its slice of the row this far ahead; 0 for none
     split: int
     phase: int  # the pass that this launch makes, if rows are split
+    # 1 if the call's next launch follows, which may then start early. Other libraries' kernels may not, since
+    # some read their inputs before they wait.
+    is_followed: int
     segments_per_column: float  # an integer 0 if there are none, so that such kernels hold no float64
 
 
@@ -51,16 +54,26 @@ def launch_of(variant: Variant, workers: int, width: int) -> Launch:
 
 
 def extents(
-    variant: Variant, rows: int, workers: int, width: int, segments: int, limits: Limits
+    variant: Variant, rows: int, workers: int, width: int, segments: int, limits: Limits, is_summed: bool
 ) -> list[Extent]:
-    """One for each launch."""
+    """One for each launch. `is_summed` says that a summation follows the last."""
     row_bytes = max(1, width * variant.program.bytes_per_element(variant.prefetched))
     ahead = _LOOKAHEAD_BYTES * looks_ahead(variant, variant.tile_bytes(width), limits)
     lookahead = ahead // row_bytes
     if variant.persistent:
         lookahead = workers * (variant.buffers == 1 and bool(variant.kept))
+    early, last = _EARLY_BYTES // row_bytes, variant.launches - 1
     sizes = [
-        (rows, workers, width, (phase == 0) * _EARLY_BYTES // row_bytes, lookahead, variant.split, phase)
+        (
+            rows,
+            workers,
+            width,
+            early * (phase == 0),
+            lookahead,
+            variant.split,
+            phase,
+            is_summed or phase < last,
+        )
         for phase in range(variant.launches)
     ]
     per_column = np.float64(segments / width) if segments and width else np.int64(0)

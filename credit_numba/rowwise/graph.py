@@ -25,7 +25,8 @@ class Node(NamedTuple):
     "reduce": its operand folded along the row.
     "gather": its first operand at the column that its second names.
     "is_column": whether this is the column that its operand names.
-    "same", "expit", "quick_expit" and "over_rows" last only until `lowering`.
+    "usually": its second operand in rows where its first is true. Its third is right for every row.
+    "usually", "same", "expit", "quick_expit" and "over_rows" last only until `lowering`.
 
     The sources are "input", "scalar", "constant", "parameter" and "columns".
     """
@@ -47,6 +48,7 @@ class Slope(enum.Enum):
     MASKED = (
         "a product whose first factor may be -inf where no gradient flows, and then adds none to the second"
     )
+    INDEXED = "a `where` that gives an element if its index is inside the row, and NaN or 0 otherwise"
     OF_GRADIENTS = "a sum of gradients, which may be fused with a product"
 
 

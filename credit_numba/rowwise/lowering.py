@@ -1,13 +1,20 @@
 """Rewrites a traced graph into the operations that a kernel has, choosing the cheaper forms."""
 
-from collections.abc import Collection
+import functools
+from collections.abc import Collection, Sequence
+from operator import or_
+from typing import NamedTuple
 
-from credit_numba.intrinsics.convert import BOOL, FLOAT32, FLOAT64, FLOAT_DTYPES, INT64
+import numpy as np
+
+from credit_numba.intrinsics.convert import BOOL, FLOAT8, FLOAT32, FLOAT64, FLOAT_DTYPES, INT64
 from credit_numba.rowwise.builder import Builder
 from credit_numba.rowwise.graph import Level, Node, Slope, ancestors
 
 # The quick ones give 0 for a subnormal result. Only half-precision rows need the instructions that saves.
 _ORDINARY = {f"quick_{op}": op for op in ("exp", "exp2", "expit")}
+# The second operand with which an operation changes nothing.
+_NEUTRAL = {"multiply": 1, "divide": 1, "subtract": 0}
 
 
 def _is_only_summed_beside_one(graph: Builder, position: int) -> bool:
@@ -23,28 +30,71 @@ def _is_only_summed_beside_one(graph: Builder, position: int) -> bool:
     return is_largest and [(use.op, use.detail) for use in uses] == [("reduce", "add")]
 
 
+def _swallowed_indices(nodes: Sequence[Node], order: Sequence[int], roots: Collection[int]) -> list[int]:
+    """The `x[index]` nodes whose NaN for an index outside the row would not show in every result."""
+    indexed = [at for at in order if nodes[at].detail is Slope.INDEXED]
+    own = {at: 1 << number for number, at in enumerate(indexed)}
+    # As bits: the nodes that each depends on, and those whose NaN it passes on.
+    depends, carries = dict.fromkeys(order, 0), dict.fromkeys(order, 0)
+    for at in order if indexed else ():
+        node = nodes[at]
+        carried = node.operands[:1] if node.op == "copysign" else node.operands
+        depends[at] = functools.reduce(or_, [depends.get(each, 0) for each in node.operands], own.get(at, 0))
+        if node.dtype in (*FLOAT_DTYPES, FLOAT8) and node.op not in ("fmax", "fmin"):
+            carries[at] = functools.reduce(or_, [carries.get(each, 0) for each in carried], own.get(at, 0))
+    lost = functools.reduce(or_, [depends[root] & ~carries[root] for root in roots], 0)
+    return [at for at in indexed if own[at] & lost]
+
+
+class Form(NamedTuple):
+    """Positions in the lowered graph, for the usual rows or for the fallback."""
+
+    roots: list[int]
+    index_checks: list[int]
+    is_usual: int | None = None
+
+
 class Lowered:
-    """`graph` is the new graph, and `moved` maps old positions to new ones.
+    """`graph` is the new graph. `usual` has the roots' places in it, and so has `fallback`, if any is needed.
 
     A value taken over all rows becomes an input, which `totals` maps to the old position.
     """
 
-    def __init__(
-        self, old: Builder, roots: Collection[int], addressable: Collection[str], quick: bool
-    ) -> None:
+    def __init__(self, old: Builder, roots: Sequence[int], addressable: Collection[str], quick: bool) -> None:
         """`addressable` inputs may be read at any column. `quick` lets "quick_" operations be so."""
         self.graph = Builder(old.rows, old.width, ())
-        self.moved: dict[int, int] = {}
         self.totals: dict[str, int] = {}
-        self._addressable, self._quick = addressable, quick
-        for position in ancestors(old.nodes, roots, lambda node: node.op != "over_rows"):
+        self._old, self._roots, self._addressable, self._quick = old, roots, addressable, quick
+        self._order = ancestors(old.nodes, roots, lambda node: node.op != "over_rows")
+        self._checked = _swallowed_indices(old.nodes, self._order, roots)
+        self.usual = self._form(is_fallback=False)
+        self.fallback = None if self.usual.is_usual is None else self._form(is_fallback=True)
+
+    def _form(self, is_fallback: bool) -> Form:
+        old, moved, conditions = self._old, dict[int, int](), []
+        assumed: dict[int, float] = {}  # the constants that stand for "usually" nodes
+        for position in self._order:
             node = old.nodes[position]
             if node.op == "over_rows":
                 name = f"{node.detail} over rows {position}"
                 self.totals[name], node = position, node._replace(op="input", operands=(), detail=name)
-            if quick and position not in roots and _is_only_summed_beside_one(old, position):
+            if self._quick and position not in self._roots and _is_only_summed_beside_one(old, position):
                 node = node._replace(op="quick_exp")
-            self.moved[position] = self._rewrite(node, *(self.moved[operand] for operand in node.operands))
+            operands = [moved[operand] for operand in node.operands]
+            if node.op == "usually":
+                condition, usual, otherwise = operands
+                moved[position] = otherwise if is_fallback else usual
+                if not is_fallback:
+                    conditions.append(condition)
+                    assumed[usual] = np.frombuffer(self.graph.nodes[usual].detail, node.dtype).item()
+            elif node.op in _NEUTRAL and assumed.get(operands[1]) == _NEUTRAL[node.op]:
+                moved[position] = operands[0]
+            else:
+                moved[position] = self._rewrite(node, *operands)
+        checks = [moved[old.nodes[at].operands[0]] for at in self._checked]
+        both = functools.partial(self.graph.apply, "bitwise_and")
+        is_usual = functools.reduce(both, dict.fromkeys(conditions)) if conditions else None
+        return Form([moved[root] for root in self._roots], checks, is_usual)
 
     def _rewrite(self, node: Node, *operands: int) -> int:
         op = node.op

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from credit_numba.errors import warn
+from credit_numba.errors import ArgumentError, warn
 from credit_numba.intrinsics.convert import FLOAT64, cast
 from credit_numba.kernel.buffer import Buffer
 from credit_numba.rowwise.arguments import Role
-from credit_numba.rowwise.program import Program
+from credit_numba.rowwise.program import INDEX_OUTSIDE, Program
 
 
 @functools.cache
@@ -26,10 +26,34 @@ def evaluate(
 ) -> None:
     """`buffers` has the inputs and then the outputs, with the leading lengths of the batch's `shape`."""
     give_notice()
-    arrays, width = [buffer.as_numpy() for buffer in buffers], shape[-1]
+    arrays = [buffer.as_numpy() for buffer in buffers]
     if program.may_exit and arrays[program.skip].any():
         return
-    values = dict(zip(program.parameters, parameters, strict=True))
+    with np.errstate(all="ignore"):
+        terms = _outputs(program, shape, arrays, parameters)
+        # All are made before any is written, since one may replace an input.
+        results = [
+            _fold(each, "add", shape, tuple(range(len(shape) - 1)))
+            if output.role is Role.SHARED
+            else cast(each, output.dtype)
+            for each, output in zip(terms, program.outputs, strict=True)
+        ]
+        for result, array in zip(results, arrays[len(program.inputs) :], strict=True):
+            array[..., : shape[-1]] = result
+
+
+def _fold(terms: Any, operation: str, shape: tuple[int, ...], axis: int | tuple[int, ...]) -> Any:
+    # NumPy sums pairwise only along a contiguous axis.
+    dtype = FLOAT64 if terms.dtype.kind == "f" else terms.dtype
+    total = getattr(np, operation).reduce(np.broadcast_to(terms, shape), axis, dtype, keepdims=True)
+    return total.astype(terms.dtype)
+
+
+def _outputs(
+    program: Program, shape: tuple[int, ...], arrays: Sequence[np.ndarray], parameters: Sequence[Any]
+) -> list[Any]:
+    """Each output for every row, before it is rounded or summed."""
+    width, values = shape[-1], dict(zip(program.parameters, parameters, strict=True))
     for operand, array in zip(program.inputs, arrays, strict=False):
         is_segments = operand.role is Role.SEGMENTS
         values[operand.node] = np.repeat(array, width // array.shape[-1], -1) if is_segments else array
@@ -39,28 +63,17 @@ def evaluate(
     def gather(node: int, column: Any) -> Any:
         return np.take_along_axis(values[node], np.broadcast_to(column, (*shape[:-1], 1)), -1)
 
-    def fold(node: int, operation: str, axis: int | tuple[int, ...]) -> Any:
-        dtype = program.nodes[node].dtype
-        terms = np.broadcast_to(values[node], shape)
-        # NumPy sums pairwise only along a contiguous axis.
-        total = getattr(np, operation).reduce(
-            terms, axis, FLOAT64 if dtype.kind == "f" else dtype, keepdims=True
-        )
-        return total.astype(dtype)
-
-    with np.errstate(all="ignore"):
-        for each in program.passes:
-            each.prologue.run(values, gather)
-            values |= {at: np.arange(width) == values[column] for at, column in each.body.column_marks}
-            each.body.run(values)
-            for at in each.reductions:
-                values[at] = fold(program.nodes[at].operands[0], program.nodes[at].detail, -1)
-        # All are made before any is written, since one may replace an input.
-        results = [
-            fold(output.node, "add", tuple(range(len(shape) - 1)))
-            if output.role is Role.SHARED
-            else cast(values[output.node], output.dtype)
-            for output in program.outputs
-        ]
-        for result, array in zip(results, arrays[len(program.inputs) :], strict=True):
-            array[..., :width] = result
+    for each in program.passes:
+        each.prologue.run(values, gather)
+        values |= {at: np.arange(width) == values[column] for at, column in each.body.column_marks}
+        each.body.run(values)
+        for at in each.reductions:
+            values[at] = _fold(values[program.nodes[at].operands[0]], program.nodes[at].detail, shape, -1)
+    is_usual = np.True_ if program.fallback is None else values[program.is_usual]
+    if any((is_usual & ~values[check]).any() for check in program.index_checks):
+        raise ArgumentError(INDEX_OUTSIDE)
+    results = [values[output.node] for output in program.outputs]
+    if program.fallback is None or is_usual.all():
+        return results
+    pairs = zip(results, _outputs(program.fallback, shape, arrays, parameters), strict=True)
+    return [np.where(is_usual, usual, other) for usual, other in pairs]

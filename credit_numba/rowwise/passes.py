@@ -1,18 +1,19 @@
 """One thread's work on a loaded row: reduce and exchange once per stage, then write. This is macro code."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from credit_numba.intrinsics.arithmetic import OPERATIONS, multiply_add
-from credit_numba.intrinsics.control import when
+from credit_numba.intrinsics.assertion import fail
+from credit_numba.intrinsics.control import either, when
 from credit_numba.intrinsics.convert import BOOL, INT32, INT64, cast, cast_all
 from credit_numba.intrinsics.machine import Array
 from credit_numba.rowwise.arguments import Role
 from credit_numba.rowwise.column_sums import ColumnSums
 from credit_numba.rowwise.geometry import Extent
-from credit_numba.rowwise.program import Pass
+from credit_numba.rowwise.program import INDEX_OUTSIDE, Pass
 from credit_numba.rowwise.row_slice import Piece, RowSlice
 from credit_numba.rowwise.totals import Totals
 from credit_numba.rowwise.variant import Variant
@@ -43,39 +44,49 @@ class Passes:
         self.outputs = dict(enumerate(self.program.outputs, len(self.program.inputs)))
         self.values: dict[int, Any] = {}
 
-    def run(self, values: dict[int, Any], held: Any) -> Any:
-        """`values` has the parameters and per-row inputs. It returns the new `held` column sums."""
+    def run(self, values: dict[int, Any], held: Any, fall_back: Callable[[], Any] | None = None) -> Any:
+        """`values` has the parameters and per-row inputs. It returns the new `held` column sums.
+
+        `fall_back` computes and writes an unusual row, and returns those sums too.
+        """
         self.values = values
-        return self._run_from(0, held)
+        for number, stage in enumerate(self.program.stages):
+            self._begin(number)
+            self.values.update(zip(stage.reductions, self._totals(number, stage), strict=True))
+        self._begin(last := len(self.program.stages))
+
+        def finish() -> Any:
+            if self.program.fallback is None:
+                return self._write(self.program.passes[last], held)
+            is_usual = self.values[self.program.is_usual]
+            return either(is_usual, lambda: self._write(self.program.passes[last], held), fall_back)
+
+        if self.variant.split == 1:
+            return finish()
+        return when(self.extent.phase > last - 1, finish, otherwise=held)
 
     def _gather(self, node: int, column: Any) -> Any:
         position = next(at for at, operand in enumerate(self.program.inputs) if operand.node == node)
         return self.row.slice.element(position, column)
 
-    def _run_from(self, number: int, held: Any) -> Any:
-        """All the remaining passes. With split rows, just this launch's, on the totals of those before it."""
-        variant, sweep = self.variant, self.program.passes[number]
-        sweep.prologue.run(self.values, self._gather)
-        self.row.slice.backwards = variant.split > 1 and number % 2 == 1 and not self.sums
-        if not sweep.reductions:
-            return self._write(sweep, held)
-        totals = Totals(variant, number, self.shared, self.thread, self.turn)
+    def _begin(self, number: int) -> None:
+        self.program.passes[number].prologue.run(self.values, self._gather)
+        self.row.slice.backwards = self.variant.split > 1 and number % 2 == 1 and not self.sums
 
-        def go_on(with_totals: Any) -> Any:
-            self.values.update(zip(sweep.reductions, with_totals, strict=True))
-            return self._run_from(number + 1, held)
-
-        if variant.split == 1:
-            return go_on(self._reduce(sweep, totals))
+    def _totals(self, number: int, stage: Pass) -> Any:
+        """With split rows, one launch reduces each stage, and only the later ones know its totals."""
+        totals = Totals(self.variant, number, self.shared, self.thread, self.turn)
+        if self.variant.split == 1:
+            return self._reduce(stage, totals)
         scratch = [array[self.row.number] for array in self.arrays[max(self.outputs) + 1 :]]
 
         def reduce_part() -> None:
-            of_part = self._reduce(sweep, totals)
+            of_part = self._reduce(stage, totals)
             when(self.thread + self.rank < 1, lambda: totals.publish(of_part, scratch, self.part))
 
         phase = self.extent.phase
-        when(phase < number + 1, reduce_part)
-        return when(phase > number, lambda: go_on(totals.collect(scratch, self.extent.split)), otherwise=held)
+        when((phase > number - 1) & (phase < number + 1), reduce_part)
+        return when(phase > number, lambda: totals.collect(scratch, self.extent.split), totals.start)
 
     def _elements(self, sweep: Pass, piece: Piece) -> list[dict[int, Any]]:
         """The pass's values for each element of a piece."""
@@ -147,6 +158,10 @@ class Passes:
             for position, output in per_row.items():
                 self.arrays[position][self.row.indices] = cast(self.values[output.node], output.dtype)
 
+        is_first = self.thread + self.rank + self.part < 1
+        is_first = is_first if self.row.exists is None else is_first & self.row.exists
+        for check in self.program.index_checks:
+            when(is_first & OPERATIONS["invert"](self.values[check]), lambda: fail(INDEX_OUTSIDE))
         if self.program.skip is not None and not self.program.may_exit:
             is_wanted = OPERATIONS["invert"](
                 cast(self.values[self.program.inputs[self.program.skip].node], BOOL)
@@ -157,6 +172,5 @@ class Passes:
         elif rows or self.sums:
             held = self.row.slice.sweep(last.inputs, write_rows, held)
         if per_row:
-            is_first = self.thread + self.rank + self.part < 1
-            when(is_first if self.row.exists is None else is_first & self.row.exists, write_per_row_values)
+            when(is_first, write_per_row_values)
         return held

@@ -1,6 +1,7 @@
 """Everything about a row kernel's launch that shapes, types and alignments decide, worked out once."""
 
 import copy
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -148,7 +149,11 @@ class Plan:
         rows, width = self.batch.rows, self.batch.width
         # Arrays of segments all have the same number.
         segments = next((self._operands[at].shape[-1] for at in self.program.reads(Role.SEGMENTS)), 0)
-        return geometry.extents(self.variant, rows, workers, width, segments, self.target.limits)
+        is_summed = any(
+            not self.is_direct(at) and math.prod(self.batch.shape_of(result.labels))
+            for at, result in enumerate(self.trace.results)
+        )
+        return geometry.extents(self.variant, rows, workers, width, segments, self.target.limits, is_summed)
 
     def kernel_arguments(self, workers: int = 1) -> tuple[Any, ...]:
         """Of the right types and layouts, without pointers or the parameters' values."""

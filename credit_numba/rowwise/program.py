@@ -10,6 +10,11 @@ import numpy as np
 from credit_numba.rowwise.arguments import Role
 from credit_numba.rowwise.graph import Level, Node, StraightLine, ancestors
 
+INDEX_OUTSIDE = (
+    "a row function's index is outside its row; keep it between -len(x) and len(x) - 1, "
+    "as with np.clip or np.where"
+)
+
 
 class Operand(NamedTuple):
     node: int
@@ -45,6 +50,11 @@ class Program:
     parameters: tuple[int, ...]
     in_place: bool = False  # an output replaces an input
     skip: Any = None  # the input that, if true, says that no row is to be written
+    index_checks: tuple[int, ...] = ()  # per-row bools that are false if an index is outside the row
+    # Rows in which the per-row bool `is_usual` is false are computed by `fallback` instead. It has the same
+    # inputs, outputs and parameters.
+    is_usual: Any = None
+    fallback: "Program | None" = None
 
     @property
     def may_exit(self) -> bool:
@@ -135,13 +145,18 @@ class Program:
                 reads[operand.role][position] = passes
         return reads
 
+    def writing(self, in_place: bool, skip: int | None) -> "Program":
+        fallback = self.fallback and self.fallback.writing(in_place, skip)
+        return replace(self, in_place=in_place, skip=skip, fallback=fallback)
+
     def with_shared_as_rows(self) -> "Program":
         """What the same function traces to for a single 1-D row, beside which every array is a row."""
         inputs = [
             operand._replace(role=Role.ROW) if operand.role is Role.SHARED else operand
             for operand in self.inputs
         ]
-        return replace(self, inputs=tuple(inputs))
+        fallback = self.fallback and self.fallback.with_shared_as_rows()
+        return replace(self, inputs=tuple(inputs), fallback=fallback)
 
     def _summands(self, reductions: Iterable[int]) -> list[int]:
         return [self.nodes[position].operands[0] for position in reductions]

@@ -124,8 +124,13 @@ def _pick(row: Tracer, given: Any) -> Tracer:
     column = _fold("maximum", where(index < 0, index + width, index))
     inside: Any = np.clip(column, 0, width - 1)
     picked = Tracer(row.graph, row.graph.at_column(row.position, inside.position))
-    chosen = where(inside == column, picked, math.nan if is_float(row) else 0)
-    return chosen if is_float(row) else Tracer(row.graph, row.graph.cast(chosen.position, row.dtype))
+    if not isinstance(given, Tracer):
+        return picked
+    graph, dtype = row.graph, working_dtype(result_dtype([picked]))
+    outside = graph.constant(math.nan if is_float(row) else 0, dtype)
+    operands = (inside == column).position, graph.cast(picked.position, dtype), outside
+    chosen = graph.apply("where", *operands, detail=Slope.INDEXED)
+    return Tracer(graph, chosen if is_float(row) else graph.cast(chosen, row.dtype))
 
 
 def over_rows(value: Any, how: str) -> Tracer:

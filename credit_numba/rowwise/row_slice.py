@@ -3,7 +3,8 @@
 This is macro code: it runs once at compile time on the GPU, and once per thread in the simulator.
 A row is a body of whole vectors, split between the blocks, and up to a warp's worth of edge elements before
 and after it, which block 0 takes. Thread t always takes vectors t, t + threads, ... of its block's slice,
-so it may read what it staged without a barrier. With several rows to a block, read team for block.
+so it may read what it staged without a barrier.
+When a block holds several rows, each row's team of threads plays the part of the block.
 """
 
 from collections.abc import Callable, Sequence
@@ -62,7 +63,7 @@ class RowSlice:
         program, width = variant.program, extent.width
         self._variant, self._thread = variant, thread
         self._lanes, self._accesses = variant.addressing.lanes, variant.addressing.accesses
-        self._batch = min(4, _BATCH_ELEMENTS // self._lanes)
+        self._batch = 1 if variant.is_fallback else min(4, _BATCH_ELEMENTS // self._lanes)
         self._segments, self._segments_per_column = program.reads(Role.SEGMENTS), extent.segments_per_column
         self._rows = {
             at: window(row, 0, width, self._accesses[at] is not Access.STRIDED) for at, row in rows.items()
@@ -225,6 +226,8 @@ class RowSlice:
                 [piece(vector + step * threads) for step in range(batch)], state
             )
 
+        if self._batch == 1:
+            return loop(first + self._thread, end, threads, in_batches(1), state)
         stride = self._batch * threads
         batched_end = first + (end - first) // stride * stride
         state = loop(first + self._thread, batched_end, stride, in_batches(self._batch), state)

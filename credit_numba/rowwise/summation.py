@@ -71,7 +71,6 @@ def _source(dtypes: tuple[np.dtype, ...], starts_early: bool) -> Source:
     def run_line(line: Any, place: Any, block: Any, sizes: Any, scale: Any, terms: Any, totals: Any) -> None:
         if starts_early:
             dependent_launch.wait_for_previous_kernel()
-            dependent_launch.let_next_kernel_start()
         for number, own in enumerate(zip(terms, totals, dtypes, strict=True)):
             is_own = (line > number - 1) & (line < number + 1)
             when(is_own, functools.partial(run_thread, place, block, sizes, scale, *own))

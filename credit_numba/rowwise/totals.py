@@ -7,15 +7,16 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from credit_numba.collectives.fold import deposit_warp_totals, fold_slots, fold_team
+from credit_numba.collectives.fold import deposit_warp_totals, fold_slots, fold_team, team_mask
 from credit_numba.collectives.gather import all_gather, all_gather_async
+from credit_numba.collectives.reduce import sync_block
 from credit_numba.intrinsics import cluster
 from credit_numba.intrinsics.arithmetic import OPERATIONS, minimum, where
 from credit_numba.intrinsics.control import loop, when
 from credit_numba.intrinsics.definition import Intrinsic, macro
 from credit_numba.intrinsics.machine import Array
 from credit_numba.intrinsics.words import to_words
-from credit_numba.kernel.limits import WARP_SIZE
+from credit_numba.kernel.limits import ALL_LANES, WARP_SIZE
 from credit_numba.rowwise.graph import identity
 from credit_numba.rowwise.variant import Variant
 
@@ -55,7 +56,9 @@ class Totals:
     def over_cluster(self, partials: Any) -> Any:
         variant = self._variant
         if variant.rows_per_block > 1:
-            return fold_team(partials, self.combine, variant.team)
+            # The warp's other teams may have usual rows, and then do not come here.
+            mask = team_mask(variant.team) if variant.is_fallback else ALL_LANES
+            return fold_team(partials, self.combine, variant.team, mask)
         block_totals = self._over_block(partials)
         if not variant.exchanges:
             return block_totals()
@@ -64,14 +67,17 @@ class Totals:
 
     def _over_block(self, partials: Any) -> Any:
         """Returns a function, so that only the threads that need the totals fold them."""
-        slots, threads = self._shared[f"warp_totals_{self._number}"], self._variant.threads
+        if self._variant.is_fallback:
+            sync_block()  # its stages share their slots
+        name = "fallback_warp_totals" if self._variant.is_fallback else f"warp_totals_{self._number}"
+        slots, threads = self._shared[name], self._variant.threads
         deposit_warp_totals(partials, self.combine, slots, self._thread, threads)
         return lambda: fold_slots(slots, threads // WARP_SIZE, partials, self.combine)
 
     def _gather(self, words: Any) -> Array:
         """No block can exit early: each waits here for all that its peers will ever send it."""
         variant = self._variant
-        is_first = (self._number == 0 or variant.split > 1) and not variant.loops
+        is_first = (self._number == 0 or variant.split > 1) and not (variant.loops or variant.is_fallback)
         if is_first:
             cluster.wait()  # every peer has started, and has initialised its mbarriers
         if variant.exchange == "async":
@@ -82,8 +88,9 @@ class Totals:
             return slots
         if not is_first:
             cluster.sync()  # every peer has read the last stage's totals
-        all_gather(words, self._shared["block_totals"])
-        return self._shared["block_totals"]
+        slots = self._shared["fallback_block_totals" if variant.is_fallback else "block_totals"]
+        all_gather(words, slots)
+        return slots
 
     def _cells(self, scratch: Sequence[Array]) -> list[tuple[Array, int]]:
         """Each reduction's array, among a split row's `[split, totals]` of each dtype, and its column."""

@@ -14,7 +14,8 @@ from credit_numba.rowwise import elementwise, reductions
 from credit_numba.rowwise.arguments import Argument, Role, Static
 from credit_numba.rowwise.batch import ALONG_ROW, Batch, Labels
 from credit_numba.rowwise.builder import Builder
-from credit_numba.rowwise.graph import Level, Node, ancestors
+from credit_numba.rowwise.extraction import extract
+from credit_numba.rowwise.graph import Level
 from credit_numba.rowwise.host_part import HostPart
 from credit_numba.rowwise.lowering import Lowered
 from credit_numba.rowwise.program import Operand, Program
@@ -124,28 +125,11 @@ class _Tracing:
         for name, of_total in earlier.items():
             batch = batch.with_passive(name, blank((), of_total.results[0].dtype))
 
-        nodes = lowered.graph.nodes
-        live = ancestors(nodes, map(lowered.moved.__getitem__, roots), lambda node: node.level != Level.CALL)
-        renumbered = {position: number for number, position in enumerate(live)}
-
-        def rewritten(node: Node) -> Node:
-            if node.level == Level.CALL:
-                return Node("parameter", (), node.dtype, Level.CALL)
-            return node._replace(operands=tuple(renumbered[operand] for operand in node.operands))
-
-        inputs = {nodes[position].detail: position for position in live if nodes[position].op == "input"}
-        parameters = [position for position in live if nodes[position].level == Level.CALL]
-        program = Program(
-            tuple(rewritten(nodes[position]) for position in live),
-            tuple(Operand(renumbered[at], nodes[at].dtype, batch.roles[name]) for name, at in inputs.items()),
-            tuple(output._replace(node=renumbered[lowered.moved[output.node]]) for output in outputs),
-            tuple(renumbered[position] for position in parameters),
-            in_place=bool(overwritten),
-            skip=None if skip is None else list(inputs).index(SKIP),
-        )
+        program, inputs, parameters = extract(lowered, outputs, batch.roles)
+        program = program.writing(bool(overwritten), None if skip is None else inputs.index(SKIP))
         indices = tuple(sorted(graph.index_arguments))
-        host = HostPart(nodes, parameters)
-        return Trace(program, batch, results, tuple(inputs), indices, host, earlier, _packer(returned))
+        host = HostPart(lowered.graph.nodes, parameters)
+        return Trace(program, batch, results, inputs, indices, host, earlier, _packer(returned))
 
     def _result(self, value: Tracer) -> Result:
         dtype, is_row = value.dtype, value.level == Level.ELEMENT

@@ -60,6 +60,7 @@ class Variant:
     split: int = 1
     summed_vectors: int = 0  # per thread, when its column sums are in registers
     is_full: bool = False  # every thread has exactly that many, so its sweeps need no branch
+    is_fallback: bool = False  # it runs on a rare branch of another variant's kernel
     kept_bytes: int = field(init=False, repr=False)  # per element
 
     def __post_init__(self) -> None:
@@ -73,6 +74,14 @@ class Variant:
     def as_compiled(self) -> "Variant":
         """One kernel serves every `split` above 1, which it learns at run time."""
         return replace(self, split=2) if self.split > 2 else self
+
+    @functools.cached_property
+    def fallback(self) -> "Variant | None":
+        """For unusual rows. One cluster rereads the whole row, so that the usual rows need no more room."""
+        if (program := self.program.fallback) is None:
+            return None
+        staging: dict[str, Any] = {"keep": "reread", "kept": (), "held_vectors": 0, "exchange": "barrier"}
+        return replace(self, program=program, split=1, is_fallback=True, **staging)
 
     @property
     def team(self) -> int:
@@ -196,6 +205,11 @@ class Variant:
                 place(f"block_totals_{stage}", (self.slot_sets, self.blocks, count), _WORD)
         if self.exchanges and self.exchange == "barrier":
             place("block_totals", (self.blocks, max(words)), _WORD)
+        if (fallback := self.program.fallback) and self.rows_per_block == 1:
+            count = max(fallback.stage_words)
+            place("fallback_warp_totals", (self.threads // WARP_SIZE, count), _WORD)
+            if self.blocks > 1:
+                place("fallback_block_totals", (self.blocks, count), _WORD)
         length = slice_vectors(width, self.addressing.lanes, self.blocks) * self.addressing.lanes
         for position in self.tiled:
             shape = (self.buffers if position in self.bulk_loaded else 1, length)
@@ -218,7 +232,8 @@ class Variant:
         if self.blocks > limits.max_cluster:
             return f"{limits.arch} allows clusters of at most {limits.max_cluster}; use a smaller cluster"
         # No word of totals, and no tile's padding, takes as much as this.
-        rest = 384 * (sum(self.program.stage_words) + len(self.kept))
+        programs = filter(None, [self.program, self.program.fallback])
+        rest = 384 * (sum([sum(each.stage_words) for each in programs]) + len(self.kept))
         is_near = self.tile_bytes(width) + rest > limits.shared_bytes
         if is_near and (needed := self.shared_bytes(width)) > limits.shared_bytes:
             return (

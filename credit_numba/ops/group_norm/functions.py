@@ -14,16 +14,25 @@ PARAMETERS = ("weight", "bias")
 
 @rowwise
 def with_known_moments(
-    x: Any, weight: Any, bias: Any, eps: Any, activation: Any, shift: Any, offset: Any, variance: Any
+    x: Any,
+    weight: Any,
+    bias: Any,
+    eps: Any,
+    activation: Any,
+    origin: Any,
+    factor: Any,
+    shift: Any,
+    offset: Any,
+    variance: Any,
 ) -> Any:
-    scale = affine(1 / np.sqrt(variance + eps), weight)
-    y = Moments(shift, offset, variance).scaled(x, scale, bias)
+    of_group = Moments(origin, factor, shift, offset, variance)
+    y = of_group.scaled(x, affine(1 / np.sqrt(of_group.padded_variance(eps)), weight), bias)
     return y * call("quick_expit", y) if activation else y
 
 
 @row_op(segments=PARAMETERS)
 def normalise_group(x: Any, weight: Any, bias: Any, eps: Any, activation: Any) -> Any:
-    return with_known_moments(x, weight, bias, eps, activation, *moments(x))
+    return with_known_moments(x, weight, bias, eps, activation, *moments(x, eps))
 
 
 @row_op(segments=PARAMETERS)
@@ -31,7 +40,7 @@ def moments_and_gradient(
     x: Any, weight: Any, bias: Any, eps: Any, activation: Any, upstream: Any, wants_x: bool
 ) -> Any:
     """The moments, which the parameters' gradients need, and the gradient of `x` if it is wanted."""
-    of_group = tuple(moments(x))
+    of_group = tuple(moments(x, eps))
     if not wants_x:
         return of_group
     return *of_group, grad(normalise_group)(x, weight, bias, eps, activation, upstream=upstream)

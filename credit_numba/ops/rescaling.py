@@ -1,0 +1,52 @@
+"""Keeps sums of squares inside the range of floats, at no cost to ordinary rows.
+
+A kernel first takes its statistics as they stand. Only if one is very large or very small does it take the
+row again, scaled to a size of about 1.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from credit_numba.rowwise.elementwise import stop_gradient
+from credit_numba.rowwise.promotion import as_float
+from credit_numba.rowwise.tracer import Tracer
+
+
+class Rescaling(NamedTuple):
+    """Per-row values, which are 0 and 1 in ordinary rows."""
+
+    origin: Any
+    factor: Any
+
+    def of(self, x: Any) -> Any:
+        scaled = (as_float(x) - self.origin) * self.factor
+        # A node of its own, or a gradient would move the factor outside its sums.
+        return Tracer(scaled.graph, scaled.graph.apply("same", scaled.position))
+
+    def of_square(self, value: Any) -> Any:
+        """For a number in the units of x², such as `eps`."""
+        return value * self.factor * self.factor
+
+
+def rescaling(x: Any, square: Any, least: Any = 0.0, centred: bool = False) -> Rescaling:
+    """`square` is a statistic of the unscaled row, in the units of x².
+
+    The row is scaled as if it had an element of size `least`. If it is `centred`, only the differences
+    between its elements matter, and so it is moved towards 0 first.
+    """
+    x = as_float(x)
+    limits = np.finfo(x.dtype)
+    # A gradient holds the statistic's reciprocal to the power 1.5, and a second derivative more.
+    bound, tiny = 2.0 ** (limits.maxexp // 2 - 4), float(limits.smallest_normal)
+    is_usual = (square > 1 / bound) & (square < bound)
+
+    def usually(usual: float, otherwise: Any) -> Any:
+        graph = x.graph
+        operands = is_usual.position, graph.constant(usual, otherwise.dtype), otherwise.position
+        return stop_gradient(Tracer(graph, graph.apply("usually", *operands)))
+
+    highest, lowest = x.max(), x.min()
+    origin = np.minimum(np.maximum(lowest, 0), highest) if centred else np.zeros_like(highest)
+    size = np.maximum(np.maximum(highest - origin, origin - lowest), least)
+    return Rescaling(usually(0, origin), usually(1, 1 / np.clip(size, tiny, 1 / tiny)))
