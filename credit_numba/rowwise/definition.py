@@ -19,13 +19,14 @@ Taken = dict[str, Any]
 
 @dataclass(frozen=True)
 class Rules:
-    """Users set only `per_row`. The rest is for the shipped ops."""
+    """Users' functions have only `per_row` and `widens`. The rest is for the shipped ops."""
 
     per_row: Collection[str] = ()
     per_row_if_integer: Collection[str] = ()
     segments: Collection[str] = ()
     has_axis: bool = False  # its argument `axis` names the axis of its one array that rows lie along
     is_numeric: bool = False  # every argument but `axis` is an array or a number
+    widens: bool = False  # float rows come out in the widest row's dtype, and not in the first's
     # It raises for bad shapes or numbers, and may make an argument specialise. It must not read an array.
     check: Callable[[Taken], None] = lambda arguments: None
     # It sees the arrays as they are about to be used.
@@ -82,7 +83,7 @@ class Written:
                 raise ArgumentTypeError(f"{name} is {value.value!r}; pass an array or a number")
         integers = [name for name in rules.per_row_if_integer if is_integer_array(own[name])]
         axis = own["axis"].value if rules.has_axis else -1
-        return broadcast(own, [*rules.per_row, *integers], rules.segments, axis)
+        return broadcast(own, [*rules.per_row, *integers], rules.segments, axis, rules.widens)
 
     def body(self, stand_ins: dict[str, Any], is_inlined: bool = False) -> Any:
         if is_inlined and self.rules.has_axis:

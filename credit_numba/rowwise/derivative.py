@@ -1,6 +1,5 @@
 """The gradient of a row function, as the definition of another."""
 
-import dataclasses
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,7 @@ from credit_numba.rowwise.graph import Level
 from credit_numba.rowwise.op import Origin
 from credit_numba.rowwise.promotion import float_dtype, is_float
 from credit_numba.rowwise.trace import SKIP, results_of, trace
-from credit_numba.rowwise.tracer import Tracer, lift
+from credit_numba.rowwise.tracer import Tracer, copies, lift
 
 
 class Derivative:
@@ -48,8 +47,7 @@ class Derivative:
         if is_inlined:
             variables = {name: _fresh_variable(name, value) for name, value in variables.items()}
         # Copies, since `x -= m` changes a tracer.
-        given = {name: _copied(value) for name, value in (stand_ins | variables).items()}
-        returned = self._base.body(given, is_inlined)
+        returned = self._base.body(copies(stand_ins | variables), is_inlined)
         results = results_of(graph, returned)
         if is_inlined and any(result.node.op == "over_rows" for result in results):
             raise refusals.refusal(f'the body sees one row, so call {self.name} with reduction="none"')
@@ -110,15 +108,11 @@ def _check_count(origin: Origin, upstreams: int, results: int) -> None:
         )
 
 
-def _copied(value: Any) -> Any:
-    return dataclasses.replace(value) if isinstance(value, Tracer) else value
-
-
 def _fresh_variable(name: str, value: Tracer) -> Tracer:
     """A node of its own, so that other arguments made from the same value count as constants."""
     if not is_float(value):
         raise refusals.refusal(f"{name} is {value.dtype}, which has no gradient; pass floats")
-    return Tracer(value.graph, value.graph.apply("same", value.position, detail=len(value.graph.nodes)))
+    return value.at(value.graph.apply("same", value.position, detail=len(value.graph.nodes)))
 
 
 def _as_arithmetic(value: Tracer, like: Tracer) -> Tracer:
@@ -128,4 +122,4 @@ def _as_arithmetic(value: Tracer, like: Tracer) -> Tracer:
 
 def _finished(gradient: Tracer, variable: Tracer, name: str | None) -> Tracer:
     graph, position = gradient.graph, _as_arithmetic(gradient, variable).position
-    return Tracer(graph, graph.spread(position) if variable.shape else position, gradient_of=name)
+    return Tracer(graph, graph.spread(position) if variable.is_row else position, gradient_of=name)

@@ -31,7 +31,7 @@ from credit_numba.rowwise.out import take_out
 from credit_numba.rowwise.plan import Plan, Target, target_of
 from credit_numba.rowwise.schedule import Schedule, checked
 from credit_numba.rowwise.trace import SKIP, Trace, trace
-from credit_numba.rowwise.tracer import Tracer
+from credit_numba.rowwise.tracer import Tracer, on_copies
 from credit_numba.rowwise.tuning import seconds_per_call
 from credit_numba.rowwise.variant import Variant
 
@@ -46,7 +46,7 @@ def rowwise(function: Callable[..., Any] | None = None, *, per_row: str | Collec
     `[..., N]` arguments are rows, `[N]` is shared by all rows, and `[..., 1]` is one value per row.
     Arguments named in `per_row` are one value per row as `[...]` too.
     """
-    decorate = row_op(per_row=(per_row,) if isinstance(per_row, str) else tuple(per_row))
+    decorate = row_op(per_row=(per_row,) if isinstance(per_row, str) else tuple(per_row), widens=True)
     return decorate if function is None else decorate(function)
 
 
@@ -115,7 +115,7 @@ class RowFunction(Op):
             raise refusals.refusal(
                 f"{self._name} takes no `out` inside a row function; use the returned value"
             )
-        returned = self._definition.body(arguments, is_inlined=True)
+        returned = on_copies(functools.partial(self._definition.body, is_inlined=True), arguments)
         if any(isinstance(value, Tracer) and value.node.op == "over_rows" for value in leaves(returned)):
             raise refusals.refusal(f'the body sees one row, so call {self._name} with reduction="none"')
         return returned
