@@ -1,0 +1,30 @@
+"""Which of its arrays a compiled kernel writes."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from numba.cuda import types
+from numba.cuda.descriptor import cuda_target
+
+from credit_numba.gpu.pointer_flow import stores_of
+
+_DATA = 4  # the place of the pointer among an array's parameters
+
+
+def written_arrays(kernel: Any, ptx: str) -> list[int]:
+    """The positions, among the leaves of a Numba kernel's arguments, of the arrays that it may write."""
+    stored = stores_of(ptx, kernel.entry_name).possible
+    written, first = [], 0
+    for position, leaf in enumerate(_leaves(kernel.argument_types)):
+        if isinstance(leaf, types.Array) and first + _DATA in stored:
+            written.append(position)
+        first += len(cuda_target.target_context.get_arg_packer([leaf]).argument_types)
+    return written
+
+
+def _leaves(kinds: Any) -> Iterator[types.Type]:
+    for kind in kinds:
+        if isinstance(kind, types.BaseTuple):
+            yield from _leaves(kind)
+        else:
+            yield kind
