@@ -31,6 +31,9 @@ class Rules:
     check: Callable[[Taken], None] = lambda arguments: None
     # It sees the arrays as they are about to be used.
     check_values: Callable[[Taken], None] = lambda arguments: None
+    # Inside another row function `check` does not run. There this takes the body's arguments, and returns
+    # those to use.
+    inlined: Callable[[Taken], Taken] = lambda stand_ins: stand_ins
 
     def apply(self, arguments: Taken) -> Taken:
         if self.has_axis:
@@ -86,6 +89,8 @@ class Written:
         return broadcast(own, [*rules.per_row, *integers], rules.segments, axis, rules.widens)
 
     def body(self, stand_ins: dict[str, Any], is_inlined: bool = False) -> Any:
+        if is_inlined:
+            stand_ins = self.rules.inlined(stand_ins)
         if is_inlined and self.rules.has_axis:
             check_axis(stand_ins["axis"])
         bound = inspect.BoundArguments(
