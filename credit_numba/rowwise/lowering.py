@@ -87,6 +87,8 @@ class Lowered:
                 if not is_fallback:
                     conditions.append(condition)
                     assumed[usual] = np.frombuffer(self.graph.nodes[usual].detail, node.dtype).item()
+            elif node.op == "where" and assumed.get(operands[0]) is True:
+                moved[position] = operands[1]
             elif node.op in _NEUTRAL and assumed.get(operands[1]) == _NEUTRAL[node.op]:
                 moved[position] = operands[0]
             else:
