@@ -4,6 +4,8 @@ import argparse
 
 from credit_numba.gpu import disk_cache
 
+DISTRUST_FIX = "Run `chmod go-w` on it if it is yours, or set CREDIT_NUMBA_CACHE to a folder of your own."
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("action", nargs="?", choices=["clear"], help="remove every kernel")
@@ -20,6 +22,8 @@ def run(options: argparse.Namespace) -> int:
     print(f"Entries  {usage.entries:,}")
     print(f"Size     {size(usage.nbytes)}")
     print(f"Bound    {size(disk_cache.MOST_BYTES)}; the least recently used go first")
+    if fault := disk_cache.distrust():
+        print(f"Not used: {fault}. {DISTRUST_FIX}")
     return 0
 
 

@@ -1,6 +1,7 @@
 """Compiled kernels on disk. Any entry may be missing or damaged, and is then compiled again.
 
 An entry is a line with the SHA-256 of its key and the rest, a line of JSON, and the cubin.
+The GPU runs what it finds here, so nothing that another user could have written is used.
 """
 
 import contextlib
@@ -8,6 +9,7 @@ import hashlib
 import json
 import os
 import re
+import stat
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,12 +17,14 @@ from typing import Any, NamedTuple
 
 import platformdirs
 
+from credit_numba.gpu import trust
+
 MOST_BYTES = 512 << 20
 _FOLDER_VARIABLE = "CREDIT_NUMBA_CACHE"
 _SUFFIX = ".kernel1"  # with the format's version
 # Nothing else in the folder is ever counted or removed. A writer that was killed leaves the longer form.
 _OWN_NAME = re.compile(r"[0-9a-f]{64}\.kernel\d+(\.\w+)?")
-_UNUSABLE = (OSError, RuntimeError)  # the second is for a `~` that names no home
+_UNUSABLE = (OSError, RuntimeError)  # the second is for a loop of links
 
 
 class Usage(NamedTuple):
@@ -30,8 +34,33 @@ class Usage(NamedTuple):
 
 def folder() -> Path:
     if given := os.environ.get(_FOLDER_VARIABLE):
-        return Path(given).expanduser()
+        if (expanded := os.path.expanduser(given)).startswith("~"):
+            raise FileNotFoundError(
+                f"{_FOLDER_VARIABLE} is {given!r}, and there is no such home; give a full path"
+            )
+        return Path(expanded)
     return platformdirs.user_cache_path("credit_numba", appauthor=False) / "kernels"
+
+
+def distrust() -> str | None:
+    """Why the folder is not used, if another user could change what is in it."""
+    return trust.fault_in_path(folder().resolve())
+
+
+def _trusted_folder() -> Path:
+    place = folder().resolve()  # so that no link can be turned elsewhere after the check
+    if fault := trust.fault_in_path(place):
+        raise PermissionError(fault)
+    return place
+
+
+def _make_private(place: Path) -> None:
+    """`mkdir(parents=True)` would leave the parents' modes to the umask."""
+    for each in (*reversed(place.parents), place):
+        if not each.exists():
+            with contextlib.suppress(FileExistsError):  # another process has made it
+                each.mkdir(mode=0o700)
+                each.chmod(0o700)
 
 
 def _checksum(key: str, body: bytes) -> bytes:
@@ -40,7 +69,9 @@ def _checksum(key: str, body: bytes) -> bytes:
 
 def read(key: str) -> tuple[dict[str, Any], bytes] | None:
     try:
-        path = folder() / (key + _SUFFIX)
+        path = _trusted_folder() / (key + _SUFFIX)
+        if not stat.S_ISREG((status := path.lstat()).st_mode) or trust.fault_of(status):
+            return None
         checksum, _, body = path.read_bytes().partition(b"\n")
     except _UNUSABLE:
         return None
@@ -53,11 +84,11 @@ def read(key: str) -> tuple[dict[str, Any], bytes] | None:
 
 
 def write(key: str, facts: dict[str, Any], cubin: bytes) -> None:
-    """It does nothing if the folder is full or read-only."""
+    """It does nothing if the folder is full, read-only or not trusted."""
     body = json.dumps(facts).encode() + b"\n" + cubin
     with contextlib.suppress(*_UNUSABLE):
-        place = folder()
-        place.mkdir(mode=0o700, parents=True, exist_ok=True)
+        _make_private(_trusted_folder())
+        place = _trusted_folder()  # another user may have made it first
         handle, draft = tempfile.mkstemp(dir=place, prefix=f"{key}{_SUFFIX}.")
         try:
             with open(handle, "wb") as file:
