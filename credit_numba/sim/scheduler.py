@@ -15,6 +15,7 @@ from credit_numba.intrinsics.machine import running_thread
 from credit_numba.sim.arguments import GlobalMemory
 from credit_numba.sim.arrays import SimArray
 from credit_numba.sim.binding import Binder
+from credit_numba.sim.collection import collector_paused
 from credit_numba.sim.copies import Copy
 from credit_numba.sim.deadlock import deadlock
 from credit_numba.sim.hierarchy import Block, Cluster, Kernel, Request
@@ -57,21 +58,15 @@ class Scheduler:
         self._context.run(np.seterr, all="ignore")
 
     def run(self) -> None:
-        # Histories are millions of live objects, which the cycle collector would scan over and over.
-        was_collecting = gc.isenabled()
-        gc.disable()
-        try:
-            while self.clusters or self.residency.unstarted:
-                self._round()
-                if was_collecting and gc.get_count()[0] > OBJECTS_PER_COLLECTION:
-                    gc.collect(0)
-            self._land_copies(everything=True)
-        finally:
+        with collector_paused() as was_collecting:
             try:
-                self._clean_up()
+                while self.clusters or self.residency.unstarted:
+                    self._round()
+                    if was_collecting and gc.get_count()[0] > OBJECTS_PER_COLLECTION:
+                        gc.collect(0)
+                self._land_copies(everything=True)
             finally:
-                if was_collecting:
-                    gc.enable()
+                self._clean_up()
 
     def _clean_up(self) -> None:
         for worker in self._idle_workers:
