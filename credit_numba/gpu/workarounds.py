@@ -2,17 +2,34 @@
 
 import contextlib
 import importlib
+import os
 import re
+import urllib.parse
 from collections.abc import Iterator
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
 from numba.cuda import codegen, dispatcher
+from numba.cuda.core import bytecode
 from numba.cuda.core.callconv import CUDACallConv
 from numba.cuda.core.compiler_lock import global_compiler_lock
 from numba.cuda.core.targetconfig import ConfigStack
 from numba.cuda.target import CUDATargetContext
+
+from credit_numba.errors import ArgumentTypeError
+from credit_numba.kernel.bytecode import with_calls_merged
+
+_SYNCHRONISES = re.compile(r"call .*(nvvm\.bar|\bbar(rier)?\.|\.sync\b)")
+
+if hasattr(os, "register_at_fork"):
+    # A child forked during another thread's compilation would keep the lock and the patches for ever.
+    os.register_at_fork(
+        before=global_compiler_lock.acquire,
+        after_in_parent=global_compiler_lock.release,
+        after_in_child=global_compiler_lock.release,
+    )
 
 
 @contextlib.contextmanager
@@ -74,6 +91,48 @@ def keeping_line_information_out_of_subroutines() -> contextlib.AbstractContextM
         return compile_subroutine(context, builder, impl, sig, locals, flags)
 
     return _replaced(CUDATargetContext, "_compile_subroutine_no_cache", compile_without)
+
+
+@contextlib.contextmanager
+def merging_copied_calls() -> Iterator[None]:
+    """Numba makes a barrier of each copy that Python has made of a call, in a kernel or any helper."""
+    code_of, template_of = bytecode.get_code_object, dispatcher.CUDADispatcher.get_call_template
+
+    def merged_code_of(function: Any) -> Any:
+        return (code := code_of(function)) and with_calls_merged(code)
+
+    def checked_template_of(helper: Any, *arguments: Any) -> Any:
+        for result in helper.overloads.values():
+            code = result.type_annotation.func_id.code
+            if with_calls_merged(code) is not code and _SYNCHRONISES.search(result.library.get_llvm_str()):
+                raise ArgumentTypeError(
+                    f"Numba has already compiled {helper.__name__}, which synchronises threads, with two "
+                    "copies of one call, and that can hang a GPU; decorate it with credit.jit(device=True)"
+                )
+        return template_of(helper, *arguments)
+
+    with (
+        _replaced(bytecode, "get_code_object", merged_code_of),
+        _replaced(dispatcher.CUDADispatcher, "get_call_template", checked_template_of),
+    ):
+        yield
+
+
+def quoting_file_names() -> contextlib.AbstractContextManager[None]:
+    """Line information puts paths in PTX, whose strings cannot hold every character."""
+    add = ir.Module.add_debug_info
+
+    def quoted(path: str) -> str:
+        return re.sub(
+            r'["\x00-\x1f\ud800-\udfff]', lambda found: urllib.parse.quote(os.fsencode(found[0])), path
+        )
+
+    def add_quoted(module: Any, kind: str, operands: dict[str, Any], *rest: Any, **keywords: Any) -> Any:
+        if kind == "DIFile":
+            operands = {name: quoted(path) for name, path in operands.items()}
+        return add(module, kind, operands, *rest, **keywords)
+
+    return _replaced(ir.Module, "add_debug_info", add_quoted)
 
 
 def let_line_information_link(library: Any) -> None:

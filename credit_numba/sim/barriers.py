@@ -107,7 +107,7 @@ class BlockBarrier(Barrier):
         elif site != self._site and not site.is_same_call(self._site) and self._block.kernel.options.checks:
             fix = "move the barrier out of the branch or loop, so that every thread makes the same calls"
             if str(site) == str(self._site) and site.position == self._site.position:
-                fix = "Python compiled this call once for each side of a condition; name its argument first"
+                fix = "Python compiled this call once for each way out of a `try`; move it after the `try`"
             what = "threads of one block wait at different barriers"
             raise divergence(what, self._waiting[0], self._site, thread, fix)
         return site

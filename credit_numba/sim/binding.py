@@ -12,6 +12,7 @@ import numpy as np
 from numba import cuda
 
 from credit_numba.errors import CreditError
+from credit_numba.kernel.bytecode import with_calls_merged
 from credit_numba.location import is_in_package
 from credit_numba.sim import mathematics
 from credit_numba.sim.arrays import constant_array
@@ -98,7 +99,7 @@ class Binder:
         bound = self._functions.get(function)
         if bound is not None:
             return bound
-        code = _with_float64_constants(function.__code__)
+        code = _as_compiled(function.__code__)
         if not is_in_package(code):
             watch_while_loops(code)
         namespace = function.__globals__ | {"__builtins__": mathematics.BUILTINS}
@@ -158,12 +159,12 @@ def _package(module: str) -> str:
     return module.partition(".")[0]
 
 
-def _with_float64_constants(constant: Any) -> Any:
-    """As in Numba, a literal float then widens a float32, and dividing it by zero gives inf."""
+def _as_compiled(constant: Any) -> Any:
+    """As on the GPU, copied calls are merged, and float literals are float64, so 1.0 / 0 is inf."""
     if type(constant) is CodeType:
-        return constant.replace(co_consts=_with_float64_constants(constant.co_consts))
+        return with_calls_merged(constant).replace(co_consts=_as_compiled(constant.co_consts))
     if type(constant) is tuple:
-        return tuple(map(_with_float64_constants, constant))
+        return tuple(map(_as_compiled, constant))
     return np.float64(constant) if type(constant) is float else constant
 
 

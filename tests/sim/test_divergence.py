@@ -1,7 +1,5 @@
 """Barriers inside helpers and collectives, which only some threads reach."""
 
-import sys
-
 import numpy as np
 import pytest
 from numba import cuda
@@ -71,19 +69,3 @@ def test_a_whole_warp_may_return_before_a_warp_collective():
     with credit.simulate():
         count[1, 64](out)
     np.testing.assert_array_equal(out, 32)
-
-
-@pytest.mark.skipif(sys.version_info < (3, 12), reason="Python copies so long an ending only from 3.12")
-def test_a_barrier_that_python_copies_into_both_branches():
-    """It hangs an H100."""
-
-    @credit.jit(device=True)
-    def is_anyone(chosen):
-        return cuda.syncthreads_or(1 if chosen else 0) != 0
-
-    @credit.jit
-    def vote(out):
-        out[cuda.threadIdx.x] = is_anyone(cuda.threadIdx.x == 0)
-
-    with credit.simulate(), pytest.raises(credit.DeadlockError, match="once for each side"):
-        vote[1, 8](np.zeros(8))
