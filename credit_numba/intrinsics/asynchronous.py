@@ -6,7 +6,7 @@ from numba.cuda import types
 from numba.cuda.core.errors import TypingError
 
 from credit_numba.errors import ArgumentTypeError
-from credit_numba.intrinsics.cluster import peer_address
+from credit_numba.intrinsics.cluster import own, peer_address
 from credit_numba.intrinsics.definition import intrinsic, lowered_by
 from credit_numba.intrinsics.emitter import I32, Emitter, Value
 from credit_numba.intrinsics.machine import Array, Index, Scalar, thread
@@ -32,6 +32,7 @@ def store_async(array: Array, index: Index, value: Scalar, barriers: Array, slot
     It needs a cluster of two blocks or more.
     """
     sender, peer = thread(), int(rank)
+    array, barriers = own("array", array), own("barriers", barriers)
     sender.store_async(sender.map_shared(array, peer), index, value, sender.map_shared(barriers, peer), slot)
 
 
@@ -67,7 +68,7 @@ def bulk_load(destination: Array, source: Array, barriers: Array, slot: int) -> 
     Both addresses and the size must be multiples of 16 bytes.
     """
     _check_dtypes(destination.dtype, source.dtype, ArgumentTypeError)
-    thread().bulk_load(destination, source, barriers, slot)
+    thread().bulk_load(own("destination", destination), source, own("barriers", barriers), slot)
 
 
 def _emit_bulk_store(code: Emitter, destination: Value, source: Value) -> None:
@@ -81,7 +82,7 @@ def _emit_bulk_store(code: Emitter, destination: Value, source: Value) -> None:
 def bulk_store(destination: Array, source: Array) -> None:
     """Start copying all of a shared array to the start of a global one, aligned as for `bulk_load`."""
     _check_dtypes(destination.dtype, source.dtype, ArgumentTypeError)
-    thread().bulk_store(destination, source)
+    thread().bulk_store(destination, own("source", source))
 
 
 @intrinsic(types.void(), "cp.async.bulk.wait_group 0;")

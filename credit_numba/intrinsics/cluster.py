@@ -7,9 +7,15 @@ from typing import Any
 from numba.cuda import types
 from numba.cuda.core.errors import TypingError
 
+from credit_numba.errors import ArgumentTypeError
 from credit_numba.intrinsics.definition import intrinsic, lowered_by
 from credit_numba.intrinsics.emitter import Emitter, Value
 from credit_numba.intrinsics.machine import Array, Dim3, thread
+
+NOT_A_PEER = (
+    "bulk copies and mbarrier calls take this block's own shared arrays, "
+    "so reach a peer with plain stores, or give its rank to store_async or arrive_peer"
+)
 
 
 def _special_register(name: str) -> Callable[..., Any]:
@@ -76,6 +82,13 @@ def _emit_map(code: Emitter, array: Value, rank: Any) -> Value:
 def map_shared(array: Array, rank: int) -> Array:
     """The same shared array in block `rank`, which must have started and must outlive every access."""
     return thread().map_shared(array, int(rank))
+
+
+def own(name: str, array: Array) -> Array:
+    """In the simulator, refuse a peer's array for an instruction whose operand is `.shared::cta`."""
+    if getattr(array, "is_remote", False):
+        raise ArgumentTypeError(f"{name} is a peer's array, from cluster.map; {NOT_A_PEER}")
+    return array
 
 
 def peer_address(code: Emitter, array: Value, index: Any, rank: Any) -> Any:

@@ -5,7 +5,7 @@ from typing import Any
 from numba.cuda import types
 from numba.cuda.core.errors import TypingError
 
-from credit_numba.intrinsics.cluster import peer_address
+from credit_numba.intrinsics.cluster import own, peer_address
 from credit_numba.intrinsics.definition import lowered_by
 from credit_numba.intrinsics.emitter import Emitter, Value
 from credit_numba.intrinsics.fence import checked_scope, ptx_scope
@@ -36,13 +36,13 @@ def init(barriers: Array, slot: int, arrivals: int) -> None:
 @_on_barrier("mbarrier.arrive.shared::cta.b64 _, [$0];")
 def arrive(barriers: Array, slot: int) -> None:
     """Arrive at this block's barrier, and publish this thread's writes to the block."""
-    thread().mbarrier_arrive(barriers, slot, 0, "block")
+    thread().mbarrier_arrive(own("barriers", barriers), slot, 0, "block")
 
 
 @_on_barrier("mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], $1;")
 def arrive_expect(barriers: Array, slot: int, nbytes: int) -> None:
     """Arrive, and make the phase also wait for `nbytes` (under 2**20) of asynchronous copies."""
-    thread().mbarrier_arrive(barriers, slot, nbytes, "block")
+    thread().mbarrier_arrive(own("barriers", barriers), slot, nbytes, "block")
 
 
 def _emit_arrive_peer(code: Emitter, barriers: Value, slot: Any, rank: Any) -> None:
@@ -53,7 +53,7 @@ def _emit_arrive_peer(code: Emitter, barriers: Value, slot: Any, rank: Any) -> N
 @lowered_by(_emit_arrive_peer)
 def arrive_peer(barriers: Array, slot: int, rank: int) -> None:
     """Arrive at block `rank`'s twin of this barrier, and publish this thread's writes to the cluster."""
-    thread().mbarrier_arrive(thread().map_shared(barriers, int(rank)), slot, 0, "cluster")
+    thread().mbarrier_arrive(thread().map_shared(own("barriers", barriers), int(rank)), slot, 0, "cluster")
 
 
 def _emit_wait(code: Emitter, barriers: Value, slot: Any, parity: Any, scope: Any = "cluster") -> None:

@@ -99,6 +99,11 @@ class SimArray:
         return cls(data, memory, start, array)
 
     @property
+    def is_remote(self) -> bool:
+        """Whether it is in another block's shared memory."""
+        return self.memory.owner not in (None, current_thread().block)
+
+    @property
     def dtype(self) -> np.dtype:
         return self.data.dtype
 
