@@ -1,14 +1,15 @@
 """From Python source to PTX and to a cubin, with or without a GPU."""
 
 import contextlib
-import functools
 import linecache
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from cuda.pathfinder import DynamicLibNotFoundError
-from numba.cuda import dispatcher
+from numba.cuda import config, dispatcher
+from numba.cuda.cudadrv import nvrtc
 from numba.cuda.cudadrv.error import NvvmSupportError
 
 from credit_numba.errors import DeviceError
@@ -16,7 +17,10 @@ from credit_numba.gpu import disk_cache, workarounds
 from credit_numba.gpu.abi import type_of
 from credit_numba.gpu.cache_key import cache_key, library_stamp
 from credit_numba.gpu.fingerprint import watching_helpers
+from credit_numba.gpu.peer_addresses import check_peer_addresses
+from credit_numba.gpu.written import written_arrays
 from credit_numba.kernel.backend import Source
+from credit_numba.kernel.limits import check_local_bytes
 
 _LINK_FIXES = {
     "too much shared data": "static shared arrays may total 48 KiB, so use dynamic shared memory for more",
@@ -32,23 +36,39 @@ class Binary:
     entry: str
     cooperative: bool
     carveout: int | None
+    written: Sequence[int]  # positions, among the arguments' leaves, of the arrays that it may write
     exception_of: Callable[[int], Any] | None = None  # under `debug=True`, what an error code stands for
+
+
+def _nearest_target(arch: str) -> tuple[int, int, str]:
+    """A cubin also runs on later GPUs of its major version, which the toolkit may not know."""
+    major, minor = divmod(int(arch.removeprefix("sm_").removesuffix("a")), 10)
+    if arch.endswith("a"):
+        targets = [each for each in nvrtc.get_supported_ccs() if each == (major, minor)]
+    else:
+        targets = [each for each in nvrtc.get_supported_ccs() if (major, 0) <= each <= (major, minor)]
+    if not targets:
+        raise DeviceError(
+            f"the installed CUDA toolkit cannot compile for {arch}; install one that supports that GPU"
+        )
+    return *max(targets), "a" * arch.endswith("a")
 
 
 class Compiled:
     def __init__(self, source: Source, argument_types: tuple[Any, ...], arch: str) -> None:
-        number = int(arch.removeprefix("sm_").removesuffix("a"))
         self.arch = arch
-        self._capability = (*divmod(number, 10), "a" if arch.endswith("a") else "")
         # `debug` includes line information, and Numba warns of it for a function with no source.
         has_source = bool(linecache.getlines(source.function.__code__.co_filename))
         lineinfo = has_source and not source.options.get("debug")
         options = {"lineinfo": lineinfo, **source.options, "link": list(source.options.get("link", ()))}
         try:
+            self._capability = _nearest_target(arch)
             with (
                 workarounds.compiling_for(self._capability),
                 workarounds.naming_plainly(source.function, argument_types),
                 workarounds.keeping_line_information_out_of_subroutines(),
+                workarounds.merging_copied_calls(),
+                workarounds.quoting_file_names(),
             ):
                 self.kernel = dispatcher._Kernel(source.function, argument_types, **options)
                 self.ptx: str = self.kernel.library.get_asm_str()
@@ -58,11 +78,14 @@ class Compiled:
                 f"compiling needs {missing}, from CUDA 12.8 or later; "
                 "install this package with its [cu13] extra"
             ) from error
+        check_peer_addresses(source.function.__name__, self.ptx)
+        for size in re.findall(r"(?m)^\s*\.local .*__local_depot\d+\[(\d+)\]", self.ptx):
+            check_local_bytes(source.function.__name__, int(size))
         if "lto" not in source.options and not self.kernel.debug:
             workarounds.optimise_across_linked_files(self.kernel.library)
         workarounds.let_line_information_link(self.kernel.library)
 
-    @functools.cached_property
+    @property
     def cubin(self) -> bytes:
         """Linked here, since the driver may be too old for the PTX that the installed NVVM writes."""
         try:
@@ -77,13 +100,13 @@ class Compiled:
     def binary(self) -> Binary:
         kernel = self.kernel
         exception_of = kernel.call_helper.get_exception if kernel.debug else None
-        return Binary(
-            self.cubin, kernel.entry_name, kernel.cooperative, kernel.shared_memory_carveout, exception_of
-        )
+        carveout, written = kernel.shared_memory_carveout, written_arrays(kernel, self.ptx)
+        return Binary(self.cubin, kernel.entry_name, kernel.cooperative, carveout, written, exception_of)
 
 
 def compilation_key(arguments: tuple[Any, ...], arch: str) -> tuple[tuple[Any, ...], str]:
-    return tuple(map(type_of, arguments)), arch
+    forced = config.FORCE_CUDA_CC
+    return tuple(map(type_of, arguments)), "sm_" + "".join(map(str, forced)) if forced else arch
 
 
 def binary_of(source: Source, arguments: tuple[Any, ...], arch: str) -> Binary:
@@ -99,14 +122,14 @@ def _saved_or_compiled(source: Source, arguments: tuple[Any, ...], arch: str) ->
         facts, cubin = saved
         # NVRTC is in no key, since loading it takes as long as the rest of a first call.
         with contextlib.suppress(DynamicLibNotFoundError):  # compiling will say what to install
-            if not (nvrtc := facts.pop("nvrtc")) or nvrtc == library_stamp("nvrtc"):
+            if not (stamp := facts.pop("nvrtc")) or stamp == library_stamp("nvrtc"):
                 return Binary(cubin, **facts)
     # The PTX that `ptx()` made earlier may hold older values of the function's globals than the key does.
     is_fresh = compilation_key(arguments, arch) not in source.compiled
     compiled = compile_kernel(source, arguments, arch)
     binary = compiled.binary
     if key and is_fresh and binary.exception_of is None:
-        facts = {"entry": binary.entry, "cooperative": binary.cooperative, "carveout": binary.carveout}
+        facts = {name: getattr(binary, name) for name in ("entry", "cooperative", "carveout", "written")}
         facts["nvrtc"] = workarounds.links_files(compiled.kernel.library) and library_stamp("nvrtc")
         disk_cache.write(key, facts, binary.cubin)
     return binary

@@ -12,6 +12,7 @@ MAX_THREADS = 1024
 MAX_BLOCK_SHAPE = (1024, 1024, 64)
 MAX_GRID_SHAPE = (2**31 - 1, 65535, 65535)
 MAX_STATIC_SHARED_BYTES = 48 * KIB
+MAX_LOCAL_BYTES = 512 * KIB  # per thread
 REGISTERS_PER_BLOCK = 65536
 MAX_REGISTERS_PER_THREAD = 255
 
@@ -28,8 +29,8 @@ class Limits:
 
     @property
     def target(self) -> str:
-        """What a kernel for this very GPU is compiled for. "a" adds the instructions that only it has."""
-        return self.arch + "a" * self.has_clusters
+        """What a kernel for this very GPU is compiled for. "a" adds `wgmma`, which only sm_90 has."""
+        return self.arch + "a" * (self.capability == (9, 0))
 
     @property
     def has_clusters(self) -> bool:
@@ -47,16 +48,29 @@ ARCHITECTURES = {
         Limits((7, 5), 64 * KIB, 1),
         Limits((8, 0), 163 * KIB, 1),
         Limits((8, 6), 99 * KIB, 1),
+        Limits((8, 7), 163 * KIB, 1),
         Limits((8, 9), 99 * KIB, 1),
         Limits((9, 0), 227 * KIB, 16),
         Limits((10, 0), 227 * KIB, 16),
+        Limits((10, 3), 227 * KIB, 16),
+        Limits((11, 0), 227 * KIB, 8),
         Limits((12, 0), 99 * KIB, 8),
+        Limits((12, 1), 99 * KIB, 8),
     )
 }
 
 
+def check_local_bytes(what: str, nbytes: int) -> None:
+    if nbytes > MAX_LOCAL_BYTES:
+        raise ArgumentError(
+            f"{what} takes {nbytes:,} bytes of local memory, over a thread's limit of {MAX_LOCAL_BYTES:,}; "
+            "use smaller local arrays, or pass a global array with a part for each thread"
+        )
+
+
 def limits_of(arch: str) -> Limits:
-    """`arch` may end in "a", which adds instructions and changes no limit."""
-    if not isinstance(arch, str) or arch.removesuffix("a") not in ARCHITECTURES:
+    """From sm_90 `arch` may end in "a", which adds instructions and changes no limit."""
+    limits = ARCHITECTURES.get(arch.removesuffix("a")) if isinstance(arch, str) else None
+    if limits is None or (arch.endswith("a") and not limits.has_clusters):
         raise ArgumentError(f"arch is {arch!r}; use one of {', '.join(ARCHITECTURES)}")
-    return ARCHITECTURES[arch.removesuffix("a")]
+    return limits

@@ -62,7 +62,8 @@ def shared_array(shape: Any, dtype: Any, alignment: int | None = None) -> SimArr
 
 
 def local(shape: Any, dtype: Any, alignment: int | None = None) -> SimArray:
-    return local_array(ArrayType.parse(shape, dtype, alignment), current_thread().site())
+    thread = current_thread()
+    return local_array(ArrayType.parse(shape, dtype, alignment), thread.site(), thread.block.kernel.launch)
 
 
 def const(array: Any) -> SimArray:

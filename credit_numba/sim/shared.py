@@ -8,7 +8,7 @@ import numpy as np
 from credit_numba.errors import ArgumentError, OutOfBoundsError
 from credit_numba.kernel.integers import as_integer
 from credit_numba.kernel.launch import Launch
-from credit_numba.kernel.limits import MAX_STATIC_SHARED_BYTES, Limits
+from credit_numba.kernel.limits import MAX_STATIC_SHARED_BYTES, Limits, check_local_bytes
 from credit_numba.sim.arrays import SimArray
 from credit_numba.sim.memory import Memory, poisoned
 from credit_numba.sim.scalars import as_dtype
@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from credit_numba.sim.hierarchy import Block
 
 DYNAMIC_ALIGNMENT = 128
+MOST_LOCAL_BYTES_PER_CLUSTER = 512 << 20
+MOST_DIMENSIONS = 32
 
 
 class VariableName(NamedTuple):
@@ -42,6 +44,10 @@ class ArrayType(NamedTuple):
         element = as_dtype(dtype)
         if min(sizes, default=0) < 0:
             raise ArgumentError(f"shape is {shape}; sizes cannot be negative")
+        if len(sizes) > MOST_DIMENSIONS:
+            raise ArgumentError(
+                f"shape has {len(sizes)} dimensions; merge some, to {MOST_DIMENSIONS} or fewer"
+            )
         if alignment is None:
             alignment = 1 << (element.itemsize - 1).bit_length()
         elif as_integer("alignment", alignment) < 8 or alignment & (alignment - 1):
@@ -56,7 +62,13 @@ class ArrayType(NamedTuple):
         return np.ndarray(self.shape, self.dtype, storage)
 
 
-def local_array(kind: ArrayType, site: Site) -> SimArray:
+def local_array(kind: ArrayType, site: Site, launch: Launch) -> SimArray:
+    check_local_bytes(f"a local array of shape {kind.shape}", kind.nbytes)
+    if (total := kind.nbytes * launch.threads * launch.cluster_size) > MOST_LOCAL_BYTES_PER_CLUSTER:
+        raise ArgumentError(
+            f"a local array of shape {kind.shape} takes {total:,} bytes in one cluster's threads, over the "
+            f"simulator's limit of {MOST_LOCAL_BYTES_PER_CLUSTER:,}; use fewer threads, or a smaller array"
+        )
     memory = Memory(kind.nbytes, kind.alignment, checked=False)
     name = VariableName(site, "a local array")
     return SimArray.declare(kind.over(poisoned(kind.nbytes)), memory, 0, name, private=True)
