@@ -21,7 +21,18 @@ from credit_numba.kernel.backend import Source
 from credit_numba.location import PACKAGE
 
 # Those that change a kernel. A program can assign them, and a file can set them.
-_SETTINGS = ("BOUNDSCHECK", "CUDA_DEBUGINFO_DEFAULT", "CUDA_ENABLE_NRT", "CUDA_NRT_STATS", "DEBUG_NRT", "OPT")
+_SETTINGS = (
+    "BOUNDSCHECK",
+    "CUDA_DEBUGINFO_DEFAULT",
+    "CUDA_ENABLE_NRT",
+    "CUDA_INCLUDE_PATH",
+    "CUDA_NRT_STATS",
+    "CUDA_NVRTC_EXTRA_SEARCH_PATHS",
+    "DEBUG_JIT",
+    "DEBUG_NRT",
+    "FORCE_CUDA_CC",
+    "OPT",
+)
 
 
 def _package_digest() -> str | None:

@@ -32,6 +32,7 @@ from credit_numba.intrinsics.device_function import DeviceFunction
 from credit_numba.location import is_in_package
 
 _PLAIN = (type(None), bool, int, str, bytes, slice, range, type(Ellipsis))
+_DATA = (int, float, str, tuple, np.generic, np.ndarray, ModuleType)
 _LOADS, _ATTRIBUTES = ("LOAD_GLOBAL", "LOAD_DEREF"), ("LOAD_ATTR", "LOAD_METHOD")
 # A helper is compiled once, with the values of that time. None is for one whose values are not known.
 _first_digests: weakref.WeakKeyDictionary[Any, str | None] = weakref.WeakKeyDictionary()
@@ -170,7 +171,7 @@ class _Walk:
 
     def _function(self, function: FunctionType) -> str:
         if function in self._open:
-            return function.__qualname__
+            return f"recursion {self._open[::-1].index(function)}"  # names may repeat
         if function not in self._digests:
             if any(each is function for each in self._lowered):
                 raise UnknownError
@@ -197,8 +198,12 @@ class _Walk:
         own = function.__name__, function.__defaults__, function.__kwdefaults__
         if is_in_package(function.__code__):
             return *own, code.co_filename, code.co_firstlineno, code.co_qualname, closure
-        if is_versioned(function.__globals__.get("__name__")):
-            return *own, function.__module__, function.__qualname__
+        home = function.__globals__.get("__name__")
+        # Numba's factories make many kernels of one name, by closures or by `exec` with other globals.
+        if is_versioned(home) and function.__globals__ is getattr(
+            sys.modules.get(str(home)), "__dict__", None
+        ):
+            return *own, home, code, closure
         return *own, code, list(_values_read(code, closure, vars(builtins) | function.__globals__))
 
     def _code(self, code: CodeType) -> Any:
@@ -222,8 +227,10 @@ def _values_read(code: CodeType, closure: dict[str, Any], module_level: dict[str
         if step.opname in _LOADS and step.argval in scope:
             value = scope[step.argval]
             for following in steps[position + 1 :]:
-                is_foreign = isinstance(value, ModuleType) and not is_versioned(value.__name__)
-                if not (is_foreign and following.opname in _ATTRIBUTES):
+                if not (isinstance(value, ModuleType) and following.opname in _ATTRIBUTES):
+                    break
+                # A version fixes a module's functions, but a program can assign its settings.
+                if is_versioned(value.__name__) and not isinstance(vars(value).get(following.argval), _DATA):
                     break
                 value = getattr(value, following.argval, None)
             yield value
