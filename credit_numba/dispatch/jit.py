@@ -16,6 +16,7 @@ from credit_numba.dispatch.placement import (
 )
 from credit_numba.dispatch.read_only import naming_read_only
 from credit_numba.errors import ArgumentError, ArgumentTypeError, CreditError
+from credit_numba.gpu import dispatchers
 from credit_numba.gpu.abi import conform, parse_signatures
 from credit_numba.gpu.compiler import compile_kernel
 from credit_numba.intrinsics.device_function import DeviceFunction
@@ -60,7 +61,8 @@ def jit(
     """Make a kernel, launched as `kernel[grid, block, stream, shared_bytes](...)`, or a device function.
 
     `cluster` is the number of blocks in a cluster, or their (x, y, z). Signatures and the other options
-    are Numba's. `cache=False` keeps the kernel out of the disk cache.
+    are Numba's. `cache=False` keeps the kernel out of the disk cache. A `@cuda.jit` function keeps its own
+    signatures and options, except those given here.
     """
     known = _FUNCTION_OPTIONS | _KERNEL_OPTIONS
     if unknown := sorted(options.keys() - known):
@@ -87,7 +89,12 @@ def jit(
             raise ArgumentTypeError(
                 f"credit.jit cannot take {function!r}; give it a Python function, such as a kernel's py_func"
             )
-        function = getattr(function, "py_func", function)
+        if hasattr(function, "py_func"):
+            theirs = dispatchers.options_of(function)
+            kept = {name: theirs[name] for name in theirs.keys() & known} | options
+            is_device = device or bool(theirs.get("device"))
+            declared = signatures or dispatchers.signatures_of(function)
+            return jit(declared, cluster=cluster, device=is_device, cache=cache, **kept)(function.py_func)
         if device:
             return DeviceFunction(function, signatures, **options)
         return Kernel(function, shape, parse_signatures(signatures) if signatures else None, options, cache)
@@ -119,11 +126,20 @@ class Kernel(DeviceFunction):
         self._configured: BoundedCache[tuple[Callable[..., None], Callable[..., None]]] = BoundedCache()
         self._usual: BoundedCache[Callable[..., None]] = BoundedCache()  # two integers, found with less work
 
-    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         if running_thread.get(None) is None:
             name = self.py_func.__name__
             raise CreditError(f"{name} needs a launch configuration: call {name}[grid, block](...)")
         return super().__call__(*arguments, **keywords)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {
+            "function": self.py_func,
+            "cluster": self._cluster,
+            "signatures": self._declared,
+            "options": self._source.options,
+            "cache": self._source.may_be_saved,
+        }
 
     def __getitem__(self, configuration: Any) -> Callable[..., None]:
         is_pair = type(configuration) is tuple and len(configuration) == 2

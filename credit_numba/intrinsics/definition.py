@@ -18,11 +18,12 @@ from numba.cuda.typing.templates import make_intrinsic_template
 from credit_numba.errors import ArgumentError, ArgumentTypeError
 from credit_numba.intrinsics.declared import with_declared_types
 from credit_numba.intrinsics.emitter import I32, Emitter, emitting
+from credit_numba.intrinsics.pickling import Picklable
 
 Function = Callable[..., Any]
 
 
-class Intrinsic:
+class Intrinsic(Picklable):
     """Callable from a Numba kernel, from a macro, and in the simulator.
 
     `emit(code, *arguments)` is the GPU side; it sees literal arguments as Python constants.
@@ -45,6 +46,9 @@ class Intrinsic:
             return self.meaning(*arguments, **keywords)
         code.locate(sys._getframe(1))
         return self.emit(code, *arguments, **keywords)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"meaning": self.meaning, "emit": self.emit, "returns_nothing": self._returns_nothing}
 
     def __deepcopy__(self, memo: Any) -> "Intrinsic":
         return self  # Numba copies its IR, and with it every global

@@ -10,9 +10,10 @@ from numba import cuda
 from credit_numba.intrinsics.declared import with_declared_types
 from credit_numba.intrinsics.emitter import emitting
 from credit_numba.intrinsics.machine import thread
+from credit_numba.intrinsics.pickling import Picklable
 
 
-class DeviceFunction:
+class DeviceFunction(Picklable):
     def __init__(self, function: Callable[..., Any], signatures: Any = None, **options: Any) -> None:
         functools.update_wrapper(self, function)
         self.py_func = function
@@ -31,6 +32,9 @@ class DeviceFunction:
             arguments = bound.args
         code = emitting.get()
         return self._simulate(*arguments) if code is None else code.call(self, *arguments)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"function": self.py_func, "signatures": self._signatures, **self._options}
 
     def __deepcopy__(self, memo: Any) -> "DeviceFunction":
         return self  # Numba copies its IR, and with it every global
