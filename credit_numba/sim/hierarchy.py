@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Hashable
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from credit_numba.errors import CreditError, RaceError
@@ -42,6 +43,7 @@ class Request(NamedTuple):
     stream: Hashable | None
     # Launches on other streams, by their places in the queue, that must end first.
     after: tuple[int, ...] = ()
+    watcher: Callable[[], AbstractContextManager[Any]] = nullcontext  # surrounds the run
 
 
 class Kernel:

@@ -3,7 +3,7 @@
 import math
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any
 
@@ -58,7 +58,13 @@ class Simulation:
         with self._lock:
             queued, self._queued = self._queued, []
             if queued:
-                Scheduler(self._options, queued).run()
+                self._run(queued)
+
+    def _run(self, requests: list[Request]) -> None:
+        with ExitStack() as watchers:
+            for request in requests:
+                watchers.enter_context(request.watcher())
+            Scheduler(self._options, requests).run()
 
     def _discard(self, streams: Sequence[Stream]) -> None:
         """For the last launches to be queued, since others refer to earlier ones by their places."""
@@ -71,6 +77,7 @@ class Simulation:
         launch: Launch,
         arguments: Sequence[Any],
         stream: Hashable | None = None,
+        watcher: Callable[[], AbstractContextManager[Any]] = nullcontext,
     ) -> None:
         """Queue on a simulated stream. With any other `stream`, run now, after all that is queued."""
         if running_thread.get(None) is not None:
@@ -79,12 +86,14 @@ class Simulation:
         self._check_size(launch, arguments)
         if not isinstance(stream, Stream):
             self.synchronize()
-            Scheduler(self._options, [Request(function, launch, tuple(arguments), None)]).run()
+            self._run([Request(function, launch, tuple(arguments), None, watcher=watcher)])
             return
         if stream._simulation is not self:
             raise ArgumentError("the stream belongs to another simulation; use it inside its own with block")
         with self._lock:
-            self._queued.append(Request(function, launch, tuple(arguments), stream, tuple(stream._after)))
+            self._queued.append(
+                Request(function, launch, tuple(arguments), stream, tuple(stream._after), watcher)
+            )
             stream._after.clear()
 
     def _check_size(self, launch: Launch, arguments: Sequence[Any]) -> None:
