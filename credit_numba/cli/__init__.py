@@ -1,6 +1,7 @@
 """The `credit` command."""
 
 import argparse
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -21,6 +22,8 @@ _COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a console's code page may lack a name's characters
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         try:
             options = _parser().parse_args(argv)

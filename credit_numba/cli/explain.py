@@ -1,6 +1,7 @@
 """`credit explain`."""
 
 import argparse
+import contextlib
 import inspect
 import json
 import pkgutil
@@ -11,11 +12,12 @@ import numpy as np
 
 from credit_numba import ops
 from credit_numba.cli.progress import working
-from credit_numba.errors import ArgumentError, RowFunctionError
+from credit_numba.errors import ArgumentError, CreditError, RowFunctionError
 from credit_numba.intrinsics.convert import FLOAT_DTYPES, INT64
 from credit_numba.kernel.buffer import blank
 from credit_numba.kernel.integers import as_count
 from credit_numba.ops.references import WORKLOADS, sample_arguments
+from credit_numba.rowwise.explanation import Explanation
 from credit_numba.rowwise.function import RowFunction
 from credit_numba.rowwise.op import Op
 from credit_numba.rowwise.schedule import Schedule
@@ -23,6 +25,7 @@ from credit_numba.rowwise.schedule import Schedule
 _DTYPES = {dtype.name: dtype for dtype in FLOAT_DTYPES}
 _SHORT_NAMES = {"fp16": "float16", "bf16": "bfloat16", "fp32": "float32", "fp64": "float64"}
 _MOST_ELEMENTS = 2**48
+_POSITIONAL_ONLY = inspect.Parameter.POSITIONAL_ONLY
 ROW_OPS = [name for name in ops.__all__ if isinstance(getattr(ops, name), Op)]
 
 
@@ -55,20 +58,34 @@ def run(options: argparse.Namespace) -> int:
         as_count(flag, length)
     if options.rows * options.cols > _MOST_ELEMENTS:
         raise ArgumentError("--rows times --cols is over the limit of 2**48 elements; use a smaller shape")
-    function, arguments = _find(options.op, shape, _DTYPES[options.dtype])
-    schedule = Schedule(batch_invariant=options.batch_invariant)
-    try:
-        explanation = function.explain(**arguments, schedule=schedule, device=options.device)
-    except RowFunctionError as error:
-        raise RowFunctionError(
-            f"{error}\nThis command passes float arrays for {', '.join(arguments)}. "
-            f"For other arguments, call {function.__name__}.explain(...) in Python."
-        ) from error
+    with contextlib.redirect_stdout(sys.stderr):  # what a user's module prints is no part of the report
+        explanation = _explain(*_find(options.op, shape, _DTYPES[options.dtype]), options)
     if options.plot:
         with working(f"drawing {options.plot}"):
             explanation.plot(options.plot)
     print(json.dumps(explanation.as_dict(), indent=1) if options.json else explanation)
     return 0
+
+
+def _explain(function: Op, arguments: dict[str, Any], options: argparse.Namespace) -> Explanation:
+    schedule = Schedule(batch_invariant=options.batch_invariant)
+    parameters = inspect.signature(function).parameters
+    named = {name: arguments[name] for name in arguments if parameters[name].kind != _POSITIONAL_ONLY}
+    positional = [arguments[name] for name in arguments if name not in named]
+    try:
+        return function.explain(*positional, **named, schedule=schedule, device=options.device)
+    except Exception as error:  # the function's body may raise anything
+        if isinstance(error, CreditError) and not isinstance(error, RowFunctionError):
+            raise
+        raise RowFunctionError(
+            f"{error if isinstance(error, RowFunctionError) else _one_line(error)}\n"
+            f"This command passes float arrays for {', '.join(arguments)}. "
+            f"For other arguments, call {function.__name__}.explain(...) in Python."
+        ) from error
+
+
+def _one_line(error: BaseException) -> str:
+    return " ".join(f"{type(error).__name__}: {error}".split())
 
 
 def _find(name: str, shape: tuple[int, int], dtype: np.dtype) -> tuple[Op, dict[str, Any]]:
@@ -98,11 +115,14 @@ def _imported(name: str) -> Any:
     usage = f"use one of {', '.join(ROW_OPS)}, or MODULE:NAME of a function under credit.rowwise"
     if ":" not in name:
         raise ArgumentError(f"OP is {name!r}; {usage}")
-    sys.path.append(".")  # as `python -m` has it
+    sys.path.insert(0, ".")  # as `python -m` has it
     try:
         function = pkgutil.resolve_name(name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise ArgumentError(f"OP is {name!r}, which cannot be imported ({error}); {usage}") from None
+    except (Exception, SystemExit) as error:  # importing runs the module
+        advice = usage if isinstance(error, ImportError | AttributeError | ValueError) else "mend the module"
+        raise ArgumentError(
+            f"OP is {name!r}, which cannot be imported ({_one_line(error)}); {advice}"
+        ) from None
     if not isinstance(function, RowFunction):
         raise ArgumentError(f"OP is {name!r}, which is no row function; {usage}")
     return function

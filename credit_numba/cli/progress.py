@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from rich.console import Console
 from rich.live import Live
 from rich.spinner import Spinner
+from rich.text import Text
 
 
 @contextlib.contextmanager
@@ -15,7 +16,7 @@ def working(description: str) -> Iterator[None]:
     if not console.is_terminal:
         yield
         return
-    live = Live(Spinner("line", description), console=console, transient=True, redirect_stdout=False)
+    live = Live(Spinner("line", Text(description)), console=console, transient=True, redirect_stdout=False)
     try:  # under `with`, Ctrl-C during the start would leave the cursor hidden
         live.start(refresh=True)
         yield

@@ -12,6 +12,7 @@ from credit_numba.errors import ProfileError
 from credit_numba.kernel.limits import CLUSTER_SIZES
 
 FORMAT_VERSION = 1
+MOST_BYTES = 1 << 20
 
 
 def save(profile: Profile, path: Path) -> None:
@@ -25,7 +26,10 @@ def save(profile: Profile, path: Path) -> None:
 
 def load(path: Path) -> Profile:
     try:
-        document = json.loads(path.read_bytes(), object_pairs_hook=_without_repeats)
+        with path.open("rb") as file:
+            if len(content := file.read(MOST_BYTES + 1)) > MOST_BYTES:
+                raise ValueError(f"it is over the limit of {MOST_BYTES:,} bytes")
+        document = json.loads(content, object_pairs_hook=_without_repeats)
         version = document.pop("format_version", None) if isinstance(document, dict) else None
         if version != FORMAT_VERSION:
             raise ValueError(f"format_version is {version!r}, and this release reads {FORMAT_VERSION}")

@@ -112,9 +112,7 @@ class _Flow:
 
     def _add_access(self, kind: str, opcode: str, operands: list[str]) -> None:
         at, address = next((at, operand) for at, operand in enumerate(operands) if operand[0] == "[")
-        base, loaded, stored = (
-            self._nodes(*each) for each in ([address], operands[:at], operands[at + 1 :])
-        )
+        base, loaded, stored = (self._nodes(*each) for each in ([address], operands[:at], operands[at + 1 :]))
         if ".param" in opcode:
             self._link(base, loaded, True)
             self._link(stored, base, True)

@@ -33,8 +33,9 @@ def save_plot(facts: dict[str, Any], path: str) -> None:
         if facts["crossover"]:
             axes.axvline(facts["crossover"], color="red", lw=1, ls=":", label="crossover")
     times.legend()
-    figure.suptitle(f"{facts['function']}, {facts['rows']:,} rows, {facts['device']['name']}")
+    title = f"{facts['function']}, {facts['rows']:,} rows, {facts['device']['name']}"
+    figure.suptitle(title, parse_math=False, usetex=False)
     try:
         figure.savefig(path)
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, RuntimeError) as error:
         raise ArgumentError(f"the plot cannot be saved as {path}: {error}") from None
