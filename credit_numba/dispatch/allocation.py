@@ -18,6 +18,8 @@ def model_among(buffers: Iterable[Buffer]) -> Buffer:
 
 def allocate(like: Buffer, shape: tuple[int, ...], dtype: np.dtype) -> Buffer:
     """A dense array of the same library as `like`, and beside it."""
+    if all(shape):
+        check_scratch(like)
     array, pointer = owner_library(like).empty(like, shape, dtype)
     made = Buffer(pointer, shape, dense_strides(shape, dtype.itemsize), dtype, like.device, True, array)
     if (recording := listening.get()) is not None:
@@ -31,11 +33,14 @@ def model_for_scratch(buffers: Iterable[Buffer]) -> Buffer:
 
 
 def check_scratch(model: Buffer) -> None:
-    """Only PyTorch keeps scratch for a CUDA graph. Elsewhere a replay would write to its next owner."""
-    if model.device is not None and not isinstance(library := owner_library(model), Torch):
+    """Only PyTorch keeps new memory for a CUDA graph. Elsewhere a replay would write to its next owner."""
+    if model.device is None or isinstance(library := owner_library(model), Torch):
+        return
+    if stream := library.stream(model):  # the default stream cannot be captured
         with driver.on_device(model.device):
-            if driver.is_capturing(library.stream(model)):
+            if driver.is_capturing(stream):
                 raise ArgumentError(
-                    "a CUDA graph is being captured, and only PyTorch would keep this call's scratch memory "
-                    "for it; pass PyTorch tensors, or call it outside the graph"
+                    "a CUDA graph is being captured, and only PyTorch would keep this call's new results and "
+                    "scratch memory for it; pass out= for every result of a call that needs no scratch, "
+                    "pass PyTorch tensors, or call it outside the graph"
                 )

@@ -72,7 +72,7 @@ def borrow(name: str, array: Any) -> Buffer:
     except (AttributeError, BufferError, RuntimeError, TypeError, ValueError) as error:
         raise ArgumentTypeError(
             f"{name} cannot be read through DLPack ({error}); pass a numeric array that is whole, "
-            "on the host or on one CUDA GPU"
+            "on the host or on one CUDA GPU (ROCm is not supported)"
         ) from error
     if (dtype := _DTYPES.get((tensor.code, tensor.bits))) is None or tensor.lanes != 1:
         held = getattr(array, "dtype", f"DLPack's type {tensor.code} of {tensor.bits} bits")
@@ -94,6 +94,9 @@ def _device(array: Any) -> int | None:
         raise BufferError(f"its device is of type {int(kind)}")
     if not driver.device_count():
         raise DeviceError("it is on a CUDA device, but the driver finds no GPU")
+    if kind == _MANAGED:  # DLPack gives all managed memory the number 0, and the driver knows its GPU
+        capsule = _export(array, None)
+        return driver.device_of(_contents(capsule)[0].data)
     return int(number)
 
 

@@ -10,8 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import cuda
 
+from credit_numba.dispatch import torch_private
 from credit_numba.dispatch.libraries import loaded_type, owner_library
+from credit_numba.dispatch.tensor_memory import fits_storage
 from credit_numba.gpu import driver
+from credit_numba.gpu.numba_streams import is_borrowed
 from credit_numba.kernel.buffer import Buffer
 
 ALIGNMENT_BITS = 63  # no plan depends on more of an address
@@ -30,7 +33,9 @@ class Kind(NamedTuple):
     keeps_scratch: bool = False  # for a graph that is being captured
     # Where `allocator` puts an array, if the driver's current context does not decide that.
     current_device: Callable[[], int] | None = None
-    mark_written: Callable[[Any], None] = lambda array: None
+    mark_written: Callable[[tuple[Any, ...]], None] | None = None  # for autograd
+    has_memory: Callable[[Any], bool] | None = None  # if an array can lose it and keep its layout
+    can_allocate: Callable[[Buffer], bool] = lambda like: True
     # A quicker test than a glance at each, that distinct arrays are like these in all but their alignment.
     matcher: Callable[[list[Any]], Callable[..., bool]] | None = None
 
@@ -41,11 +46,14 @@ class Kind(NamedTuple):
         return lambda: is_watched() or current_device() != device
 
 
-def _torch_kind() -> Kind:
-    torch = sys.modules["torch"]
-    core, forward, is_grad_enabled = torch._C, torch.autograd.forward_ad, torch.is_grad_enabled
-    count_modes, is_excluded = core._len_torch_dispatch_stack, core._dispatch_tls_is_dispatch_key_excluded
-    lazy_negation = core.DispatchKey.Negative
+def _torch_kind() -> Kind | None:
+    """None if a private name is gone, and then every call takes the full path."""
+    if torch_private.missing():
+        return None
+    torch, find = sys.modules["torch"], torch_private.find
+    forward, is_grad_enabled = vars(torch.autograd.forward_ad), torch.is_grad_enabled
+    count_modes, is_excluded = find("len_torch_dispatch_stack"), find("dispatch_tls_is_dispatch_key_excluded")
+    lazy_negation, tensor_guards, empty = find("Negative"), find("TensorGuards"), find("empty_strided_cuda")
 
     def glance(tensor: Any) -> tuple[Any, Any]:
         if not tensor.is_cuda:
@@ -61,7 +69,7 @@ def _torch_kind() -> Kind:
 
     def matcher(tensors: list[Any]) -> Callable[..., bool]:
         # Dynamo's own. It compares types, dispatch keys, dtypes, devices, layouts and `requires_grad`.
-        matches = core._dynamo.guards.TensorGuards(
+        matches = tensor_guards(
             *tensors,
             dynamic_dims_sizes=[list(tensor.shape) for tensor in tensors],
             dynamic_dims_strides=[list(tensor.stride()) for tensor in tensors],
@@ -73,23 +81,23 @@ def _torch_kind() -> Kind:
 
     def allocator(like: Buffer) -> Callable[[], Any]:
         # Inductor's own, which skips the dispatcher and so half of the time.
-        empty = core._dynamo.guards._empty_strided_cuda
         return functools.partial(empty, like.shape, like.owner.stride(), like.owner.dtype)
 
     def is_watched() -> bool:
         """The matcher sees tracing and `torch.func`, but no lazy view inside `__torch_dispatch__`."""
-        return count_modes() or is_excluded(lazy_negation) or forward._current_level >= 0
+        return count_modes() or is_excluded(lazy_negation) or forward.get("_current_level", 0) >= 0
 
     return Kind(
         glance,
         torch.Tensor.data_ptr,
         allocator,
-        lambda like: functools.partial(core._cuda_getCurrentRawStream, like.device),
+        lambda like: functools.partial(find("cuda_getCurrentRawStream"), like.device),
         is_watched,
         lambda tensor: tensor.requires_grad and is_grad_enabled(),
         keeps_scratch=True,
         current_device=torch.cuda.current_device,
-        mark_written=torch.autograd.graph.increment_version,
+        mark_written=find("increment_version"),
+        has_memory=fits_storage,
         matcher=matcher,
     )
 
@@ -119,7 +127,7 @@ def _glance_at_numba(array: Any) -> tuple[Any, Any]:
             (pointer := _numba_address(array)),
             driver.device_of(pointer),
         )
-    stream = array.stream and int(array.stream)
+    stream = (int(own), getattr(own, "external", False)) if (own := array.stream) else 0
     return (array.shape, array.strides, array.dtype, place[1], place[0] & ALIGNMENT_BITS, stream), place[0]
 
 
@@ -138,13 +146,22 @@ def _numba_stream(like: Buffer) -> Callable[[], int]:
 def array_kind(kind: type) -> Kind | None:
     """Exact types only: a subclass may behave differently."""
     if kind is loaded_type("torch", "Tensor") or kind is loaded_type("torch.nn", "Parameter"):
-        return _kinds.get("torch") or _kinds.setdefault("torch", _torch_kind())
+        return _kinds["torch"] if "torch" in _kinds else _kinds.setdefault("torch", _torch_kind())
     if kind is loaded_type("cupy", "ndarray"):
         return _kinds.get("cupy") or _kinds.setdefault("cupy", _cupy_kind())
     return _kinds["numba"] if kind is cuda.devicearray.DeviceNDArray else None
 
 
-_kinds = {"numba": Kind(_glance_at_numba, _numba_address, _numba_allocator, _numba_stream)}
+def _numba_can_allocate(like: Buffer) -> bool:
+    """A result on a borrowed stream must keep its own call's argument, and not the recorded call's."""
+    return not is_borrowed(like.owner.stream)
+
+
+_kinds: dict[str, Kind | None] = {
+    "numba": Kind(
+        _glance_at_numba, _numba_address, _numba_allocator, _numba_stream, can_allocate=_numba_can_allocate
+    )
+}
 
 
 def is_number(kind: type) -> bool:

@@ -10,6 +10,7 @@ from credit_numba.dispatch import glances
 from credit_numba.dispatch.glances import ALIGNMENT_BITS, Kind
 from credit_numba.dispatch.libraries import describe
 from credit_numba.dispatch.script import Script, tuple_of
+from credit_numba.dispatch.tensor_memory import LARGEST_OFFSET
 
 # What a shortcut returns if it did nothing: the call is not its own, or must take the full path.
 UNLIKE, IN_FULL = object(), object()
@@ -63,6 +64,9 @@ class Guards:
                 self._require(f"type(a{at}) is {script.constant(type(values[at]))}")
                 script.add(f"layout, p{at} = {script.call(kind.glance, f'a{at}')}")
                 self._require(f"layout == {script.constant(layout)}")
+            if kind.has_memory is not None:
+                has_memory = script.call(kind.has_memory, f"a{at}")
+                script.require(f"p{at} > {LARGEST_OFFSET} or {has_memory}", IN_FULL)
 
     def keep_clear_of(self, out: int) -> bool:
         """Require each array to start where `out` does, as now, or else not to meet it. False if one does."""

@@ -9,15 +9,15 @@ from typing import Any, Protocol
 import numpy as np
 from numba import cuda
 
-from credit_numba.dispatch import dlpack
-from credit_numba.errors import ArgumentTypeError
+from credit_numba.dispatch import dlpack, tensor_memory, torch_private
+from credit_numba.errors import ArgumentTypeError, DeviceError
 from credit_numba.gpu import driver
+from credit_numba.gpu.numba_streams import LEGACY_DEFAULT_STREAM, stream_beside
 from credit_numba.intrinsics.convert import BFLOAT16, FLOAT8
 from credit_numba.intrinsics.vector import VECTOR_BYTES
 from credit_numba.kernel.buffer import Buffer, aligned_empty, dense_strides
 from credit_numba.kernel.loans import Loan
 
-_LEGACY_DEFAULT_STREAM = 1
 # For messages.
 ANY_ARRAY = "a NumPy, CuPy, PyTorch, Numba, JAX or other DLPack array"
 
@@ -55,11 +55,6 @@ class NumPy:
         return 0
 
 
-def refuse_nested(name: str, tensor: Any) -> None:
-    if tensor.is_nested:
-        raise ArgumentTypeError(f"{name} is a nested tensor; pass {name}.values() if it is jagged, or pad it")
-
-
 class Torch:
     def __init__(self) -> None:
         self._torch = torch = sys.modules["torch"]
@@ -70,26 +65,34 @@ class Torch:
         self._to_numpy = {theirs: ours for ours, theirs in self._from_numpy.items()}
 
     def describe(self, name: str, array: Any) -> Buffer:
-        refuse_nested(name, array)
+        tensor_memory.refuse_nested(name, array)
+        if array.is_cuda and self._torch.version.hip:
+            raise tensor_memory.amd_refusal(name)
         dtype = self._to_numpy.get(array.dtype)
         if dtype is None or array.layout is not self._torch.strided or not (array.is_cuda or array.is_cpu):
             raise ArgumentTypeError(
                 f"{name} is a {array.layout} tensor of {array.dtype} on {array.device}; "
                 "pass a dense CPU or CUDA tensor of bools, integers or floats of 16 bits or more"
             )
-        if array.is_neg() or array.is_conj():
-            raise ArgumentTypeError(f"{name} is a lazy view; pass {name}.resolve_conj().resolve_neg()")
+        if is_copy := tensor_memory.is_lazy(array):
+            array = tensor_memory.resolved(name, array)
+        tensor_memory.check_memory(name, array)
         strides = tuple([stride * dtype.itemsize for stride in array.stride()])
         device = array.get_device() if array.is_cuda else None
-        return Buffer(array.data_ptr(), tuple(array.shape), strides, dtype, device, True, array)
+        return Buffer(array.data_ptr(), tuple(array.shape), strides, dtype, device, not is_copy, array)
 
     def empty(self, like: Buffer, shape: tuple[int, ...], dtype: np.dtype) -> tuple[Any, int]:
         tensor = self._torch.empty(shape, dtype=self._from_numpy[dtype], device=like.owner.device)
+        if type(tensor) is not self._torch.Tensor and not tensor_memory.has_storage(tensor):
+            raise ArgumentTypeError(
+                f"a PyTorch mode makes each new tensor a {type(tensor).__name__}, which has no memory "
+                "for this call's result; make the call outside that mode"
+            )
         return tensor, tensor.data_ptr()
 
     def stream(self, buffer: Buffer) -> int:
         # The public `current_stream` builds an object and costs microseconds.
-        return self._torch._C._cuda_getCurrentRawStream(buffer.device)
+        return torch_private.find("cuda_getCurrentRawStream")(buffer.device)
 
 
 class CuPy:
@@ -97,6 +100,8 @@ class CuPy:
         self._cupy = sys.modules["cupy"]
 
     def describe(self, name: str, array: Any) -> Buffer:
+        if self._cupy.cuda.runtime.is_hip:
+            raise tensor_memory.amd_refusal(name)
         return Buffer(array.data.ptr, array.shape, array.strides, array.dtype, array.device.id, True, array)
 
     def empty(self, like: Buffer, shape: tuple[int, ...], dtype: np.dtype) -> tuple[Any, int]:
@@ -133,14 +138,12 @@ class Numba:
 
     def empty(self, like: Buffer, shape: tuple[int, ...], dtype: np.dtype) -> tuple[Any, int]:
         with cuda.gpus[like.device]:
-            handle = self.stream(like)
-            stream = getattr(like.owner, "stream", None) or (cuda.external_stream(handle) if handle else 0)
-            array = cuda.device_array(shape, dtype, stream=stream)
+            array = cuda.device_array(shape, dtype, stream=stream_beside(like.owner))
         return array, array.__cuda_array_interface__["data"][0] or 0
 
     def stream(self, buffer: Buffer) -> int:
-        stream = buffer.owner.__cuda_array_interface__.get("stream") or 0
-        return 0 if stream == _LEGACY_DEFAULT_STREAM else int(stream)
+        stream = int(buffer.owner.__cuda_array_interface__.get("stream") or 0)
+        return 0 if stream == LEGACY_DEFAULT_STREAM else stream
 
 
 class DLPack:
@@ -248,6 +251,13 @@ def describe(name: str, value: Any) -> Buffer | None:
     if library is None:
         return None
     buffer = library.describe(name, value)
+    if not buffer.pointer and buffer.size:
+        raise ArgumentTypeError(f"{name} has elements, but a null pointer; pass an array that has memory")
+    if buffer.pointer and buffer.device is not None and driver.is_in_other_context(buffer.device):
+        raise DeviceError(
+            f"{name} is on GPU {buffer.device}, where a green or other non-primary CUDA context is current; "
+            "only the primary context is supported, so pop that context before the call"
+        )
     if _is_misaligned(buffer.pointer, buffer.strides, buffer.dtype):
         raise ArgumentTypeError(
             f"{name} has elements that are not aligned to {buffer.dtype.alignment} bytes; "

@@ -1,5 +1,6 @@
 """Where a call runs, and on which stream."""
 
+import functools
 import inspect
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,17 +8,18 @@ from typing import Any
 
 from credit_numba import sim
 from credit_numba.dispatch.dlpack import awaited
-from credit_numba.dispatch.libraries import DLPack, owner_library
+from credit_numba.dispatch.libraries import DLPack, Library, Numba, Torch, owner_library
 from credit_numba.dispatch.mirror import mirrored
 from credit_numba.dispatch.recording import listening
 from credit_numba.errors import ArgumentError, ArgumentTypeError
 from credit_numba.gpu import driver
 from credit_numba.gpu.device import open_device
+from credit_numba.kernel import writes
 from credit_numba.kernel.backend import Backend, BoundKernel, Source
 from credit_numba.kernel.buffer import Buffer
 from credit_numba.kernel.launch import Launch
 from credit_numba.kernel.limits import Limits
-from credit_numba.kernel.nested import map_leaves
+from credit_numba.kernel.nested import leaves, map_leaves
 
 
 @dataclass(frozen=True)
@@ -33,12 +35,17 @@ class Simulated:
             lambda leaf: leaf._replace(owner=None) if isinstance(leaf, Buffer) else leaf, arguments
         )
 
+        is_watched = writes.watched.get() is not None
+
         def run(values: Sequence[Any], stream: Any) -> None:
             remaining = iter(values)
-            filled = map_leaves(lambda leaf: _host_value(leaf, next(remaining)), template)
+            placed = map_leaves(lambda leaf: _placed(leaf, next(remaining)), template)
+            tensors = list(filter(writes.is_tensor, leaves(placed))) if is_watched else []
+            filled = map_leaves(lambda leaf: leaf.as_numpy() if isinstance(leaf, Buffer) else leaf, placed)
             if source.function.__code__.co_flags & inspect.CO_VARARGS:
                 filled = (*filled[:-1], *filled[-1])  # Numba takes `*rest` as one tuple
-            (sim.active() or sim.Simulation()).launch(source.function, launch, filled, stream)
+            watcher = functools.partial(writes.marking_changes, tensors)
+            (sim.active() or sim.Simulation()).launch(source.function, launch, filled, stream, watcher)
 
         return run
 
@@ -47,9 +54,9 @@ class Simulated:
         return 2
 
 
-def _host_value(leaf: Any, value: Any) -> Any:
+def _placed(leaf: Any, value: Any) -> Any:
     if isinstance(leaf, Buffer):
-        return leaf._replace(pointer=value.pointer, owner=value.owner).as_numpy()
+        return leaf._replace(pointer=value.pointer, owner=value.owner)
     return None if leaf is None else type(leaf)(value)
 
 
@@ -84,6 +91,13 @@ def stream_handle(stream: Any) -> int:
     )
 
 
+def _has_hidden_stream(library: Library, buffer: Buffer) -> bool:
+    """Our own copy of a lazy tensor, or a foreign array whose interface obliges its consumer to wait."""
+    if isinstance(library, Numba) and not hasattr(buffer.owner, "__cuda_ndarray__"):
+        return bool(buffer.owner.__cuda_array_interface__.get("stream"))
+    return isinstance(library, Torch) and not buffer.writable
+
+
 def run(backend: Backend, kernel: BoundKernel, arguments: Sequence[Any], stream: Any = None) -> None:
     """Launch on buffers and scalars, on `stream` or else on that of the first device array's owner."""
     buffers = [argument for argument in arguments if isinstance(argument, Buffer)]
@@ -93,7 +107,9 @@ def run(backend: Backend, kernel: BoundKernel, arguments: Sequence[Any], stream:
         stream_handle(stream)  # refuse here what a GPU would refuse
     if backend.device is not None:
         if stream is not None:
-            streams = [stream_handle(stream)]  # the caller has taken charge of the ordering
+            # The caller has taken charge of the ordering, as far as it can.
+            hidden = [library.stream(each) for library, each in owned if _has_hidden_stream(library, each)]
+            streams = [stream_handle(stream), *hidden]
         stream = streams[0] if streams else 0
         if any([isinstance(library, DLPack) for library, _ in owned]):
             kernel = awaited(kernel, backend.device, streams)
@@ -110,6 +126,11 @@ def run(backend: Backend, kernel: BoundKernel, arguments: Sequence[Any], stream:
     )
     main = streams[0] if streams else 0
     with driver.on_device(gpu):
+        if any([other and driver.is_capturing(other) for other in others]) and not driver.is_capturing(main):
+            raise ArgumentError(
+                "a CUDA graph is being captured on one array's stream, but not on the stream of this call, "
+                "which is the first device array's; put all the arrays on the captured stream"
+            )
         for other in others:
             driver.order_streams(other, then=main)
         with mirrored(buffers, backend.device, main) as copies:

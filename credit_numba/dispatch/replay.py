@@ -54,6 +54,11 @@ def _require_setting(script: Script, kind: Kind, like: Buffer) -> None:
     )
 
 
+def _mark_written(script: Script, kind: Kind, places: Sequence[int]) -> None:
+    if places and kind.mark_written is not None:
+        script.add(script.call(kind.mark_written, tuple_of([f"a{at}" for at in places])))
+
+
 def of_kernel(recording: Recording, values: Sequence[Any], kind: Kind) -> Shortcut | None:
     if kind.is_watched() or not recording.is_whole:
         return None
@@ -61,6 +66,10 @@ def of_kernel(recording: Recording, values: Sequence[Any], kind: Kind) -> Shortc
     if not _takes_words(kernel) or len(arguments) != len(values):
         return _in_full(values, kind)
     buffers = [each for each in arguments if type(each) is Buffer]
+    if any(
+        each.owner is not value for value, each in zip(values, arguments, strict=True) if type(each) is Buffer
+    ):
+        return None  # the kernel read a copy
     integers = [
         (value, each)
         for value, each in zip(values, arguments, strict=True)
@@ -76,6 +85,7 @@ def of_kernel(recording: Recording, values: Sequence[Any], kind: Kind) -> Shortc
     script.add(f"if stream is None: stream = {script.call(kind.stream(buffers[0]))}")
     words = tuple_of([f"{'p' if at in guards.arrays else 'a'}{at}" for at in range(len(values))])
     script.add(script.call(cast(Launcher, kernel).send, words, "stream"))
+    _mark_written(script, kind, cast(Launcher, kernel).written)
     return script.function()
 
 
@@ -100,6 +110,7 @@ def of_op(
         not (used and returned and all(id(each.owner) in places for each in used))
         or not returned <= {out, *made}
         or (made.keys() - returned and not kind.keeps_scratch)
+        or not all(map(kind.can_allocate, made.values()))
     ):
         return _in_full(values, kind)
     if out in returned and not guards.keep_clear_of(len(values) - 1):
@@ -109,12 +120,14 @@ def of_op(
     _require_setting(script, kind, used[0])
     tails = _add_parameters(script, recording, values, changing) if changing else {}
     script.add(f"stream = {script.call(kind.stream(used[0]))}")
+    if made and not kind.keeps_scratch:
+        script.require(f"not (stream and {script.call(driver.is_capturing, 'stream')})", IN_FULL)
     for at, each in made.items():
         script.add(f"a{at} = {script.call(kind.allocator(each))}")
         script.add(f"p{at} = {script.call(kind.address, f'a{at}')}")
     _add_launches(script, recording, kind, places, tails)
-    if out in returned:
-        script.add(script.call(kind.mark_written, f"a{out}"))
+    if out is not None and out in returned:
+        _mark_written(script, kind, [out])
     script.add(f"return {_rebuilt(script, result, places)}")
     return script.function()
 

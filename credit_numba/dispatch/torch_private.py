@@ -32,6 +32,7 @@ _NAMES: dict[str, tuple[str, Any]] = {
         "_C._is_tracing": lambda: _torch().jit.is_tracing(),
         "_C._len_torch_dispatch_stack": lambda: 1,
         "_C.DispatchKey.Negative": None,
+        "_check": bool,  # on symbolic sizes, this too adds a guard
         "Tensor._is_zerotensor": lambda tensor: False,  # it is then refused, as having no memory
         "autograd.forward_ad._current_level": 0,
     }.items()

@@ -2,6 +2,7 @@
 
 import functools
 import weakref
+from collections.abc import Sequence
 from typing import Any
 
 from cuda.bindings import driver as cu
@@ -9,9 +10,11 @@ from cuda.bindings import driver as cu
 from credit_numba.gpu.compiler import Binary, binary_of
 from credit_numba.gpu.driver import checked, on_device
 from credit_numba.gpu.launcher import Launcher, LoadedKernel, driver_config
+from credit_numba.kernel import writes
 from credit_numba.kernel.backend import BoundKernel, Source
 from credit_numba.kernel.launch import Launch
 from credit_numba.kernel.limits import MAX_THREADS, WARP_SIZE, Limits
+from credit_numba.kernel.nested import leaves
 
 # The driver tells the largest cluster only for a given kernel.
 _EMPTY_KERNEL = b".version 8.0\n.target sm_90\n.address_size 64\n.visible .entry empty() { ret; }\0"
@@ -38,8 +41,16 @@ class Device:
     def bind(self, source: Source, launch: Launch, arguments: tuple[Any, ...]) -> BoundKernel:
         launch.check(self.limits)
         binary = binary_of(source, arguments, self.limits.target)
+        written = () if writes.watched.get() is None else self._written(source, arguments)
         with on_device(self.device):
-            return Launcher(self.device, self.limits, binary, self.load(binary), launch, arguments)
+            return Launcher(self.device, self.limits, binary, self.load(binary), launch, arguments, written)
+
+    def _written(self, source: Source, arguments: tuple[Any, ...]) -> Sequence[int]:
+        """Positions among the arguments' leaves. It refuses a read-only array."""
+        written = binary_of(source.optimised, arguments, self.limits.target).written or ()
+        flat = list(leaves(arguments))
+        writes.refuse_read_only([flat[at] for at in written])
+        return written
 
     def resident(self, source: Source, launch: Launch, arguments: tuple[Any, ...]) -> int:
         function = self.load(binary_of(source, arguments, self.limits.target)).function

@@ -41,7 +41,7 @@ def current_device() -> int:
 
 def device_of(pointer: int) -> int:
     if not device_count():
-        raise DeviceError("an array is on a CUDA device, but the driver finds no GPU")
+        raise DeviceError("an array is on a CUDA device, but the driver finds no GPU; ROCm is not supported")
     if not pointer:  # an empty array
         return current_device()
     ordinal = cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
@@ -53,6 +53,16 @@ def primary_context(device: int) -> Any:
     """The context that PyTorch, CuPy and Numba use too."""
     checked(cu.cuInit(0))
     return checked(cu.cuDevicePrimaryCtxRetain(checked(cu.cuDeviceGet(device))))
+
+
+def is_in_other_context(device: int) -> bool:
+    """Whether this thread has a context on the device that is not the primary one.
+
+    Stream 0 then means that context's stream, and a launch in the primary context would not follow it.
+    """
+    if not (context := int(checked(cu.cuCtxGetCurrent()))) or context == int(primary_context(device)):
+        return False
+    return int(checked(cu.cuCtxGetDevice())) == device
 
 
 @contextlib.contextmanager

@@ -13,6 +13,7 @@ from credit_numba.gpu.driver import checked, copy, on_device, primary_context
 from credit_numba.gpu.tensor_maps import parameters_of
 from credit_numba.kernel.launch import Launch
 from credit_numba.kernel.limits import Limits
+from credit_numba.kernel.writes import mark_written
 
 
 class LoadedKernel:
@@ -72,6 +73,7 @@ class Launcher:
         loaded: LoadedKernel,
         launch: Launch,
         arguments: Any,
+        written: Sequence[int],
     ) -> None:
         launch.check(limits, loaded.get("SHARED_SIZE_BYTES"))
         if launch.threads > (most := loaded.get("MAX_THREADS_PER_BLOCK")):
@@ -82,6 +84,7 @@ class Launcher:
             )
         if binary.carveout is not None:
             loaded.set("PREFERRED_SHARED_MEMORY_CARVEOUT", binary.carveout)
+        self.written = written  # positions among the values, of arrays that autograd must hear of
         self._device = device
         self._context = int(primary_context(device))
         self._exception_of = binary.exception_of
@@ -103,6 +106,8 @@ class Launcher:
             self._parameters.set(values)
             self._config.hStream = self._stream = stream
             checked(cu.cuLaunchKernelEx(self._config, self._function, self._address, 0))
+        if self.written:
+            mark_written([values[at] for at in self.written])
         if self._exception_of:
             self._raise_kernel_exception(self._exception_of, stream)
 

@@ -1,4 +1,4 @@
-"""Follows a kernel's pointer parameters through its PTX, to find those that it stores through.
+"""Follows a kernel's pointer parameters through its optimised PTX, to find those that it stores through.
 
 PTX shows assignments, atomics, intrinsics and inline assembly alike. Its registers are virtual and hardly
 ever reused, so the order of the instructions can be ignored.
@@ -20,18 +20,9 @@ _LOW_BITS = re.compile(r"\d{1,9}")
 # Their first address is the destination.
 _STORES = {"st", "atom", "red", "cp", "multimem", "wmma", "discard"}
 _READS_AFTER_ALL = re.compile(r"\.(?:prefetch|load|ld_reduce)")
-_KEEP_A_POINTER = {"mov", "cvta", "add", "selp"}
 _MAKE_NO_POINTER = {"setp", "set", "mul", "fma", "div", "rem", "shl", "shr", "bfe", "neg", "bra"}
 _HARMLESS_CALLS = {"vprintf", "__assertfail"}
 _MEMORY, _WRITTEN = "any memory", "written"
-
-
-class Stores(NamedTuple):
-    """By position among the kernel's parameters."""
-
-    parameters: int  # how many there are
-    certain: set[int]  # some instruction stores through it
-    possible: set[int]  # those, and any whose address goes where it cannot be followed
 
 
 class _Function(NamedTuple):
@@ -40,15 +31,11 @@ class _Function(NamedTuple):
     body: str
 
 
-def stores_of(ptx: str, entry: str) -> Stores:
+def stored_parameters(ptx: str, entry: str) -> set[int]:
+    """The positions of those that reach a store, or a function whose body is not in this PTX."""
     functions = _functions(_IGNORED.sub("", ptx))
-    flow = _Flow(functions)
-    parameters = [(entry, name, 0) for name in functions[entry].parameters]
-    certain, possible = (
-        {at for at, parameter in enumerate(parameters) if parameter in reaching}
-        for reaching in (flow.reaching_a_store(True), flow.reaching_a_store(False))
-    )
-    return Stores(len(parameters), certain, possible)
+    reaching = _Flow(functions).reaching_a_store()
+    return {at for at, name in enumerate(functions[entry].parameters) if (entry, name, 0) in reaching}
 
 
 def _functions(ptx: str) -> dict[str, _Function]:
@@ -65,11 +52,11 @@ def _functions(ptx: str) -> dict[str, _Function]:
 
 
 class _Flow:
-    """A graph of registers, parameters and stack slots, with an edge wherever a pointer can be copied."""
+    """A graph of registers and parameters, with an edge wherever a pointer can be copied."""
 
     def __init__(self, functions: dict[str, _Function]) -> None:
         self._functions = functions
-        self._sources: dict[Hashable, list[tuple[Hashable, bool]]] = collections.defaultdict(list)
+        self._sources: dict[Hashable, list[Hashable]] = collections.defaultdict(list)
         for self._function, function in functions.items():
             # Each call and each piece of inline assembly declares the same names anew.
             self._declarations: collections.Counter[str] = collections.Counter()
@@ -77,12 +64,12 @@ class _Flow:
                 if parts := _STATEMENT.match(statement):
                     self._add(parts[1], _OPERAND.findall(parts[2]))
 
-    def reaching_a_store(self, only_certain: bool) -> set[Hashable]:
+    def reaching_a_store(self) -> set[Hashable]:
         found: set[Hashable] = {_WRITTEN}
         pending = list(found)
         while pending:
-            for source, is_certain in self._sources.get(pending.pop(), ()):
-                if source not in found and (is_certain or not only_certain):
+            for source in self._sources.get(pending.pop(), ()):
+                if source not in found:
                     found.add(source)
                     pending.append(source)
         return found
@@ -91,9 +78,9 @@ class _Flow:
         names = _NAME.findall(" ".join(operands))
         return [(self._function, name, self._declarations.get(name, 0)) for name in names]
 
-    def _link(self, sources: list[Hashable], targets: list[Hashable], is_certain: bool) -> None:
+    def _link(self, sources: list[Hashable], targets: list[Hashable]) -> None:
         for target in targets:
-            self._sources[target] += [(source, is_certain) for source in sources]
+            self._sources[target] += sources
 
     def _add(self, opcode: str, operands: list[str]) -> None:
         if opcode in (".reg", ".param"):
@@ -107,33 +94,27 @@ class _Flow:
             if kind == "and" and _LOW_BITS.fullmatch(sources[-1]):
                 return  # a test of alignment
             sources = {"mad": sources[2:], "sub": sources[:1]}.get(kind, sources)
-            is_certain = kind in _KEEP_A_POINTER or kind == "mad"
-            self._link(self._nodes(*sources), self._nodes(target), is_certain)
+            self._link(self._nodes(*sources), self._nodes(target))
 
     def _add_access(self, kind: str, opcode: str, operands: list[str]) -> None:
         at, address = next((at, operand) for at, operand in enumerate(operands) if operand[0] == "[")
         base, loaded, stored = (self._nodes(*each) for each in ([address], operands[:at], operands[at + 1 :]))
         if ".param" in opcode:
-            self._link(base, loaded, True)
-            self._link(stored, base, True)
+            self._link(base, loaded)
+            self._link(stored, base)
             return
         if kind in _STORES and not _READS_AFTER_ALL.search(opcode):
-            self._link(base, [_WRITTEN], True)
+            self._link(base, [_WRITTEN])
         if kind != "cp" and opcode.endswith(("b64", "u64", "s64")):
-            self._link(stored, [_MEMORY], False)
-            self._link([_MEMORY], loaded, False)
-            # Code that is not optimised keeps its variables on the stack.
-            if address.startswith("[%SP") and len(loaded + stored) == 1:
-                self._link(stored, [(self._function, address)], True)
-                self._link([(self._function, address)], loaded, True)
+            self._link(stored, [_MEMORY])
+            self._link([_MEMORY], loaded)
 
     def _add_call(self, operands: list[str]) -> None:
         returned = self._nodes(operands.pop(0)) if operands[0][0] == "(" else []
         name, arguments = operands[0], self._nodes(*operands[1:2])
         if (callee := self._functions.get(name)) is not None:
             for argument, parameter in zip(arguments, callee.parameters, strict=False):
-                self._link([argument], [(name, parameter, 0)], True)
-            # Not certain, since it may be what another call passed.
-            self._link([(name, each, 0) for each in callee.returned], returned, False)
+                self._link([argument], [(name, parameter, 0)])
+            self._link([(name, each, 0) for each in callee.returned], returned)
         elif name not in _HARMLESS_CALLS:
-            self._link([*arguments, _MEMORY], [_WRITTEN, *returned], False)
+            self._link([*arguments, _MEMORY], [_WRITTEN, *returned])

@@ -6,14 +6,14 @@ from typing import Any
 from numba.cuda import types
 from numba.cuda.descriptor import cuda_target
 
-from credit_numba.gpu.pointer_flow import stores_of
+from credit_numba.gpu.pointer_flow import stored_parameters
 
 _DATA = 4  # the place of the pointer among an array's parameters
 
 
 def written_arrays(kernel: Any, ptx: str) -> list[int]:
     """The positions, among the leaves of a Numba kernel's arguments, of the arrays that it may write."""
-    stored = stores_of(ptx, kernel.entry_name).possible
+    stored = stored_parameters(ptx, kernel.entry_name)
     written, first = [], 0
     for position, leaf in enumerate(_leaves(kernel.argument_types)):
         if isinstance(leaf, types.Array) and first + _DATA in stored:

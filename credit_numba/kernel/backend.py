@@ -1,5 +1,6 @@
 """What runs a kernel: a GPU, or the simulator."""
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -20,6 +21,15 @@ class Source:
     may_be_saved: bool = True  # in the disk cache
     compiled: dict[Any, Any] = field(default_factory=dict)
     binaries: dict[Any, Any] = field(default_factory=dict)
+
+    @property
+    def optimised(self) -> "Source":
+        """Under `opt=False` pointers pass through the stack, which hides the arrays that a kernel writes."""
+        return self if self.options.get("opt", True) else self._optimised_copy
+
+    @functools.cached_property
+    def _optimised_copy(self) -> "Source":
+        return Source(self.function, self.options | {"opt": True, "debug": False}, self.may_be_saved)
 
 
 class Backend(Protocol):

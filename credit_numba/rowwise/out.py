@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from credit_numba.dispatch.allocation import model_among
-from credit_numba.dispatch.libraries import describe
+from credit_numba.dispatch.libraries import describe, loaded_type
+from credit_numba.dispatch.tensor_memory import is_lazy
 from credit_numba.errors import ArgumentError, ArgumentTypeError
 from credit_numba.kernel.buffer import Buffer
 from credit_numba.kernel.nested import is_branch, leaves
@@ -87,6 +88,8 @@ def _described(name: str, array: Any, dtype: np.dtype) -> Buffer:
     # `describe` would suggest a converted copy, which would not fill the caller's array.
     if isinstance(array, np.ndarray) and not array.dtype.isnative:
         raise ArgumentTypeError(f"{name} has the other byte order; the result needs a native {dtype}")
+    if isinstance(array, loaded_type("torch", "Tensor")) and is_lazy(array):
+        raise ArgumentTypeError(f"{name} is a lazy view, which cannot be written; pass a plain tensor")
     if (buffer := describe(name, array)) is None:
         raise ArgumentTypeError(f"{name} is a {type(array).__name__}; pass an array, or None")
     # The call returns the owner, which for DLPack would be the loan.

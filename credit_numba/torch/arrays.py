@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from credit_numba.dispatch.libraries import refuse_nested
+from credit_numba.dispatch.tensor_memory import refuse_nested
+from credit_numba.dispatch.torch_private import private
 from credit_numba.errors import ArgumentTypeError
 from credit_numba.kernel.buffer import blank
 from credit_numba.rowwise.layout import Layout
@@ -79,7 +80,7 @@ def axis_lengths(layout: Layout, arguments: Arguments) -> dict[int | None, Any]:
     lengths: dict[int | None, Any] = {None: 1}
     for name, labels in layout.arguments.items():
         for label, length in zip(labels, np.shape(arguments[name]), strict=True):
-            torch._check(lengths.setdefault(label, length) == length)
+            private.check(lengths.setdefault(label, length) == length)
     return lengths
 
 

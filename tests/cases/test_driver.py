@@ -94,7 +94,7 @@ def test_a_warm_call_keeps_to_its_stream_and_waits_for_nothing(fake, form):
 @EACH
 @pytest.mark.parametrize("shape", [(96, 1024), (1, 2**28)], ids=["many rows", "a split row"])
 def test_a_graph_holds_no_memory_that_the_call_has_dropped(fake, form, shape):
-    """Only PyTorch keeps a call's scratch for a graph. These arrays are of another library."""
+    """Only PyTorch keeps a call's new memory for a graph. These arrays are of another library."""
     if form.is_pipelined:
         shape = shape[0], 1024
     arrays = arrays_of(fake, form, *shape, stream=(side := fake.stream(1)))
@@ -105,12 +105,14 @@ def test_a_graph_holds_no_memory_that_the_call_has_dropped(fake, form, shape):
     )
     fake.forget()
     fake.capturing.add(side)
-    if needs_scratch:
+    with pytest.raises(ArgumentError, match="pass PyTorch tensors"):
+        form(arrays)
+    if needs_scratch and not form.is_pipelined:
         with pytest.raises(ArgumentError, match="pass PyTorch tensors"):
-            form(arrays)
-        assert not fake.launches
-    else:
-        results = form(arrays)
+            form(arrays, out=tuple(results))
+    assert not fake.launches
+    if not needs_scratch:
+        form(arrays, out=tuple(results))
         assert pointers(results) <= touched([launch for launch in fake.launches if launch.is_captured])
 
 

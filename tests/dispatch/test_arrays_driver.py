@@ -81,6 +81,30 @@ def test_a_graph_is_refused_scratch_that_it_would_not_keep(fake, call):
     assert not fake.launches
 
 
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: ops.softmax(ops.softmax(x)),
+        lambda x: ops.group_norm(x, 2),
+        lambda x: ops.rms_norm(x, residual=x, out=(x, None)),
+    ],
+)
+def test_a_graph_is_refused_a_result_that_it_would_not_keep(fake, call):
+    x = fake.array((2, 4, 8), stream=fake.stream())
+    fake.capturing.add(x.stream)
+    with pytest.raises(ArgumentError, match=r"new results.*pass out="):
+        call(x)
+    assert not fake.launches
+
+
+def test_a_graph_does_not_draw_in_the_stream_of_a_call(fake):
+    x, weight = fake.array((2, 8), stream=fake.stream()), fake.array((8,), stream=fake.stream())
+    fake.capturing.add(weight.stream)
+    with pytest.raises(ArgumentError, match="put all the arrays on the captured stream"):
+        ops.rms_norm(x, weight)
+    assert not fake.launches and not fake.waits
+
+
 def test_a_graph_takes_calls_with_no_scratch(fake):
     x = fake.array((2, 4, 8), stream=fake.stream())
     fake.capturing.add(x.stream)

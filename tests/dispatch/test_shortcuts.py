@@ -357,8 +357,7 @@ def test_pytorch_still_sees_a_warm_call():
     x = x.detach()
     with pytest.raises(ArgumentTypeError, match="forward-mode"):
         torch.func.vmap(ops.softmax)(x[None])
-    with pytest.raises(ArgumentTypeError, match="lazy view"):
-        ops.softmax(torch._neg_view(x))
+    torch.testing.assert_close(ops.softmax(torch._neg_view(x)), (-x).softmax(-1))
     torch.testing.assert_close(
         torch.compile(lambda x: ops.softmax(x), backend="eager", fullgraph=True)(x), x.softmax(-1)
     )

@@ -121,8 +121,31 @@ def test_a_lazy_view_inside_a_dispatch_mode(launches, call):
         call(x)
     with Watching(lambda _, arguments: call(arguments[0])):
         x.clone()
-        with pytest.raises(ArgumentTypeError, match="lazy view"):
-            negated.clone()
+        assert launches[-1].pointers[0] == x.data_ptr()
+        negated.clone()
+        assert launches[-1].pointers[0] != x.data_ptr()
+
+
+@each_call
+def test_a_lazy_tensor_neither_takes_nor_leaves_a_shortcut(launches, call):
+    x = torch.ones(64)
+    for lazy in [torch._neg_view(x), torch._efficientzerotensor(64)] * 2:
+        call(lazy), call(x)
+        assert launches[-2].pointers[0] not in (0, x.data_ptr()) and launches[-1].pointers[0] == x.data_ptr()
+
+
+@pytest.mark.parametrize("start", [0, 64])
+@pytest.mark.parametrize(
+    ("call", "name"),
+    [(CALLS["op"], "x"), (CALLS["kernel"], "x"), (lambda x: ops.softmax(torch.ones(64), out=x), "out")],
+)
+def test_a_warm_call_refuses_freed_storage(launches, call, name, start):
+    x = torch.ones(128)[start : start + 64]
+    call(x), call(x)
+    x.untyped_storage().resize_(0)
+    with pytest.raises(ArgumentTypeError, match=f"^{name} has no memory.*resized to 0 bytes"):
+        call(x)
+    assert len(launches) == 2
 
 
 def test_a_kernel_breaks_a_compiled_graph_and_runs(launches, compiled):

@@ -64,7 +64,7 @@ class FakeArray:
             "shape": self.shape,
             "strides": self.strides,
             "typestr": self.dtype.str,
-            "stream": stream or None,
+            "stream": int(stream) or None,
         }
 
 
@@ -80,7 +80,7 @@ class _Refused(Exception):
 
 class _Thread(threading.local):
     def __init__(self):
-        self.devices = []  # the stack of contexts
+        self.devices = []  # the stack of contexts; those from DEVICES up are green
 
 
 def device_at(pointer):
@@ -104,7 +104,7 @@ class FakeDriver:
     @property
     def current(self):
         """This thread's device, or None if it has no context."""
-        return self._thread.devices[-1] if self._thread.devices else None
+        return self._thread.devices[-1] % DEVICES if self._thread.devices else None
 
     @contextlib.contextmanager
     def on(self, ordinal):
@@ -113,6 +113,10 @@ class FakeDriver:
             yield
         finally:
             self._thread.devices.pop()
+
+    def in_green_context(self, ordinal):
+        """A context on that device which is not the primary one."""
+        return self.on(DEVICES + ordinal)
 
     def array(self, shape, dtype=np.float32, device=0, stream=0):
         nbytes = math.prod(shape) * np.dtype(dtype).itemsize
@@ -195,7 +199,7 @@ class FakeDriver:
         return cu.CUcontext(_FIRST_CONTEXT + int(ordinal))
 
     def cuCtxGetCurrent(self):
-        return cu.CUcontext(0 if self.current is None else _FIRST_CONTEXT + self.current)
+        return cu.CUcontext(0 if self.current is None else _FIRST_CONTEXT + self._thread.devices[-1])
 
     def cuCtxGetDevice(self):
         return cu.CUdevice(self._context())

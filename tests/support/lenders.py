@@ -52,3 +52,8 @@ class FakeLender:
 
     def __dlpack_device__(self):
         return 2, self.device
+
+
+class ManagedLender(FakeLender):
+    def __dlpack_device__(self):
+        return 13, 0

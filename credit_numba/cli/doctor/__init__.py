@@ -5,7 +5,7 @@ import functools
 import platform
 from collections.abc import Callable, Iterator
 
-from credit_numba.cli.doctor import files, hardware, toolchain, trial
+from credit_numba.cli.doctor import files, hardware, pytorch, toolchain, trial
 from credit_numba.cli.doctor.finding import Finding, reason
 from credit_numba.cli.gpu_option import add_gpu_option, check_gpu
 from credit_numba.cli.progress import working
@@ -56,6 +56,7 @@ def _checks(ordinal: int) -> Iterator[_Check]:
     yield "GPU", lambda: hardware.check_device(gpu())
     for library in toolchain.LIBRARIES:
         yield library, functools.partial(toolchain.check, library)
+    yield "PyTorch", pytorch.check
     yield "clusters", lambda: hardware.check_clusters(gpu())
     yield "profile", lambda: files.check_profile(gpu())
     yield "cache", files.check_cache

@@ -25,11 +25,14 @@ def check_profile(gpu: Device | None) -> Finding:
 
 
 def check_cache() -> Finding:
-    folder = disk_cache.folder()
+    folder: object = "the cache's folder"  # until it is known
     try:
+        folder = path = disk_cache.folder()
+        if fault := disk_cache.distrust():
+            return Finding("note", f"the cache is not used, since {fault}", cache.DISTRUST_FIX)
         usage = disk_cache.usage()
         # The nearest folder that exists, so that the check leaves nothing behind.
-        existing = next(each for each in (folder, *folder.absolute().parents) if os.path.lexists(each))
+        existing = next(each for each in (path, *path.absolute().parents) if os.path.lexists(each))
         tempfile.TemporaryFile(dir=existing).close()
     except OSError as error:
         text = (
