@@ -15,6 +15,7 @@ _GOTOS = {"JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT"}
 _EXITS = {"RETURN_VALUE", "RETURN_CONST", "RAISE_VARARGS", "RERAISE"}
 _OPPOSITES = {"POP_JUMP_IF_FALSE": "POP_JUMP_IF_TRUE", "POP_JUMP_IF_NOT_NONE": "POP_JUMP_IF_NONE"}
 _UNIT = 2  # bytes in an instruction, or in one entry of its inline cache
+Stretch = tuple[int, int, int]  # the offsets of some code's start and end, and of the copy to run instead
 
 
 def with_calls_merged(code: CodeType) -> CodeType:
@@ -25,12 +26,11 @@ def with_calls_merged(code: CodeType) -> CodeType:
 
 @functools.lru_cache(maxsize=1024)
 def _merged(code: CodeType) -> bytes:
-    listing, result = _Listing(code), bytearray(code.co_code)
-    for source, target in listing.redundant_calls():
-        for start, end, destination in listing.stretches(source, target):
-            # A stretch too short for its jump runs on into the next. The last has the call's cache.
-            if jump := _jump(start, end, destination):
-                result[start:end] = jump
+    result = bytearray(code.co_code)
+    for start, end, destination in _Listing(code).redundant_stretches():
+        # A stretch too short for its jump runs on into the next. The last has the call's cache.
+        if jump := _jump(start, end, destination):
+            result[start:end] = jump
     return bytes(result)
 
 
@@ -42,23 +42,38 @@ class _Listing:
         self._at = {step.offset: index for index, step in enumerate(self.steps)}
         self._handlers = dis.Bytecode(code).exception_entries  # type: ignore[attr-defined]
 
-    def redundant_calls(self) -> Iterator[tuple[int, int]]:
-        """Each call to replace, and the copy to use in its place."""
+    def redundant_stretches(self) -> Iterator[Stretch]:
         by_position: dict[dis.Positions | None, list[int]] = {}
         for index, step in enumerate(self.steps):
             if step.opname.startswith("CALL"):
                 by_position.setdefault(step.positions, []).append(index)
         for copies in by_position.values():
             for first, second in itertools.pairwise(copies):
-                if self._ends_function(first):
-                    if self._behave_alike(first, copies[-1]):
-                        yield first, copies[-1]
-                # With no `continue`, all threads use the same copy on each turn.
-                elif self._has_continue(first, second) and self._behave_alike(first, second):
-                    yield second, first
+                if not self._ends_function(first):
+                    yield from self._loop_test(first, second)
+                elif self._behave_alike(first, copies[-1]):
+                    yield from self._ending(first, copies[-1])
 
-    def stretches(self, source: int, target: int) -> Iterator[tuple[int, int, int]]:
-        """The shared lead-up to a call, cut at jump targets: each part's start, end and twin's start."""
+    def _loop_test(self, first: int, second: int) -> Iterator[Stretch]:
+        """The whole second copy goes where `continue` does: a loop with two entries would break Numba.
+
+        With no `continue`, all threads use the same copy on each turn.
+        """
+        targets = [self._at[step.argval] for step in self.steps[first:second] if step.opcode in _JUMPS]
+        if not (tops := [target for target in targets if target <= first]):
+            return
+        top = self._next_action(max(tops))
+        for start in range(first + 1, second + 1):
+            if self.steps[start].positions == self.steps[top].positions and self._behave_alike(top, start):
+                offset, end = self.steps[start].offset, self.steps[second + 1].offset
+                if not any(
+                    step.opcode in _JUMPS and offset < step.argval < end for step in self.steps[:start]
+                ):
+                    yield offset, end, self.steps[max(tops)].offset
+                return
+
+    def _ending(self, source: int, target: int) -> Iterator[Stretch]:
+        """What leads up to a call in both copies, cut at jump targets."""
         end = self.steps[source + 1].offset
         while True:
             is_first = not (source and target and self._are_twins(source - 1, target - 1))
@@ -77,10 +92,6 @@ class _Listing:
     def _ends_function(self, index: int) -> bool:
         following = (step for step in self.steps[index:] if step.opcode in _JUMPS or step.opname in _EXITS)
         return next(following).opname in _EXITS
-
-    def _has_continue(self, first: int, second: int) -> bool:
-        start = self.steps[first].offset
-        return any(step.opcode in _JUMPS and step.argval <= start for step in self.steps[first:second])
 
     def _behave_alike(self, first: int, second: int) -> bool:
         """Whether every path from the two runs the same instructions."""

@@ -39,9 +39,20 @@ def in_a_loop_with_continue(t):
     return turns
 
 
+def in_a_test_that_branches(t):
+    turns = 0
+    while cuda.syncthreads_or(int(turns < 1 or t > 99) or 0):
+        turns += 1
+        if t == 0:
+            continue
+        t += 1
+    return turns
+
+
 @pytest.mark.parametrize("decorator", [credit.jit, cuda.jit])
 @pytest.mark.parametrize(
-    "body", [in_an_argument, after_a_branch, after_a_short_circuit, in_a_loop_with_continue]
+    "body",
+    [in_an_argument, after_a_branch, after_a_short_circuit, in_a_loop_with_continue, in_a_test_that_branches],
 )
 def test_one_barrier(backend, decorator, body):
     helper = decorator(device=True)(body)
