@@ -1,8 +1,9 @@
 """What each argument of a row function is: an array, a run-time number, or a value that specialises."""
 
 import enum
+import functools
 import inspect
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from credit_numba.dispatch.libraries import ANY_ARRAY, describe_input
 from credit_numba.errors import ArgumentTypeError
 from credit_numba.intrinsics.convert import BFLOAT16
 from credit_numba.kernel.buffer import Buffer
+from credit_numba.kernel.nested import check_nesting
 
 
 class Role(enum.Enum):
@@ -28,14 +30,30 @@ class Static(NamedTuple):
 Argument = Buffer | Static | int | float
 
 
+class NumpyNumber:
+    """Marks a Python number that was passed as a NumPy scalar, which a body's type tests can tell."""
+
+    numpy_type: type
+
+
+@functools.cache
+def _number_class(numpy_type: type) -> type:
+    base = int if issubclass(numpy_type, np.integer) else float
+    return type(base.__name__, (base, NumpyNumber), {"numpy_type": numpy_type})
+
+
 def take(name: str, value: Any) -> Argument:
-    if type(value) is float or type(value) is Buffer:
-        return value
-    if isinstance(value, tuple) and all(isinstance(member, int | float | str | None) for member in value):
-        return Static(value)
+    if type(value) is float or type(value) is Buffer or isinstance(value, NumpyNumber):
+        return cast(Argument, value)
+    if isinstance(value, tuple):
+        if all(isinstance(member, int | float | str | None) for member in value):
+            return Static(value)
+        check_nesting(name, value)
     if (buffer := describe_input(name, value)) is not None:
         return buffer
-    if isinstance(value, np.bool_ | np.integer | np.floating | BFLOAT16.type):
+    if isinstance(value, np.integer | np.floating | BFLOAT16.type):
+        return _number_class(type(value))(value)
+    if isinstance(value, np.bool_):
         value = value.item()
     is_dtype = isinstance(value, np.dtype) or type(value).__name__ == "dtype"
     # Not any callable object: its state could change behind a compiled kernel.
@@ -44,10 +62,8 @@ def take(name: str, value: Any) -> Argument:
     )
     if value is None or is_dtype or is_function or isinstance(value, bool | str | enum.Enum):
         return Static(value)
-    if isinstance(value, int) and -(2**63) <= value < 2**63:
-        return value
     if isinstance(value, int | float):
-        return float(value)
+        return int(value) if isinstance(value, int) else float(value)
     raise ArgumentTypeError(
         f"{name} is a {type(value).__name__}; pass {ANY_ARRAY}, a real number, "
         "a bool, a string, a dtype, a plain function or None"

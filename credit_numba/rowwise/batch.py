@@ -14,6 +14,7 @@ from credit_numba.rowwise.tracer import is_supported
 # For each axis of an array: the number of a leading axis, ALONG_ROW, or None if it is broadcast.
 Labels = tuple[int | None, ...]
 ALONG_ROW = -1
+MOST_AXES = 32
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,8 @@ class Batch:
     labels: dict[str, Labels] = field(default_factory=dict)
     buffers: dict[str, Buffer] = field(default_factory=dict)  # as `view` gives them
     passive: frozenset[str] = frozenset()  # inputs whose dtypes do not decide the arithmetic
-    widens: bool = False  # float rows come out in the widest row's dtype, and not in the first's
+    widens: bool = False  # as in users' functions, float rows come out in the widest row's dtype
+    without_last_axis: frozenset[str] = frozenset()  # per-row inputs of shape [...], and not [..., 1]
 
     @property
     def rows(self) -> int:
@@ -87,6 +89,11 @@ def broadcast(
     rank = max((len(buffer.shape) for name, buffer in buffers.items() if name not in per_row), default=0)
     if rank == 0:
         raise ArgumentTypeError(f"none of {', '.join(arguments)} is a row; pass an array of shape [..., N]")
+    for name, buffer in buffers.items():
+        if len(buffer.shape) > MOST_AXES:
+            raise ArgumentError(
+                f"{name} has {len(buffer.shape)} axes, over the limit of {MOST_AXES}; reshape it to [rows, N]"
+            )
     if not -rank <= axis < rank:
         raise ArgumentError(f"axis is {axis}, but the array has {rank} axes; use {-rank} to {rank - 1}")
     shapes = {name: buffer.shape for name, buffer in buffers.items()}
@@ -100,11 +107,13 @@ def broadcast(
         given = ", ".join(f"{name} {buffer.shape}" for name, buffer in buffers.items())
         raise ArgumentError(
             f"the shapes {given} do not broadcast; rows are [..., N], an array shared by all rows is [N], "
-            "and one value per row is [..., 1]"
+            f"and one value per row is [..., 1]{_per_row_hint(buffers, per_row, widens)}"
         ) from None
     axis %= len(leading)
     width = leading.pop(axis)
     batch = Batch(tuple(leading), width, (*range(axis), ALONG_ROW, *range(axis, len(leading))), widens=widens)
+    short = [name for name in buffers.keys() & per_row if 0 < len(buffers[name].shape) < rank]
+    batch = replace(batch, without_last_axis=frozenset(short))
     for name, buffer in buffers.items():
         if name in per_row:
             unit = [None] * (len(buffer.shape) >= rank)
@@ -114,6 +123,15 @@ def broadcast(
                 name, buffer, batch.row_labels, Role.SEGMENTS if name in segments else None
             )
     return batch
+
+
+def _per_row_hint(buffers: dict[str, Buffer], per_row: Collection[str], is_users: bool) -> str:
+    leading = {buffer.shape[:-1] for buffer in buffers.values()}
+    for name, buffer in buffers.items():
+        if buffer.shape and buffer.shape in leading and name not in per_row:
+            declare = f', or name it in credit.rowwise(per_row=["{name}"])' if is_users else ""
+            return f". If {name} is one value per row, pass {name}[..., None]{declare}"
+    return ""
 
 
 def _with_unit_axis(name: str, shape: tuple[int, ...], rank: int) -> tuple[int, ...]:

@@ -1,12 +1,17 @@
 """Grows a graph one node at a time, merging repeats and choosing cheaper equivalents."""
 
-from collections.abc import Collection, Hashable
+from collections.abc import Callable, Collection, Hashable
 from typing import Any
 
 import numpy as np
 
-from credit_numba.intrinsics.convert import BOOL, FLOAT32, FLOAT64, HALF_DTYPES, INT64
+from credit_numba.intrinsics.convert import BOOL, FLOAT32, FLOAT64, FLOAT_DTYPES, HALF_DTYPES, INT64
+from credit_numba.rowwise import refusals
 from credit_numba.rowwise.graph import Level, Node, ancestors
+
+MOST_OPERATIONS = 4096
+MOST_CHAINED_REDUCTIONS = 128
+GRADIENT_FACTOR = 4  # a gradient, with the body that it repeats, may be so many times as large
 
 
 class Builder:
@@ -16,6 +21,11 @@ class Builder:
         self.arithmetic = FLOAT64 if FLOAT64 in float_dtypes or not float_dtypes else FLOAT32
         self.nodes: list[Node] = []
         self.index_arguments: set[str] = set()
+        self.checks: list[Callable[[dict[str, Any]], None]] = []  # each raises for a call's bad arguments
+        self.is_users = False  # and not a shipped op's
+        self.arrays_of_scalars: Collection[str] = ()  # the arguments of shape [...], with one value per row
+        self.refusal: Exception | None = None  # one that the body may have caught
+        self._integer_data: set[int] = set()
         self.is_first_order = False  # it holds a gradient that cannot be differentiated again
         self.forward_nodes: int | None = None  # how many there were before the first gradient
         self._positions: dict[Node, int] = {}
@@ -25,9 +35,23 @@ class Builder:
     ) -> int:
         node = Node(op, operands, dtype, level, detail)
         if node not in self._positions:
-            self._positions[node] = len(self.nodes)
-            self.nodes.append(node)
+            self._append(node)
         return self._positions[node]
+
+    def _append(self, node: Node) -> None:
+        if node.dtype.kind in "iu" and node.level > Level.CALL and self._is_data(node):
+            self._integer_data.add(len(self.nodes))
+        self._positions[node] = len(self.nodes)
+        self.nodes.append(node)
+
+    def _is_data(self, node: Node) -> bool:
+        return node.op == "input" or any(
+            at in self._integer_data or self.nodes[at].dtype in FLOAT_DTYPES for at in node.operands
+        )
+
+    def is_integer_data(self, position: int) -> bool:
+        """Other integers are scalars, column numbers and counts, which are small enough for float32."""
+        return position in self._integer_data
 
     def apply(self, op: str, *operands: int, dtype: np.dtype | None = None, detail: Hashable = None) -> int:
         """The result has the last operand's dtype, unless one is given."""
@@ -88,3 +112,26 @@ class Builder:
                 operands = tuple(picked[operand] for operand in node.operands)
                 picked[at] = self.add(node.op, operands, node.dtype, Level.ROW, node.detail)
         return picked[position]
+
+
+class BoundedBuilder(Builder):
+    """Refuses a body, as it is traced, once it is too large to compile."""
+
+    def __init__(self, rows: int, width: int, float_dtypes: Collection[np.dtype]) -> None:
+        super().__init__(rows, width, float_dtypes)
+        self._depths: list[int] = []  # for each node, the most reductions on one path to it
+
+    def _append(self, node: Node) -> None:
+        depth = max([self._depths[at] for at in node.operands], default=0) + (node.op == "reduce")
+        whose, factor = ("body", 1) if self.forward_nodes is None else ("gradient", GRADIENT_FACTOR)
+        for count, most, what in (
+            (len(self.nodes) + 1, MOST_OPERATIONS, "operations"),
+            (depth, MOST_CHAINED_REDUCTIONS, "reductions that each need the one before"),
+        ):
+            if count > most * factor:
+                raise refusals.refusal(
+                    f"this {whose} has over {most * factor:,} {what}, which is the limit; "
+                    "split it into several row functions, or move its loop outside"
+                )
+        self._depths.append(depth)
+        super()._append(node)

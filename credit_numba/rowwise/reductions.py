@@ -15,6 +15,7 @@ from credit_numba.rowwise.promotion import (
     as_float,
     is_float,
     positions_as,
+    promoted,
     result_dtype,
     working_dtype,
 )
@@ -41,6 +42,8 @@ def _fold(operation: str, value: Tracer) -> Tracer:
 def _along_row(reduce: Callable[..., Tracer]) -> Callable[..., Tracer]:
     def function(value: Tracer, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Tracer:
         check_axis(axis)
+        if isinstance(dtype, Tracer):
+            raise refusals.refusal("a reduction takes no `out` in a row function; use the returned value")
         return reduce(value) if dtype is None else astype(reduce(astype(value, dtype)), dtype)
 
     return function
@@ -53,7 +56,7 @@ def check_axis(axis: Any) -> None:
 
 
 def _mean(value: Tracer) -> Tracer:
-    return _fold("add", as_float(value)) / value.size
+    return _fold("add", promoted(value)) / value.size
 
 
 def _variance(value: Tracer, axis: Any = None, *, ddof: Any = 0, keepdims: bool = False) -> Tracer:
@@ -75,7 +78,7 @@ def _norm(value: Tracer, ord: Any = None, axis: Any = None, keepdims: bool = Fal
     refusals.require_constant("ord", ord)
     if ord not in (None, 1, 2, math.inf):
         raise refusals.refusal(f"ord is {ord!r}; use 1, 2 or np.inf, or write the norm with np.abs and sum")
-    value = as_float(value)
+    value = promoted(value)
     if ord in (None, 2):
         return _root(_fold("add", value * value))
     return _fold("add" if ord == 1 else "maximum", abs(value))
@@ -94,12 +97,18 @@ def _first_column_of(operation: str, value: Tracer) -> Tracer:
     return _fold("minimum", where(matches, columns(value), value.size))
 
 
-def _getitem(row: Tracer, index: Any) -> Tracer:
-    given = index if isinstance(index, tuple) else (index,)
+def _getitem(row: Tracer, *given: Any) -> Tracer:
     parts = [
         part for part in given if part is not ... and not (isinstance(part, slice) and part == slice(None))
     ]
     if not parts or (not row.shape and len(parts) == 1 and parts[0] is None):
+        return row
+    if (
+        not row.shape
+        and np.shape(row.sample) == (1,)
+        and [type(part) for part in parts] == [int]
+        and parts[0] in (0, -1)
+    ):
         return row
     if not row.shape or len(parts) > 1 or parts[0] is None:
         raise refusals.refusal("the body sees one row, which takes one index; a per-row value takes none")
@@ -113,9 +122,10 @@ def _pick(row: Tracer, given: Any) -> Tracer:
     width, index = row.size, lift(row.graph, given)
     # At width 1 a per-row argument looks like a row.
     if index.dtype.kind not in "iu" or (index.shape and width > 1):
-        raise refusals.refusal(
-            "an index must be one integer per row; to select several elements, use np.where"
-        )
+        hint = "to select several elements, use np.where"
+        if index.dtype.kind in "iu" and index.argument is not None:
+            hint = f'if {index.argument} is that, name it in credit.rowwise(per_row=["{index.argument}"])'
+        raise refusals.refusal(f"an index must be one integer per row; {hint}")
     if not isinstance(given, Tracer) and not -width <= given < width:
         raise refusals.refusal(f"index {given} is outside a row of {width} elements")
     if index.argument is not None:
@@ -160,7 +170,4 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "std": _deviation,
     "norm": _norm,
     "getitem": _getitem,
-    "size": lambda x: x.size,
-    "shape": lambda x: x.shape,
-    "ndim": lambda x: x.ndim,
 }

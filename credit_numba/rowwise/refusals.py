@@ -19,6 +19,14 @@ BRANCH = (
     "`if`, `while`, `and`, `or`, `not` and Python's `max` need the value now, but it is known only when the "
     "kernel runs; use np.where, np.maximum or the operators & | ~, or pass a bool, which specialises"
 )
+NEEDS_NUMBER = (
+    "this needs a Python number, but the value is known only when the kernel runs; use NumPy's "
+    "functions, such as np.sqrt for math.sqrt, or take an int that shapes the code from a closure"
+)
+ARRAY_OR_SCALAR = (
+    "{name} is an array to the caller and a scalar in each row, so a test of its type has no one answer; "
+    "pass it as [..., 1], or pass a bool to branch on"
+)
 
 _KINDS = {
     SCAN: "cumsum cumprod cumulative_sum cumulative_prod nancumsum nancumprod accumulate",
@@ -44,7 +52,7 @@ def unsupported(name: str) -> RowFunctionError:
 
 
 def require_constant(name: str, value: object) -> None:
-    if hasattr(value, "graph"):
+    if hasattr(type(value), "is_row"):
         raise refusal(
             f"{name} must be known at compile time, and a number passed as an argument is not; "
             "write it out, or take it from a closure"

@@ -7,19 +7,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from credit_numba.errors import RowFunctionError
-from credit_numba.intrinsics.convert import FLOAT8, FLOAT64, FLOAT_DTYPES, HALF_DTYPES, INT64
-from credit_numba.kernel.buffer import blank
-from credit_numba.kernel.nested import leaves, map_leaves
+from credit_numba.intrinsics.convert import FLOAT8, FLOAT32, FLOAT64, FLOAT_DTYPES, HALF_DTYPES, INT64
+from credit_numba.kernel.buffer import Buffer, blank
+from credit_numba.kernel.nested import check_nesting, leaves, map_leaves
 from credit_numba.rowwise import elementwise, reductions
-from credit_numba.rowwise.arguments import Argument, Role, Static
+from credit_numba.rowwise.arguments import Argument, NumpyNumber, Role, Static
 from credit_numba.rowwise.batch import ALONG_ROW, Batch, Labels
-from credit_numba.rowwise.builder import Builder
+from credit_numba.rowwise.builder import BoundedBuilder, Builder
 from credit_numba.rowwise.extraction import extract
-from credit_numba.rowwise.graph import Level
+from credit_numba.rowwise.graph import Level, ancestors
 from credit_numba.rowwise.host_part import HostPart
 from credit_numba.rowwise.lowering import Lowered
 from credit_numba.rowwise.program import Operand, Program
 from credit_numba.rowwise.promotion import float_dtype
+from credit_numba.rowwise.purity import run_pure
 from credit_numba.rowwise.tracer import FUNCTIONS, Tracer, lift
 
 FUNCTIONS.update(elementwise.FUNCTIONS | reductions.FUNCTIONS)
@@ -60,22 +61,32 @@ def trace(
         for name, buffer in batch.buffers.items()
         if buffer.dtype in FLOAT_DTYPES and name not in batch.passive
     }
-    graph = Builder(batch.rows, batch.width, set(floats.values()))
+    graph = BoundedBuilder(batch.rows, batch.width, set(floats.values()))
+    graph.is_users = batch.widens
     with np.errstate(all="ignore"):
         stand_ins = {name: _stand_in(graph, batch, name, value) for name, value in arguments.items()}
-        returned = function(stand_ins)
-    row_dtypes = [
-        dtype
-        for role in (Role.ROW, Role.SHARED)
-        for name, dtype in floats.items()
-        if batch.roles[name] is role
-    ]
-    tracing = _Tracing(graph, batch, next(iter(row_dtypes), None))
-    skip = stand_ins[SKIP].position if SKIP in stand_ins else None
+        skip = stand_ins[SKIP].position if SKIP in stand_ins else None
+        graph.arrays_of_scalars = sorted(batch.without_last_axis)
+        returned = run_pure(function, stand_ins) if graph.is_users else function(stand_ins)
+        graph.arrays_of_scalars = ()
+    if graph.refusal is not None:
+        raise graph.refusal
+    tracing = _Tracing(graph, batch, _row_dtype(batch, floats))
     return tracing.of(returned, results_of(graph, returned), overwritten, skip)
 
 
+def _row_dtype(batch: Batch, floats: dict[str, np.dtype]) -> np.dtype | None:
+    """The dtype of float rows among the results."""
+    for role in (Role.ROW, Role.SHARED):
+        if dtypes := [dtype for name, dtype in floats.items() if batch.roles[name] is role]:
+            if not batch.widens or len(set(dtypes)) == 1:
+                return dtypes[0]
+            return FLOAT64 if FLOAT64 in dtypes else FLOAT32
+    return None
+
+
 def results_of(graph: Builder, returned: Any) -> list[Tracer]:
+    check_nesting("the row function's result", returned)
     values = list(leaves(returned))
     if not values or not all(isinstance(value, Tracer | int | float | np.generic) for value in values):
         raise RowFunctionError(
@@ -92,7 +103,18 @@ def _stand_in(graph: Builder, batch: Batch, name: str, value: Argument) -> Any:
         position = graph.add("input", (), batch.buffers[name].dtype, level, name)
     else:
         position = graph.add("scalar", (), INT64 if isinstance(value, int) else FLOAT64, Level.CALL, name)
-    return Tracer(graph, position, argument=name)
+    return Tracer(
+        graph, position, argument=name, sample=_sample(batch, name, value) if graph.is_users else None
+    )
+
+
+def _sample(batch: Batch, name: str, value: Argument) -> Any:
+    """What a loop over the rows would pass to the function."""
+    if not isinstance(value, Buffer):
+        return value.numpy_type(0) if isinstance(value, NumpyNumber) else type(value)(0)
+    if not value.shape:
+        return np.zeros((), value.dtype)
+    return value.dtype.type(0) if name in batch.without_last_axis else np.zeros(1, value.dtype)
 
 
 def _packer(returned: Any) -> Callable[[Sequence[Any]], Any]:
@@ -128,14 +150,13 @@ class _Tracing:
         program, inputs, parameters = extract(lowered, outputs, batch.roles)
         program = program.writing(bool(overwritten), None if skip is None else inputs.index(SKIP))
         indices = tuple(sorted(graph.index_arguments))
-        host = HostPart(lowered.graph.nodes, parameters)
+        host = HostPart(lowered.graph.nodes, parameters, graph.checks)
         return Trace(program, batch, results, inputs, indices, host, earlier, _packer(returned))
 
     def _result(self, value: Tracer) -> Result:
         dtype, is_row = value.dtype, value.level == Level.ELEMENT
         if dtype in FLOAT_DTYPES and not value.was_cast:
-            computed = self.graph.arithmetic if value.level == Level.CALL else float_dtype([value])
-            dtype = self.row_dtype if is_row and self.row_dtype is not None else computed
+            dtype = self._float_dtype(value)
         if value.gradient_of in self.batch.labels:
             return Result(self.batch.labels[value.gradient_of], self.batch.buffers[value.gradient_of].dtype)
         if value.gradient_of is not None:
@@ -143,6 +164,25 @@ class _Tracing:
         if value.node.op == "over_rows":
             return Result((), dtype, value.node.detail == "mean")
         return Result(self.batch.full_labels(Role.ROW if is_row else Role.PER_ROW), dtype)
+
+    def _float_dtype(self, value: Tracer) -> np.dtype:
+        graph = self.graph
+        if value.is_row and self.row_dtype is not None and not self._is_promoted_by_integer_row(value):
+            return self.row_dtype
+        if value.level == Level.CALL or (graph.has_floats and not graph.is_users):
+            return graph.arithmetic
+        return float_dtype([value])
+
+    def _is_promoted_by_integer_row(self, value: Tracer) -> bool:
+        """In NumPy a row of integers can widen a result to float64, as a row of floats can."""
+        if not (self.graph.is_users and value.dtype == value.in_numpy.dtype == FLOAT64):
+            return False
+        nodes = self.graph.nodes
+        sources = ancestors(
+            nodes, [value.position], lambda node: node.dtype == FLOAT64 or node.dtype.kind in "iu"
+        )
+        inputs = [nodes[at] for at in sources if nodes[at].op == "input" and nodes[at].dtype.kind in "iu"]
+        return any(self.batch.roles[node.detail] is Role.ROW for node in inputs)
 
     def _output(self, value: Tracer, result: Result) -> Operand:
         """What the kernel writes: the result, or else the terms that are summed to make it."""

@@ -2,22 +2,30 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from types import FrameType
 from typing import Any
 
 import numpy as np
 
 from credit_numba.intrinsics.convert import BOOL, FLOAT8, FLOAT64, FLOAT_DTYPES, INT64
 from credit_numba.kernel.nested import map_leaves
-from credit_numba.rowwise import refusals
+from credit_numba.location import is_in_package
+from credit_numba.rowwise import refusals, samples
 from credit_numba.rowwise.builder import Builder
 from credit_numba.rowwise.graph import Level, Node
 
 # The NumPy functions and methods that a tracer supports, by name. They build on it, so `trace` fills this.
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
+_REDUCTIONS = {"add": "sum", "multiply": "prod", "maximum": "max", "minimum": "min"}
 _METHODS = {name for name in dir(np.ndarray) if not name.startswith("_")}
+_DESCRIPTIONS = ("shape", "ndim", "size")
+_PROTOCOLS = {"__array_ufunc__", "__array_function__", "__copy__", "__deepcopy__", "__dict__"}
+_signature = functools.cache(inspect.signature)
 
 
 def is_supported(dtype: np.dtype) -> bool:
@@ -25,33 +33,58 @@ def is_supported(dtype: np.dtype) -> bool:
 
 
 def _in_place(ufunc: np.ufunc) -> Any:
-    """`x -= m` changes every name for a row, as in NumPy. Other values are immutable, as its scalars are."""
+    """`x -= m` changes every name for an array, as in NumPy. Scalars are immutable, and get a new value."""
 
     def method(self: Tracer, other: Any) -> Any:
-        return ufunc(self, other, out=(self,)) if self.shape else NotImplemented
+        if not self.is_row and not samples.is_array(self.sample):
+            return NotImplemented
+        result = ufunc(self, other)
+        return self.write(result) if self.is_row or self.can_hold(result) else result
 
     return method
 
 
+def _tests_types(frame: FrameType) -> bool:
+    """NumPy's own dispatch asks for an operand's class too, and any answer suits that."""
+    return "isinstance" in frame.f_code.co_names
+
+
 def _refuses(reason: str) -> Any:
     def method(self: Tracer, *arguments: Any, **keywords: Any) -> Any:
-        raise refusals.refusal(reason)
+        raise self.refusal(reason)
 
     return method
 
 
 @dataclass(eq=False, repr=False)
 class Tracer(np.lib.mixins.NDArrayOperatorsMixin):
+    """To code outside the package, its class, dtype, shape and attributes are those of its `sample`."""
+
     graph: Builder
     position: int
     was_cast: bool = False  # the user chose its dtype, so it is returned in that dtype
     argument: str | None = None  # the argument that it is, unchanged
     literal: int | None = None  # its value, if the function wrote it as a Python int
     gradient_of: str | None = None  # the argument whose shape it is summed to, if it is returned
+    sample: Any = None  # see `samples`. Shipped ops need none.
+    is_broadcast: bool = False  # in NumPy it would share memory with an array of another shape
+
+    def __new__(cls, graph: Builder, position: int, *others: Any, **named: Any) -> Tracer:
+        is_array = graph.nodes[position].level == Level.ELEMENT or samples.is_array(named.get("sample"))
+        return object.__new__(_Array if is_array else Tracer)
 
     def at(self, position: int) -> Tracer:
         """Another value of the same Python type."""
-        return Tracer(self.graph, position)
+        return Tracer(self.graph, position, sample=self.sample)
+
+    def moved(self, graph: Builder, position: int) -> Tracer:
+        """The same value in another graph."""
+        return Tracer(**vars(self) | {"graph": graph, "position": position})
+
+    def renewed(self, sample: Any = None) -> Tracer:
+        """The same value in an array of its own."""
+        sample = self.sample if sample is None else sample
+        return Tracer(**vars(self) | {"sample": sample, "is_broadcast": False})
 
     @property
     def is_row(self) -> bool:
@@ -71,7 +104,7 @@ class Tracer(np.lib.mixins.NDArrayOperatorsMixin):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return (self.graph.width,) if self.level == Level.ELEMENT else ()
+        return (self.graph.width,) if self.is_row else ()
 
     @property
     def ndim(self) -> int:
@@ -79,69 +112,133 @@ class Tracer(np.lib.mixins.NDArrayOperatorsMixin):
 
     @property
     def size(self) -> int:
-        return self.shape[0] if self.shape else 1
+        return self.graph.width if self.is_row else 1
+
+    @property
+    def in_numpy(self) -> Any:
+        if self.sample is None:
+            self.sample = np.zeros(1, self.dtype) if self.is_row else self.dtype.type(0)
+        return self.sample
+
+    def refusal(self, reason: str) -> Exception:
+        """An error that NumPy would not raise. The trace fails even if the body catches it."""
+        self.graph.refusal = refusals.refusal(reason)
+        return self.graph.refusal
+
+    def can_hold(self, value: Tracer) -> bool:
+        kinds = [2 if each.dtype in FLOAT_DTYPES else each.dtype != BOOL for each in (self, value)]
+        return kinds[0] >= kinds[1] and (self.is_row or not value.is_row)
+
+    def write(self, value: Tracer) -> Tracer:
+        """Update it in place. The caller's array is never written."""
+        if self.is_broadcast:
+            raise self.refusal("np.broadcast_arrays made a view of this array, so write `x = x + y`")
+        if not self.can_hold(value):
+            kind = "floats" if value.dtype in FLOAT_DTYPES else "integers"
+            raise refusals.refusal(f"a row of {self.dtype} cannot hold {kind}; write `x = x + y`")
+        keeps_precision = not self.was_cast and self.dtype in FLOAT_DTYPES and value.dtype in FLOAT_DTYPES
+        position = value.position if keeps_precision else self.graph.cast(value.position, self.dtype)
+        self.position, self.argument = self.graph.spread(position) if self.is_row else position, None
+        return self
 
     def __repr__(self) -> str:
         return f"<{('scalar', 'per-row value', 'row')[self.level]} of {self.dtype}>"
 
-    def __len__(self) -> int:
-        if not self.shape:
-            raise refusals.refusal("len() needs a row, and this is one value per row")
-        return self.size
+    def __getattribute__(self, name: str) -> Any:
+        if is_in_package(sys._getframe(1).f_code) or name in _PROTOCOLS:
+            return object.__getattribute__(self, name)
+        sample = self.in_numpy
+        if name == "__class__":
+            if self.argument in self.graph.arrays_of_scalars and _tests_types(sys._getframe(1)):
+                raise self.refusal(refusals.ARRAY_OR_SCALAR.format(name=self.argument))
+            return type(sample)
+        if name == "dtype" or (name in _DESCRIPTIONS and not self.is_row):
+            return getattr(sample, name)
+        if not hasattr(sample, name):
+            raise AttributeError(name)
+        return object.__getattribute__(self, name)
+
+    def __getattr__(self, name: str) -> Any:
+        sample = self.in_numpy
+        if name.startswith("_") or not hasattr(sample, name):
+            raise AttributeError(f"this value is {type(sample).__name__}, which has no attribute {name!r}")
+        if name not in FUNCTIONS or name not in _METHODS:
+            raise refusals.unsupported(name)
+        return functools.partial(_as_numpy, name, getattr(type(sample), name), self)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **keywords: Any) -> Any:
+        name = ufunc.__name__
+        if not any(
+            getattr(sys.modules.get(home), name, None) is ufunc for home in ("numpy", "scipy.special")
+        ):
+            raise refusals.unsupported(name)
         if method == "reduce":
-            reductions = {"add": "sum", "multiply": "prod", "maximum": "max", "minimum": "min"}
-            return call(reductions.get(ufunc.__name__, f"{ufunc.__name__}.reduce"), *operands, **keywords)
+            return _as_numpy(_REDUCTIONS.get(name, f"{name}.reduce"), ufunc.reduce, *operands, **keywords)
         if method != "__call__":
             raise refusals.unsupported(method)
-        (target,) = keywords.pop("out", (None,))
-        result = call(ufunc.__name__, *operands, **keywords)
+        target, *_ = keywords.pop("out", (None,))
+        result = _as_numpy(name, ufunc, *operands, **keywords)
         if target is None:
             return result
-        if not isinstance(target, Tracer) or not target.shape:
+        if not isinstance(target, Tracer) or not target.is_row:
             raise refusals.refusal("`out` can only be one of the function's own rows; use the returned value")
-        if result.dtype in FLOAT_DTYPES and target.dtype not in FLOAT_DTYPES:
-            raise refusals.refusal(f"a row of {target.dtype} cannot hold floats; write `x = x + y`")
-        dtype = (
-            result.dtype if target.dtype in FLOAT_DTYPES and result.dtype in FLOAT_DTYPES else target.dtype
-        )
-        # The caller's array is never written.
-        target.position, target.argument = self.graph.spread(self.graph.cast(result.position, dtype)), None
-        return target
+        return lift(result.graph, target).write(result)
 
     def __array_function__(
         self, function: Callable[..., Any], kinds: Any, arguments: Any, keywords: Any
     ) -> Any:
-        return call(function.__name__, *arguments, **keywords)
-
-    def __getattr__(self, name: str) -> Any:
-        if name not in _METHODS:
-            raise AttributeError(f"a traced row has no attribute {name!r}; it follows NumPy's array")
-        if name not in FUNCTIONS:
-            raise refusals.unsupported(name)
-        return lambda *arguments, **keywords: call(name, self, *arguments, **keywords)
+        name = function.__name__
+        if function.__module__ not in ("numpy", "numpy.linalg"):
+            raise refusals.unsupported(f"{function.__module__}.{name}")
+        if name in _DESCRIPTIONS:
+            is_ours = is_in_package(sys._getframe(1).f_code)
+            like = np.broadcast_to(0, self.shape) if self.is_row or is_ours else self.in_numpy
+            return function(like, *arguments[1:], **keywords)
+        return _as_numpy(name, function, *arguments, **keywords)
 
     def __getitem__(self, index: Any) -> Tracer:
-        return call("getitem", self, index)
+        return _as_numpy("getitem", samples.getitem, self, *(index if type(index) is tuple else (index,)))
 
     def __round__(self, decimals: int | None = None) -> Tracer:
-        return call("round", self, decimals or 0)
+        return _as_numpy("round", round, self, 0 if decimals is None else decimals)
+
+    def __copy__(self) -> Tracer:
+        return self.renewed()
+
+    def __deepcopy__(self, memo: Any) -> Tracer:
+        return self.renewed()
 
     __iadd__, __isub__, __imul__ = map(_in_place, (np.add, np.subtract, np.multiply))
     __itruediv__, __ifloordiv__, __imod__ = map(_in_place, (np.divide, np.floor_divide, np.remainder))
     __iand__, __ior__, __ixor__ = map(_in_place, (np.bitwise_and, np.bitwise_or, np.bitwise_xor))
     __ipow__ = _in_place(np.power)
     __bool__ = _refuses(refusals.BRANCH)
-    __float__ = __int__ = __index__ = _refuses(
-        "this needs a Python number, but the value is known only when the kernel runs; use NumPy's "
-        "functions, such as np.sqrt for math.sqrt, or take an int that shapes the code from a closure"
-    )
-    __iter__ = _refuses("a row function cannot loop over elements; use whole-row operations such as x.sum()")
+    __float__ = __int__ = __index__ = __complex__ = __trunc__ = _refuses(refusals.NEEDS_NUMBER)
     __setitem__ = _refuses("a row function cannot assign to elements; use np.where, with credit.columns(x)")
-    __array__ = _refuses(
+    __array__ = __reduce_ex__ = _refuses(
         "a row cannot become a real array here; use NumPy's ufuncs and reductions on it directly"
     )
+    __iter__: Any = None
+
+
+class _Array(Tracer):
+    """A class of its own, since `collections.abc` tells arrays from numbers by these methods."""
+
+    def __len__(self) -> int:
+        if not self.is_row and not self.sample.shape:
+            raise refusals.refusal("len() needs a row, and this is one value per row")
+        return self.size
+
+    def __iter__(self) -> Iterator[Any]:
+        len(self)
+
+        def refuse() -> None:
+            raise self.refusal(
+                "a row function cannot loop over elements; use whole-row operations such as x.sum()"
+            )
+
+        # Not at once, because `np.iterable` only asks for the iterator.
+        return iter(refuse, None)
 
 
 def call(name: str, *arguments: Any, **keywords: Any) -> Any:
@@ -150,10 +247,35 @@ def call(name: str, *arguments: Any, **keywords: Any) -> Any:
     if any([isinstance(value, Tracer) and value.dtype == FLOAT8 for value in arguments]):
         raise refusals.refusal("a float8 value can only be returned; cast to it last")
     try:
-        inspect.signature(FUNCTIONS[name]).bind(*arguments, **keywords)
+        _signature(FUNCTIONS[name]).bind(*arguments, **keywords)
     except TypeError as error:
         raise refusals.refusal(f"`{name}` cannot take these arguments in a row function: {error}") from None
     return FUNCTIONS[name](*arguments, **keywords)
+
+
+def _as_numpy(name: str, function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+    """`call`, with a result that is a view or a new array, and of the type, as NumPy's `function` has it."""
+    result = call(name, *arguments, **keywords)
+    tracers = [value for value in (*arguments, *keywords.values()) if isinstance(value, Tracer)]
+    if not isinstance(result, Tracer) or all([each.sample is None for each in tracers]):
+        return result
+
+    def sample_of(value: Any) -> Any:
+        return value.in_numpy if isinstance(value, Tracer) else value
+
+    named = {key: sample_of(value) for key, value in keywords.items()}
+    sample = samples.repeat(function, [sample_of(value) for value in arguments], named)
+    if samples.is_view(sample, (first := tracers[0]).sample) and first.is_row == result.is_row:
+        if first.position != result.position:
+            first.position, first.argument = result.position, None
+        first.was_cast |= result.was_cast
+        return first
+    if sample is None or (result.is_row and not samples.is_array(sample)):
+        sample = np.zeros(1, result.dtype) if result.is_row else result.dtype.type(0)
+    # Floats keep NumPy's dtype, whatever they are computed in.
+    dtype = np.asarray(sample).dtype
+    is_float = dtype in FLOAT_DTYPES and result.dtype in FLOAT_DTYPES
+    return result.renewed(samples.with_dtype(sample, dtype if is_float else result.dtype))
 
 
 def lift(graph: Builder, value: Any) -> Tracer:
@@ -167,12 +289,21 @@ def lift(graph: Builder, value: Any) -> Tracer:
             "a row function cannot use an array from outside; pass it as an argument, "
             "or use credit.columns(x) for the column numbers"
         )
+    if getattr(value, "requires_grad", False):
+        raise refusals.refusal("a tensor from outside would get no gradient; pass it as an argument")
     number = value.item() if hasattr(value, "item") else value
+    if isinstance(number, int) and not -(2**63) <= number < 2**63:
+        return Tracer(graph, graph.add("long_integer", (), INT64, Level.CALL, number), sample=0)
     for kind, dtype in ((bool, BOOL), (int, INT64), (float, FLOAT64)):
         if isinstance(number, kind):
-            too_large = kind is int and not -(2**63) <= number < 2**63
-            literal = value if type(value) is int and not too_large else None
-            return Tracer(graph, graph.constant(number, FLOAT64 if too_large else dtype), literal=literal)
+            literal = value if type(value) is int else None
+            sample = value if isinstance(value, np.generic) else kind(0)
+            return Tracer(
+                graph,
+                graph.constant(number, dtype),
+                literal=literal,
+                sample=sample if graph.is_users else None,
+            )
     raise refusals.refusal(f"a row function computes with real numbers, not with {value!r}")
 
 
@@ -181,14 +312,15 @@ def lift_all(*values: Any) -> list[Tracer]:
     return [lift(graph, value) for value in values]
 
 
+def _own_copy(value: Any) -> Any:
+    return value.renewed() if isinstance(value, Tracer) else value
+
+
 def copies(arguments: dict[str, Any]) -> dict[str, Any]:
-    """Arguments that a body may update in place. One passed twice is still one array."""
-    made = {id(value): replace(value) for value in arguments.values() if isinstance(value, Tracer)}
-    return {name: made.get(id(value), value) for name, value in arguments.items()}
+    """Arguments that a body may update in place."""
+    return {name: map_leaves(_own_copy, value) for name, value in arguments.items()}
 
 
 def on_copies(body: Callable[[dict[str, Any]], Any], arguments: dict[str, Any]) -> Any:
     """Call a row function from another. As from outside, it writes no argument and its results are new."""
-    return map_leaves(
-        lambda value: replace(value) if isinstance(value, Tracer) else value, body(copies(arguments))
-    )
+    return map_leaves(_own_copy, body(copies(arguments)))

@@ -14,7 +14,7 @@ import numpy as np
 
 from credit_numba.intrinsics.convert import FLOAT_DTYPES
 from credit_numba.rowwise.builder import Builder
-from credit_numba.rowwise.graph import Level, Node, ancestors
+from credit_numba.rowwise.graph import Level, Node
 
 _PRIME = 2**61 - 1
 # Stand-ins for the row's columns. Each has a random weight, and the weights add up to the width.
@@ -32,27 +32,32 @@ _EXACT: dict[str, Callable[..., Any]] = {
 }
 
 
-def is_always_zero(graph: Builder, position: int) -> bool:
-    source = random.Random(0)
+class Identities:
+    def __init__(self, graph: Builder) -> None:
+        self._graph, self._source = graph, random.Random(0)
+        self._weights = self._unknown(_COLUMNS)
+        self._weights[0] = graph.width - self._weights[1:].sum()
+        self._values: dict[int, Any] = {}  # kept, so that each node is evaluated once
 
-    def unknown(count: int) -> Any:
-        return np.array([source.randrange(1, _PRIME) for _ in range(count)], object)
+    def is_always_zero(self, position: int) -> bool:
+        nodes, values, pending = self._graph.nodes, self._values, [position]
+        while position not in values:
+            node = nodes[pending[-1]]
+            if missing := [operand for operand in node.operands if operand not in values]:
+                pending.append(missing[0])
+            else:
+                values[pending.pop()] = self._evaluate(node, *[values[at] for at in node.operands]) % _PRIME
+        return not values[position].any()
 
-    weights = unknown(_COLUMNS)
-    weights[0] = graph.width - weights[1:].sum()
+    def _unknown(self, count: int) -> Any:
+        return np.array([self._source.randrange(1, _PRIME) for _ in range(count)], object)
 
-    def evaluate(node: Node, *operands: Any) -> Any:
+    def _evaluate(self, node: Node, *operands: Any) -> Any:
         if node.op == "constant" and np.isfinite(number := np.frombuffer(node.detail, node.dtype)[0]):
             exact = Fraction(number.item())
             return np.array([exact.numerator * _inverse(exact.denominator)], object)
         if node.dtype in FLOAT_DTYPES and node.op in _EXACT:
             return _EXACT[node.op](*operands)
         if node.dtype in FLOAT_DTYPES and (node.op, node.detail) == ("reduce", "add"):
-            return (weights * operands[0]).sum(keepdims=True)
-        return unknown(_COLUMNS if node.level == Level.ELEMENT else 1)
-
-    values: dict[int, Any] = {}
-    for at in ancestors(graph.nodes, [position], lambda node: True):
-        node = graph.nodes[at]
-        values[at] = evaluate(node, *[values[operand] for operand in node.operands]) % _PRIME
-    return not values[position].any()
+            return (self._weights * operands[0]).sum(keepdims=True)
+        return self._unknown(_COLUMNS if node.level == Level.ELEMENT else 1)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from credit_numba.errors import RowFunctionError
 from credit_numba.intrinsics.convert import FLOAT_DTYPES
-from credit_numba.rowwise.autodiff.identities import is_always_zero
+from credit_numba.rowwise.autodiff.identities import Identities
 from credit_numba.rowwise.autodiff.row_sums import RowSums
 from credit_numba.rowwise.autodiff.slopes import contributions
 from credit_numba.rowwise.builder import Builder
@@ -26,6 +26,7 @@ def pull_back(
         )
     graph.forward_nodes = graph.forward_nodes or len(graph.nodes)
     sums, leaves = RowSums(graph), {variable.position for variable in variables}
+    identities = Identities(graph)
     order = ancestors(graph.nodes, [result.position for result, _ in seeds], lambda node: True)
     active = _depending_on(graph, order, leaves)
     cotangents: dict[int, Tracer] = {}
@@ -45,7 +46,7 @@ def pull_back(
             continue
         # The shift that keeps a softmax finite cancels, and following it would cost a count of the ties.
         is_extreme = node.op == "reduce" and node.detail in ("maximum", "minimum")
-        if is_extreme and is_always_zero(graph, cotangents[position].position):
+        if is_extreme and identities.is_always_zero(cotangents[position].position):
             continue
         for operand, term in contributions(Tracer(graph, position), cotangents[position], active):
             is_broadcast = graph.nodes[operand].level < node.level == Level.ELEMENT

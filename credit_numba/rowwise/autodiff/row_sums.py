@@ -51,11 +51,26 @@ class RowSums:
         return functools.reduce(operator.add, parts)
 
     def _terms(self, position: int) -> list[_Term]:
-        if position not in self._known:
-            value = Tracer(self._graph, position)
+        pending = [position]  # and not recursion, which a long chain would exhaust
+        while position not in self._known:
+            value = Tracer(self._graph, pending[-1])
+            if unknown := [at for at in self._parts(value) if at not in self._known]:
+                pending.append(unknown[0])
+                continue
             terms = self._expanded(value) if value.shape else [_Term(value, None)]
-            self._known[position] = terms if 0 < len(terms) <= _MOST_TERMS else [_Term(None, value)]
+            is_short = 0 < len(terms) <= _MOST_TERMS and all(
+                len(term.divisors) <= _MOST_TERMS for term in terms
+            )
+            self._known[pending.pop()] = terms if is_short else [_Term(None, value)]
         return self._known[position]
+
+    def _parts(self, value: Tracer) -> tuple[int, ...]:
+        """The operands whose terms make up the value's."""
+        op, operands = value.node.op, value.node.operands
+        is_gradient_sum = op in ("add", "subtract") and value.position >= self._first_gradient_node
+        if not value.shape or not (is_gradient_sum or op in ("negative", "multiply", "divide")):
+            return ()
+        return operands[:1] if op == "divide" else operands
 
     def _expanded(self, value: Tracer) -> list[_Term]:
         """No terms, if the value is best left whole."""

@@ -1,0 +1,187 @@
+"""Refuses a body that draws random numbers, reads a clock, or calls `type` on a traced value.
+
+A body runs once, when it is traced, so a random number would be frozen into its kernel. None of these goes
+through a tracer, and so the body runs under a profiling hook.
+"""
+
+import dis
+import functools
+import gc
+import inspect
+import itertools
+import pickle
+import re
+import sys
+from collections.abc import Callable, Iterator
+from types import CodeType, FrameType, MethodType
+from typing import Any
+
+import numpy as np
+
+from credit_numba.errors import RowFunctionError
+from credit_numba.location import is_in_package
+from credit_numba.rowwise.tracer import Tracer
+
+_RANDOM = (
+    "a row function is traced once, so a random number drawn in it would be the same for every row and call; "
+    "draw the numbers outside, and pass them as an argument"
+)
+_CLOCK = (
+    "a row function is traced once, so the time read in it would never change; "
+    "read it outside, and pass it as an argument"
+)
+_TYPE = "`type` would see a stand-in for the array or number; use isinstance, which answers as in NumPy"
+
+# Functions written in C, by qualified name.
+_DRAWS = re.compile(
+    r"\w*Random\.(random|getrandbits)|posix\.(urandom|getrandom)|nt\.urandom|"
+    r"(torch[\w.]*|Tensor\w*|_VariableFunctionsClass)\.(rand\w*|\w*dropout_?|(bernoulli|multinomial|binomial|poisson"
+    r"|normal|uniform|exponential|geometric|cauchy|log_normal|_standard_gamma|_sample_dirichlet)_?)"
+)
+_CLOCKS = re.compile(
+    r"time\.(time|monotonic|perf_counter|process_time|thread_time|clock_gettime|localtime|gmtime)(_ns)?"
+    r"|date(time)?\.(now|utcnow|today)"
+)
+# What these do on the way, such as stamping a log record, is no part of the result.
+_BYSTANDERS = ("importlib", "_frozen_importlib", "logging", "warnings", "tempfile", "weakref", "tqdm")
+_GENERATORS = (np.random.RandomState, np.random.Generator, np.random.BitGenerator)
+_MOST_SEARCHED = 2000  # objects, from one function's variables
+
+
+def run_pure(body: Callable[[dict[str, Any]], Any], stand_ins: dict[str, Any]) -> Any:
+    previous: Any = sys.getprofile()
+    watch = _Watch(previous if callable(previous) else None)
+    sys.setprofile(watch.on_event)
+    try:
+        return body(stand_ins)
+    finally:
+        sys.setprofile(watch.previous)
+        if watch.previous is not previous:
+            previous.enable()  # cProfile, whose hook is in C
+        if watch.problem is not None:
+            raise RowFunctionError(watch.problem) from None
+
+
+class _Watch:
+    def __init__(self, previous: Any) -> None:
+        self.previous = previous
+        self.problem: str | None = None
+        self._bystander: FrameType | None = None
+        # NumPy's generators are compiled code that no hook sees, so their states are compared instead.
+        self._states: dict[FrameType, list[tuple[Any, bytes]]] = {}
+
+    def on_event(self, frame: FrameType, event: str, argument: Any) -> None:
+        if self.previous is not None:
+            self.previous(frame, event, argument)
+        if is_in_package(frame.f_code):
+            return
+        if self._bystander is not None:
+            self._bystander = None if event == "return" and frame is self._bystander else self._bystander
+        elif event == "call":
+            self._enter(frame)
+        elif event == "return":
+            self._leave(frame)
+        elif event == "c_call":
+            name = (
+                f"{argument.__module__}.{argument.__name__}" if argument.__module__ else argument.__qualname__
+            )
+            if _DRAWS.fullmatch(name):
+                self._report(frame, _RANDOM)
+            elif _CLOCKS.fullmatch(name):
+                self._report(frame, _CLOCK)
+
+    def _enter(self, frame: FrameType) -> None:
+        module = _module(frame)
+        if module.partition(".")[0] in _BYSTANDERS or _is_collecting(frame.f_code):
+            self._bystander = frame
+        elif module.startswith("cupy.random"):
+            self._report(frame, _RANDOM)
+        elif not _is_library(frame):
+            self._check_type_calls(frame)
+            self._states[frame] = [(each, pickle.dumps(each)) for each in _generators(frame)]
+
+    def _leave(self, frame: FrameType) -> None:
+        if (states := self._states.pop(frame, None)) is not None:
+            self._check_type_calls(frame)
+            if any(pickle.dumps(generator) != state for generator, state in states):
+                self._report(frame, _RANDOM, frame.f_code.co_firstlineno)
+
+    def _check_type_calls(self, frame: FrameType) -> None:
+        for line, name in _type_calls(frame.f_code):
+            variables = frame.f_locals
+            suspects = [variables.get(name)] if name else variables.values()
+            if "type" not in frame.f_globals and any(isinstance(each, Tracer) for each in suspects):
+                self._report(frame, _TYPE, line)
+
+    def _report(self, frame: Any, reason: str, line: int | None = None) -> None:
+        while _is_library(frame) or _module(frame).startswith("cupy"):
+            frame = frame.f_back
+        if self.problem is None and not is_in_package(frame.f_code):
+            code = frame.f_code
+            self.problem = f"{code.co_filename}:{line or frame.f_lineno}, in {code.co_name}: {reason}"
+
+
+def _module(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__"))
+
+
+def _is_collecting(code: CodeType) -> bool:
+    """The garbage collector can run these in the middle of any body."""
+    callbacks = [getattr(callback, "__code__", None) for callback in gc.callbacks]
+    return code.co_name == "__del__" or any(code is each for each in callbacks)
+
+
+def _is_library(frame: FrameType) -> bool:
+    package = _module(frame).partition(".")[0]
+    return package == "numpy" or package in sys.stdlib_module_names
+
+
+def _generators(frame: FrameType) -> Iterator[Any]:
+    """NumPy's generators that the frame's code can reach, by the names that it uses."""
+    names = frame.f_code.co_names
+    pending = [*frame.f_locals.values(), *[frame.f_globals.get(name) for name in names]]
+    seen = set()
+    # The list grows as it is read, so the nearest come first.
+    for value in itertools.islice(pending, _MOST_SEARCHED):
+        kind = type(value)
+        if id(value) in seen or issubclass(kind, Tracer | int | float | str | np.ndarray):
+            continue
+        seen.add(id(value))
+        if issubclass(kind, _GENERATORS):
+            yield value
+        elif issubclass(kind, dict | list | tuple):
+            pending += itertools.islice(value.values() if issubclass(kind, dict) else value, _MOST_SEARCHED)
+        elif issubclass(kind, functools.partial):
+            pending += value.func, value.args, value.keywords
+        elif kind in (MethodType, type(len)):
+            pending.append(value.__self__)
+        else:
+            pending += [_attribute(value, name) for name in names]
+
+
+def _attribute(value: Any, name: str) -> Any:
+    """It runs no property of the user's."""
+    found: Any = inspect.getattr_static(value, name, None)
+    if inspect.ismemberdescriptor(found) and not isinstance(value, type):
+        return getattr(value, name, None)  # a slot
+    return found
+
+
+@functools.lru_cache(1024)
+def _type_calls(code: CodeType) -> tuple[tuple[int | None, str | None], ...]:
+    """Each call of `type`: its line, and its argument's name if that is a plain variable."""
+    if "type" not in code.co_names:
+        return ()
+    steps = [each for each in dis.get_instructions(code) if each.opname not in ("PRECALL", "PUSH_NULL")]
+    return tuple(
+        (
+            callee.positions and callee.positions.lineno,
+            argument.argval
+            if argument.opname.startswith("LOAD")
+            and after.opname == "CALL"
+            and isinstance(argument.argval, str)
+            else None,
+        )
+        for callee, argument, after in zip(steps, steps[1:], steps[2:], strict=False)
+        if (callee.opname, callee.argval) == ("LOAD_GLOBAL", "type") and (callee.arg or 0) & 1
+    )

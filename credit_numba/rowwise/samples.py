@@ -1,0 +1,56 @@
+"""What NumPy would have in a traced value's place.
+
+A sample is a Python number, a NumPy scalar or an array of one element. Only its type and dtype matter.
+Each operation is repeated on samples, so NumPy itself says what it returns, and whether that is a view.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+# Between Python numbers these are Python's operators, which give Python numbers.
+_OPERATORS = frozenset(
+    [
+        *(np.add, np.subtract, np.multiply, np.divide, np.floor_divide, np.remainder, np.power),
+        *(np.negative, np.positive, np.absolute, np.bitwise_and, np.bitwise_or, np.bitwise_xor),
+        *(np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal),
+    ]
+)
+
+
+def is_python_number(sample: Any) -> bool:
+    return type(sample) in (bool, int, float)
+
+
+def is_array(sample: Any) -> bool:
+    return type(sample) is np.ndarray
+
+
+def is_view(sample: Any, of: Any) -> bool:
+    return is_array(sample) and is_array(of) and np.may_share_memory(sample, of)
+
+
+def with_dtype(sample: Any, dtype: np.dtype) -> Any:
+    if is_python_number(sample):
+        return dtype.type(0).item()
+    return np.zeros(sample.shape, dtype) if is_array(sample) else dtype.type(0)
+
+
+def repeat(function: Callable[..., Any], samples: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+    """NumPy's result, or None where a row function allows more than NumPy does."""
+    try:
+        result = function(*samples, **{name: value for name, value in keywords.items() if name != "ddof"})
+    except (TypeError, ValueError, OverflowError, AttributeError, IndexError):
+        return None
+    is_python = function in _OPERATORS and all(map(is_python_number, samples))
+    return result.item() if is_python and isinstance(result, np.generic) else result
+
+
+def getitem(sample: Any, *parts: Any) -> Any:
+    """A sample has only the element 0."""
+
+    def first(part: Any) -> Any:
+        return np.zeros_like(part) if is_array(part) else 0 if isinstance(part, int | np.integer) else part
+
+    return sample[tuple(map(first, parts))]
