@@ -28,7 +28,7 @@ class Node(NamedTuple):
     "usually": its second operand in rows where its first is true. Its third is right for every row.
     "usually", "same", "expit", "quick_expit" and "over_rows" last only until `lowering`.
 
-    The sources are "input", "scalar", "constant", "long_integer", "parameter" and "columns".
+    The sources are "input", "scalar", "constant", "parameter" and "columns".
     """
 
     op: str
@@ -75,7 +75,7 @@ class StraightLine:
         # Whoever runs it supplies these, each with the node that names its column.
         self.column_marks = [(at, *nodes[at].operands) for at in computed if nodes[at].op == "is_column"]
         self.positions = [at for at in computed if nodes[at].op != "is_column"]
-        self._steps = [(at, operation_of(nodes[at]), nodes[at].operands) for at in self.positions]
+        self._steps = [(at, _operation(nodes[at]), nodes[at].operands) for at in self.positions]
 
     def run(self, values: dict[int, Any], gather: Any = None) -> dict[int, Any]:
         """`gather(node, column)` reads one element of an input."""
@@ -87,7 +87,7 @@ class StraightLine:
         return values
 
 
-def operation_of(node: Node) -> Callable[..., Any] | None:
+def _operation(node: Node) -> Callable[..., Any] | None:
     if node.op == "gather":
         return None
     if node.op in CONVERSIONS:

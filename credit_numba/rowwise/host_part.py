@@ -1,5 +1,6 @@
 """The part of a row function that depends on no array, and so runs on the host."""
 
+import functools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -7,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from credit_numba.errors import ArgumentError
+from credit_numba.intrinsics.arithmetic import OPERATIONS
 from credit_numba.intrinsics.convert import BOOL, FLOAT_DTYPES, INT64
-from credit_numba.rowwise.graph import Node, ancestors, operation_of
+from credit_numba.rowwise.graph import CONVERSIONS, Node, ancestors
 
 MOST_INTEGER_BITS = 16384
 _TOO_LONG = f"has over {MOST_INTEGER_BITS:,} bits"
@@ -118,12 +120,11 @@ def _bounded(value: Any) -> Any:
 
 def _step(nodes: list[Node], position: int) -> Callable[..., Any]:
     node = nodes[position]
+    operation: Any = OPERATIONS.get(node.op) or functools.partial(CONVERSIONS[node.op], dtype=node.dtype)
     if nodes[node.operands[-1]].dtype != INT64:
-        operation: Any = operation_of(node)
         return (lambda *operands: int(operation(*operands))) if node.dtype == INT64 else operation
     if (exact := _ON_PYTHON_INTS.get(node.op)) is not None:
         finish: Any = np.bool_ if node.dtype == BOOL else _bounded
         return lambda *operands: finish(exact(*operands))
-    cast: Any = operation_of(node)
     carry: Any = np.bool_ if node.dtype == BOOL else _as_float64 if node.dtype in FLOAT_DTYPES else _as_int64
-    return lambda value: cast(carry(value))
+    return lambda value: operation(carry(value))

@@ -20,7 +20,6 @@ import numpy as np
 
 from credit_numba.errors import RowFunctionError
 from credit_numba.location import is_in_package
-from credit_numba.rowwise.tracer import Tracer
 
 _RANDOM = (
     "a row function is traced once, so a random number drawn in it would be the same for every row and call; "
@@ -45,13 +44,14 @@ _CLOCKS = re.compile(
 # What these do on the way, such as stamping a log record, is no part of the result.
 _BYSTANDERS = ("importlib", "_frozen_importlib", "logging", "warnings", "tempfile", "weakref", "tqdm")
 _GENERATORS = (np.random.RandomState, np.random.Generator, np.random.BitGenerator)
+_TRACED = np.lib.mixins.NDArrayOperatorsMixin  # the base of `Tracer`
 _MOST_SEARCHED = 2000  # objects, from one function's variables
 
 
 def run_pure(body: Callable[[dict[str, Any]], Any], stand_ins: dict[str, Any]) -> Any:
     previous: Any = sys.getprofile()
     watch = _Watch(previous if callable(previous) else None)
-    sys.setprofile(watch.on_event)
+    sys.setprofile(watch)
     try:
         return body(stand_ins)
     finally:
@@ -62,6 +62,22 @@ def run_pure(body: Callable[[dict[str, Any]], Any], stand_ins: dict[str, Any]) -
             raise RowFunctionError(watch.problem) from None
 
 
+def unwatched(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For tracing's own functions, which the hook would make ten times slower."""
+
+    @functools.wraps(function)
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        if not isinstance(watch := sys.getprofile(), _Watch):
+            return function(*arguments, **keywords)
+        sys.setprofile(watch.previous)
+        try:
+            return function(*arguments, **keywords)
+        finally:
+            sys.setprofile(watch)
+
+    return call
+
+
 class _Watch:
     def __init__(self, previous: Any) -> None:
         self.previous = previous
@@ -70,7 +86,7 @@ class _Watch:
         # NumPy's generators are compiled code that no hook sees, so their states are compared instead.
         self._states: dict[FrameType, list[tuple[Any, bytes]]] = {}
 
-    def on_event(self, frame: FrameType, event: str, argument: Any) -> None:
+    def __call__(self, frame: FrameType, event: str, argument: Any) -> None:
         if self.previous is not None:
             self.previous(frame, event, argument)
         if is_in_package(frame.f_code):
@@ -110,7 +126,7 @@ class _Watch:
         for line, name in _type_calls(frame.f_code):
             variables = frame.f_locals
             suspects = [variables.get(name)] if name else variables.values()
-            if "type" not in frame.f_globals and any(isinstance(each, Tracer) for each in suspects):
+            if "type" not in frame.f_globals and any(issubclass(type(each), _TRACED) for each in suspects):
                 self._report(frame, _TYPE, line)
 
     def _report(self, frame: Any, reason: str, line: int | None = None) -> None:
@@ -144,7 +160,7 @@ def _generators(frame: FrameType) -> Iterator[Any]:
     # The list grows as it is read, so the nearest come first.
     for value in itertools.islice(pending, _MOST_SEARCHED):
         kind = type(value)
-        if id(value) in seen or issubclass(kind, Tracer | int | float | str | np.ndarray):
+        if id(value) in seen or issubclass(kind, (_TRACED, int, float, str, np.ndarray)):
             continue
         seen.add(id(value))
         if issubclass(kind, _GENERATORS):

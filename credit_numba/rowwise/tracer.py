@@ -18,18 +18,25 @@ from credit_numba.location import is_in_package
 from credit_numba.rowwise import refusals, samples
 from credit_numba.rowwise.builder import Builder
 from credit_numba.rowwise.graph import Level, Node
+from credit_numba.rowwise.purity import unwatched
 
 # The NumPy functions and methods that a tracer supports, by name. They build on it, so `trace` fills this.
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
 _REDUCTIONS = {"add": "sum", "multiply": "prod", "maximum": "max", "minimum": "min"}
 _METHODS = {name for name in dir(np.ndarray) if not name.startswith("_")}
 _DESCRIPTIONS = ("shape", "ndim", "size")
-_PROTOCOLS = {"__array_ufunc__", "__array_function__", "__copy__", "__deepcopy__", "__dict__"}
+# Protocols that NumPy and Python look up, whatever the sample has.
+_OPEN = {"__array_ufunc__", "__array_function__", "__copy__", "__deepcopy__", "__dict__"}
 _signature = functools.cache(inspect.signature)
 
 
 def is_supported(dtype: np.dtype) -> bool:
     return dtype in FLOAT_DTYPES or (dtype.kind in "biu" and np.can_cast(dtype, INT64))
+
+
+def _node(value: Tracer) -> Node:
+    fields = object.__getattribute__(value, "__dict__")  # much quicker than through the class's own
+    return fields["graph"].nodes[fields["position"]]
 
 
 def _in_place(ufunc: np.ufunc) -> Any:
@@ -88,19 +95,19 @@ class Tracer(np.lib.mixins.NDArrayOperatorsMixin):
 
     @property
     def is_row(self) -> bool:
-        return self.level == Level.ELEMENT
+        return _node(self).level == Level.ELEMENT
 
     @property
     def node(self) -> Node:
-        return self.graph.nodes[self.position]
+        return _node(self)
 
     @property
     def level(self) -> Level:
-        return self.node.level
+        return _node(self).level
 
     @property
     def dtype(self) -> np.dtype:
-        return self.node.dtype
+        return _node(self).dtype
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -129,6 +136,7 @@ class Tracer(np.lib.mixins.NDArrayOperatorsMixin):
         kinds = [2 if each.dtype in FLOAT_DTYPES else each.dtype != BOOL for each in (self, value)]
         return kinds[0] >= kinds[1] and (self.is_row or not value.is_row)
 
+    @unwatched
     def write(self, value: Tracer) -> Tracer:
         """Update it in place. The caller's array is never written."""
         if self.is_broadcast:
@@ -145,7 +153,7 @@ class Tracer(np.lib.mixins.NDArrayOperatorsMixin):
         return f"<{('scalar', 'per-row value', 'row')[self.level]} of {self.dtype}>"
 
     def __getattribute__(self, name: str) -> Any:
-        if is_in_package(sys._getframe(1).f_code) or name in _PROTOCOLS:
+        if name in _OPEN or is_in_package(sys._getframe(1).f_code):
             return object.__getattribute__(self, name)
         sample = self.in_numpy
         if name == "__class__":
@@ -253,6 +261,7 @@ def call(name: str, *arguments: Any, **keywords: Any) -> Any:
     return FUNCTIONS[name](*arguments, **keywords)
 
 
+@unwatched
 def _as_numpy(name: str, function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
     """`call`, with a result that is a view or a new array, and of the type, as NumPy's `function` has it."""
     result = call(name, *arguments, **keywords)

@@ -49,6 +49,13 @@ def assigns(x):
         (lambda x, axis=-1: x.sum(axis=axis), "axis must be known at compile time"),
         (lambda x: np.sqrt(x.sum(), out=x.max()), "own rows"),
         (lambda x: np.sqrt(x, out=x.astype(int)), "cannot hold floats"),
+        (lambda x: np.round(x, 400), "decimals is 400, past the range of float32; use -38 to 38"),
+        (lambda x: np.round(x, 1.5), "pass an integer"),
+        (lambda x: -(x > 0), "cannot negate or subtract bools"),
+        (lambda x: np.add(x > 0, 1, out=x > 0), "cannot hold integers"),
+        (lambda x: x.max(None, x), "takes no `out`"),
+        (lambda x: np.emath.sqrt(x), "not among"),
+        (lambda x: x.astype("f4,,"), "cannot cast"),
         (branches, "np.where"),
         (assigns, "cannot assign"),
     ],
@@ -114,3 +121,9 @@ def test_bad_arguments(call, kind, message):
 def test_a_schedule_that_cannot_fit_names_the_limit(arch, schedule, message):
     with credit.simulate(arch=arch), pytest.raises(ValueError, match=message):
         ops.quantize_rows(np.empty((1, 65536), np.float32), schedule=schedule)
+
+
+@pytest.mark.parametrize("shape", [(4, 9), (4, 4), (2, 3, 9)])
+def test_a_forgotten_per_row_is_suggested(shape):
+    with pytest.raises(credit.CreditError, match=r'credit.rowwise\(per_row=\["target"\]\)'):
+        credit.rowwise(lambda logits, target: logits[target])(np.ones(shape), np.zeros(shape[:-1], int))

@@ -9,9 +9,11 @@ from credit_numba.rowwise.autodiff.row_sums import RowSums
 from credit_numba.rowwise.autodiff.slopes import contributions
 from credit_numba.rowwise.builder import Builder
 from credit_numba.rowwise.graph import Level, Slope, ancestors
+from credit_numba.rowwise.purity import unwatched
 from credit_numba.rowwise.tracer import Tracer, lift
 
 
+@unwatched
 def pull_back(
     graph: Builder, seeds: Sequence[tuple[Tracer, Tracer]], variables: Sequence[Tracer]
 ) -> list[Tracer]:
