@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from credit_numba.errors import RowFunctionError
-from credit_numba.intrinsics.convert import FLOAT8, FLOAT32, FLOAT64, FLOAT_DTYPES, HALF_DTYPES, INT64
+from credit_numba.intrinsics.convert import BOOL, FLOAT8, FLOAT32, FLOAT64, FLOAT_DTYPES, HALF_DTYPES, INT64
 from credit_numba.kernel.buffer import Buffer, blank
 from credit_numba.kernel.nested import check_nesting, leaves, map_leaves
 from credit_numba.rowwise import elementwise, reductions
@@ -167,22 +167,21 @@ class _Tracing:
 
     def _float_dtype(self, value: Tracer) -> np.dtype:
         graph = self.graph
-        if value.is_row and self.row_dtype is not None and not self._is_promoted_by_integer_row(value):
-            return self.row_dtype
+        if value.is_row and self.row_dtype is not None:
+            candidates = [self.row_dtype, *(self._promotions(value) if graph.is_users else ())]
+            return max(candidates, key=lambda dtype: dtype.itemsize)
         if value.level == Level.CALL or (graph.has_floats and not graph.is_users):
             return graph.arithmetic
         return float_dtype([value])
 
-    def _is_promoted_by_integer_row(self, value: Tracer) -> bool:
-        """In NumPy a row of integers can widen a result to float64, as a row of floats can."""
-        if not (self.graph.is_users and value.dtype == value.in_numpy.dtype == FLOAT64):
-            return False
+    def _promotions(self, value: Tracer) -> Iterator[np.dtype]:
+        """For each row of integers that widens the value in NumPy, the floats that hold those integers."""
         nodes = self.graph.nodes
-        sources = ancestors(
-            nodes, [value.position], lambda node: node.dtype == FLOAT64 or node.dtype.kind in "iu"
-        )
-        inputs = [nodes[at] for at in sources if nodes[at].op == "input" and nodes[at].dtype.kind in "iu"]
-        return any(self.batch.roles[node.detail] is Role.ROW for node in inputs)
+        for node in [nodes[at] for at in ancestors(nodes, [value.position], lambda node: node.dtype != BOOL)]:
+            if node.op == "input" and node.dtype.kind in "iu" and self.batch.roles[node.detail] is Role.ROW:
+                wide = np.promote_types(node.dtype, np.float16)
+                if wide.itemsize <= value.in_numpy.dtype.itemsize:
+                    yield wide
 
     def _output(self, value: Tracer, result: Result) -> Operand:
         """What the kernel writes: the result, or else the terms that are summed to make it."""
