@@ -15,6 +15,8 @@ from credit_numba.rowwise.reductions import columns
 from credit_numba.rowwise.schedule import Schedule
 from credit_numba.sim import simulate
 
+__version__ = "0.2.0"
+
 __all__ = [
     "CreditError",
     "DeadlockError",

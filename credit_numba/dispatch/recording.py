@@ -25,6 +25,7 @@ class Recording:
     launches: list[tuple[BoundKernel, list[Any]]] = field(default_factory=list)
     is_whole: bool = True  # the call did nothing else, such as copy an array or order two streams
     numbers: Numbers | None = None
+    is_current: Callable[[], bool] | None = None  # whether what it read besides its arguments is unchanged
     # For some launches, by position: the formula for their last arguments, and how many those are.
     formulas: dict[int, tuple[Formula, int]] = field(default_factory=dict)
 

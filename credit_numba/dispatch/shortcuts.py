@@ -14,6 +14,7 @@ from credit_numba.dispatch import glances, replay
 from credit_numba.dispatch.guards import IN_FULL, UNLIKE
 from credit_numba.dispatch.recording import Recording, listening
 from credit_numba.dispatch.replay import Shortcut
+from credit_numba.dispatch.torch_private import private
 from credit_numba.kernel.cache import BoundedCache
 
 # By a glance at every argument, newest first. They differ in what a glance omits, such as a number's value.
@@ -37,14 +38,14 @@ def call(
     names: Sequence[str] | None = None,
     stream: int | None = None,
 ) -> Any:
-    """`in_full(*arguments)`, which depends only on `site` and `values`.
+    """`in_full(*arguments)`, which depends only on `site`, `values` and its recording's `is_current`.
 
     An op gives its values' `names`, as far as it knows them. A kernel gives None, and perhaps a `stream`.
     """
     # Dynamo may have given up on this function, and then it would still trace the shortcut.
     if "torch._dynamo" in sys.modules:
         torch = sys.modules["torch"]
-        if torch.compiler.is_dynamo_compiling() or torch._C._dynamo.eval_frame.get_eval_frame_callback():
+        if torch.compiler.is_dynamo_compiling() or private.get_eval_frame_callback():
             return in_full(*arguments)
     if listening.get() is not None or sim.active() is not None:
         return in_full(*arguments)
@@ -76,9 +77,15 @@ def call(
     else:
         found = replay.of_op(recording, values, kind, names, result)
     if found:
+        if recording.is_current is not None:
+            found = _only_while(recording.is_current, found)
         _known.add(key, (found, *_known.get(key, ())[: _ALIKE - 1]))
         _latest.add(hint, found)
     return result
+
+
+def _only_while(is_current: Callable[[], bool], shortcut: Shortcut) -> Shortcut:
+    return lambda values, stream: shortcut(values, stream) if is_current() else UNLIKE
 
 
 def _try_known(key: Hashable, hint: Hashable, values: Sequence[Any], stream: int | None) -> Any:

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Collection, Sequence
+from types import FunctionType
 from typing import Any, overload
 
 import numpy as np
@@ -17,7 +18,8 @@ from credit_numba.kernel.buffer import Buffer
 from credit_numba.kernel.cache import BoundedCache
 from credit_numba.kernel.limits import limits_of
 from credit_numba.kernel.nested import leaves
-from credit_numba.rowwise import refusals
+from credit_numba.location import is_in_package
+from credit_numba.rowwise import pickling, refusals
 from credit_numba.rowwise.addressing import ADDRESS_PERIOD
 from credit_numba.rowwise.arguments import Argument, Static, take
 from credit_numba.rowwise.call import Call, Pending
@@ -28,6 +30,8 @@ from credit_numba.rowwise.explanation import Explanation
 from credit_numba.rowwise.layout import Layout
 from credit_numba.rowwise.op import Arguments, Op, Origin
 from credit_numba.rowwise.out import take_out
+from credit_numba.rowwise.outside.recorded import Recorded
+from credit_numba.rowwise.outside.watch import OUTSIDE, Watched
 from credit_numba.rowwise.plan import Plan, Target, target_of
 from credit_numba.rowwise.schedule import Schedule, checked
 from credit_numba.rowwise.trace import SKIP, Trace, trace
@@ -54,7 +58,8 @@ def row_op(**rules: Any) -> Callable[[Callable[..., Any]], "RowFunction"]:
     """`rowwise` with any of the `Rules`."""
 
     def decorate(function: Callable[..., Any]) -> RowFunction:
-        op = RowFunction(Written(function, Rules(**rules)))
+        is_shipped = isinstance(function, FunctionType) and is_in_package(function.__code__)
+        op = RowFunction((Written if is_shipped else Watched)(function, Rules(**rules)))
         vars(op).update(getattr(function, "__dict__", {}) | vars(op))
         functools.update_wrapper(op, function, updated=())
         return op
@@ -68,10 +73,21 @@ class RowFunction(Op):
     def __init__(self, definition: Definition, origin: Origin | None = None) -> None:
         super().__init__(definition.name, definition.signature, origin)
         self._definition = definition
+        if isinstance(definition, Watched):
+            self._watched = definition
         self._calls: BoundedCache[Call] = BoundedCache()
         self._layouts: BoundedCache[Layout] = BoundedCache()
-        self._tuned: dict[Any, Call] = {}
-        self._sources: dict[Variant, Source] = {}
+        self._tuned: dict[Any, tuple[Any, Call]] = {}  # each with the recorded body that it was timed with
+        self._sources: BoundedCache[Source] = BoundedCache()
+
+    def __reduce__(self) -> Any:
+        if not isinstance(definition := self._definition, Watched):
+            return super().__reduce__()
+        return pickling.reduce(self, definition.function, tuple(definition.rules.per_row))
+
+    @functools.cached_property
+    def _alias(self) -> pickling.Alias:
+        return pickling.Alias(vars(self)["__wrapped__"])
 
     def _start(self, arguments: Arguments, schedule: Schedule | None, out: Any, skip: Any = None) -> Pending:
         taken = self._taken(arguments, schedule)
@@ -89,7 +105,7 @@ class RowFunction(Op):
         return self._call(taken, schedule, given, overwritten), given
 
     def _numbers(self, arguments: Arguments) -> Numbers | None:
-        rules, given = self._definition.rules, {name: take(name, value) for name, value in arguments.items()}
+        rules, given = self._definition.rules, _take_all(arguments)
         if any(isinstance(each, Buffer) and not each.size for each in given.values()):
             return None  # with no kernel, no formula would check an index
         given |= {name: each._replace(owner=None) for name, each in given.items() if isinstance(each, Buffer)}
@@ -135,7 +151,12 @@ class RowFunction(Op):
                 name: np.asarray(arguments[name]) for name in names if isinstance(arguments[name], np.generic)
             }
             arguments = arguments | lone
-        return rules.apply({name: take(name, value) for name, value in arguments.items()})
+        taken = rules.apply(_take_all(arguments))
+        if (watched := self._watched) is not None:
+            own = {name: taken[name] for name in watched.signature.parameters}
+            layout = tuple(map(_what_a_layout_depends_on, own.values()))
+            taken[OUTSIDE] = Static(watched.recorded(arguments[OUTSIDE], own, layout))
+        return taken
 
     def _layout_of(self, taken: Taken) -> Layout:
         key = tuple([(name, _what_a_layout_depends_on(value)) for name, value in taken.items()])
@@ -157,20 +178,24 @@ class RowFunction(Op):
         backend = select_backend({name: value for name, value in taken.items() if isinstance(value, Buffer)})
         wanted = checked(schedule)
         key = _key(taken, wanted, backend)
-        tuned = self._tuned.get(key) if self._tuned else None
-        if out:
+        run, calls = None, self._calls
+        if OUTSIDE in taken:
+            run = taken[OUTSIDE].value
+            calls = run.calls.setdefault(self, BoundedCache())
+        timed_with, tuned = self._tuned.get(key, (None, None)) if self._tuned else (None, None)
+        if out or timed_with is not run:
             wanted = tuned.plan.schedule if tuned else wanted
             key = (key, wanted, *overwritten, *[each and _what_a_plan_depends_on(each) for each in out])
         elif tuned:
             return tuned
-        if (call := self._calls.get(key)) is not None:
+        if (call := calls.get(key)) is not None:
             return call
         traced, target = self._trace(taken, overwritten), target_of(backend)
         plan = Plan(traced, target, wanted, self._source, out)
         if (tuned or SKIP in taken) and not _can_run(plan):
             # The schedule was chosen for a kernel that needs a little less room.
             plan = Plan(traced, target, Schedule(), self._source, out)
-        return self._calls.add(key, Call(plan))
+        return calls.add(key, Call(plan))
 
     def _trace(self, taken: Taken, overwritten: Collection[str] = ()) -> Trace:
         batch = self._definition.batch(taken)
@@ -185,9 +210,7 @@ class RowFunction(Op):
         return Plan(self._trace(taken), target, wanted, self._source)
 
     def _source(self, variant: Variant) -> Source:
-        return self._sources.get(variant) or self._sources.setdefault(
-            variant, kernel_source(variant, self._name)
-        )
+        return self._sources.get(variant) or self._sources.add(variant, kernel_source(variant, self._name))
 
     def _explain(self, name: str, taken: Taken, schedule: Schedule | None, device: Any) -> Explanation:
         if device is None:
@@ -215,8 +238,13 @@ class RowFunction(Op):
             rivals = [plan.using(variant) for variant in plan.ranking().legal[:candidates]]
             seconds = seconds_per_call(device, rivals, with_totals)
             plan = rivals[seconds.index(min(seconds))]
-            self._tuned[_key(taken, plan.wanted, device)] = Call(plan)
+            run = taken[OUTSIDE].value if OUTSIDE in taken else None
+            self._tuned[_key(taken, plan.wanted, device)] = run, Call(plan)
         return plan.schedule
+
+
+def _take_all(arguments: Arguments) -> Taken:
+    return {name: take(name, value) for name, value in arguments.items() if name != OUTSIDE}
 
 
 def _can_run(plan: Plan) -> bool:
@@ -227,6 +255,9 @@ def _can_run(plan: Plan) -> bool:
 
 
 def _key(taken: Taken, wanted: Schedule, backend: Backend | None) -> tuple[Any, ...]:
+    """It leaves out the outside values, so that a tuned schedule outlasts them."""
+    if OUTSIDE in taken:
+        taken = {name: value for name, value in taken.items() if name != OUTSIDE}
     return (backend, wanted, *taken, *map(_what_a_plan_depends_on, taken.values()))
 
 
@@ -247,6 +278,8 @@ def _what_a_layout_depends_on(argument: Argument) -> Any:
         return argument.shape, argument.dtype
     if not isinstance(argument, Static):
         return type(argument)
+    if isinstance(argument.value, Recorded):
+        return argument.value.digest
     # With its type or text, because a dtype equals its own name, and (1,) equals (1.0,).
     return (
         repr(argument.value) if isinstance(argument.value, tuple) else (type(argument.value), argument.value)

@@ -17,6 +17,7 @@ from credit_numba.rowwise import tensors
 from credit_numba.rowwise.call import Pending
 from credit_numba.rowwise.explanation import Explanation
 from credit_numba.rowwise.layout import Layout
+from credit_numba.rowwise.outside.watch import OUTSIDE, Watched
 from credit_numba.rowwise.schedule import Schedule, checked
 from credit_numba.rowwise.tracer import Tracer
 
@@ -62,6 +63,8 @@ class Op(abc.ABC):
         self._name, self._signature, self._origin = name, signature, origin
         self.__name__, self.__signature__ = name, signature
         self._keywords: tuple[str, ...] = () if origin is None else (*origin.op._keywords, origin.keyword)
+        # For a user's function and its gradients. A shipped op reads nothing that changes.
+        self._watched: Watched | None = None if origin is None else origin.op._watched
         self._gradients: dict[Any, Op] = {}
         self._names = tuple(signature.parameters)
         self._has_array_default = any(library_of(each.default) for each in signature.parameters.values())
@@ -80,7 +83,7 @@ class Op(abc.ABC):
             return getattr(self, "__qualname__", self._name)
         return Op._gradient, (origin.op, origin.wrt, origin.with_value)
 
-    def __call__(self, *given: Any, schedule: Schedule | None = None, **named: Any) -> Any:
+    def __call__(self, /, *given: Any, schedule: Schedule | None = None, **named: Any) -> Any:
         if self._has_array_default:  # a recording could not tell it from the same array as an argument
             return self._call_in_full(given, named, schedule)
         if not named and schedule is None:
@@ -107,13 +110,13 @@ class Op(abc.ABC):
         return results.pack(results)
 
     @entry_point
-    def schedule(self, *given: Any, schedule: Schedule | None = None, **named: Any) -> Schedule:
+    def schedule(self, /, *given: Any, schedule: Schedule | None = None, **named: Any) -> Schedule:
         """The complete schedule that this call would use. With no GPU, it is the one for an H100."""
         return self._schedule(self._bind(given, named)[0], schedule)
 
     @entry_point
     def explain(
-        self, *given: Any, schedule: Schedule | None = None, device: Any = None, **named: Any
+        self, /, *given: Any, schedule: Schedule | None = None, device: Any = None, **named: Any
     ) -> Explanation:
         """Why this call gets its schedule. Print the result. It needs no GPU, and launches nothing.
 
@@ -124,7 +127,7 @@ class Op(abc.ABC):
 
     @entry_point
     def tune(
-        self, *given: Any, schedule: Schedule | None = None, candidates: int = 8, **named: Any
+        self, /, *given: Any, schedule: Schedule | None = None, candidates: int = 8, **named: Any
     ) -> Schedule:
         """Time the best-ranked schedules on the GPU, and use the quickest for calls like this from now on."""
         candidates = as_count("candidates", candidates)
@@ -139,7 +142,7 @@ class Op(abc.ABC):
         return quickest
 
     @entry_point
-    def ptx(self, *given: Any, schedule: Schedule | None = None, arch: str = "sm_90", **named: Any) -> str:
+    def ptx(self, /, *given: Any, schedule: Schedule | None = None, arch: str = "sm_90", **named: Any) -> str:
         """The PTX that this call would run on `arch`. It needs no GPU."""
         function, taken = self._main(self._bind(given, named)[0], schedule)
         return function._compile(taken, schedule, arch).ptx
@@ -153,6 +156,10 @@ class Op(abc.ABC):
         if (defaults := self._defaults.get(form := (len(given), *named))) is None:
             defaults = self._defaults.add(form, self._bind_blanks(len(given), named))
         arguments = {**defaults, **dict(zip(self._names, given, strict=False)), **named}
+        if self._watched is not None:
+            self._watched.complete(
+                arguments, [name for name in self._names[len(given) :] if name not in named]
+            )
         for keyword in self._keywords:
             if is_branch(arguments[keyword]):
                 arguments |= _numbered(keyword, arguments.pop(keyword))
@@ -186,8 +193,18 @@ class Op(abc.ABC):
             return pending.pack, *[buffer.owner for buffer in pending.results]
 
         names, values = tuple(arguments), (*arguments.values(), skip)
-        site = self, schedule, names, "flat"
+        site: tuple[Any, ...] = self, schedule, names, "flat"
+        if self._watched is not None:
+            # These values are the snapshot's, even if they have changed since, as before a backward pass.
+            snapshot = arguments[OUTSIDE]
+            site, values = (
+                (*site, snapshot.number),
+                tuple([None if each is snapshot else each for each in values]),
+            )
         pack, *arrays = in_full() if out is not None else shortcuts.call(site, values, in_full, (), names)
+        if self._watched is not None and (recording := listening.get()) is not None:
+            recording.is_whole &= not snapshot.reads.obstacle
+            recording.is_current = snapshot.reads.are_unchanged
         results = Results(arrays)
         results.pack = pack
         return results

@@ -13,7 +13,7 @@ from credit_numba.rowwise.layout import Layout
 from credit_numba.rowwise.op import Arguments, Op, Results
 from credit_numba.rowwise.out import take_out
 from credit_numba.rowwise.schedule import Schedule
-from credit_numba.torch import eager
+from credit_numba.torch import eager, saved
 from credit_numba.torch.arrays import layout_of, packable, stand_in, tensors_in
 
 
@@ -31,6 +31,8 @@ def _results(op: Op, arguments: Arguments, schedule: Schedule | None) -> Results
     if loaded_type("torch.distributed.tensor", "DTensor") in map(type, arguments.values()):
         from credit_numba.torch import sharded
 
+        if saved.is_recorded(arguments):
+            arguments = {name: saved.copy_of(name, value) for name, value in arguments.items()}
         return sharded.apply(op, arguments, schedule)
     return eager.apply(op, arguments, schedule)
 

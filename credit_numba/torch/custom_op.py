@@ -3,22 +3,29 @@
 from typing import Any
 
 import torch
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
+from credit_numba import __version__
 from credit_numba.dispatch.entry_point import entry_point
 from credit_numba.errors import ArgumentError
+from credit_numba.kernel.cache import BoundedCache
 from credit_numba.rowwise.op import Arguments, Op, Results
+from credit_numba.rowwise.outside.watch import OUTSIDE
 from credit_numba.rowwise.schedule import Schedule, checked
-from credit_numba.torch import backward
+from credit_numba.torch import backward, saved
 from credit_numba.torch.arrays import (
     as_tensor,
     layout_of,
     packable,
     result_shapes,
+    stand_ins,
     torch_dtype,
 )
 from credit_numba.torch.backward import TensorCall
 
-_calls: dict[str, TensorCall] = {}
+# By the text that stands for each. A traced graph may run at any later time, but other calls run at once.
+_traced: dict[str, TensorCall] = {}
+_untraced: BoundedCache[TensorCall] = BoundedCache(256)
 
 
 def apply(op: Op, arguments: Arguments, schedule: Schedule | None) -> Results:
@@ -29,20 +36,42 @@ def apply(op: Op, arguments: Arguments, schedule: Schedule | None) -> Results:
 def operands(op: Op, arguments: Arguments, schedule: Schedule | None) -> tuple[str, list[torch.Tensor]]:
     layout = layout_of(op, arguments)
     tensors = {name: as_tensor(arguments[name]) for name in layout.arguments}
+    if saved.is_recorded(arguments):  # autograd would not see another library write to them
+        tensors |= {name: each.clone() for name, each in tensors.items() if each is not arguments[name]}
     call = TensorCall(op, arguments | dict.fromkeys(tensors), tuple(tensors), schedule)
     shown = [name if name in tensors else f"{name}={value!r}" for name, value in arguments.items()]
     results = [f"{dtype}{list(labels)}" for labels, dtype in layout.results]
-    # Inductor's disk cache keys on this text, so it has all that compiled code assumes of the results.
-    key = f"{op._name}({', '.join(shown)}, {checked(schedule)}) -> {', '.join(results)}"
-    while _calls.setdefault(key, call) != call:
+    # Inductor's disk cache and exported programs take this text to other processes. So it has all that
+    # compiled code assumes of the results, and calls that share it compute the same.
+    key = f"{_identity(op, arguments)}({', '.join(shown)}, {checked(schedule)}) -> {', '.join(results)}"
+    is_traced = get_proxy_mode() is not None
+    key = key if is_traced else f"untraced {key}"
+    while (_traced if is_traced else _untraced).get(key, call) != call:
         key += "+"
+    if is_traced:
+        _traced[key] = call
+    else:
+        _untraced.add(key, call)
     return key, list(tensors.values())
 
 
+def _identity(op: Op, arguments: Arguments) -> str:
+    if (origin := op._origin) is not None:
+        kind = "value_and_grad" if origin.with_value else "grad"
+        return f"{kind}({_identity(origin.op, arguments)}, {origin.wrt!r})"
+    if op._watched is None:
+        return f"{op.__module__}.{op._name}@{__version__}"
+    _, taken = op._main(stand_ins(arguments), None)
+    return f"{op._name}@{taken[OUTSIDE].value.digest[:32]}"
+
+
 def _lookup(key: str) -> TensorCall:
-    if key not in _calls:
-        raise ArgumentError(f"the graph that calls {key} was traced in another process; trace it in this one")
-    return _calls[key]
+    if (call := _traced.get(key) or _untraced.get(key)) is None:
+        raise ArgumentError(
+            f"the graph that calls {key} was traced in another process; trace it in this one, "
+            "with the same function, outside values and example shapes"
+        )
+    return call
 
 
 @entry_point

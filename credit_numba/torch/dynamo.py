@@ -2,6 +2,8 @@
 
 import ctypes
 import dataclasses
+import enum
+import types
 from typing import Any
 
 import numpy as np
@@ -9,15 +11,32 @@ import torch
 
 from credit_numba.errors import ArgumentTypeError
 from credit_numba.rowwise.op import Op
+from credit_numba.rowwise.outside.watch import Snapshots
 from credit_numba.rowwise.schedule import Schedule
 from credit_numba.torch import calls
 
 _SCHEDULE_FIELDS = tuple([field.name for field in dataclasses.fields(Schedule)])
 # An op may check a number or specialise on it, so the graph is tied to each one's value.
 _CONCRETE: dict[type, type] = {torch.SymFloat: float, torch.SymInt: int, torch.SymBool: bool}
-_HANDLE = "credit_numba constant "
+_HANDLE = "credit_numba_constant_"
 # Ops, functions and NumPy dtypes cannot be arguments of a graph's node, so they cross as handles.
 _constants: dict[str, Any] = {}
+_snapshots = Snapshots()
+
+
+def _state_of(handle: str) -> str:
+    """Text that changes with the outside values of an op or a function. It is empty if they have no guard."""
+    if handle not in _constants:
+        raise AttributeError(handle)
+    value = _constants[handle]
+    watched = value._watched if isinstance(value, Op) else None
+    snapshot = _snapshots.now(value) if watched is None else watched.snapshot()
+    return "" if snapshot.reads.obstacle else str(snapshot.number)
+
+
+# Dynamo does not trace a module's `__getattr__`, but its guards call it before each run of the graph.
+_states = types.ModuleType(f"{__name__}.states")
+_states.__getattr__ = _state_of  # type: ignore[method-assign, assignment]
 
 
 def call(op: Op, given: tuple[Any, ...], named: dict[str, Any], schedule: Schedule | None) -> Any:
@@ -35,7 +54,15 @@ def _encoded(value: Any) -> Any:
         return value
     if isinstance(value, (np.ndarray, np.generic)):
         raise ArgumentTypeError("under torch.compile, pass tensors and Python numbers in place of NumPy's")
-    return _handle_at(id(value)) if isinstance(value, Op) else _handle(value)
+    if isinstance(value, Op) and value._watched is None:
+        return _handle_at(id(value))
+    handle = _handle_at(id(value)) if isinstance(value, Op) else _handle(value)
+    if (callable(value) or isinstance(value, enum.Enum)) and getattr(_states, handle) == "":
+        raise ArgumentTypeError(
+            "a row function reads an outside value that torch.compile cannot guard, such as a tensor; "
+            "pass that value as an argument"
+        )
+    return handle
 
 
 @torch.compiler.assume_constant_result

@@ -3,15 +3,15 @@
 from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
 import torch
 from torch.autograd import forward_ad
 
 from credit_numba.dispatch.entry_point import entry_point
+from credit_numba.dispatch.torch_private import may_be_transformed, private
 from credit_numba.errors import ArgumentTypeError
 from credit_numba.rowwise.op import Arguments, Op, Results
 from credit_numba.rowwise.schedule import Schedule
-from credit_numba.torch import backward, speculation
+from credit_numba.torch import backward, saved, speculation
 from credit_numba.torch.arrays import as_tensor, tensors_in
 from credit_numba.torch.backward import TensorCall
 
@@ -23,14 +23,14 @@ def are_plain(tensors: Iterable[torch.Tensor]) -> bool:
     for tensor in tensors:
         if type(tensor) not in _PLAIN or tensor.is_meta:
             return False
-    return not torch._C._len_torch_dispatch_stack()
+    return not private.len_torch_dispatch_stack()
 
 
 def apply(op: Op, arguments: Arguments, schedule: Schedule | None) -> Results:
     tensors = tensors_in(arguments)
-    if forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active():
+    if may_be_transformed():
         _refuse_transformed(op, tensors)
-    if torch._C._is_tracing():
+    if private.is_tracing():
         raise ArgumentTypeError(f"torch.jit.trace cannot record {op._name}; use torch.compile")
     if not are_plain(tensors.values()):
         from credit_numba.torch import custom_op  # registering it would double a first call's time
@@ -39,21 +39,18 @@ def apply(op: Op, arguments: Arguments, schedule: Schedule | None) -> Results:
     wrt = torch.is_grad_enabled() and [name for name, tensor in tensors.items() if tensor.requires_grad]
     if not wrt:
         return op._run(arguments, schedule)
-    constants = {name: None if name in tensors else _frozen(value) for name, value in arguments.items()}
+    constants = {
+        name: None if name in tensors else saved.copy_of(name, value) for name, value in arguments.items()
+    }
     results = Results()
     call = TensorCall(op, constants, tuple(tensors), schedule)
     results += _record((call, arguments, tuple(wrt), results), *tensors.values())
     return results
 
 
-def _frozen(value: Any) -> Any:
-    """Autograd cannot tell if a host array changes before the backward pass reads it."""
-    return value.copy() if isinstance(value, (np.ndarray, list)) else value
-
-
 def _refuse_transformed(op: Op, tensors: Arguments) -> None:
     for name, tensor in tensors.items():
-        is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+        is_wrapped = private.is_functorch_wrapped_tensor(tensor)
         if is_wrapped or forward_ad.unpack_dual(tensor).tangent is not None:
             raise ArgumentTypeError(
                 f"{name} comes from torch.func or forward-mode differentiation, which {op._name} does not "

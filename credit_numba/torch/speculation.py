@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from credit_numba import sim
+from credit_numba.dispatch.torch_private import private
 from credit_numba.rowwise.function import rowwise
 from credit_numba.rowwise.layout import Layout
 from credit_numba.rowwise.op import Arguments, Op, Results
@@ -56,7 +57,7 @@ class Guessed:
         if not (rows.is_cuda and rows.nbytes >= MIN_BYTES) and sim.active() is None:
             return None
         # Checkpointing and offloading are there to free memory, and the gradient would stay behind.
-        if torch._C._autograd._top_saved_tensors_default_hooks(True) is not None:
+        if private.top_saved_tensors_default_hooks(True) is not None:
             return None
         layout = call.op._layout(arguments)
         (labels, dtype), *others = layout.results

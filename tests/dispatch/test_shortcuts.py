@@ -371,3 +371,33 @@ def test_pytorch_still_sees_a_warm_call():
     x.neg_()
     graph.replay()
     torch.testing.assert_close(y, x.softmax(-1))
+
+
+def test_a_shortcut_holds_only_while_the_outside_values_do(fake, full_calls):
+    op, x, paths = credit.rowwise(lambda x: x * factor), fake.array((8, 64)), []
+    for factor in (3.0, 3.0, 5.0, 5.0, 3.0):
+        full_calls.clear()
+        op(x)
+        assert fake.launches[-1].arguments[-1] == factor
+        paths.append(len(full_calls))
+    assert paths == [1, 0, 1, 0, 0]
+
+
+def test_a_value_that_cannot_be_compared_gets_no_shortcut(fake, full_calls):
+    factor = bytearray([3])
+    op, x = credit.rowwise(lambda x: x * factor[0]), fake.array((8, 64))
+    for factor[0] in (3, 3, 5):
+        op(x)
+        assert fake.launches[-1].arguments[-1] == factor[0]
+
+
+def test_a_tuned_schedule_outlasts_an_outside_value(fake, monkeypatch):
+    factor = 3.0
+    op, x = credit.rowwise(lambda x: x * factor), fake.array((8, 4096))
+    function = sys.modules["credit_numba.rowwise.function"]
+    monkeypatch.setattr(function, "seconds_per_call", lambda _, rivals, __: [*range(len(rivals), 0, -1)])
+    chosen, tuned = op.schedule(x), op.tune(x)
+    factor = 5.0
+    op(x)
+    assert (fake.launches[-1].arguments[-1], op.schedule(x)) == (5, tuned)
+    assert tuned != chosen

@@ -1,0 +1,38 @@
+"""Copies, for the backward pass, of the arrays that are not tensors. Autograd cannot tell if those change."""
+
+import copy
+from typing import Any
+
+import numpy as np
+import torch
+
+from credit_numba.dispatch.libraries import describe
+from credit_numba.rowwise.function import rowwise
+from credit_numba.rowwise.op import Arguments
+from credit_numba.torch.arrays import tensors_in, torch_dtype
+
+
+@rowwise
+def _identity(x: Any) -> Any:
+    return x
+
+
+def is_recorded(arguments: Arguments) -> bool:
+    return torch.is_grad_enabled() and any([each.requires_grad for each in tensors_in(arguments).values()])
+
+
+def copy_of(name: str, value: Any) -> Any:
+    """Tensors, and whatever is not an array, stay as they are."""
+    if value is None or isinstance(value, torch.Tensor | int | float | str):
+        return value
+    if isinstance(value, np.ndarray | list | tuple):
+        return copy.deepcopy(value)
+    if (buffer := describe(name, value)) is None:
+        return value
+    if buffer.device is None:
+        return buffer.as_numpy().copy()
+    # A row function orders the two libraries' streams, and takes the strides that PyTorch cannot.
+    rows = buffer if buffer.shape else buffer._replace(shape=(1,), strides=(buffer.dtype.itemsize,))
+    tensor = torch.empty(rows.shape, dtype=torch_dtype(buffer.dtype), device=f"cuda:{buffer.device}")
+    _identity._run({"x": rows}, None, tensor)
+    return tensor.view(buffer.shape)
