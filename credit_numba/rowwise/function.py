@@ -109,16 +109,16 @@ class RowFunction(Op):
         if any(isinstance(each, Buffer) and not each.size for each in given.values()):
             return None  # with no kernel, no formula would check an index
         given |= {name: each._replace(owner=None) for name, each in given.items() if isinstance(each, Buffer)}
-        types = {name: type(value) for name, value in rules.apply(given.copy()).items()}
+        is_number = {name: isinstance(each, int | float) for name, each in rules.apply(given.copy()).items()}
 
         def checked_with(numbers: Taken) -> Taken | None:
             taken = rules.apply(given | numbers)
-            if [*map(type, taken.values())] != [*types.values()]:  # one of them specialises
-                return None
+            if [isinstance(value, int | float) for value in taken.values()] != [*is_number.values()]:
+                return None  # one of them specialises
             rules.check_values(taken)
             return taken
 
-        return Numbers([name for name, kind in types.items() if kind in (int, float)], checked_with)
+        return Numbers([name for name in is_number if is_number[name]], checked_with)
 
     def _layout(self, arguments: Arguments) -> Layout:
         return self._layout_of(self._taken(arguments))

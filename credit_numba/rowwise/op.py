@@ -12,7 +12,7 @@ from credit_numba.dispatch.recording import Numbers, listening
 from credit_numba.errors import ArgumentError, ArgumentTypeError
 from credit_numba.kernel.cache import BoundedCache
 from credit_numba.kernel.integers import as_count
-from credit_numba.kernel.nested import is_branch, leaves
+from credit_numba.kernel.nested import check_nesting, is_branch, leaves
 from credit_numba.rowwise import tensors
 from credit_numba.rowwise.call import Pending
 from credit_numba.rowwise.explanation import Explanation
@@ -153,6 +153,7 @@ class Op(abc.ABC):
         if "out" in named and "out" not in self._signature.parameters:
             named = dict(named)
             out = named.pop("out")
+            check_nesting("out", tuple(out) if isinstance(out, list) else out)
         if (defaults := self._defaults.get(form := (len(given), *named))) is None:
             defaults = self._defaults.add(form, self._bind_blanks(len(given), named))
         arguments = {**defaults, **dict(zip(self._names, given, strict=False)), **named}
@@ -162,6 +163,7 @@ class Op(abc.ABC):
             )
         for keyword in self._keywords:
             if is_branch(arguments[keyword]):
+                check_nesting(keyword, arguments[keyword])
                 arguments |= _numbered(keyword, arguments.pop(keyword))
         return arguments, out
 

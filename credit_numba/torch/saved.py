@@ -1,12 +1,12 @@
 """Copies, for the backward pass, of the arrays that are not tensors. Autograd cannot tell if those change."""
 
-import copy
 from typing import Any
 
-import numpy as np
 import torch
 
-from credit_numba.dispatch.libraries import describe
+from credit_numba.dispatch.libraries import library_of
+from credit_numba.kernel.buffer import Buffer
+from credit_numba.rowwise.arguments import take
 from credit_numba.rowwise.function import rowwise
 from credit_numba.rowwise.op import Arguments
 from credit_numba.torch.arrays import tensors_in, torch_dtype
@@ -25,9 +25,8 @@ def copy_of(name: str, value: Any) -> Any:
     """Tensors, and whatever is not an array, stay as they are."""
     if value is None or isinstance(value, torch.Tensor | int | float | str):
         return value
-    if isinstance(value, np.ndarray | list | tuple):
-        return copy.deepcopy(value)
-    if (buffer := describe(name, value)) is None:
+    is_array = isinstance(value, list | tuple) or library_of(value) is not None
+    if not (is_array and isinstance(buffer := take(name, value), Buffer)):
         return value
     if buffer.device is None:
         return buffer.as_numpy().copy()

@@ -127,3 +127,12 @@ def test_a_schedule_that_cannot_fit_names_the_limit(arch, schedule, message):
 def test_a_forgotten_per_row_is_suggested(shape):
     with pytest.raises(credit.CreditError, match=r'credit.rowwise\(per_row=\["target"\]\)'):
         credit.rowwise(lambda logits, target: logits[target])(np.ones(shape), np.zeros(shape[:-1], int))
+
+
+@pytest.mark.parametrize("name", ["x", "upstream", "out"])
+def test_a_deeply_nested_tuple_is_refused_wherever_it_is_passed(name):
+    deep = x = np.ones((1, 3))
+    for _ in range(3000):
+        deep = (deep,)
+    with pytest.raises(credit.CreditError, match=f"{name} has tuples nested over 32 deep"):
+        credit.grad(credit.ops.softmax)(**{"x": x, "upstream": x} | {name: deep})
