@@ -2,6 +2,9 @@
 
 A block takes 64 rows of one head, and each of its warps 16 of them. Its rows may span several sequences,
 which it takes in turn, so that no value of one can reach another.
+
+A masked weight of 0 does not hide a value that is NaN or infinite. The rows before such a value run again
+without it, on a rare branch.
 """
 
 import functools
@@ -9,13 +12,15 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba import cuda
 
 from credit_numba.collectives.fold import fold_team
 from credit_numba.collectives.reduce import sync_block
 from credit_numba.intrinsics import dependent_launch, warp_matrix
-from credit_numba.intrinsics.arithmetic import OPERATIONS, add, maximum, minimum, multiply, where
-from credit_numba.intrinsics.control import loop, when
+from credit_numba.intrinsics.arithmetic import OPERATIONS, add, maximum, minimum, multiply, not_equal, where
+from credit_numba.intrinsics.control import either, loop, repeat, when
 from credit_numba.intrinsics.definition import macro
+from credit_numba.intrinsics.device_function import inlined
 from credit_numba.intrinsics.fragments import Fragment, map_each, pack_pairs, zeros
 from credit_numba.intrinsics.indices import as_index, divide
 from credit_numba.intrinsics.vector import load_vector, store_vector
@@ -33,6 +38,7 @@ THREADS = QUERIES // STRIP_ROWS * WARP_SIZE
 SLICES = 3  # Q, K and V
 _LANES_PER_ROW = 4
 _ROW_MASK = 2**31 - 1  # it shows the compiler that a row is not negative, and fits one multiplication
+_EXPONENT_BITS = {"float16": 0x7C00, "bfloat16": 0x7F80}
 _NOTHING = np.float32(-np.inf)
 
 
@@ -78,6 +84,11 @@ def _across_row(combine: Any, pair: Fragment) -> Fragment:
     return fold_team(tuple(pair), lambda ours, theirs: map_each(combine, ours, theirs), _LANES_PER_ROW)
 
 
+@inlined
+def _in_any_thread(flag: bool) -> bool:
+    return cuda.syncthreads_or(int(flag)) != 0
+
+
 class _Head:
     """One thread's part in a block's head. Shared memory holds a tile of keys, and then their values."""
 
@@ -92,8 +103,22 @@ class _Head:
         self._copied = [(row, vector * VECTOR_WORDS) for row, vector in places]
         self._log2_scale = np.float32(math.log2(math.e) / math.sqrt(variant.head_size))
 
-    def attend(self, out: Any, top: Any, sequence_start: Any, first: Any, last: Any) -> None:
-        """For rows `first` to `last` of the tile that starts at `top`."""
+    def first_not_finite(self, first: Any, last: Any) -> Any:
+        """The first of these rows with such a value, or the row after. Each warp finds it by itself."""
+        exponent = _EXPONENT_BITS[self._variant.dtype.name]
+        words = [minimum(self.lane + step, self._words - 1) for step in range(0, self._words, WARP_SIZE)]
+
+        def look_at(row: Any, found: Any) -> Any:
+            for word in words:
+                pair = as_index(self._word_at(self._qkv, row, self._starts[2] + word)[0])
+                for half in (pair, pair // 2**16):
+                    found = where((half & exponent) > exponent - 1, minimum(found, row), found)
+            return found
+
+        return fold_team(loop(first, last + 1, 1, look_at, last + 1), minimum, WARP_SIZE)
+
+    def attend(self, out: Any, top: Any, sequence_start: Any, first: Any, last: Any) -> Any:
+        """For rows `first` to `last` of the tile at `top`. Returns whether a sum is not finite."""
         own = [top + self.warp * STRIP_ROWS + self.lane // _LANES_PER_ROW + down for down in (0, 8)]
         # The tile's other rows repeat the nearest of these, and are not written.
         rows = [maximum(first, minimum(row, last)) for row in own]
@@ -122,6 +147,9 @@ class _Head:
 
         for half, row in enumerate(own):
             when((row > first - 1) & (row < last + 1), functools.partial(write, row, pairs[half::2]))
+        # Such a value spoils its column in every row, so the upper of a lane's rows is enough.
+        total = functools.reduce(add, map_each(add, sums[::4], sums[1::4]))
+        return _in_any_thread(not_equal(multiply(total, np.float32(0)), np.float32(0)))
 
     @staticmethod
     def _word_at(array: Any, row: Any, word: Any, count: int = 1) -> Any:
@@ -204,7 +232,7 @@ def _run_thread(variant: AttentionVariant, stage: Handle, sizes: AttentionSizes,
     (row_tile, head), semaphore = map(as_index, handle.tile(stage)), handle.sole_semaphore(stage)
     work, top = _Head(variant, sizes, qkv, head), row_tile * QUERIES
     bottom = minimum(top + QUERIES, sizes.rows) - 1
-    first_sequence, last_sequence = (divide(row, sizes.tokens)[0] for row in (top, bottom))
+    first_sequence = divide(top, sizes.tokens)[0]
 
     def await_slice(part: Any, _: None) -> None:
         rows = tuple([divide(row, sizes.source_rows)[0] for row in (first_sequence * sizes.tokens, bottom)])
@@ -212,15 +240,20 @@ def _run_thread(variant: AttentionVariant, stage: Handle, sizes: AttentionSizes,
         columns = tuple([divide(left + step, sizes.source_columns)[0] for step in (0, variant.head_size - 1)])
         await_tiles(stage, 0, rows, columns, (work.thread, THREADS), sync_block)
 
-    def attend(sequence: Any, _: None) -> None:
-        start = sequence * sizes.tokens
-        work.attend(out, top, start, maximum(top, start), minimum(bottom, start + sizes.tokens - 1))
+    def attend(rows: tuple[Any, Any]) -> tuple[Any, Any]:
+        """Those of `rows` that lie in the first one's sequence. Returns whether any are left, and which."""
+        first, start = rows[0] & _ROW_MASK, divide(rows[0], sizes.tokens)[0] * sizes.tokens & _ROW_MASK
+        last = minimum(rows[1], start + sizes.tokens - 1) & _ROW_MASK
+        is_spoilt = work.attend(out, top, start, first, last)
+        spoiler = when(is_spoilt, lambda: work.first_not_finite(first + 1, last), last + 1)
+        left = either(spoiler > last, lambda: (start + sizes.tokens, bottom), lambda: (first, spoiler - 1))
+        return left[0] < bottom + 1, left
 
     if variant.awaits == "kernel":
         dependent_launch.wait_for_previous_kernel()
     elif variant.awaits == "tiles":
         loop(0, sizes.slices, 1, await_slice)
-    loop(first_sequence, last_sequence + 1, 1, attend)
+    repeat(attend, (top, bottom))
     handle.post_to(stage, semaphore)
 
 

@@ -1,6 +1,7 @@
 """The ops as users call them."""
 
 import itertools
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -50,6 +51,71 @@ def test_nan_stays_in_its_own_row_sequence_or_image(backend, case):
     y = with_x(case, x)("tile")
     case.check(y[:1], case.expected()[:1])
     assert np.isnan(y[1].astype(np.float32).flat[0])
+
+
+def check_causality(case, token, value):
+    x = case.arrays[0].copy()
+    x[0, token, 3] = value
+    y = with_x(case, x)("stream")
+    case.check(y[0, :token], case.expected()[0, :token])
+    assert not np.isfinite(y[0, token:].astype(np.float32)).any()
+    case.check(y[1:], case.expected()[1:])
+
+
+@pytest.mark.parametrize(
+    ("case", "token", "value"),
+    [(attention_case(1, 70), 69, np.nan), (attention_case(2, 5, size=80, dtype=BFLOAT16), 2, -np.inf)],
+)
+def test_a_later_token_reaches_no_earlier_one(backend, case, token, value):
+    check_causality(case, token, value)
+
+
+@NO_NOTICE
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+@pytest.mark.parametrize("token", [1, 63, 64, 100, 129])
+def test_causality_outside_a_simulation(token, value):
+    check_causality(attention_case(2, 130, 2), token, value)
+
+
+def test_a_single_value_that_overflows_reaches_no_earlier_token(backend):
+    x, w_qkv, w_out = (each.copy() for each in attention_case(1, 4).arrays)
+    x[0, :, 0], w_qkv[:, 0] = (0, 0, 300, 0), 0
+    w_qkv[-1, 0] = 300
+    case = attention_case(1, 4)._replace(arrays=(x, w_qkv, w_out))
+    y = case()
+    case.check(y[0, :2], case.expected()[0, :2])
+    assert not np.isfinite(y[0, 2:]).any()
+
+
+@NO_NOTICE
+def test_numpy_and_the_kernel_share_one_gelu():
+    x, identity = np.linspace(-7, -3.5, 8).astype(BFLOAT16)[None], np.eye(8, dtype=BFLOAT16)
+    with credit.simulate():
+        simulated = ops.mlp(x, identity, identity)
+    np.testing.assert_array_equal(ops.mlp(x, identity, identity), simulated)
+    assert float(simulated[0, 4]) == pytest.approx(-2.29e-7, rel=0.005)
+
+
+@NO_NOTICE
+def test_attention_in_numpy_takes_memory_in_proportion_to_its_tokens():
+    def peak(case):
+        tracemalloc.start()
+        try:
+            case()
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    short, long = attention_case(1, 512), attention_case(1, 2048)
+    short(), long()  # a GPU would compile first
+    assert peak(long) < 5 * peak(short)
+
+
+def test_a_forward_mode_tangent_is_refused():
+    torch = pytest.importorskip("torch")
+    x = torch.ones(8, 8, dtype=torch.float16)
+    with torch.autograd.forward_ad.dual_level(), pytest.raises(ArgumentError, match="w1 has a forward-mode"):
+        ops.mlp(x, torch.autograd.forward_ad.make_dual(x, x), x)
 
 
 @EACH

@@ -27,12 +27,23 @@ def take(**given: Any) -> dict[str, Buffer]:
                 f"{name} requires a gradient, which this op lacks; call it under torch.no_grad(), "
                 f"or pass {name}.detach()"
             )
+        if _has_tangent(value):
+            raise ArgumentError(
+                f"{name} has a forward-mode tangent, which this op would lose; pass {name}.detach()"
+            )
         named[name] = array
         if array.dtype not in HALF_DTYPES or array.dtype != named["x"].dtype:
             raise ArgumentTypeError(f"{name} holds {array.dtype}; make all three float16, or all bfloat16")
         if array.device is None and array.shape:
             named[name] = _in_rows(array, 1 if name == "x" else len(array.shape) - 1)
     return named
+
+
+def _has_tangent(value: Any) -> bool:
+    torch = sys.modules.get("torch")
+    if torch is None or not isinstance(value, torch.Tensor):
+        return False
+    return torch.autograd.forward_ad.unpack_dual(value).tangent is not None
 
 
 def _in_rows(host_array: Buffer, column_axes: int) -> Buffer:

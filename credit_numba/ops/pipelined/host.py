@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from credit_numba.matmul.attention import SLICES
+from credit_numba.matmul.activations import ACTIVATIONS
+from credit_numba.matmul.attention import KEYS, SLICES
 from credit_numba.matmul.attention_stage import Heads
 from credit_numba.matmul.stage import Shape
 from credit_numba.matmul.variant import FILTER_SIDE
@@ -14,9 +15,7 @@ from credit_numba.ops.pipelined.workload import Workload
 def evaluate(workload: Workload, x: np.ndarray, w1: np.ndarray, w2: np.ndarray) -> np.ndarray:
     with np.errstate(all="ignore"):
         h = _product(workload.first, x, w1)
-        if workload.activation == "gelu":
-            h = h / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (h + 0.044715 * h**3)))
-        h = (np.maximum(h, 0) if workload.activation == "relu" else h).astype(x.dtype)
+        h = (ACTIVATIONS[workload.activation](h) if workload.activation else h).astype(x.dtype)
         h = _attention(workload.heads, h).astype(x.dtype) if workload.heads else h
         return _product(workload.second, h, w2).astype(x.dtype)
 
@@ -31,8 +30,22 @@ def _product(shape: Shape, a: np.ndarray, w: np.ndarray) -> np.ndarray:
 
 
 def _attention(heads: Heads, qkv: np.ndarray) -> np.ndarray:
+    """The kernel's running softmax, a tile of keys at a time, so that memory is linear in the tokens."""
     parts = qkv.astype(np.float32).reshape(-1, heads.tokens, SLICES, heads.number, heads.size)
     q, k, v = parts.transpose(2, 0, 3, 1, 4)
-    scores = np.where(np.tri(heads.tokens, dtype=bool), q @ k.mT / math.sqrt(heads.size), -np.inf)
-    weights = np.exp(scores - scores.max(-1, keepdims=True))
-    return (weights @ v / weights.sum(-1, keepdims=True)).swapaxes(1, 2).reshape(len(qkv), -1)
+    # A masked weight of 0 would not hide a NaN or an infinity, so those are added to later tokens at the end.
+    finite = np.where(np.isfinite(v), v, 0)
+    peaks = np.full((*q.shape[:-1], 1), -np.inf, np.float32)
+    totals, sums = np.zeros_like(peaks), np.zeros(q.shape, np.float32)
+    log2_scale = np.float32(math.log2(math.e) / math.sqrt(heads.size))
+    for first in range(0, heads.tokens, KEYS):
+        rows, keys = np.s_[..., first:, :], np.s_[..., first : first + KEYS, :]
+        scores = q[rows] @ k[keys].mT
+        count = scores.shape[-1]
+        np.copyto(scores[..., :count, :], -np.inf, where=~np.tri(count, dtype=bool))
+        raised = np.maximum(peaks[rows], scores.max(-1, keepdims=True))
+        decay, weights = (np.exp2((each - raised) * log2_scale) for each in (peaks[rows], scores))
+        peaks[rows], totals[rows] = raised, totals[rows] * decay + weights.sum(-1, keepdims=True)
+        sums[rows] = sums[rows] * decay + weights.astype(qkv.dtype).astype(np.float32) @ finite[keys]
+    attended = sums * np.reciprocal(totals) + np.cumsum(v - finite, -2)
+    return attended.swapaxes(1, 2).reshape(len(qkv), -1)
