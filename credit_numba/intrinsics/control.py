@@ -84,6 +84,29 @@ def repeat(body: Callable[[Any], tuple[Any, Any]], state: Any) -> Any:
     return state
 
 
+def _emit_ensure(code: Emitter, action: Any, cleanup: Any) -> None:
+    builder, first_new = code.builder, len(code.builder.function.blocks)
+    action()
+    end = builder.block
+    # Numba passes an exception on by returning its code.
+    for block in [
+        each for each in builder.function.blocks[first_new:] if isinstance(each.terminator, ir.Ret)
+    ]:
+        leaving, block.terminator = block.instructions.pop(), None
+        builder.position_at_end(block)
+        cleanup()
+        builder.ret(leaving.return_value)
+    builder.position_at_end(end)
+    cleanup()
+
+
+@lowered_by(_emit_ensure)
+def ensure(action: Callable[[], Any], cleanup: Callable[[], Any]) -> None:
+    """Run `cleanup` after `action`, even if that raises. On a GPU an exception ends only its own thread."""
+    action()  # in the simulator it ends the launch
+    cleanup()
+
+
 @lowered_by(lambda code, error=None, message=None: code.asm("trap;"))
 def trap(error: type[Exception] | None = None, message: str = "a kernel trapped") -> None:
     """Stop all the GPU's work, so that every later synchronisation in the process fails.

@@ -44,6 +44,7 @@ class AttentionStage(AnyStage):
         share_semaphores: bool,
     ) -> None:
         self.arguments, self.tiles, self.order = arguments, (-(-rows // QUERIES), heads.number), order
+        self.outputs = arguments[1:]
         self._head_size, self._awaits = heads.size, source.awaits
         slices = 1 if share_semaphores else SLICES
         self._sizes = AttentionSizes(

@@ -41,6 +41,7 @@ class SimThread:
         "grid_shape",
         "helper",
         "lane",
+        "last_time",
         "loops",
         "order",
         "polled",
@@ -77,6 +78,7 @@ class SimThread:
         self.fuel = TURN_ACCESSES
         self.polled: set[object] | None = None
         self.repeats = 0
+        self.last_time = -1  # what it last read from the clock
         self.watched: tuple[SimArray, Any, bytes] | None = None
         self.loops: dict[tuple[int, int], Iterator[int]] = {}  # the latest of each `for` statement
 
@@ -185,7 +187,10 @@ class SimThread:
             self.order.learn(behind_proxy_fence(previous.whole_stream))
 
     def nanoseconds(self) -> int:
-        return NANOSECONDS_PER_ROUND * self.scheduler.rounds
+        if self.last_time == NANOSECONDS_PER_ROUND * self.scheduler.rounds:
+            self.poll(None)  # or a loop that waits for the clock would never let it move
+        self.last_time = NANOSECONDS_PER_ROUND * self.scheduler.rounds
+        return self.last_time
 
     def fence(self, scope: Scope) -> None:
         self.order.fence(LEVELS[scope])

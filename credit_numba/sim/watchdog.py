@@ -2,7 +2,7 @@
 
 Progress is a thread starting or ending, or a poll finding a value that its thread has not seen there.
 Without it, the run is stuck for certain once every thread only returns to states it has been in.
-A loop that counts its turns never repeats a state, so it gets `max_polls` rounds instead.
+A loop that counts its turns or reads the clock never repeats a state, so it gets `max_polls` rounds.
 A loop that makes no access keeps the other threads from running, and is judged by its own states alone.
 """
 
@@ -141,7 +141,7 @@ def sees_a_change(thread: "SimThread") -> bool:
 
 
 def _state(thread: "SimThread", frame: FrameType | None) -> tuple[Any, ...]:
-    state: list[Any] = [thread, *map(operator.length_hint, thread.loops.values())]
+    state: list[Any] = [thread, thread.last_time, *map(operator.length_hint, thread.loops.values())]
     while frame is not None:
         if frame.f_globals.get("__package__") != __package__:
             state += (frame.f_lasti, *map(_contents, frame.f_locals.values()))

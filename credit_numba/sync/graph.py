@@ -1,7 +1,8 @@
 """A pipeline's stages and dependencies, checked and put in order."""
 
 import graphlib
-from collections.abc import Sequence
+import heapq
+from collections.abc import Container, Sequence
 from typing import Any, NamedTuple
 
 from credit_numba.errors import ArgumentError, ArgumentTypeError
@@ -26,9 +27,10 @@ def in_launch_order(stages: Sequence[AnyStage], dependencies: Sequence[Dependenc
     if not isinstance(dependencies, Sequence) or isinstance(dependencies, Dependency):
         raise ArgumentTypeError(f"dependencies is {dependencies!r}; pass a list of them")
     sorter = graphlib.TopologicalSorter[AnyStage](dict.fromkeys(stages, ()))
+    places = {stage: place for place, stage in enumerate(stages)}
     sources: set[tuple[AnyStage, str]] = set()
     for dependency in dependencies:
-        _check(dependency, stages)
+        _check(dependency, places)
         producer, array, consumer, _ = dependency
         if (consumer, array) in sources:
             raise ArgumentError(
@@ -42,16 +44,17 @@ def in_launch_order(stages: Sequence[AnyStage], dependencies: Sequence[Dependenc
     except graphlib.CycleError as error:
         cycle = " -> ".join(stage.name for stage in error.args[1])
         raise ArgumentError(f"dependencies has the cycle {cycle}, so none could finish; remove one") from None
-    ordered, ready = [], set[AnyStage]()
+    ordered: list[AnyStage] = []
+    ready: list[int] = []  # a heap
     while sorter.is_active():
-        ready.update(sorter.get_ready())
-        ordered.append(first := min(ready, key=stages.index))
-        ready.remove(first)
-        sorter.done(first)
+        for stage in sorter.get_ready():
+            heapq.heappush(ready, places[stage])
+        ordered.append(stages[heapq.heappop(ready)])
+        sorter.done(ordered[-1])
     return ordered
 
 
-def _check(dependency: Any, stages: Sequence[AnyStage]) -> None:
+def _check(dependency: Any, stages: Container[AnyStage]) -> None:
     if not isinstance(dependency, Dependency):
         raise ArgumentTypeError(
             f"dependencies holds {dependency!r}; pass Dependency(producer, array, consumer)"
@@ -61,7 +64,7 @@ def _check(dependency: Any, stages: Sequence[AnyStage]) -> None:
             f"a dependency's array is a {type(dependency.array).__name__}; pass its name in the stages"
         )
     for stage in (dependency.producer, dependency.consumer):
-        if stage not in stages:
+        if not isinstance(stage, AnyStage) or stage not in stages:
             raise ArgumentError(f"a dependency names {stage!r}, which is not in stages; add it")
         if dependency.array not in stage.arguments:
             raise ArgumentError(

@@ -16,7 +16,7 @@ from credit_numba.intrinsics.methods import method_of
 from credit_numba.intrinsics.ordered import add_release, load_acquire
 from credit_numba.intrinsics.views import address
 from credit_numba.kernel.limits import ALL_LANES, WARP_SIZE
-from credit_numba.sync.semaphores import NO_SUCH_TILE, OWN_TILES, TILE_NEVER_CAME, give_up, reaches
+from credit_numba.sync.semaphores import NO_FAULT, NO_SUCH_TILE, OWN_TILES, await_count, stop
 
 # The columns of a stage's times.
 TIMES = 4
@@ -27,6 +27,8 @@ class Context(NamedTuple):
     """What the host gives a stage."""
 
     number: Scalar
+    label: Scalar  # by which a report names the stage
+    is_followed: Scalar  # by a stage that starts early
     splits: Scalar
     limit: Scalar  # nanoseconds
     first_own_counter: Scalar
@@ -35,7 +37,9 @@ class Context(NamedTuple):
     times: Array  # one row for each ticket, or none if it is not traced
     order: Array
     posts: Array
-    # For each dependency, and then for none: its table, and its array with the bytes around its start.
+    # For each dependency, and then for none: its producer's number, its table, and its array with the
+    # bytes around its start.
+    producers: tuple[Scalar, ...]
     waits: tuple[Array, ...]
     sources: tuple[tuple[Array, Scalar, Scalar], ...]
 
@@ -71,18 +75,26 @@ def split(stage: Handle) -> int:
 @inlined
 def _fail(stage: Handle, kind: int, source: int, row: int, column: int) -> None:
     own_row, own_column = tile(stage)
-    details = stage.context.number, own_row, own_column, int64(source), int64(row), int64(column)
-    give_up(stage.context.counters, stage.context.report, kind, details)
+    details = stage.context.label, own_row, own_column, int64(source), int64(row), int64(column)
+    stop(stage.context.counters, stage.context.report, kind, details)
 
 
 @inlined
 def _await_entry(stage: Handle, source: int, row: int, column: int, entry: int) -> None:
     context = stage.context
     table = context.waits[source]
-    if not reaches(
-        context.counters, table[row, column, entry, 0], table[row, column, entry, 1], context.limit
-    ):
-        _fail(stage, TILE_NEVER_CAME, source, row, column)
+    semaphore, posts = table[row, column, entry, 0], table[row, column, entry, 1]
+    fault = await_count(context.counters, semaphore, posts, context.producers[source], context.limit)
+    if fault != NO_FAULT:
+        _fail(stage, fault, source, row, column)
+
+
+@inlined
+def _await_certain_entry(stage: Handle, source: int, row: int, column: int, entry: int) -> None:
+    table = stage.context.waits[source]
+    semaphore, posts = table[row, column, entry, 0], table[row, column, entry, 1]
+    while load_acquire(stage.context.counters, semaphore) < posts:
+        pass
 
 
 @inlined
@@ -110,7 +122,9 @@ def await_tile(stage: Handle, source: int, row: int, column: int) -> None:
 
 
 @inlined
-def await_tiles(stage: Handle, source: int, rows: Any, columns: Any, team: Any, meet: Any) -> None:
+def _await_rectangle(
+    stage: Handle, source: int, rows: Any, columns: Any, team: Any, meet: Any, await_entry: Any
+) -> None:
     """For a rectangle of the producer's tiles, as (first, last) each way. It must hold only real tiles.
 
     Each acquire is a trip to L2, so a `team` of (rank, threads) shares them, and then calls `meet`.
@@ -120,11 +134,16 @@ def await_tiles(stage: Handle, source: int, rows: Any, columns: Any, team: Any, 
     while position < (columns[1] - columns[0] + 1) * per_column:
         across, in_column = divide(position, per_column)
         down, entry = divide(in_column, entries)
-        _await_entry(stage, source, rows[0] + down, columns[0] + across, entry)
+        await_entry(stage, source, rows[0] + down, columns[0] + across, entry)
         position += team[1]
     meet()
     if team[0] == 0:
         _note_wait(stage, began)
+
+
+def await_tiles(stage: Handle, source: int, rows: Any, columns: Any, team: Any, meet: Any) -> None:
+    """For the ops' macros. Their producers post every tile, so the wait has no checks and no time limit."""
+    _await_rectangle(stage, source, rows, columns, team, meet, _await_certain_entry)
 
 
 @inlined
@@ -166,7 +185,8 @@ def wait_for_row(stage: Handle, row: int) -> None:
     """For every tile in this row of every producer. The block's threads share the columns."""
     for source in range(len(stage.context.waits) - 1):
         columns = 0, stage.context.waits[source].shape[1] - 1
-        await_tiles(stage, source, (row, row), columns, (thread_rank(), block_size()), sync_block)
+        team = thread_rank(), block_size()
+        _await_rectangle(stage, source, (row, row), columns, team, sync_block, _await_entry)
 
 
 @method_of(Handle)

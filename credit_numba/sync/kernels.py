@@ -6,21 +6,32 @@ from typing import Any, Literal
 
 from numba import cuda, int32, int64
 
-from credit_numba.collectives.position import thread_rank
-from credit_numba.intrinsics import cluster, dependent_launch
+from credit_numba.collectives.position import block_size, thread_rank
+from credit_numba.intrinsics import cluster, dependent_launch, fence
 from credit_numba.intrinsics.clock import nanoseconds
+from credit_numba.intrinsics.control import ensure
 from credit_numba.intrinsics.definition import macro
 from credit_numba.intrinsics.device_function import inlined
 from credit_numba.intrinsics.machine import Array
+from credit_numba.intrinsics.ordered import add_release
 from credit_numba.kernel.backend import Source
 from credit_numba.sync.handle import ENDED, STARTED, Context, Handle
-from credit_numba.sync.semaphores import FIRST_TICKETS, STAGE_NEVER_STARTED, give_up, reaches
+from credit_numba.sync.semaphores import (
+    ALL_EXITED,
+    EXITS,
+    NO_FAULT,
+    NOT_STARTED,
+    PER_STAGE,
+    TICKETS,
+    await_count,
+    stop,
+)
 
 
-def wait_for_start(counters: Array, report: Array, stage: int, tickets: int, limit: int) -> None:
+def wait_for_start(counters: Array, report: Array, stage: int, label: int, tickets: int, limit: int) -> None:
     """It ends once every block of a stage has started. Waiting for one would let the rest starve."""
-    if not reaches(counters, FIRST_TICKETS + stage, tickets, limit):
-        give_up(counters, report, STAGE_NEVER_STARTED, (stage,))
+    if await_count(counters, TICKETS + PER_STAGE * stage, tickets, stage, limit) != NO_FAULT:
+        stop(counters, report, NOT_STARTED, (label,))
 
 
 WAIT_FOR_START = Source(wait_for_start)
@@ -31,7 +42,7 @@ def _ticket_of_block(context: Context) -> int:
     """Tickets follow the order in which blocks start, which their indices need not."""
     ticket = cuda.shared.array(1, int32)
     if thread_rank() == 0:
-        ticket[0] = cuda.atomic.add(context.counters, FIRST_TICKETS + context.number, 1)
+        ticket[0] = cuda.atomic.add(context.counters, TICKETS + PER_STAGE * context.number, 1)
     cuda.syncthreads()
     return int64(ticket[0])
 
@@ -41,7 +52,7 @@ def _ticket_of_cluster(context: Context) -> int:
     ticket = cuda.shared.array(1, int32)
     cluster.sync()  # every peer has started
     if thread_rank() == 0 and cluster.rank() == 0:
-        taken = cuda.atomic.add(context.counters, FIRST_TICKETS + context.number, 1)
+        taken = cuda.atomic.add(context.counters, TICKETS + PER_STAGE * context.number, 1)
         for peer in range(cluster.size()):
             cluster.map_shared(ticket, peer)[0] = taken
     cluster.sync()
@@ -87,11 +98,48 @@ def joining(has_dependent_launch: bool, counts_block: bool) -> Any:
         # Later stages then start after the reset too.
         if context.number == 0:
             outlast_previous()
-        let_next_start()
+        # Another library's kernel may read before its own wait, so that one starts only as our blocks exit.
+        if context.is_followed:
+            let_next_start()
         if counts_block and len(context.counters) and thread_rank() == 0:
-            cuda.atomic.add(context.counters, FIRST_TICKETS + context.number, 1)
+            cuda.atomic.add(context.counters, TICKETS + PER_STAGE * context.number, 1)
 
     return join
+
+
+@inlined
+def _count_exit(stage: Handle, exited: Array) -> None:
+    """The block's last thread counts it. A barrier here could pair with one that others are still at."""
+    if stage.context.posts.shape[2]:
+        fence.block()
+        if cuda.atomic.add(exited, 0, 1) == block_size() - 1:
+            fence.block()
+            others = cuda.gridDim.x * cuda.gridDim.y * cuda.gridDim.z - 1
+            share = 1 if cuda.blockIdx.x + cuda.blockIdx.y + cuda.blockIdx.z else ALL_EXITED - others
+            add_release(stage.context.counters, EXITS + PER_STAGE * stage.context.number, share)
+
+
+@macro
+def _run_then_count_exit(run: Any, stage: Handle, arguments: Any, exited: Array) -> None:
+    ensure(lambda: run(stage, arguments), lambda: _count_exit(stage, exited))
+
+
+def _counting_exits(kernel: Any) -> Any:
+    """For a kernel that may fail to post a tile, so that its consumers can tell when it never will."""
+
+    @inlined
+    def run(stage: Handle, arguments: Any) -> None:
+        kernel(stage, *arguments)
+
+    @inlined
+    def counted(stage: Handle, arguments: Any) -> None:
+        exited = cuda.shared.array(1, int32)
+        if thread_rank() == 0:
+            exited[0] = 0
+        cuda.syncthreads()
+        _run_then_count_exit(run, stage, arguments, exited)
+
+    return counted
 
 
 def stage_source(
@@ -99,6 +147,7 @@ def stage_source(
     options: dict[str, Any],
     has_dependent_launch: bool,
     taker: Literal["block", "cluster"] | None,
+    counts_exits: bool = False,
 ) -> Source:
     """With no `taker` of tickets, a block's index is its ticket, and the kernel calls `joining` itself.
 
@@ -108,12 +157,17 @@ def stage_source(
     join = joining(has_dependent_launch, False) if taker else macro(lambda context: None)
     _, outlast_previous = _dependent_launch(has_dependent_launch)
 
+    counted = _counting_exits(kernel) if counts_exits else None
+
     def staged(context: Context, arguments: Any) -> None:
         join(context)
         ticket = take_ticket(context)
         if len(context.times) and thread_rank() == 0:
             cuda.atomic.max(context.times, (ticket, STARTED), nanoseconds())
-        kernel(Handle(context, ticket), *arguments)
+        if counted is not None:
+            counted(Handle(context, ticket), arguments)
+        else:
+            kernel(Handle(context, ticket), *arguments)
         if len(context.times):
             cuda.atomic.max(context.times, (ticket, ENDED), nanoseconds())
         # So that later work on the stream follows every stage. Other blocks give up their places at once.

@@ -1,7 +1,6 @@
 """Launches a pipeline's stages so that no consumer can take the place of a producer that it waits for."""
 
 import contextlib
-import dataclasses
 import math
 import threading
 import weakref
@@ -30,6 +29,7 @@ _IN_GRAPHS: dict[int, Any] = {}
 class Launches(NamedTuple):
     """The arguments of each kernel. `waits[i]` is for the wait kernel that follows stage i's start."""
 
+    mode: Mode
     counters: Buffer
     stages: list[KernelCall]
     waits: list[tuple[Any, ...]]
@@ -67,24 +67,17 @@ class SideStreams:
 class Launcher:
     """It loads every kernel before it launches any, since a load may wait for those that are running."""
 
-    def __init__(
-        self, backend: Backend, mode: Mode, like: Launches, side_streams: SideStreams, tables: Any
-    ) -> None:
-        self._backend, self._mode, self._side_streams, self._tables = backend, mode, side_streams, tables
+    def __init__(self, backend: Backend, like: Launches, side_streams: SideStreams, tables: Any) -> None:
+        self._backend, self._mode, self._side_streams, self._tables = backend, like.mode, side_streams, tables
         self._reset: BoundKernel | None = None
         self._wait: BoundKernel | None = None
         is_modern = backend.limits.has_clusters
         if count := like.counters.size:
             launch = Launch((-(-count // _RESET_THREADS), 1, 1), (_RESET_THREADS, 1, 1))
             self._reset = backend.bind(kernels.reset_source(is_modern), launch, (like.counters,))
-        # The first stage may overlap the reset, but not the caller's work.
-        early = [bool(count) and is_modern and mode != "streams"] + [mode == "dependent"] * len(like.stages)
-        self._stages = [
-            backend.bind(source, dataclasses.replace(launch, starts_early=starts_early), arguments)
-            for (source, launch, arguments), starts_early in zip(like.stages, early, strict=False)
-        ]
+        self._stages = [backend.bind(*stage) for stage in like.stages]
         # Each simulation has its own number of places, so there that is decided at the launch.
-        if mode == "streams" and (backend.device is None or not _fit_in_one_wave(backend, like.stages)):
+        if like.mode == "streams" and (backend.device is None or not _fit_in_one_wave(backend, like.stages)):
             self._wait = backend.bind(kernels.WAIT_FOR_START, _ONE_THREAD, like.waits[0])
         self._simulated = [each._replace(arguments=()) for each in like.stages if backend.device is None]
 

@@ -12,6 +12,7 @@ from credit_numba.kernel.integers import as_count
 from credit_numba.sync.orders import slice_width
 
 Policy = Callable[[int, int, int, int], tuple[int, int]]
+_CONV2D_LIMITS = {"pixels": 2**20, "filter_height": 255, "filter_width": 255}
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,8 @@ class Tile:
 
     def __post_init__(self) -> None:
         for field in fields(self):
-            as_count(field.name, getattr(self, field.name))
+            # Python's own integers, since NumPy's could overflow.
+            object.__setattr__(self, field.name, as_count(field.name, getattr(self, field.name)))
 
     def __call__(self, row: int, column: int, rows: int, columns: int) -> tuple[int, int]:
         return row * columns + column, 1
@@ -60,6 +62,12 @@ class Conv2D(Tile):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        for name, limit in _CONV2D_LIMITS.items():
+            if getattr(self, name) > limit:
+                raise ArgumentError(
+                    f"{name} is {getattr(self, name):,}, over the limit of {limit:,}; "
+                    "use a smaller one, or a wait for each tile that is read"
+                )
         for name in ("filter_height", "filter_width"):
             if getattr(self, name) % 2 == 0:
                 raise ArgumentError(f"{name} is {getattr(self, name)}; a centred filter needs an odd size")
@@ -68,7 +76,8 @@ class Conv2D(Tile):
         down, across = self.filter_height // 2, self.filter_width // 2
         touched: set[int] = set()
         start, end = row * self.pixels, (row + 1) * self.pixels - 1
-        for line in range(start // self.width, end // self.width + 1):
+        lines = range(start // self.width, end // self.width + 1)
+        for line in {*lines[: down + 1], *lines[-down - 1 :]}:  # those between reach only this tile
             y, origin = line % self.height, line * self.width
             left = max(0, start - origin - across)
             right = min(self.width - 1, end - origin + across)
@@ -76,3 +85,13 @@ class Conv2D(Tile):
                 first, last = ((other * self.width + x) // self.pixels for x in (left, right))
                 touched.update(range(first, min(last + 1, rows)))
         return touched
+
+
+def longest_halo(policy: Policy) -> int:
+    """An upper bound on the rows of tiles that one wait covers, found without making the halos."""
+    if not isinstance(policy, Conv2D):
+        return 1
+    down, across = min(policy.filter_height // 2, policy.height - 1), policy.filter_width // 2
+    # Each line of the filter reaches one run of tiles, and all the runs lie within its farthest reach.
+    in_runs = (2 * down + 1) * (2 + -(-2 * across // policy.pixels))
+    return min(in_runs, 1 + 2 * -(-(down * policy.width + across) // policy.pixels))

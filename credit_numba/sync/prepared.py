@@ -12,7 +12,9 @@ from credit_numba.sync.pipeline import Pipeline
 
 
 class Prepared:
-    """For stages whose other arguments are constants. The caller allocates every array, and reads the report.
+    """For stages whose other arguments are constants. The caller allocates every array.
+
+    Their waits must be certain to end, since there is no report.
 
     `layouts` has every argument of the pipeline. The attribute adds "counters" and, if it is traced, each
     stage's times under its name.
@@ -23,16 +25,15 @@ class Prepared:
         pipeline: Pipeline,
         backend: Backend,
         layouts: dict[str, Buffer],
-        report: Buffer,
         is_traced: bool = False,
     ) -> None:
         times = {stage.name: blank((stage.tickets, TIMES), INT64) for stage in pipeline._stages if is_traced}
         self.layouts = layouts | {"counters": blank((pipeline._tables.counters,), INT32)} | times
         # A stage may reshape an array, but keeps its owner. So that marks where each one goes.
         marked = {name: each._replace(owner=at) for at, (name, each) in enumerate(self.layouts.items())}
-        placed, taken = pipeline._place(backend, report), tuple(marked[name] for name in pipeline._names)
+        placed, taken = pipeline._place(backend, None), tuple(marked[name] for name in pipeline._names)
         launches = pipeline._launches(placed, taken, marked["counters"], [marked[name] for name in times])
-        self._launcher = Launcher(backend, placed.mode, launches, placed.side_streams, placed)
+        self._launcher = Launcher(backend, launches, placed.side_streams, placed)
         self._kernels = [(values, _marks(values)) for values in launches.values()]
 
     def __call__(self, arrays: Sequence[Buffer], stream: Any) -> None:

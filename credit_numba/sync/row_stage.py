@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,7 +27,7 @@ from credit_numba.rowwise.variant import Variant
 from credit_numba.sync.handle import Handle, post_alone, tile, wait_for_row
 from credit_numba.sync.kernels import nothing, stage_source
 from credit_numba.sync.orders import Order, row_major
-from credit_numba.sync.stage import AnyStage, KernelCall, as_names
+from credit_numba.sync.stage import MAX_TILES, AnyStage, KernelCall, as_name, as_names
 
 
 class RowStage(AnyStage):
@@ -62,6 +62,8 @@ class RowStage(AnyStage):
                 f"schedule is {wanted}, but a stage gives each row one cluster; "
                 "leave out rows_per_block and split"
             )
+        if not isinstance(constants, Mapping | None):
+            raise ArgumentTypeError(f"constants is {constants!r}; pass a dict of arguments by name")
         self._function, self._constants = function, dict(constants or {})
         for key, value in self._constants.items():
             if library_of(value) is not None:
@@ -69,9 +71,16 @@ class RowStage(AnyStage):
         if (axis := self._constants.get("axis", -1)) != -1:
             raise ArgumentError(f"axis is {axis!r}, but a stage waits for rows along the last; leave it out")
         self._schedule = dataclasses.replace(wanted, rows_per_block=1, split=1)
-        self._inputs, self._outputs = as_names("arguments", arguments), as_names("out", out)
-        self.name, self.arguments, self.order = name or function._name, self._inputs + self._outputs, order
-        self.tiles, self._tile_rows = (as_count("rows", rows), 1), np.int64(as_count("tile_rows", tile_rows))
+        self._inputs, self.outputs = as_names("arguments", arguments), as_names("out", out)
+        self.name, self.arguments, self.order = (
+            as_name(name, function._name),
+            self._inputs + self.outputs,
+            order,
+        )
+        self.tiles = as_count("rows", rows), 1
+        if self.tickets > MAX_TILES:
+            raise ArgumentError(f"rows is {rows:,}, over the limit of {MAX_TILES:,}; run the batch in parts")
+        self._tile_rows = np.int64(min(as_count("tile_rows", tile_rows), MAX_TILES))
 
     def check_producer(self, producer: AnyStage) -> None:
         if (needed := -(-self.tiles[0] // self._tile_rows)) != producer.tiles[0]:
@@ -88,11 +97,11 @@ class RowStage(AnyStage):
             )
 
     def call(self, backend: Backend, named: dict[str, Any]) -> KernelCall:
-        if missing := [name for name in self._outputs if not isinstance(named[name], Buffer)]:
+        if missing := [name for name in self.outputs if not isinstance(named[name], Buffer)]:
             raise ArgumentTypeError(f"{missing[0]} takes a result of {self.name}; pass an array")
         function = self._function
         taken = function._take(tuple(named[name] for name in self._inputs), self._constants)
-        call, results = function._prepared(taken, self._schedule, [named[name] for name in self._outputs])
+        call, results = function._prepared(taken, self._schedule, [named[name] for name in self.outputs])
         plan = call.plan
         self._check(plan)
         extent, inner, layouts, _ = plan.kernel_arguments(plan.batch.rows)

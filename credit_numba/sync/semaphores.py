@@ -1,26 +1,35 @@
-"""Waiting on a counter with a time limit, and telling the host when that runs out. This is Python-CUDA."""
+"""Waiting on a counter, and stopping the GPU with a report if the wait cannot end. This is Python-CUDA."""
 
 from typing import Any, NamedTuple
 
 from numba import cuda
 
+from credit_numba.intrinsics import fence
 from credit_numba.intrinsics.clock import nanoseconds
+from credit_numba.intrinsics.control import trap
 from credit_numba.intrinsics.device_function import inlined
 from credit_numba.intrinsics.machine import Array
 from credit_numba.intrinsics.ordered import load_acquire, store_release
 
-# A call's counters are this flag, each stage's tickets, the semaphores, and then the stages' own.
-GAVE_UP, FIRST_TICKETS = 0, 1
-NO_FAULT, TILE_NEVER_CAME, NO_SUCH_TILE, STAGE_NEVER_STARTED = range(4)
+# A call's counters are this flag, two for each stage, the semaphores, and then the stages' own.
+HAS_FAILED, FIRST_OF_STAGES, PER_STAGE = 0, 1, 2
+TICKETS, EXITS = FIRST_OF_STAGES, FIRST_OF_STAGES + 1  # of stage 0
+# A stage's blocks add up to this as they exit, so that a consumer need not know how many there are.
+ALL_EXITED = 2**30
+NO_LIMIT = 2**62
+NO_FAULT, NEVER_POSTED, OUT_OF_TIME, NO_SUCH_TILE, NOT_STARTED = range(5)
 # What a fault names in place of a dependency, if it is a post's.
 OWN_TILES = -1
+# Each check is a trip to L2, during which the wait cannot end.
+_POLLS_PER_CHECK = 32
 
 
 class Fault(NamedTuple):
-    """The layout of a pipeline's report, which lies in host memory."""
+    """The layout of a report, which lies in host memory."""
 
     kind: int
-    stage: int
+    is_claimed: int
+    label: int  # of the stage
     own_row: int
     own_column: int
     source: int  # among the stage's dependencies
@@ -29,23 +38,37 @@ class Fault(NamedTuple):
 
 
 @inlined
-def reaches(counters: Array, index: int, target: int, limit: int) -> bool:
-    """Acquire the counter once it is at `target`. Once any wait has given up, later ones do not linger."""
+def await_count(counters: Array, index: int, target: int, producer: int, limit: int) -> int:
+    """Acquire the counter once it is at `target`, or return the kind of fault that prevents it.
+
+    `producer` is the number of the stage that adds to it, and `limit` is in nanoseconds.
+    """
     if load_acquire(counters, index) >= target:
-        return True
-    if load_acquire(counters, GAVE_UP):
-        return False
-    deadline = nanoseconds() + limit
+        return NO_FAULT
+    deadline, polls = nanoseconds() + limit, 0
     while load_acquire(counters, index) < target:
-        if nanoseconds() > deadline:
-            return False
-    return True
+        polls = (polls + 1) & (_POLLS_PER_CHECK - 1)
+        if polls == 0:
+            if load_acquire(counters, EXITS + PER_STAGE * producer) == ALL_EXITED:
+                # The last post may have come since the last poll.
+                return NEVER_POSTED if load_acquire(counters, index) < target else NO_FAULT
+            if limit != NO_LIMIT and nanoseconds() > deadline:
+                return OUT_OF_TIME
+    return NO_FAULT
 
 
 @inlined
-def give_up(counters: Array, report: Array, kind: int, details: Any) -> None:
-    """Only the first fault is reported, since it may have caused the rest."""
-    if cuda.atomic.exch(counters, GAVE_UP, 1) == 0:
+def stop(counters: Array, report: Array, kind: int, details: Any) -> None:
+    """Report a fault and end all the GPU's work. It never returns.
+
+    One thread of each call tries to claim the report, which all calls share. The rest wait for its trap,
+    since one of their own could cut the report short.
+    """
+    if cuda.atomic.exch(counters, HAS_FAILED, 1) == 0 and cuda.atomic.exch(report, 1, 1) == 0:
         for position in range(len(details)):
-            report[1 + position] = details[position]
+            report[2 + position] = details[position]
         store_release(report, 0, kind, "system")
+        fence.system()
+        trap()
+    while load_acquire(counters, HAS_FAILED):
+        pass

@@ -2,17 +2,17 @@
 
 import itertools
 import operator
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from credit_numba.errors import ArgumentError, ArgumentTypeError
 from credit_numba.sync.graph import Dependency
-from credit_numba.sync.policies import Conv2D
-from credit_numba.sync.semaphores import FIRST_TICKETS
-from credit_numba.sync.stage import AnyStage
+from credit_numba.sync.policies import Conv2D, longest_halo
+from credit_numba.sync.semaphores import FIRST_OF_STAGES, PER_STAGE
+from credit_numba.sync.stage import MAX_TILES, AnyStage
 
 
 class StageTables(NamedTuple):
@@ -28,38 +28,44 @@ class Tables(NamedTuple):
 
 
 def tables_of(stages: Sequence[AnyStage], dependencies: Sequence[Dependency]) -> Tables:
-    counters, semaphores, waits = FIRST_TICKETS + len(stages), [], []
+    _check_size(stages, dependencies)
+    counters = FIRST_OF_STAGES + PER_STAGE * len(stages)
+    posts: dict[AnyStage, list[np.ndarray]] = defaultdict(list)
+    waits: dict[AnyStage, list[np.ndarray]] = defaultdict(list)
     for dependency in dependencies:
-        numbers, counts = _semaphores(dependency)
-        semaphores.append(counters + numbers)
-        waits.append(
-            _with_halo(
-                dependency, np.stack([semaphores[-1], counts * dependency.producer.posts_per_tile], -1)
-            )
-        )
+        producer, (numbers, counts) = dependency.producer, _semaphores(dependency)
+        posts[producer].append(_packed(counters + numbers))
+        own = _packed(np.stack([counters + numbers, counts * producer.posts_per_tile], -1))
+        waits[dependency.consumer].append(_packed(_with_halo(dependency, own)))
         counters += int(numbers.max()) + 1
 
     def of_stage(stage: AnyStage) -> StageTables:
-        posts = [each for each, edge in zip(semaphores, dependencies, strict=True) if edge.producer is stage]
-        if len(posts) > (stage.most_consumers or len(posts)):
+        if (consumers := len(posts[stage])) > (stage.most_consumers or consumers):
             raise ArgumentError(
-                f"{stage.name} has {len(posts)} consumers; give it {stage.most_consumers} at most"
+                f"{stage.name} has {consumers} consumers; give it {stage.most_consumers} at most"
             )
-        by_tile = np.reshape(posts, (-1, *stage.tiles)).transpose(1, 2, 0)
-        awaited = [each for each, edge in zip(waits, dependencies, strict=True) if edge.consumer is stage]
-        return StageTables(_packed(_order(stage)), _packed(by_tile), tuple(map(_packed, awaited)))
+        by_tile = np.reshape(posts[stage], (-1, *stage.tiles)).transpose(1, 2, 0)
+        return StageTables(_order(stage), _packed(by_tile), tuple(waits[stage]))
 
     *firsts, end = itertools.accumulate([stage.own_counters for stage in stages], initial=counters)
     are_used = dependencies or any(stage.takes_tickets or stage.own_counters for stage in stages)
     return Tables(tuple(map(of_stage, stages)), tuple(firsts), end if are_used else 0)
 
 
+def _check_size(stages: Sequence[AnyStage], dependencies: Sequence[Dependency]) -> None:
+    entries = sum(stage.tickets for stage in stages)
+    for producer, _, _, policy in dependencies:
+        rows, columns = producer.tiles
+        entries += rows * columns * min(rows, longest_halo(policy))
+    if entries > MAX_TILES:
+        raise ArgumentError(
+            f"the stages, and the dependencies with their halos, have {entries:,} tiles in all, "
+            f"over the limit of {MAX_TILES:,}; use larger tiles, or run the batch in parts"
+        )
+
+
 def _packed(table: Any) -> np.ndarray:
-    return np.array(table, np.int32, order="C")
-
-
-def _all_tiles(stage: AnyStage) -> list[tuple[int, int]]:
-    return list(itertools.product(range(stage.tiles[0]), range(stage.tiles[1])))
+    return np.asarray(table, np.int32, order="C")
 
 
 def _pair(
@@ -80,37 +86,49 @@ def _pair(
     return first, second
 
 
-def _order(stage: AnyStage) -> list[tuple[int, int]]:
-    what, tiles = f"the order of {stage.name}", _all_tiles(stage)
-    order = [_pair(what, stage.order, (at, *stage.tiles), "(row, column)") for at in range(len(tiles))]
-    if missing := set(tiles) - set(order):
+def _order(stage: AnyStage) -> np.ndarray:
+    what, (rows, columns) = f"the order of {stage.name}", stage.tiles
+
+    def places() -> Iterator[int]:
+        for position in range(rows * columns):
+            row, column = _pair(what, stage.order, (position, rows, columns), "(row, column)")
+            if 0 <= row < rows and 0 <= column < columns:
+                yield row * columns + column
+
+    order = np.fromiter(places(), np.int32)
+    if len(missing := np.flatnonzero(np.bincount(order, minlength=rows * columns) == 0)):
         raise ArgumentError(
-            f"{what} never takes tile {min(missing)}; it must take each of the {stage.tiles} tiles once"
+            f"{what} never takes tile {divmod(int(missing[0]), columns)}; "
+            f"it must take each of the {stage.tiles} tiles once"
         )
-    return order
+    return np.stack(np.divmod(order, columns), -1)
 
 
 def _semaphores(dependency: Dependency) -> tuple[np.ndarray, np.ndarray]:
     """For each of the producer's tiles, its semaphore from 0 up, and the tiles that post to that."""
     stage, what = dependency.producer, f"the policy for {dependency.array}"
-    tiles = _all_tiles(stage)
-    answers = [_pair(what, dependency.policy, (*tile, *stage.tiles), "(semaphore, tiles)") for tile in tiles]
-    sharing = Counter(semaphore for semaphore, _ in answers)
-    for tile, (semaphore, count) in zip(tiles, answers, strict=True):
-        if count != sharing[semaphore]:
-            harm = "never end" if count > sharing[semaphore] else "end before the tile is written"
-            raise ArgumentError(
-                f"{what} awaits {count} tiles on semaphore {semaphore}, for tile {tile} of {stage.name}, "
-                f"but {sharing[semaphore]} post to it, so a wait could {harm}; return {sharing[semaphore]}"
-            )
-    numbers = {semaphore: number for number, semaphore in enumerate(sharing)}
-    table = np.reshape([(numbers[semaphore], count) for semaphore, count in answers], (*stage.tiles, 2))
-    return table[..., 0], table[..., 1]
+    numbers: dict[int, int] = {}
+    numbered, counts = [], []
+    for tile in itertools.product(*map(range, stage.tiles)):
+        semaphore, count = _pair(what, dependency.policy, (*tile, *stage.tiles), "(semaphore, tiles)")
+        numbered.append(numbers.setdefault(semaphore, len(numbers)))
+        counts.append(count)
+    sharing = np.bincount(numbered)[numbered]
+    if len(wrong := np.flatnonzero(sharing != counts)):
+        at = int(wrong[0])
+        harm = "never end" if counts[at] > int(sharing[at]) else "end before the tile is written"
+        raise ArgumentError(
+            f"{what} awaits {counts[at]} tiles on semaphore {list(numbers)[numbered[at]]}, for tile "
+            f"{divmod(at, stage.tiles[1])} of {stage.name}, but {sharing[at]} post to it, "
+            f"so a wait could {harm}; return {sharing[at]}"
+        )
+    return np.reshape(numbered, stage.tiles), sharing.reshape(stage.tiles)
 
 
 def _with_halo(dependency: Dependency, own: np.ndarray) -> np.ndarray:
     """`[row, column]` gives what a wait there needs. A short list is padded by repeating itself."""
-    policy, rows = dependency.policy, range(len(own))
-    halos = [sorted(policy.halo(row, len(own))) if isinstance(policy, Conv2D) else [row] for row in rows]
+    if not isinstance(policy := dependency.policy, Conv2D):
+        return own[:, :, None]
+    halos = [sorted(policy.halo(row, len(own))) for row in range(len(own))]
     longest = max(map(len, halos))
     return own[np.array([np.resize(halo, longest) for halo in halos])].transpose(0, 2, 1, 3)

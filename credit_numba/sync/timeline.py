@@ -12,6 +12,8 @@ import numpy as np
 from credit_numba.figures import new_figure
 from credit_numba.sync.handle import ENDED, LAST_WAIT_ENDED, STARTED, WAITED
 
+_TALLEST_INCHES, _MOST_NAMES = 20, 100
+
 
 class Span(NamedTuple):
     """One block's or cluster's work. Times are microseconds from the first start."""
@@ -57,23 +59,32 @@ class Timeline:
 
     def plot(self, path: str | os.PathLike[str]) -> None:
         """In the format that the path's suffix names. It needs matplotlib."""
-        figure = new_figure(9, 1 + 1.6 * len(self._stages))
-        panels = figure.subplots(len(self._stages), sharex=True, squeeze=False)[:, 0]
-        for number, (axes, spans) in enumerate(zip(panels, self._stages, strict=True)):
-            lanes, (starts, lengths) = (
-                [span.lane for span in spans],
-                zip(*(span.wait for span in spans), strict=True),
-            )
-            axes.barh(
-                lanes,
-                [span.end - span.start for span in spans],
-                left=[span.start for span in spans],
-                color=f"C{number}",
-            )
-            axes.barh(lanes, lengths, left=starts, color="0.8")
-            axes.set(ylabel=spans[0].stage, yticks=[])
-        panels[-1].set_xlabel("microseconds; waits are grey")
+        stages = len(self._stages)
+        figure = new_figure(9, min(1 + 1.6 * stages, _TALLEST_INCHES))
+        axes = figure.subplots()
+        from matplotlib.collections import PolyCollection  # `new_figure` has found it
+
+        # Each stage has a band of height 1, which its lanes share. One artist for each bar would be slow.
+        runs, waits, colours = [], [], []
+        for number, spans in enumerate(self._stages):
+            pitch = 0.9 / (1 + max(span.lane for span in spans))
+            for span in spans:
+                top = number + 0.05 + span.lane * pitch
+                runs.append(_bar(span.start, span.end - span.start, top, 0.8 * pitch))
+                waits.append(_bar(*span.wait, top, 0.8 * pitch))
+            colours += [f"C{number % 10}"] * len(spans)
+        axes.add_collection(PolyCollection(runs, facecolors=colours, linewidths=0))
+        axes.add_collection(PolyCollection(waits, facecolors="0.8", linewidths=0))
+        axes.autoscale_view()
+        named = range(0, stages, -(-stages // _MOST_NAMES))
+        names = [self._stages[number][0].stage for number in named]
+        axes.set_yticks([number + 0.5 for number in named], names, parse_math=False, usetex=False)
+        axes.set(ylim=(stages, 0), xlabel="microseconds; waits are grey")
         figure.savefig(path)
+
+
+def _bar(left: float, width: float, top: float, height: float) -> list[tuple[float, float]]:
+    return [(left, top), (left + width, top), (left + width, top + height), (left, top + height)]
 
 
 def _spans(name: str, tiles: np.ndarray, times: np.ndarray, origin: int) -> list[Span]:

@@ -1,11 +1,11 @@
-"""`trap` ends a launch."""
+"""`trap` ends a launch, and `ensure` cleans up after an exception that ends only a thread."""
 
 import numpy as np
 import pytest
 
 import credit_numba as credit
 from credit_numba.errors import DeviceError, OutOfBoundsError
-from credit_numba.intrinsics.control import trap, when
+from credit_numba.intrinsics.control import ensure, trap, when
 from credit_numba.intrinsics.definition import macro
 
 
@@ -36,3 +36,24 @@ def test_it_is_one_instruction_and_no_call():
     ptx = checked.ptx(np.zeros(1, np.int64))
     assert ptx.count("trap;") == 2
     assert "call.uni" not in ptx
+
+
+@credit.jit(device=True)
+def fail():
+    raise ValueError
+
+
+@macro
+def fail_then_mark(x):
+    ensure(fail, lambda: x.__setitem__(0, 12345))
+
+
+@credit.jit
+def cleans_up(x):
+    fail_then_mark(x)
+    x[0] = 54321
+
+
+def test_a_thread_that_raises_cleans_up_and_goes_no_further():
+    ptx = cleans_up.ptx(np.zeros(1, np.int64))
+    assert "12345" in ptx and "54321" not in ptx

@@ -79,7 +79,6 @@ class Run:
 
     def check(self):
         assert self.wrong.item() == 0
-        self.plan.check()
 
 
 @pytest.mark.parametrize("mode", ["dependent", "streams"])

@@ -11,7 +11,7 @@ from credit_numba.matmul import attention, awaiting
 from credit_numba.matmul.stage import MatmulStage, Shape
 from credit_numba.matmul.variant import Tiling
 from credit_numba.ops.pipelined.workload import Choice
-from credit_numba.sync import handle, kernels
+from credit_numba.sync import kernels
 from tests.support.compare import BFLOAT16
 from tests.support.pipelined import attention_case, conv_case, mlp_case
 
@@ -93,15 +93,6 @@ def test_a_first_stage_that_does_not_wait_for_the_reset_races(monkeypatch):
     monkeypatch.setattr(kernels.dependent_launch.wait_for_previous_kernel, "meaning", lambda: None)
     with pytest.raises(credit.RaceError, match="counters"), credit.simulate():
         mlp_case(3).run(small("row"))
-
-
-def test_a_wait_that_gives_up_fails_its_own_call(monkeypatch):
-    monkeypatch.setattr(handle, "reaches", lambda *arguments: False)
-    with (
-        credit.simulate(arch="sm_80", checks=False),
-        pytest.raises(credit.DeadlockError, match="kernel 2 gave up"),
-    ):
-        mlp_case(3)("tile")
 
 
 def test_one_plan_serves_simulated_gpus_of_any_size():

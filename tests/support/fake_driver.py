@@ -219,6 +219,14 @@ class FakeDriver:
             raise _Refused("INVALID_VALUE")
         return ordinal
 
+    def cuMemHostRegister(self, pointer, nbytes, flags):
+        self._mapped[pointer] = self._context()
+
+    def cuMemHostGetDevicePointer(self, pointer, flags):
+        if pointer not in self._mapped:
+            raise _Refused("INVALID_VALUE")
+        return cu.CUdeviceptr(pointer)
+
     def cuMemAlloc(self, nbytes):
         return self._allocate(self._context(), nbytes)
 

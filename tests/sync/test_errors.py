@@ -34,6 +34,17 @@ def before_rows(function, arguments, tile_rows=2, **constants):
     return sync.Pipeline([first, second], [sync.Dependency(first, "h", second)])
 
 
+def large():
+    return sync.Stage(double, ["x", "h", "delay"], (10**6, 1), BLOCK)
+
+
+def long_halos():
+    first, second = large(), large()
+    return sync.Pipeline(
+        [first, second], [sync.Dependency(first, "h", second, sync.Conv2D(999, 999, 1, 99, 99))]
+    )
+
+
 def twice():
     first, second, third = stage(), stage(), stage(["h", "y", "delay"])
     return sync.Pipeline(
@@ -69,6 +80,20 @@ def twice():
         (lambda: chain(array=np.ones(4)), "pass its name"),
         (lambda: chain(launch="eager"), "launch is 'eager'"),
         (lambda: chain(time_limit=0), "time_limit is 0"),
+        (lambda: chain(time_limit=True), "time_limit is True"),
+        (lambda: chain(time_limit=np.nan), "time_limit is nan"),
+        (lambda: chain(time_limit="2"), "time_limit is '2'"),
+        (lambda: chain(lambda row, column, rows, columns: (row, 10**30)), "could never end"),
+        (lambda: sync.Stage(double, list("xhd"), (40000, 40000), BLOCK), "over the limit of 16,777,216"),
+        (lambda: stage(splits=10**9), "over the limit of 16,777,216"),
+        (lambda: sync.RowStage(ops.softmax, ["x"], ["y"], 10**9, 2), "rows is 1,000,000,000, over the limit"),
+        (lambda: sync.Conv2D(8, 8, 10**9), "pixels is 1,000,000,000, over the limit of 1,048,576"),
+        (lambda: sync.Conv2D(8, 8, 4, 10**9 + 1), "filter_height is 1,000,000,001, over the limit of 255"),
+        (lambda: sync.Pipeline([large() for _ in range(20)]), "20,000,000 tiles in all, over the limit"),
+        (long_halos, "tiles in all, over the limit"),
+        (lambda: stage(name=3), "name is 3"),
+        (lambda: sync.RowStage(ops.softmax, ["x"], ["y"], 4, 2, constants=3), "constants is 3"),
+        (lambda: sync.Pipeline([stage()], [sync.Dependency([], "h", [])]), "not in stages"),
         (lambda: sync.Pipeline([]), "one or more stages"),
         (lambda: sync.Pipeline([stage()], [sync.Dependency(stage(), "h", stage())]), "not in stages"),
         (lambda: stage(["x"]), "give it a stage first"),

@@ -8,12 +8,13 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from numba import cuda, float32
+from numba import cuda
 from scipy import ndimage
 
 import credit_numba as credit
 from credit_numba import ops, sync
 from credit_numba.sync import launching
+from credit_numba.sync.policies import longest_halo
 from credit_numba.testing import assert_close
 from tests.sync.kernels import BLOCK, SIDE, box_filter, double, fold_slices, matmul, poison, whole_numbers
 
@@ -112,6 +113,17 @@ def test_a_convolution_waits_for_its_halo(on_gpu, height, width, mode, device):
 def test_a_convolution_that_ignores_its_halo_is_caught(seed):
     with pytest.raises(credit.RaceError), credit.simulate(seed):
         filtered(sync.Tile(), 2, 3)
+
+
+@given(st.tuples(*[st.integers(1, 9)] * 2, st.integers(1, 40), *[st.sampled_from([1, 3, 7])] * 2))
+def test_a_halo_is_the_tiles_of_every_pixel_in_reach(sizes):
+    (height, width, pixels, down, across), policy = sizes, sync.Conv2D(*sizes)
+    tile_of = np.arange(3 * height * width).reshape(3, height, width) // pixels
+    for row in range(rows := tile_of.max() + 1):
+        reached = ndimage.maximum_filter(tile_of == row, (1, down, across), mode="constant")
+        assert set(tile_of[reached]) <= policy.halo(row, rows)
+        assert row == rows - 1 or set(tile_of[reached]) == policy.halo(row, rows)
+        assert len(policy.halo(row, rows)) <= longest_halo(policy)
 
 
 def test_a_halo_stays_within_its_image():
@@ -233,27 +245,9 @@ def test_consumers_that_starve_their_producer_are_caught(monkeypatch):
         run_on_some_seeds()
 
 
-@credit.jit
-def forgets_a_tile(stage, h):
-    row, column = stage.tile()
-    h[row * SIDE + cuda.threadIdx.y, column * SIDE + cuda.threadIdx.x] = float32(1)
-    if row + column != 2:
-        stage.post(row, column)
-
-
-def after_a_forgetful_producer(tiles=(2, 2), **options):
-    first, second = (
-        sync.Stage(forgets_a_tile, ["h"], (2, 2), BLOCK),
-        sync.Stage(double, ["h", "y", "delay"], tiles, BLOCK),
-    )
-    pipeline = sync.Pipeline([first, second], [sync.Dependency(first, "h", second)], **options)
-    pipeline(h=np.zeros_like(poison(tiles)), y=poison(tiles), delay=0)
-
-
 def test_a_race_names_the_kernels_own_parameter():
-    pipeline, arguments = chain((2, 2))
     with pytest.raises(credit.RaceError, match=r"race on `?[xy]\["), credit.simulate():
-        sync.Pipeline(pipeline._stages)(**arguments)
+        filtered(sync.Tile(), 2, 3)
 
 
 def test_ptx_shows_what_numba_would_refuse():
@@ -268,31 +262,6 @@ def test_ptx_shows_what_numba_would_refuse():
     assert ["softmax" in text for text in texts] == [False, False, True]
     with pytest.raises(Exception, match="DictType"):
         sync.Pipeline([sync.Stage(untyped, ["x"], (1, 1), 1)]).ptx(x=arguments["x"])
-
-
-def test_a_missing_post_is_caught():
-    with pytest.raises(credit.DeadlockError, match="spins on"), credit.simulate():
-        after_a_forgetful_producer()
-
-
-@pytest.mark.parametrize(
-    ("on_gpu", "time_limit"), [(False, 2e-5), pytest.param(True, 0.05, marks=pytest.mark.gpu)]
-)
-def test_a_wait_gives_up_and_names_its_tile(on_gpu, time_limit):
-    message = r"tile \(1, 1\) of double waited .* for tile \(1, 1\) of h.*make forgets_a_tile post"
-    with pytest.raises(credit.DeadlockError, match=message), running(on_gpu, {"checks": False}):
-        after_a_forgetful_producer(time_limit=time_limit)
-
-
-def test_a_wait_outside_the_producers_tiles(backend):
-    first, second = (
-        sync.Stage(forgets_a_tile, ["h"], (1, 1), BLOCK),
-        sync.Stage(double, ["h", "y", "delay"], (1, 2), BLOCK),
-    )
-    with pytest.raises(IndexError, match=r"waited for tile \(0, 1\) of h, outside the \(1, 1\) tiles"):
-        sync.Pipeline([first, second], [sync.Dependency(first, "h", second)])(
-            h=poison((1, 2)), y=poison((1, 2)), delay=0
-        )
 
 
 def test_a_post_with_no_release_is_caught(monkeypatch):
