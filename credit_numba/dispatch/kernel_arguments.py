@@ -11,7 +11,7 @@ from credit_numba.errors import ArgumentError, ArgumentTypeError
 from credit_numba.gpu.abi import has_type
 from credit_numba.intrinsics.convert import BFLOAT16
 from credit_numba.kernel.buffer import Buffer
-from credit_numba.kernel.nested import is_branch, map_leaves
+from credit_numba.kernel.nested import check_nesting, is_branch, map_leaves
 
 
 def signature_of(taken: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -29,10 +29,13 @@ def _tuple_types(argument: tuple[Any, ...]) -> tuple[Any, ...]:
 
 
 def take_argument(name: str, value: Any, buffers: dict[str, Buffer]) -> Any:
+    check_nesting(name, value)
+    return _taken(name, value, buffers)
+
+
+def _taken(name: str, value: Any, buffers: dict[str, Buffer]) -> Any:
     if is_branch(value):
-        members = [
-            take_argument(f"{name}[{position}]", member, buffers) for position, member in enumerate(value)
-        ]
+        members = [_taken(f"{name}[{position}]", member, buffers) for position, member in enumerate(value)]
         return value._make(members) if hasattr(value, "_make") else tuple(members)
     if isinstance(value, cuda.In) and type(value.value) is np.ndarray:
         value = value.value.copy(order="A")  # Numba does not copy it back

@@ -10,7 +10,7 @@ import numpy as np
 from numba import cuda
 
 from credit_numba.dispatch import dlpack, tensor_memory, torch_private
-from credit_numba.errors import ArgumentTypeError, DeviceError
+from credit_numba.errors import ArgumentError, ArgumentTypeError, DeviceError
 from credit_numba.gpu import driver
 from credit_numba.gpu.numba_streams import LEGACY_DEFAULT_STREAM, stream_beside
 from credit_numba.intrinsics.convert import BFLOAT16, FLOAT8
@@ -18,6 +18,7 @@ from credit_numba.intrinsics.vector import VECTOR_BYTES
 from credit_numba.kernel.buffer import Buffer, aligned_empty, dense_strides
 from credit_numba.kernel.loans import Loan
 
+_MOST_AXES = 64  # as in NumPy
 # For messages.
 ANY_ARRAY = "a NumPy, CuPy, PyTorch, Numba, JAX or other DLPack array"
 
@@ -251,6 +252,8 @@ def describe(name: str, value: Any) -> Buffer | None:
     if library is None:
         return None
     buffer = library.describe(name, value)
+    if (axes := len(buffer.shape)) > _MOST_AXES:
+        raise ArgumentError(f"{name} has {axes} axes, over the limit of {_MOST_AXES}; reshape it to fewer")
     if not buffer.pointer and buffer.size:
         raise ArgumentTypeError(f"{name} has elements, but a null pointer; pass an array that has memory")
     if buffer.pointer and buffer.device is not None and driver.is_in_other_context(buffer.device):

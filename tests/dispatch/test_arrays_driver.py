@@ -137,3 +137,14 @@ def test_the_compiler_names_a_read_only_array_that_is_written():
         for call in (lambda: first[1, 1](x, y), lambda: doubling()(x=x, y=y, delay=0)):
             with pytest.raises(ArgumentError, match="writes to y, which is read-only"):
                 call()
+
+
+@pytest.mark.parametrize("call", [lambda x: first[1, 1](x, x), lambda x: doubling()(x=x, y=x, delay=0)])
+def test_limits_of_nesting_and_axes(fake, call):
+    deep = ()
+    for _ in range(3000):
+        deep = (deep,)
+    with pytest.raises(ArgumentError, match="x has tuples nested over 32 deep"):
+        call(deep)
+    with pytest.raises(ArgumentError, match="x has 65 axes, over the limit of 64"):
+        call(fake.array((1,) * 65))

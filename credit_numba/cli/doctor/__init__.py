@@ -5,6 +5,7 @@ import functools
 import platform
 from collections.abc import Callable, Iterator
 
+from credit_numba import __version__
 from credit_numba.cli.doctor import files, hardware, pytorch, toolchain, trial
 from credit_numba.cli.doctor.finding import Finding, reason
 from credit_numba.cli.gpu_option import add_gpu_option, check_gpu
@@ -66,4 +67,4 @@ def _checks(ordinal: int) -> Iterator[_Check]:
 def _package() -> Finding:
     libraries = ", ".join(f"{name} {version_of(name)}" for name in _LIBRARIES)
     system = f"Python {platform.python_version()}, {platform.system()} {platform.machine()}"
-    return Finding("ok", f"credit_numba {version_of('credit_numba')}, {system}\n{libraries}")
+    return Finding("ok", f"credit_numba {__version__}, {system}\n{libraries}")
