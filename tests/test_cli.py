@@ -1,12 +1,11 @@
 import os
 import subprocess
 import sys
-from importlib import metadata
 from unittest import mock
 
 import pytest
 
-from credit_numba import cli
+from credit_numba import __version__, cli
 from credit_numba.cli import demo
 from credit_numba.cli.progress import working
 from credit_numba.gpu import disk_cache, driver
@@ -50,11 +49,10 @@ def test_every_command_has_help_and_refuses_an_unknown_flag(command, capsys):
     assert f"usage: credit {command}" in capsys.readouterr().out
 
 
-def test_the_version(monkeypatch, capsys):
-    monkeypatch.setattr(metadata, "version", {"credit_numba": "1.2.3"}.get)
+def test_the_version(capsys):
     with pytest.raises(SystemExit, match="0"):
         cli.main(["--version"])
-    assert capsys.readouterr().out == "credit 1.2.3\n"
+    assert capsys.readouterr().out == f"credit {__version__}\n"
 
 
 @pytest.mark.parametrize(

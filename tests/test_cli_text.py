@@ -62,7 +62,7 @@ def profile_named(name, folder):
 
 def test_a_name_that_the_console_cannot_show(monkeypatch, tmp_path):
     monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(written := io.BytesIO(), "cp1252"))
-    assert cli.main([*SOFTMAX, profile_named("显卡", tmp_path)]) == 0
+    assert cli.main([*SOFTMAX, profile_named("显卡\xa0H100", tmp_path)]) == 0
     assert rb"\u663e\u5361" in written.getvalue()
 
 

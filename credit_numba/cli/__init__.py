@@ -6,8 +6,8 @@ import os
 import sys
 from collections.abc import Sequence
 
+from credit_numba import __version__
 from credit_numba.cli import cache, calibrate, demo, doctor, explain
-from credit_numba.cli.versions import version_of
 from credit_numba.errors import ArgumentError, ArgumentTypeError, CreditError
 
 # The last two are a shell's codes for SIGINT and SIGPIPE.
@@ -50,7 +50,7 @@ def _parser() -> argparse.ArgumentParser:
         epilog=f"The exit status is 0 for success, {_FAILURE} for a failure, {_USAGE} for a bad argument, "
         f"{_INTERRUPTED} after Ctrl-C, and {_CLOSED_PIPE} if the output's reader has gone.",
     )
-    parser.add_argument("--version", action="version", version=f"credit {version_of('credit_numba')}")
+    parser.add_argument("--version", action="version", version=f"credit {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name, (module, summary) in _COMMANDS.items():
         module.configure(commands.add_parser(name, help=summary, description=summary))

@@ -4,6 +4,7 @@ import dataclasses
 import json
 import types
 import typing
+import unicodedata
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from credit_numba.kernel.limits import CLUSTER_SIZES
 
 FORMAT_VERSION = 1
 MOST_BYTES = 1 << 20
+_NOT_TEXT = {"Cc", "Cs", "Zl", "Zp"}  # Unicode's controls, surrogates and line breaks
 
 
 def save(profile: Profile, path: Path) -> None:
@@ -85,7 +87,8 @@ def _parse(kind: Any, value: Any, field: str) -> Any:
     if dataclasses.is_dataclass(kind):
         return _parse_record(kind, value, field)
     if kind is str:
-        _require(isinstance(value, str) and value.isprintable(), field, value, "text on one line")
+        is_text = isinstance(value, str) and _NOT_TEXT.isdisjoint(map(unicodedata.category, value))
+        _require(is_text, field, value, "text on one line, with no control characters")
         return value
     number, least, most = members
     is_in_range = type(value) in (int, float) and least <= value <= most

@@ -51,7 +51,7 @@ def _nearest_target(arch: str) -> tuple[int, int, str]:
         raise DeviceError(
             f"the installed CUDA toolkit cannot compile for {arch}; install one that supports that GPU"
         )
-    return *max(targets), "a" * arch.endswith("a")
+    return major, max(targets)[1], "a" * arch.endswith("a")
 
 
 class Compiled:

@@ -76,3 +76,11 @@ def test_a_local_array_over_the_limit(backend):
 def test_local_arrays_that_the_simulator_cannot_hold(shape, message):
     with credit.simulate(), pytest.raises(credit.CreditError, match=message):
         credit.jit(with_local_array(shape).py_func, cluster=2)[2, 1024](X.copy())
+
+
+def test_a_tuple_nested_too_deep(backend):
+    nested = 1
+    for _ in range(3000):
+        nested = (nested,)
+    with pytest.raises(credit.CreditError, match="x has tuples nested over 32 deep"):
+        credit.jit(clear)[1, 1](nested)
