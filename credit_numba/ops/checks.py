@@ -1,12 +1,13 @@
 """Checks that the ops share, on arguments as a row function has taken them."""
 
-import math
+from collections.abc import Callable
 from typing import Any
 
 from credit_numba.errors import ArgumentError, ArgumentTypeError
 from credit_numba.kernel.buffer import Buffer
 from credit_numba.rowwise.arguments import Static
 from credit_numba.rowwise.definition import Taken
+from credit_numba.rowwise.tracer import Tracer
 
 
 def shown(argument: Any) -> str:
@@ -51,32 +52,19 @@ def one_per_row(arguments: Taken, name: str, main: str) -> None:
         )
 
 
-def number(
-    arguments: Taken, name: str, *, least: float = -math.inf, above: float = -math.inf, most: float = math.inf
-) -> None:
-    """An array's values pass, since reading them could wait for a device."""
-    value = arguments[name]
-    if isinstance(value, Static):
-        raise ArgumentTypeError(f"{name} is {shown(value)}; pass a number")
-    if isinstance(value, Buffer) and value.shape[-1:] not in ((), (1,)):
-        raise ArgumentError(f"{name} has shape {value.shape}; pass a number, or [..., 1] for one per row")
-    if not isinstance(value, Buffer) and not (
-        least <= value <= most and value > above and math.isfinite(value)
-    ):
-        lower = f"above {above:g}" if above > -math.inf else f"{least:g} or more"
-        limit = f"from {least:g} to {most:g}" if most < math.inf else f"finite, and {lower}"
-        raise ArgumentError(f"{name} is {value}; it must be {limit}")
+def on_host(check: Callable[..., None], *values: Any) -> None:
+    """For a body: have the host run `check` before each call, on the arguments that `values` stand for.
 
-
-def specialise(arguments: Taken, name: str, *values: float) -> None:
-    """At these values a number is fixed at compile time, so that the body can leave work out."""
-    if isinstance(arguments[name], int | float) and arguments[name] in values:
-        arguments[name] = Static(float(arguments[name]))
-
-
-def is_fixed_at(argument: Any, value: float) -> bool:
-    """For a body, which sees a specialised number as itself, and any other as a tracer."""
-    return isinstance(argument, int | float) and argument == value
+    That works inside another row function too. A value that the function computes cannot be checked.
+    """
+    tracers = [value for value in values if isinstance(value, Tracer)]
+    if not tracers:
+        check(*values)
+    elif all(tracer.argument is not None for tracer in tracers):
+        sources = [(value.argument, None) if isinstance(value, Tracer) else (None, value) for value in values]
+        tracers[0].graph.checks.append(
+            lambda arguments: check(*[value if name is None else arguments[name] for name, value in sources])
+        )
 
 
 def choice(name: str, value: Any, *allowed: str | None) -> None:

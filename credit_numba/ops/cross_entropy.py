@@ -4,19 +4,19 @@ from typing import Any
 
 import numpy as np
 
-from credit_numba.errors import ArgumentError, ArgumentTypeError
+from credit_numba.errors import ArgumentError
 from credit_numba.intrinsics.convert import FLOAT_DTYPES
 from credit_numba.kernel.buffer import Buffer
-from credit_numba.ops import checks
+from credit_numba.ops import checks, numbers
+from credit_numba.ops.labels import check_ignore_index, label_of
 from credit_numba.ops.reduction import reduced
-from credit_numba.rowwise.call import host_values
 from credit_numba.rowwise.definition import Taken
-from credit_numba.rowwise.elementwise import stop_gradient
+from credit_numba.rowwise.elementwise import masked_product, stop_gradient
 from credit_numba.rowwise.function import row_op
 from credit_numba.rowwise.gradients import value_and_grad
 from credit_numba.rowwise.promotion import as_float
 from credit_numba.rowwise.reductions import over_rows
-from credit_numba.rowwise.tracer import call, lift
+from credit_numba.rowwise.tracer import call
 
 
 def _has_probabilities(target: Any) -> bool:
@@ -36,32 +36,20 @@ def _check(arguments: Taken) -> None:
         raise ArgumentError(
             f"weight is {checks.shown(weight)}; pass one value per class, with shape {shape[-1:]}"
         )
-    if not isinstance(arguments["ignore_index"], int):
-        raise ArgumentTypeError(f"ignore_index is {checks.shown(arguments['ignore_index'])}; pass an integer")
-    checks.number(arguments, "label_smoothing", least=0, most=1)
-    checks.number(arguments, "z_loss", least=0)
-    if not checks.is_none(arguments["softcap"]):
-        checks.number(arguments, "softcap", above=0)
-    checks.specialise(arguments, "label_smoothing", 0)
-    checks.specialise(arguments, "z_loss", 0)
+    check_ignore_index(arguments)
+    numbers.check(arguments)
+    numbers.specialise(arguments, "label_smoothing", 0)
+    numbers.specialise(arguments, "z_loss", 0)
 
 
-def _check_labels(arguments: Taken) -> None:
-    if _has_probabilities(arguments["target"]):
-        return
-    labels, classes, ignored = (
-        host_values(arguments["target"]),
-        arguments["logits"].shape[-1],
-        arguments["ignore_index"],
-    )
-    if (bad := labels[((labels < 0) | (labels >= classes)) & (labels != ignored)]).size:
-        raise ArgumentError(
-            f"target holds {bad[0]}, but there are {classes} classes; "
-            f"use 0 to {classes - 1}, or ignore_index, {ignored}"
-        )
+def capped(logits: Any, softcap: Any) -> Any:
+    """`softcap * tanh(logits / softcap)`, except that a mask of -inf stays one."""
+    if softcap is None:
+        return logits
+    return np.where(logits == -np.inf, -np.inf, softcap * np.tanh(masked_product(logits, 1 / softcap)))
 
 
-@row_op(per_row_if_integer=["target"], check=_check, check_values=_check_labels)
+@row_op(per_row_if_integer=["target"], check=_check)
 def cross_entropy(
     logits: Any,
     target: Any,
@@ -74,15 +62,20 @@ def cross_entropy(
 ) -> Any:
     """PyTorch's cross-entropy, with the classes along the last axis. `target` is classes or probabilities.
 
-    `softcap` first replaces the logits by `softcap * tanh(logits / softcap)`. `z_loss` adds that multiple of
-    the square of each counted row's logsumexp.
+    `softcap` first replaces the logits by `softcap * tanh(logits / softcap)`, but for masks of -inf. `z_loss`
+    adds that multiple of the square of each counted row's logsumexp.
     """
-
-    def capped(value: Any) -> Any:
-        return value if softcap is None else softcap * np.tanh(value * (1 / softcap))
-
-    top = stop_gradient(capped(as_float(logits).max()))
-    z = capped(logits) - top
+    label_smoothing = numbers.checked("label_smoothing", label_smoothing)
+    softcap = None if softcap is None else numbers.checked("softcap", softcap)
+    z_loss = numbers.checked("z_loss", z_loss)
+    row = None if _has_probabilities(target) else label_of(logits, "target", target, ignore_index)
+    logits = as_float(logits)
+    if row is not None:
+        logits, weight, label_smoothing, softcap, z_loss = map(
+            row.gate, (logits, weight, label_smoothing, softcap, z_loss)
+        )
+    top = stop_gradient(capped(logits.max(), softcap))
+    z = capped(logits, softcap) - top
     log_total = np.log(call("quick_exp", z).sum())
 
     def against(shares: Any) -> Any:
@@ -90,7 +83,7 @@ def cross_entropy(
         return log_total * shares.sum() - (shares * np.where((shares == 0) & (z == -np.inf), 0, z)).sum()
 
     def smoothed(loss: Any) -> Any:
-        if checks.is_fixed_at(label_smoothing, 0):
+        if numbers.is_fixed_at(label_smoothing, 0):
             return loss
         uniform = log_total - z.mean() if weight is None else against(weight) / len(z)
         # A masked class makes it infinite, which a smoothing of 0 that is known only at run time must ignore.
@@ -98,19 +91,13 @@ def cross_entropy(
         return (1 - label_smoothing) * loss + label_smoothing * uniform
 
     def regularised(loss: Any) -> Any:
-        return loss if checks.is_fixed_at(z_loss, 0) else loss + z_loss * (log_total + top) ** 2
+        return loss if numbers.is_fixed_at(z_loss, 0) else loss + z_loss * (log_total + top) ** 2
 
-    if _has_probabilities(target):
-        return reduced(
-            regularised(smoothed(against(target if weight is None else target * weight))), reduction
-        )
-    target = lift(z.graph, target)
-    is_counted, is_class = target != ignore_index, (target >= 0) & (target < len(z))
-    label = np.where(is_class, target, 0)
-    share = np.where(is_counted, 1.0 if weight is None else weight[label], 0.0)
-    loss = regularised(smoothed(share * (log_total - z[label])))
-    # A factor, so that a bad label makes the gradient NaN too.
-    loss = np.where(is_counted, loss * np.where(is_counted & ~is_class, np.nan, 1.0), 0.0)
+    if row is None:
+        shares = target if weight is None else target * weight
+        return reduced(regularised(smoothed(against(shares))), reduction)
+    share = row.or_zero(1.0 if weight is None else weight[row.column])
+    loss = row.result(regularised(smoothed(share * (log_total - z[row.column]))))
     if reduction == "mean":
         loss = loss / over_rows(share, "mean").astype(loss.dtype)  # a lone label's share is float64
     return reduced(loss, reduction)

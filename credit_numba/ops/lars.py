@@ -4,12 +4,13 @@ from typing import Any
 
 import numpy as np
 
+from credit_numba.ops import numbers
 from credit_numba.ops.rescaling import rescaling
 from credit_numba.rowwise.function import row_op
 from credit_numba.rowwise.promotion import as_float, at_least_as_wide
 
 
-@row_op(is_numeric=True)
+@row_op(is_numeric=True, check=numbers.check)
 def lars_step(
     w: Any,
     g: Any,
@@ -21,11 +22,14 @@ def lars_step(
     eps: float = 1e-6,
 ) -> Any:
     """One step on each row of weights `w`, with gradient `g` and momentum `m`: the new `(w, m)`."""
+    lr, momentum = numbers.checked("lr", lr), numbers.checked("momentum", momentum)
+    weight_decay, trust = numbers.checked("weight_decay", weight_decay), numbers.checked("trust", trust)
+    eps = numbers.checked("eps", eps)
     weights, g, previous = np.broadcast_arrays(w, g, m)
     update = momentum * as_float(previous) + g + weight_decay * as_float(weights)
     of_weights = rescaling(weights, (as_float(weights) ** 2).sum())
-    of_update = rescaling(update, (update**2).sum() + as_float(eps) ** 2, eps)
+    of_update = rescaling(update, (update**2).sum() + eps * eps, eps)
     direction = of_update.of(update)
     length = np.linalg.norm(direction) + eps * of_update.factor
-    rate = as_float(lr) * trust * np.linalg.norm(of_weights.of(weights)) / length
+    rate = lr * trust * np.linalg.norm(of_weights.of(weights)) / length
     return weights - rate * direction / of_weights.factor, at_least_as_wide(update, weights, m)

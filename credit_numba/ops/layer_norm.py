@@ -4,19 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from credit_numba.errors import ArgumentError, warn
-from credit_numba.ops import checks
+from credit_numba.ops import numbers
+from credit_numba.ops.norm_arguments import check_norm, refuse_normalized_shape
 from credit_numba.ops.rescaling import Rescaling, rescaling
-from credit_numba.rowwise.call import host_values
-from credit_numba.rowwise.definition import Taken, is_integer_array
 from credit_numba.rowwise.elementwise import stop_gradient
 from credit_numba.rowwise.function import row_op
 from credit_numba.rowwise.promotion import as_float
-
-_LIKE_A_SHAPE = (
-    "weight is {weight}, like PyTorch's normalized_shape, which this op lacks; leave that out, "
-    "or pass the number {width}.0 to scale by it"
-)
 
 
 class Moments(NamedTuple):
@@ -65,32 +58,19 @@ def affine(y: Any, weight: Any, bias: Any = None) -> Any:
     return y if bias is None else y + bias
 
 
-def check_norm(arguments: Taken) -> None:
-    checks.fit_within(arguments, "x", "weight", "bias", "residual")
-    checks.number(arguments, "eps", least=0)
-
-
-def refuse_normalized_shape(arguments: Taken) -> None:
-    """PyTorch's second argument would pass for a weight. A bare integer may be meant as one."""
-    weight, width = arguments["weight"], arguments["x"].shape[-1]
-    if width == 1:
-        return
-    if is_integer_array(weight) and weight.shape == (1,) and width in host_values(weight):
-        raise ArgumentError(_LIKE_A_SHAPE.format(weight=[width], width=width))
-    if isinstance(weight, int) and weight == width:
-        warn(_LIKE_A_SHAPE.format(weight=width, width=width))
-
-
-@row_op(check=check_norm, check_values=refuse_normalized_shape)
+@row_op(check=check_norm)
 def layer_norm(x: Any, weight: Any = None, bias: Any = None, eps: float = 1e-5) -> Any:
     """Each row with mean 0 and variance 1, times `weight`, plus `bias`."""
+    refuse_normalized_shape(x, weight, bias)
+    eps = numbers.checked("eps", eps)
     of_row = moments(x, eps)
     return affine(of_row.scaled(x, 1 / np.sqrt(of_row.padded_variance(eps))), weight, bias)
 
 
-@row_op(is_numeric=True)
+@row_op(is_numeric=True, check=numbers.check)
 def layer_norm_backward(x: Any, dy: Any, gamma: Any, eps: float = 1e-5) -> Any:
     """The gradient of LayerNorm with respect to `x`, from its scale and the upstream gradient `dy`."""
+    eps = numbers.checked("eps", eps)
     of_row, scaled = moments(x, eps), as_float(dy) * gamma
     near, mean = of_row.near(x), scaled.mean()
     inverse_variance = 1 / of_row.padded_variance(eps)

@@ -2,25 +2,28 @@
 
 from typing import Any
 
-import numpy as np
-
-from credit_numba.ops import checks
+from credit_numba.ops import checks, numbers
 from credit_numba.ops.distribution import NATS_PER_BIT, Distribution
+from credit_numba.ops.labels import check_ignore_index, label_of
 from credit_numba.rowwise.definition import Taken
 from credit_numba.rowwise.function import row_op
+from credit_numba.rowwise.promotion import as_float
 
 
 def _check(arguments: Taken) -> None:
     checks.one_per_row(arguments, "index", "logits")
-    checks.number(arguments, "temperature", above=0)
+    check_ignore_index(arguments)
+    numbers.check(arguments)
 
 
 @row_op(per_row=["index"], check=_check)
-def logprob_entropy(logits: Any, index: Any, temperature: float = 1.0) -> Any:
-    """The log-probability of class `index` under `softmax(logits / temperature)`, and its entropy."""
-    policy = Distribution(logits, temperature)
-    picked = policy.log_weights[index]
-    # A factor, so that an index outside the row makes the gradient NaN too.
-    log_probability = (picked - policy.log_total) * np.where(np.isnan(picked), np.nan, 1.0)
-    entropy = policy.log_total - policy.expected(policy.finite_log_weights)
+def logprob_entropy(logits: Any, index: Any, temperature: float = 1.0, ignore_index: int = -100) -> Any:
+    """The log-probability of class `index` under `softmax(logits / temperature)`, and its entropy.
+
+    A row whose index is `ignore_index` gives 0 for both, and has no gradient.
+    """
+    row = label_of(logits, "index", index, ignore_index, least=-len(logits))
+    policy = Distribution(row.gate(as_float(logits)), row.gate(numbers.checked("temperature", temperature)))
+    log_probability = row.result(policy.log_weights[row.column] - policy.log_total)
+    entropy = row.or_zero(policy.log_total - policy.expected(policy.finite_log_weights))
     return log_probability * NATS_PER_BIT, entropy * NATS_PER_BIT

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from credit_numba.ops import numbers
 from credit_numba.ops.layer_norm import moments
 from credit_numba.ops.rescaling import rescaling
 from credit_numba.rowwise.elementwise import stop_gradient
@@ -32,9 +33,10 @@ def pearson(x: Any, y: Any) -> Any:
     return np.clip(_covariance(a, b) / np.sqrt(_covariance(a, a) * _covariance(b, b)), -1, 1)
 
 
-@row_op(is_numeric=True, per_row=["grad"])
+@row_op(is_numeric=True, per_row=["grad"], check=numbers.check)
 def pearson_backward(x: Any, y: Any, grad: Any, eps: float = 1e-6) -> Any:
     """The gradients `(dx, dy)` of the correlation of two rows. `grad` is `[...]` or `[..., 1]`."""
+    eps = numbers.checked("eps", eps)
     x, y = np.broadcast_arrays(x, y)
     of_x, of_y = moments(x, eps), moments(y, eps)
     a, b = of_x.near(x), of_y.near(y)

@@ -7,13 +7,13 @@ import numpy as np
 from credit_numba.errors import ArgumentError
 from credit_numba.intrinsics.convert import FLOAT8, LARGEST_FLOAT8
 from credit_numba.rowwise.elementwise import as_dtype
-from credit_numba.rowwise.function import rowwise
+from credit_numba.rowwise.function import row_op
 from credit_numba.rowwise.promotion import as_float
 
 _LARGEST = {np.dtype(np.int8): 127, FLOAT8: LARGEST_FLOAT8}
 
 
-@rowwise
+@row_op()
 def quantize_rows(x: Any, dtype: Any = "int8") -> Any:
     """Symmetric int8 or float8_e4m3fn values and each row's scale, `(q, scale)`. A zero row has scale 0."""
     if (largest := _LARGEST.get(as_dtype(dtype))) is None:

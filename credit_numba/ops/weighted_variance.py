@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from credit_numba.ops import numbers
 from credit_numba.ops.rescaling import rescaling
 from credit_numba.rowwise.function import row_op
 from credit_numba.rowwise.promotion import as_float
@@ -20,9 +21,10 @@ def _moments(x: Any, w: Any, eps: Any) -> tuple[Any, Any, Any]:
     return near, offset, np.clip(squares * inverse_weight, 0, None)
 
 
-@row_op(is_numeric=True)
+@row_op(is_numeric=True, check=numbers.check)
 def weighted_variance_backward(x: Any, w: Any, dy: Any, eps: float = 1e-5) -> Any:
     """The gradient with respect to `x` of `(x - mean) / sqrt(variance + eps)`, both weighted by `w`."""
+    eps = numbers.checked("eps", eps)
     x, w, dy = map(as_float, np.broadcast_arrays(x, w, dy))
     # An element with no weight has no say in the scale.
     rescale = rescaling(np.where(w == 0, 0, x), _moments(x, w, eps)[2] + eps, np.sqrt(eps))

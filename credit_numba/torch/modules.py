@@ -1,17 +1,33 @@
 """`torch.nn`'s norms and loss, with the same constructors and state dicts."""
 
+import functools
 from typing import Any
 
+import numpy as np
 import torch
 
 from credit_numba import ops
 from credit_numba.errors import ArgumentError
+from credit_numba.ops.norm_arguments import check_norm
+from credit_numba.rowwise.function import row_op
+
+
+# Under CUDA autocast PyTorch's norms return float32. These do so with no float32 copy of their input.
+@row_op(check=check_norm)
+def layer_norm_to_float32(x: Any, weight: Any, bias: Any, eps: float) -> Any:
+    return ops.layer_norm(x, weight, bias, eps).astype(np.float32)
+
+
+@row_op(check=check_norm)
+def rms_norm_to_float32(x: Any, weight: Any, eps: float) -> Any:
+    return ops.rms_norm(x, weight, eps).astype(np.float32)
 
 
 class LayerNorm(torch.nn.LayerNorm):
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         rows = _as_rows(input, self.normalized_shape)
-        result = ops.layer_norm(rows, _flat(self.weight), _flat(self.bias), self.eps)
+        norm = layer_norm_to_float32 if _is_half_under_autocast(input) else ops.layer_norm
+        result = norm(rows, _flat(self.weight), _flat(self.bias), self.eps)
         return result if rows is input else result.view(input.shape)
 
 
@@ -21,7 +37,8 @@ class RMSNorm(torch.nn.RMSNorm):
         # PyTorch's default is the epsilon of the type that it computes in, and not the input's.
         computed = torch.float64 if input.dtype == torch.float64 else torch.float32
         eps = torch.finfo(computed).eps if self.eps is None else self.eps
-        result = ops.rms_norm(rows, _flat(self.weight), eps)
+        is_widened = _is_half_under_autocast(input) and _autocast_widens_rms_norm(input.device)
+        result = (rms_norm_to_float32 if is_widened else ops.rms_norm)(rows, _flat(self.weight), eps)
         return result if rows is input else result.view(input.shape)
 
 
@@ -35,6 +52,7 @@ class GroupNorm(torch.nn.GroupNorm):
         self.activation = activation
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
+        input = input.float() if _is_half_under_autocast(input) else input
         return ops.group_norm(input, self.num_groups, self.weight, self.bias, self.eps, self.activation)
 
     def extra_repr(self) -> str:
@@ -65,6 +83,25 @@ class CrossEntropyLoss(torch.nn.CrossEntropyLoss):
             self.softcap,
             self.z_loss,
         )
+
+
+def _is_half_under_autocast(input: torch.Tensor) -> bool:
+    return (
+        input.dtype in (torch.float16, torch.bfloat16) and input.is_cuda and torch.is_autocast_enabled("cuda")
+    )
+
+
+def _autocast_widens_rms_norm(device: torch.device) -> bool:
+    """PyTorch is asked, since its releases need not agree. The compiler takes no cached function."""
+    return (_try_rms_norm if torch.compiler.is_compiling() else _try_rms_norm_once)(device)
+
+
+def _try_rms_norm(device: torch.device) -> bool:
+    half = torch.ones(1, 1, dtype=torch.bfloat16, device=device)
+    return torch.nn.functional.rms_norm(half, (1,)).dtype == torch.float32
+
+
+_try_rms_norm_once = functools.cache(_try_rms_norm)
 
 
 def _as_rows(input: torch.Tensor, normalized_shape: tuple[int, ...]) -> torch.Tensor:

@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from credit_numba.rowwise.elementwise import stop_gradient
-from credit_numba.rowwise.function import rowwise
+from credit_numba.ops import numbers
+from credit_numba.ops.cross_entropy import capped
+from credit_numba.rowwise.elementwise import masked_product, stop_gradient
+from credit_numba.rowwise.function import row_op
 from credit_numba.rowwise.reductions import columns
 
 
@@ -19,12 +21,11 @@ def _softmax(z: Any, is_picked: Any) -> tuple[Any, tuple[Any, Any, Any]]:
     return shifted, (top, np.exp(shifted).sum(), np.where(is_picked, z, 0).sum())
 
 
-@rowwise(per_row=["target", "is_kept"])
+@row_op(per_row=["target", "is_kept"])
 def cross_entropy(
     logits: Any, target: Any, is_kept: Any, weight: Any, softcap: Any, is_smoothed: bool
 ) -> tuple[Any, ...]:
-    z = np.where(is_kept, logits, 0)
-    z = z if softcap is None else softcap * np.tanh(z / softcap)
+    z = capped(np.where(is_kept, logits, 0), None if softcap is None else numbers.checked("softcap", softcap))
     weight = np.ones_like(z) if weight is None else weight
     is_target = columns(logits) == target
     shifted, partials = _softmax(z, is_target)
@@ -33,7 +34,8 @@ def cross_entropy(
     return *partials, np.where(is_target, weight, 0).sum(), *smoothing
 
 
-@rowwise(per_row=["index"])
-def logprob_entropy(logits: Any, index: Any, temperature: Any) -> tuple[Any, ...]:
-    shifted, partials = _softmax(logits / temperature, columns(logits) == index)
+@row_op(per_row=["index", "is_kept"])
+def logprob_entropy(logits: Any, index: Any, is_kept: Any, temperature: Any) -> tuple[Any, ...]:
+    z = masked_product(np.where(is_kept, logits, 0), 1 / numbers.checked("temperature", temperature))
+    shifted, partials = _softmax(z, columns(logits) == index)
     return *partials, (np.exp(shifted) * np.where(shifted == -np.inf, 0, shifted)).sum()

@@ -76,9 +76,15 @@ def cross_entropy(split: Split, schedule: Schedule | None) -> tuple[torch.Tensor
 def logprob_entropy(split: Split, schedule: Schedule | None) -> list[torch.Tensor]:
     local, width = split.local_arguments(), split.arguments["logits"].shape[-1]
     index = labels(local, "index")
+    is_kept = index != local["ignore_index"]
     index = torch.where(index < 0, index + width, index)
-    arguments = local | {"index": index - split.first_column(width)}
+    arguments = {
+        "logits": local["logits"],
+        "index": index - split.first_column(width),
+        "is_kept": is_kept,
+        "temperature": local["temperature"],
+    }
     softmax = _Softmax(split, partials.logprob_entropy, arguments, schedule)
     moment = (softmax.scales * (softmax.rest[0] + softmax.totals * softmax.gaps)).sum(0)
-    logprob = softmax.logprob * torch.where((index < 0) | (index >= width), math.nan, 1)
-    return [logprob, softmax.log_total - moment / softmax.total]
+    logprob = softmax.logprob * torch.where(is_kept & ((index < 0) | (index >= width)), math.nan, 1)
+    return [torch.where(is_kept, each, 0) for each in (logprob, softmax.log_total - moment / softmax.total)]

@@ -43,12 +43,6 @@ def check_norm(name, x, eps, schedule=None):
     assert_close(dweight, wide[1].grad.numpy())
 
 
-@pytest.fixture(params=["numpy", "simulator", pytest.param("gpu", marks=pytest.mark.gpu)])
-def route(request):
-    with {"numpy": numpy_route, "simulator": credit.simulate, "gpu": np.errstate}[request.param]():
-        yield
-
-
 @pytest.mark.parametrize(
     ("size", "dtype"),
     [(1e19, np.float32), (1e-23, np.float32), (8e37, np.float32), (2.0**-149, np.float32)]
@@ -110,6 +104,21 @@ def test_group_norm_has_the_gradients_of_its_parameters(route):
     F.group_norm(wide[0], 1, wide[1], torch.zeros(2).double()).backward(torch.tensor(upstream).double())
     assert_rows_close(dx, wide[0].grad.numpy())
     assert_close(dweight, wide[1].grad.numpy())
+
+
+@pytest.mark.parametrize("name", STOCK)
+def test_second_derivatives_on_both_sides_of_the_switch(name):
+    x = torch.tensor(rows(16, 10.0 ** np.array([-18, -9.2, -8.8, 0, 8.8, 9.2, 15])[:, None]))
+    upstream, direction = (torch.tensor(rows(16, SIZES**0, seed=seed)) for seed in (1, 2))
+
+    def second(norm, x):
+        (first,) = torch.autograd.grad(
+            (norm(x.requires_grad_(), None, eps=0.0) * upstream).sum(), x, create_graph=True
+        )
+        return torch.autograd.grad((first * direction).sum(), x)[0].numpy()
+
+    with numpy_route():
+        assert_rows_close(second(getattr(ops, name), x.clone()), second(STOCK[name], x.double()))
 
 
 def test_a_norm_inside_a_row_function_falls_back_too(route):

@@ -3,7 +3,6 @@
 import copy
 import inspect
 import pickle
-import warnings
 
 import numpy as np
 import pytest
@@ -80,14 +79,28 @@ def test_bad_arguments(name, changes, error, message):
 
 
 @pytest.mark.parametrize("norm", [ops.layer_norm, ops.rms_norm])
-def test_a_weight_that_may_be_meant_as_the_width_is_applied_with_a_warning(norm):
+@pytest.mark.parametrize("following", [(), (ones(2),)])
+@pytest.mark.parametrize(
+    "shape", [2, np.int64(2), np.array(2), (2,), [2], [2, 2], [3, 2, 2], (2, 2)], ids=repr
+)
+def test_pytorchs_argument_order_is_refused(norm, shape, following):
+    with pytest.raises(ArgumentError, match=r"normalized_shape.* layer_norm\(x, weight, bias, eps\)"):
+        norm(ones(3, 2, 2), shape, *following)
+
+
+@pytest.mark.parametrize("norm", [ops.layer_norm, ops.rms_norm])
+def test_pytorchs_argument_order_inside_a_row_function_and_at_width_1(norm):
     x = sample("softmax", (3, 8))["x"]
-    with pytest.warns(RuntimeWarning, match="weight is 8, like PyTorch's normalized_shape") as caught:
-        scaled = norm(x, 8)
-    assert caught[0].filename == __file__
-    with warnings.catch_warnings(action="error"):
-        assert np.array_equal(scaled, norm(x, 8.0))
-        assert np.array_equal(scaled, 2 * norm(x, 4))
+    passed_on = credit.rowwise(lambda x, weight: norm(x + 1, weight))
+    np.testing.assert_array_equal(passed_on(x, 8.0), 2 * passed_on(x, 4))
+    for call in (
+        lambda: passed_on(x, 8),
+        lambda: credit.rowwise(lambda x: norm(x, len(x)))(x),
+        lambda: credit.rowwise(lambda x: norm(x, x.shape))(x),
+        lambda: norm(ones(3, 1), 1, ones(1)),
+    ):
+        with pytest.raises(ArgumentError, match="normalized_shape"):
+            call()
 
 
 def read_only(array):

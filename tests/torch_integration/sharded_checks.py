@@ -171,6 +171,23 @@ def check_ignored_and_bad_labels(mesh):
         assert values.full_tensor().isnan().tolist() == [True, False]
 
 
+def check_ignored_rows_and_masks_match_one_process(mesh):
+    logits, target = torch.randn(5, 6), torch.tensor([1, -100, -100, -100, 5])
+    logits[0, 2:], logits[1], logits[2, 0], logits[3, 5] = -math.inf, -math.inf, math.nan, math.inf
+    number = torch.tensor(0.7, requires_grad=True)
+    for placements, function in itertools.product(
+        (ROWS, COLUMNS),
+        (
+            lambda logits, target, number: ops.cross_entropy(logits, target, softcap=number),
+            lambda logits, target, number: ops.logprob_entropy(logits, target, number),
+        ),
+    ):
+        pairs = (logits.requires_grad_(), placements), (target, None), (number, None)
+        _, (gradient, of_number), _ = compare(mesh, function, function, *pairs)
+        assert not gradient.full_tensor()[1:4].any()
+        assert of_number.isfinite()
+
+
 def check_meshes_of_two_dimensions(mesh):
     target = torch.randint(7, (3, 2))
     for shape in sorted({(mesh.size() // 2, 2), (2, mesh.size() // 2)}):

@@ -56,7 +56,7 @@ def test_the_kernels_for_one_shard(backend):
 
     def function(logits):
         loss = partials.cross_entropy(logits, index, is_kept, weight, None, True, schedule=schedule)
-        entropy = partials.logprob_entropy(logits, index, math.pi, schedule=schedule)
+        entropy = partials.logprob_entropy(logits, index, is_kept, math.pi, schedule=schedule)
         return loss[1], loss[2], loss[4], entropy[3]
 
     def reference(logits):

@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 
 from credit_numba.ops.layer_norm import Moments, affine, moments
-from credit_numba.rowwise.function import row_op, rowwise
+from credit_numba.rowwise.function import row_op
 from credit_numba.rowwise.gradients import grad
 from credit_numba.rowwise.tracer import call
 
 PARAMETERS = ("weight", "bias")
 
 
-@rowwise
+@row_op()
 def with_known_moments(
     x: Any,
     weight: Any,
@@ -46,6 +46,6 @@ def moments_and_gradient(
     return *of_group, grad(normalise_group)(x, weight, bias, eps, activation, upstream=upstream)
 
 
-@rowwise
+@row_op()
 def copy(x: Any) -> Any:
     return x.astype(x.dtype)

@@ -8,7 +8,7 @@ from credit_numba.errors import ArgumentError, ArgumentTypeError
 from credit_numba.intrinsics.convert import FLOAT_DTYPES
 from credit_numba.kernel.buffer import Buffer
 from credit_numba.kernel.integers import as_integer
-from credit_numba.ops import checks
+from credit_numba.ops import checks, numbers
 from credit_numba.ops.group_norm import views
 from credit_numba.ops.group_norm.functions import PARAMETERS, copy
 from credit_numba.rowwise.arguments import take
@@ -35,7 +35,7 @@ class Images:
                 )
         if isinstance(self.taken["eps"], Buffer):
             raise ArgumentTypeError(f"eps is {checks.shown(self.taken['eps'])}; pass a number")
-        checks.number(self.taken, "eps", least=0)
+        numbers.check(self.taken)
         checks.choice("activation", arguments["activation"], None, "silu")
         self.groups, self.launches = groups, list[Callable[[], None]]()
         self.model = model_among(value for value in self.taken.values() if isinstance(value, Buffer))
