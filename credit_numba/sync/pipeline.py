@@ -163,7 +163,7 @@ class Pipeline:
         counters = allocate(model, (self._tables.counters,), INT32)
         varying: Any = taken, counters, tuple(describe("times", each) for each in times)
         held = self._held_back(placed, varying)
-        like = self._launches(placed, *varying, held)
+        like = self._launches(placed, *varying, held=held)
         key = backend, held, *[(source, launch, signature_of(each)) for source, launch, each in like.stages]
         if (launcher := self._launchers.get(key)) is None:
             with naming_read_only(buffers):
@@ -173,7 +173,7 @@ class Pipeline:
             moved = iter(values)  # host arrays have been copied to the GPU
             there = map_leaves(lambda _: next(moved), varying)
             has_moved = any(buffer.device != backend.device for buffer in (*buffers.values(), *varying[2]))
-            launcher((self._launches(placed, *there, held) if has_moved else like).values(), stream)
+            launcher((self._launches(placed, *there, held=held) if has_moved else like).values(), stream)
 
         run(backend, launch, list(leaves(varying)))
 
@@ -247,6 +247,7 @@ class Pipeline:
         taken: tuple[Any, ...],
         counters: Buffer,
         times: Sequence[Buffer],
+        *,
         held: Collection[int] = (),
     ) -> Launches:
         named, mode = dict(zip(self._names, taken, strict=True)), placed.mode

@@ -281,3 +281,11 @@ def test_stages_keep_the_order_in_which_they_are_listed():
     with credit.simulate():
         sync.Pipeline([a, b, c], [sync.Dependency(a, "h", b)], launch="stream")(x=x, h=h, y=y, z=z, delay=0)
     np.testing.assert_array_equal(z, 8 * x)
+
+
+def test_a_row_stage_follows_a_value_that_its_function_reads(backend):
+    scale, x, y = 1, whole_numbers((1, 1)), poison((1, 1))
+    pipeline = sync.Pipeline([sync.RowStage(credit.rowwise(lambda x: x * scale), ["x"], ["y"], 2, 2)])
+    for scale in (2, 3):
+        pipeline(x=x, y=y)
+        np.testing.assert_array_equal(y, scale * x)
