@@ -44,7 +44,7 @@ class RaceError(CreditError):
 
 
 class DeadlockError(CreditError):
-    """The simulator found threads that can never continue."""
+    """The simulator found threads that can never continue, or a pipeline stopped at a wait."""
 
 
 class MemoryAccessError(CreditError):
@@ -52,4 +52,4 @@ class MemoryAccessError(CreditError):
 
 
 class OutOfBoundsError(MemoryAccessError, IndexError):
-    """The simulator found an index outside its array."""
+    """The simulator found an index outside its array, or a pipeline a tile outside its stage."""

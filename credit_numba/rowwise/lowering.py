@@ -87,8 +87,6 @@ class Lowered:
                 if not is_fallback:
                     conditions.append(condition)
                     assumed[usual] = np.frombuffer(self.graph.nodes[usual].detail, node.dtype).item()
-            elif node.op == "where" and assumed.get(operands[0]) is True:
-                moved[position] = operands[1]
             elif node.op in _NEUTRAL and assumed.get(operands[1]) == _NEUTRAL[node.op]:
                 moved[position] = operands[0]
             else:
@@ -102,8 +100,8 @@ class Lowered:
         op = node.op
         if op in _ORDINARY and not (self._quick and node.dtype == FLOAT32 and node.level > Level.CALL):
             op = _ORDINARY[op]
-        if op == "same":
-            return operands[0]
+        if op == "same" or (op == "where" and operands[1] == operands[2]):
+            return operands[-1]
         if op == "divide":
             return self._divide(*operands)
         if op == "gather":
@@ -111,13 +109,35 @@ class Lowered:
         if op in ("expit", "quick_expit"):
             return self._expit(operands[0], is_quick=op != "expit")
         if node.detail is Slope.OF_GRADIENTS and node.level == Level.ELEMENT:
-            for product, addend in (operands, operands[::-1]):
-                if (factors := self.graph.nodes[product]).op == "multiply" and factors.level == Level.ELEMENT:
-                    return self.graph.apply("multiply_add", *factors.operands, addend)
+            for term, addend in (operands, operands[::-1]):
+                if (fused := self._fused(term, addend)) is not None:
+                    return fused
         if op == "quick_log2" and node.dtype == FLOAT64:
             op = "log2"
         detail = None if isinstance(node.detail, Slope) else node.detail
         return self.graph.add(op, operands, node.dtype, node.level, detail)
+
+    def _fused(self, term: int, addend: int) -> int | None:
+        """`term + addend` as one multiply-add, if the term is a product, or in each row a product or 0."""
+        graph, node = self.graph, self.graph.nodes[term]
+        if node.op == "multiply" and node.level == Level.ELEMENT:
+            return graph.apply("multiply_add", *node.operands, addend)
+        if node.op != "where" or graph.nodes[node.operands[0]].level == Level.ELEMENT:
+            return None
+        condition, product, other = node.operands
+        if graph.nodes[product].op != "multiply" or not self._is_zero(other):
+            return None
+        fused = self._fused(product, addend)
+        # In this form the assembler can predicate the multiply-add, and needs no selection.
+        return None if fused is None else graph.apply("where", condition, fused, addend)
+
+    def _is_zero(self, position: int) -> bool:
+        node = self.graph.nodes[position]
+        return (
+            self._is_zero(node.operands[0])
+            if node.op == "cast"
+            else node.op == "constant" and not any(node.detail)
+        )
 
     def _gather(self, node: Node, row: int, column: int) -> int:
         graph, source = self.graph, self.graph.nodes[row]

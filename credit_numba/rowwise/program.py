@@ -11,8 +11,8 @@ from credit_numba.rowwise.arguments import Role
 from credit_numba.rowwise.graph import Level, Node, StraightLine, ancestors
 
 INDEX_OUTSIDE = (
-    "a row function's index is outside its row; keep it between -len(x) and len(x) - 1, "
-    "as with np.clip or np.where"
+    "a row function's index is outside its row, or an integer's exponent is negative; keep an index between "
+    "-len(x) and len(x) - 1, as with np.clip or np.where, and raise floats to negative powers"
 )
 
 
