@@ -1,5 +1,6 @@
 """`credit.rowwise`: one row's mathematics, callable on whole arrays."""
 
+import copy
 import functools
 from collections.abc import Callable, Collection, Sequence
 from types import FunctionType
@@ -79,6 +80,15 @@ class RowFunction(Op):
         self._layouts: BoundedCache[Layout] = BoundedCache()
         self._tuned: dict[Any, tuple[Any, Call]] = {}  # each with the recorded body that it was timed with
         self._sources: BoundedCache[Source] = BoundedCache()
+
+    def __deepcopy__(self, memo: Any) -> Op:
+        """A copied model's method reads the copy's attributes. A plain function is its own copy."""
+        if not isinstance(definition := self._definition, Watched):
+            return super().__deepcopy__(memo)
+        function = copy.deepcopy(definition.function, memo)
+        return (
+            self if function is definition.function else rowwise(function, per_row=definition.rules.per_row)
+        )
 
     def __reduce__(self) -> Any:
         if not isinstance(definition := self._definition, Watched):

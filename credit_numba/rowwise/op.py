@@ -1,6 +1,7 @@
 """What every op offers, whether it is one row function or several: the call, its schedule, its gradients."""
 
 import abc
+import copy
 import inspect
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
@@ -75,7 +76,9 @@ class Op(abc.ABC):
         return f"<row function {self._name}{self._signature}>"
 
     def __deepcopy__(self, memo: Any) -> "Op":
-        return self
+        if (origin := self._origin) is None:
+            return self
+        return copy.deepcopy(origin.op, memo)._gradient(origin.wrt, origin.with_value)
 
     def __reduce__(self) -> Any:
         """By name, as a function is pickled, so that a model may hold an op."""

@@ -30,7 +30,7 @@ def _state_of(handle: str) -> str:
         raise AttributeError(handle)
     value = _constants[handle]
     watched = value._watched if isinstance(value, Op) else None
-    snapshot = _snapshots.now(value) if watched is None else watched.snapshot()
+    snapshot = _snapshots.now(None, value) if watched is None else watched.snapshot()
     return "" if snapshot.reads.obstacle else str(snapshot.number)
 
 

@@ -1,6 +1,7 @@
 """A row function follows the globals, closures, attributes and helpers that it reads, as Python would."""
 
 import collections
+import copy
 import dataclasses
 import enum
 import functools
@@ -201,6 +202,34 @@ def test_a_value_that_changes_on_every_step_keeps_few_plans(on_numpy):
     for rate in range(100):
         assert op(X)[0, 0] == 3 * rate
     assert count_plans() - before <= 40
+
+
+def test_an_array_default_is_an_argument_and_needs_no_new_trace(on_numpy):
+    weight, runs = np.ones(2**18), []
+
+    def weighted(x, w=weight, *, v=weight):
+        runs.append(1)
+        return x * w * v
+
+    for op in map(credit.rowwise, (weighted, functools.partial(weighted, v=weight))):
+        for weight[:] in (2, 3):
+            assert (op(np.ones_like(weight)) == weight**2).all()
+    assert len(runs) == 2
+
+
+def test_a_copied_object_s_row_functions_read_the_copy(on_numpy):
+    class Model:
+        def __init__(self):
+            self.scale, self.op = 2, credit.rowwise(self.scaled)
+            self.gradient = credit.grad(self.op)
+
+        def scaled(self, x):
+            return x * self.scale
+
+    twin = copy.deepcopy(model := Model())
+    twin.scale = 3
+    assert (model.op(X) == 2 * X).all() and (twin.op(X) == 3 * X).all()
+    assert (twin.gradient(X, upstream=1.0) == 3).all()
 
 
 def test_deep_data_needs_no_deep_stack(on_numpy):

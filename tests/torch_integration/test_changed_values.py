@@ -149,3 +149,12 @@ def test_gradients_of_the_same_shape_have_different_names():
     assert keys[0].rstrip("+") != keys[1].rstrip("+")
     with pytest.raises(ArgumentError, match="another process"):
         torch.ops.credit_numba.rowwise("unknown", [x])
+
+
+def test_dynamic_sizes_keep_their_forward_values():
+    scale = 3.0
+    step = compiled(credit.rowwise(lambda x: x * scale), dynamic=True)
+    inputs = [torch.ones(size, size + 1, requires_grad=True) for size in (2, 5)]
+    total = sum(step(x).sum() for x in inputs)
+    scale = 5.0
+    assert all((each == 3).all() for each in torch.autograd.grad(total, inputs))
