@@ -36,7 +36,7 @@ def _state_of(handle: str) -> str:
 
 # Dynamo does not trace a module's `__getattr__`, but its guards call it before each run of the graph.
 _states = types.ModuleType(f"{__name__}.states")
-_states.__getattr__ = _state_of  # type: ignore[method-assign, assignment]
+_states.__getattr__ = _state_of  # type: ignore[method-assign]
 
 
 def call(op: Op, given: tuple[Any, ...], named: dict[str, Any], schedule: Schedule | None) -> Any:

@@ -38,7 +38,8 @@ def names_in(code: CodeType) -> Names:
     """Those of its nested functions and comprehensions too."""
     steps = [each for inner in nested_code(code) for each in dis.get_instructions(inner)]
     steps = [each for each in steps if each.opname != "EXTENDED_ARG" or each.is_jump_target]
-    paths, attributes, assigned, imports = [], [], set(), []
+    paths, attributes, imports = [], [], []
+    assigned: set[str] = set()
     at = 0
     while at < len(steps):
         operation, value = steps[at].opname, steps[at].argval
