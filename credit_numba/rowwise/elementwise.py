@@ -165,7 +165,7 @@ def _power(base: Any, exponent: Any) -> Tracer:
                 base = _integer_base(base, exponent)
             product = functools.reduce(lambda a, b: a * b, [base] * abs(int(number)))
             return _unchanged(product) if number > 0 else 1 / product
-        if number == 0.5 and (base.is_row or not base.graph.is_users or samples.is_array(base.sample)):
+        if number == 0.5 and (base.is_array or not base.graph.is_users):
             return _in_floats("sqrt", base)  # as NumPy does for arrays
         if abs(number) == 0.5:
             # Unlike a square root, a power ignores the sign of -0 and of -inf.
@@ -218,7 +218,7 @@ def _has_other_sign(rest: Tracer, divisor: Tracer) -> Tracer:
 def _integer_fmod(dividend: Tracer, divisor: Tracer) -> Tracer:
     """It takes the dividend's sign. Not by `abs`, which leaves the least integer negative."""
     rest = dividend % divisor
-    divisor = _as_number(divisor)
+    divisor = astype(divisor, rest.dtype) if divisor.dtype == BOOL else divisor
     return where((rest != 0) & ((dividend < 0) != (divisor < 0)), rest - divisor, rest)
 
 
@@ -250,17 +250,22 @@ def _round(value: Tracer, decimals: int = 0) -> Tracer:
 
 def _broadcast_arrays(*values: Any) -> tuple[Tracer, ...]:
     operands = lift_all(*values)
-    if not any(operand.shape for operand in operands):
-        return tuple(operands)
+    graph, has_row = operands[0].graph, any(operand.is_row for operand in operands)
+    shape = max(np.shape(operand.in_numpy) for operand in operands) if graph.is_users else ()
 
-    def spread(operand: Tracer) -> Tracer:
-        graph, is_scalar = operand.graph, operand.level == Level.CALL and is_float(operand)
-        position = graph.cast(operand.position, float_dtype(operands) if is_scalar else operand.dtype)
-        operand.is_broadcast = samples.is_array(operand.sample)
-        sample = None if operand.sample is None else np.zeros(1, np.asarray(operand.sample).dtype)
-        return Tracer(graph, graph.spread(position), sample=sample, is_broadcast=True)
+    def broadcast(operand: Tracer) -> Tracer:
+        sample = np.zeros(shape, np.asarray(operand.in_numpy).dtype) if graph.is_users else None
+        if operand.is_row or (not has_row and operand.is_array and operand.sample.shape == shape):
+            return operand
+        position, operand.is_broadcast = operand.position, operand.is_array
+        if has_row:
+            is_scalar = operand.level == Level.CALL and is_float(operand)
+            position = graph.spread(
+                graph.cast(position, float_dtype(operands) if is_scalar else operand.dtype)
+            )
+        return Tracer(graph, position, sample=sample, is_broadcast=has_row or operand.is_array)
 
-    return tuple(operand if operand.shape else spread(operand) for operand in operands)
+    return tuple(map(broadcast, operands))
 
 
 def _full_like(row: Tracer, fill_value: Any, dtype: Any = None) -> Tracer:

@@ -34,6 +34,11 @@ def is_supported(dtype: np.dtype) -> bool:
     return dtype in FLOAT_DTYPES or (dtype.kind in "biu" and np.can_cast(dtype, INT64))
 
 
+def _rank(dtype: np.dtype) -> int:
+    """Bools, then integers, then floats."""
+    return 2 if dtype in FLOAT_DTYPES else int(dtype != BOOL)
+
+
 def _node(value: Tracer) -> Node:
     fields = object.__getattribute__(value, "__dict__")  # much quicker than through the class's own
     return fields["graph"].nodes[fields["position"]]
@@ -43,7 +48,7 @@ def _in_place(ufunc: np.ufunc) -> Any:
     """`x -= m` changes every name for an array, as in NumPy. Scalars are immutable, and get a new value."""
 
     def method(self: Tracer, other: Any) -> Any:
-        if not self.is_row and not samples.is_array(self.sample):
+        if not self.is_array:
             return NotImplemented
         result = ufunc(self, other)
         return self.write(result) if self.is_row or self.can_hold(result) else result
@@ -98,6 +103,10 @@ class Tracer(np.lib.mixins.NDArrayOperatorsMixin):
         return _node(self).level == Level.ELEMENT
 
     @property
+    def is_array(self) -> bool:
+        return type(self) is _Array
+
+    @property
     def node(self) -> Node:
         return _node(self)
 
@@ -133,8 +142,7 @@ class Tracer(np.lib.mixins.NDArrayOperatorsMixin):
         return self.graph.refusal
 
     def can_hold(self, value: Tracer) -> bool:
-        kinds = [2 if each.dtype in FLOAT_DTYPES else each.dtype != BOOL for each in (self, value)]
-        return kinds[0] >= kinds[1] and (self.is_row or not value.is_row)
+        return _rank(self.dtype) >= _rank(value.dtype) and (self.is_row or not value.is_row)
 
     @unwatched
     def write(self, value: Tracer) -> Tracer:
@@ -188,7 +196,7 @@ class Tracer(np.lib.mixins.NDArrayOperatorsMixin):
         result = _as_numpy(name, ufunc, *operands, **keywords)
         if target is None:
             return result
-        if not isinstance(target, Tracer) or not target.is_row:
+        if not isinstance(target, Tracer) or not target.is_array or result.is_row > target.is_row:
             raise refusals.refusal("`out` can only be one of the function's own rows; use the returned value")
         return lift(result.graph, target).write(result)
 
@@ -281,10 +289,10 @@ def _as_numpy(name: str, function: Callable[..., Any], /, *arguments: Any, **key
         return first
     if sample is None or (result.is_row and not samples.is_array(sample)):
         sample = np.zeros(1, result.dtype) if result.is_row else result.dtype.type(0)
-    # Floats keep NumPy's dtype, whatever they are computed in.
+    # It keeps NumPy's dtype, even where it is computed in a wider one.
     dtype = np.asarray(sample).dtype
-    is_float = dtype in FLOAT_DTYPES and result.dtype in FLOAT_DTYPES
-    return result.renewed(samples.with_dtype(sample, dtype if is_float else result.dtype))
+    is_alike = is_supported(dtype) and _rank(dtype) == _rank(result.dtype) and result.dtype != FLOAT8
+    return result.renewed(samples.with_dtype(sample, dtype if is_alike else result.dtype))
 
 
 def lift(graph: Builder, value: Any) -> Tracer:
