@@ -10,7 +10,7 @@ from credit_numba.errors import RowFunctionError
 from credit_numba.intrinsics.convert import BOOL, FLOAT8, FLOAT32, FLOAT64, FLOAT_DTYPES, HALF_DTYPES, INT64
 from credit_numba.kernel.buffer import Buffer, blank
 from credit_numba.kernel.nested import check_nesting, leaves, map_leaves
-from credit_numba.rowwise import elementwise, reductions
+from credit_numba.rowwise import compound, elementwise, reductions
 from credit_numba.rowwise.arguments import Argument, NumpyNumber, Role, Static
 from credit_numba.rowwise.batch import ALONG_ROW, Batch, Labels
 from credit_numba.rowwise.builder import BoundedBuilder, Builder
@@ -23,7 +23,7 @@ from credit_numba.rowwise.promotion import float_dtype
 from credit_numba.rowwise.purity import run_pure
 from credit_numba.rowwise.tracer import FUNCTIONS, Tracer, lift
 
-FUNCTIONS.update(elementwise.FUNCTIONS | reductions.FUNCTIONS)
+FUNCTIONS.update(elementwise.FUNCTIONS | compound.FUNCTIONS | reductions.FUNCTIONS)
 
 # The name of the argument, if there is one, that when true spares the kernel writing any row.
 SKIP = "skip?"

@@ -17,7 +17,8 @@ DTYPES = [np.float16, np.float32, np.float32, np.float64, np.int8, np.int32, np.
 SPECIAL = [0.0, -0.0, np.inf, -np.inf, np.nan]
 EXPRESSIONS = """{a} + {b}; {a} - {b}; {a} * {b}; {a} / 4; {a} % 3; {a} // 2; {a} * 0.5; {a} + 1
     -{a}; abs({a}); {a} ** 2; {a} if isinstance({b}, np.floating) else {c}
-    {a} / (k + 1); {a} + s; {a} * (s + k ** 41 % 5); {a} % {b}; {a} > {b}; {a} == {b}; np.where({a} > 0, {b}, {c})
+    {a} / (k + 1); {a} + s; {a} * (s + k ** 41 % 5)
+    {a} % {b}; {a} > {b}; {a} == {b}; np.where({a} > 0, {b}, {c})
     np.maximum({a}, {b}); np.clip({a}, 0, 3); np.sign({a}); np.floor({a}); np.round({a}); np.signbit({a} % 2)
     {a}.max(); {a}.sum(); {a}.mean(); {a}.min(keepdims=True); {a}[0]; {a} - {b}.mean(); ({a} > 0).sum()
     {a}; {a}; {a}[...]; {a}.copy(); copy.copy({a}); +{a}; np.zeros_like({a}); np.broadcast_arrays({a}, {b})[0]
