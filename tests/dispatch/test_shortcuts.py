@@ -143,9 +143,11 @@ def pick_and_compare(x, index, level):
 
 
 LOSS = ops.cross_entropy_with_grad
+passes_beta_on = credit.rowwise(lambda x, beta: ops.jsd(x, -x, beta))
 # Each with numbers to try in turn, and how many different recordings those need.
 NUMBERS = {
     "a checked number": (lambda x, _, n: ops.rms_norm(x, None, n), [1e-6, 0.0, -0.0, 2.5, 1e300], 1),
+    "a number passed on": (lambda x, _, n: passes_beta_on(x, n), [0.5, 0.0, 2.0, 1.0, np.nan], 1),
     "a refused number": (lambda x, _, n: ops.rms_norm(x, eps=n), [0.5, -1.0, np.nan, np.inf, 0.25], 1),
     "NumPy's": (lambda x, _, n: ops.rms_norm(x, eps=n), np.float32([0.1, 0.2, -1, 0.3]), 1),
     "flags and a signed zero": (lambda x, _, n: pick_and_compare(x, 3, n), [1.0, 0.0, -0.0, -2.0, 10.0], 1),
