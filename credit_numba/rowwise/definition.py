@@ -29,8 +29,6 @@ class Rules:
     widens: bool = False  # float rows come out in the widest row's dtype, and not in the first's
     # It raises for bad shapes or numbers, and may make an argument specialise. It must not read an array.
     check: Callable[[Taken], None] = lambda arguments: None
-    # It sees the arrays as they are about to be used.
-    check_values: Callable[[Taken], None] = lambda arguments: None
     # Inside another row function `check` does not run. There this takes the body's arguments, and returns
     # those to use.
     inlined: Callable[[Taken], Taken] = lambda stand_ins: stand_ins

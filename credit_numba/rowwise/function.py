@@ -101,7 +101,6 @@ class RowFunction(Op):
 
     def _start(self, arguments: Arguments, schedule: Schedule | None, out: Any, skip: Any = None) -> Pending:
         taken = self._taken(arguments, schedule)
-        self._definition.rules.check_values(taken)
         call, given = self._prepared(taken, schedule, out, skip)
         return call.start(taken, given)
 
@@ -125,7 +124,6 @@ class RowFunction(Op):
             taken = rules.apply(given | numbers)
             if [isinstance(value, int | float) for value in taken.values()] != [*is_number.values()]:
                 return None  # one of them specialises
-            rules.check_values(taken)
             return taken
 
         return Numbers([name for name in is_number if is_number[name]], checked_with)
