@@ -51,7 +51,7 @@ def _along_row(reduce: Callable[..., Tracer]) -> Callable[..., Tracer]:
 
 def check_axis(axis: Any) -> None:
     refusals.require_constant("axis", axis)
-    if axis not in (None, -1, 0, (-1,), (0,)):
+    if isinstance(axis, np.ndarray) or axis not in (None, -1, 0, (-1,), (0,)):
         raise refusals.refusal(f"axis is {axis!r}, but the body sees one row; leave it out, or use -1")
 
 

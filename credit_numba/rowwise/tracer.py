@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from credit_numba.intrinsics.convert import BOOL, FLOAT8, FLOAT64, FLOAT_DTYPES, INT64
-from credit_numba.kernel.nested import map_leaves
+from credit_numba.kernel.nested import check_nesting, map_leaves
 from credit_numba.location import is_in_package
 from credit_numba.rowwise import refusals, samples
 from credit_numba.rowwise.builder import Builder
@@ -159,6 +159,11 @@ class Tracer(np.lib.mixins.NDArrayOperatorsMixin):
 
     def __repr__(self) -> str:
         return f"<{('scalar', 'per-row value', 'row')[self.level]} of {self.dtype}>"
+
+    def __format__(self, specification: str) -> str:
+        if specification:
+            raise self.refusal(refusals.NEEDS_NUMBER)
+        return repr(self)
 
     def __getattribute__(self, name: str) -> Any:
         if name in _OPEN or is_in_package(sys._getframe(1).f_code):
@@ -335,9 +340,11 @@ def _own_copy(value: Any) -> Any:
 
 def copies(arguments: dict[str, Any]) -> dict[str, Any]:
     """Arguments that a body may update in place."""
+    for name, value in arguments.items():
+        check_nesting(name, value)
     return {name: map_leaves(_own_copy, value) for name, value in arguments.items()}
 
 
 def on_copies(body: Callable[[dict[str, Any]], Any], arguments: dict[str, Any]) -> Any:
     """Call a row function from another. As from outside, it writes no argument and its results are new."""
-    return map_leaves(_own_copy, body(copies(arguments)))
+    return copies({"the result": body(copies(arguments))})["the result"]

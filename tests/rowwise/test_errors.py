@@ -56,6 +56,8 @@ def assigns(x):
         (lambda x: x.max(None, x), "takes no `out`"),
         (lambda x: np.emath.sqrt(x), "not among"),
         (lambda x: x.astype("f4,,"), "cannot cast"),
+        (lambda x: x.sum(np.array([0, 1])), "sees one row"),
+        (lambda x: f"{x.sum():.2f}", "needs a Python number"),
         (branches, "np.where"),
         (assigns, "cannot assign"),
     ],

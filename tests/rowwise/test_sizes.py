@@ -50,6 +50,13 @@ def test_a_deep_tuple_is_refused():
         credit.rowwise(lambda x: functools.reduce(lambda inner, _: (inner,), range(3000), x))(X)
 
 
+def test_a_deep_argument_is_refused():
+    inner = credit.rowwise(lambda x, w: x)
+    for call in (lambda: inner(X, DEEP), lambda: credit.rowwise(lambda x: inner(x, DEEP))(X)):
+        with pytest.raises(ArgumentError, match="w has tuples nested over 32 deep"):
+            call()
+
+
 def test_32_axes_are_the_most():
     assert ops.softmax(np.ones((1,) * 31 + (2,))).ravel().tolist() == [0.5, 0.5]
     with pytest.raises(ArgumentError, match=r"x has 33 .* 32"):
