@@ -52,7 +52,8 @@ def take(name: str, value: Any) -> Argument:
     if (buffer := describe_input(name, value)) is not None:
         return buffer
     if isinstance(value, np.integer | np.floating | BFLOAT16.type):
-        return _number_class(type(value))(value)
+        numpy_type: type = type(value)
+        return _number_class(numpy_type)(value)
     if isinstance(value, np.bool_):
         value = value.item()
     is_dtype = isinstance(value, np.dtype) or type(value).__name__ == "dtype"

@@ -45,6 +45,7 @@ _CLOCKS = re.compile(
 _BYSTANDERS = ("importlib", "_frozen_importlib", "logging", "warnings", "tempfile", "weakref", "tqdm")
 _GENERATORS = (np.random.RandomState, np.random.Generator, np.random.BitGenerator)
 _TRACED = np.lib.mixins.NDArrayOperatorsMixin  # the base of `Tracer`
+_MEMO = type(functools.cache(len))
 _MOST_SEARCHED = 2000  # objects, from one function's variables
 
 
@@ -58,6 +59,7 @@ def run_pure(body: Callable[[dict[str, Any]], Any], stand_ins: dict[str, Any]) -
         sys.setprofile(watch.previous)
         if watch.previous is not previous:
             previous.enable()  # cProfile, whose hook is in C
+        watch.check_generators()
         if watch.problem is not None:
             raise RowFunctionError(watch.problem) from None
 
@@ -84,7 +86,7 @@ class _Watch:
         self.problem: str | None = None
         self._bystander: FrameType | None = None
         # NumPy's generators are compiled code that no hook sees, so their states are compared instead.
-        self._states: dict[FrameType, list[tuple[Any, bytes]]] = {}
+        self._generators: dict[int, tuple[Any, bytes, CodeType]] = {}
 
     def __call__(self, frame: FrameType, event: str, argument: Any) -> None:
         if self.previous is not None:
@@ -95,8 +97,8 @@ class _Watch:
             self._bystander = None if event == "return" and frame is self._bystander else self._bystander
         elif event == "call":
             self._enter(frame)
-        elif event == "return":
-            self._leave(frame)
+        elif event == "return" and not _is_library(frame):
+            self._check_type_calls(frame)
         elif event == "c_call":
             name = (
                 f"{argument.__module__}.{argument.__name__}" if argument.__module__ else argument.__qualname__
@@ -114,13 +116,13 @@ class _Watch:
             self._report(frame, _RANDOM)
         elif not _is_library(frame):
             self._check_type_calls(frame)
-            self._states[frame] = [(each, pickle.dumps(each)) for each in _generators(frame)]
+            for generator in _generators(frame):
+                self._generators.setdefault(id(generator), (generator, pickle.dumps(generator), frame.f_code))
 
-    def _leave(self, frame: FrameType) -> None:
-        if (states := self._states.pop(frame, None)) is not None:
-            self._check_type_calls(frame)
-            if any(pickle.dumps(generator) != state for generator, state in states):
-                self._report(frame, _RANDOM, frame.f_code.co_firstlineno)
+    def check_generators(self) -> None:
+        for generator, state, code in self._generators.values():
+            if self.problem is None and pickle.dumps(generator) != state:
+                self.problem = f"{code.co_filename}:{code.co_firstlineno}, in {code.co_name}: {_RANDOM}"
 
     def _check_type_calls(self, frame: FrameType) -> None:
         for line, name in _type_calls(frame.f_code):
@@ -155,7 +157,7 @@ def _is_library(frame: FrameType) -> bool:
 def _generators(frame: FrameType) -> Iterator[Any]:
     """NumPy's generators that the frame's code can reach, by the names that it uses."""
     names = frame.f_code.co_names
-    pending = [*frame.f_locals.values(), *[frame.f_globals.get(name) for name in names]]
+    pending: list[Any] = [*frame.f_locals.values(), *[frame.f_globals.get(name) for name in names]]
     seen = set()
     # The list grows as it is read, so the nearest come first.
     for value in itertools.islice(pending, _MOST_SEARCHED):
@@ -169,6 +171,8 @@ def _generators(frame: FrameType) -> Iterator[Any]:
             pending += itertools.islice(value.values() if issubclass(kind, dict) else value, _MOST_SEARCHED)
         elif issubclass(kind, functools.partial):
             pending += value.func, value.args, value.keywords
+        elif kind is _MEMO:
+            pending += gc.get_referents(value)
         elif kind in (MethodType, type(len)):
             pending.append(value.__self__)
         else:

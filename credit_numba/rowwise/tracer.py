@@ -91,12 +91,14 @@ class Tracer(np.lib.mixins.NDArrayOperatorsMixin):
 
     def moved(self, graph: Builder, position: int) -> Tracer:
         """The same value in another graph."""
-        return Tracer(**vars(self) | {"graph": graph, "position": position})
+        return self._with(graph=graph, position=position)
 
     def renewed(self, sample: Any = None) -> Tracer:
         """The same value in an array of its own."""
-        sample = self.sample if sample is None else sample
-        return Tracer(**vars(self) | {"sample": sample, "is_broadcast": False})
+        return self._with(sample=self.sample if sample is None else sample, is_broadcast=False)
+
+    def _with(self, **changes: Any) -> Tracer:
+        return Tracer(**vars(self) | changes)
 
     @property
     def is_row(self) -> bool:

@@ -24,6 +24,12 @@ X = np.float32([[3, 4, 5]])
 GENERATOR = np.random.default_rng(0)
 HOLDER = types.SimpleNamespace(generators={"noise": np.random.RandomState(0)})
 NORMAL = functools.partial(GENERATOR.normal, 0)
+cached_generator = functools.cache(np.random.default_rng)
+cached_generator()
+
+
+def generator():
+    return GENERATOR
 
 
 @pytest.mark.parametrize(
@@ -37,6 +43,8 @@ NORMAL = functools.partial(GENERATOR.normal, 0)
         lambda: GENERATOR.spawn(1)[0].random(),
         lambda: HOLDER.generators["noise"].rand(),
         lambda: NORMAL(),
+        lambda: generator().random(),
+        lambda: cached_generator().random(),
         lambda: random.random() < 2,
         lambda: random.choice([1, 2]),
         lambda: random.Random().uniform(0, 1),
