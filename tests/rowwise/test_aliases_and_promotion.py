@@ -140,8 +140,8 @@ def test_python_ints_do_not_wrap(backend, function, k):
         (lambda x, k: x * 10**k, 400, "from k does not fit in float64"),
         (lambda x, k: x * 10**k, 10**12, "from k has over 16,384 bits"),
         (lambda x, k: x * (1 // k), 0, "divides an int by zero; change k"),
-        (lambda x, k: x.astype(int) ** k, -1, "a row function's index"),
-        (lambda x, k: 2 ** (x.astype(int) - k), 4, "a row function's index"),
+        (lambda x, k: x.astype(int) ** k, -1, "exponent is negative"),
+        (lambda x, k: 2 ** (x.astype(int) - k), 4, "exponent is negative"),
     ],
 )
 def test_ints_that_python_or_numpy_refuse(in_numpy, function, k, message):
