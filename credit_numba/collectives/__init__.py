@@ -1,1 +1,1 @@
-"""What threads and blocks do together: reductions, the replicated all-gather, distributed staging."""
+"""What threads and blocks do together: reduce, scan, count, select, sort, gather and stage."""

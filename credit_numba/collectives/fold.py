@@ -45,12 +45,12 @@ def value_of_first_lane(mask: int, value: Any) -> Any:
 
 
 @macro
-def _read_slot(slots: Array, slot: int, model: Any) -> Any:
+def read_slot(slots: Array, slot: int, model: Any) -> Any:
     return from_words(tuple([slots[slot, position] for position in range(word_count(model))]), model)
 
 
 @macro
-def _combined(combine: Combine, left: Any, right: Any) -> Any:
+def combined(combine: Combine, left: Any, right: Any) -> Any:
     left = reconciled(left, right)
     return cast_like(combine(left, reconciled(right, left)), left)
 
@@ -61,7 +61,7 @@ def fold_warp(value: Any, combine: Combine, lane: int, lanes: int) -> Any:
     for step in range(5):
         other = _value_from_above((1 << lanes) - 1, value, 1 << step)
         if lanes == WARP_SIZE or lane + (1 << step) < lanes:
-            value = _combined(combine, value, other)
+            value = combined(combine, value, other)
     return value
 
 
@@ -96,7 +96,7 @@ def deposit_warp_totals(value: Any, combine: Combine, slots: Array, rank: int, t
 @inlined
 def fold_slots(slots: Array, count: int, model: Any, combine: Combine) -> Any:
     """Each thread reads every slot. With at most 32, that is quicker than another round of shuffles."""
-    total = _read_slot(slots, 0, model)
+    total = read_slot(slots, 0, model)
     for slot in range(1, count):
-        total = _combined(combine, total, _read_slot(slots, slot, model))
+        total = combined(combine, total, read_slot(slots, slot, model))
     return total

@@ -26,9 +26,9 @@ from credit_numba.intrinsics.device_function import DeviceFunction, inlined
 from credit_numba.intrinsics.words import members, shaped_like, summable, to_words, word_count
 from credit_numba.kernel.limits import WARP_SIZE
 
-_MAX_WORDS = 16
-_MAX_WARPS = 32
-_MAX_BLOCKS = 16
+MAX_WORDS = 16
+MAX_WARPS = 32
+MAX_BLOCKS = 16
 
 
 @inlined
@@ -38,10 +38,10 @@ def sync_block() -> None:
 
 
 @macro
-def _check_size(value: Any) -> None:
-    if (words := word_count(value)) > _MAX_WORDS:
+def check_size(value: Any) -> None:
+    if (words := word_count(value)) > MAX_WORDS:
         raise ArgumentError(
-            f"value has {4 * words} bytes, over the limit of {4 * _MAX_WORDS}; use two reductions"
+            f"value has {4 * words} bytes, over the limit of {4 * MAX_WORDS}; use two reductions"
         )
 
 
@@ -54,8 +54,8 @@ def warp_reduce(value: Any, combine: Combine) -> Any:
 
 @inlined
 def _block_total(value: Any, combine: Combine) -> Any:
-    _check_size(value)
-    slots = cuda.shared.array((_MAX_WARPS, _MAX_WORDS), np.int32, alignment=16)
+    check_size(value)
+    slots = cuda.shared.array((MAX_WARPS, MAX_WORDS), np.int32, alignment=16)
     deposit_warp_totals(value, combine, slots, thread_rank(), block_size())
     return fold_slots(slots, (block_size() + 31) >> 5, value, combine)
 
@@ -71,7 +71,7 @@ def block_reduce(value: Any, combine: Combine) -> Any:
 def cluster_reduce(value: Any, combine: Combine) -> Any:
     total = _block_total(value, combine)
     cluster.sync()  # every peer has started, and is done with the last reduction's slots
-    slots = cuda.shared.array((_MAX_BLOCKS, _MAX_WORDS), np.int32, alignment=16)
+    slots = cuda.shared.array((MAX_BLOCKS, MAX_WORDS), np.int32, alignment=16)
     all_gather(to_words(total), slots)
     return fold_slots(slots, cluster.size(), value, combine)
 
@@ -84,7 +84,7 @@ def _elementwise(operation: Callable[[Any, Any], Any]) -> Intrinsic:
     return macro(combine)
 
 
-_SUM = _elementwise(arithmetic.add)
+SUM = _elementwise(arithmetic.add)
 _MAX = _elementwise(arithmetic.maximum)
 _MIN = _elementwise(arithmetic.minimum)
 
@@ -92,7 +92,7 @@ _MIN = _elementwise(arithmetic.minimum)
 def _sum_max_min(reduce: DeviceFunction) -> tuple[DeviceFunction, DeviceFunction, DeviceFunction]:
     @inlined
     def total(value: Any) -> Any:
-        return reduce(summable(value), _SUM)
+        return reduce(summable(value), SUM)
 
     @inlined
     def highest(value: Any) -> Any:

@@ -10,12 +10,13 @@ from dataclasses import dataclass
 from types import FrameType
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 from llvmlite import ir
 from numba.cuda import cgutils, types
 from numba.cuda.core.errors import TypingError
 from numba.cuda.cudadrv.nvvm import ADDRSPACE_SHARED
-from numba.cuda.np.numpy_support import from_dtype
+from numba.cuda.np.numpy_support import as_dtype, from_dtype
 
 I8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
 _REGISTER_CLASSES = {"i16": "h", "i32": "r", "i64": "l", "float": "f", "double": "d"}
@@ -25,6 +26,10 @@ emitting: ContextVar[Emitter | None] = ContextVar("emitting", default=None)
 
 def numba_type(dtype: Any) -> types.Type:
     return dtype if isinstance(dtype, types.Type) else from_dtype(np.dtype(dtype))
+
+
+def dtype_of(kind: types.Type) -> np.dtype:
+    return np.dtype(ml_dtypes.bfloat16) if kind == numba_type(ml_dtypes.bfloat16) else as_dtype(kind)
 
 
 def _operator(function: Callable[..., Any], reflected: bool = False) -> Any:
@@ -45,9 +50,12 @@ class Value:
     __add__, __radd__ = _operator(operator.add), _operator(operator.add, reflected=True)
     __sub__, __rsub__ = _operator(operator.sub), _operator(operator.sub, reflected=True)
     __mul__, __rmul__ = _operator(operator.mul), _operator(operator.mul, reflected=True)
-    __mod__ = _operator(operator.mod)
-    __and__, __neg__ = _operator(operator.and_), _operator(operator.neg)
-    __lt__, __gt__ = _operator(operator.lt), _operator(operator.gt)
+    __mod__, __truediv__, __neg__ = map(_operator, (operator.mod, operator.truediv, operator.neg))
+    __and__, __rand__ = _operator(operator.and_), _operator(operator.and_, reflected=True)
+    __or__, __xor__, __rshift__ = map(_operator, (operator.or_, operator.xor, operator.rshift))
+    __lshift__, __rlshift__ = _operator(operator.lshift), _operator(operator.lshift, reflected=True)
+    __lt__, __gt__, __le__, __ge__ = map(_operator, (operator.lt, operator.gt, operator.le, operator.ge))
+    __array_ufunc__ = None  # so that a NumPy scalar on the left defers to these
     __getitem__, __setitem__ = _operator(operator.getitem), _operator(operator.setitem)
 
     def __floordiv__(self, divisor: Any) -> Any:

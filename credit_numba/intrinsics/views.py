@@ -8,7 +8,7 @@ from numba.cuda import types
 from numba.cuda.cudadrv.nvvm import ADDRSPACE_SHARED
 
 from credit_numba.intrinsics.definition import lowered_by
-from credit_numba.intrinsics.emitter import I8, I64, Emitter, Value, numba_type
+from credit_numba.intrinsics.emitter import I8, I64, Emitter, Value, dtype_of, numba_type
 from credit_numba.intrinsics.machine import Array, thread
 
 _DYNAMIC_SYMBOL = "dynamic_shared"
@@ -50,6 +50,17 @@ def address(array: Array) -> int:
 @lowered_by(lambda code, array: Value(code, types.int64, code.array(array).itemsize))
 def itemsize(array: Array) -> int:
     return array.dtype.itemsize
+
+
+@lowered_by(lambda code, array: code.call(len, array))
+def length(array: Array) -> int:
+    return len(array)
+
+
+@lowered_by(lambda code, array: dtype_of(array.type.dtype))
+def element_dtype(array: Array) -> np.dtype:
+    """For macros, at compile time."""
+    return array.dtype
 
 
 def _emit_dynamic_shared(code: Emitter, offset: int, shape: tuple[int, ...], dtype: Any, name: str) -> Value:
