@@ -20,8 +20,8 @@ from credit_numba import Schedule
 from credit_numba.cost import correction, devices, model
 from credit_numba.cost.bounds import Bounds, Constants
 from credit_numba.cost.demand import Demand
-from credit_numba.rowwise.candidates import candidates
-from credit_numba.rowwise.demand import demand_of
+from credit_numba.rowwise.targets.cuda.schedule.candidates import candidates
+from credit_numba.rowwise.targets.cuda.schedule.features import demand_of
 
 PROFILE = devices.reference().profile
 NETWORKS, HIDDEN, STEPS, POINTS_PER_STEP, RIVALS = 12, 24, 2000, 12, 48

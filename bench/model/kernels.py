@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from bench.model.points import Point
 from credit_numba import Schedule
 from credit_numba.gpu.compiler import Binary, binary_of, compilation_key
-from credit_numba.rowwise.plan import Plan, Target
+from credit_numba.rowwise.runtime.plan import Plan, Target
 
 
 class Job(NamedTuple):

@@ -10,7 +10,7 @@ from bench.model.points import REFERENCE, Point
 from bench.model.results import Results
 from credit_numba import Schedule
 from credit_numba.cost import published
-from credit_numba.rowwise.crossover import PAPER_CLUSTERS, counts_of
+from credit_numba.rowwise.explain.crossover import PAPER_CLUSTERS, counts_of
 
 # The paper's negative controls that no row function can express.
 INEXPRESSIBLE = {

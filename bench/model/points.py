@@ -10,7 +10,7 @@ from bench.model.functions import FUNCTIONS
 from bench.rows.points import EXTRA_POINTS, HEADLINE_WIDTH, MAIN_POINTS, argument_shape
 from credit_numba import Schedule
 from credit_numba.kernel.buffer import Buffer, dense_strides
-from credit_numba.rowwise.plan import Plan, Target, target_of
+from credit_numba.rowwise.runtime.plan import Plan, Target, target_of
 
 REFERENCE = target_of(None)
 

@@ -18,8 +18,8 @@ from bench.model.sweep import sweep
 from credit_numba.cost.calibrate import Bench
 from credit_numba.gpu.device import open_device
 from credit_numba.gpu.timing import stopwatch
-from credit_numba.rowwise.crossover import paper_variants, rates_of
-from credit_numba.rowwise.plan import target_of
+from credit_numba.rowwise.explain.crossover import paper_variants, rates_of
+from credit_numba.rowwise.runtime.plan import target_of
 
 # Taken from the driver once, since kernels are slow for a while after memory is returned to it.
 _ARENA_BYTES = 10 << 30

@@ -17,8 +17,8 @@ from bench.rows.check import TOLERANCES, error_of
 from bench.rows.inputs import random_tensors
 from credit_numba.gpu.timing import Stopwatch
 from credit_numba.kernel.buffer import Buffer
-from credit_numba.rowwise import tuning
-from credit_numba.rowwise.plan import Target
+from credit_numba.rowwise.runtime import tuning
+from credit_numba.rowwise.runtime.plan import Target
 
 # After one round, schedules within this factor of the best get more, and their median counts.
 CONTENDING, ROUNDS = 1.25, 5

@@ -10,7 +10,7 @@ from bench.ops.jobs import Job
 from bench.sums.points import FIT, HELD_OUT, plan_of
 from bench.sums.results import Results
 from credit_numba.cost import devices, looped
-from credit_numba.rowwise.demand import demand_of, turns_of
+from credit_numba.rowwise.targets.cuda.schedule.features import demand_of, turns_of
 
 PROFILE = devices.reference().profile
 # How firmly the constants are held near their first guesses, and how much more the likely choices count.

@@ -5,7 +5,7 @@ from credit_numba import Schedule, grad, ops
 from credit_numba.intrinsics.convert import BFLOAT16
 from credit_numba.kernel.buffer import Buffer, blank
 from credit_numba.rowwise.op import Op
-from credit_numba.rowwise.plan import Plan, target_of
+from credit_numba.rowwise.runtime.plan import Plan, target_of
 
 FIT = [
     *(Job(op, shape) for op in ("rms_norm", "layer_norm") for shape in ((32768, 4096), (4096, 65536))),

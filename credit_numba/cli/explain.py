@@ -17,7 +17,7 @@ from credit_numba.intrinsics.convert import FLOAT_DTYPES, INT64
 from credit_numba.kernel.buffer import blank
 from credit_numba.kernel.integers import as_count
 from credit_numba.ops.references import WORKLOADS, sample_arguments
-from credit_numba.rowwise.explanation import Explanation
+from credit_numba.rowwise.explain.facts import Explanation
 from credit_numba.rowwise.function import RowFunction
 from credit_numba.rowwise.op import Op
 from credit_numba.rowwise.schedule import Schedule

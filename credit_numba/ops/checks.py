@@ -5,9 +5,9 @@ from typing import Any
 
 from credit_numba.errors import ArgumentError, ArgumentTypeError
 from credit_numba.kernel.buffer import Buffer
-from credit_numba.rowwise.arguments import Static
-from credit_numba.rowwise.definition import Taken
-from credit_numba.rowwise.tracer import Tracer
+from credit_numba.rowwise.frontend.arguments import Static
+from credit_numba.rowwise.frontend.definition import Taken
+from credit_numba.rowwise.frontend.tracer import Tracer
 
 
 def shown(argument: Any) -> str:

@@ -10,13 +10,13 @@ from credit_numba.kernel.buffer import Buffer
 from credit_numba.ops import checks, numbers
 from credit_numba.ops.labels import check_ignore_index, label_of
 from credit_numba.ops.reduction import reduced
-from credit_numba.rowwise.definition import Taken
-from credit_numba.rowwise.elementwise import masked_product, stop_gradient
+from credit_numba.rowwise.frontend.definition import Taken
+from credit_numba.rowwise.frontend.promotion import as_float
+from credit_numba.rowwise.frontend.tracer import call
 from credit_numba.rowwise.function import row_op
+from credit_numba.rowwise.functions.elementwise import masked_product, stop_gradient
+from credit_numba.rowwise.functions.reductions import over_rows
 from credit_numba.rowwise.gradients import value_and_grad
-from credit_numba.rowwise.promotion import as_float
-from credit_numba.rowwise.reductions import over_rows
-from credit_numba.rowwise.tracer import call
 
 
 def _has_probabilities(target: Any) -> bool:

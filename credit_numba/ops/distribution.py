@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from credit_numba.ops.softmax import shifted
-from credit_numba.rowwise.elementwise import masked_product
-from credit_numba.rowwise.tracer import call
+from credit_numba.rowwise.frontend.tracer import call
+from credit_numba.rowwise.functions.elementwise import masked_product
 
 NATS_PER_BIT = math.log(2)
 # It stands in for -inf beside a probability of 0, whose product with it must be 0.

@@ -7,11 +7,11 @@ import numpy as np
 from credit_numba.ops import checks, numbers
 from credit_numba.ops.distribution import NATS_PER_BIT, Distribution
 from credit_numba.ops.reduction import reduced
-from credit_numba.rowwise.definition import Taken
-from credit_numba.rowwise.elementwise import stop_gradient, with_slope
+from credit_numba.rowwise.frontend.definition import Taken
+from credit_numba.rowwise.frontend.tracer import call
 from credit_numba.rowwise.function import row_op
-from credit_numba.rowwise.graph import Slope
-from credit_numba.rowwise.tracer import call
+from credit_numba.rowwise.functions.elementwise import stop_gradient, with_slope
+from credit_numba.rowwise.ir.node import Slope
 
 
 def _check(arguments: Taken) -> None:

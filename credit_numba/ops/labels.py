@@ -6,10 +6,10 @@ import numpy as np
 
 from credit_numba.errors import ArgumentError, ArgumentTypeError
 from credit_numba.ops import checks
-from credit_numba.rowwise.call import host_values
-from credit_numba.rowwise.definition import Taken
-from credit_numba.rowwise.elementwise import stop_gradient
-from credit_numba.rowwise.tracer import Tracer, lift
+from credit_numba.rowwise.frontend.definition import Taken
+from credit_numba.rowwise.frontend.tracer import Tracer, lift
+from credit_numba.rowwise.functions.elementwise import stop_gradient
+from credit_numba.rowwise.runtime.call import host_values
 
 
 class Label(NamedTuple):

@@ -5,9 +5,9 @@ from typing import Any
 from credit_numba.ops import checks, numbers
 from credit_numba.ops.distribution import NATS_PER_BIT, Distribution
 from credit_numba.ops.labels import check_ignore_index, label_of
-from credit_numba.rowwise.definition import Taken
+from credit_numba.rowwise.frontend.definition import Taken
+from credit_numba.rowwise.frontend.promotion import as_float
 from credit_numba.rowwise.function import row_op
-from credit_numba.rowwise.promotion import as_float
 
 
 def _check(arguments: Taken) -> None:

@@ -7,9 +7,9 @@ import numpy as np
 from credit_numba.errors import ArgumentError
 from credit_numba.kernel.buffer import Buffer
 from credit_numba.ops import checks, numbers
-from credit_numba.rowwise.arguments import Static
-from credit_numba.rowwise.call import host_values
-from credit_numba.rowwise.definition import Taken, is_integer_array
+from credit_numba.rowwise.frontend.arguments import Static
+from credit_numba.rowwise.frontend.definition import Taken, is_integer_array
+from credit_numba.rowwise.runtime.call import host_values
 
 
 def check_norm(arguments: Taken) -> None:

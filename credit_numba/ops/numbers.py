@@ -11,13 +11,13 @@ import numpy as np
 from credit_numba.errors import ArgumentError, ArgumentTypeError
 from credit_numba.kernel.buffer import Buffer
 from credit_numba.ops.checks import on_host, shown
-from credit_numba.rowwise.arguments import Static
-from credit_numba.rowwise.call import host_values
-from credit_numba.rowwise.definition import Taken
-from credit_numba.rowwise.elementwise import astype
-from credit_numba.rowwise.graph import Level
-from credit_numba.rowwise.promotion import as_float, is_float
-from credit_numba.rowwise.tracer import Tracer
+from credit_numba.rowwise.frontend.arguments import Static
+from credit_numba.rowwise.frontend.definition import Taken
+from credit_numba.rowwise.frontend.promotion import as_float, is_float
+from credit_numba.rowwise.frontend.tracer import Tracer
+from credit_numba.rowwise.functions.elementwise import astype
+from credit_numba.rowwise.ir.node import Level
+from credit_numba.rowwise.runtime.call import host_values
 
 
 class _Limits(NamedTuple):

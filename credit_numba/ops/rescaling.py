@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from credit_numba.rowwise.elementwise import stop_gradient
-from credit_numba.rowwise.promotion import as_float
-from credit_numba.rowwise.tracer import Tracer
+from credit_numba.rowwise.frontend.promotion import as_float
+from credit_numba.rowwise.frontend.tracer import Tracer
+from credit_numba.rowwise.functions.elementwise import stop_gradient
 
 
 class Rescaling(NamedTuple):

@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from credit_numba.intrinsics.convert import BOOL, FLOAT64, INT64
-from credit_numba.rowwise import refusals
-from credit_numba.rowwise.elementwise import (
+from credit_numba.rowwise.frontend import refusals
+from credit_numba.rowwise.frontend.promotion import float_dtype, is_float, promoted, result_dtype
+from credit_numba.rowwise.frontend.tracer import Tracer, call, lift_all
+from credit_numba.rowwise.functions.elementwise import (
     arithmetic,
     as_number,
     astype,
@@ -20,9 +22,7 @@ from credit_numba.rowwise.elementwise import (
     unchanged,
     where,
 )
-from credit_numba.rowwise.graph import Level, Slope
-from credit_numba.rowwise.promotion import float_dtype, is_float, promoted, result_dtype
-from credit_numba.rowwise.tracer import Tracer, call, lift_all
+from credit_numba.rowwise.ir.node import Level, Slope
 
 _MAX_UNROLLED_POWER = 8
 

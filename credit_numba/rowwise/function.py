@@ -20,25 +20,26 @@ from credit_numba.kernel.cache import BoundedCache
 from credit_numba.kernel.limits import limits_of
 from credit_numba.kernel.nested import leaves
 from credit_numba.location import is_in_package
-from credit_numba.rowwise import pickling, refusals
-from credit_numba.rowwise.addressing import ADDRESS_PERIOD
-from credit_numba.rowwise.arguments import Argument, Static, take
-from credit_numba.rowwise.call import Call, Pending
-from credit_numba.rowwise.definition import Definition, Rules, Taken, Written
-from credit_numba.rowwise.derivative import Derivative
-from credit_numba.rowwise.emit import kernel_source
-from credit_numba.rowwise.explanation import Explanation
-from credit_numba.rowwise.layout import Layout
+from credit_numba.rowwise.autodiff.derivative import Derivative
+from credit_numba.rowwise.explain.facts import Explanation
+from credit_numba.rowwise.frontend import refusals
+from credit_numba.rowwise.frontend.arguments import Argument, Static, take
+from credit_numba.rowwise.frontend.definition import Definition, Rules, Taken, Written
+from credit_numba.rowwise.frontend.outside.recorded import Recorded
+from credit_numba.rowwise.frontend.outside.watch import OUTSIDE, Watched
+from credit_numba.rowwise.frontend.trace import SKIP, Trace, trace
+from credit_numba.rowwise.frontend.tracer import Tracer, on_copies
 from credit_numba.rowwise.op import Arguments, Op, Origin
-from credit_numba.rowwise.out import take_out
-from credit_numba.rowwise.outside.recorded import Recorded
-from credit_numba.rowwise.outside.watch import OUTSIDE, Watched
-from credit_numba.rowwise.plan import Plan, Target, target_of
+from credit_numba.rowwise.runtime import pickling
+from credit_numba.rowwise.runtime.call import Call, Pending
+from credit_numba.rowwise.runtime.layout import Layout
+from credit_numba.rowwise.runtime.out import take_out
+from credit_numba.rowwise.runtime.plan import Plan, Target, target_of
+from credit_numba.rowwise.runtime.tuning import seconds_per_call
 from credit_numba.rowwise.schedule import Schedule, checked
-from credit_numba.rowwise.trace import SKIP, Trace, trace
-from credit_numba.rowwise.tracer import Tracer, on_copies
-from credit_numba.rowwise.tuning import seconds_per_call
-from credit_numba.rowwise.variant import Variant
+from credit_numba.rowwise.targets.cuda.emit.kernel import kernel_source
+from credit_numba.rowwise.targets.cuda.schedule.addressing import ADDRESS_PERIOD
+from credit_numba.rowwise.targets.cuda.schedule.variant import Variant
 
 
 @overload

@@ -14,13 +14,13 @@ from credit_numba.errors import ArgumentError, ArgumentTypeError
 from credit_numba.kernel.cache import BoundedCache
 from credit_numba.kernel.integers import as_count
 from credit_numba.kernel.nested import check_nesting, is_branch, leaves
-from credit_numba.rowwise import tensors
-from credit_numba.rowwise.call import Pending
-from credit_numba.rowwise.explanation import Explanation
-from credit_numba.rowwise.layout import Layout
-from credit_numba.rowwise.outside.watch import OUTSIDE, Watched
+from credit_numba.rowwise.explain.facts import Explanation
+from credit_numba.rowwise.frontend.outside.watch import OUTSIDE, Watched
+from credit_numba.rowwise.frontend.tracer import Tracer
+from credit_numba.rowwise.runtime import tensors
+from credit_numba.rowwise.runtime.call import Pending
+from credit_numba.rowwise.runtime.layout import Layout
 from credit_numba.rowwise.schedule import Schedule, checked
-from credit_numba.rowwise.tracer import Tracer
 
 _OPTIONS = ("arch", "candidates", "device")
 Arguments = dict[str, Any]

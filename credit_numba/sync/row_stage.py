@@ -18,12 +18,12 @@ from credit_numba.intrinsics.device_function import inlined
 from credit_numba.kernel.backend import Backend, Source
 from credit_numba.kernel.buffer import Buffer
 from credit_numba.kernel.integers import as_count
-from credit_numba.rowwise import geometry
-from credit_numba.rowwise.emit import block_body
 from credit_numba.rowwise.function import RowFunction
-from credit_numba.rowwise.plan import Plan
+from credit_numba.rowwise.runtime.plan import Plan
 from credit_numba.rowwise.schedule import Schedule, checked
-from credit_numba.rowwise.variant import Variant
+from credit_numba.rowwise.targets.cuda.emit.kernel import block_body
+from credit_numba.rowwise.targets.cuda.schedule import geometry
+from credit_numba.rowwise.targets.cuda.schedule.variant import Variant
 from credit_numba.sync.handle import Handle, post_alone, tile, wait_for_row
 from credit_numba.sync.kernels import nothing, stage_source
 from credit_numba.sync.orders import Order, row_major

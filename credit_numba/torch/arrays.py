@@ -11,8 +11,8 @@ from credit_numba.dispatch.tensor_memory import refuse_nested
 from credit_numba.dispatch.torch_private import private
 from credit_numba.errors import ArgumentTypeError
 from credit_numba.kernel.buffer import blank
-from credit_numba.rowwise.layout import Layout
 from credit_numba.rowwise.op import Arguments, Op, Results
+from credit_numba.rowwise.runtime.layout import Layout
 
 
 @functools.cache

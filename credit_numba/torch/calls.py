@@ -9,9 +9,9 @@ from credit_numba.dispatch.entry_point import entry_point
 from credit_numba.dispatch.libraries import loaded_type
 from credit_numba.errors import ArgumentError
 from credit_numba.kernel.nested import leaves, map_leaves
-from credit_numba.rowwise.layout import Layout
 from credit_numba.rowwise.op import Arguments, Op, Results
-from credit_numba.rowwise.out import take_out
+from credit_numba.rowwise.runtime.layout import Layout
+from credit_numba.rowwise.runtime.out import take_out
 from credit_numba.rowwise.schedule import Schedule
 from credit_numba.torch import eager, saved
 from credit_numba.torch.arrays import layout_of, packable, stand_in, tensors_in

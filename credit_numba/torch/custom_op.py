@@ -9,8 +9,8 @@ from credit_numba import __version__
 from credit_numba.dispatch.entry_point import entry_point
 from credit_numba.errors import ArgumentError
 from credit_numba.kernel.cache import BoundedCache
+from credit_numba.rowwise.frontend.outside.watch import OUTSIDE
 from credit_numba.rowwise.op import Arguments, Op, Results
-from credit_numba.rowwise.outside.watch import OUTSIDE
 from credit_numba.rowwise.schedule import Schedule, checked
 from credit_numba.torch import backward, saved
 from credit_numba.torch.arrays import (

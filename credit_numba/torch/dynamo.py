@@ -10,8 +10,8 @@ import numpy as np
 import torch
 
 from credit_numba.errors import ArgumentTypeError
+from credit_numba.rowwise.frontend.outside.watch import Snapshots
 from credit_numba.rowwise.op import Op
-from credit_numba.rowwise.outside.watch import Snapshots
 from credit_numba.rowwise.schedule import Schedule
 from credit_numba.torch import calls
 

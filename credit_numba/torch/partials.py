@@ -10,9 +10,9 @@ import numpy as np
 
 from credit_numba.ops import numbers
 from credit_numba.ops.cross_entropy import capped
-from credit_numba.rowwise.elementwise import masked_product, stop_gradient
 from credit_numba.rowwise.function import row_op
-from credit_numba.rowwise.reductions import columns
+from credit_numba.rowwise.functions.elementwise import masked_product, stop_gradient
+from credit_numba.rowwise.functions.reductions import columns
 
 
 def _softmax(z: Any, is_picked: Any) -> tuple[Any, tuple[Any, Any, Any]]:

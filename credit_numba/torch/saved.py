@@ -6,7 +6,7 @@ import torch
 
 from credit_numba.dispatch.libraries import library_of
 from credit_numba.kernel.buffer import Buffer
-from credit_numba.rowwise.arguments import take
+from credit_numba.rowwise.frontend.arguments import take
 from credit_numba.rowwise.function import rowwise
 from credit_numba.rowwise.op import Arguments
 from credit_numba.torch.arrays import tensors_in, torch_dtype

@@ -14,9 +14,9 @@ import torch
 from credit_numba import sim
 from credit_numba.dispatch.torch_private import private
 from credit_numba.rowwise.function import rowwise
-from credit_numba.rowwise.layout import Layout
+from credit_numba.rowwise.functions.reductions import columns
 from credit_numba.rowwise.op import Arguments, Op, Results
-from credit_numba.rowwise.reductions import columns
+from credit_numba.rowwise.runtime.layout import Layout
 from credit_numba.rowwise.schedule import Schedule
 from credit_numba.torch.arrays import has_gradient, packable, tensors_in, torch_dtype
 from credit_numba.torch.backward import TensorCall, inherited

@@ -7,7 +7,7 @@ import torch
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
 
 from credit_numba.errors import ArgumentError
-from credit_numba.rowwise.batch import ALONG_ROW, Labels
+from credit_numba.rowwise.frontend.batch import ALONG_ROW, Labels
 from credit_numba.rowwise.op import Arguments, Op
 from credit_numba.torch.arrays import as_tensor, axis_lengths, layout_of, result_shapes
 

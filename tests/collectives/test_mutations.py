@@ -21,7 +21,10 @@ from numba import cuda, float32, uint64
 import credit_numba as credit
 from credit_numba import collectives
 from credit_numba.errors import MemoryAccessError
-from credit_numba.rowwise import column_sums, emit, passes, row_slice, summation, totals
+from credit_numba.rowwise.targets.cuda import summation
+from credit_numba.rowwise.targets.cuda.emit import column_sums, passes, row_slice
+from credit_numba.rowwise.targets.cuda.emit import kernel as emit
+from credit_numba.rowwise.targets.cuda.emit import reduction as totals
 
 MODULES = [
     *(

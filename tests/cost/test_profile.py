@@ -12,8 +12,8 @@ from credit_numba.cost import devices
 from credit_numba.cost.profile import Control
 from credit_numba.cost.profile_file import load, save
 from credit_numba.kernel.limits import limits_of
-from credit_numba.rowwise.explanation import Explanation
-from credit_numba.rowwise.plan import Target
+from credit_numba.rowwise.explain.facts import Explanation
+from credit_numba.rowwise.runtime.plan import Target
 
 H100 = devices.reference().profile
 VERSION_1 = Path(__file__).with_name("profile_version_1.json")

@@ -11,7 +11,7 @@ import pytest
 
 import credit_numba as credit
 from credit_numba.cost.published import Counts, Rates, crossover, predict, screen
-from credit_numba.rowwise.crossover import counts_of
+from credit_numba.rowwise.explain.crossover import counts_of
 
 RATES = Rates(132, 1.98e9, shared_read=20.89, shared_store=27.67, remote_store=21.37)
 COUNTS = {

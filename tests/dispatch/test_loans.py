@@ -10,7 +10,7 @@ from numba import cuda
 import credit_numba as credit
 from credit_numba import ops, sync
 from credit_numba.errors import OutOfBoundsError
-from credit_numba.rowwise.definition import Rules
+from credit_numba.rowwise.frontend.definition import Rules
 from tests.support.fake_driver import installed
 from tests.support.lenders import Lender
 from tests.support.pipelined import mlp_case

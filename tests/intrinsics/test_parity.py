@@ -19,7 +19,7 @@ from credit_numba.intrinsics.clock import nanoseconds
 from credit_numba.intrinsics.definition import Intrinsic
 from credit_numba.matmul.variant import Tiling
 from credit_numba.ops.pipelined.workload import Choice
-from credit_numba.rowwise.tracer import call
+from credit_numba.rowwise.frontend.tracer import call
 from tests.intrinsics import test_instructions
 from tests.matmul.support import multiplied, small_integers
 from tests.support.compare import BFLOAT16

@@ -15,7 +15,7 @@ from bench.model.points import REFERENCE, Point
 from credit_numba import Schedule, ops
 from credit_numba.cost import devices
 from credit_numba.kernel.limits import ARCHITECTURES
-from credit_numba.rowwise.geometry import launch_of
+from credit_numba.rowwise.targets.cuda.schedule.geometry import launch_of
 
 any_point = st.builds(
     Point,

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import credit_numba as credit
 from credit_numba.ops.references import sample_arguments
-from credit_numba.rowwise import geometry
+from credit_numba.rowwise.targets.cuda.schedule import geometry
 from credit_numba.testing import memory, strategies
 from tests.support.compare import check_op
 from tests.support.schedules import SCHEDULE_KINDS

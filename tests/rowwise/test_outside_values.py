@@ -18,7 +18,7 @@ import pytest
 import credit_numba as credit
 from credit_numba import sync
 from credit_numba.errors import RowFunctionError
-from credit_numba.rowwise.plan import Plan
+from credit_numba.rowwise.runtime.plan import Plan
 from tests.support.routes import numpy_route
 
 X = np.array([[3, 4, 5]], np.float32)

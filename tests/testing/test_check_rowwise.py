@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 import credit_numba as credit
 from credit_numba import ops
 from credit_numba.intrinsics import cluster
-from credit_numba.rowwise import numpy_route
+from credit_numba.rowwise.targets import numpy as numpy_route
 from credit_numba.testing import In, Out, check_rowwise
 
 SMALL = credit.Schedule(cluster=2, threads=32)

@@ -11,10 +11,10 @@ from credit_numba.kernel.integers import as_integer
 from credit_numba.ops import checks, numbers
 from credit_numba.ops.group_norm import views
 from credit_numba.ops.group_norm.functions import PARAMETERS, copy
-from credit_numba.rowwise.arguments import take
-from credit_numba.rowwise.layout import Layout
+from credit_numba.rowwise.frontend.arguments import take
 from credit_numba.rowwise.op import Arguments, Op
-from credit_numba.rowwise.out import take_out
+from credit_numba.rowwise.runtime.layout import Layout
+from credit_numba.rowwise.runtime.out import take_out
 from credit_numba.rowwise.schedule import Schedule
 
 

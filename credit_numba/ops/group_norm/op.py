@@ -16,12 +16,12 @@ from credit_numba.ops.group_norm.functions import (
 )
 from credit_numba.ops.group_norm.images import Images
 from credit_numba.ops.layer_norm import Moments
-from credit_numba.rowwise import refusals
-from credit_numba.rowwise.call import Pending
-from credit_numba.rowwise.derivative import check_upstream, check_variable, missing_upstream
-from credit_numba.rowwise.layout import Layout
+from credit_numba.rowwise.autodiff.derivative import check_upstream, check_variable, missing_upstream
+from credit_numba.rowwise.frontend import refusals
 from credit_numba.rowwise.op import Arguments, Op, Origin
-from credit_numba.rowwise.out import take_out
+from credit_numba.rowwise.runtime.call import Pending
+from credit_numba.rowwise.runtime.layout import Layout
+from credit_numba.rowwise.runtime.out import take_out
 from credit_numba.rowwise.schedule import Schedule, checked
 
 

@@ -3,7 +3,7 @@
 import math
 
 from credit_numba.kernel.buffer import Buffer, blank
-from credit_numba.rowwise.addressing import merge_leading
+from credit_numba.rowwise.targets.cuda.schedule.addressing import merge_leading
 
 
 def _one_group(image: Buffer, groups: int) -> Buffer:

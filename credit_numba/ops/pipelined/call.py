@@ -17,7 +17,7 @@ from credit_numba.ops.pipelined.checks import take
 from credit_numba.ops.pipelined.choose import choose, profile_of
 from credit_numba.ops.pipelined.plan import Plan
 from credit_numba.ops.pipelined.workload import Workload
-from credit_numba.rowwise.numpy_route import give_notice
+from credit_numba.rowwise.targets.numpy import give_notice
 
 SYNCS = ("auto", "stream", "tile", "row")
 _FIRST_WITH_MMA = (8, 0)

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from credit_numba.intrinsics.convert import FLOAT_DTYPES
-from credit_numba.rowwise.builder import Builder
-from credit_numba.rowwise.graph import Level, Node
+from credit_numba.rowwise.ir.builder import Builder
+from credit_numba.rowwise.ir.node import Level, Node
 
 _PRIME = 2**61 - 1
 # Stand-ins for the row's columns. Each has a random weight, and the weights add up to the width.

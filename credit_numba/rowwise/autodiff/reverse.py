@@ -7,10 +7,10 @@ from credit_numba.intrinsics.convert import FLOAT_DTYPES
 from credit_numba.rowwise.autodiff.identities import Identities
 from credit_numba.rowwise.autodiff.row_sums import RowSums
 from credit_numba.rowwise.autodiff.slopes import contributions
-from credit_numba.rowwise.builder import Builder
-from credit_numba.rowwise.graph import Level, Slope, ancestors
-from credit_numba.rowwise.purity import unwatched
-from credit_numba.rowwise.tracer import Tracer, lift
+from credit_numba.rowwise.frontend.purity import unwatched
+from credit_numba.rowwise.frontend.tracer import Tracer, lift
+from credit_numba.rowwise.ir.builder import Builder
+from credit_numba.rowwise.ir.node import Level, Slope, ancestors
 
 
 @unwatched

@@ -8,8 +8,8 @@ import functools
 import operator
 from typing import Any, NamedTuple
 
-from credit_numba.rowwise.builder import Builder
-from credit_numba.rowwise.tracer import Tracer
+from credit_numba.rowwise.frontend.tracer import Tracer
+from credit_numba.rowwise.ir.builder import Builder
 
 # Past this many terms, the reductions cost more than another pass.
 _MOST_TERMS = 8

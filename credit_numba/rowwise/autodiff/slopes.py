@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from credit_numba.rowwise.graph import Slope
-from credit_numba.rowwise.reductions import over_rows
-from credit_numba.rowwise.tracer import Tracer
+from credit_numba.rowwise.frontend.tracer import Tracer
+from credit_numba.rowwise.functions.reductions import over_rows
+from credit_numba.rowwise.ir.node import Slope
 
 # It takes the result's gradient `g`, the result `y`, and the operands. None stands for a slope of 0.
 Rule = Callable[..., Any] | None

@@ -1,0 +1,1 @@
+"""Why a call gets its schedule, as data, text and a plot."""

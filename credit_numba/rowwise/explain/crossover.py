@@ -1,0 +1,97 @@
+"""When a cluster pays: the predicted times of one function and row count, against the width."""
+
+import itertools
+import math
+from typing import NamedTuple
+
+from credit_numba.cost import published
+from credit_numba.cost.profile import Profile
+from credit_numba.errors import ArgumentError
+from credit_numba.kernel.limits import Limits
+from credit_numba.rowwise.schedule import Schedule
+from credit_numba.rowwise.staging.program import Program
+from credit_numba.rowwise.targets.cuda.schedule.addressing import aligned_addressing
+from credit_numba.rowwise.targets.cuda.schedule.candidates import Problem
+from credit_numba.rowwise.targets.cuda.schedule.choose import rank
+from credit_numba.rowwise.targets.cuda.schedule.variant import Variant
+
+WIDTHS = tuple(step * 2**power for power in range(6, 22) for step in (2, 3))
+# A cluster must be this much quicker than one block to count as paying, since the model is no finer.
+MARGIN = 1.1
+PAPER_CLUSTERS = (2, 4, 8)
+
+
+class AtWidth(NamedTuple):
+    """The least predicted seconds of each family that has a legal schedule."""
+
+    width: int
+    seconds: dict[str, float]
+    paper: published.Prediction
+
+    @property
+    def speedup(self) -> float:
+        """Of the best cluster over the best single block."""
+        return self.seconds["one block"] / self.seconds.get("cluster", math.inf)
+
+
+def first_paying_width(curve: list[AtWidth]) -> int | None:
+    """The start of the unbroken range of widths around a cluster's largest gain."""
+    peak = max(range(len(curve)), key=lambda at: curve[at].speedup)
+    paying = list(itertools.takewhile(lambda point: point.speedup > MARGIN, curve[peak::-1]))
+    return paying[-1].width if paying else None
+
+
+def family(variant: Variant) -> str:
+    return "split" if variant.split > 1 else "cluster" if variant.blocks > 1 else "one block"
+
+
+def against_width(program: Program, rows: int, profile: Profile, limits: Limits) -> list[AtWidth]:
+    """For dense, aligned rows."""
+
+    def at(problem: Problem) -> AtWidth:
+        ranking = rank(problem, profile, limits, Schedule())
+        slowest_first = zip(ranking.legal[::-1], ranking.estimates.seconds[::-1].tolist(), strict=True)
+        seconds = {family(variant): time for variant, time in slowest_first}
+        return AtWidth(problem.width, seconds, paper_prediction(problem, profile, limits))
+
+    return [at(Problem(program, aligned_addressing(program), rows, width)) for width in WIDTHS]
+
+
+def counts_of(program: Program) -> published.Counts:
+    least, reread, retained = program.traffic
+    partials = tuple(len(stage.reductions) for stage in program.stages)
+    return published.Counts(least + reread, reread, retained, partials)
+
+
+def rates_of(profile: Profile) -> published.Rates:
+    local, remote = profile.local, profile.remote or profile.local
+    rates = local.read_bytes_per_cycle, local.store_bytes_per_cycle, remote.store_bytes_per_cycle
+    return published.Rates(profile.multiprocessors, profile.clock_hz, *rates)
+
+
+def paper_variants(problem: Problem, profile: Profile, limits: Limits) -> dict[int, Variant]:
+    """The paper's design at each of its cluster sizes that can hold the row."""
+    variants = {}
+    for size in PAPER_CLUSTERS:
+        try:
+            wanted = Schedule(cluster=size, keep="shared", exchange="barrier")
+            variants[size] = rank(problem, profile, limits, wanted).legal[0]
+        except ArgumentError:
+            continue
+    return variants
+
+
+def paper_prediction(problem: Problem, profile: Profile, limits: Limits) -> published.Prediction:
+    """The published model, on the profile's control kernels and an estimate in place of its one timing."""
+    program, _, rows, width = problem
+    if published.screen(counts_of(program)):
+        return published.Prediction({})
+    one_block = rank(problem, profile, limits, Schedule(cluster=1, keep="reread")).estimates.seconds[0]
+    barriers = 2 * len(program.stages)
+    twin = profile.control_seconds(1, 0, barriers)
+    control = {
+        size: rows * (profile.control_seconds(size, variant.shared_bytes(width), barriers) - twin)
+        for size, variant in paper_variants(problem, profile, limits).items()
+        if size <= profile.multiprocessors
+    }
+    return published.predict(float(one_block), rows, width, counts_of(program), rates_of(profile), control)

@@ -1,0 +1,124 @@
+"""What `op.explain` returns: the facts behind a call's schedule."""
+
+import dataclasses
+import functools
+import os
+from typing import Any
+
+from credit_numba.cost import published
+from credit_numba.cost.bounds import LIMITS
+from credit_numba.dispatch.entry_point import entry_point
+from credit_numba.errors import ArgumentError
+from credit_numba.rowwise.explain import crossover
+from credit_numba.rowwise.explain import text as report
+from credit_numba.rowwise.explain.plot import save_plot
+from credit_numba.rowwise.runtime.plan import Plan
+from credit_numba.rowwise.targets.cuda.schedule.variant import Variant
+
+FORMAT_VERSION = 1
+_REDUCTION_NAMES = {"add": "sum", "multiply": "product", "maximum": "max", "minimum": "min"}
+
+
+class Explanation:
+    """Print it for a report. `schedule` is the choice, `as_dict()` has everything, and `plot` draws it."""
+
+    def __init__(self, name: str, plan: Plan) -> None:
+        if plan.batch.rows * plan.batch.width == 0:
+            raise ArgumentError(
+                "the arrays are empty, so no kernel runs; pass at least one row and one column"
+            )
+        self._name, self._plan = name, plan
+        self._profile, self._limits = plan.target.costs.profile, plan.target.limits
+        self.schedule = plan.schedule
+
+    @entry_point
+    def __repr__(self) -> str:
+        return report.render(self.as_dict())
+
+    @entry_point
+    def plot(self, path: str | os.PathLike[str]) -> None:
+        """Save the predicted time against the width, in the format that the path's suffix names."""
+        save_plot(self.as_dict(), os.fspath(path))
+
+    @entry_point
+    def as_dict(self) -> dict[str, Any]:
+        """Plain data, ready for JSON. Times are in seconds."""
+        plan, program = self._plan, self._plan.trace.program
+        least_bytes = plan.batch.rows * plan.batch.width * program.traffic.least
+        return {
+            "format_version": FORMAT_VERSION,
+            "function": self._name,
+            "rows": plan.batch.rows,
+            "width": plan.batch.width,
+            "device": {
+                "name": self._profile.name,
+                "profile": plan.target.costs.origin,
+                "estimated": self._profile.measured is None,
+            },
+            "passes": self._passes(),
+            "bytes_per_element": program.traffic._asdict(),
+            "screened_out": published.screen(crossover.counts_of(program)),
+            "ceiling_seconds": least_bytes / self._profile.copy_bandwidth,
+            "schedule": dataclasses.asdict(self.schedule),
+            "tuned": plan.is_tuned,
+            **self._candidates(),
+            **self._clusters(),
+        }
+
+    def _passes(self) -> list[dict[str, Any]]:
+        program, names = self._plan.trace.program, self._plan.trace.input_names
+        return [
+            {
+                "reads": [names[position] for position in each.inputs],
+                "reductions": [_REDUCTION_NAMES[program.nodes[at].detail] for at in each.reductions],
+            }
+            for each in program.passes
+        ]
+
+    def _candidates(self) -> dict[str, Any]:
+        plan, ranking = self._plan, self._plan.ranking()
+
+        def described(variant: Variant) -> dict[str, Any]:
+            return {
+                "schedule": dataclasses.asdict(variant.schedule(plan.wanted.batch_invariant)),
+                "on_chip": [plan.trace.input_names[position] for position in variant.kept],
+            }
+
+        legal = [
+            described(variant)
+            | {
+                "seconds": float(seconds),
+                "limited_by": LIMITS[limit],
+                "blocks_per_multiprocessor": int(occupancy),
+                "waves": float(waves),
+                "memory_bytes_per_element": float(memory_bytes),
+            }
+            for variant, seconds, limit, occupancy, waves, memory_bytes in zip(
+                ranking.legal, *ranking.estimates, strict=True
+            )
+        ]
+        illegal = [described(variant) | {"reason": reason} for variant, reason in ranking.illegal]
+        return {"candidates": legal, "illegal": illegal}
+
+    @functools.cached_property
+    def _against_width(self) -> list[crossover.AtWidth]:
+        return crossover.against_width(
+            self._plan.trace.program, self._plan.batch.rows, self._profile, self._limits
+        )
+
+    def _clusters(self) -> dict[str, Any]:
+        curve = self._against_width
+        problem = self._plan.problem._replace(program=self._plan.trace.program)
+        paper = crossover.paper_prediction(problem, self._profile, self._limits)
+        return {
+            "crossover": crossover.first_paying_width(curve),
+            "against_width": [{"width": point.width, "seconds": dict(point.seconds)} for point in curve],
+            "published_model": {
+                "terms": [
+                    {"cluster": size, **terms._asdict(), "gain": terms.gain}
+                    for size, terms in paper.terms.items()
+                ],
+                "cluster_pays": paper.pays,
+                "crossover": published.crossover({point.width: point.paper for point in curve}),
+            },
+        }

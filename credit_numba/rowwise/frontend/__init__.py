@@ -1,0 +1,1 @@
+"""From a call's arguments and a Python body to a graph."""

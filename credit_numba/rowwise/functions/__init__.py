@@ -1,0 +1,1 @@
+"""NumPy's functions on tracers, written in terms of the primitives."""

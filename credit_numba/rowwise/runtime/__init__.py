@@ -1,0 +1,1 @@
+"""A call: its plan, its launches, its `out=` arrays and its tuning."""

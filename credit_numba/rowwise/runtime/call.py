@@ -1,0 +1,126 @@
+"""All the launches of one call: totals that its kernel needs, the kernel, and the sums that follow it."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from credit_numba.dispatch.allocation import allocate, check_scratch, model_among
+from credit_numba.dispatch.recording import listening
+from credit_numba.errors import ArgumentError
+from credit_numba.kernel.buffer import Buffer
+from credit_numba.rowwise.frontend.arguments import Role
+from credit_numba.rowwise.runtime.plan import Plan
+from credit_numba.rowwise.schedule import Schedule
+from credit_numba.rowwise.targets.cuda.summation import Summation
+
+_THREAD_PER_ROW = Schedule(threads=64, rows_per_block=64)
+
+
+class Pending(NamedTuple):
+    """A call that has been checked, compiled and given its results, which are still unwritten."""
+
+    results: list[Buffer]
+    launch: Callable[[], None]
+    pack: Callable[[Sequence[Any]], Any]
+
+
+class _Launches(NamedTuple):
+    kernel: Callable[[list[Buffer], Sequence[Any]], None]
+    terms: dict[int, Buffer]  # the layouts that the kernel writes in place of some results
+    summations: list[tuple[list[int], Summation]]  # each with the results that it makes
+    scratch: list[Buffer]
+
+
+class Call:
+    def __init__(self, plan: Plan) -> None:
+        self.plan, trace, batch = plan, plan.trace, plan.batch
+        self._results = [(batch.shape_of(result.labels), result.dtype) for result in trace.results]
+        model = model_among(batch.buffers.values())
+        self._model = next(name for name, buffer in batch.buffers.items() if buffer is model)
+        self._earlier = {
+            name: Call(
+                Plan(
+                    each, plan.target, Schedule() if each.program.stages else _THREAD_PER_ROW, plan.source_of
+                )
+            )
+            for name, each in trace.earlier.items()
+        }
+
+    @functools.cached_property
+    def _launches(self) -> _Launches:
+        plan = self.plan
+        kernel = plan.launcher()
+        terms = {at: layout for at, layout in enumerate(plan.outputs) if not plan.is_direct(at)}
+        alike: dict[Any, list[int]] = {}
+        for position, layout in terms.items():
+            alike.setdefault(self._summing(position, layout), []).append(position)
+        summations = []
+        for (layout, summed, scale), positions in alike.items():
+            dtypes = tuple(self._results[position][1] for position in positions)
+            summations.append((positions, Summation(plan.target.backend, layout, summed, dtypes, scale)))
+        return _Launches(kernel, terms, summations, plan.scratch if plan.has_kernel else [])
+
+    def _summing(self, position: int, terms: Buffer) -> tuple[Buffer, tuple[bool, ...], float]:
+        """A result's terms, which of their axes are summed, and the factor that follows."""
+        batch = self.plan.batch
+        result, role = self.plan.trace.results[position], self.plan.program.outputs[position].role
+        if role is Role.SHARED:
+            return terms._replace(shape=(terms.shape[0], batch.width)), (True, False), 1
+        scale = 1 if not result.is_mean else 1 / batch.rows if batch.rows else math.nan
+        return terms, tuple(label not in result.labels for label in batch.full_labels(role)), scale
+
+    def totals(self, arguments: dict[str, Any]) -> tuple[dict[str, Any], list[Callable[[], None]]]:
+        """The arguments with the kernel's inputs from all rows added, and the launches that write those."""
+        pending = {name: call.start(arguments) for name, call in self._earlier.items()}
+        totals = {name: each.results[0] for name, each in pending.items()}
+        return arguments | totals, [each.launch for each in pending.values()]
+
+    def start(self, arguments: dict[str, Any], out: Sequence[Buffer | None] = ()) -> Pending:
+        trace, model = self.plan.trace, arguments[self._model]
+        parameters = self._parameters(arguments)
+        kernel, terms, summations, scratch = self._launches
+        if terms or scratch or self._earlier:
+            check_scratch(model)
+        arguments, earlier = self.totals(arguments) if self._earlier else (arguments, [])
+        results = [
+            allocate(model, *result) if given is None else given
+            for result, given in zip(self._results, out or [None] * len(self._results), strict=True)
+        ]
+        written = results.copy()
+        for position, layout in terms.items():
+            written[position] = allocate(model, layout.shape, layout.dtype)
+        buffers = [arguments[name]._replace(writable=False) for name in trace.input_names]
+        buffers += [*written, *[allocate(model, each.shape, each.dtype) for each in scratch]]
+
+        def launch() -> None:
+            for launch_earlier in earlier:
+                launch_earlier()
+            kernel(buffers, parameters)
+            if self.plan.has_kernel and (recording := listening.get()) is not None:
+                recording.formulas[len(recording.launches) - 1] = self._parameters, len(parameters)
+            for positions, summation in summations:
+                summation([written[at] for at in positions], [results[at] for at in positions])
+
+        return Pending(results, launch, trace.pack)
+
+    def _parameters(self, arguments: dict[str, Any]) -> tuple[Any, ...]:
+        """What the kernel takes from the call's numbers, once any indices are checked."""
+        width = self.plan.batch.width
+        for name in self.plan.trace.index_names:
+            indices = host_values(arguments[name])
+            if (outside := indices[(indices < -width) | (indices >= width)]).size:
+                raise ArgumentError(
+                    f"{name} holds {outside[0]}, outside rows of width {width}; use 0 to {width - 1}, "
+                    "or replace an ignored index with np.where before indexing"
+                )
+        return self.plan.trace.parameters(arguments)
+
+
+def host_values(argument: Any) -> np.ndarray:
+    """An argument's values, or none if they are on a device: reading those would wait for its stream."""
+    if not isinstance(argument, Buffer):
+        return np.asarray(argument)
+    return argument.as_numpy() if argument.device is None else np.empty(0, argument.dtype)

@@ -1,0 +1,25 @@
+"""How a call's results relate to its arguments, axis by axis."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from credit_numba.rowwise.frontend.batch import Labels
+
+
+class Layout(NamedTuple):
+    """Axes with one label have one length. Labels from 0 are leading axes; negative ones lie in the row."""
+
+    arguments: dict[str, Labels]
+    results: list[tuple[Labels, np.dtype]]
+    pack: Callable[[Sequence[Any]], Any]  # flat results, as the caller gets them
+    shapes: list[tuple[int, ...]]  # of the results
+    row_labels: Labels  # of a whole array of rows
+
+    def is_full(self, labels: Labels) -> bool:
+        return labels == self.row_labels
+
+    def is_summed(self, labels: Labels) -> bool:
+        """Whether a result with these labels is a sum over some leading axes."""
+        return any(label is not None and label >= 0 and label not in labels for label in self.row_labels)

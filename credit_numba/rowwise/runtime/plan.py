@@ -1,0 +1,206 @@
+"""Everything about a row kernel's launch that shapes, types and alignments decide, worked out once."""
+
+import copy
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from credit_numba.cost import devices
+from credit_numba.dispatch.placement import run
+from credit_numba.errors import ArgumentError
+from credit_numba.intrinsics.convert import FLOAT8
+from credit_numba.kernel.backend import Backend, BoundKernel, Source
+from credit_numba.kernel.buffer import Buffer, blank
+from credit_numba.kernel.limits import Limits
+from credit_numba.rowwise.frontend.arguments import Role
+from credit_numba.rowwise.frontend.batch import ALONG_ROW
+from credit_numba.rowwise.frontend.trace import Trace
+from credit_numba.rowwise.schedule import Schedule
+from credit_numba.rowwise.targets import numpy as numpy_route
+from credit_numba.rowwise.targets.cuda.schedule import geometry
+from credit_numba.rowwise.targets.cuda.schedule.addressing import merge_leading, plan_addressing
+from credit_numba.rowwise.targets.cuda.schedule.candidates import Problem
+from credit_numba.rowwise.targets.cuda.schedule.choose import Ranking, choose, rank
+from credit_numba.rowwise.targets.cuda.schedule.variant import Variant
+
+
+class Target(NamedTuple):
+    """The GPU that a plan is for. With no backend, NumPy evaluates it."""
+
+    backend: Backend | None
+    limits: Limits
+    costs: devices.Source
+
+
+def target_of(backend: Backend | None) -> Target:
+    costs = devices.for_backend(backend)
+    return Target(backend, backend.limits if backend else costs.profile.limits, costs)
+
+
+class Plan:
+    def __init__(
+        self,
+        trace: Trace,
+        target: Target,
+        wanted: Schedule,
+        source_of: Callable[[Variant], Source],
+        out: Sequence[Buffer | None] = (),
+    ) -> None:
+        """`out` has the layouts of any results that the caller provides."""
+        self.trace, self.batch, self.target, self.wanted = trace, trace.batch, target, wanted
+        self.source_of = source_of
+        self.program = trace.program.with_shared_as_rows() if wanted.batch_invariant else trace.program
+        batch, count = self.batch, len(trace.results)
+        written = [self._written(at, given) for at, given in enumerate(out or [None] * count)]
+        self._layouts = [layout for layout, _ in written]
+        self.is_empty = not any(view.size for _, view in written)
+        if batch.width == 0 and not self.is_empty:
+            raise ArgumentError("the rows have width 0, and so no statistics; pass at least one column")
+        inputs = [batch.buffers[name] for name in trace.input_names]
+        self._operands = merge_leading([*inputs, *(view for _, view in written)])
+        self._inner = tuple(np.int64(length) for length in self._operands[0].shape[1:-1])
+        self.is_tuned = False
+        self._variant: Variant | None = None
+        self._workers: int | None = None
+
+    def is_direct(self, position: int) -> bool:
+        """Whether the kernel writes this result itself, and not terms that are summed to make it."""
+        is_summed = self.program.outputs[position].role is Role.SHARED
+        return not is_summed and self.batch.has_every_row(self.trace.results[position].labels)
+
+    def _written(self, position: int, given: Buffer | None) -> tuple[Buffer, Buffer]:
+        """The array that the kernel writes for a result, and its view as rows."""
+        batch, (_, dtype, role) = self.batch, self.program.outputs[position]
+        if self.is_direct(position):
+            labels = self.trace.results[position].labels
+        else:
+            labels, given = (ALONG_ROW,) if role is Role.SHARED else batch.full_labels(role), None
+        layout = blank(batch.shape_of(labels), dtype) if given is None else given._replace(owner=None)
+        view = batch.view(layout, labels, role)
+        return layout, view._replace(dtype=np.dtype(np.uint8)) if dtype == FLOAT8 else view
+
+    @property
+    def problem(self) -> Problem:
+        addressing = plan_addressing(
+            self.program, self._operands, self.batch.width, self.wanted.batch_invariant
+        )
+        return Problem(self.program, addressing, self.batch.rows, self.batch.width)
+
+    def ranking(self) -> Ranking:
+        return rank(self.problem, self.target.costs.profile, self.target.limits, self.wanted)
+
+    @property
+    def variant(self) -> Variant:
+        if self._variant is None:
+            self._variant = choose(self.problem, self.target.costs.profile, self.target.limits, self.wanted)
+        return self._variant
+
+    @property
+    def schedule(self) -> Schedule:
+        return self.variant.schedule(self.wanted.batch_invariant)
+
+    def using(self, variant: Variant) -> "Plan":
+        """The same call under one of its ranking's variants, which a timing has picked."""
+        other = copy.copy(self)
+        other._variant, other._workers = variant, None
+        other.is_tuned = True
+        return other
+
+    @property
+    def source(self) -> Source:
+        return self.source_of(self.variant.as_compiled)
+
+    @property
+    def has_kernel(self) -> bool:
+        return self.target.backend is not None and not self.is_empty
+
+    @property
+    def workers(self) -> int:
+        """For a kernel that loops this compiles it, since its registers decide how many fit on the GPU."""
+        rows, width = self.batch.rows, self.batch.width
+        if self.target.backend is None or self.is_empty:
+            return min(rows, 1)
+        if not self.variant.loops:
+            return rows
+        if self._workers is None:
+            launch = geometry.launch_of(self.variant, 1, width)
+            resident = self.target.backend.resident(self.source, launch, self.kernel_arguments(workers=1))
+            self._workers = geometry.workers_of(
+                self.variant, rows, width, resident, self.target.costs.profile
+            )
+        return self._workers
+
+    @property
+    def outputs(self) -> list[Buffer]:
+        """The layouts of what the kernel writes."""
+        return [
+            geometry.partial_sums(self.workers, self.batch.width, output.dtype)
+            if output.role is Role.SHARED
+            else layout
+            for output, layout in zip(self.program.outputs, self._layouts, strict=True)
+        ]
+
+    @property
+    def scratch(self) -> list[Buffer]:
+        return geometry.scratch_of(self.variant, self.batch.rows)
+
+    def _extents(self, workers: int) -> list[geometry.Extent]:
+        rows, width = self.batch.rows, self.batch.width
+        # Arrays of segments all have the same number.
+        segments = next((self._operands[at].shape[-1] for at in self.program.reads(Role.SEGMENTS)), 0)
+        is_summed = any(
+            not self.is_direct(at) and math.prod(self.batch.shape_of(result.labels))
+            for at, result in enumerate(self.trace.results)
+        )
+        return geometry.extents(self.variant, rows, workers, width, segments, self.target.limits, is_summed)
+
+    def kernel_arguments(self, workers: int = 1) -> tuple[Any, ...]:
+        """Of the right types and layouts, without pointers or the parameters' values."""
+        program = self.program
+        kept = {Role.SHARED: slice(-1, None), Role.PER_ROW: slice(-1)}
+
+        def array(position: int, role: Role) -> Buffer:
+            buffer, axes = self._operands[position], kept.get(role, slice(None))
+            if position in program.column_sums:
+                return geometry.partial_sums(workers, self.batch.width, buffer.dtype)
+            return buffer._replace(shape=buffer.shape[axes], strides=buffer.strides[axes])
+
+        arrays = [array(at, operand.role) for at, operand in enumerate((*program.inputs, *program.outputs))]
+        parameters = tuple(program.nodes[at].dtype.type(0) for at in program.parameters)
+        return self._extents(workers)[0], self._inner, (*arrays, *self.scratch), parameters
+
+    def _bound(self, backend: Backend) -> tuple[BoundKernel, list[list[Any]]]:
+        """The kernel, and the first values of each of its launches."""
+        launch = geometry.launch_of(self.variant, self.workers, self.batch.width)
+        kernel = backend.bind(self.source, launch, self.kernel_arguments(self.workers))
+        return kernel, [[*extent, *self._inner] for extent in self._extents(self.workers)]
+
+    def bind(self, backend: Backend) -> BoundKernel:
+        """All of a call's launches. They take the inputs, the outputs, the scratch, and the parameters."""
+        kernel, sizes = self._bound(backend)
+
+        def launch_all(values: Sequence[Any], stream: Any) -> None:
+            for of_launch in sizes:
+                kernel([*of_launch, *values], stream)
+
+        return launch_all
+
+    def launcher(self) -> Callable[[list[Buffer], Sequence[Any]], None]:
+        """It takes the inputs, outputs and scratch, and the parameters. Any compiling is done by then."""
+        if self.is_empty:
+            return lambda buffers, parameters: None
+        if (backend := self.target.backend) is None:
+            return self._evaluate
+        # A shortcut is quickest with the kernel itself, but host arrays are copied once for all launches.
+        kernel, (sizes,) = self._bound(backend) if self.variant.launches == 1 else (self.bind(backend), [[]])
+        return lambda buffers, parameters: run(backend, kernel, [*sizes, *buffers, *parameters])
+
+    def _evaluate(self, buffers: list[Buffer], parameters: Sequence[Any]) -> None:
+        placed = [
+            buffer if at in self.program.column_sums else operand._replace(pointer=buffer.pointer)
+            for at, (operand, buffer) in enumerate(zip(self._operands, buffers, strict=True))
+        ]
+        shape = (*self._operands[0].shape[:-1], self.batch.width)
+        numpy_route.evaluate(self.program, shape, placed, parameters)

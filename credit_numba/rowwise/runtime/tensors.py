@@ -1,0 +1,24 @@
+"""Hands calls with PyTorch tensors to `credit_numba.torch`. `torch.compile` traces both functions."""
+
+from typing import Any
+
+from credit_numba.dispatch.libraries import loaded_type
+from credit_numba.kernel.nested import MOST_NESTING
+from credit_numba.rowwise.frontend.tracer import Tracer
+
+
+def among(given: tuple[Any, ...], named: dict[str, Any], depth: int = 0) -> bool:
+    tensor, found = loaded_type("torch", "Tensor"), False
+    for value in (*given, *named.values()):
+        if isinstance(value, Tracer):
+            return False  # inside another row function, where a tensor is a constant
+        is_searched = isinstance(value, tuple) and depth < MOST_NESTING  # a deeper one is refused later
+        found = found or isinstance(value, tensor) or (is_searched and among(value, {}, depth + 1))
+    return found
+
+
+def call(op: Any, given: tuple[Any, ...], named: dict[str, Any], schedule: Any) -> Any:
+    # Imported late, so that only those who have imported PyTorch pay for it.
+    from credit_numba.torch import entry
+
+    return entry.call(op, given, named, schedule)

@@ -1,0 +1,1 @@
+"""What runs a compiled function: NumPy, or CUDA."""

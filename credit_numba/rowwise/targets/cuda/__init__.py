@@ -1,0 +1,1 @@
+"""Row kernels for a GPU or the simulator."""

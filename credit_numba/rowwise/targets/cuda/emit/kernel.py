@@ -1,0 +1,254 @@
+"""The kernel of a variant: which rows a block takes, and the loads that start each.
+
+Like `row_slice`, this is macro code, so its loops over operands, lanes and stages cost nothing at run time.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from numba import cuda
+
+from credit_numba.collectives.reduce import sync_block
+from credit_numba.intrinsics import cluster, dependent_launch, fence, mbarrier
+from credit_numba.intrinsics.arithmetic import minimum, where
+from credit_numba.intrinsics.control import loop, when
+from credit_numba.intrinsics.convert import BOOL, cast
+from credit_numba.intrinsics.definition import Intrinsic, macro
+from credit_numba.intrinsics.machine import Array
+from credit_numba.intrinsics.views import dynamic_shared
+from credit_numba.kernel.backend import Source
+from credit_numba.rowwise.frontend.arguments import Role
+from credit_numba.rowwise.staging.program import Program
+from credit_numba.rowwise.targets.cuda.emit.column_sums import ColumnSums, Held
+from credit_numba.rowwise.targets.cuda.emit.passes import Passes, Row
+from credit_numba.rowwise.targets.cuda.emit.reduction import alternate
+from credit_numba.rowwise.targets.cuda.emit.row_slice import RowSlice
+from credit_numba.rowwise.targets.cuda.schedule.geometry import Extent
+from credit_numba.rowwise.targets.cuda.schedule.variant import Variant
+
+# Clearing an index's top bits shows LLVM that it is not negative.
+_INDEX_BITS = 2**62 - 1
+
+
+class _Place(NamedTuple):
+    worker: Any  # the cluster's index, which is also its first row
+    part: Any  # of a split row
+    thread: Any  # among those of its block that work on the row
+
+
+def block_body(variant: Variant, follows_stream: bool = True) -> Intrinsic:
+    """`inner` is the leading shape without its first length. `arrays` has inputs, outputs and any scratch.
+
+    Without `follows_stream`, the caller has waited for the inputs, and the previous kernel may still run.
+    """
+
+    def run(block: int, thread: int, extent: Any, inner: Any, arrays: Any, parameters: Any) -> None:
+        extent = Extent(*extent)
+        has_work, place = _locate(variant, block // variant.blocks, thread + 0, extent)
+        when(has_work, lambda: _Worker(variant, place, extent, inner, arrays, parameters).run(follows_stream))
+
+    return macro(run, returns_nothing=True)
+
+
+def kernel_source(variant: Variant, name: str) -> Source:
+    body = block_body(variant)
+
+    def kernel(extent: Extent, inner: Any, arrays: Any, parameters: Any) -> None:
+        block = cuda.blockIdx.y * cuda.gridDim.x + cuda.blockIdx.x
+        body(block, cuda.threadIdx.x, extent, inner, arrays, parameters)
+
+    kernel.__name__ = kernel.__qualname__ = name
+    return Source(kernel, {"launch_bounds": variant.launch_bounds})
+
+
+def _locate(variant: Variant, cluster_index: Any, thread: Any, extent: Extent) -> tuple[Any, _Place]:
+    if variant.rows_per_block > 1:
+        worker = cluster_index * variant.rows_per_block + thread // variant.team
+        return worker < extent.workers, _Place(worker, 0, thread & (variant.team - 1))
+    if variant.split == 1:
+        return cluster_index < extent.workers, _Place(cluster_index, 0, thread)
+    clusters = extent.workers * extent.split
+    # Every other pass runs backwards, and so starts with what the last one left in L2.
+    index = where(extent.phase & 1 > 0, clusters - 1 - cluster_index, cluster_index) & _INDEX_BITS
+    return cluster_index < clusters, _Place(index // extent.split, index % extent.split, thread)
+
+
+def _unravel(row: Any, inner: tuple[Any, ...]) -> tuple[Any, ...]:
+    row = row & _INDEX_BITS
+    indices = []
+    for length in inner[::-1]:
+        indices.append(row % length)
+        row = row // length
+    return (row, *indices[::-1])
+
+
+class _Worker:
+    """One thread of the cluster, or team, that takes a row."""
+
+    def __init__(
+        self,
+        variant: Variant,
+        place: _Place,
+        extent: Extent,
+        inner: Any,
+        arrays: Sequence[Array],
+        parameters: Sequence[Any],
+    ) -> None:
+        self.variant, self.program, self.arrays = variant, variant.program, arrays
+        self.extent, self.inner = extent, inner
+        self.worker, self.part, self.thread = place
+        self.operands = (*self.program.inputs, *self.program.outputs)
+        self.rank = cluster.rank() + 0 if variant.blocks > 1 else 0
+        slices = variant.blocks * (extent.split if variant.split > 1 else 1)
+        self.share = self.part * variant.blocks + self.rank, slices
+        layout, _ = variant.shared_layout(extent.width)
+        self.shared = {name: dynamic_shared(*array) for name, array in layout.items()}
+        self.parameters = parameters
+        self.sums: ColumnSums | None = None
+
+    def run(self, follows_stream: bool) -> None:
+        variant, first = self.variant, self._row(self.worker)
+        self._open(first, follows_stream)
+        if self.variant.loops:
+            return self._take_turns(first)
+        self._start_loads(first.slice, 0)
+        if variant.exchanges:
+            # The first exchange waits for it, so the loads hide its latency.
+            will_exchange = variant.split == 1 or self.extent.phase < variant.exchanges
+            when(will_exchange, lambda: cluster.arrive(relaxed=True))
+        self._work_on(first, 0, None)
+
+    def _take_turns(self, first: Row) -> None:
+        variant, workers, end = self.variant, self.extent.workers, self.extent.rows
+        if self.program.may_exit:
+            end = where(cast(self.arrays[self.program.skip][first.indices], BOOL), self.worker * 0, end)
+        if variant.buffers > 1:
+            self._start_loads(first.slice, 0)
+        if variant.exchanges:
+            cluster.arrive(relaxed=True)
+            cluster.wait()  # every peer has started, and has initialised its mbarriers
+        own_columns = self._row(self.worker, certainly=True).slice
+        if variant.loaded_once:
+            own_columns.fill(
+                {at: tile for at, tile in self._tiles(0)[0].items() if at in variant.loaded_once}
+            )
+        if self.program.column_sums:
+            self.sums = ColumnSums(variant, own_columns)
+            when(self.extent.phase > variant.launches - 2, self.sums.clear)
+        # The teams of a block share shuffles, so all take as many turns, even past the last row.
+        team = self.worker & (variant.rows_per_block - 1)
+
+        def one_turn(lowest: Any, state: tuple[Any, Held]) -> tuple[Any, Held]:
+            turn, held = state
+            row = self._row(lowest + team)
+            if variant.bulk_loaded:
+                fence.proxy_async_shared()
+            if variant.rows_per_block == 1:
+                sync_block()  # all are done with the last row's tiles and slots
+            if variant.buffers > 1:
+                following = lowest + workers
+                when(following < end, lambda: self._start_loads(self._row(following).slice, turn + 1))
+            else:
+                self._start_loads(row.slice, turn)
+            return turn + 1, self._work_on(row, turn, held)
+
+        start = self.worker * 0, self.sums.start if self.sums else ()
+        _, held = loop(self.worker - team, end, workers, one_turn, start)
+        if self.sums:
+            self.sums.finish(held)
+
+    def _row(self, number: Any, certainly: bool = False) -> Row:
+        """A team that loops may be past the last row. Its slice is then empty, unless `certainly` is set."""
+        exists = None
+        if self.variant.loops and self.variant.rows_per_block > 1:
+            exists, number = (
+                None if certainly else number < self.extent.rows,
+                minimum(number, self.extent.rows - 1),
+            )
+        # From the last row, since that is the end of its input that the previous kernel left in L2.
+        indices = _unravel(self.extent.rows - 1 - number if self.variant.persistent else number, self.inner)
+        piece = RowSlice(self.variant, self._rows_at(indices), self.extent, self.share, self.thread, exists)
+        return Row(number & _INDEX_BITS, indices, piece, exists)
+
+    def _rows_at(self, indices: tuple[Any, ...]) -> dict[int, Array]:
+        def row_of(position: int) -> Array:
+            if position in self.program.column_sums:
+                return self.arrays[position][self.worker & _INDEX_BITS]
+            is_shared = self.operands[position].role is Role.SHARED
+            return self.arrays[position] if is_shared else self.arrays[position][indices]
+
+        return {
+            at: row_of(at) for at, operand in enumerate(self.operands) if operand.role is not Role.PER_ROW
+        }
+
+    def _open(self, first: Row, follows_stream: bool) -> None:
+        """All that may happen before the previous kernel ends, and then the wait for it."""
+        variant = self.variant
+
+        def open_barriers() -> None:
+            for slot in range(variant.barrier_count):
+                mbarrier.init(self.shared["barriers"], slot, 1)
+            fence.mbarrier_init()
+
+        if variant.barrier_count:
+            when(self.thread < 1, open_barriers)
+        if variant.bulk_loaded:
+            sync_block()  # no thread may use the loads' mbarrier before it exists
+        if variant.has_clusters and follows_stream:
+            if variant.prefetched and not variant.loops:
+                when((self.thread < 1) & (self.worker < self.extent.early_rows), first.slice.prefetch)
+            dependent_launch.wait_for_previous_kernel()
+            when(self.extent.is_followed > 0, dependent_launch.let_next_kernel_start)
+
+    def _tiles(self, turn: Any) -> tuple[dict[int, Array], Any, Any]:
+        """A turn's tiles, and the slot and parity of the mbarrier that counts their bytes."""
+        variant = self.variant
+        which, parity = alternate(turn, variant.buffers)
+        tiles = {
+            at: self.shared[f"tile_{at}"][which if at in variant.bulk_loaded else 0] for at in variant.tiled
+        }
+        return tiles, variant.barrier_count - variant.buffers + which, parity
+
+    def _start_loads(self, piece: RowSlice, turn: Any) -> None:
+        if self.variant.bulk_loaded:
+            tiles, slot, _ = self._tiles(turn)
+            when(self.thread < 1, lambda: piece.start_bulk_loads(tiles, self.shared["barriers"], slot))
+
+    def _work_on(self, row: Row, turn: Any, held: Held | None) -> Any:
+        variant, (tiles, slot, parity) = self.variant, self._tiles(turn)
+        values = self._given(self.program, row)
+        row.slice.load_the_rest(tiles)
+        if variant.prefetched and variant.buffers == 1:
+            ahead = row.number + self.extent.lookahead
+            when(
+                (self.thread < 1) & (ahead > row.number) & (ahead < self.extent.rows),
+                lambda: self._row(ahead).slice.prefetch(),
+            )
+        if variant.bulk_loaded:
+            mbarrier.wait(self.shared["barriers"], slot, parity, "block")
+        place = self.thread, self.rank, self.part, turn
+        passes = Passes(variant, self.extent, self.arrays, self.shared, row, place, self.sums)
+        return passes.run(values, held, lambda: self._fall_back(row, turn, held))
+
+    def _given(self, program: Program, row: Row) -> dict[int, Any]:
+        """The parameters and the per-row inputs."""
+        return dict(zip(program.parameters, self.parameters, strict=True)) | {
+            operand.node: self.arrays[position][row.indices]
+            for position, operand in enumerate(program.inputs)
+            if operand.role is Role.PER_ROW
+        }
+
+    def _fall_back(self, row: Row, turn: Any, held: Held | None) -> Any:
+        """Computes an unusual row from the start. The first cluster of a split row takes all of it."""
+        variant = self.variant.fallback
+        assert variant is not None
+
+        def run() -> Any:
+            share = self.rank, variant.blocks
+            piece = RowSlice(variant, self._rows_at(row.indices), self.extent, share, self.thread, row.exists)
+            piece.load_the_rest({})
+            place, whole = (self.thread, self.rank, 0, turn), row._replace(slice=piece)
+            passes = Passes(variant, self.extent, self.arrays, self.shared, whole, place, self.sums)
+            return passes.run(self._given(variant.program, row), held)
+
+        return run() if self.variant.split == 1 else when(self.part < 1, run, otherwise=held)

@@ -1,0 +1,260 @@
+"""One block's slice of a row: loading it, keeping it on chip, and sweeping along it.
+
+This is macro code: it runs once at compile time on the GPU, and once per thread in the simulator.
+A row is a body of whole vectors, split between the blocks, and up to a warp's worth of edge elements before
+and after it, which block 0 takes. Thread t always takes vectors t, t + threads, ... of its block's slice,
+so it may read what it staged without a barrier.
+When a block holds several rows, each row's team of threads plays the part of the block.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from credit_numba.collectives.staging import share_of
+from credit_numba.intrinsics import mbarrier
+from credit_numba.intrinsics.arithmetic import minimum, where
+from credit_numba.intrinsics.asynchronous import bulk_load, prefetch
+from credit_numba.intrinsics.control import loop, when
+from credit_numba.intrinsics.convert import FLOAT64, INT64, cast
+from credit_numba.intrinsics.machine import Array
+from credit_numba.intrinsics.vector import load_vector, store_vector
+from credit_numba.intrinsics.views import address, window
+from credit_numba.rowwise.frontend.arguments import Role
+from credit_numba.rowwise.targets.cuda.schedule.addressing import BODY_ALIGNMENT, Access
+from credit_numba.rowwise.targets.cuda.schedule.geometry import Extent
+from credit_numba.rowwise.targets.cuda.schedule.variant import SLICE_GRANULE, Variant
+
+# A thread loads this many elements before it uses any, to hide the latency.
+_BATCH_ELEMENTS = 16
+# A long sweep is summed in runs of this many batches, so that rounding errors do not pile up.
+_RUN_BATCHES = 64
+
+
+class Piece(NamedTuple):
+    """Neighbouring elements of a row: a vector, or one edge element."""
+
+    column: Any
+    length: int
+    inputs: dict[int, tuple[Any, ...]]
+    step: int | None = None  # which of the thread's vectors it is, in an unrolled sweep
+
+
+# Takes pieces and the state so far, and returns the new state.
+Visit = Callable[[Sequence[Piece], Any], Any]
+
+
+class RowSlice:
+    def __init__(
+        self,
+        variant: Variant,
+        rows: dict[int, Array],
+        extent: Extent,
+        share: tuple[Any, Any],
+        thread: Any,
+        exists: Any = None,
+    ) -> None:
+        """`rows` has this row of each operand that has columns. `share` is (this slice, all slices).
+
+        If `exists` is given and false, the slice is empty.
+        """
+        rank, slices = share
+        program, width = variant.program, extent.width
+        self._variant, self._thread = variant, thread
+        self._lanes, self._accesses = variant.addressing.lanes, variant.addressing.accesses
+        self._batch = 1 if variant.is_fallback else min(4, _BATCH_ELEMENTS // self._lanes)
+        self._segments, self._segments_per_column = program.reads(Role.SEGMENTS), extent.segments_per_column
+        self._rows = {
+            at: window(row, 0, width, self._accesses[at] is not Access.STRIDED) for at, row in rows.items()
+        }
+        # A load past a thread's own vectors saves a branch, unless another thread may write what it reads.
+        self._may_overread = not (program.in_place or variant.loops)
+        self._head = self._head_length()
+        self._body_vectors = (width - self._head) // self._lanes
+        self._first, self._count = share_of(self._body_vectors, rank, slices, SLICE_GRANULE)
+        if variant.is_full:
+            self._count = variant.summed_vectors * variant.team
+            self._first = rank * self._count
+        body_length = self._body_vectors * self._lanes
+        self._edge_column = where(thread < self._head, thread, thread + body_length)
+        self._has_edge = (thread < width - body_length) & (rank < 1)
+        if exists is not None:
+            self._count, self._has_edge = where(exists, self._count, 0), self._has_edge & exists
+        self._edge: dict[int, tuple[Any, ...]] = {}
+        self._tiles: dict[int, Array] = {}
+        self._held: dict[int, list[tuple[Any, ...]]] = {}
+        self.backwards = False  # whether sweeps that reread start from the slice's end
+
+    def _head_length(self) -> Any:
+        anchor, program = self._variant.addressing.anchor, self._variant.program
+        if anchor is None:
+            return 0
+        itemsize = (*program.inputs, *program.outputs)[anchor].dtype.itemsize
+        alignment = min(BODY_ALIGNMENT, self._variant.team // 2)
+        return -(address(self._rows[anchor]) // itemsize) & (alignment - 1)
+
+    def _column(self, vector: Any) -> Any:
+        return self._head + (self._first + vector) * self._lanes
+
+    def _in_memory(self, position: int) -> Array:
+        return window(self._rows[position], self._column(0), self._count * self._lanes)
+
+    def element(self, position: int, column: Any) -> Any:
+        if position in self._segments:
+            # Exact from the column's middle, and far quicker than an integer division.
+            middle = cast(column, FLOAT64) + 0.5
+            column = cast(middle * self._segments_per_column, INT64)
+        return load_vector(self._rows[position], column, 1)[0]
+
+    def load(self, position: int, column: Any, length: int) -> tuple[Any, ...]:
+        if self._accesses[position] is Access.WIDE:
+            return load_vector(self._rows[position], column, length)
+        if self._accesses[position] is Access.REPEATED:
+            return (self.element(position, column),) * length
+        return tuple([self.element(position, column + lane) for lane in range(length)])
+
+    def _load_if(self, exists: Any, positions: Sequence[int], column: Any, length: int) -> dict[int, Any]:
+        inputs = self._variant.program.inputs
+        loaded = when(
+            exists,
+            lambda: tuple([self.load(position, column, length) for position in positions]),
+            otherwise=tuple([(cast(np.float32(0), inputs[at].dtype),) * length for at in positions]),
+        )
+        return dict(zip(positions, loaded, strict=True))
+
+    def store(self, position: int, column: Any, values: Sequence[Any]) -> None:
+        if self._accesses[position] is Access.WIDE:
+            store_vector(self._rows[position], column, values)
+        else:
+            for lane, value in enumerate(values):
+                store_vector(self._rows[position], column + lane, (value,))
+
+    def prefetch(self) -> None:
+        when(
+            self._count > 0,
+            lambda: _each(lambda at: prefetch(self._in_memory(at)), self._variant.prefetched),
+        )
+
+    def start_bulk_loads(self, tiles: dict[int, Array], barriers: Array, slot: int) -> None:
+        """For one thread. The barrier's phase ends when all have landed."""
+        positions = self._variant.bulk_loaded
+        vector_bytes = self._lanes * self._variant.program.bytes_per_element(positions)
+        mbarrier.arrive_expect(barriers, slot, self._count * vector_bytes)
+        when(
+            self._count > 0,
+            lambda: _each(lambda at: bulk_load(tiles[at], self._in_memory(at), barriers, slot), positions),
+        )
+
+    def load_the_rest(self, tiles: dict[int, Array]) -> None:
+        """What threads fetch themselves: edge elements, registers, and tiles that no bulk copy can fill."""
+        variant = self._variant
+        if variant.addressing.has_edges:
+            swept = sorted({position for each in variant.program.passes for position in each.inputs})
+            self._edge = self._load_if(self._has_edge, swept, self._edge_column, 1)
+        if variant.held_vectors and self._may_overread:
+            columns = [self._safe_column(vector) for vector in self._unrolled_range()]
+            self._held = {
+                at: [self.load(at, column, self._lanes) for column in columns] for at in variant.kept
+            }
+        elif variant.held_vectors:
+            steps = [
+                self._load_if(vector < self._count, variant.kept, self._column(vector), self._lanes)
+                for vector in self._unrolled_range()
+            ]
+            self._held = {at: [loaded[at] for loaded in steps] for at in variant.kept}
+        present = variant.bulk_loaded + variant.loaded_once
+        if copied := {position: tile for position, tile in tiles.items() if position not in present}:
+            self.fill(copied)
+        self._tiles = tiles
+
+    def fill(self, tiles: dict[int, Array]) -> None:
+        def keep(pieces: Sequence[Piece], state: None) -> None:
+            for piece in pieces:
+                for position, values in piece.inputs.items():
+                    store_vector(tiles[position], piece.column - self._column(0), values)
+
+        self._sweep_range(list(tiles), keep, None, 0, self._count)
+
+    def _unrolled_range(self) -> list[Any]:
+        return [self._thread + step * self._variant.team for step in range(self._variant.unrolled_vectors)]
+
+    def _safe_column(self, vector: Any) -> Any:
+        """Past the slice's end, any vector of the row will do: a branch would keep loads from overlapping."""
+        return self._head + minimum(self._first + vector, self._body_vectors - 1) * self._lanes
+
+    def sweep(self, inputs: Sequence[int], visit: Visit, start: Any = None, merge: Any = None) -> Any:
+        """Visit every element that this thread owns. `merge` combines two states that began as `start`."""
+        if self._variant.unrolled_vectors:
+            state = self._sweep_unrolled(inputs, visit, start)
+        elif merge is None or self._tiles:
+            state = self._sweep_range(inputs, visit, start, 0, self._count)
+        else:
+            run = _RUN_BATCHES * self._batch * self._variant.team
+
+            def one_run(first: Any, total: Any) -> Any:
+                return merge(
+                    total, self._sweep_range(inputs, visit, start, first, minimum(first + run, self._count))
+                )
+
+            state = loop(0, self._count, run, one_run, start)
+        if not self._variant.addressing.has_edges:
+            return state
+        edge = Piece(self._edge_column, 1, {position: self._edge[position] for position in inputs})
+        return when(self._has_edge, lambda: visit([edge], state), otherwise=state)
+
+    def _piece(self, inputs: Sequence[int], vector: Any, column: Any, step: int | None = None) -> Piece:
+        def values(position: int) -> tuple[Any, ...]:
+            if step is not None and position in self._held:
+                return self._held[position][step]
+            if position in self._tiles:
+                return load_vector(self._tiles[position], vector * self._lanes, self._lanes)
+            return self.load(position, column, self._lanes)
+
+        return Piece(column, self._lanes, {position: values(position) for position in inputs}, step)
+
+    def _sweep_range(self, inputs: Sequence[int], visit: Visit, state: Any, first: Any, end: Any) -> Any:
+        threads = self._variant.team
+
+        def piece(vector: Any) -> Piece:
+            return self._piece(
+                inputs, vector, self._column(self._count - 1 - vector if self.backwards else vector)
+            )
+
+        def in_batches(batch: int) -> Callable[[Any, Any], Any]:
+            return lambda vector, state: visit(
+                [piece(vector + step * threads) for step in range(batch)], state
+            )
+
+        if self._batch == 1:
+            return loop(first + self._thread, end, threads, in_batches(1), state)
+        stride = self._batch * threads
+        batched_end = first + (end - first) // stride * stride
+        state = loop(first + self._thread, batched_end, stride, in_batches(self._batch), state)
+        return loop(batched_end + self._thread, end, threads, in_batches(1), state)
+
+    def _sweep_unrolled(self, inputs: Sequence[int], visit: Visit, state: Any) -> Any:
+        def visit_if_real(step: int, vector: Any, loaded: Piece | None, before: Any) -> Any:
+            if self._variant.is_full:
+                return visit([self._piece(inputs, vector, self._column(vector), step)], before)
+            return when(
+                vector < self._count,
+                lambda: visit([loaded or self._piece(inputs, vector, self._column(vector), step)], before),
+                otherwise=before,
+            )
+
+        def load_early(step: int, vector: Any) -> Piece | None:
+            return (
+                self._piece(inputs, vector, self._safe_column(vector), step) if self._may_overread else None
+            )
+
+        steps = list(enumerate(self._unrolled_range()))
+        for first in range(0, len(steps), self._batch):
+            for step in [(*step, load_early(*step)) for step in steps[first : first + self._batch]]:
+                state = visit_if_real(*step, state)
+        return state
+
+
+def _each(action: Callable[[int], None], positions: Sequence[int]) -> None:
+    for position in positions:
+        action(position)

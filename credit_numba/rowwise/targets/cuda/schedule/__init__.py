@@ -1,0 +1,1 @@
+"""The ways to spread rows over threads, what each needs, and which is quickest."""

@@ -1,0 +1,82 @@
+"""Ranks a problem's schedules by their predicted time. It launches and compiles nothing."""
+
+import functools
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from credit_numba.cost import looped
+from credit_numba.cost.model import Estimate, estimate
+from credit_numba.cost.profile import Profile
+from credit_numba.errors import ArgumentError
+from credit_numba.kernel.limits import KIB, Limits
+from credit_numba.rowwise.schedule import Schedule
+from credit_numba.rowwise.targets.cuda.schedule.addressing import aligned_addressing
+from credit_numba.rowwise.targets.cuda.schedule.candidates import Problem, candidates
+from credit_numba.rowwise.targets.cuda.schedule.features import demand_of, turns_of
+from credit_numba.rowwise.targets.cuda.schedule.variant import Variant
+
+# A batch-invariant schedule is the best one for a batch that moves this much.
+_NOMINAL_BYTES = 256 * KIB * KIB
+_LARGE_BYTES = 2 * KIB**3
+# What may be lost to keep one kernel for all batches: about a call's time on the host, or this share.
+_STEADY_SECONDS, _STEADY_SHARE = 10e-6, 0.1
+
+
+class Ranking(NamedTuple):
+    legal: list[Variant]  # quickest first
+    estimates: Estimate  # in the same order
+    illegal: list[tuple[Variant, str]]
+
+
+def rank(problem: Problem, profile: Profile, limits: Limits, wanted: Schedule) -> Ranking:
+    """It raises if no schedule like `wanted` can run."""
+    actual, problem = problem, _nominal(problem) if wanted.batch_invariant else problem
+    legal, illegal = [], []
+    for variant in candidates(problem, limits, wanted):
+        if (obstacle := variant.obstacle(problem.width, limits)) is None:
+            legal.append(variant)
+        else:
+            illegal.append((variant, obstacle))
+    if not legal:
+        raise ArgumentError(f"schedule {wanted} cannot run rows of width {problem.width}: {illegal[-1][1]}")
+    demand = demand_of(problem, legal, limits)
+    if legal[0].persistent:
+        estimates = looped.estimate(demand, turns_of(problem, legal, profile), profile, looped.fitted())
+    else:
+        estimates = estimate(demand, profile)
+    order = np.argsort(estimates.seconds, kind="stable")
+    if wanted.batch_invariant:
+        legal = [replace(each, addressing=actual.addressing.for_team(each.team)) for each in legal]
+    return Ranking([legal[at] for at in order], Estimate._make(each[order] for each in estimates), illegal)
+
+
+def choose(problem: Problem, profile: Profile, limits: Limits, wanted: Schedule) -> Variant:
+    """The best for a large batch, so that the number of rows compiles nothing, unless that costs much."""
+    ranking = rank(problem, profile, limits, wanted)
+    best, seconds = ranking.legal[0], dict(zip(ranking.legal, ranking.estimates.seconds, strict=True))
+    if wanted.batch_invariant:
+        return best
+    steady = _steady(problem._replace(rows=0), profile, limits, wanted)
+    slack = max(_STEADY_SECONDS, _STEADY_SHARE * seconds[best])
+    return steady if seconds.get(steady, math.inf) <= seconds[best] + slack else best
+
+
+@functools.lru_cache(maxsize=1024)
+def _steady(problem: Problem, profile: Profile, limits: Limits, wanted: Schedule) -> Variant:
+    return rank(problem._replace(rows=_rows_that_move(_LARGE_BYTES, problem)), profile, limits, wanted).legal[
+        0
+    ]
+
+
+def _rows_that_move(nbytes: int, problem: Problem) -> int:
+    return max(1, nbytes // max(1, problem.width * problem.program.traffic.least))
+
+
+def _nominal(problem: Problem) -> Problem:
+    """The same for one row as for a batch, wherever they lie in memory."""
+    rows = _rows_that_move(_NOMINAL_BYTES, problem)
+    aligned = aligned_addressing(problem.program).accesses
+    return problem._replace(rows=rows, addressing=replace(problem.addressing, accesses=aligned))

@@ -1,0 +1,117 @@
+"""What a variant's launches look like for a number of rows: the grid, the scratch and the run-time sizes."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from credit_numba.cost.profile import Profile
+from credit_numba.kernel.buffer import Buffer, blank
+from credit_numba.kernel.launch import Launch
+from credit_numba.kernel.limits import CLUSTER_SIZES, KIB, Limits
+from credit_numba.rowwise.frontend.arguments import Role
+from credit_numba.rowwise.targets.cuda.schedule.addressing import ADDRESS_PERIOD
+from credit_numba.rowwise.targets.cuda.schedule.variant import Variant
+
+# The grid's first dimension ends at 2**31 blocks; further clusters go to its second.
+_CLUSTERS_PER_GRID_LINE = 2**26
+# What the first blocks fetch into L2 while the previous kernel drains, and how far ahead later ones fetch.
+# From about 12 MiB ahead, an H100 evicts the lines again before they are used.
+_EARLY_BYTES = 16 * KIB * KIB
+_LOOKAHEAD_BYTES = 4 * KIB * KIB
+# Workers' column sums should stay in L2, and be quick to add up.
+_MOST_PARTIAL_BYTES, _MOST_PARTIAL_ROWS = 32 * KIB * KIB, 2**14
+# So many blocks, with so much of their rows, keep a multiprocessor busy. More only add sums to be summed.
+_BUSY_BLOCKS, _BUSY_BYTES = 2, 32 * KIB
+
+
+class Extent(NamedTuple):
+    """The sizes that a kernel learns only at run time."""
+
+    rows: int
+    workers: int  # clusters or teams. Each takes one row, or in a kernel that loops every so many.
+    width: int
+    early_rows: int  # these rows prefetch themselves, before the previous kernel has ended
+    lookahead: int  # each block prefetches its slice of the row this far ahead; 0 for none
+    split: int
+    phase: int  # the pass that this launch makes, if rows are split
+    # 1 if the call's next launch follows, which may then start early. Other libraries' kernels may not, since
+    # some read their inputs before they wait.
+    is_followed: int
+    segments_per_column: float  # an integer 0 if there are none, so that such kernels hold no float64
+
+
+def launch_of(variant: Variant, workers: int, width: int) -> Launch:
+    clusters = -(-workers // variant.rows_per_block) * variant.split
+    lines = -(-clusters // _CLUSTERS_PER_GRID_LINE)
+    return Launch(
+        grid=(variant.blocks * -(-clusters // lines), lines, 1),
+        block=(variant.threads, 1, 1),
+        cluster=(variant.blocks, 1, 1),
+        shared_bytes=variant.shared_bytes(width),
+        # Blocks placed around a draining kernel end up uneven, and those that loop would stay so.
+        starts_early=variant.has_clusters and not variant.persistent,
+    )
+
+
+def extents(
+    variant: Variant, rows: int, workers: int, width: int, segments: int, limits: Limits, is_summed: bool
+) -> list[Extent]:
+    """One for each launch. `is_summed` says that a summation follows the last."""
+    row_bytes = max(1, width * variant.program.bytes_per_element(variant.prefetched))
+    ahead = _LOOKAHEAD_BYTES * looks_ahead(variant, variant.tile_bytes(width), limits)
+    lookahead = ahead // row_bytes
+    if variant.persistent:
+        lookahead = workers * (variant.buffers == 1 and bool(variant.kept))
+    early, last = _EARLY_BYTES // row_bytes, variant.launches - 1
+    sizes = [
+        (
+            rows,
+            workers,
+            width,
+            early * (phase == 0),
+            lookahead,
+            variant.split,
+            phase,
+            is_summed or phase < last,
+        )
+        for phase in range(variant.launches)
+    ]
+    per_column = np.float64(segments / width) if segments and width else np.int64(0)
+    return [Extent._make((*map(np.int64, each), per_column)) for each in sizes]
+
+
+def looks_ahead(variant: Variant, tile_bytes: int, limits: Limits) -> bool:
+    """It costs a few percent if the memory is busy anyway, so it is for kernels that leave it idle."""
+    if not variant.kept or variant.rows_per_block > 1:
+        return False
+    is_alone = 2 * tile_bytes > limits.shared_bytes
+    waits_for_others = variant.program.reads(Role.SHARED) or variant.program.reads(Role.SEGMENTS)
+    return is_alone or variant.keep == "registers" or bool(waits_for_others)
+
+
+def workers_of(variant: Variant, rows: int, width: int, resident_clusters: int, profile: Profile) -> int:
+    """For a kernel that loops: the fewest that finish in as few turns as enough to fill the GPU would."""
+    clusters = resident_clusters
+    if variant.persistent and variant.kept:
+        read = variant.program.bytes_per_element(variant.program.reads(Role.ROW))
+        blocks = -(-_BUSY_BYTES * variant.blocks // max(1, variant.rows_per_block * width * read))
+        usable = profile.by_cluster_size[CLUSTER_SIZES.index(variant.blocks)].multiprocessors
+        clusters = min(clusters, max(_BUSY_BLOCKS, blocks) * usable // variant.blocks)
+    most = clusters * variant.rows_per_block // variant.split
+    if row_bytes := width * variant.program.summed_bytes:
+        most = min(most, _MOST_PARTIAL_ROWS, _MOST_PARTIAL_BYTES // row_bytes)
+    turns = max(1, -(-rows // max(1, most)))
+    return -(-rows // (turns * variant.rows_per_block)) * variant.rows_per_block
+
+
+def partial_sums(workers: int, width: int, dtype: np.dtype) -> Buffer:
+    """Each worker's column sums, in the first `width` columns of a row that is padded to start aligned."""
+    return blank(
+        (workers, -(-width * dtype.itemsize // ADDRESS_PERIOD) * ADDRESS_PERIOD // dtype.itemsize), dtype
+    )
+
+
+def scratch_of(variant: Variant, rows: int) -> list[Buffer]:
+    """Where the launches of split rows leave their totals: `[rows, split, totals]` of each dtype."""
+    groups = variant.program.reductions_by_dtype if variant.split > 1 else {}
+    return [blank((rows, variant.split, len(group)), dtype) for dtype, group in groups.items()]

@@ -1,0 +1,272 @@
+"""All that one compiled kernel depends on, its use of shared memory, and whether it is legal."""
+
+import functools
+import math
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from credit_numba.collectives.staging import slice_length
+from credit_numba.intrinsics.vector import VECTOR_BYTES
+from credit_numba.kernel.limits import (
+    KIB,
+    MAX_REGISTERS_PER_THREAD,
+    MAX_THREADS,
+    REGISTERS_PER_BLOCK,
+    WARP_SIZE,
+    Limits,
+)
+from credit_numba.rowwise.frontend.arguments import Role
+from credit_numba.rowwise.schedule import Exchange, Keep, Schedule
+from credit_numba.rowwise.staging.program import Program
+from credit_numba.rowwise.targets.cuda.schedule.addressing import Access, Addressing
+
+SLICE_GRANULE = 8  # vectors: 128 bytes
+# Widths that need the same one of these vector counts per thread share a kernel.
+HELD_VECTOR_BUCKETS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
+_WORKING_REGISTERS = 24
+_SUMMING_REGISTERS = 40  # beside the sums and the rows held, in a kernel that loops over rows
+# With this many operations on a vector, or a load for each of its elements, a kernel would take 70 to 95
+# registers, and runs quicker in fewer.
+_LONG_PASS, _LONG_PASS_REGISTERS = 112, 64
+_MOST_BOUNDED_BLOCKS = 16  # every architecture holds this many on a multiprocessor
+_LEAST_PREFETCHING_TEAM = 8
+_WORD, _BARRIER = np.dtype(np.int32), np.dtype(np.uint64)
+
+
+class SharedArray(NamedTuple):
+    """The arguments of `views.dynamic_shared`."""
+
+    offset: Any
+    shape: tuple[Any, ...]
+    dtype: np.dtype
+    name: str
+
+
+# Never changed, but not frozen: the chooser makes hundreds, and frozen ones take five times as long.
+@dataclass(unsafe_hash=True)
+class Variant:
+    program: Program
+    addressing: Addressing
+    blocks: int
+    threads: int
+    keep: Keep
+    exchange: Exchange
+    kept: tuple[int, ...]  # the inputs that stay on chip
+    held_vectors: int  # per thread, when it keeps registers
+    has_clusters: bool
+    rows_per_block: int = 1
+    split: int = 1
+    summed_vectors: int = 0  # per thread, when its column sums are in registers
+    is_full: bool = False  # every thread has exactly that many, so its sweeps need no branch
+    is_fallback: bool = False  # it runs on a rare branch of another variant's kernel
+    kept_bytes: int = field(init=False, repr=False)  # per element
+
+    def __post_init__(self) -> None:
+        self.kept_bytes = self.program.bytes_per_element(self.kept) if self.kept else 0
+
+    def schedule(self, batch_invariant: bool = False) -> Schedule:
+        layout = self.rows_per_block, self.split, len(self.kept)
+        return Schedule(self.blocks, self.threads, self.keep, self.exchange, *layout, batch_invariant)
+
+    @property
+    def as_compiled(self) -> "Variant":
+        """One kernel serves every `split` above 1, which it learns at run time."""
+        return replace(self, split=2) if self.split > 2 else self
+
+    @functools.cached_property
+    def fallback(self) -> "Variant | None":
+        """For unusual rows. One cluster rereads the whole row, so that the usual rows need no more room."""
+        if (program := self.program.fallback) is None:
+            return None
+        staging: dict[str, Any] = {"keep": "reread", "kept": (), "held_vectors": 0, "exchange": "barrier"}
+        return replace(self, program=program, split=1, is_fallback=True, **staging)
+
+    @property
+    def team(self) -> int:
+        """The threads of a block that work on one row."""
+        return self.threads // self.rows_per_block
+
+    @property
+    def persistent(self) -> bool:
+        """Only the clusters that fit start, and they keep column sums as they take the rows in turn.
+
+        Kernels without such sums measured 2 to 20% slower this way.
+        """
+        return bool(self.program.column_sums)
+
+    @property
+    def loops(self) -> bool:
+        """A kernel that may have nothing to do also starts few clusters, so that it can exit quickly."""
+        return self.persistent or self.program.may_exit
+
+    @property
+    def unrolled_vectors(self) -> int:
+        """A thread's sweeps are unrolled if it keeps anything in registers, which have no run-time index."""
+        return self.held_vectors or self.summed_vectors
+
+    @property
+    def summing_registers(self) -> int:
+        """About what a thread needs, if the kernel has column sums."""
+        # The compiler widens a held row once, and keeps that.
+        held_bytes = sum(max(4, self.program.inputs[position].dtype.itemsize) for position in self.kept)
+        vector_bytes = self.summed_vectors * self.program.summed_bytes + self.held_vectors * held_bytes
+        return _SUMMING_REGISTERS + -(-vector_bytes * self.addressing.lanes // 32) * 8
+
+    @property
+    def launch_bounds(self) -> int | tuple[int, int]:
+        """Left alone, the assembler spends registers that would have held another block."""
+        is_long = self.program.longest_pass * self.addressing.lanes >= _LONG_PASS
+        if self.summed_vectors:
+            registers = self.summing_registers
+        elif self.keep == "shared" and (is_long or Access.DENSE in self.addressing.accesses):
+            registers = _LONG_PASS_REGISTERS
+        else:
+            return self.threads
+        blocks = REGISTERS_PER_BLOCK // (registers * self.threads)
+        return self.threads, max(1, min(blocks, _MOST_BOUNDED_BLOCKS, MAX_THREADS // self.threads))
+
+    @property
+    def buffers(self) -> int:
+        """With two sets of tiles, the next row loads while this one is worked on."""
+        return 2 if self.persistent and self.bulk_loaded else 1
+
+    @property
+    def slot_sets(self) -> int:
+        """In a loop over rows a peer may be one row ahead, so rows alternate between two sets of slots."""
+        return 2 if self.loops else 1
+
+    @property
+    def launches(self) -> int:
+        return len(self.program.passes) if self.split > 1 else 1
+
+    @property
+    def tiled(self) -> tuple[int, ...]:
+        """The inputs in shared memory."""
+        return self.kept if self.keep == "shared" else ()
+
+    @functools.cached_property
+    def loaded_once(self) -> tuple[int, ...]:
+        """The tiles that serve all of a persistent block's rows."""
+        shared = self.program.reads(Role.SHARED)
+        return tuple([position for position in self.tiled if self.persistent and position in shared])
+
+    @functools.cached_property
+    def bulk_loaded(self) -> tuple[int, ...]:
+        return tuple([at for at in self.tiled if self._suits_copy_engine(at) and at not in self.loaded_once])
+
+    @property
+    def may_prefetch(self) -> bool:
+        """Tiny teams would spend more on the instruction than it saves."""
+        return self.has_clusters and self.team >= _LEAST_PREFETCHING_TEAM
+
+    @functools.cached_property
+    def prefetched(self) -> tuple[int, ...]:
+        """The rows that the block reads first."""
+        first = {*self.kept, *self.program.passes[0].inputs} if self.may_prefetch else ()
+        return tuple(
+            [at for at in self.program.reads(Role.ROW) if at in first and self._suits_copy_engine(at)]
+        )
+
+    def _suits_copy_engine(self, position: int) -> bool:
+        vector_bytes = self.addressing.lanes * self.program.inputs[position].dtype.itemsize
+        is_wide = self.addressing.accesses[position] is Access.WIDE
+        return self.has_clusters and is_wide and vector_bytes % VECTOR_BYTES == 0
+
+    @property
+    def exchanges(self) -> int:
+        return len(self.program.stages) if self.blocks > 1 else 0
+
+    @property
+    def barrier_count(self) -> int:
+        """Those of the asynchronous exchanges, and then those of the bulk loads."""
+        return (
+            self.exchanges * (self.exchange == "async") * self.slot_sets
+            + bool(self.bulk_loaded) * self.buffers
+        )
+
+    def shared_layout(self, width: Any) -> tuple[dict[str, SharedArray], Any]:
+        """The arrays by name, and their total bytes. The kernel calls this too, with its run-time width."""
+        arrays: dict[str, SharedArray] = {}
+        end: Any = 0
+
+        def place(name: str, shape: tuple[Any, ...], dtype: np.dtype, alignment: int = VECTOR_BYTES) -> None:
+            nonlocal end
+            arrays[name] = SharedArray((end + (alignment - 1)) & -alignment, shape, dtype, name)
+            end = arrays[name].offset + math.prod(shape) * dtype.itemsize
+
+        if self.barrier_count:
+            place("barriers", (self.barrier_count,), _BARRIER)
+        words = self.program.stage_words if self.rows_per_block == 1 else ()
+        for stage, count in enumerate(words):
+            place(f"warp_totals_{stage}", (self.threads // WARP_SIZE, count), _WORD)
+            if self.exchanges and self.exchange == "async":
+                place(f"block_totals_{stage}", (self.slot_sets, self.blocks, count), _WORD)
+        if self.exchanges and self.exchange == "barrier":
+            place("block_totals", (self.blocks, max(words)), _WORD)
+        if (fallback := self.program.fallback) and self.rows_per_block == 1:
+            count = max(fallback.stage_words)
+            place("fallback_warp_totals", (self.threads // WARP_SIZE, count), _WORD)
+            if self.blocks > 1:
+                place("fallback_block_totals", (self.blocks, count), _WORD)
+        length = slice_vectors(width, self.addressing.lanes, self.blocks) * self.addressing.lanes
+        for position in self.tiled:
+            shape = (self.buffers if position in self.bulk_loaded else 1, length)
+            place(f"tile_{position}", shape, self.program.inputs[position].dtype, alignment=128)
+        return arrays, end
+
+    def shared_bytes(self, width: int) -> int:
+        return self.shared_layout(width)[1]
+
+    def tile_bytes(self, width: int) -> int:
+        """Nearly all of `shared_bytes`, and far quicker to count."""
+        if self.keep != "shared":
+            return 0
+        lanes = self.addressing.lanes
+        second_set = self.program.bytes_per_element(self.bulk_loaded) if self.persistent else 0
+        return slice_vectors(width, lanes, self.blocks) * lanes * (self.kept_bytes + second_set)
+
+    def obstacle(self, width: int, limits: Limits) -> str | None:
+        """Why this cannot run, and what to change; None if it can."""
+        if self.blocks > limits.max_cluster:
+            return f"{limits.arch} allows clusters of at most {limits.max_cluster}; use a smaller cluster"
+        # No word of totals, and no tile's padding, takes as much as this.
+        programs = filter(None, [self.program, self.program.fallback])
+        rest = 384 * (sum([sum(each.stage_words) for each in programs]) + len(self.kept))
+        is_near = self.tile_bytes(width) + rest > limits.shared_bytes
+        if is_near and (needed := self.shared_bytes(width)) > limits.shared_bytes:
+            return (
+                f"each block needs {needed / KIB:.1f} KiB of shared memory, over the limit of "
+                f"{limits.shared_bytes // KIB} KiB on {limits.arch}; {self._remedies(limits)}"
+            )
+        if not self.held_vectors:
+            return None
+        vector_bytes = self.addressing.lanes * self.kept_bytes
+        registers = -(-self.held_vectors * vector_bytes // 4)
+        most = register_limit(self.threads) - _WORKING_REGISTERS
+        most = min(most, -(-HELD_VECTOR_BUCKETS[-1] * vector_bytes // 4))
+        if registers > most:
+            return (
+                f"each thread would hold {registers} registers of the row, over the limit of {most} "
+                f"with {self.threads} threads; {self._remedies(limits)}"
+            )
+        return None
+
+    def _remedies(self, limits: Limits) -> str:
+        helps = {
+            "fewer rows_per_block": self.rows_per_block > 1,
+            "a larger cluster": self.rows_per_block == 1 and self.blocks < limits.max_cluster,
+            "a smaller retain": len(self.kept) > 1,
+            'keep="reread"': True,
+        }
+        return f"use {', or '.join(remedy for remedy, applies in helps.items() if applies)}"
+
+
+def register_limit(threads: int) -> int:
+    return min(MAX_REGISTERS_PER_THREAD, REGISTERS_PER_BLOCK // threads)
+
+
+def slice_vectors(width: Any, lanes: int, blocks: int) -> Any:
+    """The most vectors that one block takes of a row."""
+    return slice_length(width // lanes, blocks, SLICE_GRANULE)
