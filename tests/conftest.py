@@ -9,6 +9,10 @@ from credit_numba.dispatch.placement import Simulated
 from credit_numba.gpu import driver
 from credit_numba.gpu.compiler import compile_kernel
 from credit_numba.gpu.device import open_device
+from credit_numba.rowwise import compile as compiler
+from credit_numba.rowwise.ir.verify import verify
+
+compiler.observers.append(verify)
 
 # The backend fixture holds no state between examples, and a first example may compile.
 settings.register_profile(

@@ -18,7 +18,7 @@ import numpy as np
 ROOT = Path(__file__).parents[1]
 # These change when a file moves.
 PLACES = re.compile(
-    r"^\s*(\.loc|\.file|//|\$L__(tmp|func)).*\n|^.*NumbaEnv.*\n|\.section\s+\.debug_str[^}]*}", re.M
+    r"^\s*(\.loc|\.file|//|\$L__(tmp|func)).*\n?|^.*NumbaEnv.*\n|\.section\s+\.debug_str[^}]*}", re.M
 )
 NAMES = re.compile(r"_ZN\w+|(%[a-z]+|\$L__BB)\d[\d_]*")
 
@@ -53,7 +53,8 @@ def calls():
 
 
 def normalised(ptx):
-    """With its names numbered in the order that they appear."""
+    """With its names numbered in the order that they are used."""
+    ptx = re.sub(r"(?m)^(\s*\.param .*?) _\w+,?$", r"\1", ptx)
     numbers = {}
     return NAMES.sub(
         lambda found: f"{found[1] or '_'}{numbers.setdefault(found[0], len(numbers))}", PLACES.sub("", ptx)

@@ -20,6 +20,7 @@ from credit_numba.gpu.device import open_device
 from credit_numba.gpu.timing import stopwatch
 from credit_numba.rowwise.explain.crossover import paper_variants, rates_of
 from credit_numba.rowwise.runtime.plan import target_of
+from credit_numba.rowwise.targets.cuda.schedule.memory import shared_bytes
 
 # Taken from the driver once, since kernels are slow for a while after memory is returned to it.
 _ARENA_BYTES = 10 << 30
@@ -76,7 +77,9 @@ class Run:
                 barriers = 2 * len(problem.program.stages)
                 twin = bench.control_seconds(point.rows, 1, 0, barriers)
                 self._results.controls[point] = {
-                    size: bench.control_seconds(point.rows, size, variant.shared_bytes(point.width), barriers)
+                    size: bench.control_seconds(
+                        point.rows, size, shared_bytes(variant, (point.width,)), barriers
+                    )
                     - twin
                     for size, variant in paper_variants(
                         problem, self._target.costs.profile, self._target.limits

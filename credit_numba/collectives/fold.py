@@ -77,6 +77,11 @@ def fold_team(value: Any, combine: Combine, lanes: int, mask: Any = ALL_LANES) -
 
 
 @inlined
+def lane_number() -> int:
+    return cuda.laneid + 0
+
+
+@inlined
 def team_mask(lanes: int) -> int:
     """The aligned run of `lanes` lanes that this one is in."""
     return ((1 << lanes) - 1) << (cuda.laneid & -lanes)

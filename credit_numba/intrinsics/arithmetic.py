@@ -5,6 +5,7 @@ addition. Unfused, a value has the same bits in every pass that recomputes it, s
 zero at the maximum. The meanings work on whole NumPy arrays as well as on scalars.
 """
 
+import functools
 import math
 import operator
 from collections.abc import Callable
@@ -119,6 +120,12 @@ def _emit_floor_divide(code: Emitter, dividend: Value, divisor: Value) -> Value:
     return where(not_equal(divisor, code.value(-1, divisor.type)), ordinary, _llvm("neg")(code, dividend))
 
 
+def _emit_shift(instruction: str, code: Emitter, value: Value, distance: Value) -> Value:
+    """As in NumPy, a distance that is negative or too long shifts all the bits out."""
+    bounded = code.u32(minimum(code.value(distance, types.uint64), np.uint64(64)))
+    return code.asm(f"{instruction} $0, $1, $2;", [value.llvm, bounded], [types.int64], pure=True)
+
+
 def _emit_exp(code: Emitter, value: Value) -> Value:
     if value.type != types.float32:
         return _libdevice("exp")(code, value)
@@ -212,5 +219,7 @@ OPERATIONS: dict[str, Intrinsic] = {
     "bitwise_and": _by_kind(operator.and_, integers=_llvm("and_")),
     "bitwise_or": _by_kind(operator.or_, integers=_llvm("or_")),
     "bitwise_xor": _by_kind(operator.xor, integers=_llvm("xor")),
+    "left_shift": _by_kind(np.left_shift, integers=functools.partial(_emit_shift, "shl.b64")),
+    "right_shift": _by_kind(np.right_shift, integers=functools.partial(_emit_shift, "shr.s64")),
     "invert": _by_kind(operator.invert, integers=_llvm("not_")),
 }

@@ -15,8 +15,8 @@ from credit_numba.rowwise.frontend.promotion import as_float
 from credit_numba.rowwise.frontend.tracer import call
 from credit_numba.rowwise.function import row_op
 from credit_numba.rowwise.functions.elementwise import masked_product, stop_gradient
-from credit_numba.rowwise.functions.reductions import over_rows
 from credit_numba.rowwise.gradients import value_and_grad
+from credit_numba.rowwise.primitives.reduce import over_rows
 
 
 def _has_probabilities(target: Any) -> bool:

@@ -11,7 +11,7 @@ from credit_numba.rowwise.frontend.definition import Taken
 from credit_numba.rowwise.frontend.tracer import call
 from credit_numba.rowwise.function import row_op
 from credit_numba.rowwise.functions.elementwise import stop_gradient, with_slope
-from credit_numba.rowwise.ir.node import Slope
+from credit_numba.rowwise.primitives.derivatives import Slope
 
 
 def _check(arguments: Taken) -> None:

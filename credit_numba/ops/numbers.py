@@ -16,7 +16,7 @@ from credit_numba.rowwise.frontend.definition import Taken
 from credit_numba.rowwise.frontend.promotion import as_float, is_float
 from credit_numba.rowwise.frontend.tracer import Tracer
 from credit_numba.rowwise.functions.elementwise import astype
-from credit_numba.rowwise.ir.node import Level
+from credit_numba.rowwise.ir.types import Level
 from credit_numba.rowwise.runtime.call import host_values
 
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from credit_numba.ops import checks
-from credit_numba.rowwise.functions.reductions import over_rows
+from credit_numba.rowwise.primitives.reduce import over_rows
 
 
 def reduced(loss: Any, reduction: str) -> Any:

@@ -9,8 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from credit_numba.rowwise.frontend.promotion import as_float
-from credit_numba.rowwise.frontend.tracer import Tracer
+from credit_numba.rowwise.frontend.tracer import Tracer, bind
 from credit_numba.rowwise.functions.elementwise import stop_gradient
+from credit_numba.rowwise.primitives.elementwise import Operation
+from credit_numba.rowwise.primitives.usually import Usually
 
 
 class Rescaling(NamedTuple):
@@ -22,7 +24,7 @@ class Rescaling(NamedTuple):
     def of(self, x: Any) -> Any:
         scaled = (as_float(x) - self.origin) * self.factor
         # A node of its own, or a gradient would move the factor outside its sums.
-        return Tracer(scaled.graph, scaled.graph.apply("same", scaled.position))
+        return bind(Operation("same"), scaled)
 
     def of_square(self, value: Any) -> Any:
         """For a number in the units of x², such as `eps`."""
@@ -44,7 +46,7 @@ def rescaling(x: Any, square: Any, least: Any = 0.0, centred: bool = False) -> R
     def usually(usual: float, otherwise: Any) -> Any:
         graph = x.graph
         operands = is_usual.position, graph.constant(usual, otherwise.dtype), otherwise.position
-        return stop_gradient(Tracer(graph, graph.apply("usually", *operands)))
+        return stop_gradient(Tracer(graph, graph.add(Usually(), *operands)))
 
     highest, lowest = x.max(), x.min()
     origin = np.minimum(np.maximum(lowest, 0), highest) if centred else np.zeros_like(highest)

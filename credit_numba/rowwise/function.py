@@ -21,13 +21,15 @@ from credit_numba.kernel.limits import limits_of
 from credit_numba.kernel.nested import leaves
 from credit_numba.location import is_in_package
 from credit_numba.rowwise.autodiff.derivative import Derivative
+from credit_numba.rowwise.compile import Compilation, compile_body
 from credit_numba.rowwise.explain.facts import Explanation
 from credit_numba.rowwise.frontend import refusals
 from credit_numba.rowwise.frontend.arguments import Argument, Static, take
+from credit_numba.rowwise.frontend.batch import Batch
 from credit_numba.rowwise.frontend.definition import Definition, Rules, Taken, Written
 from credit_numba.rowwise.frontend.outside.recorded import Recorded
 from credit_numba.rowwise.frontend.outside.watch import OUTSIDE, Watched
-from credit_numba.rowwise.frontend.trace import SKIP, Trace, trace
+from credit_numba.rowwise.frontend.trace import SKIP, trace
 from credit_numba.rowwise.frontend.tracer import Tracer, on_copies
 from credit_numba.rowwise.op import Arguments, Op, Origin
 from credit_numba.rowwise.runtime import pickling
@@ -171,7 +173,7 @@ class RowFunction(Op):
         key = tuple([(name, _what_a_layout_depends_on(value)) for name, value in taken.items()])
         if (layout := self._layouts.get(key)) is not None:
             return layout
-        traced = self._trace(taken)
+        traced = trace(self._definition.body, taken, self._batch(taken))
         batch, results = traced.batch, [(result.labels, result.dtype) for result in traced.results]
         labels = {name: each for name, each in batch.labels.items() if name in taken}
         shapes = [batch.shape_of(each) for each, _ in results]
@@ -206,11 +208,12 @@ class RowFunction(Op):
             plan = Plan(traced, target, Schedule(), self._source, out)
         return calls.add(key, Call(plan))
 
-    def _trace(self, taken: Taken, overwritten: Collection[str] = ()) -> Trace:
+    def _batch(self, taken: Taken) -> Batch:
         batch = self._definition.batch(taken)
-        if SKIP in taken:
-            batch = batch.with_passive(SKIP, taken[SKIP])
-        return trace(self._definition.body, taken, batch, overwritten)
+        return batch.with_passive(SKIP, taken[SKIP]) if SKIP in taken else batch
+
+    def _trace(self, taken: Taken, overwritten: Collection[str] = ()) -> Compilation:
+        return compile_body(self._definition.body, taken, self._batch(taken), overwritten)
 
     def _plan(self, taken: Taken, schedule: Schedule | None) -> Plan:
         return self._call(taken, schedule).plan

@@ -108,7 +108,7 @@ class RowStage(AnyStage):
         buffers = [*(taken[name] for name in plan.trace.input_names), *results]
         arrays = tuple(_placed(*pair) for pair in zip(layouts, buffers, strict=True))
         source = _source(plan.variant, self.name)
-        launch = geometry.launch_of(plan.variant, plan.batch.rows, plan.batch.width)
+        launch = geometry.launch_of(plan.variant, plan.batch.rows, plan.sizes)
         return KernelCall(
             source, launch, (self._tile_rows, extent, inner, arrays, plan.trace.parameters(taken))
         )

@@ -77,9 +77,10 @@ def test_skip(backend, kind):
     # A third turn is the first to reuse a set of slots.
     x, weight = whole_numbers((rows if backend == "gpu" else (rows + 1) // 2, width))
     out = np.full_like(x, 7)
-    centred._run({"x": x, "weight": weight}, schedule, out, np.array(True))
+    arguments, _ = centred._bind((x, weight), {})
+    centred._run(arguments, schedule, out, np.array(True))
     assert (out == 7).all()
-    centred._run({"x": x, "weight": weight}, schedule, out, np.array(False))
+    centred._run(arguments, schedule, out, np.array(False))
     np.testing.assert_array_equal(out, (x - 4) * weight - (x - 4).sum(-1, keepdims=True))
 
 

@@ -106,7 +106,7 @@ def test_ignoring_rows_costs_the_gradient_one_selection_and_the_loss_nothing():
     logits, labels = padded_batch(dtype=BFLOAT16)
     for op, operations in ((ops.cross_entropy, [1, 3, 0]), (ops.cross_entropy_with_grad, [1, 3, 6])):
         program = op._trace(op._take((logits, labels), {})).program
-        assert [len(each.body.positions) for each in program.passes] == operations
+        assert [len(each.body.positions) for each in program.all_passes] == operations
 
 
 @pytest.mark.parametrize(("label", "expected"), [(1, np.log(4)), (-100, 0)])

@@ -44,7 +44,7 @@ def test_every_ranked_schedule_can_launch_and_has_a_time(point, limits):
     assert np.all(np.isfinite(ranking.estimates.seconds) & (ranking.estimates.seconds > 0))
     assert len({variant.schedule() for variant in ranking.legal}) == len(ranking.legal)
     for variant in ranking.legal:
-        launch_of(variant, point.rows, point.width).check(limits)
+        launch_of(variant, point.rows, (point.width,)).check(limits)
 
 
 @settings(max_examples=100)

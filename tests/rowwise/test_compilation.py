@@ -34,14 +34,14 @@ def compiled(op, arguments, schedule=None, arch="sm_90"):
 def test_stages_and_traffic(name, reductions, least, reread, retained):
     program = program_of(getattr(ops, name), *sample_arguments(name, (2, 64), np.float32))
     assert [len(stage.reductions) for stage in program.stages] == reductions
-    assert program.traffic == (least, reread, retained)
+    assert program.traffic() == (least, reread, retained)
 
 
 def test_a_free_reduction_joins_the_pass_that_reads_its_input():
     x = np.ones((2, 64), np.float32)
     program = program_of(credit.rowwise(lambda x, y: (x - (x * y).sum()).max() + y.sum()), x, x)
     assert [len(stage.reductions) for stage in program.stages] == [2, 1]
-    assert program.traffic.retained == 4
+    assert program.traffic().retained == 4
 
 
 def test_a_partial_schedule_is_completed():

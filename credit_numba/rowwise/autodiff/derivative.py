@@ -15,8 +15,9 @@ from credit_numba.rowwise.frontend.definition import Definition, Taken
 from credit_numba.rowwise.frontend.promotion import float_dtype, is_float
 from credit_numba.rowwise.frontend.trace import SKIP, results_of, trace
 from credit_numba.rowwise.frontend.tracer import Tracer, copies, lift
-from credit_numba.rowwise.ir.node import Level
+from credit_numba.rowwise.ir.types import Level
 from credit_numba.rowwise.op import Origin
+from credit_numba.rowwise.primitives.elementwise import Variable
 
 
 class Derivative:
@@ -112,7 +113,7 @@ def _fresh_variable(name: str, value: Tracer) -> Tracer:
     """A node of its own, so that other arguments made from the same value count as constants."""
     if not is_float(value):
         raise refusals.refusal(f"{name} is {value.dtype}, which has no gradient; pass floats")
-    return value.at(value.graph.apply("same", value.position, detail=len(value.graph.nodes)))
+    return value.at(value.graph.add(Variable(len(value.graph.nodes)), value.position))
 
 
 def _as_arithmetic(value: Tracer, like: Tracer) -> Tracer:
@@ -122,4 +123,6 @@ def _as_arithmetic(value: Tracer, like: Tracer) -> Tracer:
 
 def _finished(gradient: Tracer, variable: Tracer, name: str | None) -> Tracer:
     graph, position = gradient.graph, _as_arithmetic(gradient, variable).position
-    return Tracer(graph, graph.spread(position) if variable.is_row else position, gradient_of=name)
+    return Tracer(
+        graph, graph.spread(position, variable.size) if variable.is_row else position, gradient_of=name
+    )

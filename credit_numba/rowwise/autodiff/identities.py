@@ -13,16 +13,17 @@ from typing import Any
 import numpy as np
 
 from credit_numba.intrinsics.convert import FLOAT_DTYPES
-from credit_numba.rowwise.ir.builder import Builder
-from credit_numba.rowwise.ir.node import Level, Node
+from credit_numba.rowwise.frontend.graph import Graph
+from credit_numba.rowwise.ir.node import Node
+from credit_numba.rowwise.ir.types import Level
 
 _PRIME = 2**61 - 1
-# Stand-ins for the row's columns. Each has a random weight, and the weights add up to the width.
+# Stand-ins for the row's columns. Each has a random weight, and the weights add up to the row's length.
 _COLUMNS = 16
 
 _inverse = np.frompyfunc(lambda value: pow(value, -1, _PRIME) if value else 0, 1, 1)
 _EXACT: dict[str, Callable[..., Any]] = {
-    **dict.fromkeys(["same", "cast"], lambda a: a),
+    **dict.fromkeys(["same", "variable", "cast", "spread"], lambda a: a),
     "negative": lambda a: -a,
     "add": lambda a, b: a + b,
     "subtract": lambda a, b: a - b,
@@ -33,10 +34,9 @@ _EXACT: dict[str, Callable[..., Any]] = {
 
 
 class Identities:
-    def __init__(self, graph: Builder) -> None:
+    def __init__(self, graph: Graph) -> None:
         self._graph, self._source = graph, random.Random(0)
         self._weights = self._unknown(_COLUMNS)
-        self._weights[0] = graph.width - self._weights[1:].sum()
         self._values: dict[int, Any] = {}  # kept, so that each node is evaluated once
 
     def is_always_zero(self, position: int) -> bool:
@@ -53,11 +53,15 @@ class Identities:
         return np.array([self._source.randrange(1, _PRIME) for _ in range(count)], object)
 
     def _evaluate(self, node: Node, *operands: Any) -> Any:
-        if node.op == "constant" and np.isfinite(number := np.frombuffer(node.detail, node.dtype)[0]):
-            exact = Fraction(number.item())
+        if node.op == "constant" and node.dtype in FLOAT_DTYPES and np.isfinite(node.primitive.value):
+            exact = Fraction(node.primitive.value.item())
             return np.array([exact.numerator * _inverse(exact.denominator)], object)
+        if node.op == "constant" and node.dtype.kind in "biu":
+            return np.array([int(node.primitive.value)], object)
         if node.dtype in FLOAT_DTYPES and node.op in _EXACT:
             return _EXACT[node.op](*operands)
-        if node.dtype in FLOAT_DTYPES and (node.op, node.detail) == ("reduce", "add"):
-            return (self._weights * operands[0]).sum(keepdims=True)
+        if node.dtype in FLOAT_DTYPES and node.op == "reduce add":
+            weights = self._weights.copy()
+            weights[0] = self._graph.nodes[node.operands[0]].extent - weights[1:].sum()
+            return (weights * operands[0]).sum(keepdims=True)
         return self._unknown(_COLUMNS if node.level == Level.ELEMENT else 1)

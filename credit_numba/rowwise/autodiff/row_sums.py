@@ -8,8 +8,8 @@ import functools
 import operator
 from typing import Any, NamedTuple
 
+from credit_numba.rowwise.frontend.graph import Graph
 from credit_numba.rowwise.frontend.tracer import Tracer
-from credit_numba.rowwise.ir.builder import Builder
 
 # Past this many terms, the reductions cost more than another pass.
 _MOST_TERMS = 8
@@ -40,14 +40,14 @@ def _negated(terms: list[_Term]) -> list[_Term]:
 
 
 class RowSums:
-    def __init__(self, graph: Builder) -> None:
+    def __init__(self, graph: Graph) -> None:
         self._graph = graph
         # The function's own sums are left whole: `x - x.mean()` is written that way for its accuracy.
         self._first_gradient_node = len(graph.nodes)
         self._known: dict[int, list[_Term]] = {}
 
-    def total(self, value: Tracer) -> Tracer:
-        parts = [term.total(self._graph.width) for term in self._terms(value.position)]
+    def total(self, value: Tracer, extent: int) -> Tracer:
+        parts = [term.total(extent) for term in self._terms(value.position)]
         return functools.reduce(operator.add, parts)
 
     def _terms(self, position: int) -> list[_Term]:

@@ -9,10 +9,11 @@ from credit_numba.cost.profile import Profile
 from credit_numba.errors import ArgumentError
 from credit_numba.kernel.limits import Limits
 from credit_numba.rowwise.schedule import Schedule
-from credit_numba.rowwise.staging.program import Program
+from credit_numba.rowwise.staging.program import Program, Sizes
 from credit_numba.rowwise.targets.cuda.schedule.addressing import aligned_addressing
 from credit_numba.rowwise.targets.cuda.schedule.candidates import Problem
 from credit_numba.rowwise.targets.cuda.schedule.choose import rank
+from credit_numba.rowwise.targets.cuda.schedule.memory import shared_bytes
 from credit_numba.rowwise.targets.cuda.schedule.variant import Variant
 
 WIDTHS = tuple(step * 2**power for power in range(6, 22) for step in (2, 3))
@@ -45,8 +46,16 @@ def family(variant: Variant) -> str:
     return "split" if variant.split > 1 else "cluster" if variant.blocks > 1 else "one block"
 
 
-def against_width(program: Program, rows: int, profile: Profile, limits: Limits) -> list[AtWidth]:
-    """For dense, aligned rows."""
+def against_width(actual: Problem, profile: Profile, limits: Limits) -> list[AtWidth]:
+    """For dense, aligned rows. Other lengths grow with the width, unless they are far shorter."""
+    program, is_short = actual.program, [16 * size < actual.width for size in actual.sizes]
+
+    def with_width(width: int) -> Problem:
+        sizes = [
+            size if short else size * width // actual.width
+            for size, short in zip(actual.sizes, is_short, strict=True)
+        ]
+        return Problem(program, aligned_addressing(program), actual.rows, tuple(sizes))
 
     def at(problem: Problem) -> AtWidth:
         ranking = rank(problem, profile, limits, Schedule())
@@ -54,12 +63,12 @@ def against_width(program: Program, rows: int, profile: Profile, limits: Limits)
         seconds = {family(variant): time for variant, time in slowest_first}
         return AtWidth(problem.width, seconds, paper_prediction(problem, profile, limits))
 
-    return [at(Problem(program, aligned_addressing(program), rows, width)) for width in WIDTHS]
+    return [at(with_width(width)) for width in WIDTHS]
 
 
-def counts_of(program: Program) -> published.Counts:
-    least, reread, retained = program.traffic
-    partials = tuple(len(stage.reductions) for stage in program.stages)
+def counts_of(program: Program, sizes: Sizes = (1,)) -> published.Counts:
+    least, reread, retained = program.traffic(sizes)
+    partials = tuple(len(stage.reductions) + len(stage.steps) for stage in program.stages)
     return published.Counts(least + reread, reread, retained, partials)
 
 
@@ -83,15 +92,20 @@ def paper_variants(problem: Problem, profile: Profile, limits: Limits) -> dict[i
 
 def paper_prediction(problem: Problem, profile: Profile, limits: Limits) -> published.Prediction:
     """The published model, on the profile's control kernels and an estimate in place of its one timing."""
-    program, _, rows, width = problem
-    if published.screen(counts_of(program)):
+    program, rows, width, counts = (
+        problem.program,
+        problem.rows,
+        problem.width,
+        counts_of(problem.program, problem.sizes),
+    )
+    if published.screen(counts):
         return published.Prediction({})
     one_block = rank(problem, profile, limits, Schedule(cluster=1, keep="reread")).estimates.seconds[0]
     barriers = 2 * len(program.stages)
     twin = profile.control_seconds(1, 0, barriers)
     control = {
-        size: rows * (profile.control_seconds(size, variant.shared_bytes(width), barriers) - twin)
+        size: rows * (profile.control_seconds(size, shared_bytes(variant, problem.sizes), barriers) - twin)
         for size, variant in paper_variants(problem, profile, limits).items()
         if size <= profile.multiprocessors
     }
-    return published.predict(float(one_block), rows, width, counts_of(program), rates_of(profile), control)
+    return published.predict(float(one_block), rows, width, counts, rates_of(profile), control)

@@ -44,7 +44,8 @@ class Explanation:
     def as_dict(self) -> dict[str, Any]:
         """Plain data, ready for JSON. Times are in seconds."""
         plan, program = self._plan, self._plan.trace.program
-        least_bytes = plan.batch.rows * plan.batch.width * program.traffic.least
+        traffic = program.traffic(plan.sizes)
+        least_bytes = plan.batch.rows * plan.width * traffic.least
         return {
             "format_version": FORMAT_VERSION,
             "function": self._name,
@@ -56,8 +57,8 @@ class Explanation:
                 "estimated": self._profile.measured is None,
             },
             "passes": self._passes(),
-            "bytes_per_element": program.traffic._asdict(),
-            "screened_out": published.screen(crossover.counts_of(program)),
+            "bytes_per_element": traffic._asdict(),
+            "screened_out": published.screen(crossover.counts_of(program, plan.sizes)),
             "ceiling_seconds": least_bytes / self._profile.copy_bandwidth,
             "schedule": dataclasses.asdict(self.schedule),
             "tuned": plan.is_tuned,
@@ -70,9 +71,11 @@ class Explanation:
         return [
             {
                 "reads": [names[position] for position in each.inputs],
-                "reductions": [_REDUCTION_NAMES[program.nodes[at].detail] for at in each.reductions],
+                "reductions": [
+                    _REDUCTION_NAMES[program.nodes[at].primitive.operation] for at in each.reductions
+                ],
             }
-            for each in program.passes
+            for each in program.all_passes
         ]
 
     def _candidates(self) -> dict[str, Any]:
@@ -103,7 +106,7 @@ class Explanation:
     @functools.cached_property
     def _against_width(self) -> list[crossover.AtWidth]:
         return crossover.against_width(
-            self._plan.trace.program, self._plan.batch.rows, self._profile, self._limits
+            self._plan.problem._replace(program=self._plan.trace.program), self._profile, self._limits
         )
 
     def _clusters(self) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +16,11 @@ from credit_numba.rowwise.frontend.tracer import is_supported
 Labels = tuple[int | None, ...]
 ALONG_ROW = -1
 MOST_AXES = 32
+
+
+def of_length(length: Any) -> int:
+    """The label of an axis inside the row that has a length of its own. It is its own inverse."""
+    return ALONG_ROW - 1 - length
 
 
 @dataclass(frozen=True)
@@ -33,12 +39,26 @@ class Batch:
     def rows(self) -> int:
         return math.prod(self.leading)
 
-    def full_labels(self, role: Role) -> Labels:
-        return tuple(range(len(self.leading))) if role is Role.PER_ROW else self.row_labels
+    def full_labels(self, role: Role, extent: int | None = None) -> Labels:
+        if role is Role.PER_ROW:
+            return tuple(range(len(self.leading)))
+        return (
+            self.row_labels
+            if extent in (None, self.width)
+            else (*range(len(self.leading)), of_length(extent))
+        )
+
+    def extent_of(self, labels: Labels) -> int | None:
+        """The elements that an array has in each row, or None if it has no axis along the row."""
+        inside = tuple(label for label in labels if label is not None and label < 0)
+        return math.prod(self.shape_of(inside)) if inside else None
 
     def shape_of(self, labels: Labels) -> tuple[int, ...]:
         lengths = (*self.leading, self.width)
-        return tuple(1 if label is None else lengths[label] for label in labels)
+        return tuple(
+            1 if label is None else of_length(label) if label < ALONG_ROW else lengths[label]
+            for label in labels
+        )
 
     def has_every_row(self, labels: Labels) -> bool:
         return all(axis in labels or length == 1 for axis, length in enumerate(self.leading))
@@ -48,7 +68,11 @@ class Batch:
         axes = zip(labels, buffer.shape, buffer.strides, strict=True)
         strides = {label: stride for label, length, stride in axes if length != 1}
         columns = 1 if role is Role.PER_ROW else buffer.shape[-1] if role is Role.SEGMENTS else self.width
-        order = (*range(len(self.leading)), ALONG_ROW)
+        along = next((label for label in labels[::-1] if label is not None and label < ALONG_ROW), ALONG_ROW)
+        order, columns = (
+            (*range(len(self.leading)), along),
+            columns if along == ALONG_ROW else self.extent_of(labels),
+        )
         return buffer._replace(
             shape=(*self.leading, columns), strides=tuple(strides.get(axis, 0) for axis in order), owner=None
         )
@@ -65,7 +89,7 @@ class Batch:
         labels = tuple(label if length == full or length != 1 else None for label, length, full in axes)
         if role is None:
             is_shared = len(labels) == 1 and bool(self.leading)
-            role = Role.PER_ROW if ALONG_ROW not in labels else Role.SHARED if is_shared else Role.ROW
+            role = Role.PER_ROW if self.extent_of(labels) is None else Role.SHARED if is_shared else Role.ROW
         return replace(
             self,
             roles=self.roles | {name: role},

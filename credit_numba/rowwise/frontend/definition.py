@@ -12,7 +12,7 @@ from credit_numba.errors import ArgumentError, ArgumentTypeError
 from credit_numba.kernel.integers import as_integer
 from credit_numba.rowwise.frontend.arguments import Argument, Static
 from credit_numba.rowwise.frontend.batch import Batch, broadcast
-from credit_numba.rowwise.functions.reductions import check_axis
+from credit_numba.rowwise.frontend.refusals import check_axis
 
 Taken = dict[str, Any]
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from credit_numba.intrinsics.convert import BOOL, FLOAT32, FLOAT64, FLOAT_DTYPES, INT64
 from credit_numba.rowwise.frontend.tracer import Tracer
-from credit_numba.rowwise.ir.node import Level
+from credit_numba.rowwise.ir.types import Level
 
 
 def is_float(value: Tracer) -> bool:

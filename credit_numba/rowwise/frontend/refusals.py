@@ -20,6 +20,10 @@ BRANCH = (
     "`if`, `while`, `and`, `or`, `not` and Python's `max` need the value now, but it is known only when the "
     "kernel runs; use np.where, np.maximum or the operators & | ~, or pass a bool, which specialises"
 )
+INDEX_OUTSIDE = (
+    "a row function's index is outside its row, or an integer's exponent is negative; keep an index between "
+    "-len(x) and len(x) - 1, as with np.clip or np.where, and raise floats to negative powers"
+)
 NEEDS_NUMBER = (
     "this needs a Python number, but the value is known only when the kernel runs; use NumPy's "
     "functions, such as np.sqrt for math.sqrt, or take an int that shapes the code from a closure"
@@ -58,3 +62,9 @@ def require_constant(name: str, value: object) -> None:
             f"{name} must be known at compile time, and a number passed as an argument is not; "
             "write it out, or take it from a closure"
         )
+
+
+def check_axis(axis: object) -> None:
+    require_constant("axis", axis)
+    if isinstance(axis, np.ndarray) or axis not in (None, -1, 0, (-1,), (0,)):
+        raise refusal(f"axis is {axis!r}, but the body sees one row; leave it out, or use -1")

@@ -1,6 +1,6 @@
-"""Runs a row function on tracers, and splits the result between the host and the kernel."""
+"""Runs a row function on tracers, and works out the shapes and dtypes of its results."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -8,23 +8,17 @@ import numpy as np
 
 from credit_numba.errors import RowFunctionError
 from credit_numba.intrinsics.convert import BOOL, FLOAT8, FLOAT32, FLOAT64, FLOAT_DTYPES, HALF_DTYPES, INT64
-from credit_numba.kernel.buffer import Buffer, blank
+from credit_numba.kernel.buffer import Buffer
 from credit_numba.kernel.nested import check_nesting, leaves, map_leaves
-from credit_numba.rowwise import compound
 from credit_numba.rowwise.frontend.arguments import Argument, NumpyNumber, Role, Static
 from credit_numba.rowwise.frontend.batch import ALONG_ROW, Batch, Labels
+from credit_numba.rowwise.frontend.graph import Graph
 from credit_numba.rowwise.frontend.promotion import float_dtype
 from credit_numba.rowwise.frontend.purity import run_pure
-from credit_numba.rowwise.frontend.tracer import FUNCTIONS, Tracer, lift
-from credit_numba.rowwise.functions import elementwise, reductions
-from credit_numba.rowwise.ir.builder import BoundedBuilder, Builder
-from credit_numba.rowwise.ir.node import Level, ancestors
-from credit_numba.rowwise.staging.extraction import extract
-from credit_numba.rowwise.staging.host_part import HostPart
-from credit_numba.rowwise.staging.lower import Lowered
-from credit_numba.rowwise.staging.program import Operand, Program
-
-FUNCTIONS.update(elementwise.FUNCTIONS | compound.FUNCTIONS | reductions.FUNCTIONS)
+from credit_numba.rowwise.frontend.tracer import Tracer, lift
+from credit_numba.rowwise.ir.core import Input, Scalar
+from credit_numba.rowwise.ir.node import ancestors
+from credit_numba.rowwise.ir.types import Level
 
 # The name of the argument, if there is one, that when true spares the kernel writing any row.
 SKIP = "skip?"
@@ -38,31 +32,43 @@ class Result(NamedTuple):
     is_mean: bool = False
 
 
-@dataclass(frozen=True)
-class Trace:
-    program: Program
+class Output(NamedTuple):
+    """What a kernel writes: a result, or else the terms that are summed to make it."""
+
+    node: int
+    dtype: np.dtype
+    role: Role
+    every: int = 1  # it takes the first of each so many elements of its node
+
+
+class Traced(NamedTuple):
+    graph: Graph
     batch: Batch
-    results: tuple[Result, ...]  # one for each of the program's outputs
-    input_names: tuple[str, ...]
-    index_names: tuple[str, ...]  # arguments used as `x[index]`
-    parameters: HostPart
-    earlier: dict[str, "Trace"]  # inputs that are taken over all rows, and so need launches of their own
+    row_dtype: np.dtype | None  # of float rows among the results
+    results: tuple[Result, ...]
+    outputs: tuple[Output, ...]  # one for each result
     pack: Callable[[Sequence[Any]], Any]  # results, as the function returned them
+    requirements: Sequence[tuple[int, str]] = ()
+    skip: int | None = None
+
+    @property
+    def is_quick(self) -> bool:
+        """Whether its rows are coarse enough for the "quick_" operations."""
+        return self.row_dtype in HALF_DTYPES
+
+    def of_total(self, position: int) -> "Traced":
+        """The function whose one result is this value over all rows."""
+        return _Results(self.graph, self.batch, self.row_dtype).of(None, [Tracer(self.graph, position)])
 
 
-def trace(
-    function: Callable[..., Any],
-    arguments: dict[str, Argument],
-    batch: Batch,
-    overwritten: Collection[str] = (),
-) -> Trace:
-    """`function` takes the arguments as one dictionary. The kernel's outputs replace `overwritten` inputs."""
+def trace(function: Callable[..., Any], arguments: dict[str, Argument], batch: Batch) -> Traced:
+    """`function` takes the arguments as one dictionary."""
     floats = {
         name: buffer.dtype
         for name, buffer in batch.buffers.items()
         if buffer.dtype in FLOAT_DTYPES and name not in batch.passive
     }
-    graph = BoundedBuilder(batch.rows, batch.width, set(floats.values()))
+    graph = Graph(batch.rows, batch.width, set(floats.values()))
     graph.is_users = batch.widens
     with np.errstate(all="ignore"):
         stand_ins = {name: _stand_in(graph, batch, name, value) for name, value in arguments.items()}
@@ -72,8 +78,9 @@ def trace(
         graph.arrays_of_scalars = ()
     if graph.refusal is not None:
         raise graph.refusal
-    tracing = _Tracing(graph, batch, _row_dtype(batch, floats))
-    return tracing.of(returned, results_of(graph, returned), overwritten, skip)
+    traced = _Results(graph, batch, _row_dtype(batch, floats)).of(returned, results_of(graph, returned))
+    graph.finish()
+    return traced._replace(requirements=tuple(graph.requirements), skip=skip)
 
 
 def _row_dtype(batch: Batch, floats: dict[str, np.dtype]) -> np.dtype | None:
@@ -86,7 +93,7 @@ def _row_dtype(batch: Batch, floats: dict[str, np.dtype]) -> np.dtype | None:
     return None
 
 
-def results_of(graph: Builder, returned: Any) -> list[Tracer]:
+def results_of(graph: Graph, returned: Any) -> list[Tracer]:
     check_nesting("the row function's result", returned)
     values = list(leaves(returned))
     if not values or not all(isinstance(value, Tracer | int | float | np.generic) for value in values):
@@ -96,14 +103,19 @@ def results_of(graph: Builder, returned: Any) -> list[Tracer]:
     return [lift(graph, value) for value in values]
 
 
-def _stand_in(graph: Builder, batch: Batch, name: str, value: Argument) -> Any:
+def _stand_in(graph: Graph, batch: Batch, name: str, value: Argument) -> Any:
     if isinstance(value, Static):
         return value.value
     if name in batch.roles:
-        level = Level.ROW if batch.roles[name] is Role.PER_ROW else Level.ELEMENT
-        position = graph.add("input", (), batch.buffers[name].dtype, level, name)
+        dtype, role = batch.buffers[name].dtype, batch.roles[name]
+        extent = batch.width if role is Role.SEGMENTS else batch.buffers[name].shape[-1]
+        position = graph.add(
+            Input(name, dtype, Level.ROW)
+            if role is Role.PER_ROW
+            else Input(name, dtype, Level.ELEMENT, extent)
+        )
     else:
-        position = graph.add("scalar", (), INT64 if isinstance(value, int) else FLOAT64, Level.CALL, name)
+        position = graph.add(Scalar(name, INT64 if isinstance(value, int) else FLOAT64))
     return Tracer(
         graph, position, argument=name, sample=_sample(batch, name, value) if graph.is_users else None
     )
@@ -129,30 +141,15 @@ def _packer(returned: Any) -> Callable[[Sequence[Any]], Any]:
 
 
 @dataclass(frozen=True)
-class _Tracing:
-    graph: Builder
+class _Results:
+    graph: Graph
     batch: Batch
     row_dtype: np.dtype | None
 
-    def of(
-        self, returned: Any, values: list[Tracer], overwritten: Collection[str] = (), skip: int | None = None
-    ) -> Trace:
-        """Keep what the outputs need, with each value from the host replaced by a parameter."""
-        graph, batch = self.graph, self.batch
+    def of(self, returned: Any, values: list[Tracer]) -> Traced:
         results = tuple(map(self._result, values))
-        outputs = list(map(self._output, values, results))
-        roots = [output.node for output in outputs] + ([] if skip is None else [skip])
-        addressable = [name for name, role in batch.roles.items() if role in (Role.ROW, Role.SHARED)]
-        lowered = Lowered(graph, roots, set(addressable) - set(overwritten), self.row_dtype in HALF_DTYPES)
-        earlier = {name: self.of(None, [Tracer(graph, at)]) for name, at in lowered.totals.items()}
-        for name, of_total in earlier.items():
-            batch = batch.with_passive(name, blank((), of_total.results[0].dtype))
-
-        program, inputs, parameters = extract(lowered, outputs, batch.roles)
-        program = program.writing(bool(overwritten), None if skip is None else inputs.index(SKIP))
-        indices = tuple(sorted(graph.index_arguments))
-        host = HostPart(lowered.graph.nodes, parameters, graph.checks)
-        return Trace(program, batch, results, inputs, indices, host, earlier, _packer(returned))
+        outputs = tuple(map(self._output, values, results))
+        return Traced(self.graph, self.batch, self.row_dtype, results, outputs, _packer(returned))
 
     def _result(self, value: Tracer) -> Result:
         dtype, is_row = value.dtype, value.level == Level.ELEMENT
@@ -163,8 +160,8 @@ class _Tracing:
         if value.gradient_of is not None:
             return Result((), dtype)
         if value.node.op == "over_rows":
-            return Result((), dtype, value.node.detail == "mean")
-        return Result(self.batch.full_labels(Role.ROW if is_row else Role.PER_ROW), dtype)
+            return Result((), dtype, value.node.primitive.how == "mean")
+        return Result(self.batch.full_labels(Role.ROW if is_row else Role.PER_ROW, value.size), dtype)
 
     def _float_dtype(self, value: Tracer) -> np.dtype:
         graph = self.graph
@@ -179,32 +176,32 @@ class _Tracing:
         """For each row of integers that widens the value in NumPy, the floats that hold those integers."""
         nodes = self.graph.nodes
         for node in [nodes[at] for at in ancestors(nodes, [value.position], lambda node: node.dtype != BOOL)]:
-            if node.op == "input" and node.dtype.kind in "iu" and self.batch.roles[node.detail] is Role.ROW:
+            if (
+                node.op == "input"
+                and node.dtype.kind in "iu"
+                and self.batch.roles[node.primitive.name] is Role.ROW
+            ):
                 wide = np.promote_types(node.dtype, np.float16)
                 if wide.itemsize <= value.in_numpy.dtype.itemsize:
                     yield wide
 
-    def _output(self, value: Tracer, result: Result) -> Operand:
-        """What the kernel writes: the result, or else the terms that are summed to make it."""
+    def _output(self, value: Tracer, result: Result) -> Output:
         graph, position, dtype = self.graph, value.position, result.dtype
-        role = Role.ROW if ALONG_ROW in result.labels else Role.PER_ROW
+        extent = self.batch.extent_of(result.labels)
+        role = Role.PER_ROW if extent is None else Role.ROW
         if value.node.op == "over_rows" and value.gradient_of is None:
             (position,) = value.node.operands
-        if role is Role.ROW:
-            position = graph.spread(position)
+        if extent is not None:
+            position = graph.spread(position, extent)
         is_shared = self.batch.roles.get(value.gradient_of or "") is Role.SHARED
         if is_shared or not self.batch.has_every_row(result.labels):
             dtype = FLOAT64 if dtype == FLOAT64 else graph.arithmetic
             beside_row = self.batch.shape_of(tuple(label for label in result.labels if label != ALONG_ROW))
-            if role is Role.ROW and set(beside_row) <= {1}:
+            if ALONG_ROW in result.labels and set(beside_row) <= {1}:
                 role = Role.SHARED
         position = graph.cast(position, dtype)
         node = graph.nodes[position]
         # The store narrows to 16 or 8 bits itself, two elements at a time.
-        if (
-            dtype in (*HALF_DTYPES, FLOAT8)
-            and node.op == "cast"
-            and graph.nodes[node.operands[0]].level == node.level
-        ):
+        if dtype in (*HALF_DTYPES, FLOAT8) and node.op == "cast":
             position = node.operands[0]
-        return Operand(position, dtype, role)
+        return Output(position, dtype, role)

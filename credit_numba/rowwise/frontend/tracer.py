@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from types import FrameType
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -16,11 +16,14 @@ from credit_numba.intrinsics.convert import BOOL, FLOAT8, FLOAT64, FLOAT_DTYPES,
 from credit_numba.kernel.nested import check_nesting, map_leaves
 from credit_numba.location import is_in_package
 from credit_numba.rowwise.frontend import refusals, samples
+from credit_numba.rowwise.frontend.graph import Graph
 from credit_numba.rowwise.frontend.purity import unwatched
-from credit_numba.rowwise.ir.builder import Builder
-from credit_numba.rowwise.ir.node import Level, Node
+from credit_numba.rowwise.ir.node import Node
+from credit_numba.rowwise.ir.primitive import Primitive
+from credit_numba.rowwise.ir.types import Level
 
-# The NumPy functions and methods that a tracer supports, by name. They build on it, so `trace` fills this.
+Function = TypeVar("Function", bound=Callable[..., Any])
+# The NumPy functions and methods that a tracer supports, by name. `implements` fills it.
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
 _REDUCTIONS = {"add": "sum", "multiply": "prod", "maximum": "max", "minimum": "min"}
 _METHODS = {name for name in dir(np.ndarray) if not name.startswith("_")}
@@ -72,7 +75,7 @@ def _refuses(reason: str) -> Any:
 class Tracer(np.lib.mixins.NDArrayOperatorsMixin):
     """To code outside the package, its class, dtype, shape and attributes are those of its `sample`."""
 
-    graph: Builder
+    graph: Graph
     position: int
     was_cast: bool = False  # the user chose its dtype, so it is returned in that dtype
     argument: str | None = None  # the argument that it is, unchanged
@@ -81,7 +84,7 @@ class Tracer(np.lib.mixins.NDArrayOperatorsMixin):
     sample: Any = None  # see `samples`. Shipped ops need none.
     is_broadcast: bool = False  # in NumPy it would share memory with an array of another shape
 
-    def __new__(cls, graph: Builder, position: int, *others: Any, **named: Any) -> Tracer:
+    def __new__(cls, graph: Graph, position: int, *others: Any, **named: Any) -> Tracer:
         is_array = graph.nodes[position].level == Level.ELEMENT or samples.is_array(named.get("sample"))
         return object.__new__(_Array if is_array else Tracer)
 
@@ -89,7 +92,7 @@ class Tracer(np.lib.mixins.NDArrayOperatorsMixin):
         """Another value of the same Python type."""
         return Tracer(self.graph, position, sample=self.sample)
 
-    def moved(self, graph: Builder, position: int) -> Tracer:
+    def moved(self, graph: Graph, position: int) -> Tracer:
         """The same value in another graph."""
         return self._with(graph=graph, position=position)
 
@@ -122,7 +125,7 @@ class Tracer(np.lib.mixins.NDArrayOperatorsMixin):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return (self.graph.width,) if self.is_row else ()
+        return (self.size,) if self.is_row else ()
 
     @property
     def ndim(self) -> int:
@@ -130,7 +133,7 @@ class Tracer(np.lib.mixins.NDArrayOperatorsMixin):
 
     @property
     def size(self) -> int:
-        return self.graph.width if self.is_row else 1
+        return _node(self).extent if self.is_row else 1
 
     @property
     def in_numpy(self) -> Any:
@@ -156,7 +159,10 @@ class Tracer(np.lib.mixins.NDArrayOperatorsMixin):
             raise refusals.refusal(f"a row of {self.dtype} cannot hold {kind}; write `x = x + y`")
         keeps_precision = not self.was_cast and self.dtype in FLOAT_DTYPES and value.dtype in FLOAT_DTYPES
         position = value.position if keeps_precision else self.graph.cast(value.position, self.dtype)
-        self.position, self.argument = self.graph.spread(position) if self.is_row else position, None
+        self.position, self.argument = (
+            self.graph.spread(position, self.size) if self.is_row else position,
+            None,
+        )
         return self
 
     def __repr__(self) -> str:
@@ -264,6 +270,22 @@ class _Array(Tracer):
         return iter(refuse, None)
 
 
+def implements(*names: str) -> Callable[[Function], Function]:
+    """Makes the decorated function what NumPy's functions and methods of these names do to a tracer."""
+
+    def register(function: Function) -> Function:
+        FUNCTIONS.update(dict.fromkeys(names, function))
+        return function
+
+    return register
+
+
+def bind(primitive: Primitive, *operands: Tracer) -> Any:
+    """A new node, as a tracer."""
+    graph = operands[0].graph
+    return Tracer(graph, graph.add(primitive, *[operand.position for operand in operands]))
+
+
 def call(name: str, *arguments: Any, **keywords: Any) -> Any:
     if name not in FUNCTIONS:
         raise refusals.unsupported(name)
@@ -302,7 +324,7 @@ def _as_numpy(name: str, function: Callable[..., Any], /, *arguments: Any, **key
     return result.renewed(samples.with_dtype(sample, dtype if is_alike else result.dtype))
 
 
-def lift(graph: Builder, value: Any) -> Tracer:
+def lift(graph: Graph, value: Any) -> Tracer:
     """A number becomes a constant."""
     if isinstance(value, Tracer):
         if value.graph is not graph:
@@ -317,7 +339,7 @@ def lift(graph: Builder, value: Any) -> Tracer:
         raise refusals.refusal("a tensor from outside would get no gradient; pass it as an argument")
     number = value.item() if hasattr(value, "item") else value
     if isinstance(number, int) and not -(2**63) <= number < 2**63:
-        return Tracer(graph, graph.add("long_integer", (), INT64, Level.CALL, number), sample=0)
+        return Tracer(graph, graph.constant(number, INT64), sample=0)
     for kind, dtype in ((bool, BOOL), (int, INT64), (float, FLOAT64)):
         if isinstance(number, kind):
             literal = value if type(value) is int else None

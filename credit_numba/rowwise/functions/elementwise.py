@@ -17,20 +17,22 @@ from credit_numba.rowwise.frontend.promotion import (
     result_dtype,
     working_dtype,
 )
-from credit_numba.rowwise.frontend.tracer import Tracer, is_supported, lift_all
-from credit_numba.rowwise.ir.node import Level, Slope
+from credit_numba.rowwise.frontend.tracer import FUNCTIONS, Tracer, is_supported, lift_all
+from credit_numba.rowwise.ir.types import Level
+from credit_numba.rowwise.primitives.derivatives import Slope
+from credit_numba.rowwise.primitives.elementwise import apply
 
 
 def in_floats(op: str, *values: Any) -> Tracer:
     operands = lift_all(*values)
     graph, positions = operands[0].graph, positions_as(operands, float_dtype(operands))
-    return Tracer(graph, graph.apply(op, *positions, dtype=BOOL if op == "signbit" else None))
+    return Tracer(graph, apply(graph, op, *positions))
 
 
 def keeping_kind(op: str, *values: Any, slope: Slope | None = None) -> Tracer:
     operands = lift_all(*values)
     graph, result = operands[0].graph, result_dtype(operands)
-    position = graph.apply(op, *positions_as(operands, working_dtype(result)), detail=slope)
+    position = apply(graph, op, *positions_as(operands, working_dtype(result)), slope=slope)
     return Tracer(graph, graph.cast(position, result))
 
 
@@ -59,7 +61,7 @@ def _as_compared(value: Tracer, other: Tracer) -> Tracer:
     if other.level == Level.CALL:
         return value
     graph = value.graph
-    if value.node.op == "long_integer":
+    if value.node.op == "constant" and abs(value.node.primitive.value) >= 2**63 and value.dtype == INT64:
         return Tracer(graph, graph.cast(value.position, FLOAT64))
     if is_float(other) and samples.is_python_number(value.sample):
         dtype = (np.zeros(1, other.dtype) + value.sample).dtype
@@ -71,7 +73,7 @@ def _compare(op: str, *values: Any) -> Tracer:
     left, right = lift_all(*values)
     operands = [_as_compared(left, right), _as_compared(right, left)]
     positions = positions_as(operands, working_dtype(result_dtype(operands)))
-    return Tracer(operands[0].graph, operands[0].graph.apply(op, *positions, dtype=BOOL))
+    return Tracer(operands[0].graph, apply(operands[0].graph, op, *positions))
 
 
 def _bitwise(op: str, *values: Any) -> Tracer:
@@ -81,7 +83,7 @@ def _bitwise(op: str, *values: Any) -> Tracer:
             "& | ^ and ~ take bools and integers; put comparisons in brackets: (a > 0) & (b > 0)"
         )
     if result_dtype(operands) == BOOL:
-        return Tracer(operands[0].graph, operands[0].graph.apply(op, *positions_as(operands, BOOL)))
+        return Tracer(operands[0].graph, apply(operands[0].graph, op, *positions_as(operands, BOOL)))
     return keeping_kind(op, *operands)
 
 
@@ -113,7 +115,7 @@ def masked_product(masked: Any, factor: Any) -> Tracer:
 def with_slope(value: Any, slope: Slope) -> Any:
     if not isinstance(value, Tracer):
         return value
-    return Tracer(value.graph, value.graph.apply("same", value.position, detail=slope), value.was_cast)
+    return Tracer(value.graph, apply(value.graph, "same", value.position, slope=slope), value.was_cast)
 
 
 def where(condition: Any, x: Any, y: Any) -> Tracer:
@@ -121,7 +123,7 @@ def where(condition: Any, x: Any, y: Any) -> Tracer:
     graph, result = condition.graph, result_dtype(choices)
     if result == FLOAT64 and condition.level > Level.CALL == max(choice.level for choice in choices):
         result = graph.arithmetic
-    chosen = graph.apply("where", as_bool(condition).position, *positions_as(choices, working_dtype(result)))
+    chosen = apply(graph, "where", as_bool(condition).position, *positions_as(choices, working_dtype(result)))
     return Tracer(graph, graph.cast(chosen, result))
 
 
@@ -165,7 +167,8 @@ def _broadcast_arrays(*values: Any) -> tuple[Tracer, ...]:
         if has_row:
             is_scalar = operand.level == Level.CALL and is_float(operand)
             position = graph.spread(
-                graph.cast(position, float_dtype(operands) if is_scalar else operand.dtype)
+                graph.cast(position, float_dtype(operands) if is_scalar else operand.dtype),
+                max(each.size for each in operands if each.is_row),
             )
         return Tracer(graph, position, sample=sample, is_broadcast=has_row or operand.is_array)
 
@@ -176,7 +179,16 @@ def _full_like(row: Tracer, fill_value: Any, dtype: Any = None) -> Tracer:
     row, fill = lift_all(row, fill_value)
     dtype = row.dtype if dtype is None and row.was_cast else dtype
     position = astype(fill, result_dtype([row]) if dtype is None else dtype).position
-    return Tracer(row.graph, row.graph.spread(position) if row.shape else position, dtype is not None)
+    return Tracer(
+        row.graph, row.graph.spread(position, row.size) if row.shape else position, dtype is not None
+    )
+
+
+def _shift(op: str, *values: Any) -> Tracer:
+    operands = lift_all(*values)
+    if any(map(is_float, operands)):
+        raise refusals.refusal("<< and >> take integers; use astype(int) first")
+    return keeping_kind(op, *operands)
 
 
 def _sign(x: Any) -> Any:
@@ -192,34 +204,39 @@ _FLOAT_FUNCTIONS = """divide sqrt cbrt exp exp2 expm1 log log2 log10 log1p erf s
     quick_exp quick_exp2 quick_expit quick_log2"""
 _floats, _integers = (functools.partial(functools.partial, rule) for rule in (in_floats, keeping_kind))
 
-FUNCTIONS: dict[str, Callable[..., Any]] = {
-    **_named(in_floats, _FLOAT_FUNCTIONS),
-    **_named(keeping_kind, "maximum minimum"),
-    **_named(arithmetic, "add subtract multiply negative"),
-    **_named(_compare, "less less_equal greater greater_equal equal not_equal"),
-    **_named(_bitwise, "bitwise_and bitwise_or bitwise_xor invert"),
-    **{f"logical_{name}": functools.partial(_logical, f"bitwise_{name}") for name in ("and", "or", "xor")},
-    **{name: by_kind(_floats(name), unchanged) for name in ("floor", "ceil", "trunc")},
-    "logical_not": functools.partial(_logical, "invert"),
-    "absolute": by_kind(
-        _floats("absolute"), lambda x: where(x < 0, -x, x) if x.dtype != BOOL else unchanged(x)
-    ),
-    "fabs": _floats("absolute"),
-    "fmax": by_kind(_floats("fmax"), _integers("maximum")),
-    "fmin": by_kind(_floats("fmin"), _integers("minimum")),
-    "square": lambda x: as_number(x) * as_number(x),
-    "reciprocal": lambda x: 1 / x,
-    "sign": _sign,
-    "isnan": lambda x: x != x,
-    "isinf": lambda x: abs(x) == math.inf,
-    "isfinite": lambda x: abs(x) < math.inf,
-    "positive": unchanged,
-    "copy": unchanged,
-    "where": where,
-    "clip": _clip,
-    "astype": astype,
-    "broadcast_arrays": _broadcast_arrays,
-    "full_like": _full_like,
-    "zeros_like": lambda row, dtype=None: _full_like(row, 0, dtype),
-    "ones_like": lambda row, dtype=None: _full_like(row, 1, dtype),
-}
+FUNCTIONS.update(
+    {
+        **_named(in_floats, _FLOAT_FUNCTIONS),
+        **_named(keeping_kind, "maximum minimum"),
+        **_named(arithmetic, "add subtract multiply negative"),
+        **_named(_shift, "left_shift right_shift"),
+        **_named(_compare, "less less_equal greater greater_equal equal not_equal"),
+        **_named(_bitwise, "bitwise_and bitwise_or bitwise_xor invert"),
+        **{
+            f"logical_{name}": functools.partial(_logical, f"bitwise_{name}") for name in ("and", "or", "xor")
+        },
+        **{name: by_kind(_floats(name), unchanged) for name in ("floor", "ceil", "trunc")},
+        "logical_not": functools.partial(_logical, "invert"),
+        "absolute": by_kind(
+            _floats("absolute"), lambda x: where(x < 0, -x, x) if x.dtype != BOOL else unchanged(x)
+        ),
+        "fabs": _floats("absolute"),
+        "fmax": by_kind(_floats("fmax"), _integers("maximum")),
+        "fmin": by_kind(_floats("fmin"), _integers("minimum")),
+        "square": lambda x: as_number(x) * as_number(x),
+        "reciprocal": lambda x: 1 / x,
+        "sign": _sign,
+        "isnan": lambda x: x != x,
+        "isinf": lambda x: abs(x) == math.inf,
+        "isfinite": lambda x: abs(x) < math.inf,
+        "positive": unchanged,
+        "copy": unchanged,
+        "where": where,
+        "clip": _clip,
+        "astype": astype,
+        "broadcast_arrays": _broadcast_arrays,
+        "full_like": _full_like,
+        "zeros_like": lambda row, dtype=None: _full_like(row, 0, dtype),
+        "ones_like": lambda row, dtype=None: _full_like(row, 1, dtype),
+    }
+)

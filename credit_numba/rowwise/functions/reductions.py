@@ -10,16 +10,19 @@ from credit_numba.intrinsics.convert import INT64
 from credit_numba.rowwise.frontend import refusals
 from credit_numba.rowwise.frontend.promotion import (
     as_bool,
-    as_float,
     is_float,
     positions_as,
     promoted,
     result_dtype,
     working_dtype,
 )
-from credit_numba.rowwise.frontend.tracer import Tracer, lift, lift_all
+from credit_numba.rowwise.frontend.tracer import FUNCTIONS, Tracer, lift, lift_all
 from credit_numba.rowwise.functions.elementwise import astype, where
-from credit_numba.rowwise.ir.node import Level, Slope
+from credit_numba.rowwise.ir.types import Level
+from credit_numba.rowwise.primitives.derivatives import Slope
+from credit_numba.rowwise.primitives.elementwise import apply
+from credit_numba.rowwise.primitives.index import pick
+from credit_numba.rowwise.primitives.reduce import Reduce
 
 
 def columns(row: Any) -> Any:
@@ -28,31 +31,25 @@ def columns(row: Any) -> Any:
         return np.arange(np.shape(row)[-1])
     if row.level != Level.ELEMENT:
         raise refusals.refusal("credit.columns needs a row, and this is one value per row")
-    return Tracer(row.graph, row.graph.columns())
+    return Tracer(row.graph, row.graph.columns(row.size))
 
 
 def _fold(operation: str, value: Tracer) -> Tracer:
     graph, result = value.graph, result_dtype([value])
     (position,) = positions_as([value], working_dtype(result))
     if value.level == Level.ELEMENT:
-        position = graph.add("reduce", (position,), working_dtype(result), Level.ROW, operation)
+        position = graph.add(Reduce(operation), position)
     return Tracer(graph, graph.cast(position, result) if operation in ("maximum", "minimum") else position)
 
 
 def _along_row(reduce: Callable[..., Tracer]) -> Callable[..., Tracer]:
     def function(value: Tracer, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Tracer:
-        check_axis(axis)
+        refusals.check_axis(axis)
         if isinstance(dtype, Tracer):
             raise refusals.refusal("a reduction takes no `out` in a row function; use the returned value")
         return reduce(value) if dtype is None else astype(reduce(astype(value, dtype)), dtype)
 
     return function
-
-
-def check_axis(axis: Any) -> None:
-    refusals.require_constant("axis", axis)
-    if isinstance(axis, np.ndarray) or axis not in (None, -1, 0, (-1,), (0,)):
-        raise refusals.refusal(f"axis is {axis!r}, but the body sees one row; leave it out, or use -1")
 
 
 def _mean(value: Tracer) -> Tracer:
@@ -61,12 +58,12 @@ def _mean(value: Tracer) -> Tracer:
 
 def _variance(value: Tracer, axis: Any = None, *, ddof: Any = 0, keepdims: bool = False) -> Tracer:
     """Centred first: the one-pass form loses everything when the mean is large beside the spread."""
-    check_axis(axis)
+    refusals.check_axis(axis)
     return _fold("add", (value - _mean(value)) ** 2) / np.maximum(value.size - ddof, 0)
 
 
 def _root(squares: Tracer) -> Tracer:
-    return Tracer(squares.graph, squares.graph.apply("sqrt", squares.position, detail=Slope.FLAT_AT_ZERO))
+    return Tracer(squares.graph, apply(squares.graph, "sqrt", squares.position, slope=Slope.FLAT_AT_ZERO))
 
 
 def _deviation(value: Tracer, axis: Any = None, *, ddof: Any = 0, keepdims: bool = False) -> Any:
@@ -74,7 +71,7 @@ def _deviation(value: Tracer, axis: Any = None, *, ddof: Any = 0, keepdims: bool
 
 
 def _norm(value: Tracer, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
-    check_axis(axis)
+    refusals.check_axis(axis)
     refusals.require_constant("ord", ord)
     if ord not in (None, 1, 2, math.inf):
         raise refusals.refusal(f"ord is {ord!r}; use 1, 2 or np.inf, or write the norm with np.abs and sum")
@@ -133,20 +130,16 @@ def _pick(row: Tracer, given: Any) -> Tracer:
     index = astype(index, INT64)
     column = _fold("maximum", where(index < 0, index + width, index))
     inside: Any = np.clip(column, 0, width - 1)
-    picked = Tracer(row.graph, row.graph.at_column(row.position, inside.position))
+    picked = pick(row, inside)
     if not isinstance(given, Tracer):
         return picked
+    if column.level == Level.CALL and index.argument is None:
+        row.graph.require((inside == column).position, refusals.INDEX_OUTSIDE)
     graph, dtype = row.graph, working_dtype(result_dtype([picked]))
     outside = graph.constant(math.nan if is_float(row) else 0, dtype)
     operands = (inside == column).position, graph.cast(picked.position, dtype), outside
-    chosen = graph.apply("where", *operands, detail=Slope.INDEXED)
+    chosen = apply(graph, "where", *operands, slope=Slope.INDEXED)
     return Tracer(graph, chosen if is_float(row) else graph.cast(chosen, row.dtype))
-
-
-def over_rows(value: Any, how: str) -> Tracer:
-    """The "sum" or "mean" of a per-row value over the whole batch. Using it further costs two launches."""
-    value = as_float(value)
-    return Tracer(value.graph, value.graph.add("over_rows", (value.position,), value.dtype, Level.ROW, how))
 
 
 _SIMPLE: dict[str, Callable[[Tracer], Tracer]] = {
@@ -163,11 +156,13 @@ _SIMPLE: dict[str, Callable[[Tracer], Tracer]] = {
     "argmin": lambda x: _first_column_of("minimum", x),
 }
 
-FUNCTIONS: dict[str, Callable[..., Any]] = {
-    **{name: _along_row(reduce) for name, reduce in _SIMPLE.items()},
-    **dict.fromkeys(["dot", "vdot", "inner", "matmul", "vecdot"], _dot),
-    "var": _variance,
-    "std": _deviation,
-    "norm": _norm,
-    "getitem": _getitem,
-}
+FUNCTIONS.update(
+    {
+        **{name: _along_row(reduce) for name, reduce in _SIMPLE.items()},
+        **dict.fromkeys(["dot", "vdot", "inner", "matmul", "vecdot"], _dot),
+        "var": _variance,
+        "std": _deviation,
+        "norm": _norm,
+        "getitem": _getitem,
+    }
+)

@@ -70,7 +70,8 @@ class Call:
         if role is Role.SHARED:
             return terms._replace(shape=(terms.shape[0], batch.width)), (True, False), 1
         scale = 1 if not result.is_mean else 1 / batch.rows if batch.rows else math.nan
-        return terms, tuple(label not in result.labels for label in batch.full_labels(role)), scale
+        labels = batch.full_labels(role, batch.extent_of(result.labels))
+        return terms, tuple(label not in result.labels for label in labels), scale
 
     def totals(self, arguments: dict[str, Any]) -> tuple[dict[str, Any], list[Callable[[], None]]]:
         """The arguments with the kernel's inputs from all rows added, and the launches that write those."""
@@ -99,17 +100,19 @@ class Call:
             for launch_earlier in earlier:
                 launch_earlier()
             kernel(buffers, parameters)
+            if self.plan.target.backend is None and not self.plan.is_empty:
+                self.plan.evaluate(arguments, written)
             if self.plan.has_kernel and (recording := listening.get()) is not None:
                 recording.formulas[len(recording.launches) - 1] = self._parameters, len(parameters)
             for positions, summation in summations:
                 summation([written[at] for at in positions], [results[at] for at in positions])
 
-        return Pending(results, launch, trace.pack)
+        return Pending(results, launch, trace.traced.pack)
 
     def _parameters(self, arguments: dict[str, Any]) -> tuple[Any, ...]:
         """What the kernel takes from the call's numbers, once any indices are checked."""
         width = self.plan.batch.width
-        for name in self.plan.trace.index_names:
+        for name in self.plan.trace.traced.graph.index_arguments:
             indices = host_values(arguments[name])
             if (outside := indices[(indices < -width) | (indices >= width)]).size:
                 raise ArgumentError(

@@ -1,6 +1,7 @@
 """Everything about a row kernel's launch that shapes, types and alignments decide, worked out once."""
 
 import copy
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -14,16 +15,16 @@ from credit_numba.intrinsics.convert import FLOAT8
 from credit_numba.kernel.backend import Backend, BoundKernel, Source
 from credit_numba.kernel.buffer import Buffer, blank
 from credit_numba.kernel.limits import Limits
+from credit_numba.rowwise.compile import Compilation
 from credit_numba.rowwise.frontend.arguments import Role
 from credit_numba.rowwise.frontend.batch import ALONG_ROW
-from credit_numba.rowwise.frontend.trace import Trace
 from credit_numba.rowwise.schedule import Schedule
-from credit_numba.rowwise.targets import numpy as numpy_route
 from credit_numba.rowwise.targets.cuda.schedule import geometry
 from credit_numba.rowwise.targets.cuda.schedule.addressing import merge_leading, plan_addressing
 from credit_numba.rowwise.targets.cuda.schedule.candidates import Problem
 from credit_numba.rowwise.targets.cuda.schedule.choose import Ranking, choose, rank
 from credit_numba.rowwise.targets.cuda.schedule.variant import Variant
+from credit_numba.rowwise.targets.numpy import NumpyFunction
 
 
 class Target(NamedTuple):
@@ -42,7 +43,7 @@ def target_of(backend: Backend | None) -> Target:
 class Plan:
     def __init__(
         self,
-        trace: Trace,
+        trace: Compilation,
         target: Target,
         wanted: Schedule,
         source_of: Callable[[Variant], Source],
@@ -50,7 +51,7 @@ class Plan:
     ) -> None:
         """`out` has the layouts of any results that the caller provides."""
         self.trace, self.batch, self.target, self.wanted = trace, trace.batch, target, wanted
-        self.source_of = source_of
+        self.source_of, self.sizes, self.width = source_of, trace.sizes, trace.sizes[0]
         self.program = trace.program.with_shared_as_rows() if wanted.batch_invariant else trace.program
         batch, count = self.batch, len(trace.results)
         written = [self._written(at, given) for at, given in enumerate(out or [None] * count)]
@@ -72,21 +73,22 @@ class Plan:
 
     def _written(self, position: int, given: Buffer | None) -> tuple[Buffer, Buffer]:
         """The array that the kernel writes for a result, and its view as rows."""
-        batch, (_, dtype, role) = self.batch, self.program.outputs[position]
+        batch, (_, dtype, role, domain, _) = self.batch, self.program.outputs[position]
         if self.is_direct(position):
             labels = self.trace.results[position].labels
         else:
-            labels, given = (ALONG_ROW,) if role is Role.SHARED else batch.full_labels(role), None
+            labels, given = (
+                (ALONG_ROW,) if role is Role.SHARED else batch.full_labels(role, self.sizes[domain]),
+                None,
+            )
         layout = blank(batch.shape_of(labels), dtype) if given is None else given._replace(owner=None)
         view = batch.view(layout, labels, role)
         return layout, view._replace(dtype=np.dtype(np.uint8)) if dtype == FLOAT8 else view
 
     @property
     def problem(self) -> Problem:
-        addressing = plan_addressing(
-            self.program, self._operands, self.batch.width, self.wanted.batch_invariant
-        )
-        return Problem(self.program, addressing, self.batch.rows, self.batch.width)
+        addressing = plan_addressing(self.program, self._operands, self.sizes, self.wanted.batch_invariant)
+        return Problem(self.program, addressing, self.batch.rows, self.sizes)
 
     def ranking(self) -> Ranking:
         return rank(self.problem, self.target.costs.profile, self.target.limits, self.wanted)
@@ -119,13 +121,13 @@ class Plan:
     @property
     def workers(self) -> int:
         """For a kernel that loops this compiles it, since its registers decide how many fit on the GPU."""
-        rows, width = self.batch.rows, self.batch.width
+        rows, width = self.batch.rows, self.width
         if self.target.backend is None or self.is_empty:
             return min(rows, 1)
         if not self.variant.loops:
             return rows
         if self._workers is None:
-            launch = geometry.launch_of(self.variant, 1, width)
+            launch = geometry.launch_of(self.variant, 1, self.sizes)
             resident = self.target.backend.resident(self.source, launch, self.kernel_arguments(workers=1))
             self._workers = geometry.workers_of(
                 self.variant, rows, width, resident, self.target.costs.profile
@@ -144,10 +146,10 @@ class Plan:
 
     @property
     def scratch(self) -> list[Buffer]:
-        return geometry.scratch_of(self.variant, self.batch.rows)
+        return geometry.scratch_of(self.variant, self.batch.rows, self.sizes)
 
     def _extents(self, workers: int) -> list[geometry.Extent]:
-        rows, width = self.batch.rows, self.batch.width
+        rows, width = self.batch.rows, self.width
         # Arrays of segments all have the same number.
         segments = next((self._operands[at].shape[-1] for at in self.program.reads(Role.SEGMENTS)), 0)
         is_summed = any(
@@ -167,13 +169,14 @@ class Plan:
                 return geometry.partial_sums(workers, self.batch.width, buffer.dtype)
             return buffer._replace(shape=buffer.shape[axes], strides=buffer.strides[axes])
 
-        arrays = [array(at, operand.role) for at, operand in enumerate((*program.inputs, *program.outputs))]
+        arrays = [array(at, operand.role) for at, operand in enumerate(program.operands)]
         parameters = tuple(program.nodes[at].dtype.type(0) for at in program.parameters)
+        parameters += (np.int64(0),) * (len(self.sizes) - 1)
         return self._extents(workers)[0], self._inner, (*arrays, *self.scratch), parameters
 
     def _bound(self, backend: Backend) -> tuple[BoundKernel, list[list[Any]]]:
         """The kernel, and the first values of each of its launches."""
-        launch = geometry.launch_of(self.variant, self.workers, self.batch.width)
+        launch = geometry.launch_of(self.variant, self.workers, self.sizes)
         kernel = backend.bind(self.source, launch, self.kernel_arguments(self.workers))
         return kernel, [[*extent, *self._inner] for extent in self._extents(self.workers)]
 
@@ -189,18 +192,21 @@ class Plan:
 
     def launcher(self) -> Callable[[list[Buffer], Sequence[Any]], None]:
         """It takes the inputs, outputs and scratch, and the parameters. Any compiling is done by then."""
-        if self.is_empty:
+        if self.is_empty or (backend := self.target.backend) is None:
             return lambda buffers, parameters: None
-        if (backend := self.target.backend) is None:
-            return self._evaluate
         # A shortcut is quickest with the kernel itself, but host arrays are copied once for all launches.
         kernel, (sizes,) = self._bound(backend) if self.variant.launches == 1 else (self.bind(backend), [[]])
         return lambda buffers, parameters: run(backend, kernel, [*sizes, *buffers, *parameters])
 
-    def _evaluate(self, buffers: list[Buffer], parameters: Sequence[Any]) -> None:
+    def evaluate(self, arguments: dict[str, Any], outputs: Sequence[Buffer]) -> None:
+        """With NumPy, for a plan that has no backend."""
+        count = len(self.program.inputs)
         placed = [
-            buffer if at in self.program.column_sums else operand._replace(pointer=buffer.pointer)
-            for at, (operand, buffer) in enumerate(zip(self._operands, buffers, strict=True))
+            buffer if at in self.program.column_sums else self._operands[at]._replace(pointer=buffer.pointer)
+            for at, buffer in enumerate(outputs, count)
         ]
-        shape = (*self._operands[0].shape[:-1], self.batch.width)
-        numpy_route.evaluate(self.program, shape, placed, parameters)
+        self._numpy_function(arguments, placed)
+
+    @functools.cached_property
+    def _numpy_function(self) -> NumpyFunction:
+        return NumpyFunction(self.trace)

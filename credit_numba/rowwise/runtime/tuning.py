@@ -1,15 +1,18 @@
 """Times a call under several schedules, on buffers of its own."""
 
 import contextlib
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
 
 from credit_numba.dispatch.libraries import owner_library
 from credit_numba.gpu import driver
 from credit_numba.gpu.device import Device
 from credit_numba.gpu.timing import Stopwatch, stopwatch
-from credit_numba.kernel.buffer import ALLOCATION_ALIGNMENT, Buffer
+from credit_numba.kernel.buffer import ALLOCATION_ALIGNMENT, Buffer, blank
 from credit_numba.rowwise.runtime.plan import Plan
 
 _ROUNDS = 7
@@ -20,13 +23,17 @@ _CACHES_PER_REPLAY = 5
 
 def rotation(plan: Plan) -> tuple[int, int]:
     """How many calls a timed replay makes, and over how many sets of buffers, so that none is found in L2."""
-    call_bytes = max(1, plan.batch.rows * plan.batch.width * plan.program.traffic.least)
+    call_bytes = max(1, plan.batch.rows * plan.width * plan.program.traffic(plan.sizes).least)
     sets = min(_MOST_CALLS, math.ceil(_CACHES_PER_REPLAY * plan.target.costs.profile.l2_bytes / call_bytes))
     return max(_LEAST_CALLS, sets), sets
 
 
 def largest_scratch(plans: Sequence[Plan]) -> list[Buffer]:
-    return max(plans, key=lambda plan: plan.variant.split).scratch
+    """Bytes enough for each array of any of the plans."""
+    arrays = itertools.zip_longest(
+        *[[each.size * each.dtype.itemsize for each in plan.scratch] for plan in plans], fillvalue=0
+    )
+    return [blank((max(nbytes),), np.dtype(np.uint8)) for nbytes in arrays]
 
 
 def record(
@@ -39,7 +46,10 @@ def record(
     """A graph of the plan's rotation. Each set has the inputs and then the outputs."""
     assert plan.target.backend is not None
     kernel = plan.bind(plan.target.backend)
-    rest = [*scratch[: len(plan.scratch)], *plan.trace.parameters(arguments)]
+    rest = [
+        *[each._replace(pointer=room.pointer) for each, room in zip(plan.scratch, scratch, strict=False)],
+        *plan.trace.parameters(arguments),
+    ]
     calls, _ = rotation(plan)
 
     def enqueue(stream: int) -> None:

@@ -1,6 +1,5 @@
 """The part of a row function that depends on no array, and so runs on the host."""
 
-import functools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from credit_numba.errors import ArgumentError
-from credit_numba.intrinsics.arithmetic import OPERATIONS
 from credit_numba.intrinsics.convert import BOOL, FLOAT_DTYPES, INT64
-from credit_numba.rowwise.ir.node import CONVERSIONS, Node, ancestors
+from credit_numba.rowwise.ir.node import Node, ancestors
 
 MOST_INTEGER_BITS = 16384
 _TOO_LONG = f"has over {MOST_INTEGER_BITS:,} bits"
@@ -35,7 +33,10 @@ _ON_PYTHON_INTS: dict[str, Callable[..., Any]] = {
     "bitwise_and": operator.and_,
     "bitwise_or": operator.or_,
     "bitwise_xor": operator.xor,
+    "left_shift": lambda value, distance: value * _power(2, distance),
+    "right_shift": operator.rshift,
     "invert": operator.invert,
+    **dict.fromkeys(["same", "variable"], lambda value: value),
     "less": operator.lt,
     "less_equal": operator.le,
     "greater": operator.gt,
@@ -55,19 +56,33 @@ class HostPart:
     def __init__(
         self, nodes: list[Node], parameters: list[int], checks: Sequence[Callable[[dict[str, Any]], None]]
     ) -> None:
-        needed = ancestors(nodes, parameters, lambda node: True)
+        needed = ancestors(nodes, parameters)
         sources = {position: nodes[position] for position in needed if not nodes[position].operands}
         self._scalars = [
-            (at, node.detail, int if node.dtype == INT64 else node.dtype.type)
+            (at, node.primitive.name, int if node.dtype == INT64 else node.dtype.type)
             for at, node in sources.items()
             if node.op == "scalar"
         ]
-        self._constants = {at: _constant(node) for at, node in sources.items() if node.op != "scalar"}
+        self._constants = {at: node.primitive.value for at, node in sources.items() if node.op != "scalar"}
         self._steps = [(at, _step(nodes, at), nodes[at].operands) for at in needed if at not in sources]
         self._parameters = [(at, nodes[at].dtype == INT64) for at in parameters]
         self._nodes, self._checks = nodes, tuple(checks)
 
-    def __call__(self, arguments: dict[str, Any]) -> tuple[Any, ...]:
+    @classmethod
+    def requiring(
+        cls, nodes: list[Node], conditions: Sequence[tuple[int, str]]
+    ) -> list[Callable[[Any], None]]:
+        """Checks of a call's numbers, from bools that must be true and the messages for them."""
+        values = cls(nodes, [position for position, _ in conditions], ())
+
+        def check(arguments: dict[str, Any]) -> None:
+            for is_true, (_, message) in zip(values(arguments), conditions, strict=True):
+                if not is_true:
+                    raise ArgumentError(message)
+
+        return [check] if conditions else []
+
+    def __call__(self, arguments: Any) -> tuple[Any, ...]:
         for check in self._checks:
             check(arguments)
         values = self._constants | {at: kind(arguments[name]) for at, name, kind in self._scalars}
@@ -84,17 +99,10 @@ class HostPart:
 
     def _refusal(self, position: int, error: ArithmeticError) -> ArgumentError:
         sources = [self._nodes[at] for at in ancestors(self._nodes, [position], lambda node: True)]
-        names = ", ".join(node.detail for node in sources if node.op == "scalar") or "its constants"
+        names = ", ".join(node.primitive.name for node in sources if node.op == "scalar") or "its constants"
         if isinstance(error, ZeroDivisionError):
             return ArgumentError(f"the row function divides an int by zero; change {names}")
         return ArgumentError(f"an int that the row function takes from {names} {error}; use floats")
-
-
-def _constant(node: Node) -> Any:
-    if node.op == "long_integer":
-        return node.detail
-    value = np.frombuffer(node.detail, node.dtype)[0]
-    return int(value) if node.dtype == INT64 else value
 
 
 def _as_int64(value: Any) -> np.int64:
@@ -119,8 +127,7 @@ def _bounded(value: Any) -> Any:
 
 
 def _step(nodes: list[Node], position: int) -> Callable[..., Any]:
-    node = nodes[position]
-    operation: Any = OPERATIONS.get(node.op) or functools.partial(CONVERSIONS[node.op], dtype=node.dtype)
+    node, operation = nodes[position], nodes[position].primitive.reference
     if nodes[node.operands[-1]].dtype != INT64:
         return (lambda *operands: int(operation(*operands))) if node.dtype == INT64 else operation
     if (exact := _ON_PYTHON_INTS.get(node.op)) is not None:

@@ -1,42 +1,34 @@
-"""A traced function as passes over the row, and the memory traffic that they imply."""
+"""A function as a kernel runs it: passes over the row, and the memory traffic that they imply."""
 
 import functools
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, fields, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from credit_numba.rowwise.frontend.arguments import Role
-from credit_numba.rowwise.ir.node import Level, Node, StraightLine, ancestors
+from credit_numba.rowwise.ir.node import Node
+from credit_numba.rowwise.staging.passes import Arrangement, Pass, Region
+from credit_numba.rowwise.staging.tables import Tables
 
-INDEX_OUTSIDE = (
-    "a row function's index is outside its row, or an integer's exponent is negative; keep an index between "
-    "-len(x) and len(x) - 1, as with np.clip or np.where, and raise floats to negative powers"
-)
+# The run-time lengths of a program's rows, and then the starts of its windows. The first is its width.
+Sizes = Sequence[Any]
 
 
 class Operand(NamedTuple):
     node: int
     dtype: np.dtype  # in memory
     role: Role
-
-
-@dataclass(frozen=True)
-class Pass:
-    """One sweep along the row. Every pass but the last ends in one exchange of its reductions."""
-
-    prologue: StraightLine  # the per-row values that have just become known
-    body: StraightLine  # for one element
-    inputs: tuple[int, ...]  # positions in `Program.inputs`
-    reductions: tuple[int, ...]
+    domain: int = 0  # the position of its length among the sizes
+    every: int = 1  # an output takes the first of each so many elements of its node
 
 
 class Traffic(NamedTuple):
-    """Bytes per element. Arrays shared by all rows stay in cache, and are not counted."""
+    """Bytes per element of the width. Arrays shared by all rows stay in cache, and are not counted."""
 
-    least: int  # every input read once and every output written once
-    reread: int  # more, if nothing is kept on chip
+    least: Any  # every input read once and every output written once
+    reread: Any  # more, if nothing is kept on chip
     retained: int  # kept on chip to avoid that
 
 
@@ -48,13 +40,25 @@ class Program:
     inputs: tuple[Operand, ...]
     outputs: tuple[Operand, ...]
     parameters: tuple[int, ...]
+    domains: int = 1  # how many different lengths its rows have
     in_place: bool = False  # an output replaces an input
     skip: Any = None  # the input that, if true, says that no row is to be written
-    index_checks: tuple[int, ...] = ()  # per-row bools that are false if an index is outside the row
+    checks: tuple[tuple[int, str], ...] = ()  # per-row bools that must be true, and what to say otherwise
     # Rows in which the per-row bool `is_usual` is false are computed by `fallback` instead. It has the same
     # inputs, outputs and parameters.
     is_usual: Any = None
     fallback: "Program | None" = None
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @functools.cached_property
+    def _hash(self) -> int:
+        return hash(tuple(getattr(self, each.name) for each in fields(self)))
+
+    @property
+    def operands(self) -> tuple[Operand, ...]:
+        return *self.inputs, *self.outputs
 
     @property
     def may_exit(self) -> bool:
@@ -64,11 +68,11 @@ class Program:
     @functools.cached_property
     def longest_pass(self) -> int:
         """In operations on each element."""
-        return max(len(each.body.positions) for each in self.passes)
+        return max(len(each.body.positions) for each in self.all_passes)
 
     @functools.cached_property
     def column_sums(self) -> tuple[int, ...]:
-        """The outputs that are summed over the rows, as positions among the inputs and then the outputs."""
+        """The outputs that are summed over the rows, as positions among the operands."""
         outputs = enumerate(self.outputs, len(self.inputs))
         return tuple(position for position, output in outputs if output.role is Role.SHARED)
 
@@ -78,33 +82,72 @@ class Program:
         return sum(output.dtype.itemsize for output in self.outputs if output.role is Role.SHARED)
 
     @functools.cached_property
-    def passes(self) -> tuple[Pass, ...]:
-        placed = self._place_reductions()
-        known = self._passes_before(placed)
-        row_outputs = [output.node for output in self.outputs if output.role is not Role.PER_ROW]
-        last = max(placed.values(), default=-1) + 1
-        passes = []
-        for number in range(last + 1):
-            reductions = tuple(sorted(position for position, place in placed.items() if place == number))
-            roots = row_outputs if number == last else self._summands(reductions)
-            fresh = [
-                at for at, node in enumerate(self.nodes) if node.level < Level.ELEMENT and known[at] == number
-            ]
-            body = StraightLine(self.nodes, self._element_nodes(roots))
-            passes.append(Pass(StraightLine(self.nodes, fresh), body, self._inputs_of(roots), reductions))
-        return tuple(passes)
+    def region(self) -> Region:
+        written = {
+            number: (output.node, self.nodes[output.node].extent)
+            for number, output in enumerate(self.outputs)
+            if output.role is not Role.PER_ROW
+        }
+        return Arrangement(self.nodes, [operand.node for operand in self.inputs]).region(written)
 
     @property
     def stages(self) -> tuple[Pass, ...]:
-        return self.passes[:-1]
+        return self.region.stages
+
+    @functools.cached_property
+    def all_passes(self) -> tuple[Pass, ...]:
+        """With those inside loops."""
+        return tuple(self.region.flattened())
+
+    @functools.cached_property
+    def tables(self) -> Tables:
+        return Tables(self.nodes, self.all_passes)
+
+    @functools.cached_property
+    def steps(self) -> tuple[int, ...]:
+        """The collective steps other than reductions and loops."""
+        return tuple(at for each in self.all_passes if not each.turn for at in each.steps)
+
+    @functools.cached_property
+    def is_plain(self) -> bool:
+        """Whether it has only elementwise code and reductions, on rows of one length."""
+        return self.domains == 1 and not any(each.steps or each.direction for each in self.all_passes)
+
+    @functools.cached_property
+    def ordered_domains(self) -> frozenset[int | None]:
+        """Those in which each warp owns an unbroken run of the row."""
+        return frozenset(each.domain for each in self.all_passes if each.direction)
+
+    def largest_group(self, domain: int) -> int:
+        steps = [at for each in self.all_passes if each.domain == domain for at in each.body.lane_steps]
+        return max([self.nodes[at].primitive.group for at in steps], default=1)
+
+    @functools.cached_property
+    def packs(self) -> bool:
+        """Whether several rows can share a block."""
+        return all(self.nodes[at].primitive.packs for at in self.steps)
+
+    @functools.cached_property
+    def splits(self) -> bool:
+        """Whether several clusters can share a row. Each launch repeats the earlier passes' prologues."""
+        arrays = [self.nodes[at].operands[0] for each in self.all_passes for at in each.prologue.loads]
+        if any(each.turn for each in self.stages) or any(at in self.tables.slot_of for at in arrays):
+            return False
+        return all(self.nodes[at].primitive.splits for at in self.steps)
+
+    def words(self, stage: Pass) -> int:
+        """The 32-bit words that a stage's totals fill."""
+        return sum(self.nodes[position].dtype.itemsize for position in stage.reductions) // 4
 
     @functools.cached_property
     def stage_words(self) -> tuple[int, ...]:
-        """The 32-bit words that each stage's totals fill."""
-        return tuple(
-            sum(self.nodes[position].dtype.itemsize for position in stage.reductions) // 4
-            for stage in self.stages
-        )
+        return tuple(map(self.words, self.stages))
+
+    @functools.cached_property
+    def reused_words(self) -> int:
+        """The most of any stage that runs in a loop or in the fallback. All those share their slots."""
+        in_loops = [self.words(each) for each in self.all_passes if each.is_in_loop]
+        return max([*in_loops, *(self.fallback.stage_words if self.fallback else ())], default=0)
 
     @functools.cached_property
     def reductions_by_dtype(self) -> dict[np.dtype, list[int]]:
@@ -114,10 +157,6 @@ class Program:
                 groups.setdefault(self.nodes[position].dtype, []).append(position)
         return groups
 
-    @functools.cached_property
-    def columns(self) -> int | None:
-        return next((position for position, node in enumerate(self.nodes) if node.op == "columns"), None)
-
     def reread(self, role: Role) -> tuple[int, ...]:
         """The inputs of this role that several passes read, and so are worth keeping on chip."""
         return tuple(position for position, reads in self.reads(role).items() if reads > 1)
@@ -125,25 +164,45 @@ class Program:
     def bytes_per_element(self, inputs: Iterable[int]) -> int:
         return sum([self.inputs[position].dtype.itemsize for position in inputs])
 
-    @functools.cached_property
-    def traffic(self) -> Traffic:
-        reads = self.reads(Role.ROW)
-        written = sum(output.dtype.itemsize for output in self.outputs if output.role is Role.ROW)
-        reread = sum(self.bytes_per_element([position]) * (count - 1) for position, count in reads.items())
-        retained = self.bytes_per_element(self.reread(Role.ROW))
-        return Traffic(self.bytes_per_element(reads) + written, reread, retained)
-
     def reads(self, role: Role) -> dict[int, int]:
-        """For each input of this role that is swept, the number of passes that read it."""
+        """For each input of this role that is swept at the full width, the number of passes that read it."""
         return self._reads_by_role[role]
 
     @functools.cached_property
     def _reads_by_role(self) -> dict[Role, dict[int, int]]:
         reads: dict[Role, dict[int, int]] = {role: {} for role in Role}
         for position, operand in enumerate(self.inputs):
-            if passes := sum(position in each.inputs for each in self.passes):
+            passes = sum(1 + each.is_in_loop for each in self.all_passes if position in each.inputs)
+            if passes and operand.domain == 0:
                 reads[operand.role][position] = passes
         return reads
+
+    def traffic(self, sizes: Sizes = (1,)) -> Traffic:
+        def share(elements: int, operand: Operand) -> Any:
+            return operand.dtype.itemsize * (1 if elements == sizes[0] else elements / max(1, sizes[0]))
+
+        by_name: dict[str, list[Any]] = {}  # what each pass reads of an array
+        operands = {operand.node: operand for operand in self.inputs if operand.role is Role.ROW}
+        for each in self.all_passes:
+            read = [
+                *(self.inputs[at].node for at in each.inputs),
+                *(self.nodes[at].operands[0] for at in each.body.loads),
+            ]
+            shares = {
+                self.nodes[at].primitive.name: share(
+                    min(sizes[each.domain or 0], sizes[operands[at].domain]), operands[at]
+                )
+                for at in read
+                if at in operands
+            }
+            for name, nbytes in shares.items():
+                by_name.setdefault(name, []).append(nbytes)
+        least = sum(map(max, by_name.values()))
+        written = sum(
+            share(sizes[output.domain], output) for output in self.outputs if output.role is Role.ROW
+        )
+        retained = self.bytes_per_element(self.reread(Role.ROW))
+        return Traffic(least + written, sum(map(sum, by_name.values())) - least, retained)
 
     def writing(self, in_place: bool, skip: int | None) -> "Program":
         fallback = self.fallback and self.fallback.writing(in_place, skip)
@@ -157,54 +216,3 @@ class Program:
         ]
         fallback = self.fallback and self.fallback.with_shared_as_rows()
         return replace(self, inputs=tuple(inputs), fallback=fallback)
-
-    def _summands(self, reductions: Iterable[int]) -> list[int]:
-        return [self.nodes[position].operands[0] for position in reductions]
-
-    def _element_nodes(self, roots: Iterable[int]) -> list[int]:
-        needed = ancestors(self.nodes, roots, lambda node: node.level == Level.ELEMENT)
-        return [position for position in needed if self.nodes[position].level == Level.ELEMENT]
-
-    def _inputs_of(self, roots: Iterable[int]) -> tuple[int, ...]:
-        needed = self._element_nodes(roots)
-        return tuple(position for position, operand in enumerate(self.inputs) if operand.node in needed)
-
-    def _passes_before(self, placed: dict[int, int]) -> list[int]:
-        """For each node, how many passes must end before it is known. Unplaced reductions go early."""
-        known: list[int] = []
-        for position, node in enumerate(self.nodes):
-            ready = max((known[operand] for operand in node.operands), default=0)
-            known.append(placed.get(position, ready) + 1 if node.op == "reduce" else ready)
-        return known
-
-    def _place_reductions(self) -> dict[int, int]:
-        """The fewest passes, with each reduction that has a choice in the pass that reads most of its inputs.
-
-        Ties go to the later pass, which tends to be the one that reads everything.
-        """
-        known = self._passes_before({})
-        read: list[set[int]] = [set() for _ in range(max(known, default=0))]
-
-        def place(choose: Callable[[set[int], range], int]) -> dict[int, int]:
-            deadline, placed = [len(read)] * len(self.nodes), {}
-            for position, node in reversed(list(enumerate(self.nodes))):
-                if node.op == "reduce":
-                    latest_first = range(deadline[position] - 1, known[position] - 2, -1)
-                    inputs = set(self._inputs_of(node.operands))
-                    placed[position] = deadline[position] = choose(inputs, latest_first)
-                for operand in node.operands:
-                    deadline[operand] = min(deadline[operand], deadline[position])
-            return placed
-
-        def note_if_forced(inputs: set[int], choices: range) -> int:
-            if len(choices) == 1:
-                read[choices[0]] |= inputs
-            return choices[0]
-
-        def cheapest(inputs: set[int], choices: range) -> int:
-            number = min(choices, key=lambda number: len(inputs - read[number]))
-            read[number] |= inputs
-            return number
-
-        place(note_if_forced)
-        return place(cheapest)

@@ -1,16 +1,22 @@
-"""Evaluates a program with NumPy, for host arrays on a machine with no GPU."""
+"""Evaluates a traced graph with NumPy, for host arrays on a machine with no GPU."""
 
 import functools
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from credit_numba.errors import ArgumentError, warn
-from credit_numba.intrinsics.convert import FLOAT64, cast
+from credit_numba.intrinsics.convert import cast
 from credit_numba.kernel.buffer import Buffer
+from credit_numba.rowwise.compile import Compilation
 from credit_numba.rowwise.frontend.arguments import Role
-from credit_numba.rowwise.staging.program import INDEX_OUTSIDE, Program
+from credit_numba.rowwise.ir.node import Node, ancestors
+from credit_numba.rowwise.ir.primitive import Reach
+from credit_numba.rowwise.ir.types import Level
+from credit_numba.rowwise.primitives.reduce import folded
+from credit_numba.rowwise.staging.host_part import HostPart
 
 
 @functools.cache
@@ -21,59 +27,108 @@ def give_notice() -> None:
     )
 
 
-def evaluate(
-    program: Program, shape: tuple[int, ...], buffers: Sequence[Buffer], parameters: Sequence[Any]
-) -> None:
-    """`buffers` has the inputs and then the outputs, with the leading lengths of the batch's `shape`."""
-    give_notice()
-    arrays = [buffer.as_numpy() for buffer in buffers]
-    if program.may_exit and arrays[program.skip].any():
-        return
-    with np.errstate(all="ignore"):
-        terms = _outputs(program, shape, arrays, parameters)
-        # All are made before any is written, since one may replace an input.
-        results = [
-            _fold(each, "add", shape, tuple(range(len(shape) - 1)))
-            if output.role is Role.SHARED
-            else cast(each, output.dtype)
-            for each, output in zip(terms, program.outputs, strict=True)
-        ]
-        for result, array in zip(results, arrays[len(program.inputs) :], strict=True):
-            array[..., : shape[-1]] = result
+class NumpyFunction:
+    """Each value is `[rows, extent]`, with a length of 1 on any axis that it does not vary along."""
 
+    def __init__(self, compilation: Compilation) -> None:
+        self._traced, self._batch, self._checks = compilation.traced, compilation.batch, compilation.checks
+        graph = self._traced.graph
+        self._nodes = nodes = graph.nodes
+        self._roots = [*(output.node for output in self._traced.outputs), *(at for at, _ in self._checks)]
+        needed = ancestors(
+            nodes, self._roots, lambda node: node.level > Level.CALL and node.op != "over_rows"
+        )
+        self._numbers = [at for at in needed if nodes[at].level == Level.CALL]
+        self._host = HostPart(nodes, self._numbers, ())
+        self._regions: dict[
+            int | None, list[int]
+        ] = {}  # the nodes of each loop's turn, and those outside all
+        for at in needed:
+            if nodes[at].level > Level.CALL:
+                self._regions.setdefault(max(graph.loops[at], default=None), []).append(at)
+        self._uses = Counter(each for at in needed for each in nodes[at].operands) + Counter(self._roots)
 
-def _fold(terms: Any, operation: str, shape: tuple[int, ...], axis: int | tuple[int, ...]) -> Any:
-    # NumPy sums pairwise only along a contiguous axis.
-    dtype = FLOAT64 if terms.dtype.kind == "f" else terms.dtype
-    total = getattr(np, operation).reduce(np.broadcast_to(terms, shape), axis, dtype, keepdims=True)
-    return total.astype(terms.dtype)
+    def __call__(self, arguments: Mapping[str, Any], outputs: Sequence[Buffer]) -> None:
+        """`outputs` are `[*leading, columns]`, but a sum over the rows is one row."""
+        give_notice()
+        traced, rows = self._traced, self._batch.rows
+        may_skip = traced.skip is not None and all(output.role is Role.ROW for output in traced.outputs)
+        if may_skip and arguments[self._nodes[traced.skip].primitive.name].as_numpy().any():
+            return
+        values = {
+            at: np.reshape(value, (1, 1))
+            for at, value in zip(self._numbers, self._host(arguments), strict=True)
+        }
+        with np.errstate(all="ignore"):
+            self._run(self._regions.get(None, []), values, arguments, self._uses.copy())
+            for position, message in self._checks:
+                if rows and not values[position].all():
+                    raise ArgumentError(message)
+            # All are made before any is written, since one may replace an input.
+            results = [self._finished(values[each.node], each) for each in traced.outputs]
+            results = [
+                each.copy() if len(results) > 1 and each.base is not None else each for each in results
+            ]
+        for result, output, buffer in zip(results, traced.outputs, outputs, strict=True):
+            array = buffer.as_numpy()[..., : result.shape[1]]
+            array[...] = result if output.role is Role.SHARED else result.reshape(array.shape)
 
+    def _finished(self, value: np.ndarray, output: Any) -> np.ndarray:
+        if output.role is Role.SHARED:
+            return folded("add", self._in_full(value, self._nodes[output.node]), 0)
+        return self._in_full(cast(value, output.dtype), self._nodes[output.node])
 
-def _outputs(
-    program: Program, shape: tuple[int, ...], arrays: Sequence[np.ndarray], parameters: Sequence[Any]
-) -> list[Any]:
-    """Each output for every row, before it is rounded or summed."""
-    width, values = shape[-1], dict(zip(program.parameters, parameters, strict=True))
-    for operand, array in zip(program.inputs, arrays, strict=False):
-        is_segments = operand.role is Role.SEGMENTS
-        values[operand.node] = np.repeat(array, width // array.shape[-1], -1) if is_segments else array
-    if program.columns is not None:
-        values[program.columns] = np.arange(width)
+    def _in_full(self, value: Any, node: Node) -> Any:
+        return np.broadcast_to(value, (self._batch.rows, node.extent if node.is_row else 1))
 
-    def gather(node: int, column: Any) -> Any:
-        return np.take_along_axis(values[node], np.broadcast_to(column, (*shape[:-1], 1)), -1)
+    def _run(
+        self, positions: Iterable[int], values: dict[int, Any], arguments: Any, uses: Any = None
+    ) -> None:
+        """With a count of `uses`, it drops each value after its last."""
+        for position in positions:
+            node = self._nodes[position]
+            if node.op != "carried":
+                values[position] = self._value(position, node, values, arguments)
+            for operand in node.operands if uses else ():
+                uses[operand] -= 1
+                if not uses[operand]:
+                    values.pop(operand, None)
 
-    for each in program.passes:
-        each.prologue.run(values, gather)
-        values |= {at: np.arange(width) == values[column] for at, column in each.body.column_marks}
-        each.body.run(values)
-        for at in each.reductions:
-            values[at] = _fold(values[program.nodes[at].operands[0]], program.nodes[at].detail, shape, -1)
-    is_usual = np.True_ if program.fallback is None else values[program.is_usual]
-    if any((is_usual & ~values[check]).any() for check in program.index_checks):
-        raise ArgumentError(INDEX_OUTSIDE)
-    results = [values[output.node] for output in program.outputs]
-    if program.fallback is None or is_usual.all():
-        return results
-    pairs = zip(results, _outputs(program.fallback, shape, arrays, parameters), strict=True)
-    return [np.where(is_usual, usual, other) for usual, other in pairs]
+    def _value(self, position: int, node: Node, values: dict[int, Any], arguments: Mapping[str, Any]) -> Any:
+        if node.op == "input":
+            return self._input(node.primitive.name, arguments)
+        if node.op == "over_rows":
+            return self._input(f"{node.primitive.how} over rows {position}", arguments)
+        if node.op == "row_number":
+            return np.arange(self._batch.rows)[:, None]
+        if node.op == "loop":
+            return self._loop(node, values, arguments)
+        if node.primitive.reach in (Reach.NONE, Reach.OWN):
+            return node.primitive.reference(*[values[at] for at in node.operands])
+        return node.primitive.reference(*[self._in_full(values[at], self._nodes[at]) for at in node.operands])
+
+    def _input(self, name: str, arguments: Mapping[str, Any]) -> np.ndarray:
+        batch = self._batch
+        array = batch.buffers[name]._replace(pointer=arguments[name].pointer).as_numpy()
+        if batch.rows and not any(array.strides[:-1]):
+            array = array[(0,) * (array.ndim - 1)][None]
+        else:
+            array = array.reshape(batch.rows, array.shape[-1])
+        return (
+            np.repeat(array, batch.width // array.shape[1], 1)
+            if batch.roles[name] is Role.SEGMENTS
+            else array
+        )
+
+    def _loop(self, node: Node, values: dict[int, Any], arguments: Mapping[str, Any]) -> tuple[Any, ...]:
+        """Rows that have stopped keep their state."""
+        starts, goes_on, state, following = node.primitive.parts(node.operands)
+        is_active, current = values[starts], [values[self._nodes[at].operands[0]] for at in state]
+        while is_active.any():
+            values.update(zip(state, current, strict=True))
+            self._run(self._regions[node.primitive.number], values, arguments)
+            current = [
+                np.where(is_active, values[at], old) for at, old in zip(following, current, strict=True)
+            ]
+            is_active = is_active & values[goes_on]
+        return tuple(current)

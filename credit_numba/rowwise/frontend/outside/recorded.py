@@ -6,8 +6,8 @@ from typing import Any
 
 from credit_numba.kernel.cache import BoundedCache
 from credit_numba.kernel.nested import check_nesting, map_leaves
+from credit_numba.rowwise.frontend.graph import Graph
 from credit_numba.rowwise.frontend.tracer import Tracer
-from credit_numba.rowwise.ir.builder import Builder
 
 
 class Recorded:
@@ -16,7 +16,7 @@ class Recorded:
     A gradient is traced from this, so it has the values that the body read, whatever they are by then.
     """
 
-    def __init__(self, graph: Builder, returned: Any) -> None:
+    def __init__(self, graph: Graph, returned: Any) -> None:
         check_nesting("the row function's result", returned)
         self._nodes = tuple(graph.nodes)
         self._notes = {name: copy.copy(each) for name, each in vars(graph).items() if _is_note(name)}
@@ -26,12 +26,13 @@ class Recorded:
         # The planned calls of the op and of each of its gradients, which go when this run does.
         self.calls: dict[Any, BoundedCache[Any]] = {}
 
-    def replay(self, graph: Builder) -> Any:
+    def replay(self, graph: Graph) -> Any:
         """The results in `graph`, which has the same stand-ins, and perhaps more."""
         vars(graph).update({name: copy.copy(each) for name, each in self._notes.items()})
         positions: list[int] = []
-        for op, operands, dtype, level, detail in self._nodes:
-            positions.append(graph.add(op, tuple([positions[at] for at in operands]), dtype, level, detail))
+        for node in self._nodes:
+            positions.append(graph.add(node.primitive, *[positions[at] for at in node.operands]))
+        graph.requirements = [(positions[at], message) for at, message in graph.requirements]
         if graph.forward_nodes is not None:
             graph.forward_nodes += len(graph.nodes) - len(self._nodes)
 
@@ -41,12 +42,12 @@ class Recorded:
         return map_leaves(moved, self._returned)
 
 
-def graph_of(stand_ins: dict[str, Any]) -> Builder:
+def graph_of(stand_ins: dict[str, Any]) -> Graph:
     return next(value.graph for value in stand_ins.values() if isinstance(value, Tracer))
 
 
 def _is_note(name: str) -> bool:
-    return name != "nodes" and not name.startswith("_")
+    return name not in ("nodes", "loops") and not name.startswith("_")
 
 
 def _described(value: Any) -> Any:

@@ -1,1 +1,1 @@
-"""A variant's kernel. All of it is macro code, so loops over operands, lanes and stages cost nothing to run."""
+"""A variant's kernel. It is all macro code, so loops over operands, lanes and stages cost nothing to run."""

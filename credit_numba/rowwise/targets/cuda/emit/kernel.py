@@ -12,7 +12,7 @@ from credit_numba.collectives.reduce import sync_block
 from credit_numba.intrinsics import cluster, dependent_launch, fence, mbarrier
 from credit_numba.intrinsics.arithmetic import minimum, where
 from credit_numba.intrinsics.control import loop, when
-from credit_numba.intrinsics.convert import BOOL, cast
+from credit_numba.intrinsics.convert import BOOL, INT64, cast
 from credit_numba.intrinsics.definition import Intrinsic, macro
 from credit_numba.intrinsics.machine import Array
 from credit_numba.intrinsics.views import dynamic_shared
@@ -20,10 +20,12 @@ from credit_numba.kernel.backend import Source
 from credit_numba.rowwise.frontend.arguments import Role
 from credit_numba.rowwise.staging.program import Program
 from credit_numba.rowwise.targets.cuda.emit.column_sums import ColumnSums, Held
-from credit_numba.rowwise.targets.cuda.emit.passes import Passes, Row
+from credit_numba.rowwise.targets.cuda.emit.ordered_slice import OrderedSlice
+from credit_numba.rowwise.targets.cuda.emit.passes import Kernel, Passes, Row
 from credit_numba.rowwise.targets.cuda.emit.reduction import alternate
 from credit_numba.rowwise.targets.cuda.emit.row_slice import RowSlice
 from credit_numba.rowwise.targets.cuda.schedule.geometry import Extent
+from credit_numba.rowwise.targets.cuda.schedule.memory import shared_layout
 from credit_numba.rowwise.targets.cuda.schedule.variant import Variant
 
 # Clearing an index's top bits shows LLVM that it is not negative.
@@ -38,6 +40,8 @@ class _Place(NamedTuple):
 
 def block_body(variant: Variant, follows_stream: bool = True) -> Intrinsic:
     """`inner` is the leading shape without its first length. `arrays` has inputs, outputs and any scratch.
+
+    `parameters` has the program's own, and then its sizes but the first.
 
     Without `follows_stream`, the caller has waited for the inputs, and the previous kernel may still run.
     """
@@ -97,13 +101,13 @@ class _Worker:
         self.variant, self.program, self.arrays = variant, variant.program, arrays
         self.extent, self.inner = extent, inner
         self.worker, self.part, self.thread = place
-        self.operands = (*self.program.inputs, *self.program.outputs)
         self.rank = cluster.rank() + 0 if variant.blocks > 1 else 0
         slices = variant.blocks * (extent.split if variant.split > 1 else 1)
         self.share = self.part * variant.blocks + self.rank, slices
-        layout, _ = variant.shared_layout(extent.width)
+        count = len(self.program.parameters)
+        self.parameters, self.sizes = parameters[:count], (extent.width, *parameters[count:])
+        layout, _ = shared_layout(variant, self.sizes)
         self.shared = {name: dynamic_shared(*array) for name, array in layout.items()}
-        self.parameters = parameters
         self.sums: ColumnSums | None = None
 
     def run(self, follows_stream: bool) -> None:
@@ -112,7 +116,10 @@ class _Worker:
         if self.variant.loops:
             return self._take_turns(first)
         self._start_loads(first.slice, 0)
-        if variant.exchanges:
+        if variant.meets_first:
+            cluster.arrive(relaxed=True)
+            cluster.wait()  # every peer has started, and has initialised its mbarriers
+        elif variant.exchanges:
             # The first exchange waits for it, so the loads hide its latency.
             will_exchange = variant.split == 1 or self.extent.phase < variant.exchanges
             when(will_exchange, lambda: cluster.arrive(relaxed=True))
@@ -124,9 +131,9 @@ class _Worker:
             end = where(cast(self.arrays[self.program.skip][first.indices], BOOL), self.worker * 0, end)
         if variant.buffers > 1:
             self._start_loads(first.slice, 0)
-        if variant.exchanges:
+        if variant.meets_first:
             cluster.arrive(relaxed=True)
-            cluster.wait()  # every peer has started, and has initialised its mbarriers
+            cluster.wait()
         own_columns = self._row(self.worker, certainly=True).slice
         if variant.loaded_once:
             own_columns.fill(
@@ -167,19 +174,32 @@ class _Worker:
             )
         # From the last row, since that is the end of its input that the previous kernel left in L2.
         indices = _unravel(self.extent.rows - 1 - number if self.variant.persistent else number, self.inner)
-        piece = RowSlice(self.variant, self._rows_at(indices), self.extent, self.share, self.thread, exists)
-        return Row(number & _INDEX_BITS, indices, piece, exists)
+        return Row(
+            number & _INDEX_BITS, indices, self._slices(self.variant, indices, self.share, exists), exists
+        )
 
-    def _rows_at(self, indices: tuple[Any, ...]) -> dict[int, Array]:
+    def _slices(
+        self, variant: Variant, indices: tuple[Any, ...], share: tuple[Any, Any], exists: Any
+    ) -> list[RowSlice]:
+        operands = self.program.operands
+
         def row_of(position: int) -> Array:
             if position in self.program.column_sums:
                 return self.arrays[position][self.worker & _INDEX_BITS]
-            is_shared = self.operands[position].role is Role.SHARED
+            is_shared = operands[position].role is Role.SHARED
             return self.arrays[position] if is_shared else self.arrays[position][indices]
 
-        return {
-            at: row_of(at) for at, operand in enumerate(self.operands) if operand.role is not Role.PER_ROW
-        }
+        def slice_in(domain: int) -> RowSlice:
+            own = [
+                at
+                for at, each in enumerate(operands)
+                if each.role is not Role.PER_ROW and each.domain == domain
+            ]
+            kind = OrderedSlice if domain in self.program.ordered_domains else RowSlice
+            rows = {at: row_of(at) for at in own}
+            return kind(variant.in_domain(domain), rows, self.extent, self.sizes, share, self.thread, exists)
+
+        return list(map(slice_in, range(self.program.domains)))
 
     def _open(self, first: Row, follows_stream: bool) -> None:
         """All that may happen before the previous kernel ends, and then the wait for it."""
@@ -217,7 +237,8 @@ class _Worker:
     def _work_on(self, row: Row, turn: Any, held: Held | None) -> Any:
         variant, (tiles, slot, parity) = self.variant, self._tiles(turn)
         values = self._given(self.program, row)
-        row.slice.load_the_rest(tiles)
+        for domain, row_slice in enumerate(row.slices):
+            row_slice.load_the_rest({} if domain else tiles)
         if variant.prefetched and variant.buffers == 1:
             ahead = row.number + self.extent.lookahead
             when(
@@ -226,13 +247,22 @@ class _Worker:
             )
         if variant.bulk_loaded:
             mbarrier.wait(self.shared["barriers"], slot, parity, "block")
-        place = self.thread, self.rank, self.part, turn
-        passes = Passes(variant, self.extent, self.arrays, self.shared, row, place, self.sums)
-        return passes.run(values, held, lambda: self._fall_back(row, turn, held))
+        passes = Passes(variant, self._kernel(self.part), row, turn, values)
+        return passes.run(held, lambda: self._fall_back(row, turn, held))
+
+    def _kernel(self, part: Any) -> Kernel:
+        return Kernel(
+            self.extent, self.sizes, self.arrays, self.shared, self.thread, self.rank, part, self.sums
+        )
 
     def _given(self, program: Program, row: Row) -> dict[int, Any]:
-        """The parameters and the per-row inputs."""
-        return dict(zip(program.parameters, self.parameters, strict=True)) | {
+        """The parameters, the row's number and the per-row inputs."""
+        values = dict(zip(program.parameters, self.parameters, strict=True))
+        for position in [at for at, node in enumerate(program.nodes) if node.op == "row_number"]:
+            values[position] = cast(
+                self.extent.rows - 1 - row.number if self.variant.persistent else row.number, INT64
+            )
+        return values | {
             operand.node: self.arrays[position][row.indices]
             for position, operand in enumerate(program.inputs)
             if operand.role is Role.PER_ROW
@@ -244,11 +274,10 @@ class _Worker:
         assert variant is not None
 
         def run() -> Any:
-            share = self.rank, variant.blocks
-            piece = RowSlice(variant, self._rows_at(row.indices), self.extent, share, self.thread, row.exists)
-            piece.load_the_rest({})
-            place, whole = (self.thread, self.rank, 0, turn), row._replace(slice=piece)
-            passes = Passes(variant, self.extent, self.arrays, self.shared, whole, place, self.sums)
-            return passes.run(self._given(variant.program, row), held)
+            whole = row._replace(
+                slices=self._slices(variant, row.indices, (self.rank, variant.blocks), row.exists)
+            )
+            whole.slice.load_the_rest({})
+            return Passes(variant, self._kernel(0), whole, turn, self._given(variant.program, row)).run(held)
 
         return run() if self.variant.split == 1 else when(self.part < 1, run, otherwise=held)

@@ -1,176 +1,318 @@
-"""One thread's work on a loaded row: reduce and exchange once per stage, then write. This is macro code."""
+"""One thread's work on a loaded row: each stage and its steps, and then the writes. This is macro code."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
+from credit_numba.collectives.fold import lane_number, team_mask
+from credit_numba.collectives.reduce import sync_block
+from credit_numba.intrinsics import cluster
 from credit_numba.intrinsics.arithmetic import OPERATIONS, multiply_add
 from credit_numba.intrinsics.assertion import fail
-from credit_numba.intrinsics.control import either, when
-from credit_numba.intrinsics.convert import BOOL, INT32, INT64, cast, cast_all
+from credit_numba.intrinsics.control import either, repeat, when
+from credit_numba.intrinsics.convert import BOOL, cast, cast_all
 from credit_numba.intrinsics.machine import Array
+from credit_numba.kernel.limits import ALL_LANES, WARP_SIZE
 from credit_numba.rowwise.frontend.arguments import Role
-from credit_numba.rowwise.staging.program import INDEX_OUTSIDE, Pass
+from credit_numba.rowwise.ir.steps import Collector, Lanes, Site
+from credit_numba.rowwise.staging.passes import Pass, Region
+from credit_numba.rowwise.staging.program import Sizes
+from credit_numba.rowwise.staging.sweeps import swept_operands, table_operands
 from credit_numba.rowwise.targets.cuda.emit.column_sums import ColumnSums
 from credit_numba.rowwise.targets.cuda.emit.reduction import Totals
-from credit_numba.rowwise.targets.cuda.emit.row_slice import Piece, RowSlice
+from credit_numba.rowwise.targets.cuda.emit.sweep import Computed, Sweeper, Values, on_real_pieces
+from credit_numba.rowwise.targets.cuda.emit.tables import Distributed, InMemory, Private, store_each
 from credit_numba.rowwise.targets.cuda.schedule.geometry import Extent
+from credit_numba.rowwise.targets.cuda.schedule.memory import room_of, scratch_layout, step_prefix
 from credit_numba.rowwise.targets.cuda.schedule.variant import Variant
 
 
 class Row(NamedTuple):
     number: Any
     indices: tuple[Any, ...]
-    slice: RowSlice
+    slices: list[Any]  # a `RowSlice` for each domain
     exists: Any  # None if it is certain to
+
+    @property
+    def slice(self) -> Any:
+        return self.slices[0]
+
+
+class Kernel(NamedTuple):
+    """What a thread has from its launch."""
+
+    extent: Extent
+    sizes: Sizes
+    arrays: Sequence[Array]  # inputs, outputs and scratch
+    shared: dict[str, Array]
+    thread: Any
+    rank: Any  # of its block, in the cluster
+    part: Any  # of its cluster, in a split row
+    sums: ColumnSums | None
 
 
 class Passes:
-    def __init__(
-        self,
-        variant: Variant,
-        extent: Extent,
-        arrays: Sequence[Array],
-        shared: dict[str, Array],
-        row: Row,
-        place: tuple[Any, Any, Any, Any],
-        sums: ColumnSums | None,
-    ) -> None:
-        """`place` is the thread, its block's rank, its cluster's part of a split row, and the turn."""
-        self.variant, self.program, self.extent = variant, variant.program, extent
-        self.arrays, self.shared, self.row, self.sums = arrays, shared, row, sums
-        self.thread, self.rank, self.part, self.turn = place
-        self.outputs = dict(enumerate(self.program.outputs, len(self.program.inputs)))
-        self.values: dict[int, Any] = {}
+    def __init__(self, variant: Variant, kernel: Kernel, row: Row, turn: Any, values: Values) -> None:
+        """`turn` counts the rows that the cluster has finished. `values` has what the row starts with."""
+        self.variant, self.program, self.kernel, self.row, self.turn = (
+            variant,
+            variant.program,
+            kernel,
+            row,
+            turn,
+        )
+        self.values, self.split = values, kernel.extent.split if variant.split > 1 else 1
+        run, lane = min(WARP_SIZE, variant.team), lane_number() if self.program.ordered_domains else None
+        mask = team_mask(run) if lane is not None and run < WARP_SIZE else ALL_LANES
+        tables = [self._table(number) for number in range(len(self.program.tables.slots))]
+        self.sweeper = Sweeper(
+            self.program, row.slices, tables, Lanes(lane, kernel.thread & run - 1, run, mask), values
+        )
 
-    def run(self, values: dict[int, Any], held: Any, fall_back: Callable[[], Any] | None = None) -> Any:
-        """`values` has the parameters and per-row inputs. It returns the new `held` column sums.
-
-        `fall_back` computes and writes an unusual row, and returns those sums too.
-        """
-        self.values = values
-        for number, stage in enumerate(self.program.stages):
-            self._begin(number)
-            self.values.update(zip(stage.reductions, self._totals(number, stage), strict=True))
-        self._begin(last := len(self.program.stages))
+    def run(self, held: Any, fall_back: Callable[[], Any] | None = None) -> Any:
+        """It returns the new `held` column sums, as `fall_back` does, which computes an unusual row."""
+        self._run_stages(self.program.region)
 
         def finish() -> Any:
             if self.program.fallback is None:
-                return self._write(self.program.passes[last], held)
-            is_usual = self.values[self.program.is_usual]
-            return either(is_usual, lambda: self._write(self.program.passes[last], held), fall_back)
+                return self._write(held)
+            return either(self.values[self.program.is_usual], lambda: self._write(held), fall_back)
 
         if self.variant.split == 1:
             return finish()
-        return when(self.extent.phase > last - 1, finish, otherwise=held)
+        return when(self.kernel.extent.phase > len(self.program.stages) - 1, finish, otherwise=held)
 
-    def _gather(self, node: int, column: Any) -> Any:
-        position = next(at for at, operand in enumerate(self.program.inputs) if operand.node == node)
-        return self.row.slice.element(position, column)
+    @property
+    def scratch(self) -> dict[str, Array]:
+        """This row's."""
+        kernel = self.kernel
+        arrays = zip(
+            scratch_layout(self.variant, kernel.sizes, self.split),
+            kernel.arrays[len(self.program.operands) :],
+            strict=False,
+        )
+        return {name: array[self.row.number] for name, array in arrays}
 
-    def _begin(self, number: int) -> None:
-        self.program.passes[number].prologue.run(self.values, self._gather)
-        self.row.slice.backwards = self.variant.split > 1 and number % 2 == 1 and not self.sums
+    def _table(self, number: int) -> Any:
+        (dtype, domain, is_private), name = self.program.tables.slots[number], f"table_{number}"
+        if not self.variant.has_tables_on_chip:
+            return InMemory(self.scratch[name], self.kernel.sizes[domain], dtype)
+        if is_private:
+            return Private(
+                self.kernel.shared[name], self.kernel.sizes[domain], dtype, self.row.slices[domain]
+            )
+        return Distributed(self.kernel.shared[name], self.kernel.sizes[domain], dtype, self.variant.blocks)
 
-    def _totals(self, number: int, stage: Pass) -> Any:
-        """With split rows, one launch reduces each stage, and only the later ones know its totals."""
-        totals = Totals(self.variant, number, self.shared, self.thread, self.turn)
-        if self.variant.split == 1:
-            return self._reduce(stage, totals)
-        scratch = [array[self.row.number] for array in self.arrays[max(self.outputs) + 1 :]]
+    def _sync(self) -> None:
+        (cluster.sync if self.variant.blocks > 1 else sync_block)()
+
+    def _share_tables(self, sweep: Pass) -> None:
+        """Between split rows' passes, the end of the launch does that."""
+        if self.program.tables.needs_barrier(sweep) and self.variant.split == 1:
+            self._sync()
+
+    def _run_stages(self, region: Region) -> None:
+        for number, stage in enumerate((*region.stages, region.writes[0])):
+            stage.prologue.run(self.values, self.sweeper.load)
+            may_turn = self.variant.split > 1 and not (self.kernel.sums or self.program.ordered_domains)
+            self.row.slice.backwards = may_turn and number % 2 == 1
+            if stage.turn:
+                self._share_tables(stage)
+                self._loop(*stage.steps, stage.turn)
+            elif number < len(region.stages):
+                self._stage(number, stage)
+                self._share_tables(stage)
+
+    def _loop(self, position: int, turn: Region) -> None:
+        nodes, values, sweeper = self.program.nodes, self.values, self.sweeper
+        starts, goes_on, state, following = nodes[position].primitive.parts(nodes[position].operands)
+        is_shared = any(
+            not self.program.tables.slots[self.program.tables.slot_of[at]].is_private
+            for at in state
+            if nodes[at].is_row
+        )
+
+        def members(positions: Sequence[int]) -> tuple[Any, ...]:
+            return tuple([None if nodes[at].is_row else values[at] for at in positions])
+
+        def update(sweep: Pass, pieces: Sequence[Computed], nothing: None) -> None:
+            for piece, elements in pieces:
+                for slot in sweep.writes:
+                    sweeper.table(state[slot]).store_own(piece, [each[following[slot]] for each in elements])
+
+        def one_turn(current: tuple[Any, ...]) -> tuple[Any, Any]:
+            values.update(zip(state, current, strict=True))
+            self._run_stages(turn)
+            if is_shared and turn.writes[0].prologue.loads:
+                self._sync()  # all have read the elements that they pick
+            for sweep in filter(lambda sweep: sweep.writes, turn.writes):
+                sweeper.sweep(sweep, on_real_pieces(functools.partial(update, sweep)))
+            if is_shared or any(map(self.program.tables.needs_barrier, turn.writes)):
+                self._sync()
+            return values[goes_on], members(following)
+
+        first = members([nodes[at].operands[0] for at in state])
+        values[position] = when(values[starts], lambda: repeat(one_turn, first), otherwise=first)
+
+    def _stage(self, number: int, stage: Pass) -> None:
+        """With split rows, one launch runs each stage, and only the later ones know its results."""
+        kernel, phase = self.kernel, self.kernel.extent.phase
+        scratch = self.scratch if self.variant.split > 1 else {}
+        totals = Totals(self.variant, number, stage, kernel.shared, kernel.thread, self.turn)
+        collectors = {
+            at: self.program.nodes[at].primitive.collector(self._site(stage, at)) for at in stage.steps
+        }
+        active = {at: each for at, each in collectors.items() if not each.is_idle}
 
         def reduce_part() -> None:
-            of_part = self._reduce(stage, totals)
-            when(self.thread + self.rank < 1, lambda: totals.publish(of_part, scratch, self.part))
+            of_part = self._collect(stage, totals, active)
+            if stage.reductions:
+                when(
+                    kernel.thread + kernel.rank < 1,
+                    lambda: totals.publish(of_part, scratch, kernel.part),
+                )
 
-        phase = self.extent.phase
-        when((phase > number - 1) & (phase < number + 1), reduce_part)
-        return when(phase > number, lambda: totals.collect(scratch, self.extent.split), totals.start)
+        def results(of_reductions: Callable[[], Any]) -> tuple[Any, ...]:
+            return *of_reductions(), *[each.result() for each in collectors.values()]
 
-    def _elements(self, sweep: Pass, piece: Piece) -> list[dict[int, Any]]:
-        """The pass's values for each element of a piece."""
-        inputs, elements = self.program.inputs, []
-        # Subtracted once for the piece, which leaves each element one 32-bit comparison.
-        marks = {
-            at: cast(self.values[column] - piece.column, INT32) for at, column in sweep.body.column_marks
-        }
-        for lane in range(piece.length):
-            values = {inputs[position].node: lanes[lane] for position, lanes in piece.inputs.items()}
-            if self.program.columns is not None:
-                values[self.program.columns] = cast(piece.column + lane, INT64)
-            for position, marked in marks.items():
-                values[position] = OPERATIONS["equal"](marked, np.int32(lane))
-            elements.append(sweep.body.run(self.values | values))
-        return elements
+        if self.variant.split == 1:
+            known = results(lambda: self._collect(stage, totals, active))
+        else:
+            when((phase > number - 1) & (phase < number + 1), reduce_part)
+            blank = *totals.start, *[each.start for each in collectors.values()]
+            known = when(phase > number, lambda: results(lambda: totals.collect(scratch, self.split)), blank)
+        self.values.update(zip((*stage.reductions, *stage.steps), known, strict=True))
 
-    def _combine(self, operation: str, total: Any, term: int, values: dict[int, Any]) -> Any:
+    def _site(self, stage: Pass, position: int) -> Site:
+        program, kernel, sweeper, node = self.program, self.kernel, self.sweeper, self.program.nodes[position]
+        room = room_of(self.variant, position, kernel.sizes, self.split)
+        prefix, swept = (
+            step_prefix(program, stage, position),
+            swept_operands(program.nodes, node.primitive, node.operands),
+        )
+        arrays = {name: kernel.shared[prefix + name] for name in node.primitive.shared(room)}
+        arrays |= {name: self.scratch[f"{name}_{position}"] for name in node.primitive.scratch(room)}
+        operands = [
+            sweeper.table(at) if at in table_operands(node) else self.values.get(at) for at in node.operands
+        ]
+
+        def sweep(visit: Callable[[Sequence[Any]], None]) -> None:
+            row_slice, inputs, compute = sweeper.alone(swept[0])
+            row_slice.sweep_briefly(
+                inputs, lambda pieces, _: visit([value for piece in pieces for value in compute(piece)])
+            )
+
+        def sample(function: Callable[[Sequence[Any]], Any], otherwise: Any) -> Any:
+            row_slice, inputs, compute = sweeper.alone(swept[0])
+            return row_slice.sample(inputs, lambda piece: function(compute(piece)), otherwise)
+
+        table = sweeper.table(position) if node.is_row else None
+        is_repeated = self.variant.loops or stage.is_in_loop or stage is not program.stages[0]
+        place = kernel.thread, kernel.rank, kernel.part, sweeper.lanes
+        return Site(room, operands, table, arrays, *place, is_repeated, self._sync, sweep, sample)
+
+    def _combine(self, operation: str, total: Any, term: int, values: Values) -> Any:
         node = self.program.nodes[term]
         if (operation, node.op, node.dtype.kind) == ("add", "multiply", "f"):
             return multiply_add(*[values[factor] for factor in node.operands], total)
         return OPERATIONS[operation](total, values[term])
 
-    def _reduce(self, stage: Pass, totals: Totals) -> tuple[Any, ...]:
-        def fold(reduction: int, elements: Sequence[dict[int, Any]]) -> Any:
-            node = self.program.nodes[reduction]
-            total = elements[0][node.operands[0]]
+    def _collect(self, stage: Pass, totals: Totals, collectors: dict[int, Collector]) -> tuple[Any, ...]:
+        """Sweeps the row, finishes the steps, and returns the reductions' totals."""
+        nodes, count = self.program.nodes, len(stage.reductions)
+
+        def fold(reduction: int, elements: Sequence[Values]) -> Any:
+            (term,), total = nodes[reduction].operands, elements[0][nodes[reduction].operands[0]]
             for values in elements[1:]:
-                total = self._combine(node.detail, total, node.operands[0], values)
+                total = self._combine(nodes[reduction].primitive.operation, total, term, values)
             return total
 
-        def accumulate(pieces: Sequence[Piece], partials: Any) -> Any:
-            elements = [values for piece in pieces for values in self._elements(stage, piece)]
-            return totals.combine(
-                partials, tuple([fold(reduction, elements) for reduction in stage.reductions])
+        def add_folds(pieces: Sequence[Computed], partials: Any) -> Any:
+            elements = [values for each in pieces for values in each.elements]
+            return totals.combine(partials, tuple([fold(at, elements) for at in stage.reductions]))
+
+        def visit(position: int, pieces: Sequence[Computed], state: Any) -> Any:
+            return collectors[position].visit(
+                [self.sweeper.operands_of(position, each) for each in pieces], state
             )
 
-        return totals.over_cluster(
-            self.row.slice.sweep(stage.inputs, accumulate, totals.start, totals.combine)
-        )
+        def accumulate(pieces: Sequence[Computed], state: Any) -> Any:
+            partials = on_real_pieces(add_folds)(pieces, state[:count]) if count else ()
+            visits = [functools.partial(visit, at) for at in collectors]
+            visits = [
+                each if nodes[at].primitive.direction else on_real_pieces(each)
+                for at, each in zip(collectors, visits, strict=True)
+            ]
+            return *partials, *[each(pieces, own) for each, own in zip(visits, state[count:], strict=True)]
 
-    def _add_to_sums(self, sums: ColumnSums, piece: Piece, elements: list[dict[int, Any]], held: Any) -> Any:
-        added = [
-            tuple(
-                [
-                    self._combine("add", total, self.outputs[at].node, values)
-                    for total, values in zip(totals, elements, strict=True)
+        def merge(first: Any, second: Any) -> Any:
+            pairs = zip(collectors.values(), first[count:], second[count:], strict=True)
+            return *totals.combine(first[:count], second[:count]), *[each.merge(a, b) for each, a, b in pairs]
+
+        for each in collectors.values():
+            each.begin()
+        state = *totals.start, *[each.start for each in collectors.values()]
+        if state and stage.domain is not None:
+            state = self.sweeper.sweep(stage, accumulate, state, merge)
+        for each, own in zip(collectors.values(), state[count:], strict=True):
+            each.finish(own)
+        return totals.over_cluster(state[:count]) if count else ()
+
+    def _write_rows(self, sweep: Pass, pieces: Sequence[Computed], held: Any) -> Any:
+        program, sums = self.program, self.kernel.sums
+        for piece, elements in pieces:
+            for number in sweep.writes:
+                output, position = program.outputs[number], len(program.inputs) + number
+                if output.role is not Role.ROW:
+                    continue
+                row_slice = self.row.slices[output.domain]
+                results = cast_all([values[output.node] for values in elements], output.dtype)
+                if output.every == 1:
+                    row_slice.store(position, piece.column, results)
+                else:
+                    store_each(
+                        functools.partial(row_slice.store_element, position), piece, results, output.every
+                    )
+            if sums and sweep.domain == 0:
+                added = [
+                    tuple(
+                        [
+                            self._combine("add", total, program.operands[at].node, values)
+                            for total, values in zip(totals, elements, strict=True)
+                        ]
+                    )
+                    for at, totals in zip(program.column_sums, sums.so_far(piece, held), strict=True)
                 ]
-            )
-            for at, totals in zip(self.program.column_sums, sums.so_far(piece, held), strict=True)
-        ]
-        return sums.updated(piece, held, tuple(added))
+                held = sums.updated(piece, held, tuple(added))
+        return held
 
-    def _write(self, last: Pass, held: Any) -> Any:
-        rows = {at: output for at, output in self.outputs.items() if output.role is Role.ROW}
-        per_row = {at: output for at, output in self.outputs.items() if output.role is Role.PER_ROW}
+    def _write(self, held: Any) -> Any:
+        program, kernel, writes = self.program, self.kernel, self.program.region.writes
+        outputs = enumerate(program.outputs, len(program.inputs))
+        per_row = {at: output for at, output in outputs if output.role is Role.PER_ROW}
 
-        def write_rows(pieces: Sequence[Piece], held: Any) -> Any:
-            for piece in pieces:
-                elements = self._elements(last, piece)
-                for position, output in rows.items():
-                    results = cast_all([values[output.node] for values in elements], output.dtype)
-                    self.row.slice.store(position, piece.column, results)
-                if self.sums:
-                    held = self._add_to_sums(self.sums, piece, elements, held)
+        def write_rows(held: Any) -> Any:
+            for sweep in filter(lambda sweep: sweep.writes, writes):
+                held = self.sweeper.sweep(
+                    sweep, on_real_pieces(functools.partial(self._write_rows, sweep)), held
+                )
             return held
 
         def write_per_row_values() -> None:
             for position, output in per_row.items():
-                self.arrays[position][self.row.indices] = cast(self.values[output.node], output.dtype)
+                kernel.arrays[position][self.row.indices] = cast(self.values[output.node], output.dtype)
 
-        is_first = self.thread + self.rank + self.part < 1
+        is_first = kernel.thread + kernel.rank + kernel.part < 1
         is_first = is_first if self.row.exists is None else is_first & self.row.exists
-        for check in self.program.index_checks:
-            when(is_first & OPERATIONS["invert"](self.values[check]), lambda: fail(INDEX_OUTSIDE))
-        if self.program.skip is not None and not self.program.may_exit:
-            is_wanted = OPERATIONS["invert"](
-                cast(self.values[self.program.inputs[self.program.skip].node], BOOL)
-            )
-            held = when(
-                is_wanted, lambda: self.row.slice.sweep(last.inputs, write_rows, held), otherwise=held
-            )
-        elif rows or self.sums:
-            held = self.row.slice.sweep(last.inputs, write_rows, held)
+        for check, message in program.checks:
+            when(is_first & OPERATIONS["invert"](self.values[check]), functools.partial(fail, message))
+        if program.skip is not None and not program.may_exit:
+            is_wanted = OPERATIONS["invert"](cast(self.values[program.inputs[program.skip].node], BOOL))
+            held = when(is_wanted, lambda: write_rows(held), otherwise=held)
+        else:
+            held = write_rows(held)
         if per_row:
             when(is_first, write_per_row_values)
+        if any(map(program.tables.needs_barrier, writes)) and self.variant.split == 1:
+            self._sync()  # no block may exit, or start its next row, while a peer reads its tables
         return held

@@ -4,7 +4,6 @@ This is macro code.
 """
 
 import functools
-from collections.abc import Sequence
 from typing import Any
 
 from credit_numba.collectives.fold import deposit_warp_totals, fold_slots, fold_team, team_mask
@@ -17,7 +16,7 @@ from credit_numba.intrinsics.definition import Intrinsic, macro
 from credit_numba.intrinsics.machine import Array
 from credit_numba.intrinsics.words import to_words
 from credit_numba.kernel.limits import ALL_LANES, WARP_SIZE
-from credit_numba.rowwise.ir.node import identity
+from credit_numba.rowwise.staging.passes import Pass
 from credit_numba.rowwise.targets.cuda.schedule.variant import Variant
 
 # A thread loads this many parts' totals before it uses any, to hide the latency.
@@ -43,33 +42,33 @@ class Totals:
     """The reductions of stage `number`. Every thread of a row gets the same bits."""
 
     def __init__(
-        self, variant: Variant, number: int, shared: dict[str, Array], thread: Any, turn: Any
+        self, variant: Variant, number: int, stage: Pass, shared: dict[str, Array], thread: Any, turn: Any
     ) -> None:
         """`turn` counts the rows that this cluster has finished."""
         self._variant, self._number, self._shared, self._thread = variant, number, shared, thread
-        self._turn = turn
-        program = variant.program
-        nodes = [program.nodes[position] for position in program.stages[number].reductions]
-        self.combine = _combiner(tuple(node.detail for node in nodes))
-        self.start = tuple(map(identity, nodes))
+        self._turn, self._reductions = turn, stage.reductions
+        # Only some rows, or some turns of a row, come to these stages. All of them share one set of slots.
+        self._is_irregular = variant.is_fallback or stage.is_in_loop
+        nodes = [variant.program.nodes[position] for position in stage.reductions]
+        self.combine = _combiner(tuple(node.primitive.operation for node in nodes))
+        self.start = tuple(node.primitive.identity(node.dtype) for node in nodes)
 
     def over_cluster(self, partials: Any) -> Any:
         variant = self._variant
         if variant.rows_per_block > 1:
-            # The warp's other teams may have usual rows, and then do not come here.
-            mask = team_mask(variant.team) if variant.is_fallback else ALL_LANES
+            mask = team_mask(variant.team) if self._is_irregular else ALL_LANES
             return fold_team(partials, self.combine, variant.team, mask)
         block_totals = self._over_block(partials)
-        if not variant.exchanges:
+        if variant.blocks == 1:
             return block_totals()
         slots = self._gather(to_words(when(self._thread < variant.blocks, block_totals, partials)))
         return fold_slots(slots, variant.blocks, partials, self.combine)
 
     def _over_block(self, partials: Any) -> Any:
         """Returns a function, so that only the threads that need the totals fold them."""
-        if self._variant.is_fallback:
-            sync_block()  # its stages share their slots
-        name = "fallback_warp_totals" if self._variant.is_fallback else f"warp_totals_{self._number}"
+        if self._is_irregular:
+            sync_block()  # all have read the last totals
+        name = "reused_warp_totals" if self._is_irregular else f"warp_totals_{self._number}"
         slots, threads = self._shared[name], self._variant.threads
         deposit_warp_totals(partials, self.combine, slots, self._thread, threads)
         return lambda: fold_slots(slots, threads // WARP_SIZE, partials, self.combine)
@@ -77,10 +76,12 @@ class Totals:
     def _gather(self, words: Any) -> Array:
         """No block can exit early: each waits here for all that its peers will ever send it."""
         variant = self._variant
-        is_first = (self._number == 0 or variant.split > 1) and not (variant.loops or variant.is_fallback)
+        is_first = (self._number == 0 or variant.split > 1) and not (
+            variant.meets_first or self._is_irregular
+        )
         if is_first:
             cluster.wait()  # every peer has started, and has initialised its mbarriers
-        if variant.exchange == "async":
+        if variant.exchange == "async" and not self._is_irregular:
             which, parity = alternate(self._turn, variant.slot_sets)
             slots = self._shared[f"block_totals_{self._number}"][which]
             barrier = self._number * variant.slot_sets + which
@@ -88,27 +89,29 @@ class Totals:
             return slots
         if not is_first:
             cluster.sync()  # every peer has read the last stage's totals
-        slots = self._shared["fallback_block_totals" if variant.is_fallback else "block_totals"]
+        slots = self._shared["reused_block_totals" if self._is_irregular else "block_totals"]
         all_gather(words, slots)
         return slots
 
-    def _cells(self, scratch: Sequence[Array]) -> list[tuple[Array, int]]:
+    def _cells(self, scratch: dict[str, Array]) -> list[tuple[Array, int]]:
         """Each reduction's array, among a split row's `[split, totals]` of each dtype, and its column."""
         program = self._variant.program
         places = {
-            position: (array, column)
-            for array, group in zip(scratch, program.reductions_by_dtype.values(), strict=True)
+            position: (scratch[f"totals_{dtype}"], column)
+            for dtype, group in program.reductions_by_dtype.items()
             for column, position in enumerate(group)
         }
-        return [places[position] for position in program.stages[self._number].reductions]
+        return [places[position] for position in self._reductions]
 
-    def publish(self, totals: Any, scratch: Sequence[Array], part: Any) -> None:
+    def publish(self, totals: Any, scratch: dict[str, Array], part: Any) -> None:
         """For one thread."""
         for (array, column), total in zip(self._cells(scratch), totals, strict=True):
             array[part, column] = total
 
-    def collect(self, scratch: Sequence[Array], split: Any) -> Any:
+    def collect(self, scratch: dict[str, Array], split: Any) -> Any:
         """Combine what an earlier launch published."""
+        if not self._reductions:
+            return ()
         threads, cells = self._variant.threads, self._cells(scratch)
 
         def load(part: Any) -> Any:

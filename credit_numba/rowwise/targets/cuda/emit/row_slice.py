@@ -22,14 +22,19 @@ from credit_numba.intrinsics.machine import Array
 from credit_numba.intrinsics.vector import load_vector, store_vector
 from credit_numba.intrinsics.views import address, window
 from credit_numba.rowwise.frontend.arguments import Role
+from credit_numba.rowwise.staging.program import Sizes
 from credit_numba.rowwise.targets.cuda.schedule.addressing import BODY_ALIGNMENT, Access
 from credit_numba.rowwise.targets.cuda.schedule.geometry import Extent
-from credit_numba.rowwise.targets.cuda.schedule.variant import SLICE_GRANULE, Variant
+from credit_numba.rowwise.targets.cuda.schedule.memory import EDGE_ROOM
+from credit_numba.rowwise.targets.cuda.schedule.variant import Variant, granule_of
 
 # A thread loads this many elements before it uses any, to hide the latency.
 _BATCH_ELEMENTS = 16
+# With more passes, few of them wait for memory, and batches would only make the kernel slow to compile.
+_MOST_BATCHED_PASSES = 12
 # A long sweep is summed in runs of this many batches, so that rounding errors do not pile up.
 _RUN_BATCHES = 64
+_GOLDEN_STEP = 40503  # 2**16 over the golden ratio, whose multiples spread out evenly
 
 
 class Piece(NamedTuple):
@@ -39,6 +44,7 @@ class Piece(NamedTuple):
     length: int
     inputs: dict[int, tuple[Any, ...]]
     step: int | None = None  # which of the thread's vectors it is, in an unrolled sweep
+    is_real: Any = None  # in a sweep that a warp makes together: false if the thread has no such piece
 
 
 # Takes pieces and the state so far, and returns the new state.
@@ -51,46 +57,69 @@ class RowSlice:
         variant: Variant,
         rows: dict[int, Array],
         extent: Extent,
+        sizes: Sizes,
         share: tuple[Any, Any],
         thread: Any,
         exists: Any = None,
     ) -> None:
-        """`rows` has this row of each operand that has columns. `share` is (this slice, all slices).
+        """`rows` has this row of each operand in the variant's domain. `share` is (this slice, all slices).
 
         If `exists` is given and false, the slice is empty.
         """
         rank, slices = share
-        program, width = variant.program, extent.width
+        program, width = variant.program, sizes[variant.domain]
         self._variant, self._thread = variant, thread
         self._lanes, self._accesses = variant.addressing.lanes, variant.addressing.accesses
-        self._batch = 1 if variant.is_fallback else min(4, _BATCH_ELEMENTS // self._lanes)
+        is_long = len(program.all_passes) > _MOST_BATCHED_PASSES
+        self._batch = 1 if variant.is_fallback or is_long else max(1, min(4, _BATCH_ELEMENTS // self._lanes))
         self._segments, self._segments_per_column = program.reads(Role.SEGMENTS), extent.segments_per_column
+        starts = {at: program.nodes[each.node].primitive.start for at, each in enumerate(program.inputs)}
         self._rows = {
-            at: window(row, 0, width, self._accesses[at] is not Access.STRIDED) for at, row in rows.items()
+            at: window(
+                row,
+                0 if (start := starts.get(at)) is None else sizes[start],
+                width,
+                self._accesses[at] is not Access.STRIDED,
+            )
+            for at, row in rows.items()
         }
         # A load past a thread's own vectors saves a branch, unless another thread may write what it reads.
         self._may_overread = not (program.in_place or variant.loops)
         self._head = self._head_length()
         self._body_vectors = (width - self._head) // self._lanes
-        self._first, self._count = share_of(self._body_vectors, rank, slices, SLICE_GRANULE)
+        self._first, self._count = share_of(
+            self._body_vectors, rank, slices, granule_of(program, variant.domain)
+        )
         if variant.is_full:
             self._count = variant.summed_vectors * variant.team
             self._first = rank * self._count
         body_length = self._body_vectors * self._lanes
-        self._edge_column = where(thread < self._head, thread, thread + body_length)
-        self._has_edge = (thread < width - body_length) & (rank < 1)
+        # This thread takes every `_stride`-th vector from `_begin + _lane` to `_end`, and perhaps an edge.
+        self._lane, self._stride = self._own_lane()
+        self._edge_column = where(self._lane < self._head, self._lane, self._lane + body_length)
+        self._has_edge = self._owns_edge(rank, slices, width - body_length)
         if exists is not None:
             self._count, self._has_edge = where(exists, self._count, 0), self._has_edge & exists
+        self._begin, self._end = self._own_range()
         self._edge: dict[int, tuple[Any, ...]] = {}
         self._tiles: dict[int, Array] = {}
         self._held: dict[int, list[tuple[Any, ...]]] = {}
         self.backwards = False  # whether sweeps that reread start from the slice's end
 
+    def _own_lane(self) -> tuple[Any, int]:
+        return self._thread, self._variant.team
+
+    def _owns_edge(self, rank: Any, slices: Any, edges: Any) -> Any:
+        return (self._thread < edges) & (rank < 1)
+
+    def _own_range(self) -> tuple[Any, Any]:
+        return 0, self._count
+
     def _head_length(self) -> Any:
         anchor, program = self._variant.addressing.anchor, self._variant.program
         if anchor is None:
             return 0
-        itemsize = (*program.inputs, *program.outputs)[anchor].dtype.itemsize
+        itemsize = program.operands[anchor].dtype.itemsize
         alignment = min(BODY_ALIGNMENT, self._variant.team // 2)
         return -(address(self._rows[anchor]) // itemsize) & (alignment - 1)
 
@@ -128,7 +157,15 @@ class RowSlice:
             store_vector(self._rows[position], column, values)
         else:
             for lane, value in enumerate(values):
-                store_vector(self._rows[position], column + lane, (value,))
+                self.store_element(position, column + lane, value)
+
+    def store_element(self, position: int, column: Any, value: Any) -> None:
+        store_vector(self._rows[position], column, (value,))
+
+    def place_of(self, piece: Piece) -> Any:
+        """In a private table, which has the block's edges and then its vectors."""
+        is_edge = piece.length < self._lanes
+        return self._lane if is_edge else piece.column - self._column(0) + EDGE_ROOM
 
     def prefetch(self) -> None:
         when(
@@ -150,7 +187,14 @@ class RowSlice:
         """What threads fetch themselves: edge elements, registers, and tiles that no bulk copy can fill."""
         variant = self._variant
         if variant.addressing.has_edges:
-            swept = sorted({position for each in variant.program.passes for position in each.inputs})
+            swept = sorted(
+                {
+                    position
+                    for each in variant.program.all_passes
+                    for position in each.inputs
+                    if position in self._rows
+                }
+            )
             self._edge = self._load_if(self._has_edge, swept, self._edge_column, 1)
         if variant.held_vectors and self._may_overread:
             columns = [self._safe_column(vector) for vector in self._unrolled_range()]
@@ -174,10 +218,12 @@ class RowSlice:
                 for position, values in piece.inputs.items():
                     store_vector(tiles[position], piece.column - self._column(0), values)
 
-        self._sweep_range(list(tiles), keep, None, 0, self._count)
+        self._sweep_range(list(tiles), keep, None, self._begin, self._end)
 
     def _unrolled_range(self) -> list[Any]:
-        return [self._thread + step * self._variant.team for step in range(self._variant.unrolled_vectors)]
+        return [
+            self._begin + self._lane + step * self._stride for step in range(self._variant.unrolled_vectors)
+        ]
 
     def _safe_column(self, vector: Any) -> Any:
         """Past the slice's end, any vector of the row will do: a branch would keep loads from overlapping."""
@@ -188,16 +234,39 @@ class RowSlice:
         if self._variant.unrolled_vectors:
             state = self._sweep_unrolled(inputs, visit, start)
         elif merge is None or self._tiles:
-            state = self._sweep_range(inputs, visit, start, 0, self._count)
+            state = self._sweep_range(inputs, visit, start, self._begin, self._end)
         else:
-            run = _RUN_BATCHES * self._batch * self._variant.team
+            run = _RUN_BATCHES * self._batch * self._stride
 
             def one_run(first: Any, total: Any) -> Any:
                 return merge(
-                    total, self._sweep_range(inputs, visit, start, first, minimum(first + run, self._count))
+                    total, self._sweep_range(inputs, visit, start, first, minimum(first + run, self._end))
                 )
 
-            state = loop(0, self._count, run, one_run, start)
+            state = loop(self._begin, self._end, run, one_run, start)
+        return self._visit_edge(inputs, visit, state)
+
+    def sweep_briefly(self, inputs: Sequence[int], visit: Visit) -> None:
+        """In the least code, for a sweep that seldom runs."""
+
+        def one_vector(vector: Any, state: None) -> None:
+            visit([self._piece(inputs, vector, self._column(vector))], None)
+
+        loop(self._begin + self._lane, self._end, self._stride, one_vector)
+        self._visit_edge(inputs, visit, None)
+
+    def sample(self, inputs: Sequence[int], function: Callable[[Piece], Any], otherwise: Any) -> Any:
+        """The function of one of this thread's vectors. Neighbouring threads take theirs from far apart."""
+        first = self._begin + self._lane
+        steps = (self._end - first + (self._stride - 1)) // self._stride
+        vector = first + (self._thread * _GOLDEN_STEP & 2**16 - 1) * steps // 2**16 * self._stride
+        return when(
+            first < self._end,
+            lambda: function(self._piece(inputs, vector, self._column(vector))),
+            otherwise=otherwise,
+        )
+
+    def _visit_edge(self, inputs: Sequence[int], visit: Visit, state: Any) -> Any:
         if not self._variant.addressing.has_edges:
             return state
         edge = Piece(self._edge_column, 1, {position: self._edge[position] for position in inputs})
@@ -214,7 +283,7 @@ class RowSlice:
         return Piece(column, self._lanes, {position: values(position) for position in inputs}, step)
 
     def _sweep_range(self, inputs: Sequence[int], visit: Visit, state: Any, first: Any, end: Any) -> Any:
-        threads = self._variant.team
+        threads = self._stride
 
         def piece(vector: Any) -> Piece:
             return self._piece(
@@ -227,11 +296,11 @@ class RowSlice:
             )
 
         if self._batch == 1:
-            return loop(first + self._thread, end, threads, in_batches(1), state)
+            return loop(first + self._lane, end, threads, in_batches(1), state)
         stride = self._batch * threads
         batched_end = first + (end - first) // stride * stride
-        state = loop(first + self._thread, batched_end, stride, in_batches(self._batch), state)
-        return loop(batched_end + self._thread, end, threads, in_batches(1), state)
+        state = loop(first + self._lane, batched_end, stride, in_batches(self._batch), state)
+        return loop(batched_end + self._lane, end, threads, in_batches(1), state)
 
     def _sweep_unrolled(self, inputs: Sequence[int], visit: Visit, state: Any) -> Any:
         def visit_if_real(step: int, vector: Any, loaded: Piece | None, before: Any) -> Any:

@@ -1,14 +1,16 @@
 """How a kernel reaches its arrays: merged leading dimensions, and how wide each array's accesses can be."""
 
 import enum
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from credit_numba.intrinsics.convert import FLOAT_DTYPES
 from credit_numba.intrinsics.vector import VECTOR_BYTES
 from credit_numba.kernel.buffer import Buffer
+from credit_numba.kernel.limits import WARP_SIZE
 from credit_numba.rowwise.frontend.arguments import Role
-from credit_numba.rowwise.staging.program import Program
+from credit_numba.rowwise.staging.program import Program, Sizes
 
 # A misaligned row's vectors start at a multiple of this many elements, so that a warp writes whole sectors.
 # The elements before and after them take one thread each, and must fit in one warp.
@@ -33,11 +35,15 @@ class Addressing:
     accesses: tuple[Access, ...]
     has_edges: bool  # some elements of a row are in no vector
     anchor: int | None  # the operand whose address places the vectors. With None, they start at column 0.
+    others: tuple["Addressing", ...] = ()  # for the program's other domains
 
     def for_team(self, threads: int) -> "Addressing":
         """Each edge element needs a thread, so too small a team takes its rows element by element."""
-        return (
+        own = (
             Addressing(1, self.accesses, False, None) if self.has_edges and threads < 2 * self.lanes else self
+        )
+        return (
+            replace(own, others=tuple(each.for_team(threads) for each in self.others)) if self.others else own
         )
 
 
@@ -71,28 +77,56 @@ def _full_lanes(program: Program) -> int:
     return VECTOR_BYTES // min(sizes, default=4)
 
 
+def _grouped_lanes(program: Program, domain: int) -> int:
+    """A warp's vectors must hold a whole group."""
+    return max(_full_lanes(program), program.largest_group(domain) // WARP_SIZE)
+
+
 def aligned_addressing(program: Program) -> Addressing:
     """For dense rows made of whole, aligned vectors."""
     accesses = (Access.WIDE,) * (len(program.inputs) + len(program.outputs))
-    return Addressing(_full_lanes(program), accesses, False, None)
+    own, *others = [
+        Addressing(_grouped_lanes(program, domain), accesses, False, None)
+        for domain in range(program.domains)
+    ]
+    return replace(own, others=tuple(others))
 
 
-def plan_addressing(program: Program, buffers: Sequence[Buffer], width: int, by_column: bool) -> Addressing:
+def plan_addressing(program: Program, buffers: Sequence[Buffer], sizes: Sizes, by_column: bool) -> Addressing:
     """`by_column` ties each element to a thread by its column alone, even if that makes accesses narrow."""
-    operands = (*program.inputs, *program.outputs)
-    rows = [position for position, operand in enumerate(operands) if operand.role in (Role.ROW, Role.SHARED)]
+    placed = list(buffers)
+    for position, operand in enumerate(program.inputs):
+        if (start := program.nodes[operand.node].primitive.start) is not None:
+            buffer = buffers[position]
+            placed[position] = buffer._replace(pointer=buffer.pointer + sizes[start] * buffer.strides[-1])
+    own, *others = [
+        _in_domain(program, placed, domain, sizes[domain], by_column) for domain in range(program.domains)
+    ]
+    return replace(own, others=tuple(others))
+
+
+def _in_domain(
+    program: Program, buffers: Sequence[Buffer], domain: int, width: int, by_column: bool
+) -> Addressing:
+    operands = program.operands
+    rows = [
+        at
+        for at, each in enumerate(operands)
+        if each.role in (Role.ROW, Role.SHARED) and each.domain == domain
+    ]
     dense = [
         position
         for position in rows
         if width == 1 or buffers[position].strides[-1] == buffers[position].dtype.itemsize
     ]
-    lanes = _full_lanes(program)
+    lanes, has_groups = _grouped_lanes(program, domain), program.largest_group(domain) > 1
+    lanes = math.gcd(lanes, width) if has_groups else lanes
     # Narrow stores cost more than narrow loads, so an output sets the phase if there is one.
     anchor = max(
         dense, key=lambda at: (at >= len(program.inputs), operands[at].role is Role.ROW, -at), default=None
     )
     phases = None if anchor is None else _phases(buffers[anchor])
-    if by_column or program.column_sums:
+    if by_column or has_groups or (program.column_sums and domain == 0) or (domain == 0 and not rows):
         anchor, phases = None, [0] * len(buffers[0].shape)
     ragged = width % lanes != 0 or (phases is not None and any(phase % lanes for phase in phases))
     if phases is None or (ragged and width < BODY_ALIGNMENT + lanes):

@@ -11,11 +11,13 @@ from typing import NamedTuple, TypeVar
 from credit_numba.kernel.limits import MAX_THREADS, WARP_SIZE, Limits, cluster_sizes
 from credit_numba.rowwise.frontend.arguments import Role
 from credit_numba.rowwise.schedule import MAX_SPLIT, TEAM_SIZES, Exchange, Keep, Schedule
-from credit_numba.rowwise.staging.program import Program
+from credit_numba.rowwise.staging.program import Program, Traffic
 from credit_numba.rowwise.targets.cuda.schedule.addressing import Access, Addressing
+from credit_numba.rowwise.targets.cuda.schedule.memory import shared_bytes
 from credit_numba.rowwise.targets.cuda.schedule.variant import (
     HELD_VECTOR_BUCKETS,
     Variant,
+    granule_of,
     register_limit,
     slice_vectors,
 )
@@ -37,7 +39,15 @@ class Problem(NamedTuple):
     program: Program
     addressing: Addressing
     rows: int
-    width: int
+    sizes: tuple[int, ...]
+
+    @property
+    def width(self) -> int:
+        return self.sizes[0]
+
+    @property
+    def traffic(self) -> Traffic:
+        return self.program.traffic(self.sizes)
 
 
 def candidates(problem: Problem, limits: Limits, wanted: Schedule) -> list[Variant]:
@@ -49,7 +59,8 @@ def candidates(problem: Problem, limits: Limits, wanted: Schedule) -> list[Varia
         return list(space.split())
     may_pack = wanted.cluster is None and wanted.rows_per_block is None and wanted.keep != "shared"
     may_split = wanted.cluster is None and wanted.split is None and wanted.keep in (None, "reread")
-    return [*(space.packed() if may_pack else ()), *(space.split() if may_split else ()), *space.whole()]
+    packed = space.packed() if may_pack and problem.program.packs else ()
+    return [*packed, *(space.split() if may_split and problem.program.splits else ()), *space.whole()]
 
 
 def _either(given: Value | None, options: Sequence[Value]) -> Sequence[Value]:
@@ -58,7 +69,12 @@ def _either(given: Value | None, options: Sequence[Value]) -> Sequence[Value]:
 
 class _Space:
     def __init__(self, problem: Problem, limits: Limits, wanted: Schedule) -> None:
-        self._program, self._addressing, self._rows, self._width = problem
+        self._program, self._addressing, self._rows, self._sizes = problem
+        self._width, self._granule, self._retained = (
+            problem.width,
+            granule_of(problem.program),
+            problem.traffic.retained,
+        )
         self._limits, self._wanted = limits, wanted
         self._vectors = max(1, self._width // self._addressing.lanes)
 
@@ -68,7 +84,7 @@ class _Space:
         useful = [size for size in sizes if size == 1 or self._vectors >= size * WARP_SIZE]
         for keep, kept in self._retentions(("registers", "shared", "reread")):
             for blocks in _either(self._wanted.cluster, useful):
-                vectors = slice_vectors(self._width, self._addressing.lanes, blocks)
+                vectors = slice_vectors(self._width, self._addressing.lanes, blocks, self._granule)
                 # The paper's exchange is seldom the quicker, so it is ranked only in the paper's design.
                 both = keep == "shared" and blocks > 1
                 exchanges: Sequence[Exchange] = ("async", "barrier") if both else ("async",)
@@ -117,7 +133,7 @@ class _Space:
         if holds or sums:
             vectors = self._width // addressing.lanes
             if blocks > 1:
-                vectors = slice_vectors(self._width, addressing.lanes, blocks)
+                vectors = slice_vectors(self._width, addressing.lanes, blocks, self._granule)
             steps = -(-vectors // team)
             steps = next((bucket for bucket in HELD_VECTOR_BUCKETS if bucket >= steps), steps)
         options = keep, exchange, kept, steps * holds, self._limits.has_clusters, rows_per_block, split
@@ -126,6 +142,10 @@ class _Space:
             # Each cluster sums its own columns, so none can take a whole unusual row.
             program = program.fallback or program
         plain = Variant(program, addressing, blocks, threads, *options)
+        if program.tables.slots and (
+            split > 1 or shared_bytes(plain, self._sizes) > self._limits.shared_bytes
+        ):
+            plain = replace(plain, has_tables_on_chip=False)
         if not sums or steps > _SUMMED_VECTORS[-1]:
             return plain
         is_full = rows_per_block == 1 and self._width == blocks * threads * steps * addressing.lanes
@@ -158,7 +178,7 @@ class _Space:
             )
         counts = [len(rows) + len(shared), len(rows)]
         room = (self._wanted.cluster or self._limits.max_cluster) * self._limits.shared_bytes
-        if self._wanted.keep is None and 2 * self._width * program.traffic.retained > room:
+        if self._wanted.keep is None and 2 * self._width * self._retained > room:
             counts += range(len(rows) - 1, 0, -1)
         arrays = [*rows, *shared]
         choices = dict.fromkeys(

@@ -16,6 +16,7 @@ from credit_numba.rowwise.schedule import Schedule
 from credit_numba.rowwise.targets.cuda.schedule.addressing import aligned_addressing
 from credit_numba.rowwise.targets.cuda.schedule.candidates import Problem, candidates
 from credit_numba.rowwise.targets.cuda.schedule.features import demand_of, turns_of
+from credit_numba.rowwise.targets.cuda.schedule.legality import obstacle
 from credit_numba.rowwise.targets.cuda.schedule.variant import Variant
 
 # A batch-invariant schedule is the best one for a batch that moves this much.
@@ -36,10 +37,10 @@ def rank(problem: Problem, profile: Profile, limits: Limits, wanted: Schedule) -
     actual, problem = problem, _nominal(problem) if wanted.batch_invariant else problem
     legal, illegal = [], []
     for variant in candidates(problem, limits, wanted):
-        if (obstacle := variant.obstacle(problem.width, limits)) is None:
+        if (reason := obstacle(variant, problem.sizes, limits)) is None:
             legal.append(variant)
         else:
-            illegal.append((variant, obstacle))
+            illegal.append((variant, reason))
     if not legal:
         raise ArgumentError(f"schedule {wanted} cannot run rows of width {problem.width}: {illegal[-1][1]}")
     demand = demand_of(problem, legal, limits)
@@ -72,11 +73,14 @@ def _steady(problem: Problem, profile: Profile, limits: Limits, wanted: Schedule
 
 
 def _rows_that_move(nbytes: int, problem: Problem) -> int:
-    return max(1, nbytes // max(1, problem.width * problem.program.traffic.least))
+    return max(1, int(nbytes // max(1, problem.width * problem.traffic.least)))
 
 
 def _nominal(problem: Problem) -> Problem:
     """The same for one row as for a batch, wherever they lie in memory."""
     rows = _rows_that_move(_NOMINAL_BYTES, problem)
     aligned = aligned_addressing(problem.program).accesses
-    return problem._replace(rows=rows, addressing=replace(problem.addressing, accesses=aligned))
+    others = tuple(replace(each, accesses=aligned) for each in problem.addressing.others)
+    return problem._replace(
+        rows=rows, addressing=replace(problem.addressing, accesses=aligned, others=others)
+    )

@@ -1,6 +1,7 @@
 """What each variant asks of the GPU, as the plain numbers that the cost model takes."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -10,22 +11,19 @@ from credit_numba.cost.occupancy import CLUSTERED_BLOCKS_PER_MULTIPROCESSOR
 from credit_numba.cost.profile import Profile
 from credit_numba.kernel.limits import KIB, REGISTERS_PER_BLOCK, Limits
 from credit_numba.rowwise.frontend.arguments import Role
-from credit_numba.rowwise.ir.node import StraightLine
-from credit_numba.rowwise.staging.program import Program
+from credit_numba.rowwise.ir.node import Node
+from credit_numba.rowwise.staging.passes import Pass
+from credit_numba.rowwise.staging.program import Program, Sizes
+from credit_numba.rowwise.staging.sweeps import StraightLine
 from credit_numba.rowwise.targets.cuda.schedule.addressing import Access, Addressing
 from credit_numba.rowwise.targets.cuda.schedule.candidates import Problem
 from credit_numba.rowwise.targets.cuda.schedule.geometry import looks_ahead, workers_of
+from credit_numba.rowwise.targets.cuda.schedule.memory import bulk_of_shared_bytes
 from credit_numba.rowwise.targets.cuda.schedule.variant import Variant
 
-# Roughly, the float32 instructions of the operations that take more than one.
-_INSTRUCTIONS = {
-    **dict.fromkeys(["exp", "exp2", "quick_exp", "quick_exp2", "quick_log2", "quick_reciprocal"], 3),
-    "quotient": 5,
-    **dict.fromkeys(["divide", "sqrt"], 10),
-    **dict.fromkeys(["tanh", "log", "log2", "log10", "log1p", "expm1", "erf", "cbrt", "hypot"], 22),
-    **dict.fromkeys(["sin", "cos", "tan", "sinh", "cosh", "arcsin", "arccos", "arctan", "arctan2"], 30),
-    **dict.fromkeys(["power", "fmod", "floor_divide", "remainder", "arcsinh", "arccosh", "arctanh"], 60),
-}
+# A loop's turns are not known, and so it is taken to make this many.
+_TURNS = 8
+_SPILL_FACTOR = 4  # tables in scratch are reached element by element, and often more than once
 _OF_VARIANT = (
     *("cluster", "threads", "rows_per_block", "split", "two_barriers"),
     *("tile_bytes", "held_vectors", "looks_ahead", "prefetches"),
@@ -34,25 +32,41 @@ _OF_VARIANT = (
 
 def demand_of(problem: Problem, variants: Sequence[Variant], limits: Limits) -> Demand:
     program, width = problem.program, problem.width
-    read = program.bytes_per_element(program.reads(Role.ROW))
+    traffic, sizes = problem.traffic, problem.sizes
+    written = sum(
+        each.dtype.itemsize * sizes[each.domain] / width for each in program.outputs if each.role is Role.ROW
+    )
+    passes = [(each, _TURNS if each.is_in_loop else 1) for each in program.all_passes]
+    work = [(times, *_work(program, each, sizes)) for each, times in passes]
     common = {
         "rows": problem.rows,
         "width": width,
-        "read_bytes": read,
-        "written_bytes": program.traffic.least - read,
-        "stages": len(program.stages),
-        "words": sum(program.stage_words),
-        "instructions": sum(
-            len(each.reductions) + _instructions(program, each.body) for each in program.passes
-        ),
-        "row_instructions": sum(_instructions(program, each.prologue) for each in program.passes),
+        "read_bytes": traffic.least - written,
+        "written_bytes": written,
+        "stages": sum(times * barriers for times, _, barriers in work),
+        "words": sum(times * program.words(each) for each, times in passes),
+        "instructions": sum(times * instructions for times, instructions, _ in work) / width,
+        "row_instructions": sum(times * _instructions(program, each.prologue) for each, times in passes),
     }
-    by_retention: dict[tuple[tuple[int, ...], int], dict[str, int]] = {}
+    # What the passes read again at other lengths or columns, and what they move to and from their tables.
+    swept = program.reads(Role.ROW).items()
+    elsewhere = max(
+        0, traffic.reread - sum(program.bytes_per_element([at]) * (count - 1) for at, count in swept)
+    )
+    in_tables = sum(2 * slot.dtype.itemsize * sizes[slot.domain] / width for slot in program.tables.slots)
+    by_retention: dict[tuple[tuple[int, ...], int], dict[str, Any]] = {}
     table = []
     for each in variants:
         if (accesses := by_retention.get(key := (each.kept, each.addressing.lanes))) is None:
             accesses = by_retention[key] = _accesses(program, each.addressing, each.kept)
-        tile_bytes = each.tile_bytes(width)
+        tile_bytes = bulk_of_shared_bytes(each, sizes)
+        if elsewhere or not each.has_tables_on_chip:
+            spilled = in_tables * (not each.has_tables_on_chip)
+            added = {
+                "reread_bytes": elsewhere + spilled * _SPILL_FACTOR,
+                "revisited_bytes": min(elsewhere, common["read_bytes"]) + spilled,
+            }
+            accesses = accesses | {name: accesses[name] + more for name, more in added.items()}
         shape = each.blocks, each.threads, each.rows_per_block, each.split, each.exchange == "barrier"
         staging = tile_bytes, each.held_vectors, looks_ahead(each, tile_bytes, limits), each.may_prefetch
         table.append((*shape, *staging, *accesses.values()))
@@ -68,7 +82,7 @@ def turns_of(problem: Problem, variants: Sequence[Variant], profile: Profile) ->
     def row(each: Variant) -> tuple[int, ...]:
         blocks = min(
             REGISTERS_PER_BLOCK // (each.summing_registers * each.threads),
-            profile.shared_bytes_per_multiprocessor // (each.tile_bytes(problem.width) + 2 * KIB),
+            profile.shared_bytes_per_multiprocessor // (bulk_of_shared_bytes(each, problem.sizes) + 2 * KIB),
             profile.threads_per_multiprocessor // each.threads,
             profile.blocks_per_multiprocessor if each.blocks == 1 else CLUSTERED_BLOCKS_PER_MULTIPROCESSOR,
         )
@@ -83,14 +97,36 @@ def turns_of(problem: Problem, variants: Sequence[Variant], profile: Profile) ->
 
 def _instructions(program: Program, code: StraightLine) -> int:
     nodes = [program.nodes[position] for position in code.positions]
-    return sum(_INSTRUCTIONS.get(node.op, 1) * (2 if node.dtype.itemsize == 8 else 1) for node in nodes)
+    return sum(_count(node) * (2 if node.dtype.itemsize == 8 else 1) for node in nodes)
+
+
+def _count(node: Node) -> int:
+    return 1 if node.op == "load" and not node.is_row else node.primitive.instructions
+
+
+def _work(program: Program, sweep: Pass, sizes: Sizes) -> tuple[float, int]:
+    """A pass's instructions for a whole row, and its barriers."""
+    nodes, elements = program.nodes, sizes[sweep.domain or 0]
+    instructions, barriers = (
+        elements * (len(sweep.reductions) + _instructions(program, sweep.body)),
+        int(bool(sweep.reductions)),
+    )
+    for step in () if sweep.turn else sweep.steps:
+        extent = sizes[nodes[nodes[step].operands[0]].extent] if sweep.domain is None else elements
+        cost = nodes[step].primitive.cost(extent)
+        instructions, barriers = instructions + extent * cost.instructions, barriers + cost.barriers
+    return instructions, barriers
 
 
 def _accesses(program: Program, addressing: Addressing, kept: tuple[int, ...]) -> dict[str, int]:
     """The figures of a `Demand` that follow from what is kept on chip."""
     rows, shared = program.reads(Role.ROW), program.reads(Role.SHARED)
     loads = {position: 1 if position in kept else count for position, count in (rows | shared).items()}
-    stores = [at for at, output in enumerate(program.outputs, len(program.inputs)) if output.role is Role.ROW]
+    stores = [
+        at
+        for at, output in enumerate(program.outputs, len(program.inputs))
+        if (output.role, output.domain) == (Role.ROW, 0)
+    ]
     accesses = loads | dict.fromkeys(stores, 1)
 
     def nbytes(counts: dict[int, int]) -> int:
@@ -105,7 +141,9 @@ def _accesses(program: Program, addressing: Addressing, kept: tuple[int, ...]) -
         "reread_bytes": nbytes({position: loads[position] - 1 for position in rows}),
         "revisited_bytes": program.bytes_per_element(at for at in rows if loads[at] > 1),
         "broadcast_bytes": nbytes({position: loads[position] for position in shared}),
-        "loading_passes": sum(any(at not in kept for at in each.inputs) for each in program.passes),
+        "loading_passes": sum(
+            any(at not in kept for at in each.inputs) or bool(each.body.loads) for each in program.all_passes
+        ),
         "wide_accesses": sum(n for at, n in accesses.items() if addressing.accesses[at] is Access.WIDE),
         "narrow_accesses": sum(n for at, n in accesses.items() if addressing.accesses[at] is not Access.WIDE),
     }

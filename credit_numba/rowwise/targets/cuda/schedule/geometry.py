@@ -9,7 +9,9 @@ from credit_numba.kernel.buffer import Buffer, blank
 from credit_numba.kernel.launch import Launch
 from credit_numba.kernel.limits import CLUSTER_SIZES, KIB, Limits
 from credit_numba.rowwise.frontend.arguments import Role
+from credit_numba.rowwise.staging.program import Sizes
 from credit_numba.rowwise.targets.cuda.schedule.addressing import ADDRESS_PERIOD
+from credit_numba.rowwise.targets.cuda.schedule.memory import scratch_layout, shared_bytes
 from credit_numba.rowwise.targets.cuda.schedule.variant import Variant
 
 # The grid's first dimension ends at 2**31 blocks; further clusters go to its second.
@@ -40,14 +42,14 @@ class Extent(NamedTuple):
     segments_per_column: float  # an integer 0 if there are none, so that such kernels hold no float64
 
 
-def launch_of(variant: Variant, workers: int, width: int) -> Launch:
+def launch_of(variant: Variant, workers: int, sizes: Sizes) -> Launch:
     clusters = -(-workers // variant.rows_per_block) * variant.split
     lines = -(-clusters // _CLUSTERS_PER_GRID_LINE)
     return Launch(
         grid=(variant.blocks * -(-clusters // lines), lines, 1),
         block=(variant.threads, 1, 1),
         cluster=(variant.blocks, 1, 1),
-        shared_bytes=variant.shared_bytes(width),
+        shared_bytes=shared_bytes(variant, sizes),
         # Blocks placed around a draining kernel end up uneven, and those that loop would stay so.
         starts_early=variant.has_clusters and not variant.persistent,
     )
@@ -63,7 +65,7 @@ def extents(
     if variant.persistent:
         lookahead = workers * (variant.buffers == 1 and bool(variant.kept))
     early, last = _EARLY_BYTES // row_bytes, variant.launches - 1
-    sizes = [
+    counts = [
         (
             rows,
             workers,
@@ -77,7 +79,7 @@ def extents(
         for phase in range(variant.launches)
     ]
     per_column = np.float64(segments / width) if segments and width else np.int64(0)
-    return [Extent._make((*map(np.int64, each), per_column)) for each in sizes]
+    return [Extent._make((*map(np.int64, each), per_column)) for each in counts]
 
 
 def looks_ahead(variant: Variant, tile_bytes: int, limits: Limits) -> bool:
@@ -111,7 +113,8 @@ def partial_sums(workers: int, width: int, dtype: np.dtype) -> Buffer:
     )
 
 
-def scratch_of(variant: Variant, rows: int) -> list[Buffer]:
-    """Where the launches of split rows leave their totals: `[rows, split, totals]` of each dtype."""
-    groups = variant.program.reductions_by_dtype if variant.split > 1 else {}
-    return [blank((rows, variant.split, len(group)), dtype) for dtype, group in groups.items()]
+def scratch_of(variant: Variant, rows: int, sizes: Sizes) -> list[Buffer]:
+    return [
+        blank((rows, *shape), dtype)
+        for shape, dtype in scratch_layout(variant, sizes, variant.split).values()
+    ]

@@ -1,47 +1,30 @@
-"""All that one compiled kernel depends on, its use of shared memory, and whether it is legal."""
+"""All that one compiled kernel depends on."""
 
 import functools
-import math
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import Any
 
 from credit_numba.collectives.staging import slice_length
 from credit_numba.intrinsics.vector import VECTOR_BYTES
 from credit_numba.kernel.limits import (
-    KIB,
     MAX_REGISTERS_PER_THREAD,
     MAX_THREADS,
     REGISTERS_PER_BLOCK,
     WARP_SIZE,
-    Limits,
 )
 from credit_numba.rowwise.frontend.arguments import Role
 from credit_numba.rowwise.schedule import Exchange, Keep, Schedule
 from credit_numba.rowwise.staging.program import Program
 from credit_numba.rowwise.targets.cuda.schedule.addressing import Access, Addressing
 
-SLICE_GRANULE = 8  # vectors: 128 bytes
 # Widths that need the same one of these vector counts per thread share a kernel.
 HELD_VECTOR_BUCKETS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
-_WORKING_REGISTERS = 24
 _SUMMING_REGISTERS = 40  # beside the sums and the rows held, in a kernel that loops over rows
 # With this many operations on a vector, or a load for each of its elements, a kernel would take 70 to 95
 # registers, and runs quicker in fewer.
 _LONG_PASS, _LONG_PASS_REGISTERS = 112, 64
 _MOST_BOUNDED_BLOCKS = 16  # every architecture holds this many on a multiprocessor
 _LEAST_PREFETCHING_TEAM = 8
-_WORD, _BARRIER = np.dtype(np.int32), np.dtype(np.uint64)
-
-
-class SharedArray(NamedTuple):
-    """The arguments of `views.dynamic_shared`."""
-
-    offset: Any
-    shape: tuple[Any, ...]
-    dtype: np.dtype
-    name: str
 
 
 # Never changed, but not frozen: the chooser makes hundreds, and frozen ones take five times as long.
@@ -61,6 +44,8 @@ class Variant:
     summed_vectors: int = 0  # per thread, when its column sums are in registers
     is_full: bool = False  # every thread has exactly that many, so its sweeps need no branch
     is_fallback: bool = False  # it runs on a rare branch of another variant's kernel
+    has_tables_on_chip: bool = True  # and not in scratch
+    domain: int = 0  # the rows that `addressing` and `kept` are about
     kept_bytes: int = field(init=False, repr=False)  # per element
 
     def __post_init__(self) -> None:
@@ -82,6 +67,19 @@ class Variant:
             return None
         staging: dict[str, Any] = {"keep": "reread", "kept": (), "held_vectors": 0, "exchange": "barrier"}
         return replace(self, program=program, split=1, is_fallback=True, **staging)
+
+    def in_domain(self, domain: int) -> "Variant":
+        """For the rows of another length, which no block keeps."""
+        if domain == self.domain:
+            return self
+        nothing: dict[str, Any] = {
+            "keep": "reread",
+            "kept": (),
+            "held_vectors": 0,
+            "summed_vectors": 0,
+            "is_full": False,
+        }
+        return replace(self, addressing=self.addressing.others[domain - 1], domain=domain, **nothing)
 
     @property
     def team(self) -> int:
@@ -139,7 +137,7 @@ class Variant:
 
     @property
     def launches(self) -> int:
-        return len(self.program.passes) if self.split > 1 else 1
+        return len(self.program.stages) + 1 if self.split > 1 else 1
 
     @property
     def tiled(self) -> tuple[int, ...]:
@@ -164,7 +162,7 @@ class Variant:
     @functools.cached_property
     def prefetched(self) -> tuple[int, ...]:
         """The rows that the block reads first."""
-        first = {*self.kept, *self.program.passes[0].inputs} if self.may_prefetch else ()
+        first = {*self.kept, *self.program.all_passes[0].inputs} if self.may_prefetch else ()
         return tuple(
             [at for at in self.program.reads(Role.ROW) if at in first and self._suits_copy_engine(at)]
         )
@@ -176,7 +174,13 @@ class Variant:
 
     @property
     def exchanges(self) -> int:
-        return len(self.program.stages) if self.blocks > 1 else 0
+        return len(self.program.stages) if self.blocks > 1 and any(self.program.stage_words) else 0
+
+    @property
+    def meets_first(self) -> bool:
+        """Whether a cluster's blocks wait for each other at the start, and not at their first exchange."""
+        has_steps = any(stage.steps for stage in self.program.stages)
+        return self.blocks > 1 and (has_steps or (self.loops and self.exchanges > 0))
 
     @property
     def barrier_count(self) -> int:
@@ -186,87 +190,27 @@ class Variant:
             + bool(self.bulk_loaded) * self.buffers
         )
 
-    def shared_layout(self, width: Any) -> tuple[dict[str, SharedArray], Any]:
-        """The arrays by name, and their total bytes. The kernel calls this too, with its run-time width."""
-        arrays: dict[str, SharedArray] = {}
-        end: Any = 0
-
-        def place(name: str, shape: tuple[Any, ...], dtype: np.dtype, alignment: int = VECTOR_BYTES) -> None:
-            nonlocal end
-            arrays[name] = SharedArray((end + (alignment - 1)) & -alignment, shape, dtype, name)
-            end = arrays[name].offset + math.prod(shape) * dtype.itemsize
-
-        if self.barrier_count:
-            place("barriers", (self.barrier_count,), _BARRIER)
-        words = self.program.stage_words if self.rows_per_block == 1 else ()
-        for stage, count in enumerate(words):
-            place(f"warp_totals_{stage}", (self.threads // WARP_SIZE, count), _WORD)
-            if self.exchanges and self.exchange == "async":
-                place(f"block_totals_{stage}", (self.slot_sets, self.blocks, count), _WORD)
-        if self.exchanges and self.exchange == "barrier":
-            place("block_totals", (self.blocks, max(words)), _WORD)
-        if (fallback := self.program.fallback) and self.rows_per_block == 1:
-            count = max(fallback.stage_words)
-            place("fallback_warp_totals", (self.threads // WARP_SIZE, count), _WORD)
-            if self.blocks > 1:
-                place("fallback_block_totals", (self.blocks, count), _WORD)
-        length = slice_vectors(width, self.addressing.lanes, self.blocks) * self.addressing.lanes
-        for position in self.tiled:
-            shape = (self.buffers if position in self.bulk_loaded else 1, length)
-            place(f"tile_{position}", shape, self.program.inputs[position].dtype, alignment=128)
-        return arrays, end
-
-    def shared_bytes(self, width: int) -> int:
-        return self.shared_layout(width)[1]
+    def slice_elements(self, extent: Any) -> Any:
+        """The most that one block takes of a row, beside its edges."""
+        lanes = self.addressing.lanes
+        return slice_vectors(extent, lanes, self.blocks, granule_of(self.program, self.domain)) * lanes
 
     def tile_bytes(self, width: int) -> int:
-        """Nearly all of `shared_bytes`, and far quicker to count."""
         if self.keep != "shared":
             return 0
-        lanes = self.addressing.lanes
         second_set = self.program.bytes_per_element(self.bulk_loaded) if self.persistent else 0
-        return slice_vectors(width, lanes, self.blocks) * lanes * (self.kept_bytes + second_set)
-
-    def obstacle(self, width: int, limits: Limits) -> str | None:
-        """Why this cannot run, and what to change; None if it can."""
-        if self.blocks > limits.max_cluster:
-            return f"{limits.arch} allows clusters of at most {limits.max_cluster}; use a smaller cluster"
-        # No word of totals, and no tile's padding, takes as much as this.
-        programs = filter(None, [self.program, self.program.fallback])
-        rest = 384 * (sum([sum(each.stage_words) for each in programs]) + len(self.kept))
-        is_near = self.tile_bytes(width) + rest > limits.shared_bytes
-        if is_near and (needed := self.shared_bytes(width)) > limits.shared_bytes:
-            return (
-                f"each block needs {needed / KIB:.1f} KiB of shared memory, over the limit of "
-                f"{limits.shared_bytes // KIB} KiB on {limits.arch}; {self._remedies(limits)}"
-            )
-        if not self.held_vectors:
-            return None
-        vector_bytes = self.addressing.lanes * self.kept_bytes
-        registers = -(-self.held_vectors * vector_bytes // 4)
-        most = register_limit(self.threads) - _WORKING_REGISTERS
-        most = min(most, -(-HELD_VECTOR_BUCKETS[-1] * vector_bytes // 4))
-        if registers > most:
-            return (
-                f"each thread would hold {registers} registers of the row, over the limit of {most} "
-                f"with {self.threads} threads; {self._remedies(limits)}"
-            )
-        return None
-
-    def _remedies(self, limits: Limits) -> str:
-        helps = {
-            "fewer rows_per_block": self.rows_per_block > 1,
-            "a larger cluster": self.rows_per_block == 1 and self.blocks < limits.max_cluster,
-            "a smaller retain": len(self.kept) > 1,
-            'keep="reread"': True,
-        }
-        return f"use {', or '.join(remedy for remedy, applies in helps.items() if applies)}"
+        return self.slice_elements(width) * (self.kept_bytes + second_set)
 
 
 def register_limit(threads: int) -> int:
     return min(MAX_REGISTERS_PER_THREAD, REGISTERS_PER_BLOCK // threads)
 
 
-def slice_vectors(width: Any, lanes: int, blocks: int) -> Any:
+def granule_of(program: Program, domain: int = 0) -> int:
+    """Slices start at multiples of so many vectors: 128 bytes, or a step of a warp that sweeps in order."""
+    return WARP_SIZE if domain in program.ordered_domains else 8
+
+
+def slice_vectors(width: Any, lanes: int, blocks: int, granule: int) -> Any:
     """The most vectors that one block takes of a row."""
-    return slice_length(width // lanes, blocks, SLICE_GRANULE)
+    return slice_length(width // lanes, blocks, granule)

@@ -1,17 +1,28 @@
-"""Each operation's derivative, with PyTorch's choices at kinks and ties."""
+"""Each elementwise operation's derivative, with PyTorch's choices at kinks and ties."""
 
+import enum
 import math
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from credit_numba.rowwise.frontend.tracer import Tracer
-from credit_numba.rowwise.functions.reductions import over_rows
-from credit_numba.rowwise.ir.node import Slope
-
 # It takes the result's gradient `g`, the result `y`, and the operands. None stands for a slope of 0.
 Rule = Callable[..., Any] | None
+
+
+class Slope(enum.Enum):
+    """What differentiation needs to know of a node, or has noted on it."""
+
+    NONE = "it is a constant"
+    NONE_TO_FIRST_ORDER = "the result is stationary in it, so only higher derivatives need it"
+    FLAT_AT_ZERO = "the square root in a norm"
+    BOUND = "a clip, which at its bound follows the first operand"
+    MASKED = (
+        "a product whose first factor may be -inf where no gradient flows, and then adds none to the second"
+    )
+    INDEXED = "a `where` that gives an element if its index is inside the row, and NaN or 0 otherwise"
+    OF_GRADIENTS = "a sum of gradients, which may be fused with a product"
 
 
 def _times(slope: Callable[..., Any]) -> tuple[Rule]:
@@ -36,24 +47,6 @@ def _to_the_winner(first_wins: Callable[..., Any]) -> tuple[Rule, Rule]:
     )
 
 
-def _of_extreme(g: Any, y: Any, x: Any) -> Any:
-    """Ties share it. A NaN equals no element, but must not vanish from the gradient."""
-    return np.where(x == y, g / (x == y).astype(x.dtype).sum(), np.where(y != y, math.nan, 0.0))
-
-
-def _of_product(g: Any, y: Any, x: Any) -> Any:
-    """The product of the others, which a division by a zero cannot give."""
-    nonzero, zero = np.where(x == 0, 1, x), np.where(x == 0, x, 0)
-    other_zeros, rest = (x == 0).sum() - (x == 0), g * nonzero.prod() / nonzero
-    # A lone zero among the others stays a factor, because the second derivative needs its slope.
-    return np.where(other_zeros == 0, rest, np.where(other_zeros == 1, rest * (zero.sum() - zero), 0))
-
-
-def _of_gather(g: Tracer, y: Any, row: Any, column: Tracer) -> Any:
-    marked: Any = Tracer(g.graph, g.graph.is_column(column.position))
-    return np.where(marked, g, 0)
-
-
 def _same(g: Any, *others: Any) -> Any:
     return g
 
@@ -62,8 +55,8 @@ def _negated(g: Any, *others: Any) -> Any:
     return -g
 
 
-_RULES: dict[Any, tuple[Rule, ...]] = {
-    **dict.fromkeys(["same", "cast"], (_same,)),
+DERIVATIVES: dict[Any, tuple[Rule, ...]] = {
+    "same": (_same,),
     **dict.fromkeys(["floor", "ceil", "trunc", "rint"], (None,)),
     "negative": (_negated,),
     "add": (_same, _same),
@@ -73,7 +66,7 @@ _RULES: dict[Any, tuple[Rule, ...]] = {
         lambda g, y, a, b: g * b,
         lambda g, y, a, b: g * np.where(a == -np.inf, 0, a),
     ),
-    "divide": (lambda g, y, a, b: g / b if b.shape else g * (1 / b), lambda g, y, a, b: -g * y / b),
+    "divide": (lambda g, y, a, b: g / b if b.is_row else g * (1 / b), lambda g, y, a, b: -g * y / b),
     "fmod": (_same, lambda g, y, a, b: -g * np.rint((a - y) / b)),
     "power": (
         lambda g, y, a, b: np.where(b == 0, 0, g * (b * a ** (b - 1))),
@@ -114,24 +107,4 @@ _RULES: dict[Any, tuple[Rule, ...]] = {
     "arcsinh": _over(lambda y, x: np.hypot(x, 1)),
     "arccosh": _over(lambda y, x: np.sqrt((x - 1) * (x + 1))),
     "arctanh": _over(lambda y, x: (1 - x) * (1 + x)),
-    ("reduce", "add"): (_same,),
-    ("reduce", "multiply"): (_of_product,),
-    **dict.fromkeys([("reduce", "maximum"), ("reduce", "minimum")], (_of_extreme,)),
-    "gather": (_of_gather, None),
-    ("over_rows", "sum"): (lambda g, y, x: over_rows(g, "sum"),),
-    ("over_rows", "mean"): (lambda g, y, x: over_rows(g, "mean"),),
 }
-
-
-def contributions(result: Tracer, gradient: Tracer, wanted: Container[int]) -> Iterator[tuple[int, Tracer]]:
-    """What the result's gradient adds to that of each wanted operand, before any sum along the row."""
-    node = result.node
-    operands = [Tracer(result.graph, position) for position in node.operands]
-    if node.op == "multiply" and node.operands[0] == node.operands[1]:
-        yield node.operands[0], 2 * gradient * operands[0]
-        return
-    for position, rule in zip(
-        node.operands, _RULES.get((node.op, node.detail)) or _RULES[node.op], strict=True
-    ):
-        if rule is not None and position in wanted:
-            yield position, rule(gradient, result, *operands)

@@ -2,15 +2,14 @@
 
 import functools
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from credit_numba.intrinsics.convert import BOOL, FLOAT64, INT64
+from credit_numba.intrinsics.convert import BOOL, FLOAT64
 from credit_numba.rowwise.frontend import refusals
 from credit_numba.rowwise.frontend.promotion import float_dtype, is_float, promoted, result_dtype
-from credit_numba.rowwise.frontend.tracer import Tracer, call, lift_all
+from credit_numba.rowwise.frontend.tracer import FUNCTIONS, Tracer, call, lift_all
 from credit_numba.rowwise.functions.elementwise import (
     arithmetic,
     as_number,
@@ -22,7 +21,7 @@ from credit_numba.rowwise.functions.elementwise import (
     unchanged,
     where,
 )
-from credit_numba.rowwise.ir.node import Level, Slope
+from credit_numba.rowwise.ir.types import Level
 
 _MAX_UNROLLED_POWER = 8
 
@@ -60,13 +59,9 @@ def _integer_base(base: Tracer, exponent: Any) -> Tracer:
 
 
 def _integer_power(base: Tracer, exponent: Tracer) -> Tracer:
-    """A negative exponent is an error in NumPy. Here it fails the check that an index outside a row fails."""
-    graph, result = base.graph, keeping_kind("power", base, np.maximum(exponent, 0))
-    is_valid = call("min", exponent) >= 0
-    # At least per-row, because the kernel makes the check.
-    valid = graph.add("cast", (is_valid.position,), BOOL, Level.ROW)
-    operands = valid, graph.cast(result.position, INT64), graph.constant(0, INT64)
-    return Tracer(graph, graph.cast(graph.apply("where", *operands, detail=Slope.INDEXED), result.dtype))
+    """A negative exponent is an error, as in NumPy."""
+    base.graph.require((call("min", exponent) >= 0).position, refusals.INDEX_OUTSIDE)
+    return keeping_kind("power", base, np.maximum(exponent, 0))
 
 
 def _float_quotient(dividend: Tracer, divisor: Tracer) -> Tracer:
@@ -120,12 +115,14 @@ def _round(value: Tracer, decimals: int = 0) -> Tracer:
     return astype(rounded, value.dtype) if value.dtype.kind in "iu" else rounded
 
 
-FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "floor_divide": by_kind(_float_quotient, functools.partial(arithmetic, "floor_divide")),
-    "remainder": by_kind(_float_remainder, functools.partial(arithmetic, "remainder")),
-    "fmod": by_kind(functools.partial(in_floats, "fmod"), _integer_fmod),
-    "power": _power,
-    "logaddexp": _logaddexp,
-    "round": _round,
-    "around": _round,
-}
+FUNCTIONS.update(
+    {
+        "floor_divide": by_kind(_float_quotient, functools.partial(arithmetic, "floor_divide")),
+        "remainder": by_kind(_float_remainder, functools.partial(arithmetic, "remainder")),
+        "fmod": by_kind(functools.partial(in_floats, "fmod"), _integer_fmod),
+        "power": _power,
+        "logaddexp": _logaddexp,
+        "round": _round,
+        "around": _round,
+    }
+)

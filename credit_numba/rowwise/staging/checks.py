@@ -1,0 +1,31 @@
+"""What a call must check as it runs, so that no bad index gives a plausible result."""
+
+import functools
+from collections.abc import Collection, Sequence
+from operator import or_
+
+from credit_numba.intrinsics.convert import FLOAT8, FLOAT_DTYPES
+from credit_numba.rowwise.frontend.refusals import INDEX_OUTSIDE
+from credit_numba.rowwise.ir.node import Node, ancestors
+from credit_numba.rowwise.ir.primitive import Reach
+from credit_numba.rowwise.primitives.derivatives import Slope
+
+
+def swallowed_indices(nodes: Sequence[Node], roots: Collection[int]) -> list[tuple[int, str]]:
+    """The tests of those `x[index]` whose NaN for an index outside the row would not show in every result."""
+    order = ancestors(nodes, roots, lambda node: node.op != "over_rows")
+    indexed = [at for at in order if getattr(nodes[at].primitive, "slope", None) is Slope.INDEXED]
+    if not indexed:
+        return []
+    own = {at: 1 << number for number, at in enumerate(indexed)}
+    # As bits: the nodes that each depends on, and those whose NaN it passes on.
+    depends, carries = dict.fromkeys(order, 0), dict.fromkeys(order, 0)
+    for at in order:
+        node = nodes[at]
+        carried = node.operands[:1] if node.op == "copysign" else node.operands
+        depends[at] = functools.reduce(or_, [depends.get(each, 0) for each in node.operands], own.get(at, 0))
+        is_passing = node.primitive.reach in (Reach.NONE, Reach.OWN) or node.op.startswith("reduce")
+        if node.dtype in (*FLOAT_DTYPES, FLOAT8) and is_passing and node.op not in ("fmax", "fmin"):
+            carries[at] = functools.reduce(or_, [carries.get(each, 0) for each in carried], own.get(at, 0))
+    lost = functools.reduce(or_, [depends[root] & ~carries[root] for root in roots], 0)
+    return [(nodes[at].operands[0], INDEX_OUTSIDE) for at in indexed if own[at] & lost]
