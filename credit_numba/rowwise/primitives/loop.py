@@ -1,0 +1,106 @@
+"""A loop that stays rolled. Its body is the nodes that depend on its state, so the rest is hoisted.
+
+A row in the state is a table, which the last pass of each turn overwrites.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from credit_numba.intrinsics.convert import BOOL, INT64
+from credit_numba.rowwise.frontend import refusals
+from credit_numba.rowwise.frontend.tracer import Tracer
+from credit_numba.rowwise.ir.core import Item, Spread
+from credit_numba.rowwise.ir.node import ancestors
+from credit_numba.rowwise.ir.primitive import Primitive, Reach
+from credit_numba.rowwise.ir.types import Level, Type, require
+from credit_numba.rowwise.primitives.table import is_table
+
+
+@dataclass(frozen=True)
+class Carried(Primitive):
+    """One member of the state at the start of a turn. Its operand is its first value."""
+
+    loop: int
+    slot: int
+    reach = Reach.NONE
+    in_place = True
+
+    def infer(self, *types: Type) -> Type:
+        require(types[0].level > Level.CALL, "the host cannot hold a loop's state")
+        return types[0]
+
+    def lower(self, rewrite: Any, *operands: int) -> int:
+        if rewrite.node.is_row:
+            operands = (rewrite.own_table(*operands, rewrite.loop_nodes[self.loop]),)
+        return rewrite.graph.add(self, *operands)
+
+
+@dataclass(frozen=True)
+class Loop(Primitive):
+    """Its operands: whether to start, whether to go on after a turn, the state, and its next values.
+
+    The first member of the state counts the turns.
+    """
+
+    number: int
+    reach = Reach.ROW
+
+    @staticmethod
+    def parts(operands: Sequence[Any]) -> tuple[Any, Any, Sequence[Any], Sequence[Any]]:
+        middle = len(operands) // 2 + 1
+        return operands[0], operands[1], operands[2:middle], operands[middle:]
+
+    def infer(self, *types: Type) -> Type:
+        starts, goes_on, state, following = self.parts(types)
+        require(
+            all(each.dtype == BOOL and each.level < Level.ELEMENT for each in (starts, goes_on)), "bad test"
+        )
+        require(state == following, "a turn changes the state's types")
+        # A float, so that a gradient that would have to pass through it is refused, and not taken for 0.
+        return Type(next((each.dtype for each in state if each.dtype.kind not in "biu"), INT64), Level.ROW)
+
+    def vjp(self, operand: int, g: Any, y: Any, *xs: Any) -> Any:
+        raise refusals.refusal(
+            "a loop that stops on the data has no gradient of its own; give it one with credit.custom_grad, "
+            "use credit.fori_loop with fixed bounds, or pass its result through credit.stop_gradient"
+        )
+
+    def lower(self, rewrite: Any, *operands: int) -> int:
+        graph, (starts, goes_on, state, following) = rewrite.graph, self.parts(operands)
+
+        def safe(value: int) -> int:
+            """The last pass writes the state, so it must read that only at each thread's own columns."""
+            swept = ancestors(graph.nodes, [value], lambda node: node.is_row and not is_table(node))
+            loads = [at for at in swept if graph.nodes[at].op == "load" and graph.nodes[at].is_row]
+            return graph.stored(value) if any(graph.nodes[at].operands[0] in state for at in loads) else value
+
+        position = graph.add(
+            self, starts, goes_on, *state, *graph.in_one_direction(list(map(safe, following)))
+        )
+        rewrite.tables_of[position] = [graph.nodes[each].operands[0] for each in state]
+        return position
+
+
+def loop(
+    goes_on: Callable[..., Any], turn: Callable[..., Sequence[Any]], graph: Any, state: Sequence[Any]
+) -> list[Any]:
+    """`state = turn(count, *state)` while `goes_on(count, *state)`, on flat tracers. It returns that state.
+
+    `count` is the number of turns made. A turn keeps each member's type, and `goes_on` gives one bool.
+    """
+
+    def held(value: Any) -> int:
+        return value.position if value.level > Level.CALL else graph.add(Spread(Level.ROW), value.position)
+
+    def tracers(positions: Sequence[int]) -> list[Any]:
+        return [Tracer(graph, position) for position in positions]
+
+    number = len(graph.nodes)
+    first = [graph.add(Spread(Level.ROW), graph.constant(0, INT64)), *map(held, state)]
+    carried = [graph.add(Carried(number, slot), position) for slot, position in enumerate(first)]
+    count, *members = tracers(carried)
+    following = [(count + 1).position, *map(held, turn(count, *members))]
+    tests = [goes_on(*tracers(each)).position for each in (first, following)]
+    whole = graph.add(Loop(number), *tests, *carried, *following)
+    return tracers([graph.add(Item(slot, *graph.nodes[at].type), whole) for slot, at in enumerate(first)][1:])
