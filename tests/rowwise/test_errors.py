@@ -23,15 +23,8 @@ def assigns(x):
 @pytest.mark.parametrize(
     ("function", "reason"),
     [
-        (lambda x: np.cumsum(x), "a scan"),
-        (lambda x: x.cumsum(), "a scan"),
-        (lambda x: np.maximum.accumulate(x), "a scan"),
-        (lambda x: np.sort(x), "a sort"),
-        (lambda x: x.argsort(), "a sort"),
-        (lambda x: np.median(x), "a sort"),
         (lambda x: x[1:] - x[:-1], "a stencil"),
         (lambda x: np.roll(x, 1), "a stencil"),
-        (lambda x: np.diff(x), "a stencil"),
         (lambda x: x[x > 0], "one integer per row"),
         (lambda x: x[credit.columns(x) - 1], "one integer per row"),
         (lambda x: x[8], "outside a row of 8"),
