@@ -19,9 +19,9 @@ from bench.model.tables import NEAR
 from credit_numba import Schedule
 from credit_numba.cost import correction, devices, model
 from credit_numba.cost.bounds import Bounds, Constants
-from credit_numba.cost.demand import Demand
+from credit_numba.cost.features import Features
 from credit_numba.rowwise.targets.cuda.schedule.candidates import candidates
-from credit_numba.rowwise.targets.cuda.schedule.features import demand_of
+from credit_numba.rowwise.targets.cuda.schedule.features import features_of
 
 PROFILE = devices.reference().profile
 NETWORKS, HIDDEN, STEPS, POINTS_PER_STEP, RIVALS = 12, 24, 2000, 12, 48
@@ -33,13 +33,13 @@ FOLDS = 4
 class Samples(NamedTuple):
     """One entry per timed schedule, point after point."""
 
-    demand: Demand
+    features: Features
     seconds: np.ndarray
     point: np.ndarray  # a position in `points.FIT`
 
     def where(self, keep: np.ndarray) -> "Samples":
         return Samples(
-            Demand._make(column[keep] for column in self.demand), self.seconds[keep], self.point[keep]
+            Features._make(column[keep] for column in self.features), self.seconds[keep], self.point[keep]
         )
 
     def groups(self) -> list[np.ndarray]:
@@ -53,16 +53,16 @@ class Samples(NamedTuple):
 
 
 def samples_of(results: Results) -> Samples:
-    demands, seconds, numbers = [], [], []
+    features, seconds, numbers = [], [], []
     for number, point in enumerate(points.FIT):
         problem, timed = point.plan(points.REFERENCE).problem, results.sweeps[point].seconds
         variants = [
             each for each in candidates(problem, PROFILE.limits, Schedule()) if each.schedule() in timed
         ]
-        demands.append(demand_of(problem, variants, PROFILE.limits))
+        features.append(features_of(problem, variants, PROFILE.limits))
         seconds += [timed[each.schedule()] for each in variants]
         numbers += [number] * len(variants)
-    return Samples(Demand._make(np.concatenate(demands, axis=1)), np.array(seconds), np.array(numbers))
+    return Samples(Features._make(np.concatenate(features, axis=1)), np.array(seconds), np.array(numbers))
 
 
 def fit_constants(samples: Samples) -> Constants:
@@ -73,7 +73,7 @@ def fit_constants(samples: Samples) -> Constants:
     guess = np.log(Constants())
 
     def residuals(logarithms: np.ndarray) -> np.ndarray:
-        predicted = Bounds(samples.demand, PROFILE, Constants._make(np.exp(logarithms))).seconds
+        predicted = Bounds(samples.features, PROFILE, Constants._make(np.exp(logarithms))).seconds
         errors = np.log(predicted / samples.seconds)
         errors -= FORGIVEN * np.bincount(samples.point, weights * errors)[samples.point]
         return np.concatenate([errors * np.sqrt(20 * weights), 0.06 * (logarithms - guess)])
@@ -94,14 +94,14 @@ def _rivals(samples: Samples, predicted: np.ndarray) -> tuple[np.ndarray, np.nda
 def fit_correction(samples: Samples, constants: Constants) -> list[np.ndarray]:
     """Each network minimises its error, plus the slowdown of a soft choice by its predictions."""
     torch.manual_seed(0)
-    bounds = Bounds(samples.demand, PROFILE, constants)
-    features = correction.features(bounds)
-    mean, spread = features.mean(axis=0), features.std(axis=0) + 1e-6
+    bounds = Bounds(samples.features, PROFILE, constants)
+    inputs = correction.inputs(bounds)
+    mean, spread = inputs.mean(axis=0), inputs.std(axis=0) + 1e-6
     rivals, is_padding = _rivals(samples, bounds.seconds)
     inputs, base, measured, slowdown = (
         torch.tensor(values[rivals], dtype=torch.float32)
         for values in (
-            (features - mean) / spread,
+            (inputs - mean) / spread,
             *np.log([bounds.seconds, samples.seconds, samples.slowdowns()]),
         )
     )
@@ -111,7 +111,7 @@ def fit_correction(samples: Samples, constants: Constants) -> list[np.ndarray]:
     importance = torch.sigmoid(measured[:, 0] - np.log(1e-5)) + 0.5
 
     layers = []
-    for before, after in pairwise([features.shape[1], HIDDEN, HIDDEN, 1]):
+    for before, after in pairwise([inputs.shape[1], HIDDEN, HIDDEN, 1]):
         scale = before**-0.5 * (0.1 if after == 1 else 1)
         layers += [scale * torch.randn(NETWORKS, before, after), torch.zeros(NETWORKS, 1, after)]
     optimiser = torch.optim.AdamW([layer.requires_grad_() for layer in layers], weight_decay=0.3)
@@ -135,13 +135,13 @@ def fit_correction(samples: Samples, constants: Constants) -> list[np.ndarray]:
         rate.step()
 
     first, bias, *rest = (layer.detach().numpy() for layer in layers)
-    first = first / spread[:, None]  # so that the networks take the features as they are
-    return [features.min(axis=0), features.max(axis=0), first, bias - mean[None] @ first, *rest]
+    first = first / spread[:, None]  # so that the networks take the inputs as they are
+    return [inputs.min(axis=0), inputs.max(axis=0), first, bias - mean[None] @ first, *rest]
 
 
 def _predict(samples: Samples, constants: Constants, weights: list[np.ndarray]) -> np.ndarray:
-    bounds = Bounds(samples.demand, PROFILE, constants)
-    return bounds.seconds * correction.factor(correction.features(bounds), weights)
+    bounds = Bounds(samples.features, PROFILE, constants)
+    return bounds.seconds * correction.factor(correction.inputs(bounds), weights)
 
 
 def _cross_validated(samples: Samples, constants: Constants) -> np.ndarray:
@@ -168,7 +168,7 @@ def main(argv: list[str]) -> int:
         print(f"{name}: {near:.1%} within {NEAR:.0%}, mean {regrets.mean():.1%}, worst {regrets.max():.1%}")
 
     constants = fit_constants(samples)
-    report("The bounds alone", Bounds(samples.demand, PROFILE, constants).seconds)
+    report("The bounds alone", Bounds(samples.features, PROFILE, constants).seconds)
     weights = fit_correction(samples, constants)
     report("With the correction", _predict(samples, constants, weights))
     model.CONSTANTS_PATH.write_text(json.dumps(constants._asdict(), indent=1) + "\n")

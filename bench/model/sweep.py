@@ -68,7 +68,9 @@ def sweep(point: Point, target: Target, watch: Stopwatch) -> Sweep:
         [_empty(first.outputs) for _ in range(count)],
     )
     sets = [
-        _buffers([*map(dict(zip(arguments, inputs, strict=False)).get, first.trace.input_names), *outputs])
+        _buffers(
+            [*map(dict(zip(arguments, inputs, strict=False)).get, first.compilation.input_names), *outputs]
+        )
         for inputs, outputs in zip(input_sets, output_sets, strict=True)
     ]
     scratch, checker = _buffers(_empty(tuning.largest_scratch(plans))), Checker(point, input_sets[-1])

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from bench.harness.command import new_parser, saved_or_measured
 from bench.sums import fit, results
-from credit_numba.cost import looped
+from credit_numba.cost import persistent
 
 
 def _measure(folder: Path) -> results.Results:
@@ -26,9 +26,9 @@ def main(argv: list[str]) -> int:
     if (swept := saved_or_measured("sums", options, results.load, lambda: _measure(options.output))) is None:
         return 2
     options.output.mkdir(parents=True, exist_ok=True)
-    constants = fit.fit(swept) if options.fit else looped.fitted()
+    constants = fit.fit(swept) if options.fit else persistent.fitted()
     if options.fit:
-        looped.CONSTANTS_PATH.write_text(json.dumps(constants._asdict(), indent=1) + "\n")
+        persistent.CONSTANTS_PATH.write_text(json.dumps(constants._asdict(), indent=1) + "\n")
     (options.output / "sums.md").write_text(report := fit.report(swept, constants))
     print(report)
     return int(any(trial.failure for trials in swept.trials.values() for trial in trials))

@@ -9,26 +9,27 @@ from bench.harness import markdown
 from bench.ops.jobs import Job
 from bench.sums.points import FIT, HELD_OUT, plan_of
 from bench.sums.results import Results
-from credit_numba.cost import devices, looped
-from credit_numba.rowwise.targets.cuda.schedule.features import demand_of, turns_of
+from credit_numba.cost import devices, persistent
+from credit_numba.rowwise.targets.cuda.schedule.features import features_of, persistent_features_of
 
 PROFILE = devices.reference().profile
 # How firmly the constants are held near their first guesses, and how much more the likely choices count.
 _PRIOR, _FOCUS = 0.06, 4
 
 
-def _predictor(results: Results, job: Job) -> tuple[np.ndarray, Callable[[looped.Constants], np.ndarray]]:
+def _predictor(results: Results, job: Job) -> tuple[np.ndarray, Callable[[persistent.Constants], np.ndarray]]:
     seconds = results.seconds(job)
     problem, variants = plan_of(job).problem, [plan_of(job, schedule).variant for schedule in seconds]
-    demand, turns = demand_of(problem, variants, PROFILE.limits), turns_of(problem, variants, PROFILE)
-    return np.array([*seconds.values()]), lambda k: looped.estimate(demand, turns, PROFILE, k).seconds
+    features = features_of(problem, variants, PROFILE.limits)
+    extra = persistent_features_of(problem, variants, PROFILE)
+    return np.array([*seconds.values()]), lambda k: persistent.estimate(features, extra, PROFILE, k).seconds
 
 
-def fit(results: Results) -> looped.Constants:
-    points, guesses = [_predictor(results, job) for job in FIT], np.log(looped.Constants())
+def fit(results: Results) -> persistent.Constants:
+    points, guesses = [_predictor(results, job) for job in FIT], np.log(persistent.Constants())
 
     def residuals(logarithms: np.ndarray) -> np.ndarray:
-        constants = looped.Constants(*np.exp(logarithms))
+        constants = persistent.Constants(*np.exp(logarithms))
         errors = []
         for times, predict in points:
             predicted = predict(constants)
@@ -38,10 +39,10 @@ def fit(results: Results) -> looped.Constants:
         return np.concatenate([*errors, _PRIOR * (logarithms - guesses)])
 
     found = least_squares(residuals, guesses).x
-    return looped.Constants(*(float(f"{value:.3g}") for value in np.exp(found)))
+    return persistent.Constants(*(float(f"{value:.3g}") for value in np.exp(found)))
 
 
-def report(results: Results, constants: looped.Constants) -> str:
+def report(results: Results, constants: persistent.Constants) -> str:
     def row(job: Job) -> list[str]:
         times, predict = _predictor(results, job)
         chosen = times[predict(constants).argmin()]

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from credit_numba.cost.demand import Column, Demand
+from credit_numba.cost.features import Column, Features
 from credit_numba.cost.occupancy import WARP_SCHEDULERS, Occupancy, by_cluster_size
 from credit_numba.cost.profile import Profile
 from credit_numba.kernel.limits import KIB, WARP_SIZE
@@ -81,15 +81,15 @@ class Constants(NamedTuple):
 
 
 class Bounds:
-    def __init__(self, demand: Demand, profile: Profile, constants: Constants) -> None:
-        self.demand, self._profile, self._k = demand, profile, constants
-        self.occupancy = fill = Occupancy(demand, profile)
+    def __init__(self, features: Features, profile: Profile, constants: Constants) -> None:
+        self.features, self._profile, self._k = features, profile, constants
+        self.occupancy = fill = Occupancy(features, profile)
         self.hit_rate = self._hit_rate()
         self.memory_bytes = (
-            demand.read_bytes + demand.written_bytes + demand.reread_bytes * (1 - self.hit_rate)
+            features.read_bytes + features.written_bytes + features.reread_bytes * (1 - self.hit_rate)
         )
         # How many other rows' lines a warp touches for each of its own, when teams are narrower than a line.
-        self.partial_lines = np.maximum(0, _LINE_BYTES / 4 / (fill.team * demand.lanes) - 1) * (
+        self.partial_lines = np.maximum(0, _LINE_BYTES / 4 / (fill.team * features.lanes) - 1) * (
             fill.thread_vectors > 1
         )
         self.room = np.clip((1 / fill.waves - 1) / constants.room, 0, 1)
@@ -97,7 +97,7 @@ class Bounds:
 
         fixed, per_vector = self._fixed_instructions(), self._vector_instructions()
         busy_vectors = np.where(
-            demand.rows_per_block > 1,
+            features.rows_per_block > 1,
             fill.thread_vectors,
             np.ceil(fill.slice_vectors / WARP_SIZE) / fill.warps,
         )
@@ -131,133 +131,140 @@ class Bounds:
 
     def _hit_rate(self) -> Column:
         """Of rereads, in L2. It must hold the rows in flight, or for split rows everything."""
-        demand, fill, k = self.demand, self.occupancy, self._k
-        pressure = demand.revisited_bytes + k.l2_store_pressure * demand.written_bytes
+        features, fill, k = self.features, self.occupancy, self._k
+        pressure = features.revisited_bytes + k.l2_store_pressure * features.written_bytes
         in_flight = fill.resident * fill.block_elements * pressure / (k.l2_reach * self._profile.l2_bytes)
         everything = (
-            demand.rows * demand.width * demand.revisited_bytes / (k.l2_carried * self._profile.l2_bytes)
+            features.rows
+            * features.width
+            * features.revisited_bytes
+            / (k.l2_carried * self._profile.l2_bytes)
         )
-        rate = np.where(demand.split > 1, (1 + everything**3) ** (-1 / 3), 1 / (1 + in_flight**3.5))
-        return np.where(demand.reread_bytes > 0, rate, 1)
+        rate = np.where(features.split > 1, (1 + everything**3) ** (-1 / 3), 1 / (1 + in_flight**3.5))
+        return np.where(features.reread_bytes > 0, rate, 1)
 
     def _prefetched(self) -> Column:
         """The share of first reads that find their data in L2."""
-        demand = self.demand
+        features = self.features
         reach = (
             self._k.early_reach
             * self._profile.l2_bytes
-            / np.maximum(1, demand.rows * demand.width * demand.read_bytes)
+            / np.maximum(1, features.rows * features.width * features.read_bytes)
         )
-        early = demand.prefetches * np.minimum(1, reach) * (1 + self.room) / 2
-        return np.where((demand.looks_ahead > 0) & (self.occupancy.waves > 1), 1, early)
+        early = features.prefetches * np.minimum(1, reach) * (1 + self.room) / 2
+        return np.where((features.looks_ahead > 0) & (self.occupancy.waves > 1), 1, early)
 
     def _vector_instructions(self) -> Column:
-        demand, k = self.demand, self._k
-        loaded = demand.read_bytes + demand.reread_bytes + demand.replayed_bytes + demand.broadcast_bytes
-        per_element = (
-            k.per_operation * demand.instructions
-            + k.per_half_conversion * (demand.lanes == 8) * loaded / 2
-            + k.per_narrow_access * demand.narrow_accesses
+        features, k = self.features, self._k
+        loaded = (
+            features.read_bytes + features.reread_bytes + features.replayed_bytes + features.broadcast_bytes
         )
-        return demand.lanes * per_element + k.per_wide_access * demand.wide_accesses
+        per_element = (
+            k.per_operation * features.instructions
+            + k.per_half_conversion * (features.lanes == 8) * loaded / 2
+            + k.per_narrow_access * features.narrow_accesses
+        )
+        return features.lanes * per_element + k.per_wide_access * features.wide_accesses
 
     def _fixed_instructions(self) -> Column:
         """Those of a thread that do not grow with its share of the row."""
-        demand, fill, k = self.demand, self.occupancy, self._k
-        is_split = demand.split > 1
-        slots = np.where(demand.cluster > 1, fill.warps / 2 + demand.cluster, fill.warps) * (
-            demand.rows_per_block == 1
+        features, fill, k = self.features, self.occupancy, self._k
+        is_split = features.split > 1
+        slots = np.where(features.cluster > 1, fill.warps / 2 + features.cluster, fill.warps) * (
+            features.rows_per_block == 1
         )
         per_word = k.per_shuffle * np.log2(np.minimum(fill.team, WARP_SIZE)) + k.per_slot * slots
         return (
-            demand.words * per_word * (1 + is_split)
-            + k.per_row_operation * demand.row_instructions
+            features.words * per_word * (1 + is_split)
+            + k.per_row_operation * features.row_instructions
             + k.per_split_launch * fill.launches * is_split
-            + k.per_spilled_register * fill.spilled_registers * (demand.stages + 1)
+            + k.per_spilled_register * fill.spilled_registers * (features.stages + 1)
             + k.per_unused_vector
-            * np.maximum(0, demand.held_vectors - fill.thread_vectors)
-            * demand.kept_arrays
+            * np.maximum(0, features.held_vectors - fill.thread_vectors)
+            * features.kept_arrays
         )
 
     def _chain_cycles(self, fixed: Column, per_vector: Column) -> Column:
         """What one block would take on an idle GPU."""
-        demand, fill, k, profile = self.demand, self.occupancy, self._k, self._profile
+        features, fill, k, profile = self.features, self.occupancy, self._k, self._profile
         hit, miss = profile.l2_latency_cycles, profile.memory_latency_cycles
         first = self.prefetched * k.l2_hit * hit + (1 - self.prefetched) * k.l2_miss * miss
         reread = k.reread_latency * (self.hit_rate * hit + (1 - self.hit_rate) * miss)
-        later = np.where(demand.reread_bytes > 0, reread, k.broadcast_latency * hit)
+        later = np.where(features.reread_bytes > 0, reread, k.broadcast_latency * hit)
         loads = np.where(
-            demand.kept_arrays > 0,
-            first + k.bulk_copy * (demand.tile_bytes > 0) + demand.loading_passes * fill.round_trips * later,
-            fill.round_trips * (first + (demand.loading_passes - 1) * later),
+            features.kept_arrays > 0,
+            first
+            + k.bulk_copy * (features.tile_bytes > 0)
+            + features.loading_passes * fill.round_trips * later,
+            fill.round_trips * (first + (features.loading_passes - 1) * later),
         )
         serial_vectors = np.where(
-            demand.held_vectors > 0,
+            features.held_vectors > 0,
             fill.thread_vectors,
             k.overlap_in_batch * fill.thread_vectors + fill.round_trips,
         )
         clusters = profile.by_cluster_size
         exchanges = np.where(
-            demand.two_barriers > 0,
-            np.maximum(0, 2 * demand.stages - 1)
-            * by_cluster_size(demand, [c.barrier_cycles for c in clusters]),
-            demand.stages * by_cluster_size(demand, [c.exchange_cycles for c in clusters]),
+            features.two_barriers > 0,
+            np.maximum(0, 2 * features.stages - 1)
+            * by_cluster_size(features, [c.barrier_cycles for c in clusters]),
+            features.stages * by_cluster_size(features, [c.exchange_cycles for c in clusters]),
         )
-        collections = (demand.split > 1) * demand.stages * (demand.stages + 1) / 2
+        collections = (features.split > 1) * features.stages * (features.stages + 1) / 2
         return (
             loads
-            + k.edge * demand.has_edges
+            + k.edge * features.has_edges
             + k.per_instruction * (fixed + per_vector * serial_vectors)
-            + k.block_barrier * demand.stages * (demand.rows_per_block == 1)
-            + (demand.cluster > 1)
-            * (k.exchange * exchanges + k.exchange_per_warp * fill.warps * demand.stages)
-            + collections * (k.collect + k.collect_per_part * demand.split / demand.threads)
+            + k.block_barrier * features.stages * (features.rows_per_block == 1)
+            + (features.cluster > 1)
+            * (k.exchange * exchanges + k.exchange_per_warp * fill.warps * features.stages)
+            + collections * (k.collect + k.collect_per_part * features.split / features.threads)
         )
 
     def _port_seconds(self) -> Column:
         """One block's use of its multiprocessor's path to memory, and of its shared memory."""
-        demand, k, profile = self.demand, self._k, self._profile
+        features, k, profile = self.features, self._k, self._profile
         through_port = (
-            k.port_store * demand.written_bytes
-            + k.port_narrow * demand.narrow_accesses
-            + k.port_partial_lines * self.partial_lines * (demand.read_bytes + demand.written_bytes)
+            k.port_store * features.written_bytes
+            + k.port_narrow * features.narrow_accesses
+            + k.port_partial_lines * self.partial_lines * (features.read_bytes + features.written_bytes)
         )
-        replayed = k.port_replay * demand.replayed_bytes * (demand.tile_bytes > 0)
+        replayed = k.port_replay * features.replayed_bytes * (features.tile_bytes > 0)
         return self.occupancy.block_elements * (
             through_port / profile.multiprocessor_bandwidth
             + replayed / (profile.local.read_bytes_per_cycle * profile.clock_hz)
         )
 
     def _memory_seconds(self) -> Column:
-        demand, fill, k, profile = self.demand, self.occupancy, self._k, self._profile
-        written = demand.written_bytes / np.maximum(1, self.memory_bytes)
+        features, fill, k, profile = self.features, self.occupancy, self._k, self._profile
+        written = features.written_bytes / np.maximum(1, self.memory_bytes)
         bandwidth = profile.read_bandwidth + np.minimum(1, 2 * written) * (
             profile.copy_bandwidth - profile.read_bandwidth
         )
         waste = (
             k.partial_lines * self.partial_lines
-            + k.no_lookahead * (1 - demand.looks_ahead)
+            + k.no_lookahead * (1 - features.looks_ahead)
             + k.many_registers * np.maximum(0, fill.held_registers / 128 - 1)
         )
-        streaming = demand.rows * demand.width * self.memory_bytes * (1 + waste) / bandwidth
+        streaming = features.rows * features.width * self.memory_bytes * (1 + waste) / bandwidth
         # Filling and draining the memory pipeline, which a short kernel overlaps with its neighbours.
         ramp = k.ramp * profile.launch_seconds
         return streaming + fill.launches * ramp * streaming / (streaming + 6 * ramp)
 
     def _l2_seconds(self) -> Column:
         """A cluster lies within one group of multiprocessors, which has its share of the bandwidth."""
-        demand, fill, k, profile = self.demand, self.occupancy, self._k, self._profile
+        features, fill, k, profile = self.features, self.occupancy, self._k, self._profile
         largest = profile.by_cluster_size[-1]
-        groups, clusters = largest.multiprocessors / largest.size, fill.blocks / demand.cluster
+        groups, clusters = largest.multiprocessors / largest.size, fill.blocks / features.cluster
         # Short slices of an array shared by all rows stay in L1, unless shared memory has taken it.
         slices_in_l1 = (
-            4 * demand.width / fill.slices * np.where(fill.slices > 1, fill.blocks_per_multiprocessor, 1)
+            4 * features.width / fill.slices * np.where(fill.slices > 1, fill.blocks_per_multiprocessor, 1)
         )
-        in_l1 = (demand.tile_bytes == 0) / (1 + (slices_in_l1 / (64 * KIB)) ** 2)
-        nbytes = demand.read_bytes + demand.reread_bytes + demand.broadcast_bytes * (1 - in_l1)
-        nbytes = demand.rows * demand.width * (nbytes + k.l2_store * demand.written_bytes)
+        in_l1 = (features.tile_bytes == 0) / (1 + (slices_in_l1 / (64 * KIB)) ** 2)
+        nbytes = features.read_bytes + features.reread_bytes + features.broadcast_bytes * (1 - in_l1)
+        nbytes = features.rows * features.width * (nbytes + k.l2_store * features.written_bytes)
         return nbytes * np.ceil(clusters / groups) * groups / clusters / (k.l2_rate * profile.l2_bandwidth)
 
     def _start_seconds(self) -> Column:
-        per_block = by_cluster_size(self.demand, self._profile.block_start_seconds)
+        per_block = by_cluster_size(self.features, self._profile.block_start_seconds)
         return self._k.start_rate * per_block * self.occupancy.blocks * self.occupancy.launches

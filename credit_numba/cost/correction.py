@@ -10,30 +10,30 @@ from collections.abc import Sequence
 import numpy as np
 
 from credit_numba.cost.bounds import Bounds
-from credit_numba.cost.demand import Column
+from credit_numba.cost.features import Column
 
 # The correction's logarithm stays within this, so that on unfamiliar GPUs and shapes the bounds decide.
 REACH = 0.4
 
 
-def features(bounds: Bounds) -> np.ndarray:
-    """`[schedules, features]`."""
-    demand, fill = bounds.demand, bounds.occupancy
-    holds = demand.held_vectors > 0
+def inputs(bounds: Bounds) -> np.ndarray:
+    """The network's inputs, as `[schedules, inputs]`."""
+    features, fill = bounds.features, bounds.occupancy
+    holds = features.held_vectors > 0
     logarithms = [
         bounds.seconds,
         fill.blocks_per_multiprocessor,
         fill.waves,
         fill.busiest,
-        fill.together * demand.threads,
+        fill.together * features.threads,
         fill.thread_vectors,
         fill.round_trips,
         fill.team,
-        1 + fill.block_elements * demand.read_bytes,
+        1 + fill.block_elements * features.read_bytes,
         1 + bounds.partial_lines,
-        demand.cluster,
-        demand.threads,
-        demand.split,
+        features.cluster,
+        features.threads,
+        features.split,
     ]
     plain = [
         *bounds.limits / bounds.seconds,
@@ -45,16 +45,16 @@ def features(bounds: Bounds) -> np.ndarray:
         np.minimum(1, 3 / fill.waves) * (np.ceil(fill.waves) - fill.waves),
         np.minimum(1, fill.waves * fill.blocks_per_multiprocessor),
         fill.slice_vectors / (fill.thread_vectors * fill.team),
-        holds * (1 - fill.thread_vectors / np.maximum(1, demand.held_vectors)),
+        holds * (1 - fill.thread_vectors / np.maximum(1, features.held_vectors)),
         fill.held_registers,
         holds,
-        demand.tile_bytes > 0,
-        demand.kept_arrays * demand.loading_passes > 0,
-        demand.cluster > 1,
-        demand.rows_per_block > 1,
+        features.tile_bytes > 0,
+        features.kept_arrays * features.loading_passes > 0,
+        features.cluster > 1,
+        features.rows_per_block > 1,
         fill.launches > 1,
-        demand.two_barriers,
-        demand.prefetches,
+        features.two_barriers,
+        features.prefetches,
     ]
     return np.concatenate([np.log(logarithms), plain]).T.astype(np.float32, order="C")
 

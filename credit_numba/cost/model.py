@@ -9,7 +9,7 @@ import numpy as np
 
 from credit_numba.cost import correction
 from credit_numba.cost.bounds import Bounds, Constants
-from credit_numba.cost.demand import Column, Demand
+from credit_numba.cost.features import Column, Features
 from credit_numba.cost.profile import Profile
 
 # `python -m bench fit` writes these.
@@ -34,16 +34,14 @@ def _fitted() -> tuple[Constants, list[np.ndarray]]:
         return Constants(**json.loads(CONSTANTS_PATH.read_text())), list(weights.values())
 
 
-def estimate(demand: Demand, profile: Profile) -> Estimate:
+def estimate(features: Features, profile: Profile) -> Estimate:
     constants, weights = _fitted()
-    bounds = Bounds(demand, profile, constants)
-    is_erratic = (demand.held_vectors * demand.has_edges * (demand.cluster - 1) > 0) & (
+    bounds = Bounds(features, profile, constants)
+    is_erratic = (features.held_vectors * features.has_edges * (features.cluster - 1) > 0) & (
         bounds.occupancy.waves > _ERRATIC_WAVES
     )
     return Estimate(
-        bounds.seconds
-        * correction.factor(correction.features(bounds), weights)
-        * (1 + _CAUTION * is_erratic),
+        bounds.seconds * correction.factor(correction.inputs(bounds), weights) * (1 + _CAUTION * is_erratic),
         bounds.limits.argmax(axis=0),
         bounds.occupancy.blocks_per_multiprocessor.round(),
         bounds.occupancy.waves,

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from credit_numba.dispatch.launch_cache.recording import listening
 from credit_numba.dispatch.libraries import Torch, owner_library
-from credit_numba.dispatch.recording import listening
 from credit_numba.errors import ArgumentError
 from credit_numba.gpu import driver
 from credit_numba.kernel.buffer import Buffer, dense_strides

@@ -12,7 +12,7 @@ from credit_numba.gpu import driver
 from credit_numba.intrinsics.convert import BFLOAT16, FLOAT8
 from credit_numba.kernel.backend import BoundKernel
 from credit_numba.kernel.buffer import Buffer, dense_strides
-from credit_numba.kernel.loans import Loan
+from credit_numba.kernel.dlpack_lifetime import DLPackOwner
 
 _VERSION = (1, 0)
 _CPU, _CUDA, _PINNED, _MANAGED = 1, 2, 3, 13
@@ -64,7 +64,7 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 
 
 def borrow(name: str, array: Any) -> Buffer:
-    """Its owner is a `Loan`. On a GPU, its elements are ready for work on `stream_of(device)`."""
+    """Its owner is a `DLPackOwner`. On a GPU, its elements are ready for work on `stream_of(device)`."""
     try:
         device = _device(array)
         capsule = _export(array, None if device is None else stream_of(device))
@@ -83,7 +83,7 @@ def borrow(name: str, array: Any) -> Buffer:
     else:
         strides = dense_strides(shape, dtype.itemsize)
     pointer = (tensor.data or 0) + tensor.byte_offset
-    return Buffer(pointer, shape, strides, dtype, device, writable, Loan(array, capsule))
+    return Buffer(pointer, shape, strides, dtype, device, writable, DLPackOwner(array, capsule))
 
 
 def _device(array: Any) -> int | None:

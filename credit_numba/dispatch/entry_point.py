@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
-from credit_numba.kernel.loans import call_and_return_loans
+from credit_numba.kernel.dlpack_lifetime import call_and_release_capsules
 
 _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")
@@ -24,9 +24,9 @@ def entry_point(function: Callable[_Parameters, _Result]) -> Callable[_Parameter
     def call(*given: _Parameters.args, **named: _Parameters.kwargs) -> _Result:
         global _disabled
         if "torch._dynamo" not in sys.modules:
-            return call_and_return_loans(function, given, named)
+            return call_and_release_capsules(function, given, named)
         if _disabled is None:
-            _disabled = sys.modules["torch"].compiler.disable(call_and_return_loans)
+            _disabled = sys.modules["torch"].compiler.disable(call_and_release_capsules)
         return _disabled(function, given, named)
 
     return call

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from typing import Any, Literal, overload
 
 from credit_numba import sim
-from credit_numba.dispatch import shortcuts
 from credit_numba.dispatch.entry_point import entry_point
 from credit_numba.dispatch.kernel_arguments import signature_of, take_argument
+from credit_numba.dispatch.launch_cache import shortcuts
 from credit_numba.dispatch.placement import (
     run,
     select_kernel_backend,

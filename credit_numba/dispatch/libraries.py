@@ -16,7 +16,7 @@ from credit_numba.gpu.numba_streams import LEGACY_DEFAULT_STREAM, stream_beside
 from credit_numba.intrinsics.convert import BFLOAT16, FLOAT8
 from credit_numba.intrinsics.vector import VECTOR_BYTES
 from credit_numba.kernel.buffer import Buffer, aligned_empty, dense_strides
-from credit_numba.kernel.loans import Loan
+from credit_numba.kernel.dlpack_lifetime import DLPackOwner
 
 _MOST_AXES = 64  # as in NumPy
 # For messages.
@@ -155,7 +155,7 @@ class DLPack:
 
     def empty(self, like: Buffer, shape: tuple[int, ...], dtype: np.dtype) -> tuple[Any, int]:
         """Of NumPy or Numba, if the array's own library cannot make one that a kernel can fill."""
-        model = like.owner.array if type(like.owner) is Loan else like.owner
+        model = like.owner.array if type(like.owner) is DLPackOwner else like.owner
         if (array := self._new(model, shape, dtype)) is not None:
             made = dlpack.borrow("the result", array)
             is_as_asked = (made.shape, made.dtype, made.device, made.order) == (
@@ -292,6 +292,6 @@ def describe_input(name: str, value: Any) -> Buffer | None:
 
 def owner_library(buffer: Buffer) -> Library:
     owner = buffer.owner
-    library = library_of(owner.array if type(owner) is Loan else owner)
+    library = library_of(owner.array if type(owner) is DLPackOwner else owner)
     assert library is not None, "every described buffer has an owner"
     return library

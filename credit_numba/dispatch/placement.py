@@ -8,9 +8,9 @@ from typing import Any
 
 from credit_numba import sim
 from credit_numba.dispatch.dlpack import awaited
+from credit_numba.dispatch.host_copies import copied_to
+from credit_numba.dispatch.launch_cache.recording import listening
 from credit_numba.dispatch.libraries import DLPack, Library, Numba, Torch, owner_library
-from credit_numba.dispatch.mirror import mirrored
-from credit_numba.dispatch.recording import listening
 from credit_numba.errors import ArgumentError, ArgumentTypeError
 from credit_numba.gpu import driver
 from credit_numba.gpu.device import open_device
@@ -133,7 +133,7 @@ def run(backend: Backend, kernel: BoundKernel, arguments: Sequence[Any], stream:
             )
         for other in others:
             driver.order_streams(other, then=main)
-        with mirrored(buffers, backend.device, main) as copies:
+        with copied_to(buffers, backend.device, main) as copies:
             moved = iter(copies)
             placed = [next(moved) if isinstance(argument, Buffer) else argument for argument in arguments]
             # A simulated launch must not be queued here, since the copies end with this block.

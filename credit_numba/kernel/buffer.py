@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from credit_numba.kernel.loans import Loan
+from credit_numba.kernel.dlpack_lifetime import DLPackOwner
 
 # Device allocators give at least this. Host copies and outputs get it too, so one plan serves both.
 ALLOCATION_ALIGNMENT = 256
@@ -64,7 +64,7 @@ class Buffer(NamedTuple):
             "typestr": f"|V{self.dtype.itemsize}",  # the interface cannot name bfloat16
         }
         # A queued simulation or a traceback can keep the view after the loan has dropped its capsule.
-        owner = (self.owner.array, self.owner.capsule) if type(self.owner) is Loan else self.owner
+        owner = (self.owner.array, self.owner.capsule) if type(self.owner) is DLPackOwner else self.owner
         return np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner)).view(self.dtype)
 
 

@@ -57,7 +57,7 @@ class _Listing:
     def _loop_test(self, first: int, second: int) -> Iterator[Stretch]:
         """The whole second copy goes where `continue` does: a loop with two entries would break Numba.
 
-        With no `continue`, all threads use the same copy on each turn.
+        With no `continue`, all threads use the same copy on each iteration.
         """
         targets = [self._at[step.argval] for step in self.steps[first:second] if step.opcode in _JUMPS]
         if not (tops := [target for target in targets if target <= first]):

@@ -9,8 +9,8 @@ from typing import Any, overload
 import numpy as np
 
 from credit_numba.cost import devices
+from credit_numba.dispatch.launch_cache.recording import Numbers
 from credit_numba.dispatch.placement import select_backend
-from credit_numba.dispatch.recording import Numbers
 from credit_numba.errors import ArgumentError, DeviceError
 from credit_numba.gpu.compiler import Compiled, compile_kernel
 from credit_numba.gpu.device import Device
@@ -201,25 +201,25 @@ class RowFunction(Op):
             return tuned
         if (call := calls.get(key)) is not None:
             return call
-        traced, target = self._trace(taken, overwritten), target_of(backend)
-        plan = Plan(traced, target, wanted, self._source, out)
+        compilation, target = self._compilation(taken, overwritten), target_of(backend)
+        plan = Plan(compilation, target, wanted, self._source, out)
         if (tuned or SKIP in taken) and not _can_run(plan):
             # The schedule was chosen for a kernel that needs a little less room.
-            plan = Plan(traced, target, Schedule(), self._source, out)
+            plan = Plan(compilation, target, Schedule(), self._source, out)
         return calls.add(key, Call(plan))
 
     def _batch(self, taken: Taken) -> Batch:
         batch = self._definition.batch(taken)
         return batch.with_passive(SKIP, taken[SKIP]) if SKIP in taken else batch
 
-    def _trace(self, taken: Taken, overwritten: Collection[str] = ()) -> Compilation:
+    def _compilation(self, taken: Taken, overwritten: Collection[str] = ()) -> Compilation:
         return compile_body(self._definition.body, taken, self._batch(taken), overwritten)
 
     def _plan(self, taken: Taken, schedule: Schedule | None) -> Plan:
         return self._call(taken, schedule).plan
 
     def _new_plan(self, taken: Taken, wanted: Schedule, target: Target) -> Plan:
-        return Plan(self._trace(taken), target, wanted, self._source)
+        return Plan(self._compilation(taken), target, wanted, self._source)
 
     def _source(self, variant: Variant) -> Source:
         return self._sources.get(variant) or self._sources.add(variant, kernel_source(variant, self._name))

@@ -6,10 +6,10 @@ import inspect
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
-from credit_numba.dispatch import shortcuts
 from credit_numba.dispatch.entry_point import entry_point
+from credit_numba.dispatch.launch_cache import shortcuts
+from credit_numba.dispatch.launch_cache.recording import Numbers, listening
 from credit_numba.dispatch.libraries import library_of
-from credit_numba.dispatch.recording import Numbers, listening
 from credit_numba.errors import ArgumentError, ArgumentTypeError
 from credit_numba.kernel.cache import BoundedCache
 from credit_numba.kernel.integers import as_count

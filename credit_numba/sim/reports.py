@@ -3,10 +3,10 @@
 from typing import TYPE_CHECKING
 
 from credit_numba.errors import RaceError
-from credit_numba.sim.ordering import Access
+from credit_numba.sim.synchronisation.ordering import Access
 
 if TYPE_CHECKING:
-    from credit_numba.sim.thread import SimThread
+    from credit_numba.sim.scheduling.thread import SimThread
 
 ASYNC_STORE, BULK_LOAD, BULK_STORE = "store_async", "bulk_load", "bulk_store"
 MBARRIER_INIT = "mbarrier init"

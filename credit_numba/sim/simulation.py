@@ -11,10 +11,10 @@ from credit_numba.errors import ArgumentError, CreditError
 from credit_numba.intrinsics.machine import running_thread
 from credit_numba.kernel.launch import Launch
 from credit_numba.kernel.limits import Limits
-from credit_numba.sim.arguments import argument_names, arrays_in
-from credit_numba.sim.hierarchy import Request
+from credit_numba.sim.memory.arguments import argument_names, arrays_in
 from credit_numba.sim.options import Options
-from credit_numba.sim.scheduler import Scheduler
+from credit_numba.sim.scheduling.hierarchy import Request
+from credit_numba.sim.scheduling.scheduler import Scheduler
 
 
 class Stream:
@@ -141,7 +141,7 @@ def simulate(
     checks: False lets races, uninitialised reads and peer-lifetime faults go unreported.
     resident_blocks: how many blocks the device holds at once. By default, as many as fit on 132 SMs.
     max_threads, max_elements: a launch with more threads, or more array elements, is refused.
-    max_polls: a loop that sees nothing new in memory for this many turns is reported as a deadlock.
+    max_polls: a loop that sees nothing new in memory for this many iterations is reported as a deadlock.
     """
     simulation = Simulation(
         Options(seed, arch, checks, resident_blocks, max_threads, max_elements, max_polls)

@@ -8,10 +8,14 @@ import sys
 from types import CodeType, FrameType
 from typing import NamedTuple
 
-from credit_numba.location import is_in_package
+from credit_numba.location import PACKAGE, is_in_package
 
-# Reports name the line that called into these.
-MACHINERY = frozenset({"credit_numba.sim", "credit_numba.intrinsics", "numpy._core", "numpy.lib"})
+# Reports name the line that called into these packages.
+MACHINERY = frozenset({"numpy._core", "numpy.lib"}).union(
+    ".".join(path.parent.relative_to(PACKAGE.parent).parts)
+    for folder in ("sim", "intrinsics")
+    for path in (PACKAGE / folder).rglob("__init__.py")
+)
 CACHE, POP_TOP = dis.opmap["CACHE"], dis.opmap["POP_TOP"]
 
 

@@ -105,12 +105,12 @@ class RowStage(AnyStage):
         plan = call.plan
         self._check(plan)
         extent, inner, layouts, _ = plan.kernel_arguments(plan.batch.rows)
-        buffers = [*(taken[name] for name in plan.trace.input_names), *results]
+        buffers = [*(taken[name] for name in plan.compilation.input_names), *results]
         arrays = tuple(_placed(*pair) for pair in zip(layouts, buffers, strict=True))
         source = _source(plan.variant, self.name)
         launch = geometry.launch_of(plan.variant, plan.batch.rows, plan.sizes)
         return KernelCall(
-            source, launch, (self._tile_rows, extent, inner, arrays, plan.trace.parameters(taken))
+            source, launch, (self._tile_rows, extent, inner, arrays, plan.compilation.parameters(taken))
         )
 
     def _check(self, plan: Plan) -> None:
@@ -118,7 +118,7 @@ class RowStage(AnyStage):
             raise ArgumentError(
                 f"{self.name} was given {plan.batch.rows} rows; declare that, not {self.tiles[0]}"
             )
-        if plan.trace.earlier or not all(map(plan.is_direct, range(len(plan.trace.results)))):
+        if plan.compilation.earlier or not all(map(plan.is_direct, range(len(plan.compilation.results)))):
             raise ArgumentError(
                 f"{self.name} sums over rows, which a stage cannot; "
                 'use reduction="none", and no gradient of a parameter'

@@ -6,7 +6,7 @@ from typing import Any
 
 from credit_numba.dispatch.jit import Kernel
 from credit_numba.errors import ArgumentError, ArgumentTypeError
-from credit_numba.sim.arguments import argument_names
+from credit_numba.sim.memory.arguments import argument_names
 from credit_numba.testing.arguments import InOut, Out, call_with_sizes
 from credit_numba.testing.backends import Target
 from credit_numba.testing.cases import Case, Cases

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from bench.sums import fit, points, results
-from credit_numba.cost import looped
+from credit_numba.cost import persistent
 
 SAVED = Path(__file__).parents[2] / "bench/results/sums.json"
 
@@ -14,8 +14,8 @@ def test_it_round_trips_and_gives_the_saved_table(tmp_path):
     saved = results.load(SAVED)
     results.save(saved, tmp_path / "again.json")
     assert (tmp_path / "again.json").read_text() == SAVED.read_text()
-    assert fit.report(saved, looped.fitted()) == SAVED.with_name("sums.md").read_text()
-    np.testing.assert_allclose(fit.fit(saved), looped.fitted(), rtol=0.05)
+    assert fit.report(saved, persistent.fitted()) == SAVED.with_name("sums.md").read_text()
+    np.testing.assert_allclose(fit.fit(saved), persistent.fitted(), rtol=0.05)
 
 
 def test_every_choice_was_timed():

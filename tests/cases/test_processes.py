@@ -16,7 +16,7 @@ from cuda.bindings import driver as cu
 
 import credit_numba as credit
 from credit_numba import ops
-from credit_numba.dispatch import shortcuts
+from credit_numba.dispatch.launch_cache import shortcuts
 from tests.cases.forms import FORMS
 from tests.cases.on_device import DEVICE, check_every_row, repeated
 from tests.support import fake_driver

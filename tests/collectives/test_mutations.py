@@ -22,9 +22,8 @@ import credit_numba as credit
 from credit_numba import collectives
 from credit_numba.errors import MemoryAccessError
 from credit_numba.rowwise.targets.cuda import summation
-from credit_numba.rowwise.targets.cuda.emit import column_sums, passes, row_slice
+from credit_numba.rowwise.targets.cuda.emit import column_sums, passes, reduction, row_slice
 from credit_numba.rowwise.targets.cuda.emit import kernel as emit
-from credit_numba.rowwise.targets.cuda.emit import reduction as totals
 
 MODULES = [
     *(
@@ -36,7 +35,7 @@ MODULES = [
     passes,
     row_slice,
     summation,
-    totals,
+    reduction,
 ]
 ORDERING_WORDS = {"sync", "syncthreads", "syncwarp", "wait", "arrive", "fence", "threadfence"}
 # Shuffles and votes carry values and order no memory. `dependent_launch` orders one kernel after another,

@@ -67,6 +67,6 @@ def test_each_term_against_a_case_worked_by_hand():
 )
 def test_counts_and_screening_come_from_the_trace(function, counts, reason):
     op = credit.rowwise(function)
-    program = op._plan(op._take((np.ones((2, 8), np.float32),), {}), None).trace.program
+    program = op._plan(op._take((np.ones((2, 8), np.float32),), {}), None).compilation.program
     assert counts_of(program) == counts
     assert (screen(counts) or "").split(",")[0] == reason

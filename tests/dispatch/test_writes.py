@@ -7,8 +7,8 @@ from numba import cuda
 import credit_numba as credit
 from credit_numba.errors import ArgumentError
 from credit_numba.gpu.pointer_flow import stored_parameters
+from tests.dispatch.launch_cache.test_shortcuts_torch import launches  # noqa: F401
 from tests.dispatch.test_arrays_driver import doubling
-from tests.dispatch.test_shortcuts_torch import launches  # noqa: F401
 from tests.support.fake_driver import installed
 
 # ruff: noqa: F811

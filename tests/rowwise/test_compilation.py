@@ -13,7 +13,7 @@ from tests.support.schedules import SCHEDULE_KINDS, kind_name
 
 
 def program_of(op, *arguments):
-    return op._plan(op._take(arguments, {}), None).trace.program
+    return op._plan(op._take(arguments, {}), None).compilation.program
 
 
 def compiled(op, arguments, schedule=None, arch="sm_90"):

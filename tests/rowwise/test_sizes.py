@@ -14,15 +14,15 @@ X = np.float64([[3, 4, 5]])
 DEEP = functools.reduce(lambda inner, _: (inner,), range(3000), 1.0)
 
 
-def chain(x, turns=500):
+def chain(x, iterations=500):
     y = x - x.max()
-    for _ in range(turns):
+    for _ in range(iterations):
         y = y * 0.999 + x
     return np.log(np.exp(y).sum())
 
 
-def centred(x, turns=100):
-    for _ in range(turns):
+def centred(x, iterations=100):
+    for _ in range(iterations):
         x = np.tanh(x - x.mean())
     return x[0]
 

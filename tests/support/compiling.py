@@ -4,7 +4,7 @@ import functools
 
 import pytest
 
-from credit_numba.dispatch import shortcuts
+from credit_numba.dispatch.launch_cache import shortcuts
 
 
 @pytest.fixture(params=["fresh", "given up"])

@@ -19,7 +19,8 @@ import pytest
 from cuda.bindings import driver as cu
 from numba import cuda
 
-from credit_numba.dispatch import dlpack, shortcuts
+from credit_numba.dispatch import dlpack
+from credit_numba.dispatch.launch_cache import shortcuts
 from credit_numba.gpu import compiler, device, driver
 from credit_numba.kernel.buffer import Buffer, dense_strides
 from credit_numba.kernel.nested import leaves

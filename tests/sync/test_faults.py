@@ -37,7 +37,7 @@ def posts_next_door(stage, h, forgets, delay):
 
 @pytest.mark.parametrize("launch", ["dependent", "streams"])
 def test_a_slow_producer_is_waited_for(monkeypatch, launch):
-    monkeypatch.setattr("credit_numba.sim.thread.NANOSECONDS_PER_ROUND", 10**9)
+    monkeypatch.setattr("credit_numba.sim.scheduling.thread.NANOSECONDS_PER_ROUND", 10**9)
     with credit.simulate(resident_blocks=5):
         assert (run(after(launch=launch), delay=600 * 10**9) == 2).all()
 

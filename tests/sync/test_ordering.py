@@ -8,7 +8,7 @@ import credit_numba as credit
 from credit_numba import ops, sync
 from credit_numba.dispatch.libraries import describe
 from credit_numba.errors import DeviceError
-from credit_numba.sim.hierarchy import Block
+from credit_numba.sim.scheduling.hierarchy import Block
 from credit_numba.sync.hazards import Accesses, held_back, regions_of
 from credit_numba.testing import assert_close
 from tests.support.pipelined import attention_case, mlp_case

@@ -6,8 +6,8 @@ import pytest
 import credit_numba as credit
 from credit_numba import ops
 from credit_numba.testing import assert_close
+from tests.dispatch.launch_cache.test_shortcuts import scale
 from tests.dispatch.test_arrays_driver import doubling, first
-from tests.dispatch.test_shortcuts import scale
 from tests.support.compiling import compiled  # noqa: F401
 from tests.support.fake_driver import fake  # noqa: F401
 from tests.support.pipelined import mlp_case

@@ -7,7 +7,8 @@ import pytest
 
 from credit_numba import ops
 from credit_numba.cli.doctor import pytorch
-from credit_numba.dispatch import glances, torch_private
+from credit_numba.dispatch import torch_private
+from credit_numba.dispatch.launch_cache import array_keys
 
 torch = pytest.importorskip("torch")
 pytest.importorskip("torch._dynamo")
@@ -34,14 +35,14 @@ class Without:
 def test_calls_are_right_without_a_name(monkeypatch, path, device):
     monkeypatch.setattr(torch_private, "_torch", functools.partial(Without, torch, path.split(".")))
     monkeypatch.setattr(torch_private.private, "__dict__", {})
-    monkeypatch.setattr(glances, "_kinds", {"numba": glances._kinds["numba"]})
+    monkeypatch.setattr(array_keys, "_kinds", {"numba": array_keys._kinds["numba"]})
     x = torch.linspace(0, 1, 16, device=device).reshape(2, 8).requires_grad_()
     for _ in range(2):
         np.testing.assert_allclose(ops.softmax(np.zeros(4)), 0.25)
         ours, stock = ops.softmax(x), x.softmax(-1)
         torch.testing.assert_close(*[torch.autograd.grad(y[:, 0].sum(), x) for y in (ours, stock)])
     if "cuda_getCurrent" not in path or torch.backends.cuda.is_built():
-        assert glances.array_kind(torch.Tensor) is None
+        assert array_keys.array_kind(torch.Tensor) is None
         assert f"lacks torch.{path}, so calls take the slower full path" in pytorch.check().text
 
 

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from credit_numba.dispatch import shortcuts
 from credit_numba.dispatch.allocation import allocate, model_among
 from credit_numba.dispatch.entry_point import entry_point
+from credit_numba.dispatch.launch_cache import shortcuts
 from credit_numba.dispatch.placement import select_backend
 from credit_numba.errors import ArgumentError, DeviceError
 from credit_numba.intrinsics.vector import VECTOR_BYTES

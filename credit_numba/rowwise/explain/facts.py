@@ -43,7 +43,7 @@ class Explanation:
     @entry_point
     def as_dict(self) -> dict[str, Any]:
         """Plain data, ready for JSON. Times are in seconds."""
-        plan, program = self._plan, self._plan.trace.program
+        plan, program = self._plan, self._plan.compilation.program
         traffic = program.traffic(plan.sizes)
         least_bytes = plan.batch.rows * plan.width * traffic.least
         return {
@@ -67,7 +67,7 @@ class Explanation:
         }
 
     def _passes(self) -> list[dict[str, Any]]:
-        program, names = self._plan.trace.program, self._plan.trace.input_names
+        program, names = self._plan.compilation.program, self._plan.compilation.input_names
         return [
             {
                 "reads": [names[position] for position in each.inputs],
@@ -84,7 +84,7 @@ class Explanation:
         def described(variant: Variant) -> dict[str, Any]:
             return {
                 "schedule": dataclasses.asdict(variant.schedule(plan.wanted.batch_invariant)),
-                "on_chip": [plan.trace.input_names[position] for position in variant.kept],
+                "on_chip": [plan.compilation.input_names[position] for position in variant.kept],
             }
 
         legal = [
@@ -106,12 +106,12 @@ class Explanation:
     @functools.cached_property
     def _against_width(self) -> list[crossover.AtWidth]:
         return crossover.against_width(
-            self._plan.problem._replace(program=self._plan.trace.program), self._profile, self._limits
+            self._plan.problem._replace(program=self._plan.compilation.program), self._profile, self._limits
         )
 
     def _clusters(self) -> dict[str, Any]:
         curve = self._against_width
-        problem = self._plan.problem._replace(program=self._plan.trace.program)
+        problem = self._plan.problem._replace(program=self._plan.compilation.program)
         paper = crossover.paper_prediction(problem, self._profile, self._limits)
         return {
             "crossover": crossover.first_paying_width(curve),

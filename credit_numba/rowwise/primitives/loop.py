@@ -1,6 +1,6 @@
 """A loop that stays rolled. Its body is the nodes that depend on its state, so the rest is hoisted.
 
-A row in the state is a table, which the last pass of each turn overwrites.
+A row in the state is a table, which the last pass of each iteration overwrites.
 """
 
 from collections.abc import Callable, Sequence
@@ -19,7 +19,7 @@ from credit_numba.rowwise.primitives.table import is_table
 
 @dataclass(frozen=True)
 class Carried(Primitive):
-    """One member of the state at the start of a turn. Its operand is its first value."""
+    """One member of the state at the start of an iteration. Its operand is its first value."""
 
     loop: int
     slot: int
@@ -38,9 +38,9 @@ class Carried(Primitive):
 
 @dataclass(frozen=True)
 class Loop(Primitive):
-    """Its operands: whether to start, whether to go on after a turn, the state, and its next values.
+    """Its operands: whether to start, whether to go on after an iteration, the state, and its next values.
 
-    The first member of the state counts the turns.
+    The first member of the state counts the iterations.
     """
 
     number: int
@@ -56,7 +56,7 @@ class Loop(Primitive):
         require(
             all(each.dtype == BOOL and each.level < Level.ELEMENT for each in (starts, goes_on)), "bad test"
         )
-        require(state == following, "a turn changes the state's types")
+        require(state == following, "an iteration changes the state's types")
         # A float, so that a gradient that would have to pass through it is refused, and not taken for 0.
         return Type(next((each.dtype for each in state if each.dtype.kind not in "biu"), INT64), Level.ROW)
 
@@ -83,11 +83,11 @@ class Loop(Primitive):
 
 
 def loop(
-    goes_on: Callable[..., Any], turn: Callable[..., Sequence[Any]], graph: Any, state: Sequence[Any]
+    goes_on: Callable[..., Any], iteration: Callable[..., Sequence[Any]], graph: Any, state: Sequence[Any]
 ) -> list[Any]:
-    """`state = turn(count, *state)` while `goes_on(count, *state)`, on flat tracers. It returns that state.
+    """Repeats `state = iteration(count, *state)` while `goes_on(count, *state)`, on flat tracers.
 
-    `count` is the number of turns made. A turn keeps each member's type, and `goes_on` gives one bool.
+    `count` counts the iterations so far. An iteration keeps each member's type, and `goes_on` gives one bool.
     """
 
     def held(value: Any) -> int:
@@ -100,7 +100,7 @@ def loop(
     first = [graph.add(Spread(Level.ROW), graph.constant(0, INT64)), *map(held, state)]
     carried = [graph.add(Carried(number, slot), position) for slot, position in enumerate(first)]
     count, *members = tracers(carried)
-    following = [(count + 1).position, *map(held, turn(count, *members))]
+    following = [(count + 1).position, *map(held, iteration(count, *members))]
     tests = [goes_on(*tracers(each)).position for each in (first, following)]
     whole = graph.add(Loop(number), *tests, *carried, *following)
     return tracers([graph.add(Item(slot, *graph.nodes[at].type), whole) for slot, at in enumerate(first)][1:])

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from credit_numba.dispatch.allocation import allocate, check_scratch, model_among
-from credit_numba.dispatch.recording import listening
+from credit_numba.dispatch.launch_cache.recording import listening
 from credit_numba.errors import ArgumentError
 from credit_numba.kernel.buffer import Buffer
 from credit_numba.rowwise.frontend.arguments import Role
@@ -36,8 +36,8 @@ class _Launches(NamedTuple):
 
 class Call:
     def __init__(self, plan: Plan) -> None:
-        self.plan, trace, batch = plan, plan.trace, plan.batch
-        self._results = [(batch.shape_of(result.labels), result.dtype) for result in trace.results]
+        self.plan, compilation, batch = plan, plan.compilation, plan.batch
+        self._results = [(batch.shape_of(result.labels), result.dtype) for result in compilation.results]
         model = model_among(batch.buffers.values())
         self._model = next(name for name, buffer in batch.buffers.items() if buffer is model)
         self._earlier = {
@@ -46,7 +46,7 @@ class Call:
                     each, plan.target, Schedule() if each.program.stages else _THREAD_PER_ROW, plan.source_of
                 )
             )
-            for name, each in trace.earlier.items()
+            for name, each in compilation.earlier.items()
         }
 
     @functools.cached_property
@@ -66,7 +66,7 @@ class Call:
     def _summing(self, position: int, terms: Buffer) -> tuple[Buffer, tuple[bool, ...], float]:
         """A result's terms, which of their axes are summed, and the factor that follows."""
         batch = self.plan.batch
-        result, role = self.plan.trace.results[position], self.plan.program.outputs[position].role
+        result, role = self.plan.compilation.results[position], self.plan.program.outputs[position].role
         if role is Role.SHARED:
             return terms._replace(shape=(terms.shape[0], batch.width)), (True, False), 1
         scale = 1 if not result.is_mean else 1 / batch.rows if batch.rows else math.nan
@@ -80,7 +80,7 @@ class Call:
         return arguments | totals, [each.launch for each in pending.values()]
 
     def start(self, arguments: dict[str, Any], out: Sequence[Buffer | None] = ()) -> Pending:
-        trace, model = self.plan.trace, arguments[self._model]
+        compilation, model = self.plan.compilation, arguments[self._model]
         parameters = self._parameters(arguments)
         kernel, terms, summations, scratch = self._launches
         if terms or scratch or self._earlier:
@@ -93,7 +93,7 @@ class Call:
         written = results.copy()
         for position, layout in terms.items():
             written[position] = allocate(model, layout.shape, layout.dtype)
-        buffers = [arguments[name]._replace(writable=False) for name in trace.input_names]
+        buffers = [arguments[name]._replace(writable=False) for name in compilation.input_names]
         buffers += [*written, *[allocate(model, each.shape, each.dtype) for each in scratch]]
 
         def launch() -> None:
@@ -107,19 +107,19 @@ class Call:
             for positions, summation in summations:
                 summation([written[at] for at in positions], [results[at] for at in positions])
 
-        return Pending(results, launch, trace.traced.pack)
+        return Pending(results, launch, compilation.traced.pack)
 
     def _parameters(self, arguments: dict[str, Any]) -> tuple[Any, ...]:
         """What the kernel takes from the call's numbers, once any indices are checked."""
         width = self.plan.batch.width
-        for name in self.plan.trace.traced.graph.index_arguments:
+        for name in self.plan.compilation.traced.graph.index_arguments:
             indices = host_values(arguments[name])
             if (outside := indices[(indices < -width) | (indices >= width)]).size:
                 raise ArgumentError(
                     f"{name} holds {outside[0]}, outside rows of width {width}; use 0 to {width - 1}, "
                     "or replace an ignored index with np.where before indexing"
                 )
-        return self.plan.trace.parameters(arguments)
+        return self.plan.compilation.parameters(arguments)
 
 
 def host_values(argument: Any) -> np.ndarray:

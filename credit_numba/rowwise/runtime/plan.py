@@ -43,23 +43,26 @@ def target_of(backend: Backend | None) -> Target:
 class Plan:
     def __init__(
         self,
-        trace: Compilation,
+        compilation: Compilation,
         target: Target,
         wanted: Schedule,
         source_of: Callable[[Variant], Source],
         out: Sequence[Buffer | None] = (),
     ) -> None:
         """`out` has the layouts of any results that the caller provides."""
-        self.trace, self.batch, self.target, self.wanted = trace, trace.batch, target, wanted
-        self.source_of, self.sizes, self.width = source_of, trace.sizes, trace.sizes[0]
-        self.program = trace.program.with_shared_as_rows() if wanted.batch_invariant else trace.program
-        batch, count = self.batch, len(trace.results)
+        self.compilation, self.batch = compilation, compilation.batch
+        self.target, self.wanted = target, wanted
+        self.source_of, self.sizes, self.width = source_of, compilation.sizes, compilation.sizes[0]
+        self.program = (
+            compilation.program.with_shared_as_rows() if wanted.batch_invariant else compilation.program
+        )
+        batch, count = self.batch, len(compilation.results)
         written = [self._written(at, given) for at, given in enumerate(out or [None] * count)]
         self._layouts = [layout for layout, _ in written]
         self.is_empty = not any(view.size for _, view in written)
         if batch.width == 0 and not self.is_empty:
             raise ArgumentError("the rows have width 0, and so no statistics; pass at least one column")
-        inputs = [batch.buffers[name] for name in trace.input_names]
+        inputs = [batch.buffers[name] for name in compilation.input_names]
         self._operands = merge_leading([*inputs, *(view for _, view in written)])
         self._inner = tuple(np.int64(length) for length in self._operands[0].shape[1:-1])
         self.is_tuned = False
@@ -69,13 +72,13 @@ class Plan:
     def is_direct(self, position: int) -> bool:
         """Whether the kernel writes this result itself, and not terms that are summed to make it."""
         is_summed = self.program.outputs[position].role is Role.SHARED
-        return not is_summed and self.batch.has_every_row(self.trace.results[position].labels)
+        return not is_summed and self.batch.has_every_row(self.compilation.results[position].labels)
 
     def _written(self, position: int, given: Buffer | None) -> tuple[Buffer, Buffer]:
         """The array that the kernel writes for a result, and its view as rows."""
         batch, (_, dtype, role, domain, _) = self.batch, self.program.outputs[position]
         if self.is_direct(position):
-            labels = self.trace.results[position].labels
+            labels = self.compilation.results[position].labels
         else:
             labels, given = (
                 (ALONG_ROW,) if role is Role.SHARED else batch.full_labels(role, self.sizes[domain]),
@@ -154,7 +157,7 @@ class Plan:
         segments = next((self._operands[at].shape[-1] for at in self.program.reads(Role.SEGMENTS)), 0)
         is_summed = any(
             not self.is_direct(at) and math.prod(self.batch.shape_of(result.labels))
-            for at, result in enumerate(self.trace.results)
+            for at, result in enumerate(self.compilation.results)
         )
         return geometry.extents(self.variant, rows, workers, width, segments, self.target.limits, is_summed)
 
@@ -209,4 +212,4 @@ class Plan:
 
     @functools.cached_property
     def _numpy_function(self) -> NumpyFunction:
-        return NumpyFunction(self.trace)
+        return NumpyFunction(self.compilation)

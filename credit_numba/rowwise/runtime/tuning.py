@@ -48,7 +48,7 @@ def record(
     kernel = plan.bind(plan.target.backend)
     rest = [
         *[each._replace(pointer=room.pointer) for each, room in zip(plan.scratch, scratch, strict=False)],
-        *plan.trace.parameters(arguments),
+        *plan.compilation.parameters(arguments),
     ]
     calls, _ = rotation(plan)
 
@@ -62,7 +62,7 @@ def record(
 def seconds_per_call(device: Device, plans: Sequence[Plan], arguments: dict[str, Any]) -> list[float]:
     """The plans are one call under different variants. The arguments' arrays are only read."""
     first = plans[0]
-    inputs = [arguments[name] for name in first.trace.input_names]
+    inputs = [arguments[name] for name in first.compilation.input_names]
     calls, count = rotation(first)
     with contextlib.ExitStack() as memory:
         memory.enter_context(driver.on_device(device.device))

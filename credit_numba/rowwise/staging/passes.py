@@ -24,12 +24,12 @@ class Pass:
     reductions: tuple[int, ...] = ()
     steps: tuple[int, ...] = ()
     writes: tuple[int, ...] = ()  # the numbers of the outputs, or of the members of a loop's state
-    turn: "Region | None" = None  # for a loop, which is its one step
+    iteration: "Region | None" = None  # for a loop, which is its one step
     is_in_loop: bool = False
 
 
 class Region(NamedTuple):
-    """The whole function, or one turn of a loop."""
+    """The whole function, or one iteration of a loop."""
 
     stages: tuple[Pass, ...]
     writes: tuple[Pass, ...]  # at least one
@@ -37,7 +37,7 @@ class Region(NamedTuple):
     def flattened(self) -> Iterator[Pass]:
         for each in (*self.stages, *self.writes):
             yield each
-            yield from each.turn.flattened() if each.turn else ()
+            yield from each.iteration.flattened() if each.iteration else ()
 
 
 class Arrangement:
@@ -75,7 +75,7 @@ class Arrangement:
         nodes, roots = self._nodes, self._swept(steps)
         line, body, inputs, direction = self._sweep(prologue, roots, steps)
         folds = tuple(at for at in steps if isinstance(nodes[at].primitive, Fold))
-        turn, first = None, nodes[steps[0]]
+        iteration, first = None, nodes[steps[0]]
         if first.op == "loop":
             *_, state, following = first.primitive.parts(first.operands)
             pairs = enumerate(zip(state, following, strict=True))
@@ -84,12 +84,14 @@ class Arrangement:
                 for slot, (old, new) in pairs
                 if nodes[old].is_row and old != new
             }
-            turn = self.region(rows, first.primitive.number)
+            iteration = self.region(rows, first.primitive.number)
         others, domain = (
             tuple(at for at in steps if at not in folds),
             nodes[roots[0]].extent if roots else None,
         )
-        return Pass(line, body, inputs, domain, direction, folds, others, turn=turn, is_in_loop=is_in_loop)
+        return Pass(
+            line, body, inputs, domain, direction, folds, others, iteration=iteration, is_in_loop=is_in_loop
+        )
 
     def _sweep(
         self, prologue: Sequence[int], roots: Sequence[int], steps: Sequence[int]

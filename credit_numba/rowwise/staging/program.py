@@ -106,7 +106,7 @@ class Program:
     @functools.cached_property
     def steps(self) -> tuple[int, ...]:
         """The collective steps other than reductions and loops."""
-        return tuple(at for each in self.all_passes if not each.turn for at in each.steps)
+        return tuple(at for each in self.all_passes if not each.iteration for at in each.steps)
 
     @functools.cached_property
     def is_plain(self) -> bool:
@@ -131,7 +131,7 @@ class Program:
     def splits(self) -> bool:
         """Whether several clusters can share a row. Each launch repeats the earlier passes' prologues."""
         arrays = [self.nodes[at].operands[0] for each in self.all_passes for at in each.prologue.loads]
-        if any(each.turn for each in self.stages) or any(at in self.tables.slot_of for at in arrays):
+        if any(each.iteration for each in self.stages) or any(at in self.tables.slot_of for at in arrays):
             return False
         return all(self.nodes[at].primitive.splits for at in self.steps)
 

@@ -21,7 +21,7 @@ class Tables:
     """`slot_of` has a position in `slots` for each node that is a table."""
 
     def __init__(self, nodes: Sequence[Node], passes: Sequence[Pass]) -> None:
-        """`passes` are in the order of the code, with those of a loop's turn after the loop."""
+        """`passes` are in the order of the code, with those of a loop's iteration after the loop."""
         self._nodes, self._origin = nodes, dict[int, int]()
         for at, node in enumerate(nodes):
             if is_table(node):
@@ -56,7 +56,7 @@ class Tables:
             *sweep.steps,
             *(at for user in users for at in table_operands(nodes[user])),
         ]
-        if sweep.turn:
+        if sweep.iteration:
             used += nodes[sweep.steps[0]].primitive.parts(nodes[sweep.steps[0]].operands)[2]
         return [at for at in used if at in self._origin]
 
@@ -67,8 +67,8 @@ class Tables:
             for table in map(self._origin.__getitem__, self._used_by(each)):
                 lives[table] = lives.get(table, (number,))[0], number
         for start, each in enumerate(passes):
-            end = start + len(list(each.turn.flattened())) if each.turn else -1
+            end = start + len(list(each.iteration.flattened())) if each.iteration else -1
             for table, (first, last) in lives.items():
-                if first <= start <= last <= end:  # the next turn needs it again
+                if first <= start <= last <= end:  # the next iteration needs it again
                     lives[table] = first, end
         return lives

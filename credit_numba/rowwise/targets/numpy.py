@@ -42,7 +42,7 @@ class NumpyFunction:
         self._host = HostPart(nodes, self._numbers, ())
         self._regions: dict[
             int | None, list[int]
-        ] = {}  # the nodes of each loop's turn, and those outside all
+        ] = {}  # the nodes of each loop's iteration, and those outside all
         for at in needed:
             if nodes[at].level > Level.CALL:
                 self._regions.setdefault(max(graph.loops[at], default=None), []).append(at)

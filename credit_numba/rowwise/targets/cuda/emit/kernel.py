@@ -114,7 +114,7 @@ class _Worker:
         variant, first = self.variant, self._row(self.worker)
         self._open(first, follows_stream)
         if self.variant.loops:
-            return self._take_turns(first)
+            return self._iterate_over_rows(first)
         self._start_loads(first.slice, 0)
         if variant.meets_first:
             cluster.arrive(relaxed=True)
@@ -125,7 +125,7 @@ class _Worker:
             when(will_exchange, lambda: cluster.arrive(relaxed=True))
         self._work_on(first, 0, None)
 
-    def _take_turns(self, first: Row) -> None:
+    def _iterate_over_rows(self, first: Row) -> None:
         variant, workers, end = self.variant, self.extent.workers, self.extent.rows
         if self.program.may_exit:
             end = where(cast(self.arrays[self.program.skip][first.indices], BOOL), self.worker * 0, end)
@@ -142,11 +142,11 @@ class _Worker:
         if self.program.column_sums:
             self.sums = ColumnSums(variant, own_columns)
             when(self.extent.phase > variant.launches - 2, self.sums.clear)
-        # The teams of a block share shuffles, so all take as many turns, even past the last row.
+        # The teams of a block share shuffles, so all take as many iterations, even past the last row.
         team = self.worker & (variant.rows_per_block - 1)
 
-        def one_turn(lowest: Any, state: tuple[Any, Held]) -> tuple[Any, Held]:
-            turn, held = state
+        def one_iteration(lowest: Any, state: tuple[Any, Held]) -> tuple[Any, Held]:
+            iteration, held = state
             row = self._row(lowest + team)
             if variant.bulk_loaded:
                 fence.proxy_async_shared()
@@ -154,13 +154,13 @@ class _Worker:
                 sync_block()  # all are done with the last row's tiles and slots
             if variant.buffers > 1:
                 following = lowest + workers
-                when(following < end, lambda: self._start_loads(self._row(following).slice, turn + 1))
+                when(following < end, lambda: self._start_loads(self._row(following).slice, iteration + 1))
             else:
-                self._start_loads(row.slice, turn)
-            return turn + 1, self._work_on(row, turn, held)
+                self._start_loads(row.slice, iteration)
+            return iteration + 1, self._work_on(row, iteration, held)
 
         start = self.worker * 0, self.sums.start if self.sums else ()
-        _, held = loop(self.worker - team, end, workers, one_turn, start)
+        _, held = loop(self.worker - team, end, workers, one_iteration, start)
         if self.sums:
             self.sums.finish(held)
 
@@ -220,22 +220,22 @@ class _Worker:
             dependent_launch.wait_for_previous_kernel()
             when(self.extent.is_followed > 0, dependent_launch.let_next_kernel_start)
 
-    def _tiles(self, turn: Any) -> tuple[dict[int, Array], Any, Any]:
-        """A turn's tiles, and the slot and parity of the mbarrier that counts their bytes."""
+    def _tiles(self, iteration: Any) -> tuple[dict[int, Array], Any, Any]:
+        """An iteration's tiles, and the slot and parity of the mbarrier that counts their bytes."""
         variant = self.variant
-        which, parity = alternate(turn, variant.buffers)
+        which, parity = alternate(iteration, variant.buffers)
         tiles = {
             at: self.shared[f"tile_{at}"][which if at in variant.bulk_loaded else 0] for at in variant.tiled
         }
         return tiles, variant.barrier_count - variant.buffers + which, parity
 
-    def _start_loads(self, piece: RowSlice, turn: Any) -> None:
+    def _start_loads(self, piece: RowSlice, iteration: Any) -> None:
         if self.variant.bulk_loaded:
-            tiles, slot, _ = self._tiles(turn)
+            tiles, slot, _ = self._tiles(iteration)
             when(self.thread < 1, lambda: piece.start_bulk_loads(tiles, self.shared["barriers"], slot))
 
-    def _work_on(self, row: Row, turn: Any, held: Held | None) -> Any:
-        variant, (tiles, slot, parity) = self.variant, self._tiles(turn)
+    def _work_on(self, row: Row, iteration: Any, held: Held | None) -> Any:
+        variant, (tiles, slot, parity) = self.variant, self._tiles(iteration)
         values = self._given(self.program, row)
         for domain, row_slice in enumerate(row.slices):
             row_slice.load_the_rest({} if domain else tiles)
@@ -247,8 +247,8 @@ class _Worker:
             )
         if variant.bulk_loaded:
             mbarrier.wait(self.shared["barriers"], slot, parity, "block")
-        passes = Passes(variant, self._kernel(self.part), row, turn, values)
-        return passes.run(held, lambda: self._fall_back(row, turn, held))
+        passes = Passes(variant, self._kernel(self.part), row, iteration, values)
+        return passes.run(held, lambda: self._fall_back(row, iteration, held))
 
     def _kernel(self, part: Any) -> Kernel:
         return Kernel(
@@ -268,7 +268,7 @@ class _Worker:
             if operand.role is Role.PER_ROW
         }
 
-    def _fall_back(self, row: Row, turn: Any, held: Held | None) -> Any:
+    def _fall_back(self, row: Row, iteration: Any, held: Held | None) -> Any:
         """Computes an unusual row from the start. The first cluster of a split row takes all of it."""
         variant = self.variant.fallback
         assert variant is not None
@@ -278,6 +278,8 @@ class _Worker:
                 slices=self._slices(variant, row.indices, (self.rank, variant.blocks), row.exists)
             )
             whole.slice.load_the_rest({})
-            return Passes(variant, self._kernel(0), whole, turn, self._given(variant.program, row)).run(held)
+            return Passes(variant, self._kernel(0), whole, iteration, self._given(variant.program, row)).run(
+                held
+            )
 
         return run() if self.variant.split == 1 else when(self.part < 1, run, otherwise=held)

@@ -19,7 +19,7 @@ from credit_numba.rowwise.staging.passes import Pass, Region
 from credit_numba.rowwise.staging.program import Sizes
 from credit_numba.rowwise.staging.sweeps import swept_operands, table_operands
 from credit_numba.rowwise.targets.cuda.emit.column_sums import ColumnSums
-from credit_numba.rowwise.targets.cuda.emit.reduction import Totals
+from credit_numba.rowwise.targets.cuda.emit.reduction import ClusterReduction
 from credit_numba.rowwise.targets.cuda.emit.sweep import Computed, Sweeper, Values, on_real_pieces
 from credit_numba.rowwise.targets.cuda.emit.tables import Distributed, InMemory, Private, store_each
 from credit_numba.rowwise.targets.cuda.schedule.geometry import Extent
@@ -52,14 +52,14 @@ class Kernel(NamedTuple):
 
 
 class Passes:
-    def __init__(self, variant: Variant, kernel: Kernel, row: Row, turn: Any, values: Values) -> None:
-        """`turn` counts the rows that the cluster has finished. `values` has what the row starts with."""
-        self.variant, self.program, self.kernel, self.row, self.turn = (
+    def __init__(self, variant: Variant, kernel: Kernel, row: Row, iteration: Any, values: Values) -> None:
+        """`iteration` counts the cluster's finished rows. `values` has what the row starts with."""
+        self.variant, self.program, self.kernel, self.row, self.iteration = (
             variant,
             variant.program,
             kernel,
             row,
-            turn,
+            iteration,
         )
         self.values, self.split = values, kernel.extent.split if variant.split > 1 else 1
         run, lane = min(WARP_SIZE, variant.team), lane_number() if self.program.ordered_domains else None
@@ -114,16 +114,16 @@ class Passes:
     def _run_stages(self, region: Region) -> None:
         for number, stage in enumerate((*region.stages, region.writes[0])):
             stage.prologue.run(self.values, self.sweeper.load)
-            may_turn = self.variant.split > 1 and not (self.kernel.sums or self.program.ordered_domains)
-            self.row.slice.backwards = may_turn and number % 2 == 1
-            if stage.turn:
+            may_reverse = self.variant.split > 1 and not (self.kernel.sums or self.program.ordered_domains)
+            self.row.slice.backwards = may_reverse and number % 2 == 1
+            if stage.iteration:
                 self._share_tables(stage)
-                self._loop(*stage.steps, stage.turn)
+                self._loop(*stage.steps, stage.iteration)
             elif number < len(region.stages):
                 self._stage(number, stage)
                 self._share_tables(stage)
 
-    def _loop(self, position: int, turn: Region) -> None:
+    def _loop(self, position: int, iteration: Region) -> None:
         nodes, values, sweeper = self.program.nodes, self.values, self.sweeper
         starts, goes_on, state, following = nodes[position].primitive.parts(nodes[position].operands)
         is_shared = any(
@@ -140,47 +140,51 @@ class Passes:
                 for slot in sweep.writes:
                     sweeper.table(state[slot]).store_own(piece, [each[following[slot]] for each in elements])
 
-        def one_turn(current: tuple[Any, ...]) -> tuple[Any, Any]:
+        def one_iteration(current: tuple[Any, ...]) -> tuple[Any, Any]:
             values.update(zip(state, current, strict=True))
-            self._run_stages(turn)
-            if is_shared and turn.writes[0].prologue.loads:
+            self._run_stages(iteration)
+            if is_shared and iteration.writes[0].prologue.loads:
                 self._sync()  # all have read the elements that they pick
-            for sweep in filter(lambda sweep: sweep.writes, turn.writes):
+            for sweep in filter(lambda sweep: sweep.writes, iteration.writes):
                 sweeper.sweep(sweep, on_real_pieces(functools.partial(update, sweep)))
-            if is_shared or any(map(self.program.tables.needs_barrier, turn.writes)):
+            if is_shared or any(map(self.program.tables.needs_barrier, iteration.writes)):
                 self._sync()
             return values[goes_on], members(following)
 
         first = members([nodes[at].operands[0] for at in state])
-        values[position] = when(values[starts], lambda: repeat(one_turn, first), otherwise=first)
+        values[position] = when(values[starts], lambda: repeat(one_iteration, first), otherwise=first)
 
     def _stage(self, number: int, stage: Pass) -> None:
         """With split rows, one launch runs each stage, and only the later ones know its results."""
         kernel, phase = self.kernel, self.kernel.extent.phase
         scratch = self.scratch if self.variant.split > 1 else {}
-        totals = Totals(self.variant, number, stage, kernel.shared, kernel.thread, self.turn)
+        reduction = ClusterReduction(
+            self.variant, number, stage, kernel.shared, kernel.thread, self.iteration
+        )
         collectors = {
             at: self.program.nodes[at].primitive.collector(self._site(stage, at)) for at in stage.steps
         }
         active = {at: each for at, each in collectors.items() if not each.is_idle}
 
         def reduce_part() -> None:
-            of_part = self._collect(stage, totals, active)
+            of_part = self._collect(stage, reduction, active)
             if stage.reductions:
                 when(
                     kernel.thread + kernel.rank < 1,
-                    lambda: totals.publish(of_part, scratch, kernel.part),
+                    lambda: reduction.publish(of_part, scratch, kernel.part),
                 )
 
         def results(of_reductions: Callable[[], Any]) -> tuple[Any, ...]:
             return *of_reductions(), *[each.result() for each in collectors.values()]
 
         if self.variant.split == 1:
-            known = results(lambda: self._collect(stage, totals, active))
+            known = results(lambda: self._collect(stage, reduction, active))
         else:
             when((phase > number - 1) & (phase < number + 1), reduce_part)
-            blank = *totals.start, *[each.start for each in collectors.values()]
-            known = when(phase > number, lambda: results(lambda: totals.collect(scratch, self.split)), blank)
+            blank = *reduction.start, *[each.start for each in collectors.values()]
+            known = when(
+                phase > number, lambda: results(lambda: reduction.collect(scratch, self.split)), blank
+            )
         self.values.update(zip((*stage.reductions, *stage.steps), known, strict=True))
 
     def _site(self, stage: Pass, position: int) -> Site:
@@ -217,7 +221,9 @@ class Passes:
             return multiply_add(*[values[factor] for factor in node.operands], total)
         return OPERATIONS[operation](total, values[term])
 
-    def _collect(self, stage: Pass, totals: Totals, collectors: dict[int, Collector]) -> tuple[Any, ...]:
+    def _collect(
+        self, stage: Pass, reduction: ClusterReduction, collectors: dict[int, Collector]
+    ) -> tuple[Any, ...]:
         """Sweeps the row, finishes the steps, and returns the reductions' totals."""
         nodes, count = self.program.nodes, len(stage.reductions)
 
@@ -229,7 +235,7 @@ class Passes:
 
         def add_folds(pieces: Sequence[Computed], partials: Any) -> Any:
             elements = [values for each in pieces for values in each.elements]
-            return totals.combine(partials, tuple([fold(at, elements) for at in stage.reductions]))
+            return reduction.combine(partials, tuple([fold(at, elements) for at in stage.reductions]))
 
         def visit(position: int, pieces: Sequence[Computed], state: Any) -> Any:
             return collectors[position].visit(
@@ -247,16 +253,18 @@ class Passes:
 
         def merge(first: Any, second: Any) -> Any:
             pairs = zip(collectors.values(), first[count:], second[count:], strict=True)
-            return *totals.combine(first[:count], second[:count]), *[each.merge(a, b) for each, a, b in pairs]
+            return *reduction.combine(first[:count], second[:count]), *[
+                each.merge(a, b) for each, a, b in pairs
+            ]
 
         for each in collectors.values():
             each.begin()
-        state = *totals.start, *[each.start for each in collectors.values()]
+        state = *reduction.start, *[each.start for each in collectors.values()]
         if state and stage.domain is not None:
             state = self.sweeper.sweep(stage, accumulate, state, merge)
         for each, own in zip(collectors.values(), state[count:], strict=True):
             each.finish(own)
-        return totals.over_cluster(state[:count]) if count else ()
+        return reduction.over_cluster(state[:count]) if count else ()
 
     def _write_rows(self, sweep: Pass, pieces: Sequence[Computed], held: Any) -> Any:
         program, sums = self.program, self.kernel.sums

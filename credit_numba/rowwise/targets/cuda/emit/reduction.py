@@ -33,21 +33,27 @@ def _combiner(operations: tuple[str, ...]) -> Intrinsic:
     return macro(combine)
 
 
-def alternate(turn: Any, sets: int) -> tuple[Any, Any]:
-    """Which of one or two sets a turn uses, and the parity of that use."""
-    return turn & (sets - 1), turn // sets & 1
+def alternate(iteration: Any, sets: int) -> tuple[Any, Any]:
+    """Which of one or two sets an iteration uses, and the parity of that use."""
+    return iteration & (sets - 1), iteration // sets & 1
 
 
-class Totals:
+class ClusterReduction:
     """The reductions of stage `number`. Every thread of a row gets the same bits."""
 
     def __init__(
-        self, variant: Variant, number: int, stage: Pass, shared: dict[str, Array], thread: Any, turn: Any
+        self,
+        variant: Variant,
+        number: int,
+        stage: Pass,
+        shared: dict[str, Array],
+        thread: Any,
+        iteration: Any,
     ) -> None:
-        """`turn` counts the rows that this cluster has finished."""
+        """`iteration` counts the rows that this cluster has finished."""
         self._variant, self._number, self._shared, self._thread = variant, number, shared, thread
-        self._turn, self._reductions = turn, stage.reductions
-        # Only some rows, or some turns of a row, come to these stages. All of them share one set of slots.
+        self._iteration, self._reductions = iteration, stage.reductions
+        # Only some rows, or some iterations of a row, come to these stages. They share one set of slots.
         self._is_irregular = variant.is_fallback or stage.is_in_loop
         nodes = [variant.program.nodes[position] for position in stage.reductions]
         self.combine = _combiner(tuple(node.primitive.operation for node in nodes))
@@ -82,7 +88,7 @@ class Totals:
         if is_first:
             cluster.wait()  # every peer has started, and has initialised its mbarriers
         if variant.exchange == "async" and not self._is_irregular:
-            which, parity = alternate(self._turn, variant.slot_sets)
+            which, parity = alternate(self._iteration, variant.slot_sets)
             slots = self._shared[f"block_totals_{self._number}"][which]
             barrier = self._number * variant.slot_sets + which
             all_gather_async(words, slots, self._shared["barriers"], barrier, parity)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from credit_numba.cost import looped
+from credit_numba.cost import persistent
 from credit_numba.cost.model import Estimate, estimate
 from credit_numba.cost.profile import Profile
 from credit_numba.errors import ArgumentError
@@ -15,7 +15,7 @@ from credit_numba.kernel.limits import KIB, Limits
 from credit_numba.rowwise.schedule import Schedule
 from credit_numba.rowwise.targets.cuda.schedule.addressing import aligned_addressing
 from credit_numba.rowwise.targets.cuda.schedule.candidates import Problem, candidates
-from credit_numba.rowwise.targets.cuda.schedule.features import demand_of, turns_of
+from credit_numba.rowwise.targets.cuda.schedule.features import features_of, persistent_features_of
 from credit_numba.rowwise.targets.cuda.schedule.legality import obstacle
 from credit_numba.rowwise.targets.cuda.schedule.variant import Variant
 
@@ -43,11 +43,13 @@ def rank(problem: Problem, profile: Profile, limits: Limits, wanted: Schedule) -
             illegal.append((variant, reason))
     if not legal:
         raise ArgumentError(f"schedule {wanted} cannot run rows of width {problem.width}: {illegal[-1][1]}")
-    demand = demand_of(problem, legal, limits)
+    features = features_of(problem, legal, limits)
     if legal[0].persistent:
-        estimates = looped.estimate(demand, turns_of(problem, legal, profile), profile, looped.fitted())
+        estimates = persistent.estimate(
+            features, persistent_features_of(problem, legal, profile), profile, persistent.fitted()
+        )
     else:
-        estimates = estimate(demand, profile)
+        estimates = estimate(features, profile)
     order = np.argsort(estimates.seconds, kind="stable")
     if wanted.batch_invariant:
         legal = [replace(each, addressing=actual.addressing.for_team(each.team)) for each in legal]

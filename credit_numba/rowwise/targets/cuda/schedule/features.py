@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from credit_numba.cost.demand import Demand
-from credit_numba.cost.looped import Turns
+from credit_numba.cost.features import Features
 from credit_numba.cost.occupancy import CLUSTERED_BLOCKS_PER_MULTIPROCESSOR
+from credit_numba.cost.persistent import PersistentFeatures
 from credit_numba.cost.profile import Profile
 from credit_numba.kernel.limits import KIB, REGISTERS_PER_BLOCK, Limits
 from credit_numba.rowwise.frontend.arguments import Role
@@ -21,8 +21,8 @@ from credit_numba.rowwise.targets.cuda.schedule.geometry import looks_ahead, wor
 from credit_numba.rowwise.targets.cuda.schedule.memory import bulk_of_shared_bytes
 from credit_numba.rowwise.targets.cuda.schedule.variant import Variant
 
-# A loop's turns are not known, and so it is taken to make this many.
-_TURNS = 8
+# A loop's iterations are not known, and so it is taken to make this many.
+_ITERATIONS = 8
 _SPILL_FACTOR = 4  # tables in scratch are reached element by element, and often more than once
 _OF_VARIANT = (
     *("cluster", "threads", "rows_per_block", "split", "two_barriers"),
@@ -30,13 +30,13 @@ _OF_VARIANT = (
 )
 
 
-def demand_of(problem: Problem, variants: Sequence[Variant], limits: Limits) -> Demand:
+def features_of(problem: Problem, variants: Sequence[Variant], limits: Limits) -> Features:
     program, width = problem.program, problem.width
     traffic, sizes = problem.traffic, problem.sizes
     written = sum(
         each.dtype.itemsize * sizes[each.domain] / width for each in program.outputs if each.role is Role.ROW
     )
-    passes = [(each, _TURNS if each.is_in_loop else 1) for each in program.all_passes]
+    passes = [(each, _ITERATIONS if each.is_in_loop else 1) for each in program.all_passes]
     work = [(times, *_work(program, each, sizes)) for each, times in passes]
     common = {
         "rows": problem.rows,
@@ -72,10 +72,12 @@ def demand_of(problem: Problem, variants: Sequence[Variant], limits: Limits) -> 
         table.append((*shape, *staging, *accesses.values()))
     names = [*_OF_VARIANT, *next(iter(by_retention.values()))]
     columns = dict(zip(names, np.array(table, float).T, strict=True))
-    return Demand(**{name: np.full(len(table), float(value)) for name, value in common.items()}, **columns)
+    return Features(**{name: np.full(len(table), float(value)) for name, value in common.items()}, **columns)
 
 
-def turns_of(problem: Problem, variants: Sequence[Variant], profile: Profile) -> Turns:
+def persistent_features_of(
+    problem: Problem, variants: Sequence[Variant], profile: Profile
+) -> PersistentFeatures:
     """For a program with column sums."""
     usable = {each.size: each.multiprocessors for each in profile.by_cluster_size}
 
@@ -92,7 +94,7 @@ def turns_of(problem: Problem, variants: Sequence[Variant], profile: Profile) ->
         sums = problem.program.summed_bytes, not each.summed_vectors
         return workers, *sums, each.buffers > 1, kept_shared, each.is_full
 
-    return Turns(*np.array(list(map(row, variants)), float).T)
+    return PersistentFeatures(*np.array(list(map(row, variants)), float).T)
 
 
 def _instructions(program: Program, code: StraightLine) -> int:
@@ -111,7 +113,7 @@ def _work(program: Program, sweep: Pass, sizes: Sizes) -> tuple[float, int]:
         elements * (len(sweep.reductions) + _instructions(program, sweep.body)),
         int(bool(sweep.reductions)),
     )
-    for step in () if sweep.turn else sweep.steps:
+    for step in () if sweep.iteration else sweep.steps:
         extent = sizes[nodes[nodes[step].operands[0]].extent] if sweep.domain is None else elements
         cost = nodes[step].primitive.cost(extent)
         instructions, barriers = instructions + extent * cost.instructions, barriers + cost.barriers
@@ -119,7 +121,7 @@ def _work(program: Program, sweep: Pass, sizes: Sizes) -> tuple[float, int]:
 
 
 def _accesses(program: Program, addressing: Addressing, kept: tuple[int, ...]) -> dict[str, int]:
-    """The figures of a `Demand` that follow from what is kept on chip."""
+    """The features that follow from what is kept on chip."""
     rows, shared = program.reads(Role.ROW), program.reads(Role.SHARED)
     loads = {position: 1 if position in kept else count for position, count in (rows | shared).items()}
     stores = [

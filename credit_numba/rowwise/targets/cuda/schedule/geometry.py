@@ -92,7 +92,7 @@ def looks_ahead(variant: Variant, tile_bytes: int, limits: Limits) -> bool:
 
 
 def workers_of(variant: Variant, rows: int, width: int, resident_clusters: int, profile: Profile) -> int:
-    """For a kernel that loops: the fewest that finish in as few turns as enough to fill the GPU would."""
+    """For a persistent kernel: the fewest workers that need no more iterations than a full GPU would."""
     clusters = resident_clusters
     if variant.persistent and variant.kept:
         read = variant.program.bytes_per_element(variant.program.reads(Role.ROW))
@@ -102,8 +102,8 @@ def workers_of(variant: Variant, rows: int, width: int, resident_clusters: int, 
     most = clusters * variant.rows_per_block // variant.split
     if row_bytes := width * variant.program.summed_bytes:
         most = min(most, _MOST_PARTIAL_ROWS, _MOST_PARTIAL_BYTES // row_bytes)
-    turns = max(1, -(-rows // max(1, most)))
-    return -(-rows // (turns * variant.rows_per_block)) * variant.rows_per_block
+    iterations = max(1, -(-rows // max(1, most)))
+    return -(-rows // (iterations * variant.rows_per_block)) * variant.rows_per_block
 
 
 def partial_sums(workers: int, width: int, dtype: np.dtype) -> Buffer:

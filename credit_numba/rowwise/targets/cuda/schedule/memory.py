@@ -80,7 +80,7 @@ def _for_totals(variant: Variant) -> Iterator[tuple[str, tuple[Any, ...], np.dty
 def _for_steps(variant: Variant, sizes: Sizes) -> Iterator[tuple[str, tuple[Any, ...], np.dtype]]:
     program = variant.program
     for stage in program.all_passes:
-        for at in () if stage.turn else stage.steps:
+        for at in () if stage.iteration else stage.steps:
             for name, array in program.nodes[at].primitive.shared(room_of(variant, at, sizes, 1)).items():
                 yield step_prefix(program, stage, at) + name, *array
     for number, slot in enumerate(program.tables.slots if variant.has_tables_on_chip else ()):

@@ -1,0 +1,1 @@
+"""What Python, NumPy and Numba's names mean in a simulated kernel."""

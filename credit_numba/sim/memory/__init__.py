@@ -1,0 +1,1 @@
+"""Simulated memory: arrays, and the checked reads, writes, copies and atomics on them."""

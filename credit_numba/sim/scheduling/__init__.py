@@ -1,0 +1,1 @@
+"""Simulated threads, blocks and clusters, the order in which they run, and deadlock detection."""

@@ -1,0 +1,1 @@
+"""Barriers, fences and warp operations, and the happens-before order that they create."""
