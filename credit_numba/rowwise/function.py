@@ -28,7 +28,8 @@ from credit_numba.rowwise.frontend.arguments import Argument, Static, take
 from credit_numba.rowwise.frontend.batch import Batch
 from credit_numba.rowwise.frontend.definition import Definition, Rules, Taken, Written
 from credit_numba.rowwise.frontend.outside.recorded import Recorded
-from credit_numba.rowwise.frontend.outside.watch import OUTSIDE, Watched
+from credit_numba.rowwise.frontend.outside.watch import OUTSIDE, Snapshot, Watched
+from credit_numba.rowwise.frontend.questions import Answered, agree
 from credit_numba.rowwise.frontend.trace import SKIP, trace
 from credit_numba.rowwise.frontend.tracer import Tracer, on_copies
 from credit_numba.rowwise.op import Arguments, Op, Origin
@@ -122,12 +123,13 @@ class RowFunction(Op):
             return None  # with no kernel, no formula would check an index
         given |= {name: each._replace(owner=None) for name, each in given.items() if isinstance(each, Buffer)}
         is_number = {name: isinstance(each, int | float) for name, each in rules.apply(given.copy()).items()}
+        answered = () if self._watched is None else _recorded(self._watched, arguments[OUTSIDE], given)[1]
 
         def checked_with(numbers: Taken) -> Taken | None:
             taken = rules.apply(given | numbers)
             if [isinstance(value, int | float) for value in taken.values()] != [*is_number.values()]:
                 return None  # one of them specialises
-            return taken
+            return taken if agree(answered, taken) else None
 
         return Numbers([name for name in is_number if is_number[name]], checked_with)
 
@@ -163,10 +165,8 @@ class RowFunction(Op):
             }
             arguments = arguments | lone
         taken = rules.apply(_take_all(arguments))
-        if (watched := self._watched) is not None:
-            own = {name: taken[name] for name in watched.signature.parameters}
-            layout = tuple(map(_what_a_layout_depends_on, own.values()))
-            taken[OUTSIDE] = Static(watched.recorded(arguments[OUTSIDE], own, layout))
+        if self._watched is not None:
+            taken[OUTSIDE] = Static(_recorded(self._watched, arguments[OUTSIDE], taken)[0])
         return taken
 
     def _layout_of(self, taken: Taken) -> Layout:
@@ -257,6 +257,11 @@ class RowFunction(Op):
 
 def _take_all(arguments: Arguments) -> Taken:
     return {name: take(name, value) for name, value in arguments.items() if name != OUTSIDE}
+
+
+def _recorded(watched: Watched, snapshot: Snapshot, taken: Taken) -> tuple[Recorded, Sequence[Answered]]:
+    own = {name: taken[name] for name in watched.signature.parameters}
+    return watched.recorded(snapshot, own, tuple(map(_what_a_layout_depends_on, own.values())))
 
 
 def _can_run(plan: Plan) -> bool:

@@ -50,6 +50,11 @@ class Derivative:
         # Copies, since `x -= m` changes a tracer.
         returned = self._base.body(copies(stand_ins | variables), is_inlined)
         results = results_of(graph, returned)
+        if fixed := [] if is_inlined else sorted(graph.fixed_floats.intersection(origin.names)):
+            raise ArgumentError(
+                f"{self._base.name} takes {fixed[0]} as a Python number, which has no gradient; "
+                "use NumPy's functions on it, or leave it out of wrt"
+            )
         if is_inlined and any(result.node.op == "over_rows" for result in results):
             raise refusals.refusal(f'the body sees one row, so call {self.name} with reduction="none"')
         upstreams = [stand_ins[name] for name in origin.upstream_names(stand_ins)]
@@ -59,7 +64,7 @@ class Derivative:
                 raise missing_upstream(origin)
             upstreams = [1.0]
         seeds = [
-            (result, _as_arithmetic(lift(graph, upstream), result))
+            (result, _as_arithmetic(_broadcast(lift(graph, upstream), result), result))
             for result, upstream in zip(results, upstreams, strict=True)
             if upstream is not None and is_float(result)
         ]
@@ -114,6 +119,14 @@ def _fresh_variable(name: str, value: Tracer) -> Tracer:
     if not is_float(value):
         raise refusals.refusal(f"{name} is {value.dtype}, which has no gradient; pass floats")
     return value.at(value.graph.add(Variable(len(value.graph.nodes)), value.position))
+
+
+def _broadcast(upstream: Any, result: Tracer) -> Any:
+    return (
+        np.broadcast_to(upstream, result.shape)
+        if upstream.is_row and upstream.size != result.size
+        else upstream
+    )
 
 
 def _as_arithmetic(value: Tracer, like: Tracer) -> Tracer:

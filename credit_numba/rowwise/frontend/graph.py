@@ -8,7 +8,7 @@ import numpy as np
 from credit_numba.intrinsics.convert import FLOAT32, FLOAT64, FLOAT_DTYPES
 from credit_numba.rowwise.frontend import refusals
 from credit_numba.rowwise.ir.builder import Builder
-from credit_numba.rowwise.ir.node import Node
+from credit_numba.rowwise.ir.node import Node, ancestors
 from credit_numba.rowwise.ir.primitive import Reach
 from credit_numba.rowwise.ir.types import Level
 
@@ -16,17 +16,26 @@ MOST_OPERATIONS = 4096
 MOST_CHAINED_REDUCTIONS = 128
 _MOST_RECOMPUTING_PASSES = 8
 GRADIENT_FACTOR = 4  # a gradient, with the body that it repeats, may be so many times as large
+Ask = Callable[[list[Node], int], Any]
+
+
+def _is_float(node: Node) -> bool:
+    return node.dtype in FLOAT_DTYPES
 
 
 class Graph(Builder):
     """It refuses a body, as it is traced, once that is too large to compile."""
 
-    def __init__(self, rows: int, width: int, float_dtypes: Collection[np.dtype]) -> None:
+    def __init__(
+        self, rows: int, width: int, float_dtypes: Collection[np.dtype], ask: Ask | None = None
+    ) -> None:
         super().__init__()
+        self._ask = ask
         self.rows, self.width = rows, width
         self.has_floats = bool(float_dtypes)
         self.arithmetic = FLOAT64 if FLOAT64 in float_dtypes or not float_dtypes else FLOAT32
-        self.index_arguments: set[str] = set()
+        self.index_arguments: set[tuple[str, int]] = set()  # each with the length of the row that it indexes
+        self.fixed_floats: set[str] = set()  # arguments that have become constants, and so have no gradient
         self.checks: list[Callable[[dict[str, Any]], None]] = []  # each raises for a call's bad arguments
         self.requirements: list[tuple[int, str]] = []  # bools that must be true in every row, with messages
         self.is_users = False  # and not a shipped op's
@@ -51,6 +60,20 @@ class Graph(Builder):
         """A call fails with `message` unless this bool is true in every row. On a GPU that stops all work."""
         if (condition, message) not in self.requirements:
             self.requirements.append((condition, message))
+
+    def value_of(self, position: int) -> Any:
+        """A scalar as a Python number. The trace then holds only for calls in which it has that value."""
+        if self._ask is None or self.nodes[position].level > Level.CALL or self.loops[position]:
+            self.refusal = refusals.refusal(refusals.NEEDS_NUMBER)
+            raise self.refusal
+        floats = [self.nodes[at] for at in ancestors(self.nodes, [position], _is_float)]
+        if any(node.op == "variable" and _is_float(node) for node in floats):
+            self.refusal = refusals.refusal("a Python number would lose its gradient; use NumPy's functions")
+            raise self.refusal
+        self.fixed_floats |= {
+            node.primitive.name for node in floats if node.op == "scalar" and _is_float(node)
+        }
+        return self._ask(self.nodes, position)
 
     def is_integer_data(self, position: int) -> bool:
         """Other integers are scalars, column numbers and counts, which are small enough for float32."""

@@ -12,13 +12,16 @@ from credit_numba.kernel.buffer import Buffer
 from credit_numba.kernel.nested import check_nesting, leaves, map_leaves
 from credit_numba.rowwise.frontend.arguments import Argument, NumpyNumber, Role, Static
 from credit_numba.rowwise.frontend.batch import ALONG_ROW, Batch, Labels
-from credit_numba.rowwise.frontend.graph import Graph
+from credit_numba.rowwise.frontend.graph import Ask, Graph
 from credit_numba.rowwise.frontend.promotion import float_dtype
 from credit_numba.rowwise.frontend.purity import run_pure
-from credit_numba.rowwise.frontend.tracer import Tracer, lift
+from credit_numba.rowwise.frontend.tracer import Tracer, bind, lift
 from credit_numba.rowwise.ir.core import Input, Scalar
-from credit_numba.rowwise.ir.node import ancestors
+from credit_numba.rowwise.ir.node import Node, ancestors
+from credit_numba.rowwise.ir.primitive import Reach
 from credit_numba.rowwise.ir.types import Level
+from credit_numba.rowwise.primitives.elementwise import Variable
+from credit_numba.rowwise.primitives.window import Layout, view
 
 # The name of the argument, if there is one, that when true spares the kernel writing any row.
 SKIP = "skip?"
@@ -58,17 +61,20 @@ class Traced(NamedTuple):
 
     def of_total(self, position: int) -> "Traced":
         """The function whose one result is this value over all rows."""
-        return _Results(self.graph, self.batch, self.row_dtype).of(None, [Tracer(self.graph, position)])
+        total = _Results(self.graph, self.batch, {}).of(None, [Tracer(self.graph, position)])
+        return total._replace(row_dtype=self.row_dtype)
 
 
-def trace(function: Callable[..., Any], arguments: dict[str, Argument], batch: Batch) -> Traced:
-    """`function` takes the arguments as one dictionary."""
+def trace(
+    function: Callable[..., Any], arguments: dict[str, Argument], batch: Batch, ask: Ask | None = None
+) -> Traced:
+    """`function` takes the arguments as one dictionary. `ask` gives it the values of scalars."""
     floats = {
         name: buffer.dtype
         for name, buffer in batch.buffers.items()
         if buffer.dtype in FLOAT_DTYPES and name not in batch.passive
     }
-    graph = Graph(batch.rows, batch.width, set(floats.values()))
+    graph = Graph(batch.rows, batch.width, set(floats.values()), ask)
     graph.is_users = batch.widens
     with np.errstate(all="ignore"):
         stand_ins = {name: _stand_in(graph, batch, name, value) for name, value in arguments.items()}
@@ -78,19 +84,32 @@ def trace(function: Callable[..., Any], arguments: dict[str, Argument], batch: B
         graph.arrays_of_scalars = ()
     if graph.refusal is not None:
         raise graph.refusal
-    traced = _Results(graph, batch, _row_dtype(batch, floats)).of(returned, results_of(graph, returned))
+    traced = _Results(graph, batch, floats).of(returned, results_of(graph, returned))
     graph.finish()
     return traced._replace(requirements=tuple(graph.requirements), skip=skip)
 
 
 def _row_dtype(batch: Batch, floats: dict[str, np.dtype]) -> np.dtype | None:
-    """The dtype of float rows among the results."""
+    """The dtype of a float row that comes from these arrays."""
     for role in (Role.ROW, Role.SHARED):
         if dtypes := [dtype for name, dtype in floats.items() if batch.roles[name] is role]:
             if not batch.widens or len(set(dtypes)) == 1:
                 return dtypes[0]
             return FLOAT64 if FLOAT64 in dtypes else FLOAT32
     return None
+
+
+def _is_statistic(nodes: list[Node], position: int) -> bool:
+    """Whether arrays of floats reach this row only through reductions, and never element by element."""
+
+    def has_elements(node: Node) -> bool:
+        is_reduction = node.primitive.reach is Reach.GROUP and node.extent < nodes[node.operands[0]].extent
+        is_sum = node.op == "scatter" and node.primitive.mode == "add"
+        is_carried = node.is_row or node.op == "loop"
+        return is_carried and node.dtype.kind not in "biu" and not (is_reduction or is_sum)
+
+    found = [nodes[at] for at in ancestors(nodes, [position], has_elements)]
+    return not any(node.op == "input" and has_elements(node) for node in found)
 
 
 def results_of(graph: Graph, returned: Any) -> list[Tracer]:
@@ -114,6 +133,11 @@ def _stand_in(graph: Graph, batch: Batch, name: str, value: Argument) -> Any:
             if role is Role.PER_ROW
             else Input(name, dtype, Level.ELEMENT, extent)
         )
+        if name in batch.blocks:
+            shape, strides = batch.blocks[name]
+            flat = view(Tracer(graph, position), Layout.of(0, shape, strides))
+            # A node of its own, so that a gradient by it cannot be bypassed.
+            return np.reshape(bind(Variable(0), flat), shape)
     else:
         position = graph.add(Scalar(name, INT64 if isinstance(value, int) else FLOAT64))
     return Tracer(
@@ -144,12 +168,13 @@ def _packer(returned: Any) -> Callable[[Sequence[Any]], Any]:
 class _Results:
     graph: Graph
     batch: Batch
-    row_dtype: np.dtype | None
+    floats: dict[str, np.dtype]  # the arrays that decide the arithmetic
 
     def of(self, returned: Any, values: list[Tracer]) -> Traced:
         results = tuple(map(self._result, values))
         outputs = tuple(map(self._output, values, results))
-        return Traced(self.graph, self.batch, self.row_dtype, results, outputs, _packer(returned))
+        row_dtype = _row_dtype(self.batch, self.floats)
+        return Traced(self.graph, self.batch, row_dtype, results, outputs, _packer(returned))
 
     def _result(self, value: Tracer) -> Result:
         dtype, is_row = value.dtype, value.level == Level.ELEMENT
@@ -161,16 +186,30 @@ class _Results:
             return Result((), dtype)
         if value.node.op == "over_rows":
             return Result((), dtype, value.node.primitive.how == "mean")
-        return Result(self.batch.full_labels(Role.ROW if is_row else Role.PER_ROW, value.size), dtype)
+        return Result(self.batch.full_labels(Role.ROW if is_row else Role.PER_ROW, value.shape), dtype)
 
     def _float_dtype(self, value: Tracer) -> np.dtype:
         graph = self.graph
-        if value.is_row and self.row_dtype is not None:
-            candidates = [self.row_dtype, *(self._promotions(value) if graph.is_users else ())]
+        if value.is_row and (row_dtype := self._row_dtype(value)) is not None:
+            candidates = [row_dtype, *(self._promotions(value) if graph.is_users else ())]
             return max(candidates, key=lambda dtype: dtype.itemsize)
         if value.level == Level.CALL or (graph.has_floats and not graph.is_users):
             return graph.arithmetic
         return float_dtype([value])
+
+    def _row_dtype(self, value: Tracer) -> np.dtype | None:
+        """Arrays of another length count only if it reads them. None keeps the dtype that it has."""
+        batch, nodes = self.batch, self.graph.nodes
+        if value.size != batch.width and _is_statistic(nodes, value.position):
+            return None
+        floats = self.floats
+        if others := {
+            name for name in floats if batch.extent_of(batch.labels[name]) not in (None, batch.width)
+        }:
+            read = [nodes[at] for at in ancestors(nodes, [value.position])]
+            unread = others - {node.primitive.name for node in read if node.op == "input"}
+            floats = {name: dtype for name, dtype in floats.items() if name not in unread}
+        return _row_dtype(batch, floats)
 
     def _promotions(self, value: Tracer) -> Iterator[np.dtype]:
         """For each row of integers that widens the value in NumPy, the floats that hold those integers."""

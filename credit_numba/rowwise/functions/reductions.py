@@ -126,7 +126,7 @@ def _pick(row: Tracer, given: Any) -> Tracer:
     if not isinstance(given, Tracer) and not -width <= given < width:
         raise refusals.refusal(f"index {given} is outside a row of {width} elements")
     if index.argument is not None:
-        row.graph.index_arguments.add(index.argument)
+        row.graph.index_arguments.add((index.argument, width))
     index = astype(index, INT64)
     column = _fold("maximum", where(index < 0, index + width, index))
     inside: Any = np.clip(column, 0, width - 1)

@@ -12,6 +12,7 @@ from credit_numba.dispatch.launch_cache.recording import listening
 from credit_numba.errors import ArgumentError
 from credit_numba.kernel.buffer import Buffer
 from credit_numba.rowwise.frontend.arguments import Role
+from credit_numba.rowwise.frontend.batch import is_inside_row
 from credit_numba.rowwise.runtime.plan import Plan
 from credit_numba.rowwise.schedule import Schedule
 from credit_numba.rowwise.targets.cuda.summation import Summation
@@ -70,8 +71,9 @@ class Call:
         if role is Role.SHARED:
             return terms._replace(shape=(terms.shape[0], batch.width)), (True, False), 1
         scale = 1 if not result.is_mean else 1 / batch.rows if batch.rows else math.nan
-        labels = batch.full_labels(role, batch.extent_of(result.labels))
-        return terms, tuple(label not in result.labels for label in labels), scale
+        labels = batch.full_labels(role, (batch.extent_of(result.labels) or 0,))
+        is_kept = [label in result.labels or is_inside_row(label) for label in labels]
+        return terms, tuple(not each for each in is_kept), scale
 
     def totals(self, arguments: dict[str, Any]) -> tuple[dict[str, Any], list[Callable[[], None]]]:
         """The arguments with the kernel's inputs from all rows added, and the launches that write those."""
@@ -111,8 +113,7 @@ class Call:
 
     def _parameters(self, arguments: dict[str, Any]) -> tuple[Any, ...]:
         """What the kernel takes from the call's numbers, once any indices are checked."""
-        width = self.plan.batch.width
-        for name in self.plan.compilation.traced.graph.index_arguments:
+        for name, width in self.plan.compilation.traced.graph.index_arguments:
             indices = host_values(arguments[name])
             if (outside := indices[(indices < -width) | (indices >= width)]).size:
                 raise ArgumentError(

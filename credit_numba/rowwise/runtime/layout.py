@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from credit_numba.rowwise.frontend.batch import Labels
+from credit_numba.rowwise.frontend.batch import Labels, is_inside_row
 
 
 class Layout(NamedTuple):
@@ -19,6 +19,10 @@ class Layout(NamedTuple):
 
     def is_full(self, labels: Labels) -> bool:
         return labels == self.row_labels
+
+    def is_rows(self, labels: Labels) -> bool:
+        """Whether an array with these labels has some elements for each row, of whatever shape."""
+        return any(map(is_inside_row, labels)) and not self.is_summed(labels)
 
     def is_summed(self, labels: Labels) -> bool:
         """Whether a result with these labels is a sum over some leading axes."""

@@ -1,5 +1,6 @@
 """`out=`: the caller's own arrays for a call's results."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from credit_numba.dispatch.tensor_memory import is_lazy
 from credit_numba.errors import ArgumentError, ArgumentTypeError
 from credit_numba.kernel.buffer import Buffer
 from credit_numba.kernel.nested import is_branch, leaves
+from credit_numba.rowwise.frontend.batch import Labels, is_inside_row
 from credit_numba.rowwise.runtime.layout import Layout
 
 # Past this many steps, arrays that are hard to tell apart count as overlapping.
@@ -33,11 +35,15 @@ def take_out(out: Any, layout: Layout, arguments: dict[str, Any]) -> tuple[list[
         buffer = _checked(name, array, layout.shapes[position], dtype, device)
         if layout.is_summed(labels) and buffer.order != "C":
             raise ArgumentError(f"{name} takes a sum over rows, so it must be dense; pass a contiguous array")
+        if buffer.size and not _is_flat(buffer, labels):
+            raise ArgumentError(
+                f"the axes of each row of {name} cannot be read as one; pass a contiguous array"
+            )
         for other_name, other in (inputs | taken).items():
             if not _overlap(buffer, other):
                 continue
             is_row = (
-                other_name in inputs and layout.arguments[other_name] == labels and layout.is_full(labels)
+                other_name in inputs and layout.arguments[other_name] == labels and layout.is_rows(labels)
             )
             if not (is_row and _same_elements(buffer, other)):
                 raise ArgumentError(
@@ -59,6 +65,7 @@ def _for_each_result(out: Any, layout: Layout) -> Sequence[Any]:
             )
         return given
     rows = [at for at, (labels, _) in enumerate(layout.results) if count == 1 or layout.is_full(labels)]
+    rows = rows or [at for at, (labels, _) in enumerate(layout.results) if layout.is_rows(labels)]
     if len(rows) != 1:
         raise ArgumentError(
             f"out is one array, but there are {count} results; pass a tuple, with None for any"
@@ -94,6 +101,12 @@ def _described(name: str, array: Any, dtype: np.dtype) -> Buffer:
         raise ArgumentTypeError(f"{name} is a {type(array).__name__}; pass an array, or None")
     # The call returns the owner, which for DLPack would be the loan.
     return buffer if buffer.owner is array else buffer._replace(owner=array)
+
+
+def _is_flat(buffer: Buffer, labels: Labels) -> bool:
+    axes = zip(labels, buffer.shape, buffer.strides, strict=True)
+    inside = [(length, stride) for label, length, stride in axes if is_inside_row(label) and length > 1]
+    return all(outer == length * stride for (_, outer), (length, stride) in itertools.pairwise(inside))
 
 
 def _repeats_elements(buffer: Buffer) -> bool:

@@ -80,10 +80,8 @@ class Plan:
         if self.is_direct(position):
             labels = self.compilation.results[position].labels
         else:
-            labels, given = (
-                (ALONG_ROW,) if role is Role.SHARED else batch.full_labels(role, self.sizes[domain]),
-                None,
-            )
+            labels = (ALONG_ROW,) if role is Role.SHARED else batch.full_labels(role, (self.sizes[domain],))
+            given = None
         layout = blank(batch.shape_of(labels), dtype) if given is None else given._replace(owner=None)
         view = batch.view(layout, labels, role)
         return layout, view._replace(dtype=np.dtype(np.uint8)) if dtype == FLOAT8 else view

@@ -6,15 +6,16 @@ Each call takes a `Snapshot` along with its arguments, and so does its backward 
 import enum
 import inspect
 import itertools
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 from credit_numba.errors import RowFunctionError
 from credit_numba.kernel.cache import BoundedCache
+from credit_numba.rowwise.frontend import ambiguous
 from credit_numba.rowwise.frontend.definition import Taken, Written
 from credit_numba.rowwise.frontend.outside.reads import Reads
 from credit_numba.rowwise.frontend.outside.recorded import Recorded, graph_of
-from credit_numba.rowwise.frontend.trace import trace
+from credit_numba.rowwise.frontend.questions import Answered, Questions, Runs
 
 # The name of the argument that holds the snapshot, and once the arguments are taken, the recorded body.
 OUTSIDE = "outside?"
@@ -28,7 +29,7 @@ class Snapshot:
     def __init__(self, functions: tuple[Any, ...]) -> None:
         self.functions, self.reads, self.number = functions, Reads(functions), next(_numbers)
         self.defaults: dict[str, Any] | None = None
-        self.runs: BoundedCache[Recorded] = BoundedCache()
+        self.runs: Runs[Recorded] = Runs()
 
     def __repr__(self) -> str:
         return self.reads.digest[:32]
@@ -79,19 +80,21 @@ class Watched(Written):
             snapshot = self.snapshot(arguments.values())
         arguments[OUTSIDE] = snapshot
 
-    def recorded(self, snapshot: Snapshot, own: Taken, layout: Hashable) -> Recorded:
-        """The body's run on its `own` arguments, with the snapshot's values."""
-        if (run := snapshot.runs.get(layout)) is not None:
-            return run
+    def recorded(
+        self, snapshot: Snapshot, own: Taken, layout: Hashable
+    ) -> tuple[Recorded, Sequence[Answered]]:
+        """The body's run on its `own` arguments with the snapshot's values, and what it asked of numbers."""
+        if (found := snapshot.runs.find(layout, own)) is not None:
+            return found
         if snapshot.runs and not (snapshot.reads.are_unchanged() or snapshot.reads.obstacle):
             raise RowFunctionError(
                 f"a value that {self.name} reads from outside has changed since this graph was traced, and "
                 "these shapes are new to it; trace it again, or pass the value as an argument"
             )
-        run = self._run(own)
+        run, answered = self._run(own)
         if not snapshot.reads.are_unchanged():
             # A counter of calls or a memo is harmless, as long as the next row would get the same.
-            if self._run(own).digest != run.digest:
+            if self._run(own)[0].digest != run.digest:
                 cause = snapshot.reads.obstacle or "a value that it changes itself"
                 raise RowFunctionError(
                     f"{self.name} computes something else each time that it runs, since it reads {cause}, "
@@ -99,18 +102,20 @@ class Watched(Written):
                 )
             if not snapshot.reads.obstacle:
                 snapshot.reads = Reads(snapshot.functions)
-        return snapshot.runs.add(layout, self._runs.get(run.digest) or self._runs.add(run.digest, run))
+        run = self._runs.get(run.digest) or self._runs.add(run.digest, run)
+        snapshot.runs.add(layout, run, answered)
+        return run, answered
 
-    def _run(self, own: Taken) -> Recorded:
-        runs = []
+    def _run(self, own: Taken) -> tuple[Recorded, Sequence[Answered]]:
+        runs, questions, batch = [], Questions(own), self.batch(own)
 
         def record(stand_ins: Taken) -> Any:
             returned = Written.body(self, stand_ins)
             runs.append(Recorded(graph_of(stand_ins), returned))
             return returned
 
-        trace(record, own, self.batch(own))
-        return runs[0]
+        ambiguous.traced_unless_per_row(record, own, batch, self.rules.per_row, questions)
+        return runs[0], questions.answered
 
     def body(self, stand_ins: Taken, is_inlined: bool = False) -> Any:
         if is_inlined:  # the caller's snapshot covers it

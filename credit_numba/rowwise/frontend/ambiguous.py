@@ -1,0 +1,76 @@
+"""Catches a forgotten `per_row`: an array that is as long as the batch, and so may be shared or not."""
+
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+from credit_numba.errors import ArgumentError, CreditError
+from credit_numba.rowwise.frontend.arguments import Argument
+from credit_numba.rowwise.frontend.batch import Batch, broadcast, per_row_hint
+from credit_numba.rowwise.frontend.graph import Ask
+from credit_numba.rowwise.frontend.questions import Questions
+from credit_numba.rowwise.frontend.trace import Traced, trace
+from credit_numba.rowwise.ir.node import Node, ancestors
+from credit_numba.rowwise.ir.primitive import Reach
+
+
+def traced_unless_per_row(
+    body: Callable[..., Any], arguments: dict[str, Argument], batch: Batch, per_row: Collection[str], ask: Ask
+) -> Traced:
+    """An array counts as shared once the body pairs it with another row, reduces it or rearranges it."""
+    names = _ambiguous_names(batch)
+    try:
+        traced = trace(body, arguments, batch, ask)
+    except (CreditError, ValueError, IndexError):
+        # If it traces with those arrays as one value per row, that was the mistake.
+        if names and _traces(body, arguments, [*per_row, *names]):
+            raise _refusal(names[0], batch) from None
+        raise
+    nodes, roots = traced.graph.nodes, [output.node for output in traced.outputs]
+    for name in names:
+        if _is_used_per_row(nodes, roots, name, batch.buffers[name].dtype.kind in "iu"):
+            raise _refusal(name, batch)
+    return traced
+
+
+def _traces(body: Callable[..., Any], arguments: dict[str, Argument], per_row: Collection[str]) -> bool:
+    try:
+        trace(body, arguments, broadcast(arguments, per_row, widens=True), Questions(arguments))
+    except (CreditError, ValueError, IndexError, TypeError):
+        return False
+    return True
+
+
+def _ambiguous_names(batch: Batch) -> list[str]:
+    """The arrays whose shape is that of another without its last axis, which has another length."""
+    shapes = {name: batch.shape_of(labels) for name, labels in batch.labels.items()}
+    rows = {name: shape for name, shape in shapes.items() if batch.extent_of(batch.labels[name]) is not None}
+    return [
+        name
+        for name, shape in rows.items()
+        if any(other[:-1] == shape and other[-1] != shape[-1] for other in rows.values())
+    ]
+
+
+def _refusal(name: str, batch: Batch) -> ArgumentError:
+    return ArgumentError(
+        f"{name} has shape {batch.shape_of(batch.labels[name])}, which could be one value per row or an "
+        f"array that rows share{per_row_hint(name, True)}. If it is shared, pass {name}[None]"
+    )
+
+
+def _is_used_per_row(nodes: Sequence[Node], roots: Sequence[int], name: str, is_integer: bool) -> bool:
+    alone = set()  # rows that have their length from this array only
+    for at in ancestors(nodes, roots):
+        node = nodes[at]
+        rows = [each for each in node.operands if nodes[each].is_row and nodes[each].op != "spread"]
+        if node.op in ("take", "scatter"):
+            if node.operands[node.op == "take"] in alone:
+                if is_integer:
+                    return True
+                alone.add(at)
+        elif node.op == "input":
+            if node.primitive.name == name:
+                alone.add(at)
+        elif node.primitive.reach is Reach.OWN and rows and alone.issuperset(rows):
+            alone.add(at)
+    return not alone.isdisjoint(roots)
