@@ -1,7 +1,7 @@
 """Random programs give what plain NumPy gives, row by row, or are refused.
 
 The programs use only operations that IEEE 754 rounds exactly, on values whose sums are exact in any order.
-They leave out an integer row times a run-time int, which widens here, and casts of NaN to integers.
+They leave out casts of NaN to integers.
 """
 
 import copy
@@ -17,7 +17,7 @@ DTYPES = [np.float16, np.float32, np.float32, np.float64, np.int8, np.int32, np.
 SPECIAL = [0.0, -0.0, np.inf, -np.inf, np.nan]
 EXPRESSIONS = """{a} + {b}; {a} - {b}; {a} * {b}; {a} / 4; {a} % 3; {a} // 2; {a} * 0.5; {a} + 1
     -{a}; abs({a}); {a} ** 2; {a} if isinstance({b}, np.floating) else {c}
-    {a} / (k + 1); {a} + s; {a} * (s + k ** 41 % 5)
+    {a} / (k + 1); {a} + s; {a} * k * k * k * k // 2; {a} * (s + k ** 41 % 5)
     {a} % {b}; {a} > {b}; {a} == {b}; np.where({a} > 0, {b}, {c})
     np.maximum({a}, {b}); np.clip({a}, 0, 3); np.sign({a}); np.floor({a}); np.round({a}); np.signbit({a} % 2)
     {a}.max(); {a}.sum(); {a}.mean(); {a}.min(keepdims=True); {a}[0]; {a} - {b}.mean(); ({a} > 0).sum()

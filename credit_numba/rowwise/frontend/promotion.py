@@ -40,6 +40,35 @@ def result_dtype(operands: Sequence[Tracer]) -> np.dtype:
     return dtype if all(np.iinfo(dtype).min <= each <= np.iinfo(dtype).max for each in literals) else INT64
 
 
+def adapted(operands: Sequence[Tracer], op: str | None = None) -> list[Tracer]:
+    """A user's run-time int takes the dtype that NumPy gives it beside narrower integers, and must fit it."""
+    graph, numbers = operands[0].graph, [each for each in operands if each.level == Level.CALL]
+    if len(numbers) != 1 or len(operands) != 2 or any(map(is_float, operands)):
+        return list(operands)
+    (number,), (array,) = numbers, [each for each in operands if each.level > Level.CALL]
+    if (
+        number.node.op == "constant"
+        or number.dtype != INT64
+        or not isinstance(number.sample, int | np.integer)
+    ):
+        return list(operands)
+    dtype = np.result_type(array.dtype, number.sample)
+    if dtype.itemsize == 8:
+        return list(operands)
+    least, most = int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
+    value = Tracer(graph, number.position)
+    # A bound that no element can pass does nothing, as in `np.clip`.
+    value = (
+        np.minimum(value, most) if op == "minimum" else np.maximum(value, least) if op == "maximum" else value
+    )
+    graph.require(
+        ((value >= least) & (value <= most)).position,
+        f"{number.argument or 'an int computed from the arguments'} does not fit the {dtype} array that it "
+        f"meets; keep it from {least} to {most}, or widen the array with astype(np.int64)",
+    )
+    return [Tracer(graph, graph.cast(value.position, dtype)) if each is number else each for each in operands]
+
+
 def working_dtype(result: np.dtype) -> np.dtype:
     return result if result in FLOAT_DTYPES else INT64
 

@@ -40,7 +40,8 @@ def with_dtype(sample: Any, dtype: np.dtype) -> Any:
 def repeat(function: Callable[..., Any], samples: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
     """NumPy's result, or None where a row function allows more than NumPy does."""
     try:
-        result = function(*samples, **{name: value for name, value in keywords.items() if name != "ddof"})
+        with np.errstate(all="ignore"):  # the compiler also traces, outside any body
+            result = function(*samples, **{name: value for name, value in keywords.items() if name != "ddof"})
     except (TypeError, ValueError, OverflowError, AttributeError, IndexError):
         return None
     is_python = function in _OPERATORS and all(map(is_python_number, samples))

@@ -8,7 +8,7 @@ import numpy as np
 
 from credit_numba.intrinsics.convert import BOOL, FLOAT64
 from credit_numba.rowwise.frontend import refusals
-from credit_numba.rowwise.frontend.promotion import float_dtype, is_float, promoted, result_dtype
+from credit_numba.rowwise.frontend.promotion import adapted, float_dtype, is_float, promoted, result_dtype
 from credit_numba.rowwise.frontend.tracer import FUNCTIONS, Tracer, call, lift_all
 from credit_numba.rowwise.functions.elementwise import (
     arithmetic,
@@ -45,7 +45,7 @@ def _power(base: Any, exponent: Any) -> Tracer:
             return root if number > 0 else 1 / root
         if number < 0:
             return in_floats("power", base, number)
-    base, exponent = lift_all(base, exponent)
+    base, exponent = adapted(lift_all(base, exponent))
     is_scalar = base.level == exponent.level == Level.CALL
     if is_float(base) or is_scalar or exponent.dtype.kind != "i" or exponent.literal is not None:
         return arithmetic("power", base, exponent)

@@ -10,6 +10,7 @@ import numpy as np
 from credit_numba.intrinsics.convert import BOOL, FLOAT8, FLOAT64, INT64
 from credit_numba.rowwise.frontend import refusals, samples
 from credit_numba.rowwise.frontend.promotion import (
+    adapted,
     as_bool,
     float_dtype,
     is_float,
@@ -30,7 +31,7 @@ def in_floats(op: str, *values: Any) -> Tracer:
 
 
 def keeping_kind(op: str, *values: Any, slope: Slope | None = None) -> Tracer:
-    operands = lift_all(*values)
+    operands = adapted(lift_all(*values), op)
     graph, result = operands[0].graph, result_dtype(operands)
     position = apply(graph, op, *positions_as(operands, working_dtype(result)), slope=slope)
     return Tracer(graph, graph.cast(position, result))
@@ -120,6 +121,7 @@ def with_slope(value: Any, slope: Slope) -> Any:
 
 def where(condition: Any, x: Any, y: Any) -> Tracer:
     condition, *choices = lift_all(condition, x, y)
+    choices = adapted(choices)
     graph, result = condition.graph, result_dtype(choices)
     if result == FLOAT64 and condition.level > Level.CALL == max(choice.level for choice in choices):
         result = graph.arithmetic

@@ -211,12 +211,32 @@ def test_integers_stay_exact(backend):
 
 
 def test_narrow_integers_widen_where_numpy_would_raise(backend):
-    function = credit.rowwise(lambda x, factor: (x + 300, np.where(x > 100, x, -1), x * factor))
-    assert [each.tolist() for each in function(np.uint8([200, 3]), 1000)] == [
-        [500, 303],
-        [200, -1],
-        [200000, 3000],
-    ]
+    function = credit.rowwise(lambda x: (x + 300, np.where(x > 100, x, -1)))
+    assert [each.tolist() for each in function(np.uint8([200, 3]))] == [[500, 303], [200, -1]]
+
+
+@pytest.mark.parametrize("k", [100, np.int8(100), np.int32(1000)], ids=repr)
+def test_an_int_argument_promotes_as_in_numpy(backend, k):
+    def body(x, k):
+        return (
+            x * k // 7,
+            x - k,
+            np.where(x > 100, x, k) * x,
+            x**k,
+            np.clip(x, 0, k + 1000 if isinstance(k, int) else k) * x,
+        )
+
+    x = np.uint8([200, 3])
+    for actual, wanted in zip(credit.rowwise(body)(x, k), body(x, k), strict=True):
+        np.testing.assert_array_equal(actual, wanted, strict=True)
+
+
+def test_an_int_argument_must_fit_the_integers_that_it_meets():
+    with (
+        credit.simulate(),
+        pytest.raises(credit.errors.ArgumentError, match="k does not fit the uint8 array"),
+    ):
+        credit.rowwise(lambda x, k: x * k)(np.uint8([200, 3]), 1000)
 
 
 def test_out_fills_a_row_and_tuples_specialise(backend):
