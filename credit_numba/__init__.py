@@ -8,14 +8,13 @@ from credit_numba.dispatch.jit import jit
 from credit_numba.errors import CreditError, DeadlockError, RaceError
 from credit_numba.intrinsics.definition import intrinsic
 from credit_numba.namespaces import block, cluster, convert, fence, mbarrier, memory, warp
-from credit_numba.rowwise.function import rowwise
+from credit_numba.rowwise.decorator import rowwise
 from credit_numba.rowwise.functions.elementwise import stop_gradient
 from credit_numba.rowwise.functions.reductions import columns
 from credit_numba.rowwise.gradients import grad, value_and_grad
 from credit_numba.rowwise.schedule import Schedule
 from credit_numba.sim import simulate
-
-__version__ = "0.2.0"
+from credit_numba.version import __version__ as __version__
 
 __all__ = [
     "CreditError",

@@ -9,11 +9,13 @@ from credit_numba import ops
 from credit_numba.gpu.compiler import compilation_key
 from credit_numba.intrinsics.convert import BFLOAT16
 from credit_numba.kernel.buffer import blank
+from credit_numba.rowwise.function import row_function
 
 
 def count(op: Any, shapes: Iterable[tuple[int, int]]) -> int:
     """`op` takes rows alone."""
-    plans = [op._plan(op._take((blank(shape, BFLOAT16),), {}), None) for shape in shapes]
+    function = row_function(op)
+    plans = [function.plan(function.take((blank(shape, BFLOAT16),), {}), None) for shape in shapes]
     return len({(plan.source, compilation_key(plan.kernel_arguments(), "sm_90a")) for plan in plans})
 
 

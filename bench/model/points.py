@@ -10,6 +10,7 @@ from bench.model.functions import FUNCTIONS
 from bench.rows.points import EXTRA_POINTS, HEADLINE_WIDTH, MAIN_POINTS, argument_shape
 from credit_numba import Schedule
 from credit_numba.kernel.buffer import Buffer, dense_strides
+from credit_numba.rowwise.function import row_function
 from credit_numba.rowwise.runtime.plan import Plan, Target, target_of
 
 REFERENCE = target_of(None)
@@ -33,10 +34,12 @@ class Point(NamedTuple):
         blanks = tuple(
             Buffer(0, shape, dense_strides(shape, dtype.itemsize), dtype) for shape in self.shapes()
         )
-        return FUNCTIONS[self.function].op._take(blanks, {})
+        return row_function(FUNCTIONS[self.function].op).take(blanks, {})
 
     def plan(self, target: Target, wanted: Schedule | None = None) -> Plan:
-        return FUNCTIONS[self.function].op._new_plan(self.arguments(), wanted or Schedule(), target)
+        return row_function(FUNCTIONS[self.function].op).new_plan(
+            self.arguments(), wanted or Schedule(), target
+        )
 
 
 _ROW_COUNTS = (1, 3, 8, 32, 100, 256, 700, 2048, 8192, 30000, 131072)

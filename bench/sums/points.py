@@ -5,6 +5,7 @@ from credit_numba import Schedule, grad, ops
 from credit_numba.intrinsics.convert import BFLOAT16
 from credit_numba.kernel.buffer import Buffer, blank
 from credit_numba.rowwise.op import Op
+from credit_numba.rowwise.runtime.op_impl import impl
 from credit_numba.rowwise.runtime.plan import Plan, target_of
 
 FIT = [
@@ -34,8 +35,10 @@ def blanks_of(job: Job) -> list[Buffer]:
 def plan_of(job: Job, wanted: Schedule | None = None) -> Plan:
     *given, upstream = blanks_of(job)
     backward = backward_of(job)
-    function, taken = backward._main(backward._bind(tuple(given), {"upstream": upstream})[0], wanted)
-    return function._new_plan(taken, wanted or Schedule(), target_of(None))
+    function, taken = impl(backward).main(
+        impl(backward).bind(tuple(given), {"upstream": upstream})[0], wanted
+    )
+    return function.new_plan(taken, wanted or Schedule(), target_of(None))
 
 
 def rivals(job: Job) -> list[Schedule]:

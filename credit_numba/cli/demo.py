@@ -12,7 +12,8 @@ from credit_numba.gpu import driver
 from credit_numba.gpu.device import open_device
 from credit_numba.gpu.timing import stopwatch
 from credit_numba.ops.references import WORKLOADS, reference, sample_arguments
-from credit_numba.rowwise.function import rowwise
+from credit_numba.rowwise.decorator import rowwise
+from credit_numba.rowwise.runtime.op_impl import impl
 from credit_numba.rowwise.schedule import Schedule
 from credit_numba.sim import simulate
 
@@ -84,7 +85,7 @@ def _speed(op: Any, checked: Any) -> tuple[float, float]:
     tall = [np.concatenate([each] * repeats) if len(each) == _CHECKED_SHAPE[0] else each for each in checked]
     arrays = [cuda.to_device(each, stream) for each in tall]
     # Numba allocates each result from the driver, which takes longer than the kernel.
-    results, launch, _ = op._start(op._bind(tuple(arrays), {})[0], None, None)
+    results, launch, _ = impl(op).start(impl(op).bind(tuple(arrays), {})[0], None, None)
 
     def enqueue(_stream: int) -> None:
         for _ in range(_CALLS):

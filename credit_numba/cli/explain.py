@@ -18,7 +18,7 @@ from credit_numba.kernel.buffer import blank
 from credit_numba.kernel.integers import as_count
 from credit_numba.ops.references import WORKLOADS, sample_arguments
 from credit_numba.rowwise.explain.facts import Explanation
-from credit_numba.rowwise.function import RowFunction
+from credit_numba.rowwise.function import is_row_function, row_function
 from credit_numba.rowwise.op import Op
 from credit_numba.rowwise.schedule import Schedule
 
@@ -100,7 +100,7 @@ def _find(name: str, shape: tuple[int, int], dtype: np.dtype) -> tuple[Op, dict[
         return function, {name: blank(each, dtype) for name, each in zip(parameters, shapes, strict=False)}
     if function is ops.group_norm:
         return function, {"x": blank((shape[0], 1, shape[1]), dtype), "groups": 1}
-    rules = function._definition.rules
+    rules = row_function(function).definition.rules
     per_row = blank(shape[:1], INT64 if name in ROW_OPS else dtype)
     return function, {
         each.name: per_row
@@ -123,6 +123,6 @@ def _imported(name: str) -> Any:
         raise ArgumentError(
             f"OP is {name!r}, which cannot be imported ({_one_line(error)}); {advice}"
         ) from None
-    if not isinstance(function, RowFunction):
+    if not is_row_function(function):
         raise ArgumentError(f"OP is {name!r}, which is no row function; {usage}")
     return function

@@ -8,13 +8,15 @@ from credit_numba.errors import ArgumentError
 from credit_numba.intrinsics.convert import FLOAT_DTYPES
 from credit_numba.kernel.buffer import Buffer
 from credit_numba.ops import checks, numbers
+from credit_numba.ops.distribution import capped
 from credit_numba.ops.labels import check_ignore_index, label_of
 from credit_numba.ops.reduction import reduced
+from credit_numba.ops.sharded import with_sharding_rule
+from credit_numba.rowwise.decorator import row_op
 from credit_numba.rowwise.frontend.definition import Taken
 from credit_numba.rowwise.frontend.promotion import as_float
 from credit_numba.rowwise.frontend.tracer import call
-from credit_numba.rowwise.function import row_op
-from credit_numba.rowwise.functions.elementwise import masked_product, stop_gradient
+from credit_numba.rowwise.functions.elementwise import stop_gradient
 from credit_numba.rowwise.gradients import value_and_grad
 from credit_numba.rowwise.primitives.reduce import over_rows
 
@@ -42,13 +44,7 @@ def _check(arguments: Taken) -> None:
     numbers.specialise(arguments, "z_loss", 0)
 
 
-def capped(logits: Any, softcap: Any) -> Any:
-    """`softcap * tanh(logits / softcap)`, except that a mask of -inf stays one."""
-    if softcap is None:
-        return logits
-    return np.where(logits == -np.inf, -np.inf, softcap * np.tanh(masked_product(logits, 1 / softcap)))
-
-
+@with_sharding_rule
 @row_op(per_row_if_integer=["target"], check=_check)
 def cross_entropy(
     logits: Any,

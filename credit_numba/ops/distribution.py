@@ -27,3 +27,10 @@ class Distribution:
     def expected(self, values: Any) -> Any:
         """Normalised after the sum, so that it can share a pass with the total."""
         return (self.weights * values).sum() * self.inverse_total
+
+
+def capped(logits: Any, softcap: Any) -> Any:
+    """`softcap * tanh(logits / softcap)`, except that a mask of -inf stays one."""
+    if softcap is None:
+        return logits
+    return np.where(logits == -np.inf, -np.inf, softcap * np.tanh(masked_product(logits, 1 / softcap)))

@@ -7,9 +7,10 @@ import numpy as np
 from credit_numba.ops import checks, numbers
 from credit_numba.ops.distribution import NATS_PER_BIT, Distribution
 from credit_numba.ops.reduction import reduced
+from credit_numba.ops.sharded import with_sharding_rule
+from credit_numba.rowwise.decorator import row_op
 from credit_numba.rowwise.frontend.definition import Taken
 from credit_numba.rowwise.frontend.tracer import call
-from credit_numba.rowwise.function import row_op
 from credit_numba.rowwise.functions.elementwise import stop_gradient, with_slope
 from credit_numba.rowwise.primitives.derivatives import Slope
 
@@ -39,6 +40,7 @@ def _finished(divergence: Any, reduction: str) -> Any:
     return reduced(divergence - stop_gradient(np.minimum(divergence, 0)), reduction)
 
 
+@with_sharding_rule
 @row_op(check=_check)
 def kl_div(student: Any, teacher: Any, temperature: float = 1.0, reduction: str = "none") -> Any:
     """KL(teacher ‖ student), of the softmaxes of the logits over `temperature`."""
@@ -51,6 +53,7 @@ def _with_any_beta(stand_ins: Taken) -> Taken:
     return stand_ins | {"beta": numbers.checked("beta", stand_ins["beta"])}
 
 
+@with_sharding_rule
 @row_op(check=_check, inlined=_with_any_beta)
 def jsd(
     student: Any, teacher: Any, beta: float = 0.5, temperature: float = 1.0, reduction: str = "none"

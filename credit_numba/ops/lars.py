@@ -6,8 +6,8 @@ import numpy as np
 
 from credit_numba.ops import numbers
 from credit_numba.ops.rescaling import rescaling
+from credit_numba.rowwise.decorator import row_op
 from credit_numba.rowwise.frontend.promotion import as_float, at_least_as_wide
-from credit_numba.rowwise.function import row_op
 
 
 @row_op(is_numeric=True, check=numbers.check)

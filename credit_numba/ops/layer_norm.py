@@ -7,8 +7,8 @@ import numpy as np
 from credit_numba.ops import numbers
 from credit_numba.ops.norm_arguments import check_norm, refuse_normalized_shape
 from credit_numba.ops.rescaling import Rescaling, rescaling
+from credit_numba.rowwise.decorator import row_op
 from credit_numba.rowwise.frontend.promotion import as_float
-from credit_numba.rowwise.function import row_op
 from credit_numba.rowwise.functions.elementwise import stop_gradient
 
 

@@ -5,9 +5,10 @@ from typing import Any
 from credit_numba.ops import checks, numbers
 from credit_numba.ops.distribution import NATS_PER_BIT, Distribution
 from credit_numba.ops.labels import check_ignore_index, label_of
+from credit_numba.ops.sharded import with_sharding_rule
+from credit_numba.rowwise.decorator import row_op
 from credit_numba.rowwise.frontend.definition import Taken
 from credit_numba.rowwise.frontend.promotion import as_float
-from credit_numba.rowwise.function import row_op
 
 
 def _check(arguments: Taken) -> None:
@@ -16,6 +17,7 @@ def _check(arguments: Taken) -> None:
     numbers.check(arguments)
 
 
+@with_sharding_rule
 @row_op(per_row=["index"], check=_check)
 def logprob_entropy(logits: Any, index: Any, temperature: float = 1.0, ignore_index: int = -100) -> Any:
     """The log-probability of class `index` under `softmax(logits / temperature)`, and its entropy.

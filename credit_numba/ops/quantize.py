@@ -6,8 +6,8 @@ import numpy as np
 
 from credit_numba.errors import ArgumentError
 from credit_numba.intrinsics.convert import FLOAT8, LARGEST_FLOAT8
+from credit_numba.rowwise.decorator import row_op
 from credit_numba.rowwise.frontend.promotion import as_float
-from credit_numba.rowwise.function import row_op
 from credit_numba.rowwise.functions.elementwise import as_dtype
 
 _LARGEST = {np.dtype(np.int8): 127, FLOAT8: LARGEST_FLOAT8}

@@ -8,8 +8,8 @@ from credit_numba.ops import numbers
 from credit_numba.ops.layer_norm import affine
 from credit_numba.ops.norm_arguments import check_norm, refuse_normalized_shape
 from credit_numba.ops.rescaling import rescaling
+from credit_numba.rowwise.decorator import row_op
 from credit_numba.rowwise.frontend.promotion import as_float, at_least_as_wide
-from credit_numba.rowwise.function import row_op
 
 
 @row_op(check=check_norm)

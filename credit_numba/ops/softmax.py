@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from credit_numba.rowwise.decorator import row_op
 from credit_numba.rowwise.frontend.promotion import as_float
 from credit_numba.rowwise.frontend.tracer import call
-from credit_numba.rowwise.function import row_op
 from credit_numba.rowwise.functions.elementwise import stop_gradient
 
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from credit_numba.ops import numbers
 from credit_numba.ops.rescaling import rescaling
+from credit_numba.rowwise.decorator import row_op
 from credit_numba.rowwise.frontend.promotion import as_float
-from credit_numba.rowwise.function import row_op
 
 
 def _moments(x: Any, w: Any, eps: Any) -> tuple[Any, Any, Any]:

@@ -1,10 +1,9 @@
-"""`credit.rowwise`: one row's mathematics, callable on whole arrays."""
+"""The implementation of an op that is one row function: it compiles, plans and caches each kind of call."""
 
-import copy
 import functools
 from collections.abc import Callable, Collection, Sequence
 from types import FunctionType
-from typing import Any, overload
+from typing import Any
 
 import numpy as np
 
@@ -21,6 +20,7 @@ from credit_numba.kernel.limits import limits_of
 from credit_numba.kernel.nested import leaves
 from credit_numba.location import is_in_package
 from credit_numba.rowwise.autodiff.derivative import Derivative
+from credit_numba.rowwise.autodiff.origin import Origin
 from credit_numba.rowwise.compile import Compilation, compile_body
 from credit_numba.rowwise.explain.facts import Explanation
 from credit_numba.rowwise.frontend import refusals
@@ -32,10 +32,9 @@ from credit_numba.rowwise.frontend.outside.watch import OUTSIDE, Snapshot, Watch
 from credit_numba.rowwise.frontend.questions import Answered, agree
 from credit_numba.rowwise.frontend.trace import SKIP, trace
 from credit_numba.rowwise.frontend.tracer import Tracer, on_copies
-from credit_numba.rowwise.op import Arguments, Op, Origin
-from credit_numba.rowwise.runtime import pickling
 from credit_numba.rowwise.runtime.call import Call, Pending
 from credit_numba.rowwise.runtime.layout import Layout
+from credit_numba.rowwise.runtime.op_impl import Arguments, OpBase, OpImpl, impl
 from credit_numba.rowwise.runtime.out import take_out
 from credit_numba.rowwise.runtime.plan import Plan, Target, target_of
 from credit_numba.rowwise.runtime.tuning import seconds_per_call
@@ -45,70 +44,34 @@ from credit_numba.rowwise.targets.cuda.schedule.addressing import ADDRESS_PERIOD
 from credit_numba.rowwise.targets.cuda.schedule.variant import Variant
 
 
-@overload
-def rowwise(function: Callable[..., Any], *, per_row: str | Collection[str] = ()) -> "RowFunction": ...
-@overload
-def rowwise(*, per_row: str | Collection[str] = ()) -> Callable[[Callable[..., Any]], "RowFunction"]: ...
-def rowwise(function: Callable[..., Any] | None = None, *, per_row: str | Collection[str] = ()) -> Any:
-    """Compile a NumPy function of one row into one clustered kernel over all rows.
-
-    `[..., N]` arguments are rows, `[N]` is shared by all rows, and `[..., 1]` is one value per row.
-    Arguments named in `per_row` are one value per row as `[...]` too.
-    """
-    decorate = row_op(per_row=(per_row,) if isinstance(per_row, str) else tuple(per_row), widens=True)
-    return decorate if function is None else decorate(function)
-
-
-def row_op(**rules: Any) -> Callable[[Callable[..., Any]], "RowFunction"]:
-    """`rowwise` with any of the `Rules`."""
-
-    def decorate(function: Callable[..., Any]) -> RowFunction:
-        is_shipped = isinstance(function, FunctionType) and is_in_package(function.__code__)
-        op = RowFunction((Written if is_shipped else Watched)(function, Rules(**rules)))
-        vars(op).update(getattr(function, "__dict__", {}) | vars(op))
-        functools.update_wrapper(op, function, updated=())
-        return op
-
-    return decorate
-
-
-class RowFunction(Op):
-    """Its methods that `Op` lacks take `taken` arguments: buffers, numbers and `Static` values."""
+class RowFunction(OpImpl):
+    """Its methods that `OpImpl` lacks take `taken` arguments: buffers, numbers and `Static` values."""
 
     def __init__(self, definition: Definition, origin: Origin | None = None) -> None:
         super().__init__(definition.name, definition.signature, origin)
-        self._definition = definition
+        self.definition = definition
         if isinstance(definition, Watched):
-            self._watched = definition
+            self.watched = definition
         self._calls: BoundedCache[Call] = BoundedCache()
         self._layouts: BoundedCache[Layout] = BoundedCache()
         self._tuned: dict[Any, tuple[Any, Call]] = {}  # each with the recorded body that it was timed with
         self._sources: BoundedCache[Source] = BoundedCache()
 
-    def __deepcopy__(self, memo: Any) -> Op:
-        """A copied model's method reads the copy's attributes. A plain function is its own copy."""
-        if not isinstance(definition := self._definition, Watched):
-            return super().__deepcopy__(memo)
-        function = copy.deepcopy(definition.function, memo)
-        return (
-            self if function is definition.function else rowwise(function, per_row=definition.rules.per_row)
-        )
+    @classmethod
+    def of(cls, function: Callable[..., Any], **rules: Any) -> "RowFunction":
+        """`rules` are the fields of `Rules`. Only a user's function is watched for outside values."""
+        is_shipped = isinstance(function, FunctionType) and is_in_package(function.__code__)
+        made = cls((Written if is_shipped else Watched)(function, Rules(**rules)))
+        if is_shipped:
+            made.module = function.__module__
+        return made
 
-    def __reduce__(self) -> Any:
-        if not isinstance(definition := self._definition, Watched):
-            return super().__reduce__()
-        return pickling.reduce(self, definition.function, tuple(definition.rules.per_row))
-
-    @functools.cached_property
-    def _alias(self) -> pickling.Alias:
-        return pickling.Alias(vars(self)["__wrapped__"])
-
-    def _start(self, arguments: Arguments, schedule: Schedule | None, out: Any, skip: Any = None) -> Pending:
+    def start(self, arguments: Arguments, schedule: Schedule | None, out: Any, skip: Any = None) -> Pending:
         taken = self._taken(arguments, schedule)
-        call, given = self._prepared(taken, schedule, out, skip)
+        call, given = self.prepared(taken, schedule, out, skip)
         return call.start(taken, given)
 
-    def _prepared(
+    def prepared(
         self, taken: Taken, schedule: Schedule | None, out: Any, skip: Any = None
     ) -> tuple[Call, Sequence[Buffer | None]]:
         """The call, and its `out` as buffers. It adds `skip` to `taken`."""
@@ -117,13 +80,13 @@ class RowFunction(Op):
             taken[SKIP] = take("skip", skip)
         return self._call(taken, schedule, given, overwritten), given
 
-    def _numbers(self, arguments: Arguments) -> Numbers | None:
-        rules, given = self._definition.rules, _take_all(arguments)
+    def numbers(self, arguments: Arguments) -> Numbers | None:
+        rules, given = self.definition.rules, _take_all(arguments)
         if any(isinstance(each, Buffer) and not each.size for each in given.values()):
             return None  # with no kernel, no formula would check an index
         given |= {name: each._replace(owner=None) for name, each in given.items() if isinstance(each, Buffer)}
         is_number = {name: isinstance(each, int | float) for name, each in rules.apply(given.copy()).items()}
-        answered = () if self._watched is None else _recorded(self._watched, arguments[OUTSIDE], given)[1]
+        answered = () if self.watched is None else _recorded(self.watched, arguments[OUTSIDE], given)[1]
 
         def checked_with(numbers: Taken) -> Taken | None:
             taken = rules.apply(given | numbers)
@@ -133,30 +96,30 @@ class RowFunction(Op):
 
         return Numbers([name for name in is_number if is_number[name]], checked_with)
 
-    def _layout(self, arguments: Arguments) -> Layout:
+    def layout(self, arguments: Arguments) -> Layout:
         return self._layout_of(self._taken(arguments))
 
-    def _main(self, arguments: Arguments, schedule: Schedule | None) -> tuple["RowFunction", Taken]:
+    def main(self, arguments: Arguments, schedule: Schedule | None) -> tuple["RowFunction", Taken]:
         return self, self._taken(arguments, schedule)
 
-    def _inline(self, arguments: Arguments, out: Any) -> Any:
+    def inline(self, arguments: Arguments, out: Any) -> Any:
         if out is not None:
             raise refusals.refusal(
-                f"{self._name} takes no `out` inside a row function; use the returned value"
+                f"{self.name} takes no `out` inside a row function; use the returned value"
             )
-        returned = on_copies(functools.partial(self._definition.body, is_inlined=True), arguments)
+        returned = on_copies(functools.partial(self.definition.body, is_inlined=True), arguments)
         if any(isinstance(value, Tracer) and value.node.op == "over_rows" for value in leaves(returned)):
-            raise refusals.refusal(f'the body sees one row, so call {self._name} with reduction="none"')
+            raise refusals.refusal(f'the body sees one row, so call {self.name} with reduction="none"')
         return returned
 
-    def _differentiate(self, origin: Origin) -> "RowFunction":
-        return RowFunction(Derivative(self._definition, origin), origin)
+    def differentiate(self, origin: Origin) -> "RowFunction":
+        return RowFunction(Derivative(self.definition, origin), origin)
 
-    def _take(self, given: tuple[Any, ...], named: dict[str, Any]) -> Taken:
-        return self._taken(self._bind(given, named)[0])
+    def take(self, given: tuple[Any, ...], named: dict[str, Any]) -> Taken:
+        return self._taken(self.bind(given, named)[0])
 
     def _taken(self, arguments: Arguments, schedule: Schedule | None = None) -> Taken:
-        rules = self._definition.rules
+        rules = self.definition.rules
         if schedule is not None and checked(schedule).batch_invariant:
             # One row's value, `values[row]`, must take the path that the whole array takes.
             names = [*rules.per_row, *rules.per_row_if_integer]
@@ -165,15 +128,15 @@ class RowFunction(Op):
             }
             arguments = arguments | lone
         taken = rules.apply(_take_all(arguments))
-        if self._watched is not None:
-            taken[OUTSIDE] = Static(_recorded(self._watched, arguments[OUTSIDE], taken)[0])
+        if self.watched is not None:
+            taken[OUTSIDE] = Static(_recorded(self.watched, arguments[OUTSIDE], taken)[0])
         return taken
 
     def _layout_of(self, taken: Taken) -> Layout:
         key = tuple([(name, _what_a_layout_depends_on(value)) for name, value in taken.items()])
         if (layout := self._layouts.get(key)) is not None:
             return layout
-        traced = trace(self._definition.body, taken, self._batch(taken))
+        traced = trace(self.definition.body, taken, self._batch(taken))
         batch, results = traced.batch, [(result.labels, result.dtype) for result in traced.results]
         labels = {name: each for name, each in batch.labels.items() if name in taken}
         shapes = [batch.shape_of(each) for each, _ in results]
@@ -201,7 +164,7 @@ class RowFunction(Op):
             return tuned
         if (call := calls.get(key)) is not None:
             return call
-        compilation, target = self._compilation(taken, overwritten), target_of(backend)
+        compilation, target = self.compilation(taken, overwritten), target_of(backend)
         plan = Plan(compilation, target, wanted, self._source, out)
         if (tuned or SKIP in taken) and not _can_run(plan):
             # The schedule was chosen for a kernel that needs a little less room.
@@ -209,39 +172,39 @@ class RowFunction(Op):
         return calls.add(key, Call(plan))
 
     def _batch(self, taken: Taken) -> Batch:
-        batch = self._definition.batch(taken)
+        batch = self.definition.batch(taken)
         return batch.with_passive(SKIP, taken[SKIP]) if SKIP in taken else batch
 
-    def _compilation(self, taken: Taken, overwritten: Collection[str] = ()) -> Compilation:
-        return compile_body(self._definition.body, taken, self._batch(taken), overwritten)
+    def compilation(self, taken: Taken, overwritten: Collection[str] = ()) -> Compilation:
+        return compile_body(self.definition.body, taken, self._batch(taken), overwritten)
 
-    def _plan(self, taken: Taken, schedule: Schedule | None) -> Plan:
+    def plan(self, taken: Taken, schedule: Schedule | None) -> Plan:
         return self._call(taken, schedule).plan
 
-    def _new_plan(self, taken: Taken, wanted: Schedule, target: Target) -> Plan:
-        return Plan(self._compilation(taken), target, wanted, self._source)
+    def new_plan(self, taken: Taken, wanted: Schedule, target: Target) -> Plan:
+        return Plan(self.compilation(taken), target, wanted, self._source)
 
     def _source(self, variant: Variant) -> Source:
-        return self._sources.get(variant) or self._sources.add(variant, kernel_source(variant, self._name))
+        return self._sources.get(variant) or self._sources.add(variant, kernel_source(variant, self.name))
 
-    def _explain(self, name: str, taken: Taken, schedule: Schedule | None, device: Any) -> Explanation:
+    def explain(self, name: str, taken: Taken, schedule: Schedule | None, device: Any) -> Explanation:
         if device is None:
-            return Explanation(name, self._plan(taken, schedule))
+            return Explanation(name, self.plan(taken, schedule))
         costs = devices.named(device)
         target = Target(None, costs.profile.limits, costs)
-        return Explanation(name, self._new_plan(taken, checked(schedule), target))
+        return Explanation(name, self.new_plan(taken, checked(schedule), target))
 
-    def _compile(self, taken: Taken, schedule: Schedule | None, arch: str) -> Compiled:
-        plan = self._new_plan(taken, checked(schedule), Target(None, limits_of(arch), devices.reference()))
+    def compile(self, taken: Taken, schedule: Schedule | None, arch: str) -> Compiled:
+        plan = self.new_plan(taken, checked(schedule), Target(None, limits_of(arch), devices.reference()))
         return compile_kernel(plan.source, plan.kernel_arguments(), arch)
 
-    def _tune(self, taken: Taken, schedule: Schedule | None, candidates: int) -> Schedule:
+    def tune(self, taken: Taken, schedule: Schedule | None, candidates: int) -> Schedule:
         call = self._call(taken, schedule)
         plan = call.plan
         if not isinstance(device := plan.target.backend, Device):
             raise DeviceError(
-                f"{self._name}.tune times kernels, so it needs a GPU, outside credit.simulate(); "
-                f"{self._name}.explain predicts their times"
+                f"{self.name}.tune times kernels, so it needs a GPU, outside credit.simulate(); "
+                f"{self.name}.explain predicts their times"
             )
         if not plan.is_empty:
             with_totals, launches = call.totals(taken)
@@ -253,6 +216,17 @@ class RowFunction(Op):
             run = taken[OUTSIDE].value if OUTSIDE in taken else None
             self._tuned[_key(taken, plan.wanted, device)] = run, Call(plan)
         return plan.schedule
+
+
+def row_function(op: OpBase) -> RowFunction:
+    """`impl(op)`, for an op that is known to be one row function."""
+    function = impl(op)
+    assert isinstance(function, RowFunction)
+    return function
+
+
+def is_row_function(value: Any) -> bool:
+    return isinstance(value, OpBase) and isinstance(impl(value), RowFunction)
 
 
 def _take_all(arguments: Arguments) -> Taken:

@@ -5,6 +5,7 @@ from typing import Any
 
 from credit_numba.errors import ArgumentError, ArgumentTypeError
 from credit_numba.rowwise.op import Op
+from credit_numba.rowwise.runtime.op_impl import impl
 
 
 def grad(function: Any, wrt: str | Sequence[str] | None = None) -> Op:
@@ -28,7 +29,7 @@ def _checked(function: Any) -> Op:
 
 
 def _names(function: Op, wrt: Any) -> str | tuple[str, ...]:
-    known = list(function._signature.parameters)
+    known = list(impl(function).names)
     wrt = next(iter(known), "") if wrt is None else wrt
     names = list(wrt) if isinstance(wrt, tuple | list) else [wrt]
     if not names or any(name not in known or names.count(name) > 1 for name in names):

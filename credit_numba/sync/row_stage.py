@@ -18,7 +18,7 @@ from credit_numba.intrinsics.device_function import inlined
 from credit_numba.kernel.backend import Backend, Source
 from credit_numba.kernel.buffer import Buffer
 from credit_numba.kernel.integers import as_count
-from credit_numba.rowwise.function import RowFunction
+from credit_numba.rowwise.function import is_row_function, row_function
 from credit_numba.rowwise.runtime.plan import Plan
 from credit_numba.rowwise.schedule import Schedule, checked
 from credit_numba.rowwise.targets.cuda.emit.kernel import block_body
@@ -52,7 +52,7 @@ class RowStage(AnyStage):
         order: Order = row_major,
         name: str | None = None,
     ) -> None:
-        if not isinstance(function, RowFunction):
+        if not is_row_function(function):
             raise ArgumentTypeError(
                 f"function is {function!r}; pass a row function, or an op other than group_norm"
             )
@@ -64,7 +64,7 @@ class RowStage(AnyStage):
             )
         if not isinstance(constants, Mapping | None):
             raise ArgumentTypeError(f"constants is {constants!r}; pass a dict of arguments by name")
-        self._function, self._constants = function, dict(constants or {})
+        self._function, self._constants = row_function(function), dict(constants or {})
         for key, value in self._constants.items():
             if library_of(value) is not None:
                 raise ArgumentTypeError(f"constants has an array for {key}; name it in arguments instead")
@@ -73,7 +73,7 @@ class RowStage(AnyStage):
         self._schedule = dataclasses.replace(wanted, rows_per_block=1, split=1)
         self._inputs, self.outputs = as_names("arguments", arguments), as_names("out", out)
         self.name, self.arguments, self.order = (
-            as_name(name, function._name),
+            as_name(name, self._function.name),
             self._inputs + self.outputs,
             order,
         )
@@ -100,8 +100,8 @@ class RowStage(AnyStage):
         if missing := [name for name in self.outputs if not isinstance(named[name], Buffer)]:
             raise ArgumentTypeError(f"{missing[0]} takes a result of {self.name}; pass an array")
         function = self._function
-        taken = function._take(tuple(named[name] for name in self._inputs), self._constants)
-        call, results = function._prepared(taken, self._schedule, [named[name] for name in self.outputs])
+        taken = function.take(tuple(named[name] for name in self._inputs), self._constants)
+        call, results = function.prepared(taken, self._schedule, [named[name] for name in self.outputs])
         plan = call.plan
         self._check(plan)
         extent, inner, layouts, _ = plan.kernel_arguments(plan.batch.rows)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from credit_numba.errors import ArgumentError, ArgumentTypeError
-from credit_numba.rowwise.function import RowFunction
+from credit_numba.rowwise.function import is_row_function
 from credit_numba.testing.compare import TOLERANCES
 
 Names = str | Sequence[str]
@@ -42,5 +42,5 @@ def as_dtype(given: Any) -> np.dtype:
 
 
 def check_row_function(function: Any) -> None:
-    if not isinstance(function, RowFunction):
+    if not is_row_function(function):
         raise ArgumentTypeError(f"function is {function!r}; pass one decorated with credit.rowwise")

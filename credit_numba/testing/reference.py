@@ -9,7 +9,7 @@ import numpy as np
 from credit_numba.errors import ArgumentError, ArgumentTypeError
 from credit_numba.intrinsics.convert import FLOAT32, FLOAT64
 from credit_numba.intrinsics.device_function import DeviceFunction
-from credit_numba.rowwise.function import RowFunction
+from credit_numba.rowwise.function import is_row_function
 from credit_numba.testing.compare import TOLERANCES, check_tolerance, mismatch, norm
 
 # Scaling every input alike gives fresh rounding errors, and keeps ties, zeros and signs.
@@ -24,7 +24,7 @@ class Reference:
     """`keywords` names the arguments that are passed by name."""
 
     def __init__(self, function: Any, tolerance: float | None, keywords: tuple[str, ...] = ()) -> None:
-        if not callable(function) or isinstance(function, RowFunction | DeviceFunction):
+        if not callable(function) or is_row_function(function) or isinstance(function, DeviceFunction):
             raise ArgumentTypeError(
                 f"reference is {function!r}; pass a plain NumPy function, written apart from what it checks"
             )

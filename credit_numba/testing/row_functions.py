@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from credit_numba.errors import ArgumentError, ArgumentTypeError
 from credit_numba.kernel.limits import CLUSTER_SIZES, MAX_THREADS, WARP_SIZE
-from credit_numba.rowwise.function import RowFunction
+from credit_numba.rowwise.op import Op
 from credit_numba.rowwise.schedule import Schedule
 from credit_numba.testing import strategies
 from credit_numba.testing.arguments import LEADING, In, InOut, Out
@@ -30,7 +30,7 @@ _MAX_SIMULATED_THREADS = 512
 
 
 def check_rowwise(
-    function: RowFunction,
+    function: Op,
     reference: Callable[..., Any],
     *arguments: Any,
     keywords: Mapping[str, Any] | None = None,
@@ -133,7 +133,7 @@ def _with(
 class _Scheduler:
     """Draws a case together with a schedule that can run it."""
 
-    function: RowFunction
+    function: Op
     by_name: tuple[str, ...]
     cases: Cases
     target: Target

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from credit_numba.errors import ArgumentError, ArgumentTypeError
 from credit_numba.kernel.integers import as_count
 from credit_numba.kernel.limits import CLUSTER_SIZES, WARP_SIZE
-from credit_numba.rowwise.function import RowFunction
+from credit_numba.rowwise.op import Op
 from credit_numba.rowwise.schedule import Schedule
 from credit_numba.testing.capacity import capacity_edges, completed
 from credit_numba.testing.choices import Names, as_dtype, check_row_function, chosen_dtypes, chosen_names
@@ -52,7 +52,7 @@ def shapes(max_width: int = 3000) -> st.SearchStrategy[tuple[int, ...]]:
 
 
 def capacity_widths(
-    function: RowFunction,
+    function: Op,
     arguments: Callable[[int], Sequence[Any]],
     schedule: Schedule | None = None,
     *,
@@ -104,7 +104,7 @@ def arrays(
 
 
 def schedules(
-    function: RowFunction,
+    function: Op,
     arguments: Sequence[Any],
     keywords: Mapping[str, Any] | None = None,
     *,

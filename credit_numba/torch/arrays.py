@@ -11,8 +11,8 @@ from credit_numba.dispatch.tensor_memory import refuse_nested
 from credit_numba.dispatch.torch_private import private
 from credit_numba.errors import ArgumentTypeError
 from credit_numba.kernel.buffer import blank
-from credit_numba.rowwise.op import Arguments, Op, Results
 from credit_numba.rowwise.runtime.layout import Layout
+from credit_numba.rowwise.runtime.op_impl import Arguments, OpImpl, Results
 
 
 @functools.cache
@@ -47,9 +47,9 @@ def as_tensor(array: Any) -> torch.Tensor:
     return torch.from_numpy(copy.view(f"i{copy.itemsize}")).view(torch_dtype(copy.dtype))
 
 
-def layout_of(op: Op, arguments: Arguments) -> Layout:
+def layout_of(op: OpImpl, arguments: Arguments) -> Layout:
     """It reads only shapes and dtypes, so the tensors may be fake, symbolic or distributed."""
-    return op._layout(stand_ins(arguments))
+    return op.layout(stand_ins(arguments))
 
 
 def stand_ins(arguments: Arguments) -> Arguments:

@@ -6,17 +6,17 @@ from typing import Any, NamedTuple
 import torch
 
 from credit_numba.errors import ArgumentError
-from credit_numba.rowwise.op import Arguments, Op
+from credit_numba.rowwise.runtime.op_impl import Arguments, OpImpl
 from credit_numba.rowwise.schedule import Schedule
 from credit_numba.torch.arrays import as_tensor, has_gradient, stand_ins
 
-Apply = Callable[[Op, Arguments, Schedule | None], list[Any]]
+Apply = Callable[[OpImpl, Arguments, Schedule | None], list[Any]]
 
 
 class TensorCall(NamedTuple):
     """All of a call but its tensors. Only autograd may hold those, or checkpointing would free nothing."""
 
-    op: Op
+    op: OpImpl
     constants: Arguments  # with None for each tensor
     names: tuple[str, ...]
     schedule: Schedule | None
@@ -42,7 +42,7 @@ def gradients(
 ) -> Arguments:
     if all([upstream is None for upstream in upstreams]):
         return {}
-    origin = call.op._origin
+    origin = call.op.origin
     if origin and origin.with_value and all([each is None for each in upstreams[-len(origin.names) :]]):
         # Only the value is differentiated, which needs no second derivative.
         own = {
@@ -50,8 +50,8 @@ def gradients(
         }
         wrt, of_value = tuple([name for name in wrt if name in own]), upstreams[: -len(origin.names)]
         return gradients(apply, call._replace(op=origin.op), own, wrt, of_value) if wrt else {}
-    gradient = call.op._gradient(wrt)
-    flat = gradient._with_upstream(arguments, upstreams)
+    gradient = call.op.gradient(wrt)
+    flat = gradient.with_upstream(arguments, upstreams)
     results = apply(gradient, flat, inherited(gradient, flat, call.schedule))
     # A parameter on the host may have met rows on a GPU.
     return {
@@ -59,12 +59,12 @@ def gradients(
     }
 
 
-def inherited(gradient: Op, arguments: Arguments, schedule: Schedule | None) -> Schedule | None:
+def inherited(gradient: OpImpl, arguments: Arguments, schedule: Schedule | None) -> Schedule | None:
     """A gradient holds more on chip than its function, and so may not fit the function's schedule."""
     if schedule is None:
         return None
     try:
-        gradient._schedule(stand_ins(arguments), schedule)
+        gradient.schedule(stand_ins(arguments), schedule)
     except ArgumentError:
         return Schedule(batch_invariant=schedule.batch_invariant)
     return schedule

@@ -9,8 +9,8 @@ from credit_numba.dispatch.entry_point import entry_point
 from credit_numba.dispatch.libraries import loaded_type
 from credit_numba.errors import ArgumentError
 from credit_numba.kernel.nested import leaves, map_leaves
-from credit_numba.rowwise.op import Arguments, Op, Results
 from credit_numba.rowwise.runtime.layout import Layout
+from credit_numba.rowwise.runtime.op_impl import Arguments, OpImpl, Results
 from credit_numba.rowwise.runtime.out import take_out
 from credit_numba.rowwise.schedule import Schedule
 from credit_numba.torch import eager, saved
@@ -18,8 +18,8 @@ from credit_numba.torch.arrays import layout_of, packable, stand_in, tensors_in
 
 
 @entry_point
-def run(op: Op, given: tuple[Any, ...], named: Arguments, schedule: Schedule | None) -> Any:
-    arguments, out = op._bind(given, named)
+def run(op: OpImpl, given: tuple[Any, ...], named: Arguments, schedule: Schedule | None) -> Any:
+    arguments, out = op.bind(given, named)
     if out is None:
         results = _results(op, arguments, schedule)
     else:
@@ -27,7 +27,7 @@ def run(op: Op, given: tuple[Any, ...], named: Arguments, schedule: Schedule | N
     return results.pack(results)
 
 
-def _results(op: Op, arguments: Arguments, schedule: Schedule | None) -> Results:
+def _results(op: OpImpl, arguments: Arguments, schedule: Schedule | None) -> Results:
     if loaded_type("torch.distributed.tensor", "DTensor") in map(type, arguments.values()):
         from credit_numba.torch import sharded
 
@@ -37,18 +37,18 @@ def _results(op: Op, arguments: Arguments, schedule: Schedule | None) -> Results
     return eager.apply(op, arguments, schedule)
 
 
-def _overwrite(op: Op, arguments: Arguments, schedule: Schedule | None, out: Any) -> Results:
+def _overwrite(op: OpImpl, arguments: Arguments, schedule: Schedule | None, out: Any) -> Results:
     targets = leaves(out)
     written = [target for target in targets if isinstance(target, torch.Tensor)]
     tensors = [*tensors_in(arguments).items(), *[("out", target) for target in written]]
     if torch.is_grad_enabled() and (tracked := [name for name, tensor in tensors if tensor.requires_grad]):
         raise ArgumentError(
-            f"{op._name} was given out=, which autograd cannot follow, but {tracked[0]} requires grad; "
+            f"{op.name} was given out=, which autograd cannot follow, but {tracked[0]} requires grad; "
             "drop out=, or call it under torch.no_grad()"
         )
     if not eager.are_plain([tensor for _, tensor in tensors]):
         return _copied(_results(op, arguments, schedule), out, layout_of(op, arguments))
-    results = op._run(arguments, schedule, out)
+    results = op.run(arguments, schedule, out)
     torch.autograd.graph.increment_version(written)
     return results
 

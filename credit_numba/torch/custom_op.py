@@ -5,12 +5,11 @@ from typing import Any
 import torch
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
-from credit_numba import __version__
 from credit_numba.dispatch.entry_point import entry_point
 from credit_numba.errors import ArgumentError
 from credit_numba.kernel.cache import BoundedCache
 from credit_numba.rowwise.frontend.outside.watch import OUTSIDE
-from credit_numba.rowwise.op import Arguments, Op, Results
+from credit_numba.rowwise.runtime.op_impl import Arguments, OpImpl, Results
 from credit_numba.rowwise.schedule import Schedule, checked
 from credit_numba.torch import backward, saved
 from credit_numba.torch.arrays import (
@@ -22,18 +21,19 @@ from credit_numba.torch.arrays import (
     torch_dtype,
 )
 from credit_numba.torch.backward import TensorCall
+from credit_numba.version import __version__
 
 # By the text that stands for each. A traced graph may run at any later time, but other calls run at once.
 _traced: dict[str, TensorCall] = {}
 _untraced: BoundedCache[TensorCall] = BoundedCache(256)
 
 
-def apply(op: Op, arguments: Arguments, schedule: Schedule | None) -> Results:
+def apply(op: OpImpl, arguments: Arguments, schedule: Schedule | None) -> Results:
     results = torch.ops.credit_numba.rowwise.default(*operands(op, arguments, schedule))
     return packable(results, layout_of(op, arguments).pack)
 
 
-def operands(op: Op, arguments: Arguments, schedule: Schedule | None) -> tuple[str, list[torch.Tensor]]:
+def operands(op: OpImpl, arguments: Arguments, schedule: Schedule | None) -> tuple[str, list[torch.Tensor]]:
     layout = layout_of(op, arguments)
     tensors = {name: as_tensor(arguments[name]) for name in layout.arguments}
     if saved.is_recorded(arguments):  # autograd would not see another library write to them
@@ -55,14 +55,14 @@ def operands(op: Op, arguments: Arguments, schedule: Schedule | None) -> tuple[s
     return key, list(tensors.values())
 
 
-def _identity(op: Op, arguments: Arguments) -> str:
-    if (origin := op._origin) is not None:
+def _identity(op: OpImpl, arguments: Arguments) -> str:
+    if (origin := op.origin) is not None:
         kind = "value_and_grad" if origin.with_value else "grad"
         return f"{kind}({_identity(origin.op, arguments)}, {origin.wrt!r})"
-    if op._watched is None:
-        return f"{op.__module__}.{op._name}@{__version__}"
-    _, taken = op._main(stand_ins(arguments), None)
-    return f"{op._name}@{taken[OUTSIDE].value.digest[:32]}"
+    if op.watched is None:
+        return f"{op.module}.{op.name}@{__version__}"
+    _, taken = op.main(stand_ins(arguments), None)
+    return f"{op.name}@{taken[OUTSIDE].value.digest[:32]}"
 
 
 def _lookup(key: str) -> TensorCall:
@@ -77,7 +77,7 @@ def _lookup(key: str) -> TensorCall:
 @entry_point
 def _launch(key: str, tensors: list[torch.Tensor]) -> list[torch.Tensor]:
     call = _lookup(key)
-    return list(call.op._run(call.arguments(tensors), call.schedule))
+    return list(call.op.run(call.arguments(tensors), call.schedule))
 
 
 def _fake(key: str, tensors: list[torch.Tensor]) -> list[torch.Tensor]:
@@ -86,7 +86,7 @@ def _fake(key: str, tensors: list[torch.Tensor]) -> list[torch.Tensor]:
     layout = layout_of(call.op, arguments)
     model = max(tensors, key=lambda tensor: tensor.device.type != "cpu")
     if model.device.type == "meta" and any([tensor.device != model.device for tensor in tensors]):
-        raise ArgumentError(f"{call.op._name} got meta tensors beside real ones; move them to one device")
+        raise ArgumentError(f"{call.op.name} got meta tensors beside real ones; move them to one device")
     return [
         model.new_empty(shape, dtype=torch_dtype(dtype))
         for shape, (_, dtype) in zip(result_shapes(layout, arguments), layout.results, strict=True)

@@ -11,7 +11,7 @@ import torch
 
 from credit_numba.errors import ArgumentTypeError
 from credit_numba.rowwise.frontend.outside.watch import Snapshots
-from credit_numba.rowwise.op import Op
+from credit_numba.rowwise.runtime.op_impl import OpBase, impl
 from credit_numba.rowwise.schedule import Schedule
 from credit_numba.torch import calls
 
@@ -29,7 +29,7 @@ def _state_of(handle: str) -> str:
     if handle not in _constants:
         raise AttributeError(handle)
     value = _constants[handle]
-    watched = value._watched if isinstance(value, Op) else None
+    watched = impl(value).watched if isinstance(value, OpBase) else None
     snapshot = _snapshots.now(None, value) if watched is None else watched.snapshot()
     return "" if snapshot.reads.obstacle else str(snapshot.number)
 
@@ -39,7 +39,7 @@ _states = types.ModuleType(f"{__name__}.states")
 _states.__getattr__ = _state_of  # type: ignore[method-assign]
 
 
-def call(op: Op, given: tuple[Any, ...], named: dict[str, Any], schedule: Schedule | None) -> Any:
+def call(op: OpBase, given: tuple[Any, ...], named: dict[str, Any], schedule: Schedule | None) -> Any:
     if schedule is not None and not isinstance(schedule, Schedule):
         raise ArgumentTypeError("schedule must be a credit.Schedule, such as Schedule(cluster=4)")
     fields = None if schedule is None else tuple([getattr(schedule, name) for name in _SCHEDULE_FIELDS])
@@ -54,9 +54,9 @@ def _encoded(value: Any) -> Any:
         return value
     if isinstance(value, (np.ndarray, np.generic)):
         raise ArgumentTypeError("under torch.compile, pass tensors and Python numbers in place of NumPy's")
-    if isinstance(value, Op) and value._watched is None:
+    if isinstance(value, OpBase) and impl(value).watched is None:
         return _handle_at(id(value))
-    handle = _handle_at(id(value)) if isinstance(value, Op) else _handle(value)
+    handle = _handle_at(id(value)) if isinstance(value, OpBase) else _handle(value)
     if (callable(value) or isinstance(value, enum.Enum)) and getattr(_states, handle) == "":
         raise ArgumentTypeError(
             "a row function reads an outside value that torch.compile cannot guard, such as a tensor; "
@@ -82,7 +82,7 @@ def _handle(value: Any) -> str:
 def _node(op: str, given: Any, names: tuple[str, ...], values: Any, fields: Any) -> Any:
     schedule = None if fields is None else Schedule(*_decoded(fields))
     named = dict(zip(names, _decoded(values), strict=True))
-    return calls.run(_constants[op], _decoded(given), named, schedule)
+    return calls.run(impl(_constants[op]), _decoded(given), named, schedule)
 
 
 def _decoded(value: Any) -> Any:

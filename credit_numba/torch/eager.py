@@ -9,7 +9,7 @@ from torch.autograd import forward_ad
 from credit_numba.dispatch.entry_point import entry_point
 from credit_numba.dispatch.torch_private import may_be_transformed, private
 from credit_numba.errors import ArgumentTypeError
-from credit_numba.rowwise.op import Arguments, Op, Results
+from credit_numba.rowwise.runtime.op_impl import Arguments, OpImpl, Results
 from credit_numba.rowwise.schedule import Schedule
 from credit_numba.torch import backward, saved, speculation
 from credit_numba.torch.arrays import as_tensor, tensors_in
@@ -26,19 +26,19 @@ def are_plain(tensors: Iterable[torch.Tensor]) -> bool:
     return not private.len_torch_dispatch_stack()
 
 
-def apply(op: Op, arguments: Arguments, schedule: Schedule | None) -> Results:
+def apply(op: OpImpl, arguments: Arguments, schedule: Schedule | None) -> Results:
     tensors = tensors_in(arguments)
     if may_be_transformed():
         _refuse_transformed(op, tensors)
     if private.is_tracing():
-        raise ArgumentTypeError(f"torch.jit.trace cannot record {op._name}; use torch.compile")
+        raise ArgumentTypeError(f"torch.jit.trace cannot record {op.name}; use torch.compile")
     if not are_plain(tensors.values()):
         from credit_numba.torch import custom_op  # registering it would double a first call's time
 
         return custom_op.apply(op, arguments, schedule)
     wrt = torch.is_grad_enabled() and [name for name, tensor in tensors.items() if tensor.requires_grad]
     if not wrt:
-        return op._run(arguments, schedule)
+        return op.run(arguments, schedule)
     constants = {
         name: None if name in tensors else saved.copy_of(name, value) for name, value in arguments.items()
     }
@@ -48,12 +48,12 @@ def apply(op: Op, arguments: Arguments, schedule: Schedule | None) -> Results:
     return results
 
 
-def _refuse_transformed(op: Op, tensors: Arguments) -> None:
+def _refuse_transformed(op: OpImpl, tensors: Arguments) -> None:
     for name, tensor in tensors.items():
         is_wrapped = private.is_functorch_wrapped_tensor(tensor)
         if is_wrapped or forward_ad.unpack_dual(tensor).tangent is not None:
             raise ArgumentTypeError(
-                f"{name} comes from torch.func or forward-mode differentiation, which {op._name} does not "
+                f"{name} comes from torch.func or forward-mode differentiation, which {op.name} does not "
                 "support; use torch.autograd.grad or credit.grad, and pass a batch in place of vmap"
             )
 
@@ -64,7 +64,7 @@ class _Recorded(torch.autograd.Function):
         call, arguments, wrt, returned = request
         ctx.call, ctx.wrt = call, wrt
         ctx.guessed = speculation.Guessed.if_it_pays(call, arguments, wrt)
-        results = ctx.guessed.forward(arguments) if ctx.guessed else call.op._run(arguments, call.schedule)
+        results = ctx.guessed.forward(arguments) if ctx.guessed else call.op.run(arguments, call.schedule)
         returned.pack = results.pack
         outputs = tuple([as_tensor(result) for result in results])
         backward.save(ctx, tensors, outputs)

@@ -4,14 +4,14 @@ from typing import Any
 
 import torch
 
-from credit_numba.rowwise.op import Arguments, Op
+from credit_numba.rowwise.runtime.op_impl import Arguments, OpBase, impl
 from credit_numba.rowwise.schedule import Schedule
 from credit_numba.torch import calls
 
 
-def call(op: Op, given: tuple[Any, ...], named: Arguments, schedule: Schedule | None) -> Any:
+def call(op: OpBase, given: tuple[Any, ...], named: Arguments, schedule: Schedule | None) -> Any:
     if torch.compiler.is_dynamo_compiling():
         from credit_numba.torch import dynamo  # it imports the compiler
 
         return dynamo.call(op, given, named, schedule)
-    return calls.run(op, given, named, schedule)
+    return calls.run(impl(op), given, named, schedule)

@@ -9,7 +9,7 @@ import torch
 from credit_numba import ops
 from credit_numba.errors import ArgumentError
 from credit_numba.ops.norm_arguments import check_norm
-from credit_numba.rowwise.function import row_op
+from credit_numba.rowwise.decorator import row_op
 
 
 # Under CUDA autocast PyTorch's norms return float32. These do so with no float32 copy of their input.

@@ -1,5 +1,6 @@
 """Copies, for the backward pass, of the arrays that are not tensors. Autograd cannot tell if those change."""
 
+import functools
 from typing import Any
 
 import torch
@@ -7,12 +8,12 @@ import torch
 from credit_numba.dispatch.libraries import library_of
 from credit_numba.kernel.buffer import Buffer
 from credit_numba.rowwise.frontend.arguments import take
-from credit_numba.rowwise.function import rowwise
-from credit_numba.rowwise.op import Arguments
+from credit_numba.rowwise.function import RowFunction
+from credit_numba.rowwise.runtime.op_impl import Arguments
 from credit_numba.torch.arrays import tensors_in, torch_dtype
 
 
-@rowwise
+@functools.partial(RowFunction.of, widens=True)
 def _identity(x: Any) -> Any:
     return x
 
@@ -33,5 +34,5 @@ def copy_of(name: str, value: Any) -> Any:
     # A row function orders the two libraries' streams, and takes the strides that PyTorch cannot.
     rows = buffer if buffer.shape else buffer._replace(shape=(1,), strides=(buffer.dtype.itemsize,))
     tensor = torch.empty(rows.shape, dtype=torch_dtype(buffer.dtype), device=f"cuda:{buffer.device}")
-    _identity._run({"x": rows}, None, tensor)
+    _identity.run({"x": rows}, None, tensor)
     return tensor.view(buffer.shape)

@@ -5,6 +5,7 @@ and its kernel exits at once if the guess was right. It never rescales: what has
 cannot be scaled back up. After a wrong guess the forward pass only reads, until an upstream repeats.
 """
 
+import functools
 import math
 from typing import Any
 
@@ -13,10 +14,10 @@ import torch
 
 from credit_numba import sim
 from credit_numba.dispatch.torch_private import private
-from credit_numba.rowwise.function import rowwise
+from credit_numba.rowwise.function import RowFunction
 from credit_numba.rowwise.functions.reductions import columns
-from credit_numba.rowwise.op import Arguments, Op, Results
 from credit_numba.rowwise.runtime.layout import Layout
+from credit_numba.rowwise.runtime.op_impl import Arguments, OpImpl, Results
 from credit_numba.rowwise.schedule import Schedule
 from credit_numba.torch.arrays import has_gradient, packable, tensors_in, torch_dtype
 from credit_numba.torch.backward import TensorCall, inherited
@@ -30,7 +31,7 @@ _latest: dict[tuple[int, torch.device, torch.dtype], torch.Tensor] = {}
 _UPSTREAM, _IS_IN_DOUBT = 0, 1
 
 
-@rowwise
+@functools.partial(RowFunction.of, widens=True)
 def _judge(latest: Any, guessed: Any, upstream: Any) -> Any:
     """The next state, and whether a forward pass from the state `guessed` wrote this gradient."""
     following = np.where(columns(latest) == _UPSTREAM, upstream, latest[_UPSTREAM] != upstream)
@@ -42,7 +43,7 @@ class Guessed:
 
     def __init__(self, call: TensorCall, wrt: tuple[str, ...], device: torch.device, layout: Layout) -> None:
         dtype, self._pack = torch_dtype(layout.results[0][1]), layout.pack
-        self._op, self._wrt, self._schedule = call.op, wrt, call.schedule
+        self._op, self._wrt, self.schedule = call.op, wrt, call.schedule
         self._is_captured = _is_capturing(device)
         self._latest = _latest_state(call.op, device, dtype, self._is_captured)
         self._state = self._latest.clone()
@@ -59,7 +60,7 @@ class Guessed:
         # Checkpointing and offloading are there to free memory, and the gradient would stay behind.
         if private.top_saved_tensors_default_hooks(True) is not None:
             return None
-        layout = call.op._layout(arguments)
+        layout = call.op.layout(arguments)
         (labels, dtype), *others = layout.results
         if labels or others or not has_gradient(torch_dtype(dtype)):
             return None
@@ -71,8 +72,8 @@ class Guessed:
 
     def forward(self, arguments: Arguments) -> Results:
         fused, flat = self._fused(arguments)
-        self._schedule = inherited(fused, flat, self._schedule)
-        loss, *self.gradients = fused._run(flat, self._schedule, skip=self._is_in_doubt)
+        self.schedule = inherited(fused, flat, self.schedule)
+        loss, *self.gradients = fused.run(flat, self.schedule, skip=self._is_in_doubt)
         return packable([loss], self._pack)
 
     def is_usable(self) -> bool:
@@ -80,24 +81,24 @@ class Guessed:
         return not torch.is_grad_enabled() and self._is_captured == _is_capturing(self._upstream.device)
 
     def backward(self, arguments: Arguments, upstream: torch.Tensor) -> Arguments:
-        _, skip = _judge._run(
+        _, skip = _judge.run(
             {"latest": self._latest, "guessed": self._state, "upstream": upstream}, _ONE_WARP, self._latest
         )
         if self._is_captured:
             self._upstream.fill_(math.nan)  # a second replay of the backward pass alone must recompute
         # Under the forward pass's schedule, the bits do not depend on whether the guess was right.
         fused, flat = self._fused(arguments)
-        schedule = fused._schedule(flat, self._schedule)
-        gradient = self._op._gradient(self._wrt)
-        gradient._run(gradient._with_upstream(arguments, [upstream]), schedule, self.gradients, skip)
+        schedule = fused.schedule(flat, self.schedule)
+        gradient = self._op.gradient(self._wrt)
+        gradient.run(gradient.with_upstream(arguments, [upstream]), schedule, self.gradients, skip)
         return dict(zip(self._wrt, self.gradients, strict=True))
 
-    def _fused(self, arguments: Arguments) -> tuple[Op, Arguments]:
-        fused = self._op._gradient(self._wrt, with_value=True)
-        return fused, fused._with_upstream(arguments, [self._upstream])
+    def _fused(self, arguments: Arguments) -> tuple[OpImpl, Arguments]:
+        fused = self._op.gradient(self._wrt, with_value=True)
+        return fused, fused.with_upstream(arguments, [self._upstream])
 
 
-def _latest_state(op: Op, device: torch.device, dtype: torch.dtype, is_captured: bool) -> torch.Tensor:
+def _latest_state(op: OpImpl, device: torch.device, dtype: torch.dtype, is_captured: bool) -> torch.Tensor:
     if (latest := _latest.get(key := (id(op), device, dtype))) is not None:
         return latest
     with torch.inference_mode(False):

@@ -8,12 +8,12 @@ from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
 
 from credit_numba.errors import ArgumentError
 from credit_numba.rowwise.frontend.batch import ALONG_ROW, Labels
-from credit_numba.rowwise.op import Arguments, Op
+from credit_numba.rowwise.runtime.op_impl import Arguments, OpImpl
 from credit_numba.torch.arrays import as_tensor, axis_lengths, layout_of, result_shapes
 
 
 class Split:
-    def __init__(self, op: Op, arguments: Arguments) -> None:
+    def __init__(self, op: OpImpl, arguments: Arguments) -> None:
         self.arguments, self.layout = arguments, layout_of(op, arguments)
         given = {name: value for name, value in arguments.items() if isinstance(value, DTensor)}
         first, *others = given

@@ -13,6 +13,7 @@ from credit_numba.cost.profile import Control
 from credit_numba.cost.profile_file import load, save
 from credit_numba.kernel.limits import limits_of
 from credit_numba.rowwise.explain.facts import Explanation
+from credit_numba.rowwise.runtime.op_impl import impl
 from credit_numba.rowwise.runtime.plan import Target
 
 H100 = devices.reference().profile
@@ -142,8 +143,8 @@ def test_an_unknown_gpu_gets_an_estimate_and_explain_says_so(arch, tmp_path):
     assert load(tmp_path / "p.json") == source.profile
 
     op = credit.ops.quantize_rows
-    arguments = op._take((np.empty((512, 65536), np.float32),), {})
-    plan = op._new_plan(arguments, credit.Schedule(), Target(None, gpu.limits, source))
+    arguments = impl(op).take((np.empty((512, 65536), np.float32),), {})
+    plan = impl(op).new_plan(arguments, credit.Schedule(), Target(None, gpu.limits, source))
     explanation = Explanation("quantize_rows", plan)
     assert "an estimate from its attributes; `credit calibrate` measures it" in str(explanation)
     assert (explanation.schedule.cluster > 1) == gpu.limits.has_clusters

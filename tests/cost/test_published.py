@@ -12,6 +12,7 @@ import pytest
 import credit_numba as credit
 from credit_numba.cost.published import Counts, Rates, crossover, predict, screen
 from credit_numba.rowwise.explain.crossover import counts_of
+from credit_numba.rowwise.runtime.op_impl import impl
 
 RATES = Rates(132, 1.98e9, shared_read=20.89, shared_store=27.67, remote_store=21.37)
 COUNTS = {
@@ -67,6 +68,6 @@ def test_each_term_against_a_case_worked_by_hand():
 )
 def test_counts_and_screening_come_from_the_trace(function, counts, reason):
     op = credit.rowwise(function)
-    program = op._plan(op._take((np.ones((2, 8), np.float32),), {}), None).compilation.program
+    program = impl(op).plan(impl(op).take((np.ones((2, 8), np.float32),), {}), None).compilation.program
     assert counts_of(program) == counts
     assert (screen(counts) or "").split(",")[0] == reason

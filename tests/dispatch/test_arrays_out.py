@@ -8,6 +8,7 @@ from credit_numba import ops
 from credit_numba.kernel.nested import leaves
 from credit_numba.ops.references import sample_arguments
 from credit_numba.rowwise.op import Op
+from credit_numba.rowwise.runtime.op_impl import impl
 from tests.support.routes import without_kernels  # noqa: F401
 from tests.support.training_ops import TRAINING_OPS, sample, variables
 
@@ -21,7 +22,7 @@ def call_of(name):
         arguments = sample(like, SHAPE)
     else:
         arguments = dict(
-            zip(op._signature.parameters, sample_arguments(plain, SHAPE, np.float32), strict=False)
+            zip(impl(op).signature.parameters, sample_arguments(plain, SHAPE, np.float32), strict=False)
         )
     if name == plain:
         return op, arguments

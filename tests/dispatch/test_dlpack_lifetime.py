@@ -11,6 +11,7 @@ import credit_numba as credit
 from credit_numba import ops, sync
 from credit_numba.errors import OutOfBoundsError
 from credit_numba.rowwise.frontend.definition import Rules
+from credit_numba.rowwise.runtime.op_impl import impl
 from tests.support.fake_driver import installed
 from tests.support.lenders import Lender
 from tests.support.pipelined import mlp_case
@@ -59,7 +60,7 @@ def no_collector():
 def test_a_loan_lasts_for_the_call_and_no_longer(backend):
     x, during = Temporary(X), []
     op = credit.rowwise(lambda x: x + 1)
-    op._definition.rules = Rules(check=lambda arguments: during.append(x.outstanding))
+    impl(op).definition.rules = Rules(check=lambda arguments: during.append(x.outstanding))
     np.testing.assert_array_equal(op(x), X + 1)
     assert (during, x.outstanding) == ([1], 0)
 

@@ -7,6 +7,7 @@ import torch
 import credit_numba as credit
 from credit_numba import ops
 from credit_numba.errors import ArgumentError
+from credit_numba.rowwise.runtime.op_impl import impl
 from credit_numba.testing import assert_close
 from tests.support.compare import BFLOAT16, as_tuple
 from tests.support.routes import numpy_route
@@ -105,7 +106,7 @@ def test_ignored_rows_through_autograd(is_compiled):
 def test_ignoring_rows_costs_the_gradient_one_selection_and_the_loss_nothing():
     logits, labels = padded_batch(dtype=BFLOAT16)
     for op, operations in ((ops.cross_entropy, [1, 3, 0]), (ops.cross_entropy_with_grad, [1, 3, 6])):
-        program = op._compilation(op._take((logits, labels), {})).program
+        program = impl(op).compilation(impl(op).take((logits, labels), {})).program
         assert [len(each.body.positions) for each in program.all_passes] == operations
 
 

@@ -8,16 +8,17 @@ import pytest
 import credit_numba as credit
 from credit_numba import ops
 from credit_numba.ops.references import WORKLOADS, sample_arguments
+from credit_numba.rowwise.runtime.op_impl import impl
 from tests.support.compare import BFLOAT16
 from tests.support.schedules import SCHEDULE_KINDS, kind_name
 
 
 def program_of(op, *arguments):
-    return op._plan(op._take(arguments, {}), None).compilation.program
+    return impl(op).plan(impl(op).take(arguments, {}), None).compilation.program
 
 
 def compiled(op, arguments, schedule=None, arch="sm_90"):
-    return op._compile(op._take(arguments, {}), schedule, arch)
+    return impl(op).compile(impl(op).take(arguments, {}), schedule, arch)
 
 
 @pytest.mark.parametrize(
@@ -63,10 +64,10 @@ def test_under_one_schedule_scalars_and_shapes_share_a_kernel_while_flags_specia
         x = np.tile(np.array([1, 3], np.float32), (rows, width // 2))
         result = scaled(x, factor, schedule=schedule)
         assert result.tobytes() == ((x - 2) * np.float32(factor)).tobytes()
-    assert len(scaled._sources) == 1
-    assert sum(len(source.compiled) for source in scaled._sources.values()) == (backend == "gpu")
+    assert len(impl(scaled)._sources) == 1
+    assert sum(len(source.compiled) for source in impl(scaled)._sources.values()) == (backend == "gpu")
     np.testing.assert_array_equal(scaled(x, 1.0, negate=True, schedule=schedule), 2 - x)
-    assert len(scaled._sources) == 2
+    assert len(impl(scaled)._sources) == 2
 
 
 @pytest.mark.parametrize("name", WORKLOADS)

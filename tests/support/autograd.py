@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import credit_numba as credit
+from credit_numba.rowwise.runtime.op_impl import impl
 from credit_numba.testing import assert_close
 from tests.support.compare import FLOAT_DTYPES, as_tuple
 
@@ -34,7 +35,7 @@ def by_autograd(function, arguments, wrt=(), upstream=1.0):
 
 def upstream_for(op, arguments):
     """Random, and with one sign for each result that is not a row, so that sums of them do not cancel."""
-    layout, random = op._layout(op._bind((), arguments)[0]), np.random.default_rng(7)
+    layout, random = impl(op).layout(impl(op).bind((), arguments)[0]), np.random.default_rng(7)
     upstreams = [
         np.asarray(random.uniform(-1 if layout.is_full(labels) else 0.5, 1.5, shape)).astype(dtype)
         for (labels, dtype), shape in zip(layout.results, layout.shapes, strict=True)

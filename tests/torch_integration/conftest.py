@@ -18,13 +18,13 @@ def seeded_and_quiet():
 @pytest.fixture
 def launches(monkeypatch):
     """The `skip` argument of every op that runs, which is None for most."""
-    from credit_numba.rowwise.op import Op
+    from credit_numba.rowwise.runtime.op_impl import OpImpl
 
-    seen, run = [], Op._run
+    seen, run = [], OpImpl.run
 
     def watched(self, arguments, schedule=None, out=None, skip=None):
         seen.append(skip)
         return run(self, arguments, schedule, out, skip)
 
-    monkeypatch.setattr(Op, "_run", watched)
+    monkeypatch.setattr(OpImpl, "run", watched)
     return seen

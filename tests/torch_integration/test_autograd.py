@@ -8,6 +8,7 @@ import pytest
 
 import credit_numba as credit
 from credit_numba import ops
+from credit_numba.rowwise.runtime.op_impl import impl
 
 torch = pytest.importorskip("torch")
 from torch.nn import functional  # noqa: E402
@@ -49,9 +50,9 @@ def test_results_keep_their_packing_and_integers_have_no_gradient():
 
 def test_only_what_is_needed_reaches_the_gradient(monkeypatch):
     seen = []
-    gradient = scaled._gradient(("weight",))
-    run = gradient._run
-    monkeypatch.setattr(gradient, "_run", lambda flat, *rest: seen.append(flat) or run(flat, *rest))
+    gradient = impl(scaled).gradient(("weight",))
+    run = gradient.run
+    monkeypatch.setattr(gradient, "run", lambda flat, *rest: seen.append(flat) or run(flat, *rest))
     x, weight = torch.randn(3, 8), leaf(8)
     scaled(x, weight).rows.sum().backward()
     (flat,) = seen
@@ -134,10 +135,9 @@ def test_a_gradient_that_does_not_fit_the_schedule_gets_its_own():
     schedule, x = credit.Schedule(cluster=1, keep="shared"), leaf(1, 40000)
     with pytest.raises(credit.CreditError, match="shared"):
         credit.grad(ops.softmax).schedule(x, upstream=x, schedule=schedule)
-    gradient = ops.softmax._gradient(("x",))
+    gradient = impl(ops.softmax).gradient(("x",))
     assert (
-        backward.inherited(gradient, gradient._with_upstream({"x": x, "axis": -1}, [x]), schedule).keep
-        is None
+        backward.inherited(gradient, gradient.with_upstream({"x": x, "axis": -1}, [x]), schedule).keep is None
     )
 
 

@@ -9,6 +9,7 @@ import pytest
 import credit_numba as credit
 from credit_numba import ops
 from credit_numba.errors import ArgumentError
+from credit_numba.rowwise.runtime.op_impl import impl
 from tests.support.lenders import Lender
 
 torch = pytest.importorskip("torch")
@@ -144,8 +145,8 @@ def test_gradients_of_the_same_shape_have_different_names():
     from credit_numba.torch import custom_op
 
     x = torch.ones(2, 3)
-    gradients = [credit.grad(ops.kl_div, name) for name in list(ops.kl_div._names[:2])]
-    keys = [custom_op.operands(each, each._bind((x, x), {})[0], None)[0] for each in gradients]
+    gradients = [credit.grad(ops.kl_div, name) for name in list(impl(ops.kl_div).names[:2])]
+    keys = [custom_op.operands(impl(each), impl(each).bind((x, x), {})[0], None)[0] for each in gradients]
     assert keys[0].rstrip("+") != keys[1].rstrip("+")
     with pytest.raises(ArgumentError, match="another process"):
         torch.ops.credit_numba.rowwise("unknown", [x])

@@ -11,6 +11,7 @@ import pytest
 import credit_numba as credit
 from credit_numba import ops
 from credit_numba.cli.explain import ROW_OPS
+from credit_numba.rowwise.runtime.op_impl import impl
 
 torch = pytest.importorskip("torch")
 from torch._dynamo.testing import CompileCounterWithBackend  # noqa: E402
@@ -77,7 +78,7 @@ def test_opcheck(name, place):
     op, arguments = getattr(ops, name), sample(name, place)
     if name == "quantize_rows":
         arguments[0].requires_grad_(False)  # opcheck's own loss fails when the first result is an integer
-    operands = custom_op.operands(op, op._bind(arguments, {})[0], None)
+    operands = custom_op.operands(impl(op), impl(op).bind(arguments, {})[0], None)
     assert set(torch.library.opcheck(torch.ops.credit_numba.rowwise.default, operands).values()) == {
         "SUCCESS"
     }

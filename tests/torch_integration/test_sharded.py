@@ -11,7 +11,7 @@ import pytest
 import credit_numba as credit
 
 torch = pytest.importorskip("torch")
-from credit_numba.torch import partials  # noqa: E402
+from credit_numba.ops.sharded import partials  # noqa: E402
 from tests.torch_integration.support import assert_same_function, leaf  # noqa: E402
 
 RANKS = 2

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from credit_numba.ops.layer_norm import Moments, affine, moments
+from credit_numba.rowwise.decorator import row_op
 from credit_numba.rowwise.frontend.tracer import call
-from credit_numba.rowwise.function import row_op
 from credit_numba.rowwise.gradients import grad
 
 PARAMETERS = ("weight", "bias")

@@ -12,8 +12,8 @@ from credit_numba.ops import checks, numbers
 from credit_numba.ops.group_norm import views
 from credit_numba.ops.group_norm.functions import PARAMETERS, copy
 from credit_numba.rowwise.frontend.arguments import take
-from credit_numba.rowwise.op import Arguments, Op
 from credit_numba.rowwise.runtime.layout import Layout
+from credit_numba.rowwise.runtime.op_impl import Arguments, OpBase, impl
 from credit_numba.rowwise.runtime.out import take_out
 from credit_numba.rowwise.schedule import Schedule
 
@@ -40,8 +40,10 @@ class Images:
         self.groups, self.launches = groups, list[Callable[[], None]]()
         self.model = model_among(value for value in self.taken.values() if isinstance(value, Buffer))
 
-    def start(self, function: Op, arguments: Arguments, schedule: Schedule | None, out: Any) -> list[Buffer]:
-        pending = function._start(arguments, schedule, out)
+    def start(
+        self, function: OpBase, arguments: Arguments, schedule: Schedule | None, out: Any
+    ) -> list[Buffer]:
+        pending = impl(function).start(arguments, schedule, out)
         self.launches.append(pending.launch)
         return pending.results
 
@@ -96,7 +98,12 @@ class Images:
         ]
 
     def write(
-        self, result: Buffer, function: Op, arguments: Arguments, schedule: Schedule | None, others: int = 0
+        self,
+        result: Buffer,
+        function: OpBase,
+        arguments: Arguments,
+        schedule: Schedule | None,
+        others: int = 0,
     ) -> list[Buffer]:
         """Start a function whose last result is an image, and return its `others`."""
         is_direct = views.has_even_groups(result, self.groups)

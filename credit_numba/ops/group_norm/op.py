@@ -17,10 +17,13 @@ from credit_numba.ops.group_norm.functions import (
 from credit_numba.ops.group_norm.images import Images
 from credit_numba.ops.layer_norm import Moments
 from credit_numba.rowwise.autodiff.derivative import check_upstream, check_variable, missing_upstream
+from credit_numba.rowwise.autodiff.origin import Origin
 from credit_numba.rowwise.frontend import refusals
-from credit_numba.rowwise.op import Arguments, Op, Origin
+from credit_numba.rowwise.gradients import grad
+from credit_numba.rowwise.op import Op
 from credit_numba.rowwise.runtime.call import Pending
 from credit_numba.rowwise.runtime.layout import Layout
+from credit_numba.rowwise.runtime.op_impl import Arguments, OpImpl, impl
 from credit_numba.rowwise.runtime.out import take_out
 from credit_numba.rowwise.schedule import Schedule, checked
 
@@ -35,27 +38,29 @@ def _signature(
 ) -> Any: ...
 
 
-class GroupNorm(Op):
+class GroupNorm(OpImpl):
     """PyTorch's group normalisation of `[batch, channels, ...]`, and then SiLU if `activation="silu"`."""
 
-    def _layout(self, arguments: Arguments) -> Layout:
+    def layout(self, arguments: Arguments) -> Layout:
         return Images(arguments).layout(["x"], lambda results: results[0])
 
-    def _start(self, arguments: Arguments, schedule: Schedule | None, out: Any, skip: Any = None) -> Pending:
+    def start(self, arguments: Arguments, schedule: Schedule | None, out: Any, skip: Any = None) -> Pending:
         images = Images(arguments)
         layout = images.layout(["x"], lambda results: results[0])
         (y,) = images.results(layout, out)
         images.write(y, normalise_group, images.arguments(x=images.viewable(images.x)), schedule)
         return Pending([y], images.launch, layout.pack)
 
-    def _main(self, arguments: Arguments, schedule: Schedule | None) -> tuple[Any, Arguments]:
+    def main(self, arguments: Arguments, schedule: Schedule | None) -> tuple[Any, Arguments]:
         images = Images(arguments)
-        return normalise_group._main(images.arguments(x=views.as_read(images.x, images.groups)), schedule)
+        return impl(normalise_group).main(
+            images.arguments(x=views.as_read(images.x, images.groups)), schedule
+        )
 
-    def _inline(self, arguments: Arguments, out: Any) -> Any:
+    def inline(self, arguments: Arguments, out: Any) -> Any:
         raise refusals.refusal("group_norm takes whole images, and the body sees one row; use layer_norm")
 
-    def _differentiate(self, origin: Origin) -> Op:
+    def differentiate(self, origin: Origin) -> OpImpl:
         return _Gradient(origin)
 
 
@@ -87,19 +92,19 @@ class _Gradient(GroupNorm):
         )
         return images, layout, upstream
 
-    def _layout(self, arguments: Arguments) -> Layout:
+    def layout(self, arguments: Arguments) -> Layout:
         return self._taken(arguments)[1]
 
     def _by_group(self, images: Images, x: Buffer, upstream: Any) -> Arguments:
         return images.arguments(x=x, upstream=upstream) | {"wants_x": "x" in self._of.names}
 
-    def _main(self, arguments: Arguments, schedule: Schedule | None) -> tuple[Any, Arguments]:
+    def main(self, arguments: Arguments, schedule: Schedule | None) -> tuple[Any, Arguments]:
         images, _, upstream = self._taken(arguments)
         x = views.as_read(images.x, images.groups)
         upstream = views.as_read(upstream, images.groups) if isinstance(upstream, Buffer) else upstream
-        return moments_and_gradient._main(self._by_group(images, x, upstream), schedule)
+        return impl(moments_and_gradient).main(self._by_group(images, x, upstream), schedule)
 
-    def _start(self, arguments: Arguments, schedule: Schedule | None, out: Any, skip: Any = None) -> Pending:
+    def start(self, arguments: Arguments, schedule: Schedule | None, out: Any, skip: Any = None) -> Pending:
         images, layout, upstream = self._taken(arguments)
         if out is not None and take_out(out, layout, images.taken)[1]:
             raise ArgumentError(
@@ -123,13 +128,14 @@ class _Gradient(GroupNorm):
             by_channel = images.arguments(by_channel=True, x=x, upstream=upstream)
             by_channel |= zip(Moments._fields, map(views.per_channel, moments), strict=True)
             targets = [views.per_group(each, images.groups, by_channel=True) for each in gradients.values()]
-            images.start(with_known_moments._gradient(tuple(gradients)), by_channel, None, targets)
+            images.start(grad(with_known_moments, tuple(gradients)), by_channel, None, targets)
         return Pending(results, images.launch, layout.pack)
 
-    def _differentiate(self, origin: Origin) -> Op:
+    def differentiate(self, origin: Origin) -> OpImpl:
         raise RowFunctionError(
             "group_norm's gradient cannot be differentiated again; use layer_norm on a reshaped array"
         )
 
 
-group_norm = GroupNorm("group_norm", inspect.signature(_signature))
+group_norm = Op(GroupNorm("group_norm", inspect.signature(_signature)))
+group_norm.__doc__ = GroupNorm.__doc__

@@ -7,6 +7,7 @@ import numpy as np
 from credit_numba.errors import ArgumentError, ArgumentTypeError
 from credit_numba.intrinsics.convert import FLOAT_DTYPES
 from credit_numba.kernel.buffer import Buffer
+from credit_numba.rowwise.autodiff.origin import Origin
 from credit_numba.rowwise.autodiff.reverse import pull_back
 from credit_numba.rowwise.frontend import refusals
 from credit_numba.rowwise.frontend.arguments import Static
@@ -16,7 +17,6 @@ from credit_numba.rowwise.frontend.promotion import float_dtype, is_float
 from credit_numba.rowwise.frontend.trace import SKIP, results_of, trace
 from credit_numba.rowwise.frontend.tracer import Tracer, copies, lift
 from credit_numba.rowwise.ir.types import Level
-from credit_numba.rowwise.op import Origin
 from credit_numba.rowwise.primitives.elementwise import Variable
 
 
@@ -102,14 +102,14 @@ def check_upstream(name: str, upstream: Any, shape: tuple[int, ...]) -> None:
 
 def missing_upstream(origin: Origin) -> ArgumentError:
     return ArgumentError(
-        f"{origin.op._name} returns rows, so its gradient needs {origin.keyword}=, the gradient of those rows"
+        f"{origin.op.name} returns rows, so its gradient needs {origin.keyword}=, the gradient of those rows"
     )
 
 
 def _check_count(origin: Origin, upstreams: int, results: int) -> None:
     if upstreams != results:
         raise ArgumentError(
-            f"{origin.op._name} has {results} result{'s' * (results > 1)}; give {origin.keyword} one entry "
+            f"{origin.op.name} has {results} result{'s' * (results > 1)}; give {origin.keyword} one entry "
             "for each, as a tuple if there are several, with None for any that has no gradient"
         )
 

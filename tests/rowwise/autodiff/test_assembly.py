@@ -5,6 +5,7 @@ import pytest
 
 import credit_numba as credit
 from credit_numba import ops
+from credit_numba.rowwise.runtime.op_impl import impl
 from tests.support.autograd import upstream_for
 from tests.support.compare import BFLOAT16
 from tests.support.training_ops import check_training_op, sample, variables
@@ -13,9 +14,9 @@ from tests.support.training_ops import check_training_op, sample, variables
 def compiled(name, width, dtype, schedule=None, arch="sm_90", **options):
     op, arguments = getattr(ops, name), sample(name, (2, width), dtype) | options
     gradient = credit.grad(op, variables(name, arguments))
-    flat, _ = gradient._bind((), arguments | {"upstream": upstream_for(op, arguments)})
-    function, taken = gradient._main(flat, schedule)
-    kernel = function._compile(taken, schedule, arch)
+    flat, _ = impl(gradient).bind((), arguments | {"upstream": upstream_for(op, arguments)})
+    function, taken = impl(gradient).main(flat, schedule)
+    kernel = function.compile(taken, schedule, arch)
     assert kernel.cubin.startswith(b"\x7fELF")
     return kernel.ptx
 

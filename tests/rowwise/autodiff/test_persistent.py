@@ -7,6 +7,7 @@ import pytest
 
 import credit_numba as credit
 from credit_numba import ops
+from credit_numba.rowwise.runtime.op_impl import impl
 from credit_numba.testing import assert_close
 from tests.support.schedules import SCHEDULE_KINDS, kind_name
 
@@ -52,7 +53,10 @@ def test_column_sums(backend, kind):
         schedule, shape = sized(backend, kind, fill)
         (x, weight), (dy, _) = whole_numbers(shape), whole_numbers(shape, seed=1)
         arguments = {"x": x, "weight": weight, "shift": np.ones(len(x), np.float32), "upstream": dy}
-        assert len(x) > (ITERATIONS - 1) * gradient._plan(gradient._take((), arguments), schedule).workers
+        assert (
+            len(x)
+            > (ITERATIONS - 1) * impl(gradient).plan(impl(gradient).take((), arguments), schedule).workers
+        )
         of_gaps = dy * weight - dy.sum(-1, keepdims=True)
         expected = of_gaps - (x == 4) * of_gaps.sum(-1, keepdims=True), (dy * (x - 4)).sum(0), dy.sum(-1)
         # In place, a row is written while the next is being loaded.
@@ -77,23 +81,23 @@ def test_skip(backend, kind):
     # A third iteration is the first to reuse a set of slots.
     x, weight = whole_numbers((rows if backend == "gpu" else (rows + 1) // 2, width))
     out = np.full_like(x, 7)
-    arguments, _ = centred._bind((x, weight), {})
-    centred._run(arguments, schedule, out, np.array(True))
+    arguments, _ = impl(centred).bind((x, weight), {})
+    impl(centred).run(arguments, schedule, out, np.array(True))
     assert (out == 7).all()
-    centred._run(arguments, schedule, out, np.array(False))
+    impl(centred).run(arguments, schedule, out, np.array(False))
     np.testing.assert_array_equal(out, (x - 4) * weight - (x - 4).sum(-1, keepdims=True))
 
 
 def test_skip_on_the_gradient_of_a_mean_loss(backend):
     logits, target = whole_numbers((3, 40))[0], np.array([1, -100, 39])
-    gradient = ops.cross_entropy._gradient(("logits",))
-    arguments = gradient._with_upstream(
-        ops.cross_entropy._bind((logits, target), {})[0], [np.array(3, np.float32)]
+    gradient = impl(ops.cross_entropy).gradient(("logits",))
+    arguments = gradient.with_upstream(
+        impl(ops.cross_entropy).bind((logits, target), {})[0], [np.array(3, np.float32)]
     )
     out = np.full_like(logits, 7)
-    gradient._run(arguments, None, [out], np.array(True))
+    gradient.run(arguments, None, [out], np.array(True))
     assert (out == 7).all()
-    gradient._run(arguments, None, [out], np.array(False))
+    gradient.run(arguments, None, [out], np.array(False))
     assert_close(out, 3 * ops.cross_entropy_with_grad(logits, target)[1])
 
 

@@ -5,6 +5,7 @@ import pytest
 
 import credit_numba as credit
 from credit_numba import ops
+from credit_numba.rowwise.runtime.op_impl import impl
 from credit_numba.testing import assert_close
 from tests.support.compare import BFLOAT16
 
@@ -50,7 +51,7 @@ def test_a_users_exponential_keeps_subnormal_results(backend):
 def test_only_an_exponential_that_is_summed_beside_a_one_is_flushed(function, is_quick):
     forward = credit.rowwise(function)
     for op, named in ((forward, {}), (credit.grad(forward), {"upstream": 1.0})):
-        program = op._plan(op._take((np.ones((2, 8), BFLOAT16),), named), None).program
+        program = impl(op).plan(impl(op).take((np.ones((2, 8), BFLOAT16),), named), None).program
         assert ("quick_exp" in {node.op for node in program.nodes}) == is_quick
 
 

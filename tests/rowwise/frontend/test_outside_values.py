@@ -18,6 +18,7 @@ import pytest
 import credit_numba as credit
 from credit_numba import sync
 from credit_numba.errors import RowFunctionError
+from credit_numba.rowwise.runtime.op_impl import impl
 from credit_numba.rowwise.runtime.plan import Plan
 from tests.support.routes import numpy_route
 
@@ -133,7 +134,7 @@ def test_a_new_value_reuses_the_kernel(backend):
     op = credit.rowwise(lambda x: x * scale)
     for scale in (3.0, 5.0, 3.0, 0.0, -0.0):
         assert op(X).tobytes() == (X * scale).tobytes()
-    assert len(op._sources) == 1
+    assert len(impl(op)._sources) == 1
 
 
 def test_a_function_that_is_passed_in_is_followed(on_numpy):

@@ -10,7 +10,7 @@ import pytest
 
 import credit_numba as credit
 from credit_numba.errors import ArgumentError
-from credit_numba.rowwise.runtime import pickling
+from credit_numba.rowwise import pickling
 from tests.support.routes import without_kernels  # noqa: F401
 
 WRITER = """

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 import credit_numba as credit
 from credit_numba import Schedule
 from credit_numba.ops.references import sample_arguments
+from credit_numba.rowwise.runtime.op_impl import impl
 from credit_numba.testing import assert_close, memory, strategies
 from tests.support.compare import BFLOAT16, check_op
 
@@ -64,7 +65,7 @@ def test_splitting_an_elementwise_function_takes_one_launch_and_no_scratch(backe
     double, x = credit.rowwise(lambda x: 2 * x), np.arange(2002, dtype=np.float32).reshape(2, -1)
     schedule = Schedule(threads=32, split=5)
     np.testing.assert_array_equal(double(x, schedule=schedule), 2 * x)
-    plan = double._plan(double._take((x,), {}), schedule)
+    plan = impl(double).plan(impl(double).take((x,), {}), schedule)
     assert (plan.variant.launches, plan.scratch) == (1, [])
 
 
@@ -72,7 +73,7 @@ def test_every_split_shares_one_kernel(backend):
     centre, x = credit.rowwise(lambda x: x - x.max()), np.arange(512, dtype=np.float32)
     for split in (2, 3, 4):
         np.testing.assert_array_equal(centre(x, schedule=Schedule(threads=32, split=split)), x - 511)
-    assert len(centre._sources) == 1
+    assert len(impl(centre)._sources) == 1
 
 
 @pytest.mark.parametrize(

@@ -5,21 +5,22 @@ import math
 import torch
 
 from credit_numba.errors import ArgumentTypeError
-from credit_numba.rowwise.op import Arguments, Op
+from credit_numba.ops.sharded import partials
+from credit_numba.rowwise.runtime.op_impl import Arguments, OpBase, impl
 from credit_numba.rowwise.schedule import Schedule
-from credit_numba.torch import eager, partials
+from credit_numba.torch import eager
 from credit_numba.torch.split import Split
 
 
 class _Softmax:
     """Every rank's partials, `[ranks, ...]` each, brought to the whole row's maximum."""
 
-    def __init__(self, split: Split, op: Op, arguments: Arguments, schedule: Schedule | None) -> None:
+    def __init__(self, split: Split, op: OpBase, arguments: Arguments, schedule: Schedule | None) -> None:
         if is_empty := arguments["logits"].shape[-1] == 0:
             # A dummy column keeps this rank's autograd graph, and so its collectives, like the others'.
             wide = [name for name in ("logits", "weight") if arguments.get(name) is not None]
             arguments = arguments | {name: torch.nn.functional.pad(arguments[name], (0, 1)) for name in wide}
-        top, *sums = eager.apply(op, arguments, schedule)
+        top, *sums = eager.apply(impl(op), arguments, schedule)
         if is_empty:
             top = torch.full_like(top, -math.inf)
             sums = [torch.where(top == 0, each, 0) for each in sums]

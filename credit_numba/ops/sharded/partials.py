@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from credit_numba.ops import numbers
-from credit_numba.ops.cross_entropy import capped
-from credit_numba.rowwise.function import row_op
+from credit_numba.ops.distribution import capped
+from credit_numba.rowwise.decorator import row_op
 from credit_numba.rowwise.functions.elementwise import masked_product, stop_gradient
 from credit_numba.rowwise.functions.reductions import columns
 
