@@ -46,24 +46,31 @@ def family(variant: Variant) -> str:
     return "split" if variant.split > 1 else "cluster" if variant.blocks > 1 else "one block"
 
 
-def against_width(actual: Problem, profile: Profile, limits: Limits) -> list[AtWidth]:
-    """For dense, aligned rows. Other lengths grow with the width, unless they are far shorter."""
-    program, is_short = actual.program, [16 * size < actual.width for size in actual.sizes]
+def against_width(
+    actual: Problem, profile: Profile, limits: Limits, widest: int | None = None
+) -> list[AtWidth]:
+    """For dense, aligned rows. Other lengths grow with the width, unless they are far shorter.
+
+    `widest` is the width of the call, where its passes sweep another length.
+    """
+    widest = widest or actual.width
+    program, is_short = actual.program, [16 * size < widest for size in actual.sizes]
 
     def with_width(width: int) -> Problem:
         sizes = [
-            size if short else size * width // actual.width
+            size if short else size * width // widest
             for size, short in zip(actual.sizes, is_short, strict=True)
         ]
         return Problem(program, aligned_addressing(program), actual.rows, tuple(sizes))
 
-    def at(problem: Problem) -> AtWidth:
+    def at(width: int) -> AtWidth:
+        problem = with_width(width)
         ranking = rank(problem, profile, limits, Schedule())
         slowest_first = zip(ranking.legal[::-1], ranking.estimates.seconds[::-1].tolist(), strict=True)
         seconds = {family(variant): time for variant, time in slowest_first}
-        return AtWidth(problem.width, seconds, paper_prediction(problem, profile, limits))
+        return AtWidth(width, seconds, paper_prediction(problem, profile, limits))
 
-    return [at(with_width(width)) for width in WIDTHS]
+    return [at(width) for width in WIDTHS]
 
 
 def counts_of(program: Program, sizes: Sizes = (1,)) -> published.Counts:

@@ -12,6 +12,8 @@ from credit_numba.errors import ArgumentError
 from credit_numba.rowwise.explain import crossover
 from credit_numba.rowwise.explain import text as report
 from credit_numba.rowwise.explain.plot import save_plot
+from credit_numba.rowwise.explain.sweeps import sweeps_of, tables_of
+from credit_numba.rowwise.ir.steps import Fold
 from credit_numba.rowwise.runtime.plan import Plan
 from credit_numba.rowwise.targets.cuda.schedule.variant import Variant
 
@@ -19,11 +21,15 @@ FORMAT_VERSION = 1
 _REDUCTION_NAMES = {"add": "sum", "multiply": "product", "maximum": "max", "minimum": "min"}
 
 
+def _reduction_name(fold: Fold) -> str:
+    return _REDUCTION_NAMES.get(fold.operation, fold.operation)
+
+
 class Explanation:
     """Print it for a report. `schedule` is the choice, `as_dict()` has everything, and `plot` draws it."""
 
     def __init__(self, name: str, plan: Plan) -> None:
-        if plan.batch.rows * plan.batch.width == 0:
+        if plan.is_empty or plan.batch.rows * plan.batch.width == 0:
             raise ArgumentError(
                 "the arrays are empty, so no kernel runs; pass at least one row and one column"
             )
@@ -46,6 +52,7 @@ class Explanation:
         plan, program = self._plan, self._plan.compilation.program
         traffic = program.traffic(plan.sizes)
         least_bytes = plan.batch.rows * plan.width * traffic.least
+        share = 1 if plan.width == plan.batch.width else plan.width / plan.batch.width
         return {
             "format_version": FORMAT_VERSION,
             "function": self._name,
@@ -57,7 +64,10 @@ class Explanation:
                 "estimated": self._profile.measured is None,
             },
             "passes": self._passes(),
-            "bytes_per_element": traffic._asdict(),
+            "sweeps": sweeps_of(plan),
+            "tables": tables_of(plan),
+            "scratch_bytes": sum(each.size * each.dtype.itemsize for each in plan.scratch),
+            "bytes_per_element": {name: nbytes * share for name, nbytes in traffic._asdict().items()},
             "screened_out": published.screen(crossover.counts_of(program, plan.sizes)),
             "ceiling_seconds": least_bytes / self._profile.copy_bandwidth,
             "schedule": dataclasses.asdict(self.schedule),
@@ -70,10 +80,8 @@ class Explanation:
         program, names = self._plan.compilation.program, self._plan.compilation.input_names
         return [
             {
-                "reads": [names[position] for position in each.inputs],
-                "reductions": [
-                    _REDUCTION_NAMES[program.nodes[at].primitive.operation] for at in each.reductions
-                ],
+                "reads": list(dict.fromkeys(names[position] for position in each.inputs)),
+                "reductions": [_reduction_name(program.nodes[at].primitive) for at in each.reductions],
             }
             for each in program.all_passes
         ]
@@ -105,9 +113,8 @@ class Explanation:
 
     @functools.cached_property
     def _against_width(self) -> list[crossover.AtWidth]:
-        return crossover.against_width(
-            self._plan.problem._replace(program=self._plan.compilation.program), self._profile, self._limits
-        )
+        problem = self._plan.problem._replace(program=self._plan.compilation.program)
+        return crossover.against_width(problem, self._profile, self._limits, self._plan.batch.width)
 
     def _clusters(self) -> dict[str, Any]:
         curve = self._against_width

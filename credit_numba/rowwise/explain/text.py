@@ -29,15 +29,38 @@ def _function(facts: Facts) -> Iterator[str]:
     yield f"{facts['function']}: {facts['rows']:,} x {facts['width']:,} on {device['name']}"
     yield f"Its costs are from {device['profile']}."
     yield "\nStages"
-    for number, each in enumerate(facts["passes"], 1):
-        reads = f"reads {', '.join(each['reads'])}" if each["reads"] else "reads no row"
-        then = f"reduces: {', '.join(each['reductions'])}" if each["reductions"] else "writes the results"
-        yield f"  {number}. {reads}; {then}"
-    yield f"\nBytes per element: {traffic['least']} at least."
+    for number, (each, sweep) in enumerate(zip(facts["passes"], facts["sweeps"], strict=True), 1):
+        yield f"  {number}. {'  ' * sweep['loop_depth']}{_pass(each, sweep, facts['width'])}"
+    if facts["tables"]:
+        yield "\nStored rows"
+    for number, table in enumerate(facts["tables"], 1):
+        yield f"  table {number}: {table['length']:,} of {table['dtype']}, in {table['place']}"
+    if facts["scratch_bytes"]:
+        yield f"\nScratch in device memory: {facts['scratch_bytes']:,} bytes."
+    least, reread, retained = (f"{traffic[name]:.4g}" for name in ("least", "reread", "retained"))
+    yield f"\nBytes per element: {least} at least."
     if facts["screened_out"]:
         yield f"Keeping rows on chip saves nothing: {facts['screened_out']}."
     else:
-        yield f"Rereading would add {traffic['reread']}, which keeping {traffic['retained']} on chip avoids."
+        yield f"Rereading would add {reread}, which keeping {retained} on chip avoids."
+
+
+def _pass(each: Facts, sweep: Facts, width: int) -> str:
+    if sweep["steps"] == ["loop"]:
+        return "loop, which repeats the indented passes"
+    arrays = [
+        *each["reads"],
+        *(f"{name} at other columns" for name in sweep["gathers"]),
+        *(f"table {slot + 1}" for slot in sweep["tables"]),
+    ]
+    parts = [f"reads {', '.join(arrays) or 'no row'}"] if sweep["length"] is not None else []
+    if sweep["length"] not in (None, width):
+        parts[0] = f"over {sweep['length']:,} elements, {parts[0]}"
+    parts += [f"reduces: {', '.join(each['reductions'])}"] if each["reductions"] else []
+    parts += [", ".join(sweep["steps"])] if sweep["steps"] else []
+    if sweep["writes"]:
+        parts.append("writes the loop's next state" if sweep["loop_depth"] else "writes the results")
+    return "; ".join(parts)
 
 
 def _choice(facts: Facts) -> Iterator[str]:

@@ -40,6 +40,11 @@ class Primitive(abc.ABC):
     def op(self) -> str:
         return _snake_case(type(self).__name__)
 
+    @property
+    def description(self) -> str:
+        """What `explain` calls it, if it is a step of a pass."""
+        return self.op.replace("_", " ")
+
     @abc.abstractmethod
     def infer(self, *types: Type) -> Type:
         """The result's type. It raises if the operands' types do not suit."""

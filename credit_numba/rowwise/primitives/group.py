@@ -112,6 +112,10 @@ class GroupTotal(LaneStep):
     reach = Reach.GROUP
     instructions = 3
 
+    @property
+    def description(self) -> str:
+        return f"reduction in groups of {self.group}"
+
     def infer(self, *types: Type) -> Type:
         return elements(types[0].dtype, require_elements(*types))
 

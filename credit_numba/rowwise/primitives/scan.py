@@ -145,6 +145,10 @@ class LaneScan(LaneStep):
     reach = Reach.PREFIX
 
     @property
+    def description(self) -> str:
+        return "scan" if self.direction > 0 else "reversed scan"
+
+    @property
     def instructions(self) -> int:
         return _INSTRUCTIONS.get(self.kind, 8)
 
@@ -179,6 +183,10 @@ class Carry(Step):
     kind: str
     direction: int
     packs = splits = True
+
+    @property
+    def description(self) -> str:
+        return "totals for a scan"
 
     @property
     def op(self) -> str:

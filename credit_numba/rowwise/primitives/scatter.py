@@ -111,6 +111,10 @@ class Update(Step):
     in_place = splits = True
 
     @property
+    def description(self) -> str:
+        return "histogram" if self.mode in ("count", "add") else "scatter"
+
+    @property
     def op(self) -> str:
         return f"scatter {self.mode}"
 

@@ -38,6 +38,10 @@ class Select(Step):
     resweeps = True
     most_in_a_pass = 2
 
+    @property
+    def description(self) -> str:
+        return "selection"
+
     def infer(self, *types: Type) -> Type:
         row, rank = types
         require(row.level == Level.ELEMENT > rank.level, "it needs a row, and one rank")

@@ -23,6 +23,10 @@ class Store(Step):
     owner: int | None = None  # tells apart equal tables that are about to be changed in place
     splits = True
 
+    @property
+    def description(self) -> str:
+        return "stored row"
+
     def infer(self, *types: Type) -> Type:
         require_elements(types[0])
         return elements(types[0].dtype, self.extent)
