@@ -8,12 +8,12 @@ from credit_numba.rowwise import functions  # noqa: F401  It registers NumPy's f
 from credit_numba.rowwise.frontend.arguments import Argument, Role
 from credit_numba.rowwise.frontend.batch import Batch
 from credit_numba.rowwise.frontend.trace import Result, Traced, trace
+from credit_numba.rowwise.ir.host_part import HostPart
 from credit_numba.rowwise.ir.node import Node
 from credit_numba.rowwise.ir.types import Level
 from credit_numba.rowwise.staging.checks import swallowed_indices
 from credit_numba.rowwise.staging.extraction import extract
 from credit_numba.rowwise.staging.forms import Form, lower, simplify
-from credit_numba.rowwise.staging.host_part import HostPart
 from credit_numba.rowwise.staging.program import Program
 
 # Each is called after every stage, with its name, nodes and roots. The tests add `ir.verify.verify`.

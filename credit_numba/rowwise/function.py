@@ -1,7 +1,7 @@
 """The implementation of an op that is one row function: it compiles, plans and caches each kind of call."""
 
 import functools
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from types import FunctionType
 from typing import Any
 
@@ -28,7 +28,7 @@ from credit_numba.rowwise.frontend.arguments import Argument, Static, take
 from credit_numba.rowwise.frontend.batch import Batch
 from credit_numba.rowwise.frontend.definition import Definition, Rules, Taken, Written
 from credit_numba.rowwise.frontend.outside.recorded import Recorded
-from credit_numba.rowwise.frontend.outside.watch import OUTSIDE, Snapshot, Watched
+from credit_numba.rowwise.frontend.outside.watch import OUTSIDE, Watched
 from credit_numba.rowwise.frontend.questions import Answered, agree
 from credit_numba.rowwise.frontend.trace import SKIP, trace
 from credit_numba.rowwise.frontend.tracer import Tracer, on_copies
@@ -86,7 +86,11 @@ class RowFunction(OpImpl):
             return None  # with no kernel, no formula would check an index
         given |= {name: each._replace(owner=None) for name, each in given.items() if isinstance(each, Buffer)}
         is_number = {name: isinstance(each, int | float) for name, each in rules.apply(given.copy()).items()}
-        answered = () if self.watched is None else _recorded(self.watched, arguments[OUTSIDE], given)[1]
+        answered: Sequence[Answered] = ()
+        if self.watched is not None:
+            if (found := arguments[OUTSIDE].runs.find(*_own(self.watched, given))) is None:
+                return None
+            answered = found[1]
 
         def checked_with(numbers: Taken) -> Taken | None:
             taken = rules.apply(given | numbers)
@@ -129,7 +133,8 @@ class RowFunction(OpImpl):
             arguments = arguments | lone
         taken = rules.apply(_take_all(arguments))
         if self.watched is not None:
-            taken[OUTSIDE] = Static(_recorded(self.watched, arguments[OUTSIDE], taken)[0])
+            layout, own = _own(self.watched, taken)
+            taken[OUTSIDE] = Static(self.watched.recorded(arguments[OUTSIDE], own, layout))
         return taken
 
     def _layout_of(self, taken: Taken) -> Layout:
@@ -140,7 +145,9 @@ class RowFunction(OpImpl):
         batch, results = traced.batch, [(result.labels, result.dtype) for result in traced.results]
         labels = {name: each for name, each in batch.labels.items() if name in taken}
         shapes = [batch.shape_of(each) for each, _ in results]
-        return self._layouts.add(key, Layout(labels, results, traced.pack, shapes, batch.row_labels))
+        numbers_rows = any(node.op == "row_number" for node in traced.graph.nodes)
+        layout = Layout(labels, results, traced.pack, shapes, batch.row_labels, numbers_rows)
+        return self._layouts.add(key, layout)
 
     def _call(
         self,
@@ -233,9 +240,10 @@ def _take_all(arguments: Arguments) -> Taken:
     return {name: take(name, value) for name, value in arguments.items() if name != OUTSIDE}
 
 
-def _recorded(watched: Watched, snapshot: Snapshot, taken: Taken) -> tuple[Recorded, Sequence[Answered]]:
+def _own(watched: Watched, taken: Taken) -> tuple[Hashable, Taken]:
+    """The function's own arguments, without any upstream, after what a trace of them depends on."""
     own = {name: taken[name] for name in watched.signature.parameters}
-    return watched.recorded(snapshot, own, tuple(map(_what_a_layout_depends_on, own.values())))
+    return tuple(map(_what_a_layout_depends_on, own.values())), own
 
 
 def _can_run(plan: Plan) -> bool:

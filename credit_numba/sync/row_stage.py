@@ -102,8 +102,8 @@ class RowStage(AnyStage):
         function = self._function
         taken = function.take(tuple(named[name] for name in self._inputs), self._constants)
         call, results = function.prepared(taken, self._schedule, [named[name] for name in self.outputs])
-        plan = call.plan
-        self._check(plan)
+        self._check(call.plan)
+        plan = self._without_scratch(call.plan)
         extent, inner, layouts, _ = plan.kernel_arguments(plan.batch.rows)
         buffers = [*(taken[name] for name in plan.compilation.input_names), *results]
         arrays = tuple(_placed(*pair) for pair in zip(layouts, buffers, strict=True))
@@ -111,6 +111,18 @@ class RowStage(AnyStage):
         launch = geometry.launch_of(plan.variant, plan.batch.rows, plan.sizes)
         return KernelCall(
             source, launch, (self._tile_rows, extent, inner, arrays, plan.compilation.parameters(taken))
+        )
+
+    def _without_scratch(self, plan: Plan) -> Plan:
+        """A stage has no memory of its own, so the rows that it stores must fit on chip."""
+        if not plan.scratch:
+            return plan
+        for variant in plan.ranking().legal:
+            if not (other := plan.using(variant)).scratch:
+                return other
+        raise ArgumentError(
+            f"at width {plan.batch.width:,}, {self.name} stores more of each row than fits in shared memory, "
+            "and a stage has no scratch; allow a larger cluster, or call it after the pipeline"
         )
 
     def _check(self, plan: Plan) -> None:

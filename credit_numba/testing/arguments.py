@@ -49,6 +49,11 @@ class Generated:
         return [dimension for dimension in self._shape if isinstance(dimension, str)]
 
     @property
+    def last(self) -> Any:
+        """The last dimension, or 1 if it has none of its own."""
+        return self._shape[-1] if self._shape and self._shape[-1] != LEADING else 1
+
+    @property
     def functions(self) -> list[Callable[..., Any]]:
         """Those that are called with the sizes."""
         return [dimension for dimension in self._shape if callable(dimension)]

@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -18,6 +19,7 @@ from credit_numba.testing.values import KINDS
 
 Case = dict[str, Any]
 _MAX_LENGTH_OF_SEVERAL = 70  # lengths multiply, so only one of them may be long
+_MOST_ROWS = max(map(math.prod, strategies.LEADING_SHAPES))
 
 
 class Cases:
@@ -52,6 +54,14 @@ class Cases:
             for name, given in (sizes or {}).items()
         }
         self._sizes |= self.given_sizes
+
+    def keep_rows_apart(self, width: str, max_width: int) -> None:
+        """Where rows differ in length, none is drawn so short that it reads as one value per row."""
+        lasts = {each.last for each in self.arguments.values() if isinstance(each, Generated)} - {1}
+        for name in lasts & self._sizes.keys() - self.given_sizes.keys() if len(lasts) > 1 else ():
+            is_long = name == width and lasts.issuperset(set(self.size_names) - {LEADING})
+            lengths = strategies.widths((max_width if is_long else _MAX_LENGTH_OF_SEVERAL) - _MOST_ROWS)
+            self._sizes[name] = lengths.map(lambda length: length + _MOST_ROWS)
 
     def check_sizes_are_used(self, *users: Any) -> None:
         """A misspelt name would leave the real one at its default. `users` may be functions of the sizes."""

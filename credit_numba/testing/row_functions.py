@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from credit_numba.errors import ArgumentError, ArgumentTypeError
 from credit_numba.kernel.limits import CLUSTER_SIZES, MAX_THREADS, WARP_SIZE
+from credit_numba.rowwise.function import row_function
 from credit_numba.rowwise.op import Op
 from credit_numba.rowwise.schedule import Schedule
 from credit_numba.testing import strategies
@@ -27,6 +28,11 @@ WIDTH = "N"
 _MAX_SIMULATED_CAPACITY, _MAX_GPU_CAPACITY = 2**17, 2**22
 # The simulator's time goes by threads, so it takes the largest clusters with the fewest rows.
 _MAX_SIMULATED_THREADS = 512
+_NOTES = {
+    "argsort": 'The function orders equal values by column. NumPy does so only with kind="stable".',
+    "row_number": "The function draws random numbers, which NumPy's generators do not repeat. Return the "
+    "draws as a result of another row function, and use those in the reference.",
+}
 
 
 def check_rowwise(
@@ -74,6 +80,7 @@ def check_rowwise(
             f"capacity draws the size {WIDTH!r}; give the width that name, and no entry in sizes"
         )
     cases.check_sizes_are_used()
+    cases.keep_rows_apart(WIDTH, target.max_length)
 
     def run(case: Case) -> None:
         __tracebackhide__ = True
@@ -88,6 +95,9 @@ def check_rowwise(
             expected.compare(before, results, {})
         except Exception as error:
             error.add_note(describe_arguments(before))
+            if isinstance(error, AssertionError):
+                for note in _advice(function, _with(function, before, by_name)):
+                    error.add_note(note)
             raise
 
     def scheduled(cases: Cases) -> st.SearchStrategy[Case]:
@@ -100,6 +110,13 @@ def check_rowwise(
     else:
         cases.check_replay(replay, "schedule")
         run(replay)
+
+
+def _advice(function: Any, call: functools.partial[Any]) -> list[str]:
+    """Why a reference may differ from a function that is right."""
+    compiled = row_function(function)
+    graph = compiled.compilation(compiled.take(call.args, call.keywords)).traced.graph
+    return [note for op, note in _NOTES.items() if any(node.op == op for node in graph.nodes)]
 
 
 def _by_parameter(function: Any, arguments: tuple[Any, ...], keywords: Mapping[str, Any]) -> dict[str, Any]:

@@ -85,5 +85,9 @@ def axis_lengths(layout: Layout, arguments: Arguments) -> dict[int | None, Any]:
 
 
 def result_shapes(layout: Layout, arguments: Arguments) -> list[list[Any]]:
+    """An axis whose length is no argument's keeps the length that it was traced with."""
     lengths = axis_lengths(layout, arguments)
-    return [[lengths[label] for label in labels] for labels, _ in layout.results]
+    return [
+        [lengths.get(label, length) for label, length in zip(labels, shape, strict=True)]
+        for (labels, _), shape in zip(layout.results, layout.shapes, strict=True)
+    ]

@@ -9,9 +9,10 @@ from credit_numba.dispatch.entry_point import entry_point
 from credit_numba.errors import ArgumentError
 from credit_numba.kernel.cache import BoundedCache
 from credit_numba.rowwise.frontend.outside.watch import OUTSIDE
+from credit_numba.rowwise.runtime.layout import Layout
 from credit_numba.rowwise.runtime.op_impl import Arguments, OpImpl, Results
 from credit_numba.rowwise.schedule import Schedule, checked
-from credit_numba.torch import backward, saved
+from credit_numba.torch import backward, lengths, saved
 from credit_numba.torch.arrays import (
     as_tensor,
     layout_of,
@@ -26,6 +27,7 @@ from credit_numba.version import __version__
 # By the text that stands for each. A traced graph may run at any later time, but other calls run at once.
 _traced: dict[str, TensorCall] = {}
 _untraced: BoundedCache[TensorCall] = BoundedCache(256)
+_dynamic: dict[str, Layout] = {}  # what graphs assume of a user's function at any length of row
 
 
 def apply(op: OpImpl, arguments: Arguments, schedule: Schedule | None) -> Results:
@@ -77,13 +79,18 @@ def _lookup(key: str) -> TensorCall:
 @entry_point
 def _launch(key: str, tensors: list[torch.Tensor]) -> list[torch.Tensor]:
     call = _lookup(key)
-    return list(call.op.run(call.arguments(tensors), call.schedule))
+    results = list(call.op.run(arguments := call.arguments(tensors), call.schedule))
+    if (layout := _dynamic.get(key)) is not None:
+        lengths.check_promise(call.op, layout, arguments, results)
+    return results
 
 
 def _fake(key: str, tensors: list[torch.Tensor]) -> list[torch.Tensor]:
     call = _lookup(key)
     arguments = call.arguments(tensors)
     layout = layout_of(call.op, arguments)
+    if lengths.stay_dynamic(call.op, layout, arguments):
+        _dynamic[key] = layout
     model = max(tensors, key=lambda tensor: tensor.device.type != "cpu")
     if model.device.type == "meta" and any([tensor.device != model.device for tensor in tensors]):
         raise ArgumentError(f"{call.op.name} got meta tensors beside real ones; move them to one device")

@@ -13,8 +13,17 @@ def apply(op: OpImpl, arguments: Arguments, schedule: Schedule | None) -> Result
     results = None if op.sharding_rule is None else op.sharding_rule(op, split, schedule)
     if results is None:
         _require_whole_rows(op, split)
+        _require_no_random_numbers(op, split)
         results = eager.apply(op, split.local_arguments(), schedule)
     return packable(split.distributed(results), split.layout.pack)
+
+
+def _require_no_random_numbers(op: OpImpl, split: Split) -> None:
+    if split.layout.numbers_rows and any(label is not None for label in split.labels):
+        raise ArgumentError(
+            f"{op.name} draws random numbers by row, so every rank would repeat the same ones on its shard; "
+            "call it on to_local() tensors with a seed for each rank, or redistribute to Replicate()"
+        )
 
 
 def _require_whole_rows(op: OpImpl, split: Split) -> None:

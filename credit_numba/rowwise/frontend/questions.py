@@ -7,8 +7,8 @@ from collections.abc import Hashable, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from credit_numba.kernel.cache import BoundedCache
+from credit_numba.rowwise.ir.host_part import HostPart
 from credit_numba.rowwise.ir.node import Node
-from credit_numba.rowwise.staging.host_part import HostPart
 
 Run = TypeVar("Run")
 _MOST_ANSWERS = 256  # that are remembered for one question

@@ -15,13 +15,11 @@ from credit_numba.rowwise.frontend.batch import ALONG_ROW, Batch, Labels
 from credit_numba.rowwise.frontend.graph import Ask, Graph
 from credit_numba.rowwise.frontend.promotion import float_dtype
 from credit_numba.rowwise.frontend.purity import run_pure
-from credit_numba.rowwise.frontend.tracer import Tracer, bind, lift
+from credit_numba.rowwise.frontend.tracer import Tracer, call, lift
 from credit_numba.rowwise.ir.core import Input, Scalar
 from credit_numba.rowwise.ir.node import Node, ancestors
 from credit_numba.rowwise.ir.primitive import Reach
 from credit_numba.rowwise.ir.types import Level
-from credit_numba.rowwise.primitives.elementwise import Variable
-from credit_numba.rowwise.primitives.window import Layout, view
 
 # The name of the argument, if there is one, that when true spares the kernel writing any row.
 SKIP = "skip?"
@@ -134,10 +132,7 @@ def _stand_in(graph: Graph, batch: Batch, name: str, value: Argument) -> Any:
             else Input(name, dtype, Level.ELEMENT, extent)
         )
         if name in batch.blocks:
-            shape, strides = batch.blocks[name]
-            flat = view(Tracer(graph, position), Layout.of(0, shape, strides))
-            # A node of its own, so that a gradient by it cannot be bypassed.
-            return np.reshape(bind(Variable(0), flat), shape)
+            return call("input block", Tracer(graph, position), *batch.blocks[name])
     else:
         position = graph.add(Scalar(name, INT64 if isinstance(value, int) else FLOAT64))
     return Tracer(

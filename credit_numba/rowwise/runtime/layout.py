@@ -16,6 +16,7 @@ class Layout(NamedTuple):
     pack: Callable[[Sequence[Any]], Any]  # flat results, as the caller gets them
     shapes: list[tuple[int, ...]]  # of the results
     row_labels: Labels  # of a whole array of rows
+    numbers_rows: bool = False  # a result depends on its row's place in the batch, as random numbers do
 
     def is_full(self, labels: Labels) -> bool:
         return labels == self.row_labels

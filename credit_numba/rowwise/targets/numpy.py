@@ -12,11 +12,11 @@ from credit_numba.intrinsics.convert import cast
 from credit_numba.kernel.buffer import Buffer
 from credit_numba.rowwise.compile import Compilation
 from credit_numba.rowwise.frontend.arguments import Role
+from credit_numba.rowwise.ir.host_part import HostPart
 from credit_numba.rowwise.ir.node import Node, ancestors
 from credit_numba.rowwise.ir.primitive import Reach
 from credit_numba.rowwise.ir.types import Level
 from credit_numba.rowwise.primitives.reduce import folded
-from credit_numba.rowwise.staging.host_part import HostPart
 
 
 @functools.cache

@@ -80,12 +80,10 @@ class Watched(Written):
             snapshot = self.snapshot(arguments.values())
         arguments[OUTSIDE] = snapshot
 
-    def recorded(
-        self, snapshot: Snapshot, own: Taken, layout: Hashable
-    ) -> tuple[Recorded, Sequence[Answered]]:
-        """The body's run on its `own` arguments with the snapshot's values, and what it asked of numbers."""
+    def recorded(self, snapshot: Snapshot, own: Taken, layout: Hashable) -> Recorded:
+        """The body's run on its `own` arguments, with the snapshot's values."""
         if (found := snapshot.runs.find(layout, own)) is not None:
-            return found
+            return found[0]
         if snapshot.runs and not (snapshot.reads.are_unchanged() or snapshot.reads.obstacle):
             raise RowFunctionError(
                 f"a value that {self.name} reads from outside has changed since this graph was traced, and "
@@ -104,7 +102,7 @@ class Watched(Written):
                 snapshot.reads = Reads(snapshot.functions)
         run = self._runs.get(run.digest) or self._runs.add(run.digest, run)
         snapshot.runs.add(layout, run, answered)
-        return run, answered
+        return run
 
     def _run(self, own: Taken) -> tuple[Recorded, Sequence[Answered]]:
         runs, questions, batch = [], Questions(own), self.batch(own)
