@@ -33,7 +33,7 @@ class Moments(NamedTuple):
         return self.rescale.of(x) - self.shift
 
     def padded_variance(self, eps: Any) -> Any:
-        return self.variance + self.rescale.of_square(eps)
+        return self.variance + self.rescale.of_eps(eps)
 
     def scaled(self, x: Any, scale: Any, bias: Any = None) -> Any:
         """`(x - mean) * scale + bias`. With the offset kept apart, a gradient's sums need not wait for it."""

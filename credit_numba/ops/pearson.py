@@ -40,7 +40,7 @@ def pearson_backward(x: Any, y: Any, grad: Any, eps: float = 1e-6) -> Any:
     x, y = np.broadcast_arrays(x, y)
     of_x, of_y = moments(x, eps), moments(y, eps)
     a, b = of_x.near(x), of_y.near(y)
-    x_squares, y_squares = (len(x) * of.variance + of.rescale.of_square(eps) for of in (of_x, of_y))
+    x_squares, y_squares = (len(x) * of.variance + of.rescale.of_eps(eps) for of in (of_x, of_y))
     products = (a * b).sum() - len(x) * of_x.offset * of_y.offset
     scale = grad / (np.sqrt(x_squares) * np.sqrt(y_squares))
 

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from credit_numba.rowwise.frontend.promotion import as_float
-from credit_numba.rowwise.frontend.tracer import Tracer, bind
+from credit_numba.rowwise.frontend.tracer import Tracer, bind, lift
 from credit_numba.rowwise.functions.elementwise import stop_gradient
+from credit_numba.rowwise.ir.types import Level
 from credit_numba.rowwise.primitives.elementwise import Operation
 from credit_numba.rowwise.primitives.usually import Usually
 
@@ -26,9 +27,22 @@ class Rescaling(NamedTuple):
         # A node of its own, or a gradient would move the factor outside its sums.
         return bind(Operation("same"), scaled)
 
-    def of_square(self, value: Any) -> Any:
-        """For a number in the units of x², such as `eps`."""
-        return value * self.factor * self.factor
+    def of_eps(self, eps: Any) -> Any:
+        """`eps` is in the units of x²."""
+        _require_in_range(eps, self.factor)
+        return eps * self.factor * self.factor
+
+
+def _require_in_range(eps: Any, like: Tracer) -> None:
+    """A number is rounded to float32 for the kernel, and must not vanish or overflow there."""
+    graph, limits = like.graph, np.finfo(np.float32)
+    if like.dtype != limits.dtype or (eps := lift(graph, eps)).level != Level.CALL:
+        return
+    least, most = float(limits.smallest_normal), float(limits.max)
+    graph.require(
+        (~(((eps > 0) & (eps < least)) | (eps > most))).position,
+        f"eps is outside the range of float32; use 0, or {least:.2g} to {most:.2g}, or pass float64 rows",
+    )
 
 
 def rescaling(x: Any, square: Any, least: Any = 0.0, centred: bool = False) -> Rescaling:

@@ -23,5 +23,5 @@ def rms_norm(x: Any, weight: Any = None, eps: float = 1e-6, residual: Any = None
     total = as_float(x) if residual is None else as_float(x) + residual
     rescale = rescaling(total, (total * total).mean() + eps, np.sqrt(eps))
     z = rescale.of(total)
-    y = affine(z * (1 / np.sqrt((z * z).mean() + rescale.of_square(eps))), weight)
+    y = affine(z * (1 / np.sqrt((z * z).mean() + rescale.of_eps(eps))), weight)
     return y if residual is None else (y, at_least_as_wide(total, x, residual))

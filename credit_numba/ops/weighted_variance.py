@@ -29,7 +29,7 @@ def weighted_variance_backward(x: Any, w: Any, dy: Any, eps: float = 1e-5) -> An
     # An element with no weight has no say in the scale.
     rescale = rescaling(np.where(w == 0, 0, x), _moments(x, w, eps)[2] + eps, np.sqrt(eps))
     near, offset, variance = _moments(rescale.of(x), w, eps)
-    inverse_weight, inverse_variance = 1 / (w.sum() + eps), 1 / (variance + rescale.of_square(eps))
+    inverse_weight, inverse_variance = 1 / (w.sum() + eps), 1 / (variance + rescale.of_eps(eps))
     slope = ((dy * near).sum() - offset * dy.sum()) * inverse_variance * inverse_weight
     intercept = dy.sum() * inverse_weight - offset * slope
     return (dy - w * (intercept + near * slope)) * np.sqrt(inverse_variance) * rescale.factor

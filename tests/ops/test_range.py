@@ -125,3 +125,27 @@ def test_a_norm_inside_a_row_function_falls_back_too(route):
     twice = credit.rowwise(lambda x: ops.rms_norm(ops.rms_norm(x, eps=0.0) * 1e30, eps=0.0))
     x = rows(16)
     assert_rows_close(twice(x), STOCK["rms_norm"](torch.tensor(x).double(), None, 0.0).numpy())
+
+
+@pytest.mark.parametrize("eps", [1e-46, 1e39])
+def test_an_eps_that_float32_cannot_hold_is_refused(route, eps):
+    x = np.float32([[3e-25, 4e-25]])
+    for norm in (
+        lambda x: ops.rms_norm(x, eps=eps),
+        lambda x: credit.grad(ops.layer_norm)(x, eps=eps, upstream=x),
+        lambda x: ops.group_norm(x, 1, eps=eps),
+        credit.rowwise(lambda x: ops.layer_norm(x, eps=eps)),
+    ):
+        with pytest.raises(credit.errors.ArgumentError, match="eps is outside the range of float32"):
+            norm(x)
+    wide = x.astype(np.float64)
+    assert_close(ops.rms_norm(wide, eps=eps), wide / np.sqrt((wide**2).mean() + eps))
+
+
+@pytest.mark.parametrize(("dtype", "largest"), [("int8", 127), ("float8_e4m3fn", 448)])
+def test_a_subnormal_scale_neither_clips_nor_zeroes_its_row(route, dtype, largest):
+    unit = 2.0**-149
+    x = (np.array([[8, -4], [largest + 1, 2], [2 * largest, 4]]) * unit).astype(np.float32)
+    q, scale = ops.quantize_rows(x, dtype)
+    assert (scale.astype(np.float64) / unit).tolist() == [1, 2, 2]
+    assert q.astype(np.float64).tolist() == [[8, -4], [(largest + 1) // 2, 1], [largest, 2]]
