@@ -87,11 +87,12 @@ class _Watch:
         self._bystander: FrameType | None = None
         # NumPy's generators are compiled code that no hook sees, so their states are compared instead.
         self._generators: dict[int, tuple[Any, bytes, CodeType]] = {}
+        self._searched: dict[CodeType, dict[int, Any]] = {}  # what each function is known to reach
 
     def __call__(self, frame: FrameType, event: str, argument: Any) -> None:
         if self.previous is not None:
             self.previous(frame, event, argument)
-        if is_in_package(frame.f_code):
+        if is_in_package(frame.f_code) or _is_generated(frame):
             return
         if self._bystander is not None:
             self._bystander = None if event == "return" and frame is self._bystander else self._bystander
@@ -116,7 +117,7 @@ class _Watch:
             self._report(frame, _RANDOM)
         elif not _is_library(frame):
             self._check_type_calls(frame)
-            for generator in _generators(frame):
+            for generator in _generators(frame, self._searched.setdefault(frame.f_code, {})):
                 self._generators.setdefault(id(generator), (generator, pickle.dumps(generator), frame.f_code))
 
     def check_generators(self) -> None:
@@ -143,6 +144,13 @@ def _module(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__"))
 
 
+def _is_generated(frame: FrameType) -> bool:
+    """Whether Python wrote its code, for a named tuple or for one of the package's dataclasses."""
+    return frame.f_code.co_filename == "<string>" and _module(frame).startswith(
+        ("namedtuple_", "credit_numba.")
+    )
+
+
 def _is_collecting(code: CodeType) -> bool:
     """The garbage collector can run these in the middle of any body."""
     callbacks = [getattr(callback, "__code__", None) for callback in gc.callbacks]
@@ -154,17 +162,21 @@ def _is_library(frame: FrameType) -> bool:
     return package == "numpy" or package in sys.stdlib_module_names
 
 
-def _generators(frame: FrameType) -> Iterator[Any]:
-    """NumPy's generators that the frame's code can reach, by the names that it uses."""
+def _generators(frame: FrameType, searched: dict[int, Any]) -> Iterator[Any]:
+    """NumPy's generators that the frame's code can reach by its names, other than through `searched`."""
     names = frame.f_code.co_names
     pending: list[Any] = [*frame.f_locals.values(), *[frame.f_globals.get(name) for name in names]]
-    seen = set()
+    seen = {}
     # The list grows as it is read, so the nearest come first.
     for value in itertools.islice(pending, _MOST_SEARCHED):
         kind = type(value)
-        if id(value) in seen or issubclass(kind, (_TRACED, int, float, str, np.ndarray)):
+        if (
+            id(value) in seen
+            or id(value) in searched
+            or issubclass(kind, (_TRACED, int, float, str, np.ndarray))
+        ):
             continue
-        seen.add(id(value))
+        seen[id(value)] = value
         if issubclass(kind, _GENERATORS):
             yield value
         elif issubclass(kind, dict | list | tuple):
@@ -177,6 +189,8 @@ def _generators(frame: FrameType) -> Iterator[Any]:
             pending.append(value.__self__)
         else:
             pending += [_attribute(value, name) for name in names]
+    if len(pending) <= _MOST_SEARCHED:
+        searched |= seen
 
 
 def _attribute(value: Any, name: str) -> Any:

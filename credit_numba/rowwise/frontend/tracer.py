@@ -362,6 +362,7 @@ def _own_copy(value: Any) -> Any:
     return value.renewed() if isinstance(value, Tracer) else value
 
 
+@unwatched
 def copies(arguments: dict[str, Any]) -> dict[str, Any]:
     """Arguments that a body may update in place."""
     for name, value in arguments.items():

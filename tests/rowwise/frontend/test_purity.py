@@ -18,6 +18,7 @@ import pytest
 
 import credit_numba as credit
 from credit_numba.errors import RowFunctionError
+from credit_numba.rowwise.frontend import purity
 from tests.support.routes import without_kernels  # noqa: F401
 
 X = np.float32([[3, 4, 5]])
@@ -108,3 +109,21 @@ def test_a_profiler_carries_on():
         afterwards()
     assert afterwards.__code__ in [entry.code for entry in profile.getstats()]
     assert sys.getprofile() is None
+
+
+def test_the_search_for_generators_grows_with_the_body(monkeypatch):
+    """Each call of a helper must not search all that its earlier calls did."""
+    lookups = []
+    monkeypatch.setattr(purity, "_attribute", lambda value, name: lookups.append(value))
+
+    def link(chain):
+        return chain, types.SimpleNamespace()
+
+    def body(x):
+        chain = None
+        for _ in range(200):
+            chain = link(chain)
+        return x * 2
+
+    assert credit.rowwise(body)(np.ones(2, np.float32)).tolist() == [2, 2]
+    assert 200 < len(lookups) < 2000

@@ -7,6 +7,7 @@ from typing import Any
 from credit_numba.kernel.cache import BoundedCache
 from credit_numba.kernel.nested import check_nesting, map_leaves
 from credit_numba.rowwise.frontend.graph import Graph
+from credit_numba.rowwise.frontend.purity import unwatched
 from credit_numba.rowwise.frontend.tracer import Tracer
 
 
@@ -16,6 +17,7 @@ class Recorded:
     A gradient is traced from this, so it has the values that the body read, whatever they are by then.
     """
 
+    @unwatched
     def __init__(self, graph: Graph, returned: Any) -> None:
         check_nesting("the row function's result", returned)
         self._nodes = tuple(graph.nodes)
@@ -26,6 +28,7 @@ class Recorded:
         # The planned calls of the op and of each of its gradients, which go when this run does.
         self.calls: dict[Any, BoundedCache[Any]] = {}
 
+    @unwatched
     def replay(self, graph: Graph) -> Any:
         """The results in `graph`, which has the same stand-ins, and perhaps more."""
         vars(graph).update({name: copy.copy(each) for name, each in self._notes.items()})
