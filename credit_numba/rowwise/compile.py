@@ -22,7 +22,7 @@ observers: list[Callable[[str, Sequence[Node], Sequence[int], bool], None]] = []
 
 class Compilation(NamedTuple):
     traced: Traced  # NumPy evaluates this
-    checks: list[tuple[int, str]]  # in that graph
+    checks: Sequence[tuple[int, str]]  # in that graph
     program: Program  # a kernel runs this
     sizes: tuple[int, ...]
     batch: Batch
@@ -51,7 +51,7 @@ def _compile(traced: Traced, overwritten: Collection[str] = ()) -> Compilation:
         *swallowed_indices(graph.nodes, [output.node for output in traced.outputs]),
     ]
     on_host = [check for check in checks if graph.nodes[check[0]].level == Level.CALL]
-    form = Form(traced.outputs, [check for check in checks if check not in on_host], traced.skip)
+    form = Form(traced.outputs, [check for check in checks if check not in on_host])
     _observe("tracing", graph.nodes, form.roots)
 
     simplified, totals = simplify(graph, form, traced.is_quick)

@@ -25,12 +25,11 @@ from credit_numba.rowwise.compile import Compilation, compile_body
 from credit_numba.rowwise.explain.facts import Explanation
 from credit_numba.rowwise.frontend import refusals
 from credit_numba.rowwise.frontend.arguments import Argument, Static, take
-from credit_numba.rowwise.frontend.batch import Batch
 from credit_numba.rowwise.frontend.definition import Definition, Rules, Taken, Written
 from credit_numba.rowwise.frontend.outside.recorded import Recorded
 from credit_numba.rowwise.frontend.outside.watch import OUTSIDE, Watched
 from credit_numba.rowwise.frontend.questions import Answered, agree
-from credit_numba.rowwise.frontend.trace import SKIP, trace
+from credit_numba.rowwise.frontend.trace import trace
 from credit_numba.rowwise.frontend.tracer import Tracer, on_copies
 from credit_numba.rowwise.runtime.call import Call, Pending
 from credit_numba.rowwise.runtime.layout import Layout
@@ -38,6 +37,7 @@ from credit_numba.rowwise.runtime.op_impl import Arguments, OpBase, OpImpl, impl
 from credit_numba.rowwise.runtime.out import take_out
 from credit_numba.rowwise.runtime.plan import Plan, Target, target_of
 from credit_numba.rowwise.runtime.tuning import seconds_per_call
+from credit_numba.rowwise.runtime.write_condition import SKIP_WRITES, with_flag, without_flag
 from credit_numba.rowwise.schedule import Schedule, checked
 from credit_numba.rowwise.targets.cuda.emit.kernel import kernel_source
 from credit_numba.rowwise.targets.cuda.schedule.addressing import ADDRESS_PERIOD
@@ -66,18 +66,16 @@ class RowFunction(OpImpl):
             made.module = function.__module__
         return made
 
-    def start(self, arguments: Arguments, schedule: Schedule | None, out: Any, skip: Any = None) -> Pending:
+    def start(self, arguments: Arguments, schedule: Schedule | None, out: Any) -> Pending:
         taken = self._taken(arguments, schedule)
-        call, given = self.prepared(taken, schedule, out, skip)
+        call, given = self.prepared(taken, schedule, out)
         return call.start(taken, given)
 
     def prepared(
-        self, taken: Taken, schedule: Schedule | None, out: Any, skip: Any = None
+        self, taken: Taken, schedule: Schedule | None, out: Any
     ) -> tuple[Call, Sequence[Buffer | None]]:
-        """The call, and its `out` as buffers. It adds `skip` to `taken`."""
+        """The call, and its `out` as buffers."""
         given, overwritten = ((), ()) if out is None else take_out(out, self._layout_of(taken), taken)
-        if skip is not None:
-            taken[SKIP] = take("skip", skip)
         return self._call(taken, schedule, given, overwritten), given
 
     def numbers(self, arguments: Arguments) -> Numbers | None:
@@ -141,7 +139,8 @@ class RowFunction(OpImpl):
         key = tuple([(name, _what_a_layout_depends_on(value)) for name, value in taken.items()])
         if (layout := self._layouts.get(key)) is not None:
             return layout
-        traced = trace(self.definition.body, taken, self._batch(taken))
+        taken = without_flag(taken)
+        traced = trace(self.definition.body, taken, self.definition.batch(taken))
         batch, results = traced.batch, [(result.labels, result.dtype) for result in traced.results]
         labels = {name: each for name, each in batch.labels.items() if name in taken}
         shapes = [batch.shape_of(each) for each, _ in results]
@@ -173,17 +172,14 @@ class RowFunction(OpImpl):
             return call
         compilation, target = self.compilation(taken, overwritten), target_of(backend)
         plan = Plan(compilation, target, wanted, self._source, out)
-        if (tuned or SKIP in taken) and not _can_run(plan):
+        if (tuned or SKIP_WRITES in taken) and not _can_run(plan):
             # The schedule was chosen for a kernel that needs a little less room.
             plan = Plan(compilation, target, Schedule(), self._source, out)
         return calls.add(key, Call(plan))
 
-    def _batch(self, taken: Taken) -> Batch:
-        batch = self.definition.batch(taken)
-        return batch.with_passive(SKIP, taken[SKIP]) if SKIP in taken else batch
-
     def compilation(self, taken: Taken, overwritten: Collection[str] = ()) -> Compilation:
-        return compile_body(self.definition.body, taken, self._batch(taken), overwritten)
+        definition, own = self.definition, without_flag(taken)
+        return with_flag(compile_body(definition.body, own, definition.batch(own), overwritten), taken)
 
     def plan(self, taken: Taken, schedule: Schedule | None) -> Plan:
         return self._call(taken, schedule).plan

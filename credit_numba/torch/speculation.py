@@ -18,6 +18,7 @@ from credit_numba.rowwise.function import RowFunction
 from credit_numba.rowwise.functions.reductions import columns
 from credit_numba.rowwise.runtime.layout import Layout
 from credit_numba.rowwise.runtime.op_impl import Arguments, OpImpl, Results
+from credit_numba.rowwise.runtime.write_condition import SKIP_WRITES
 from credit_numba.rowwise.schedule import Schedule
 from credit_numba.torch.arrays import has_gradient, packable, tensors_in, torch_dtype
 from credit_numba.torch.backward import TensorCall, inherited
@@ -43,7 +44,7 @@ class Guessed:
 
     def __init__(self, call: TensorCall, wrt: tuple[str, ...], device: torch.device, layout: Layout) -> None:
         dtype, self._pack = torch_dtype(layout.results[0][1]), layout.pack
-        self._op, self._wrt, self.schedule = call.op, wrt, call.schedule
+        self._op, self._wrt, self._schedule = call.op, wrt, call.schedule
         self._is_captured = _is_capturing(device)
         self._latest = _latest_state(call.op, device, dtype, self._is_captured)
         self._state = self._latest.clone()
@@ -72,8 +73,8 @@ class Guessed:
 
     def forward(self, arguments: Arguments) -> Results:
         fused, flat = self._fused(arguments)
-        self.schedule = inherited(fused, flat, self.schedule)
-        loss, *self.gradients = fused.run(flat, self.schedule, skip=self._is_in_doubt)
+        self._schedule = inherited(fused, flat, self._schedule)
+        loss, *self.gradients = fused.run(flat | {SKIP_WRITES: self._is_in_doubt}, self._schedule)
         return packable([loss], self._pack)
 
     def is_usable(self) -> bool:
@@ -81,16 +82,17 @@ class Guessed:
         return not torch.is_grad_enabled() and self._is_captured == _is_capturing(self._upstream.device)
 
     def backward(self, arguments: Arguments, upstream: torch.Tensor) -> Arguments:
-        _, skip = _judge.run(
+        _, was_right = _judge.run(
             {"latest": self._latest, "guessed": self._state, "upstream": upstream}, _ONE_WARP, self._latest
         )
         if self._is_captured:
             self._upstream.fill_(math.nan)  # a second replay of the backward pass alone must recompute
         # Under the forward pass's schedule, the bits do not depend on whether the guess was right.
         fused, flat = self._fused(arguments)
-        schedule = fused.schedule(flat, self.schedule)
+        schedule = fused.schedule(flat, self._schedule)
         gradient = self._op.gradient(self._wrt)
-        gradient.run(gradient.with_upstream(arguments, [upstream]), schedule, self.gradients, skip)
+        flat = gradient.with_upstream(arguments, [upstream]) | {SKIP_WRITES: was_right}
+        gradient.run(flat, schedule, self.gradients)
         return dict(zip(self._wrt, self.gradients, strict=True))
 
     def _fused(self, arguments: Arguments) -> tuple[OpImpl, Arguments]:

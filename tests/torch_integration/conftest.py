@@ -17,14 +17,15 @@ def seeded_and_quiet():
 
 @pytest.fixture
 def launches(monkeypatch):
-    """The `skip` argument of every op that runs, which is None for most."""
+    """The flag that skips the writes, of every op that runs, which is None for most."""
     from credit_numba.rowwise.runtime.op_impl import OpImpl
+    from credit_numba.rowwise.runtime.write_condition import SKIP_WRITES
 
     seen, run = [], OpImpl.run
 
-    def watched(self, arguments, schedule=None, out=None, skip=None):
-        seen.append(skip)
-        return run(self, arguments, schedule, out, skip)
+    def watched(self, arguments, *rest):
+        seen.append(arguments.get(SKIP_WRITES))
+        return run(self, arguments, *rest)
 
     monkeypatch.setattr(OpImpl, "run", watched)
     return seen

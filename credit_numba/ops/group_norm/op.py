@@ -44,7 +44,7 @@ class GroupNorm(OpImpl):
     def layout(self, arguments: Arguments) -> Layout:
         return Images(arguments).layout(["x"], lambda results: results[0])
 
-    def start(self, arguments: Arguments, schedule: Schedule | None, out: Any, skip: Any = None) -> Pending:
+    def start(self, arguments: Arguments, schedule: Schedule | None, out: Any) -> Pending:
         images = Images(arguments)
         layout = images.layout(["x"], lambda results: results[0])
         (y,) = images.results(layout, out)
@@ -104,7 +104,7 @@ class _Gradient(GroupNorm):
         upstream = views.as_read(upstream, images.groups) if isinstance(upstream, Buffer) else upstream
         return impl(moments_and_gradient).main(self._by_group(images, x, upstream), schedule)
 
-    def start(self, arguments: Arguments, schedule: Schedule | None, out: Any, skip: Any = None) -> Pending:
+    def start(self, arguments: Arguments, schedule: Schedule | None, out: Any) -> Pending:
         images, layout, upstream = self._taken(arguments)
         if out is not None and take_out(out, layout, images.taken)[1]:
             raise ArgumentError(

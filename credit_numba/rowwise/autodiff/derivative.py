@@ -14,7 +14,7 @@ from credit_numba.rowwise.frontend.arguments import Static
 from credit_numba.rowwise.frontend.batch import Batch
 from credit_numba.rowwise.frontend.definition import Definition, Taken
 from credit_numba.rowwise.frontend.promotion import float_dtype, is_float
-from credit_numba.rowwise.frontend.trace import SKIP, results_of, trace
+from credit_numba.rowwise.frontend.trace import results_of, trace
 from credit_numba.rowwise.frontend.tracer import Tracer, copies, lift
 from credit_numba.rowwise.ir.types import Level
 from credit_numba.rowwise.primitives.elementwise import Variable
@@ -29,7 +29,7 @@ class Derivative:
     def batch(self, arguments: Taken) -> Batch:
         origin = self._origin
         names = origin.upstream_names(arguments)
-        own = {name: value for name, value in arguments.items() if name not in (*names, SKIP)}
+        own = {name: value for name, value in arguments.items() if name not in names}
         for name in origin.names:
             check_variable(name, own.get(name))
         batch = self._base.batch(own)

@@ -21,9 +21,6 @@ from credit_numba.rowwise.ir.node import Node, ancestors
 from credit_numba.rowwise.ir.primitive import Reach
 from credit_numba.rowwise.ir.types import Level
 
-# The name of the argument, if there is one, that when true spares the kernel writing any row.
-SKIP = "skip?"
-
 
 class Result(NamedTuple):
     """What the caller gets. Over the leading axes that it lacks, it is the sum of what the rows give."""
@@ -50,7 +47,6 @@ class Traced(NamedTuple):
     outputs: tuple[Output, ...]  # one for each result
     pack: Callable[[Sequence[Any]], Any]  # results, as the function returned them
     requirements: Sequence[tuple[int, str]] = ()
-    skip: int | None = None
 
     @property
     def is_quick(self) -> bool:
@@ -76,7 +72,6 @@ def trace(
     graph.is_users = batch.widens
     with np.errstate(all="ignore"):
         stand_ins = {name: _stand_in(graph, batch, name, value) for name, value in arguments.items()}
-        skip = stand_ins[SKIP].position if SKIP in stand_ins else None
         graph.arrays_of_scalars = sorted(batch.without_last_axis)
         returned = run_pure(function, stand_ins) if graph.is_users else function(stand_ins)
         graph.arrays_of_scalars = ()
@@ -84,7 +79,7 @@ def trace(
         raise graph.refusal
     traced = _Results(graph, batch, floats).of(returned, results_of(graph, returned))
     graph.finish()
-    return traced._replace(requirements=tuple(graph.requirements), skip=skip)
+    return traced._replace(requirements=tuple(graph.requirements))
 
 
 def _row_dtype(batch: Batch, floats: dict[str, np.dtype]) -> np.dtype | None:

@@ -53,7 +53,8 @@ class GroupReduce(Primitive):
             members = [view(row, Layout.of(at, [groups], [size])) for at in range(size)]
             return functools.reduce(getattr(np, self.operation), members)
         if groups <= _FEW:
-            numbers, result = Tracer(row.graph, row.graph.columns(groups)), 0
+            numbers = Tracer(row.graph, row.graph.columns(groups))
+            result: Any = 0
             for at in range(groups):
                 total = reduce(self.operation, view(row, Layout.of(at * size, [size], [1])))
                 result = np.where(numbers == at, total, result)

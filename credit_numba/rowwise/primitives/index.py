@@ -200,7 +200,7 @@ def _is_elementwise(node: Node) -> bool:
 
 
 def _has_more_operations(graph: Builder, position: int, most: int) -> bool:
-    found, pending = set(), [position]
+    found, pending = set[int](), [position]
     while pending and len(found) <= most:
         if (at := pending.pop()) not in found and graph.nodes[at].is_row:
             found.add(at)

@@ -61,9 +61,8 @@ class Scatter(Primitive):
         return np.where((index >= 0) & (index < self.extent), take(g, index, self.mode == "set"), 0)
 
     def expand(self, *xs: Any) -> Any:
-        return (
-            _fixed_point_sum(*xs, self.extent) if self.mode == "add" and xs[1].dtype in FLOAT_DTYPES else None
-        )
+        is_float_sum = self.mode == "add" and xs[1].dtype in FLOAT_DTYPES
+        return _fixed_point_sum(xs[0], xs[1], self.extent) if is_float_sum else None
 
     def lower(self, rewrite: Any, *operands: int) -> int:
         graph, dtype = rewrite.graph, rewrite.node.dtype
@@ -164,10 +163,12 @@ class _Updating(Collector):
                 when(is_inside, functools.partial(self._write, as_index(index), *value))
 
     def finish(self, state: Any) -> None:
+        bins: Any = self._bins
+
         def flush(at: Any, state: None) -> None:
             total = bins[at]
             when((total > 0) | (total < 0), lambda: self._table.update(atomic_add, at, total))
 
-        if (bins := self._bins) is not None:
+        if bins is not None:
             sync_block()
             loop(self._site.thread, self._table.extent, self._site.room.threads, flush)

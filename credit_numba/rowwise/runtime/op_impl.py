@@ -87,19 +87,17 @@ class OpImpl(abc.ABC):
         bound.apply_defaults()
         return dict(bound.arguments)
 
-    def run(
-        self, arguments: Arguments, schedule: Schedule | None = None, out: Any = None, skip: Any = None
-    ) -> Results:
-        """Launches the call. If the 0-d array `skip` is true on the device, rows need not be written."""
+    def run(self, arguments: Arguments, schedule: Schedule | None = None, out: Any = None) -> Results:
+        """Launches the call, through the launch cache if it has no `out`."""
 
         def in_full() -> tuple[Any, ...]:
-            pending = self.start(arguments, schedule, out, skip)
+            pending = self.start(arguments, schedule, out)
             pending.launch()
             if (recording := listening.get()) is not None:
                 recording.numbers = self.numbers(arguments)
             return pending.pack, *[buffer.owner for buffer in pending.results]
 
-        names, values = tuple(arguments), (*arguments.values(), skip)
+        names, values = tuple(arguments), tuple(arguments.values())
         site: tuple[Any, ...] = self, schedule, names, "flat"
         if self.watched is not None:
             # These values are the snapshot's, even if they have changed since, as before a backward pass.
@@ -140,7 +138,7 @@ class OpImpl(abc.ABC):
         return arguments | _numbered(self._keywords[-1], upstreams)
 
     @abc.abstractmethod
-    def start(self, arguments: Arguments, schedule: Schedule | None, out: Any, skip: Any = None) -> Pending:
+    def start(self, arguments: Arguments, schedule: Schedule | None, out: Any) -> Pending:
         """Checks the call and allocates its results, but launches nothing yet."""
 
     @abc.abstractmethod

@@ -73,7 +73,6 @@ def extract(lowered: Forms, batch: Batch, in_place: bool) -> Extracted:
             tuple(renumbered[position] for position in parameters),
             len(domains),
             in_place,
-            None if form.skip is None else inputs.index(form.skip),
             tuple((renumbered[at], message) for at, message in form.checks),
             None if form.is_usual is None else renumbered[form.is_usual],
             fallback,

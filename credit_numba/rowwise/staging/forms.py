@@ -18,12 +18,11 @@ from credit_numba.rowwise.staging.simplify import Simplify
 class Form(NamedTuple):
     outputs: Sequence[Output]
     checks: Sequence[tuple[int, str]]
-    skip: int | None = None
     is_usual: int | None = None  # where it is false, the next form computes the row
 
     @property
     def roots(self) -> list[int]:
-        others = [at for at in (self.skip, self.is_usual) if at is not None]
+        others = [] if self.is_usual is None else [self.is_usual]
         return [*(output.node for output in self.outputs), *(at for at, _ in self.checks), *others]
 
     def moved(self, run: Callable[[list[int]], list[int]]) -> "Form":
@@ -31,7 +30,7 @@ class Form(NamedTuple):
         return Form(
             [output._replace(node=moved[output.node]) for output in self.outputs],
             [(moved[at], message) for at, message in self.checks],
-            *(None if at is None else moved[at] for at in (self.skip, self.is_usual)),
+            None if self.is_usual is None else moved[self.is_usual],
         )
 
 

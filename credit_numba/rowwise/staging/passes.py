@@ -64,7 +64,7 @@ class Arrangement:
                 groups, itertools.chain([fresh[number]], itertools.repeat([])), strict=False
             ):
                 stages.append(self._stage(steps, prologue, loop is not None))
-        writes = []
+        writes: list[Pass] = []
         for domain in sorted({domain for _, domain in written.values()}) or [0]:
             own = {number: node for number, (node, its) in written.items() if its == domain}
             sweep = self._sweep([] if writes else fresh[last], list(own.values()), ())

@@ -42,12 +42,12 @@ class Program:
     parameters: tuple[int, ...]
     domains: int = 1  # how many different lengths its rows have
     in_place: bool = False  # an output replaces an input
-    skip: Any = None  # the input that, if true, says that no row is to be written
     checks: tuple[tuple[int, str], ...] = ()  # per-row bools that must be true, and what to say otherwise
     # Rows in which the per-row bool `is_usual` is false are computed by `fallback` instead. It has the same
     # inputs, outputs and parameters.
     is_usual: Any = None
     fallback: "Program | None" = None
+    skip_flag: Any = None  # the position of an input that, if true, turns off the writes of rows
 
     def __hash__(self) -> int:
         return self._hash
@@ -63,7 +63,7 @@ class Program:
     @property
     def may_exit(self) -> bool:
         """Whether skipping the rows leaves nothing to do."""
-        return self.skip is not None and all(output.role is Role.ROW for output in self.outputs)
+        return self.skip_flag is not None and all(output.role is Role.ROW for output in self.outputs)
 
     @functools.cached_property
     def longest_pass(self) -> int:
@@ -203,10 +203,6 @@ class Program:
         )
         retained = self.bytes_per_element(self.reread(Role.ROW))
         return Traffic(least + written, sum(map(sum, by_name.values())) - least, retained)
-
-    def writing(self, in_place: bool, skip: int | None) -> "Program":
-        fallback = self.fallback and self.fallback.writing(in_place, skip)
-        return replace(self, in_place=in_place, skip=skip, fallback=fallback)
 
     def with_shared_as_rows(self) -> "Program":
         """What the same function traces to for a single 1-D row, beside which every array is a row."""

@@ -52,9 +52,6 @@ class NumpyFunction:
         """`outputs` are `[*leading, columns]`, but a sum over the rows is one row."""
         give_notice()
         traced, rows = self._traced, self._batch.rows
-        may_skip = traced.skip is not None and all(output.role is Role.ROW for output in traced.outputs)
-        if may_skip and arguments[self._nodes[traced.skip].primitive.name].as_numpy().any():
-            return
         values = {
             at: np.reshape(value, (1, 1))
             for at, value in zip(self._numbers, self._host(arguments), strict=True)

@@ -1,4 +1,4 @@
-"""Persistent kernels: column sums and `skip`. Also results written in place."""
+"""Persistent kernels: column sums and skipped writes. Also results written in place."""
 
 from dataclasses import replace
 
@@ -8,6 +8,7 @@ import pytest
 import credit_numba as credit
 from credit_numba import ops
 from credit_numba.rowwise.runtime.op_impl import impl
+from credit_numba.rowwise.runtime.write_condition import SKIP_WRITES
 from credit_numba.testing import assert_close
 from tests.support.schedules import SCHEDULE_KINDS, kind_name
 
@@ -82,9 +83,9 @@ def test_skip(backend, kind):
     x, weight = whole_numbers((rows if backend == "gpu" else (rows + 1) // 2, width))
     out = np.full_like(x, 7)
     arguments, _ = impl(centred).bind((x, weight), {})
-    impl(centred).run(arguments, schedule, out, np.array(True))
+    impl(centred).run(arguments | {SKIP_WRITES: np.array(True)}, schedule, out)
     assert (out == 7).all()
-    impl(centred).run(arguments, schedule, out, np.array(False))
+    impl(centred).run(arguments | {SKIP_WRITES: np.array(False)}, schedule, out)
     np.testing.assert_array_equal(out, (x - 4) * weight - (x - 4).sum(-1, keepdims=True))
 
 
@@ -95,9 +96,9 @@ def test_skip_on_the_gradient_of_a_mean_loss(backend):
         impl(ops.cross_entropy).bind((logits, target), {})[0], [np.array(3, np.float32)]
     )
     out = np.full_like(logits, 7)
-    gradient.run(arguments, None, [out], np.array(True))
+    gradient.run(arguments | {SKIP_WRITES: np.array(True)}, None, [out])
     assert (out == 7).all()
-    gradient.run(arguments, None, [out], np.array(False))
+    gradient.run(arguments | {SKIP_WRITES: np.array(False)}, None, [out])
     assert_close(out, 3 * ops.cross_entropy_with_grad(logits, target)[1])
 
 

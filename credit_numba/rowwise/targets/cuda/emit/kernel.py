@@ -128,7 +128,7 @@ class _Worker:
     def _iterate_over_rows(self, first: Row) -> None:
         variant, workers, end = self.variant, self.extent.workers, self.extent.rows
         if self.program.may_exit:
-            end = where(cast(self.arrays[self.program.skip][first.indices], BOOL), self.worker * 0, end)
+            end = where(cast(self.arrays[self.program.skip_flag][first.indices], BOOL), self.worker * 0, end)
         if variant.buffers > 1:
             self._start_loads(first.slice, 0)
         if variant.meets_first:

@@ -118,7 +118,7 @@ class Passes:
             self.row.slice.backwards = may_reverse and number % 2 == 1
             if stage.iteration:
                 self._share_tables(stage)
-                self._loop(*stage.steps, stage.iteration)
+                self._loop(stage.steps[0], stage.iteration)
             elif number < len(region.stages):
                 self._stage(number, stage)
                 self._share_tables(stage)
@@ -244,7 +244,7 @@ class Passes:
 
         def accumulate(pieces: Sequence[Computed], state: Any) -> Any:
             partials = on_real_pieces(add_folds)(pieces, state[:count]) if count else ()
-            visits = [functools.partial(visit, at) for at in collectors]
+            visits: list[Any] = [functools.partial(visit, at) for at in collectors]
             visits = [
                 each if nodes[at].primitive.direction else on_real_pieces(each)
                 for at, each in zip(collectors, visits, strict=True)
@@ -314,8 +314,8 @@ class Passes:
         is_first = is_first if self.row.exists is None else is_first & self.row.exists
         for check, message in program.checks:
             when(is_first & OPERATIONS["invert"](self.values[check]), functools.partial(fail, message))
-        if program.skip is not None and not program.may_exit:
-            is_wanted = OPERATIONS["invert"](cast(self.values[program.inputs[program.skip].node], BOOL))
+        if program.skip_flag is not None and not program.may_exit:
+            is_wanted = OPERATIONS["invert"](cast(self.values[program.inputs[program.skip_flag].node], BOOL))
             held = when(is_wanted, lambda: write_rows(held), otherwise=held)
         else:
             held = write_rows(held)
