@@ -40,6 +40,7 @@ class Graph(Builder):
         self.requirements: list[tuple[int, str]] = []  # bools that must be true in every row, with messages
         self.is_users = False  # and not a shipped op's
         self.arrays_of_scalars: Collection[str] = ()  # the arguments of shape [...], with one value per row
+        self.maybe_per_row: Collection[str] = ()  # shared arrays with as many elements as there are rows
         self.refusal: Exception | None = None  # one that the body may have caught
         self.is_first_order = False  # it holds a gradient that cannot be differentiated again
         self.forward_nodes: int | None = None  # how many there were before the first gradient
@@ -98,7 +99,7 @@ class Graph(Builder):
         super()._append(node)
 
     def _is_data(self, node: Node) -> bool:
-        if node.op in ("input", "to_key", "argsort"):
+        if node.op in ("input", "to_key", "argsort", "length"):
             return node.op == "input"
         operands = node.operands[:1] if node.op == "take" else node.operands
         return any(at in self._integer_data or self.nodes[at].dtype in FLOAT_DTYPES for at in operands)

@@ -77,25 +77,38 @@ def positions_as(operands: Sequence[Tracer], dtype: np.dtype) -> list[int]:
     return [operand.graph.cast(operand.position, dtype) for operand in operands]
 
 
+def converted(value: Tracer, dtype: np.dtype) -> Tracer:
+    """In the same shape. Unlike `astype`, it does not fix the dtype of a result."""
+    return Tracer(value.graph, value.graph.cast(value.position, dtype), axes=value.axes)
+
+
 def as_float(value: Any) -> Any:
     """Ops start with this, so that integers cannot wrap. Inside a row function, they may get a literal."""
     if not isinstance(value, Tracer):
         return float(value) if isinstance(value, int) else value
     is_narrow_integer = value.level > Level.CALL and value.dtype.kind in "iu" and value.dtype.itemsize <= 2
-    return (
-        Tracer(value.graph, value.graph.cast(value.position, value.graph.arithmetic))
-        if is_narrow_integer
-        else promoted(value)
-    )
+    return converted(value, value.graph.arithmetic) if is_narrow_integer else promoted(value)
 
 
 def promoted(value: Tracer) -> Tracer:
     """As NumPy has it in a mean or a quotient."""
-    return Tracer(value.graph, value.graph.cast(value.position, float_dtype([value])))
+    return converted(value, float_dtype([value]))
 
 
 def as_bool(value: Tracer) -> Tracer:
-    return Tracer(value.graph, value.graph.cast(value.position, BOOL))
+    return converted(value, BOOL)
+
+
+def as_working(value: Tracer) -> Tracer:
+    """In int64, float32 or float64, which the primitives compute in."""
+    return converted(value, working_dtype(result_dtype([value])))
+
+
+def row_dtype(operands: Sequence[Tracer]) -> np.dtype:
+    """Of a row that is made from these. Scalars alone do not widen it."""
+    dtype = result_dtype(operands)
+    is_of_scalars = dtype == FLOAT64 and all(operand.level == Level.CALL for operand in operands)
+    return operands[0].graph.arithmetic if is_of_scalars else dtype
 
 
 def at_least_as_wide(value: Any, first_row: Any, state: Any) -> Any:

@@ -1,7 +1,7 @@
 """What NumPy would have in a traced value's place.
 
 A sample is a Python number, a NumPy scalar or an array of one element. Only its type and dtype matter.
-Each operation is repeated on samples, so NumPy itself says what it returns, and whether that is a view.
+Each elementwise operation is repeated on samples, so NumPy says what it returns, and whether that is a view.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -41,17 +41,16 @@ def repeat(function: Callable[..., Any], samples: Sequence[Any], keywords: Mappi
     """NumPy's result, or None where a row function allows more than NumPy does."""
     try:
         with np.errstate(all="ignore"):  # the compiler also traces, outside any body
-            result = function(*samples, **{name: value for name, value in keywords.items() if name != "ddof"})
+            result = function(*samples, **keywords)
     except (TypeError, ValueError, OverflowError, AttributeError, IndexError):
         return None
     is_python = function in _OPERATORS and all(map(is_python_number, samples))
     return result.item() if is_python and isinstance(result, np.generic) else result
 
 
-def getitem(sample: Any, *parts: Any) -> Any:
-    """A sample has only the element 0."""
-
-    def first(part: Any) -> Any:
-        return np.zeros_like(part) if is_array(part) else 0 if isinstance(part, int | np.integer) else part
-
-    return sample[tuple(map(first, parts))]
+def with_axes(sample: Any, count: int) -> Any:
+    """With no axes, an array that had some gives a scalar."""
+    if count == np.ndim(sample):
+        return sample
+    dtype = np.asarray(sample).dtype
+    return np.zeros((1,) * count, dtype) if count else dtype.type(0)

@@ -73,8 +73,13 @@ def trace(
     with np.errstate(all="ignore"):
         stand_ins = {name: _stand_in(graph, batch, name, value) for name, value in arguments.items()}
         graph.arrays_of_scalars = sorted(batch.without_last_axis)
+        graph.maybe_per_row = [
+            name
+            for name, role in batch.roles.items()
+            if role is Role.SHARED and batch.leading[-1:] == arguments[name].shape != (1,) and name not in batch.passive
+        ]
         returned = run_pure(function, stand_ins) if graph.is_users else function(stand_ins)
-        graph.arrays_of_scalars = ()
+        graph.arrays_of_scalars = graph.maybe_per_row = ()
     if graph.refusal is not None:
         raise graph.refusal
     traced = _Results(graph, batch, floats).of(returned, results_of(graph, returned))

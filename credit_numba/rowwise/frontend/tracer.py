@@ -1,14 +1,19 @@
-"""The stand-in that a row function sees for one row, one per-row value, or one scalar."""
+"""The stand-in that a row function sees for an array in one row, a per-row value, or a scalar.
+
+Its node is flat, in C order. NumPy's functions reach their implementations through `functions.dispatch`.
+"""
 
 from __future__ import annotations
 
 import functools
 import inspect
+import itertools
+import math
 import sys
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, fields
 from types import FrameType
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
@@ -25,9 +30,13 @@ from credit_numba.rowwise.ir.types import Level
 Function = TypeVar("Function", bound=Callable[..., Any])
 # The NumPy functions and methods that a tracer supports, by name. `implements` fills it.
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
-_REDUCTIONS = {"add": "sum", "multiply": "prod", "maximum": "max", "minimum": "min"}
+ELEMENTWISE: set[str] = set()
+ALIASING: set[str] = set()
+TAKING_MASKED: set[str] = set()
+MOST_ITERATED = 256
+_MOST_NESTED = 34
 _METHODS = {name for name in dir(np.ndarray) if not name.startswith("_")}
-_DESCRIPTIONS = ("shape", "ndim", "size")
+_TAKING_FLOAT8 = ("reshape", "ravel", "ndarray.reshape", "ndarray.flatten")
 # Protocols that NumPy and Python look up, whatever the sample has.
 _OPEN = {"__array_ufunc__", "__array_function__", "__copy__", "__deepcopy__", "__dict__"}
 _signature = functools.cache(inspect.signature)
@@ -37,24 +46,21 @@ def is_supported(dtype: np.dtype) -> bool:
     return dtype in FLOAT_DTYPES or (dtype.kind in "biu" and np.can_cast(dtype, INT64))
 
 
-def _rank(dtype: np.dtype) -> int:
+def kind_rank(dtype: np.dtype) -> int:
     """Bools, then integers, then floats."""
     return 2 if dtype in FLOAT_DTYPES else int(dtype != BOOL)
 
 
 def _node(value: Tracer) -> Node:
-    fields = object.__getattribute__(value, "__dict__")  # much quicker than through the class's own
-    return fields["graph"].nodes[fields["position"]]
+    field = object.__getattribute__  # much quicker than the class's own
+    return field(value, "graph").nodes[field(value, "position")]
 
 
 def _in_place(ufunc: np.ufunc) -> Any:
     """`x -= m` changes every name for an array, as in NumPy. Scalars are immutable, and get a new value."""
 
     def method(self: Tracer, other: Any) -> Any:
-        if not self.is_array:
-            return NotImplemented
-        result = ufunc(self, other)
-        return self.write(result) if self.is_row or self.can_hold(result) else result
+        return FUNCTIONS["update"](self, ufunc(self, other)) if self.is_array else NotImplemented
 
     return method
 
@@ -73,7 +79,7 @@ def _refuses(reason: str) -> Any:
 
 @dataclass(eq=False, repr=False)
 class Tracer(np.lib.mixins.NDArrayOperatorsMixin):
-    """To code outside the package, its class, dtype, shape and attributes are those of its `sample`."""
+    """To code outside the package, its class, dtype and attributes are those of its `sample`."""
 
     graph: Graph
     position: int
@@ -82,15 +88,20 @@ class Tracer(np.lib.mixins.NDArrayOperatorsMixin):
     literal: int | None = None  # its value, if the function wrote it as a Python int
     gradient_of: str | None = None  # the argument whose shape it is summed to, if it is returned
     sample: Any = None  # see `samples`. Shipped ops need none.
-    is_broadcast: bool = False  # in NumPy it would share memory with an array of another shape
+    axes: tuple[int, ...] | None = None  # the shape of a row that has several
+    is_transposed: bool = False  # NumPy might not hold it in C order
+
+    is_masked: ClassVar[bool] = False  # see `functions.masked`
+    twins: ClassVar[tuple[Any, ...]] = ()  # weak references to arrays that may be views of it in NumPy
 
     def __new__(cls, graph: Graph, position: int, *others: Any, **named: Any) -> Tracer:
         is_array = graph.nodes[position].level == Level.ELEMENT or samples.is_array(named.get("sample"))
-        return object.__new__(_Array if is_array else Tracer)
+        return object.__new__(Array if is_array else Tracer)
 
     def at(self, position: int) -> Tracer:
-        """Another value of the same Python type."""
-        return Tracer(self.graph, position, sample=self.sample)
+        """Another value of the same Python type, and of the same shape if it has as many elements."""
+        is_alike = self.axes is not None and self.graph.nodes[position].extent == self.size
+        return Tracer(self.graph, position, sample=self.sample, axes=self.axes if is_alike else None)
 
     def moved(self, graph: Graph, position: int) -> Tracer:
         """The same value in another graph."""
@@ -98,10 +109,27 @@ class Tracer(np.lib.mixins.NDArrayOperatorsMixin):
 
     def renewed(self, sample: Any = None) -> Tracer:
         """The same value in an array of its own."""
-        return self._with(sample=self.sample if sample is None else sample, is_broadcast=False)
+        return self._with() if sample is None else self._with(sample=sample)
+
+    def flattened(self) -> Tracer:
+        """A copy with at most one axis."""
+        return self.shaped((self.size,) if self.shape else ())
+
+    def shaped(self, shape: tuple[int, ...]) -> Tracer:
+        """A copy with this shape. A value that is not a row becomes one only to fill several elements."""
+        graph, position, sample = self.graph, self.position, self.sample
+        if self.is_row and not shape:
+            position = FUNCTIONS["element"](self, 0).position
+        elif math.prod(shape) != 1:
+            position = graph.spread(position, math.prod(shape))
+        is_row = graph.nodes[position].is_row
+        if sample is not None or (shape and not is_row):
+            sample = samples.with_axes(self.in_numpy, 1 if is_row else len(shape))
+        axes = tuple(shape) if is_row and len(shape) > 1 else None
+        return self._with(position=position, sample=sample, axes=axes, is_transposed=False)
 
     def _with(self, **changes: Any) -> Tracer:
-        return Tracer(**vars(self) | changes)
+        return Tracer(**{name: object.__getattribute__(self, name) for name in _FIELDS} | changes)
 
     @property
     def is_row(self) -> bool:
@@ -109,7 +137,7 @@ class Tracer(np.lib.mixins.NDArrayOperatorsMixin):
 
     @property
     def is_array(self) -> bool:
-        return type(self) is _Array
+        return type(self) is not Tracer
 
     @property
     def node(self) -> Node:
@@ -125,7 +153,8 @@ class Tracer(np.lib.mixins.NDArrayOperatorsMixin):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return (self.size,) if self.is_row else ()
+        node = _node(self)
+        return self.axes or ((node.extent,) if node.is_row else getattr(self.sample, "shape", ()))
 
     @property
     def ndim(self) -> int:
@@ -146,23 +175,27 @@ class Tracer(np.lib.mixins.NDArrayOperatorsMixin):
         self.graph.refusal = refusals.refusal(reason)
         return self.graph.refusal
 
-    def can_hold(self, value: Tracer) -> bool:
-        return _rank(self.dtype) >= _rank(value.dtype) and (self.is_row or not value.is_row)
+    def check_holds(self, value: Tracer) -> None:
+        if kind_rank(self.dtype) < kind_rank(value.dtype):
+            kind = "floats" if value.dtype in FLOAT_DTYPES else "integers"
+            raise refusals.refusal(f"a row of {self.dtype} cannot hold {kind}; write `x = x + y`")
 
     @unwatched
     def write(self, value: Tracer) -> Tracer:
-        """Update it in place. The caller's array is never written."""
-        if self.is_broadcast:
-            raise self.refusal("np.broadcast_arrays made a view of this array, so write `x = x + y`")
-        if not self.can_hold(value):
-            kind = "floats" if value.dtype in FLOAT_DTYPES else "integers"
-            raise refusals.refusal(f"a row of {self.dtype} cannot hold {kind}; write `x = x + y`")
+        """Update it in place, from one value or one for each element. The caller's array is never written."""
+        if any(twin() is not None for twin in self.twins):
+            raise self.refusal(
+                "this array, or one reshaped from it, came from transposed arrays, so whether the two share "
+                "memory depends on NumPy's choice of order; call .copy() on the reshaped one"
+            )
+        self.check_holds(value)
         keeps_precision = not self.was_cast and self.dtype in FLOAT_DTYPES and value.dtype in FLOAT_DTYPES
         position = value.position if keeps_precision else self.graph.cast(value.position, self.dtype)
-        self.position, self.argument = (
-            self.graph.spread(position, self.size) if self.is_row else position,
-            None,
-        )
+        if self.is_row:
+            position = self.graph.spread(position, self.size)
+        elif value.is_row:
+            position = FUNCTIONS["element"](Tracer(self.graph, position), 0).position
+        self.position, self.argument = position, None
         return self
 
     def __repr__(self) -> str:
@@ -181,8 +214,10 @@ class Tracer(np.lib.mixins.NDArrayOperatorsMixin):
             if self.argument in self.graph.arrays_of_scalars and _tests_types(sys._getframe(1)):
                 raise self.refusal(refusals.ARRAY_OR_SCALAR.format(name=self.argument))
             return type(sample)
-        if name == "dtype" or (name in _DESCRIPTIONS and not self.is_row):
-            return getattr(sample, name)
+        if name == "dtype":
+            return sample.dtype
+        if name in ("shape", "size") and self.is_masked:
+            return self.count if name == "size" else (self.count,)
         if not hasattr(sample, name):
             raise AttributeError(name)
         return object.__getattribute__(self, name)
@@ -191,45 +226,44 @@ class Tracer(np.lib.mixins.NDArrayOperatorsMixin):
         sample = self.in_numpy
         if name.startswith("_") or not hasattr(sample, name):
             raise AttributeError(f"this value is {type(sample).__name__}, which has no attribute {name!r}")
-        if name not in FUNCTIONS or name not in _METHODS:
+        if name in ("T", "mT"):
+            return _as_numpy("transpose" if name == "T" else "matrix_transpose", None, self)
+        known = next((each for each in (f"ndarray.{name}", name) if each in FUNCTIONS), None)
+        if known is None or name not in _METHODS:
             raise refusals.unsupported(name)
-        return functools.partial(_as_numpy, name, getattr(type(sample), name), self)
+        if not callable(method := getattr(type(sample), name)):
+            return _as_numpy(known, None, self)
+        return functools.partial(_as_numpy, known, method, self)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **keywords: Any) -> Any:
-        name = ufunc.__name__
-        if not any(
-            getattr(sys.modules.get(home), name, None) is ufunc for home in ("numpy", "scipy.special")
-        ):
-            raise refusals.unsupported(name)
-        if method == "reduce":
-            return _as_numpy(_REDUCTIONS.get(name, f"{name}.reduce"), ufunc.reduce, *operands, **keywords)
-        if method != "__call__":
-            raise refusals.unsupported(method)
-        target, *_ = keywords.pop("out", (None,))
-        result = _as_numpy(name, ufunc, *operands, **keywords)
-        if target is None:
-            return result
-        if not isinstance(target, Tracer) or not target.is_array or result.is_row > target.is_row:
-            raise refusals.refusal("`out` can only be one of the function's own rows; use the returned value")
-        return lift(result.graph, target).write(result)
+        return FUNCTIONS["__array_ufunc__"](ufunc, method, operands, keywords)
 
     def __array_function__(
         self, function: Callable[..., Any], kinds: Any, arguments: Any, keywords: Any
     ) -> Any:
-        name = function.__name__
-        if function.__module__ not in ("numpy", "numpy.linalg"):
-            raise refusals.unsupported(f"{function.__module__}.{name}")
-        if name in _DESCRIPTIONS:
-            is_ours = is_in_package(sys._getframe(1).f_code)
-            like = np.broadcast_to(0, self.shape) if self.is_row or is_ours else self.in_numpy
-            return function(like, *arguments[1:], **keywords)
-        return _as_numpy(name, function, *arguments, **keywords)
+        return FUNCTIONS["__array_function__"](function, arguments, keywords)
 
-    def __getitem__(self, index: Any) -> Tracer:
-        return _as_numpy("getitem", samples.getitem, self, *(index if type(index) is tuple else (index,)))
+    def __getitem__(self, index: Any) -> Any:
+        return _as_numpy("getitem", None, self, index)
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        _as_numpy("setitem", None, self, index, value)
 
     def __round__(self, decimals: int | None = None) -> Tracer:
         return _as_numpy("round", round, self, 0 if decimals is None else decimals)
+
+    def __index__(self) -> int:
+        if self.dtype in FLOAT_DTYPES and self.level == Level.CALL:
+            raise self.refusal("this needs an integer, and the value is a float; use int()")
+        return self.__int__()
+
+    def __int__(self) -> int:
+        return int(self.graph.value_of(self.graph.cast(self.position, INT64)))
+
+    def __float__(self) -> float:
+        return float(self.graph.value_of(self.position))
+
+    __trunc__ = __int__
 
     def __copy__(self) -> Tracer:
         return self.renewed()
@@ -240,41 +274,53 @@ class Tracer(np.lib.mixins.NDArrayOperatorsMixin):
     __iadd__, __isub__, __imul__ = map(_in_place, (np.add, np.subtract, np.multiply))
     __itruediv__, __ifloordiv__, __imod__ = map(_in_place, (np.divide, np.floor_divide, np.remainder))
     __iand__, __ior__, __ixor__ = map(_in_place, (np.bitwise_and, np.bitwise_or, np.bitwise_xor))
-    __ipow__ = _in_place(np.power)
+    __ipow__, __ilshift__, __irshift__ = map(_in_place, (np.power, np.left_shift, np.right_shift))
+    __imatmul__ = _in_place(np.matmul)
     __bool__ = _refuses(refusals.BRANCH)
-    __float__ = __int__ = __index__ = __complex__ = __trunc__ = _refuses(refusals.NEEDS_NUMBER)
-    __setitem__ = _refuses("a row function cannot assign to elements; use np.where, with credit.columns(x)")
+    __complex__ = _refuses(refusals.NEEDS_NUMBER)
     __array__ = __reduce_ex__ = _refuses(
         "a row cannot become a real array here; use NumPy's ufuncs and reductions on it directly"
     )
     __iter__: Any = None
 
 
-class _Array(Tracer):
+_FIELDS = [field.name for field in fields(Tracer)]
+
+
+class Array(Tracer):
     """A class of its own, since `collections.abc` tells arrays from numbers by these methods."""
 
     def __len__(self) -> int:
-        if not self.is_row and not self.sample.shape:
+        if not self.shape:
             raise refusals.refusal("len() needs a row, and this is one value per row")
-        return self.size
+        return self.shape[0]
 
     def __iter__(self) -> Iterator[Any]:
-        len(self)
+        def elements(count: int) -> Iterator[Any]:
+            # Not at once, because `np.iterable` only asks for the iterator.
+            if count > MOST_ITERATED:
+                raise self.refusal(
+                    f"a row function cannot loop over {count:,} elements, as the limit is {MOST_ITERATED}; "
+                    "use whole-row operations such as x.sum(), or credit.fori_loop"
+                )
+            yield from map(self.__getitem__, range(count))
 
-        def refuse() -> None:
-            raise self.refusal(
-                "a row function cannot loop over elements; use whole-row operations such as x.sum()"
-            )
-
-        # Not at once, because `np.iterable` only asks for the iterator.
-        return iter(refuse, None)
+        return elements(len(self))
 
 
-def implements(*names: str) -> Callable[[Function], Function]:
-    """Makes the decorated function what NumPy's functions and methods of these names do to a tracer."""
+def implements(
+    *names: str, elementwise: bool = False, aliases: bool = False, masked: bool = False
+) -> Callable[[Function], Function]:
+    """Makes the decorated function what NumPy's functions and methods of these names do to a tracer.
+
+    An `elementwise` one gets its operands broadcast and flat, as every ufunc does. One that `aliases` returns
+    views, or else makes its own copies. Only one that is `masked` gets masked values.
+    """
 
     def register(function: Function) -> Function:
         FUNCTIONS.update(dict.fromkeys(names, function))
+        for kind, is_one in ((ELEMENTWISE, elementwise), (ALIASING, aliases), (TAKING_MASKED, masked)):
+            kind.update(names if is_one else ())
         return function
 
     return register
@@ -289,8 +335,9 @@ def bind(primitive: Primitive, *operands: Tracer) -> Any:
 def call(name: str, *arguments: Any, **keywords: Any) -> Any:
     if name not in FUNCTIONS:
         raise refusals.unsupported(name)
-    if any([isinstance(value, Tracer) and value.dtype == FLOAT8 for value in arguments]):
-        raise refusals.refusal("a float8 value can only be returned; cast to it last")
+    has_float8 = any([isinstance(value, Tracer) and value.dtype == FLOAT8 for value in arguments])
+    if has_float8 and name not in _TAKING_FLOAT8:
+        raise refusals.refusal("a float8 value can only be reshaped and returned; cast to it last")
     try:
         _signature(FUNCTIONS[name]).bind(*arguments, **keywords)
     except TypeError as error:
@@ -298,45 +345,27 @@ def call(name: str, *arguments: Any, **keywords: Any) -> Any:
     return FUNCTIONS[name](*arguments, **keywords)
 
 
-@unwatched
-def _as_numpy(name: str, function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
-    """`call`, with a result that is a view or a new array, and of the type, as NumPy's `function` has it."""
-    result = call(name, *arguments, **keywords)
-    tracers = [value for value in (*arguments, *keywords.values()) if isinstance(value, Tracer)]
-    if not isinstance(result, Tracer) or all([each.sample is None for each in tracers]):
-        return result
-
-    def sample_of(value: Any) -> Any:
-        return value.in_numpy if isinstance(value, Tracer) else value
-
-    named = {key: sample_of(value) for key, value in keywords.items()}
-    sample = samples.repeat(function, [sample_of(value) for value in arguments], named)
-    if samples.is_view(sample, (first := tracers[0]).sample) and first.is_row == result.is_row:
-        if first.position != result.position:
-            first.position, first.argument = result.position, None
-        first.was_cast |= result.was_cast
-        return first
-    if sample is None or (result.is_row and not samples.is_array(sample)):
-        sample = np.zeros(1, result.dtype) if result.is_row else result.dtype.type(0)
-    # It keeps NumPy's dtype, even where it is computed in a wider one.
-    dtype = np.asarray(sample).dtype
-    is_alike = is_supported(dtype) and _rank(dtype) == _rank(result.dtype) and result.dtype != FLOAT8
-    return result.renewed(samples.with_dtype(sample, dtype if is_alike else result.dtype))
+def _as_numpy(name: str, function: Callable[..., Any] | None, /, *arguments: Any, **keywords: Any) -> Any:
+    return FUNCTIONS["as_numpy"](name, function, arguments, keywords)
 
 
-def lift(graph: Graph, value: Any) -> Tracer:
-    """A number becomes a constant."""
+def is_arraylike(value: Any) -> bool:
+    """Whether it is a real array, or a list, with at least one axis."""
+    return not isinstance(value, Tracer) and (
+        isinstance(value, list | tuple | range) or (not isinstance(value, type) and bool(getattr(value, "shape", 0)))
+    )
+
+
+def lift(graph: Graph, value: Any, beside: Sequence[Any] = ()) -> Tracer:
+    """A number or an array becomes a constant. An array of floats is as precise as the values `beside` it."""
     if isinstance(value, Tracer):
         if value.graph is not graph:
             raise refusals.refusal("this value was saved from another call; pass it as an argument")
-        return value
-    if isinstance(value, list | tuple) or getattr(value, "shape", None):
-        raise refusals.refusal(
-            "a row function cannot use an array from outside; pass it as an argument, "
-            "or use credit.columns(x) for the column numbers"
-        )
+        return value.settled() if value.is_masked else value
     if getattr(value, "requires_grad", False):
         raise refusals.refusal("a tensor from outside would get no gradient; pass it as an argument")
+    if is_arraylike(value):
+        return FUNCTIONS["lift_array"](graph, value, beside)
     number = value.item() if hasattr(value, "item") else value
     if isinstance(number, int) and not -(2**63) <= number < 2**63:
         return Tracer(graph, graph.constant(number, INT64), sample=0)
@@ -354,8 +383,24 @@ def lift(graph: Graph, value: Any) -> Tracer:
 
 
 def lift_all(*values: Any) -> list[Tracer]:
-    graph = next(value.graph for value in values if isinstance(value, Tracer))
-    return [lift(graph, value) for value in values]
+    graph = next(tracers_in(values)).graph
+    return [lift(graph, value, values) for value in values]
+
+
+def tracers_in(values: Iterable[Any]) -> Iterator[Tracer]:
+    """Those in lists too, to the depth that an array can have."""
+    for _ in range(_MOST_NESTED):
+        inner = {}
+        for value in values:
+            if isinstance(value, Tracer):
+                yield value
+            elif isinstance(value, list | tuple):
+                inner[id(value)] = value
+            elif isinstance(value, np.ndarray) and value.dtype == object:
+                inner[id(value)] = list(value.flat)
+        if not inner:
+            return
+        values = itertools.chain.from_iterable(inner.values())
 
 
 def _own_copy(value: Any) -> Any:

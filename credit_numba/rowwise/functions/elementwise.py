@@ -16,9 +16,10 @@ from credit_numba.rowwise.frontend.promotion import (
     is_float,
     positions_as,
     result_dtype,
+    row_dtype,
     working_dtype,
 )
-from credit_numba.rowwise.frontend.tracer import FUNCTIONS, Tracer, is_supported, lift_all
+from credit_numba.rowwise.frontend.tracer import ELEMENTWISE, FUNCTIONS, Tracer, is_supported, lift_all
 from credit_numba.rowwise.ir.types import Level
 from credit_numba.rowwise.primitives.derivatives import Slope
 from credit_numba.rowwise.primitives.elementwise import apply
@@ -101,7 +102,7 @@ def by_kind(floats: Callable[..., Any], integers: Callable[..., Any]) -> Callabl
 
 
 def unchanged(value: Tracer) -> Tracer:
-    return Tracer(value.graph, value.position, value.was_cast)
+    return Tracer(value.graph, value.position, value.was_cast, axes=value.axes)
 
 
 def stop_gradient(value: Any) -> Any:
@@ -116,7 +117,10 @@ def masked_product(masked: Any, factor: Any) -> Tracer:
 def with_slope(value: Any, slope: Slope) -> Any:
     if not isinstance(value, Tracer):
         return value
-    return Tracer(value.graph, apply(value.graph, "same", value.position, slope=slope), value.was_cast)
+    if value.is_masked:
+        return value.like(with_slope(value.values, slope))
+    position = apply(value.graph, "same", value.position, slope=slope)
+    return Tracer(value.graph, position, value.was_cast, sample=value.sample, axes=value.axes)
 
 
 def where(condition: Any, x: Any, y: Any) -> Tracer:
@@ -145,7 +149,7 @@ def astype(value: Tracer, dtype: Any, *, copy: bool = True) -> Tracer:
         raise refusals.refusal(
             f"a row function cannot cast to {dtype}; use a float, bool or integer type below uint64"
         )
-    return Tracer(value.graph, value.graph.cast(value.position, target), was_cast=True)
+    return Tracer(value.graph, value.graph.cast(value.position, target), was_cast=True, axes=value.axes)
 
 
 def _clip(value: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Tracer:
@@ -156,34 +160,22 @@ def _clip(value: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, 
     return value
 
 
-def _broadcast_arrays(*values: Any) -> tuple[Tracer, ...]:
-    operands = lift_all(*values)
-    graph, has_row = operands[0].graph, any(operand.is_row for operand in operands)
-    shape = max(np.shape(operand.in_numpy) for operand in operands) if graph.is_users else ()
-
-    def broadcast(operand: Tracer) -> Tracer:
-        sample = np.zeros(shape, np.asarray(operand.in_numpy).dtype) if graph.is_users else None
-        if operand.is_row or (not has_row and operand.is_array and operand.sample.shape == shape):
-            return operand
-        position, operand.is_broadcast = operand.position, operand.is_array
-        if has_row:
-            is_scalar = operand.level == Level.CALL and is_float(operand)
-            position = graph.spread(
-                graph.cast(position, float_dtype(operands) if is_scalar else operand.dtype),
-                max(each.size for each in operands if each.is_row),
-            )
-        return Tracer(graph, position, sample=sample, is_broadcast=has_row or operand.is_array)
-
-    return tuple(map(broadcast, operands))
-
-
-def _full_like(row: Tracer, fill_value: Any, dtype: Any = None) -> Tracer:
+def _full_like(row: Tracer, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Tracer:
     row, fill = lift_all(row, fill_value)
     dtype = row.dtype if dtype is None and row.was_cast else dtype
+    if shape is not None:
+        kind = row_dtype([row]) if dtype is None else dtype
+        full = np.broadcast_to(astype(fill, kind), shape).renewed()
+        full.was_cast = dtype is not None
+        return full
     position = astype(fill, result_dtype([row]) if dtype is None else dtype).position
     return Tracer(
-        row.graph, row.graph.spread(position, row.size) if row.shape else position, dtype is not None
+        row.graph, row.graph.spread(position, row.size) if row.is_row else position, dtype is not None
     )
+
+
+def _filled_like(value: int) -> Callable[..., Tracer]:
+    return lambda row, dtype=None, *, shape=None: _full_like(row, value, dtype, shape=shape)
 
 
 def _shift(op: str, *values: Any) -> Tracer:
@@ -236,9 +228,11 @@ FUNCTIONS.update(
         "where": where,
         "clip": _clip,
         "astype": astype,
-        "broadcast_arrays": _broadcast_arrays,
         "full_like": _full_like,
-        "zeros_like": lambda row, dtype=None: _full_like(row, 0, dtype),
-        "ones_like": lambda row, dtype=None: _full_like(row, 1, dtype),
+        "zeros_like": _filled_like(0),
+        "empty_like": _filled_like(0),
+        "ones_like": _filled_like(1),
     }
 )
+ELEMENTWISE.update(["copy", "where", "clip", "astype", "round", "around"])
+ELEMENTWISE.update(f"{name}_like" for name in ("full", "zeros", "empty", "ones"))

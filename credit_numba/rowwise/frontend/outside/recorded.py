@@ -8,7 +8,7 @@ from credit_numba.kernel.cache import BoundedCache
 from credit_numba.kernel.nested import check_nesting, map_leaves
 from credit_numba.rowwise.frontend.graph import Graph
 from credit_numba.rowwise.frontend.purity import unwatched
-from credit_numba.rowwise.frontend.tracer import Tracer
+from credit_numba.rowwise.frontend.tracer import Tracer, lift, tracers_in
 
 
 class Recorded:
@@ -20,6 +20,8 @@ class Recorded:
     @unwatched
     def __init__(self, graph: Graph, returned: Any) -> None:
         check_nesting("the row function's result", returned)
+        # A view adds its nodes only when it is read.
+        returned = map_leaves(lambda each: lift(graph, each).renewed() if any(True for _ in tracers_in([each])) else each, returned)
         self._nodes = tuple(graph.nodes)
         self._notes = {name: copy.copy(each) for name, each in vars(graph).items() if _is_note(name)}
         self._returned = returned
