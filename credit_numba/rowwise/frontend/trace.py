@@ -76,7 +76,9 @@ def trace(
         graph.maybe_per_row = [
             name
             for name, role in batch.roles.items()
-            if role is Role.SHARED and batch.leading[-1:] == arguments[name].shape != (1,) and name not in batch.passive
+            if role is Role.SHARED
+            and batch.leading[-1:] == arguments[name].shape != (1,)
+            and name not in batch.passive
         ]
         returned = run_pure(function, stand_ins) if graph.is_users else function(stand_ins)
         graph.arrays_of_scalars = graph.maybe_per_row = ()

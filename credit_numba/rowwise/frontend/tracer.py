@@ -352,7 +352,8 @@ def _as_numpy(name: str, function: Callable[..., Any] | None, /, *arguments: Any
 def is_arraylike(value: Any) -> bool:
     """Whether it is a real array, or a list, with at least one axis."""
     return not isinstance(value, Tracer) and (
-        isinstance(value, list | tuple | range) or (not isinstance(value, type) and bool(getattr(value, "shape", 0)))
+        isinstance(value, list | tuple | range)
+        or (not isinstance(value, type) and bool(getattr(value, "shape", 0)))
     )
 
 

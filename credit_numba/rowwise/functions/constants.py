@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from credit_numba.intrinsics.convert import BOOL, FLOAT64, FLOAT_DTYPES, INT64
+from credit_numba.intrinsics.convert import BOOL, FLOAT64, FLOAT_DTYPES
 from credit_numba.rowwise.frontend import refusals
 from credit_numba.rowwise.frontend.graph import Graph
 from credit_numba.rowwise.frontend.promotion import converted, float_dtype
@@ -42,7 +42,11 @@ def lift_array(graph: Graph, value: Any, beside: Sequence[Any]) -> Tracer:
     dtype = array.dtype
     if dtype == FLOAT64:
         others = [each for each in beside if isinstance(each, Tracer) and each.level > Level.CALL]
-        dtype = float_dtype([each.values if each.is_masked else each for each in others]) if others else graph.arithmetic
+        dtype = (
+            float_dtype([each.values if each.is_masked else each for each in others])
+            if others
+            else graph.arithmetic
+        )
     flat = _constant(graph, array.ravel(), dtype)
     if flat is None:
         raise refusals.refusal(
@@ -82,8 +86,13 @@ def _constant(graph: Graph, given: np.ndarray, dtype: np.dtype) -> Tracer | None
 def _progression(graph: Graph, given: np.ndarray, array: np.ndarray) -> Tracer | None:
     """As from `arange` and `linspace`, and only if the same arithmetic gives every element's bits."""
     size, is_float = array.size, array.dtype in FLOAT_DTYPES
-    first, second, third, last = (float(given[min(at, size - 1)]) if is_float else int(given[min(at, size - 1)]) for at in (0, 1, 2, size))
-    if not np.isfinite(first + second + last) or (size > 2 and not np.isclose(third - second, second - first, 0.1, 0)):
+    first, second, third, last = (
+        float(given[min(at, size - 1)]) if is_float else int(given[min(at, size - 1)])
+        for at in (0, 1, 2, size)
+    )
+    if not np.isfinite(first + second + last) or (
+        size > 2 and not np.isclose(third - second, second - first, 0.1, 0)
+    ):
         return None
     numbers = np.arange(size)
 
@@ -102,7 +111,11 @@ def _progression(graph: Graph, given: np.ndarray, array: np.ndarray) -> Tracer |
             line = columns * step + first
             return line if gives(values) else where(columns == size - 1, last, line)
     divisor = np.rint((size - 1) / (last - first)).item() if last != first else 0
-    return (columns + first * divisor) / divisor if divisor and gives((numbers + first * divisor) / divisor) else None
+    return (
+        (columns + first * divisor) / divisor
+        if divisor and gives((numbers + first * divisor) / divisor)
+        else None
+    )
 
 
 def _in_runs(graph: Graph, given: np.ndarray, dtype: np.dtype, starts: np.ndarray) -> Tracer | None:
@@ -118,7 +131,11 @@ def _in_runs(graph: Graph, given: np.ndarray, dtype: np.dtype, starts: np.ndarra
         return None
     missing = int(-starts[0] % length)  # from the first run
     shorter = _constant(graph, given[np.arange(-missing, size, length).clip(0)], dtype)
-    return None if shorter is None else _part(view(shorter, Layout.of(0, [shorter.size, length], [1, 0])), missing, size)
+    return (
+        None
+        if shorter is None
+        else _part(view(shorter, Layout.of(0, [shorter.size, length], [1, 0])), missing, size)
+    )
 
 
 def _periodic(graph: Graph, given: np.ndarray, dtype: np.dtype, bits: np.ndarray) -> Tracer | None:

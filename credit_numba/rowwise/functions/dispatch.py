@@ -30,7 +30,14 @@ from credit_numba.rowwise.functions.views import Alias
 
 _REDUCTIONS = {"add": "sum", "multiply": "prod", "maximum": "max", "minimum": "min"}
 # Their functions have the names of others, and other meanings.
-_OTHER_MODULES = ("numpy.fft", "numpy.lib.scimath", "numpy.ma", "numpy.char", "numpy.strings", "numpy.polynomial")
+_OTHER_MODULES = (
+    "numpy.fft",
+    "numpy.lib.scimath",
+    "numpy.ma",
+    "numpy.char",
+    "numpy.strings",
+    "numpy.polynomial",
+)
 Keywords = dict[str, Any]
 
 
@@ -69,7 +76,9 @@ def _ufunc(ufunc: np.ufunc, method: str, operands: Sequence[Any], keywords: Keyw
     else:
         result = as_numpy(f"{name}.{method}", None, operands, keywords)
     if len(targets) > 1:
-        return tuple(each if to is None else _into(to, each) for to, each in zip(targets, result, strict=True))
+        return tuple(
+            each if to is None else _into(to, each) for to, each in zip(targets, result, strict=True)
+        )
     return _into(targets[0], result) if targets else result
 
 
@@ -79,10 +88,14 @@ _HOMES = ("numpy", "scipy.special", "numpy._core.umath")
 def _called(ufunc: np.ufunc, operands: Sequence[Any], keywords: Keywords, targets: Sequence[Any]) -> Any:
     if (condition := keywords.pop("where", True)) is not True:
         if len(targets) != 1 or ufunc.nout != 1:
-            raise refusals.refusal("`where=` leaves the other elements undefined; give `out=` too, or use np.where")
+            raise refusals.refusal(
+                "`where=` leaves the other elements undefined; give `out=` too, or use np.where"
+            )
         condition, target, *given = np.broadcast_arrays(*lift_all(condition, _target(*targets), *operands))
         operands = [
-            masked.gated(condition, each, given).shaped(each.shape) if isinstance(operand, Tracer) else operand
+            masked.gated(condition, each, given).shaped(each.shape)
+            if isinstance(operand, Tracer)
+            else operand
             for each, operand in zip(given, operands, strict=True)
         ]
         result = _called(ufunc, operands, keywords, ())
@@ -91,7 +104,9 @@ def _called(ufunc: np.ufunc, operands: Sequence[Any], keywords: Keywords, target
     if not any(True for _ in tracers_in(operands)):
         return ufunc(*operands, **keywords)
     if (dtype := keywords.pop("dtype", None)) is not None:
-        operands = [each.astype(dtype) if isinstance(each, Tracer) and each.is_array else each for each in operands]
+        operands = [
+            each.astype(dtype) if isinstance(each, Tracer) and each.is_array else each for each in operands
+        ]
         return np.astype(_called(ufunc, operands, keywords, ()), dtype)
     return as_numpy(ufunc.__name__, ufunc, operands, keywords)
 
@@ -116,14 +131,18 @@ def _into(target: Any, result: Any) -> Tracer:
 @unwatched
 def _update(target: Tracer, result: Tracer) -> Tracer:
     """For `x += y`. A per-row value that cannot hold the result is replaced, as a scalar is."""
-    if not target.is_row and (result.is_masked or result.size != 1 or kind_rank(target.dtype) < kind_rank(result.dtype)):
+    if not target.is_row and (
+        result.is_masked or result.size != 1 or kind_rank(target.dtype) < kind_rank(result.dtype)
+    ):
         return result
     return _into(target, result)
 
 
 @implements("as_numpy")
 @unwatched
-def as_numpy(name: str, function: Callable[..., Any] | None, arguments: Sequence[Any], keywords: Keywords) -> Any:
+def as_numpy(
+    name: str, function: Callable[..., Any] | None, arguments: Sequence[Any], keywords: Keywords
+) -> Any:
     """`function` is NumPy's own, which an elementwise operation repeats on samples."""
     is_elementwise = name in ELEMENTWISE or (isinstance(function, np.ufunc) and function.signature is None)
     if is_elementwise and function is not None and keywords.get("shape") is None:
@@ -164,7 +183,9 @@ def _in_order_of(operands: Sequence[Tracer], result: Tracer) -> Tracer:
     return result
 
 
-def _elementwise(name: str, function: Callable[..., Any], arguments: Sequence[Any], keywords: Keywords) -> Any:
+def _elementwise(
+    name: str, function: Callable[..., Any], arguments: Sequence[Any], keywords: Keywords
+) -> Any:
     def split(values: Sequence[Any]) -> tuple[Sequence[Any], Keywords]:
         return values[: len(arguments)], dict(zip(keywords, values[len(arguments) :], strict=True))
 
@@ -176,11 +197,15 @@ def _elementwise(name: str, function: Callable[..., Any], arguments: Sequence[An
     if any([each.is_masked for each in tracers]):
         return masked.elementwise(name, given, lambda values: _elementwise(name, function, *split(values)))
     shape = common_shape(tracers)
-    positional, named = split([broadcast(each, shape) if isinstance(each, Tracer) else each for each in given])
+    positional, named = split(
+        [broadcast(each, shape) if isinstance(each, Tracer) else each for each in given]
+    )
     result = call(name, *positional, **named)
     if len(shape) < 2 and all([each.sample is None for each in tracers]):
         return result
-    sample = samples.repeat(function, *split([each.in_numpy if isinstance(each, Tracer) else each for each in given]))
+    sample = samples.repeat(
+        function, *split([each.in_numpy if isinstance(each, Tracer) else each for each in given])
+    )
     if isinstance(result, tuple):
         each_sample = sample or [None] * len(result)
         return tuple(_finished(*pair, shape, tracers) for pair in zip(result, each_sample, strict=True))
@@ -196,7 +221,14 @@ def _finished(result: Tracer, sample: Any, shape: tuple[int, ...], operands: lis
     dtype = np.asarray(sample).dtype
     is_alike = is_supported(dtype) and kind_rank(dtype) == kind_rank(result.dtype) and result.dtype != FLOAT8
     result = result.renewed(samples.with_dtype(sample, dtype if is_alike else result.dtype))
-    is_done = len(shape) < 2 and result.shape == shape and result.is_row <= samples.is_array(sample) and result.sample.ndim < 2 if shape else not result.shape
+    is_done = (
+        len(shape) < 2
+        and result.shape == shape
+        and result.is_row <= samples.is_array(sample)
+        and result.sample.ndim < 2
+        if shape
+        else not result.shape
+    )
     return result if is_done else _in_order_of(operands, result.shaped(shape))
 
 

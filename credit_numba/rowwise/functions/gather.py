@@ -7,7 +7,13 @@ import numpy as np
 
 from credit_numba.intrinsics.convert import INT32, INT64
 from credit_numba.rowwise.frontend import refusals
-from credit_numba.rowwise.frontend.promotion import as_working, converted, is_float, result_dtype, working_dtype
+from credit_numba.rowwise.frontend.promotion import (
+    as_working,
+    converted,
+    is_float,
+    result_dtype,
+    working_dtype,
+)
 from credit_numba.rowwise.frontend.tracer import Tracer, lift
 from credit_numba.rowwise.functions.elementwise import where
 from credit_numba.rowwise.functions.shapes import Window, as_row, element, per_row_hint, read
@@ -59,7 +65,9 @@ def checked(index: Any, length: Any, mask: Any = None) -> Any:
             return _wrapped(index, length).shaped(index.shape)
     column = _wrapped(index, length)
     is_inside = (column >= 0) & (column < length)
-    index.graph.require((is_inside if mask is None else is_inside | ~mask).all().position, refusals.INDEX_OUTSIDE)
+    index.graph.require(
+        (is_inside if mask is None else is_inside | ~mask).all().position, refusals.INDEX_OUTSIDE
+    )
     return column.shaped(index.shape)
 
 
@@ -130,7 +138,10 @@ def scattered(row: Tracer, columns: Any, values: Tracer) -> Tracer:
     if columns.node.op == "argsort" and columns.size == row.size:
         return converted(scatter("set", columns, as_working(values), row.size), result_dtype([values]))
     places: Any = Tracer(graph, graph.columns(columns.size))
-    last = converted(scatter("max", columns, converted(places + 1, INT32 if columns.size < 2**31 else INT64), row.size), INT64)
+    last = converted(
+        scatter("max", columns, converted(places + 1, INT32 if columns.size < 2**31 else INT64), row.size),
+        INT64,
+    )
     return where(last > 0, take(values, last - 1), row)
 
 

@@ -32,7 +32,9 @@ class Groups(NamedTuple):
             if where is not True:
                 value = value[where]
             values, shape = value.values, (1,) * bool(fixed(keepdims))
-            return cls(Tracer(value.graph, values.position), value.mask, values.size, shape, True, value.selection)
+            return cls(
+                Tracer(value.graph, values.position), value.mask, values.size, shape, True, value.selection
+            )
         own = value.shape
         reduced = sorted(axes_of(axis, len(own))) if own or fixed(axis) not in (0, -1) else []
         kept = [at for at in range(len(own)) if at not in reduced]
@@ -98,7 +100,9 @@ class Groups(NamedTuple):
 
     def repeated(self, per_group: Any) -> Any:
         """For each element, its group's value."""
-        return repeat(per_group, self.size) if isinstance(per_group, Tracer) and per_group.is_row else per_group
+        return (
+            repeat(per_group, self.size) if isinstance(per_group, Tracer) and per_group.is_row else per_group
+        )
 
     def finished(self, per_group: Tracer) -> Any:
         return (per_group if self.is_per_row else as_row(per_group, self.number)).shaped(self.shape)

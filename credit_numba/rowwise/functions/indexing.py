@@ -11,7 +11,16 @@ from credit_numba.rowwise.frontend import refusals
 from credit_numba.rowwise.frontend.tracer import Tracer, implements, is_arraylike, lift, tracers_in
 from credit_numba.rowwise.functions import selecting
 from credit_numba.rowwise.functions.gather import checked, gathered, one, scattered
-from credit_numba.rowwise.functions.shapes import Shape, Window, as_row, by_numpy, check_size, element, fitted, fixed
+from credit_numba.rowwise.functions.shapes import (
+    Shape,
+    Window,
+    as_row,
+    by_numpy,
+    check_size,
+    element,
+    fitted,
+    fixed,
+)
 from credit_numba.rowwise.functions.views import Alias, View, copy_of, stored, viewed, window_of
 
 
@@ -30,7 +39,9 @@ def parts_of(array: Tracer, index: Any) -> list[Any]:
             if part.dtype.kind in "iu" or (not part.size and part.dtype != BOOL):
                 return part.astype(INT64, copy=False) if part.ndim else int(part)
         if part.dtype.kind not in "biu":
-            raise refusals.refusal(f"an index must hold integers or bools, and this is {part.dtype}; use astype(int)")
+            raise refusals.refusal(
+                f"an index must hold integers or bools, and this is {part.dtype}; use astype(int)"
+            )
         return part
 
     return [part_of(part) for part in (index if isinstance(index, tuple) else (index,))]
@@ -95,14 +106,26 @@ class Gather(NamedTuple):
                 continue
             if is_mask(part):
                 selecting.check_mask(part, array.shape[axis : axis + part.ndim])
-            for index in np.nonzero(part) if is_mask(part) else [np.array(part) if type(part) is int else part]:
+            for index in (
+                np.nonzero(part) if is_mask(part) else [np.array(part) if type(part) is int else part]
+            ):
                 indices.append(checked(index, array.shape[axis]))
-                basic, axes, places, axis = [*basic, slice(None)], [*axes, axis + added], [*places, place], axis + 1
+                basic, axes, places, axis = (
+                    [*basic, slice(None)],
+                    [*axes, axis + added],
+                    [*places, place],
+                    axis + 1,
+                )
         source = np.moveaxis(_basic(array, basic), axes, range(len(axes)))
-        own, rest = by_numpy(np.broadcast_shapes, *[each.shape for each in indices]), source.shape[len(axes) :]
+        own, rest = (
+            by_numpy(np.broadcast_shapes, *[each.shape for each in indices]),
+            source.shape[len(axes) :],
+        )
         check_size(math.prod(own + rest), array)
         strides = Window.dense(source.shape).strides
-        terms = [index if stride == 1 else index * stride for index, stride in zip(indices, strides, strict=False)]
+        terms = [
+            index if stride == 1 else index * stride for index, stride in zip(indices, strides, strict=False)
+        ]
         columns = sum(terms[1:], terms[0])
         if math.prod(rest) != 1:
             columns = np.reshape(columns, (-1, 1)) + np.arange(math.prod(rest))
@@ -125,15 +148,20 @@ def _is_basic(parts: list[Any]) -> bool:
 
 def _is_one(part: Any) -> bool:
     """At width 1 a per-row argument looks like a row."""
-    return isinstance(part, Tracer) and not part.is_masked and not is_mask(part) and (
-        not part.is_row or (part.graph.width == 1 == part.size and part.ndim == 1)
+    return (
+        isinstance(part, Tracer)
+        and not part.is_masked
+        and not is_mask(part)
+        and (not part.is_row or (part.graph.width == 1 == part.size and part.ndim == 1))
     )
 
 
 def _without_padding(array: Tracer, parts: list[Any]) -> list[Any]:
     """`x[..., index]` is `x[index]`, if there is one axis."""
     rest = [part for part in parts if part is not ...]
-    return rest if array.ndim == 1 and len(rest) == 1 and len(parts) < 3 and type(rest[0]) is not int else parts
+    return (
+        rest if array.ndim == 1 and len(rest) == 1 and len(parts) < 3 and type(rest[0]) is not int else parts
+    )
 
 
 @implements("getitem", aliases=True, masked=True)
@@ -147,14 +175,18 @@ def getitem(array: Any, index: Any) -> Any:
                 raise refusals.refusal(f"index {part} is outside a row of {array.shape[axis]} elements")
         if len(parts) < array.ndim or any(type(part) is not int for part in parts):
             return _basic(array, parts)
-        column = sum(map(operator.mul, Window.dense(array.shape).strides, map(operator.mod, parts, array.shape)))
+        column = sum(
+            map(operator.mul, Window.dense(array.shape).strides, map(operator.mod, parts, array.shape))
+        )
         return copy_of(element(array, column), array, ())
     if array.ndim == len(parts) == 1 and array.size and _is_one(parts[0]):
         picked = copy_of(one(as_row(array), parts[0]), array, ())
         return picked if parts[0].is_row else picked.shaped(parts[0].shape)
     source, columns, shape, moves = Gather.of(array, parts)
     if shape and not moves[0] and not any(isinstance(part, Tracer) and part.is_array for part in parts):
-        return Alias(source, shape, lambda: gathered(source, columns), lambda new: scattered(source, columns, new))
+        return Alias(
+            source, shape, lambda: gathered(source, columns), lambda new: scattered(source, columns, new)
+        )
     result = copy_of(gathered(source, columns), array, shape)
     if moves[0] != moves[1]:
         result = np.moveaxis(result, *moves).renewed()
@@ -165,7 +197,9 @@ def getitem(array: Any, index: Any) -> Any:
 @implements("setitem", aliases=True, masked=True)
 def setitem(array: Any, index: Any, value: Any) -> None:
     if not array.is_array:
-        raise refusals.refusal("a scalar has no elements to assign to; write `s = np.where(condition, value, s)`")
+        raise refusals.refusal(
+            "a scalar has no elements to assign to; write `s = np.where(condition, value, s)`"
+        )
     parts = _without_padding(array, parts_of(array, index))
     value = value if isinstance(value, Tracer) else lift(array.graph, value, [array])
     if selecting.is_selection(array, parts):
@@ -193,7 +227,9 @@ def _fill_masked(array: Tracer, parts: list[Any], mask: Tracer, value: Tracer) -
         basic += [slice(None)] * mask.ndim if part is mask else [part]
         if part is mask:
             selecting.check_mask(mask, array.shape[axis : axis + mask.ndim], may_be_traced=True)
-            whole = np.broadcast_to(mask.shaped(mask.shape + (1,) * (array.ndim - axis - mask.ndim)), array.shape)
+            whole = np.broadcast_to(
+                mask.shaped(mask.shape + (1,) * (array.ndim - axis - mask.ndim)), array.shape
+            )
     assert whole is not None
     target = _basic(array, basic)
     target.write(np.where(_basic(whole, basic), stored(value.shaped(()), array), target))

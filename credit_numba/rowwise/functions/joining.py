@@ -1,7 +1,6 @@
 """NumPy's functions that make an array from pieces: joining, padding, repeating and rolling."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,10 +13,8 @@ from credit_numba.rowwise.functions.elementwise import astype
 from credit_numba.rowwise.functions.shapes import (
     Window,
     as_row,
-    axes_of,
     axis_of,
     blank,
-    broadcast,
     by_numpy,
     check_size,
     fitted,
@@ -41,7 +38,9 @@ def _along(axis: int, index: Any) -> tuple[Any, ...]:
 
 def _single(piece: Tracer) -> Tracer:
     """Flat. One that is the same in all columns needs no moving."""
-    return Tracer(piece.graph, piece.node.operands[0] if piece.is_row and piece.node.op == "spread" else piece.position)
+    return Tracer(
+        piece.graph, piece.node.operands[0] if piece.is_row and piece.node.op == "spread" else piece.position
+    )
 
 
 @implements("concatenate", "concat")
@@ -50,17 +49,29 @@ def concatenate(arrays: Any, /, axis: Any = 0, *, dtype: Any = None) -> Tracer:
     if axis is None:
         pieces, axis = [piece.shaped((piece.size,)) for piece in pieces], 0
     axis, first = axis_of(axis, pieces[0].ndim), pieces[0].shape
-    if any(each.ndim != len(first) or np.delete(each.shape, axis).tolist() != np.delete(first, axis).tolist() for each in pieces):
+    if any(
+        each.ndim != len(first) or np.delete(each.shape, axis).tolist() != np.delete(first, axis).tolist()
+        for each in pieces
+    ):
         shapes = ", ".join(str(piece.shape) for piece in pieces)
-        raise refusals.refusal(f"arrays of shapes {shapes} cannot be joined along axis {axis}; make their other axes match")
+        raise refusals.refusal(
+            f"arrays of shapes {shapes} cannot be joined along axis {axis}; make their other axes match"
+        )
     shape = (*first[:axis], sum(piece.shape[axis] for piece in pieces), *first[axis + 1 :])
     size, strides = math.prod(shape), Window.dense(shape).strides
     check_size(size, *pieces)
-    if dtype is None and len({piece.dtype for piece in pieces}) == 1 and any(piece.was_cast for piece in pieces):
+    if (
+        dtype is None
+        and len({piece.dtype for piece in pieces}) == 1
+        and any(piece.was_cast for piece in pieces)
+    ):
         dtype = pieces[0].dtype
     kind, start, result = row_dtype([Tracer(each.graph, each.position) for each in pieces]), 0, None
     for piece in pieces:
-        layout, values = Window(start * strides[axis], piece.shape, strides).layout, converted(_single(piece), kind)
+        layout, values = (
+            Window(start * strides[axis], piece.shape, strides).layout,
+            converted(_single(piece), kind),
+        )
         start += piece.shape[axis]
         if result is not None:
             result = placed(result, layout, values)
@@ -87,11 +98,15 @@ def stack(arrays: Any, axis: Any = 0, *, dtype: Any = None) -> Tracer:
 def _array(members: Any, depth: int = 0) -> Tracer:
     """From nested lists that hold tracers."""
     if depth > _MOST_AXES:
-        raise refusals.refusal(f"these lists are nested over {_MOST_AXES} deep, which is the limit; flatten them")
+        raise refusals.refusal(
+            f"these lists are nested over {_MOST_AXES} deep, which is the limit; flatten them"
+        )
     if isinstance(members, Tracer):
         return members.renewed()
     inner = [
-        _array(each, depth + 1) if isinstance(each, list | tuple) and next(tracers_in([each]), None) is not None else each
+        _array(each, depth + 1)
+        if isinstance(each, list | tuple) and next(tracers_in([each]), None) is not None
+        else each
         for each in members
     ]
     return np.stack(inner)
@@ -137,26 +152,34 @@ def _repeat(a: Any, repeats: Any, axis: Any = None) -> Tracer:
     if counts.size != 1:
         return a[_along(axis, np.repeat(np.arange(own[axis]), counts))]
     after = axis + 1
-    window = Window(0, (*own[:after], int(counts.item()), *own[after:]), (*strides[:after], 0, *strides[after:]))
+    window = Window(
+        0, (*own[:after], int(counts.item()), *own[after:]), (*strides[:after], 0, *strides[after:])
+    )
     return copy_of(read(a, window), a, shape)
 
 
 @implements("tile")
-def _tile(A: Any, reps: Any) -> Tracer:  # noqa: N803
+def _tile(A: Any, reps: Any) -> Tracer:
     counts = by_numpy(blank, reps).shape
     value = _with_axes(lift_all(A, reps)[0], len(counts))
     (_, own, strides), counts = Window.dense(value.shape), (1,) * (value.ndim - len(counts)) + counts
     shape = tuple(count * length for count, length in zip(counts, own, strict=True))
     check_size(math.prod(shape), value)
     lengths = tuple(each for pair in zip(counts, own, strict=True) for each in pair)
-    return copy_of(read(value, Window(0, lengths, tuple(each for stride in strides for each in (0, stride)))), value, shape)
+    return copy_of(
+        read(value, Window(0, lengths, tuple(each for stride in strides for each in (0, stride)))),
+        value,
+        shape,
+    )
 
 
 @implements("roll")
 def _roll(a: Any, shift: Any, axis: Any = None) -> Tracer:
     value = lift_all(a, shift)[0]
     if axis is None:
-        return _rolled(np.ravel(value), sum(shift) if isinstance(shift, tuple | list) else shift, 0).shaped(value.shape)
+        return _rolled(np.ravel(value), sum(shift) if isinstance(shift, tuple | list) else shift, 0).shaped(
+            value.shape
+        )
     shifts, axes = ([*each] if isinstance(each, tuple | list) else [each] for each in (shift, axis))
     (count,) = by_numpy(np.broadcast_shapes, len(shifts), len(axes))
     for at in range(count):
@@ -196,7 +219,10 @@ def _pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values:
     widths = by_numpy(np.broadcast_to, pad_width, (array.ndim, 2))
     if widths.dtype.kind not in "iu" or (widths < 0).any():
         raise refusals.refusal(f"pad_width is {pad_width!r}; pass integers of 0 or more")
-    check_size(math.prod(length + sum(pair) for length, pair in zip(array.shape, widths.tolist(), strict=True)), array)
+    check_size(
+        math.prod(length + sum(pair) for length, pair in zip(array.shape, widths.tolist(), strict=True)),
+        array,
+    )
     fills, result = lift(array.graph, constant_values, [array]), array
     fills = np.broadcast_to(fills, (array.ndim, 2)) if fills.size > 1 else fills
     for axis, (before, after) in enumerate(widths.tolist()):
@@ -207,7 +233,9 @@ def _pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values:
                 fill = fills[axis, side] if fills.size > 1 else fills.shaped(())
                 ends.append(as_row(stored(fill, array), math.prod(shape)).shaped(shape))
             elif not own[axis]:
-                raise refusals.refusal(f'an empty axis can only be padded with mode="constant", and not {mode!r}')
+                raise refusals.refusal(
+                    f'an empty axis can only be padded with mode="constant", and not {mode!r}'
+                )
             else:
                 ends.append(result[_along(axis, _sources(mode, np.arange(start, start + count), own[axis]))])
         result = concatenate([ends[0], result, ends[1]], axis)
@@ -227,7 +255,9 @@ _MOST_RUNS = 8
 
 @implements("delete")
 def _delete(arr: Any, obj: Any, axis: Any = None) -> Tracer:
-    value, axis = _flat_if_none(lift_all(arr, 0)[0] if isinstance(arr, Tracer) else lift_all(arr, obj)[0], axis)
+    value, axis = _flat_if_none(
+        lift_all(arr, 0)[0] if isinstance(arr, Tracer) else lift_all(arr, obj)[0], axis
+    )
     if isinstance(obj, Tracer) and obj.level > Level.CALL and obj.size == 1 and obj.dtype.kind in "iu":
         length, places = value.shape[axis], np.arange(value.shape[axis] - 1)
         place = np.take(Tracer(value.graph, value.graph.columns(length)), obj.shaped(()))

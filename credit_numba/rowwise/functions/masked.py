@@ -51,7 +51,9 @@ class Selection(NamedTuple):
     def is_fixed(self) -> bool:
         """Whether it is a slice whose bounds are the same in all rows."""
         bounds = (self.start, self.length)
-        return self.start is not None and all(type(each) is int or each.level == Level.CALL for each in bounds)
+        return self.start is not None and all(
+            type(each) is int or each.level == Level.CALL for each in bounds
+        )
 
 
 def selection(mask: Tracer, start: Any = None, length: Any = None) -> Selection:
@@ -69,11 +71,14 @@ class Length(Variable):
 
 def run(row: Tracer, start: Any, length: Any) -> Selection:
     start, length = (
-        bind(Length(0), each) if isinstance(each, Tracer) and each.level > Level.CALL else each for each in (start, length)
+        bind(Length(0), each) if isinstance(each, Tracer) and each.level > Level.CALL else each
+        for each in (start, length)
     )
     columns = _columns(row)
     is_first = type(start) is int and start == 0
-    return selection(columns < length if is_first else (columns >= start) & (columns < start + length), start, length)
+    return selection(
+        columns < length if is_first else (columns >= start) & (columns < start + length), start, length
+    )
 
 
 def _columns(row: Tracer) -> Any:
@@ -127,7 +132,9 @@ class Masked(Array):
 
     def __len__(self) -> int:
         if not self.selection.is_fixed:
-            raise self.refusal("len() gives one number, but this array's length differs between rows; use .size")
+            raise self.refusal(
+                "len() gives one number, but this array's length differs between rows; use .size"
+            )
         return operator.index(self.selection.length)
 
     def settled(self) -> Tracer:
@@ -186,7 +193,9 @@ class Masked(Array):
 
 def _length(value: Any) -> Any:
     if value.ndim != 1:
-        raise refusals.refusal(f"an array whose length differs between rows has one axis, and this has {value.ndim}")
+        raise refusals.refusal(
+            f"an array whose length differs between rows has one axis, and this has {value.ndim}"
+        )
     return value.count if value.is_masked else value.size
 
 
@@ -227,18 +236,28 @@ def elementwise(name: str, operands: Sequence[Any], function: Callable[[Sequence
     else:
         rows, selected = _aligned(arrays, first)
     values = [
-        rows[id(each)] if id(each) in rows else each.shaped(()) if isinstance(each, Tracer) and each.shape else each
+        rows[id(each)]
+        if id(each) in rows
+        else each.shaped(())
+        if isinstance(each, Tracer) and each.shape
+        else each
         for each in operands
     ]
     if selected is None:
         return function(values)
     if name not in _COMPARISONS and not name.endswith("_like"):
         tracers = [each for each in values if isinstance(each, Tracer)]
-        values = [gated(selected.mask, each, tracers) if isinstance(each, Tracer) else each for each in values]
+        values = [
+            gated(selected.mask, each, tracers) if isinstance(each, Tracer) else each for each in values
+        ]
     if name == "power" and id(operands[1]) in rows and not is_float(values[1]):
         values[1] = np.where(selected.mask, values[1], np.zeros_like(values[1]))  # a negative one is an error
     result = function(values)
-    return tuple(Masked(each, selected) for each in result) if type(result) is tuple else Masked(result, selected)
+    return (
+        tuple(Masked(each, selected) for each in result)
+        if type(result) is tuple
+        else Masked(result, selected)
+    )
 
 
 def _aligned(arrays: Sequence[Any], first: Masked) -> tuple[dict[int, Tracer], Selection | None]:

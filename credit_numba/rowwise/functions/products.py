@@ -54,7 +54,9 @@ def _inner(left: Any, right: Any) -> Any:
     left, right = _operands(left, right)
     if not (left.ndim and right.ndim):
         return left * right
-    return _contracted(left[(..., *[None] * (right.ndim - 1), slice(None))] if right.ndim > 1 else left, right)
+    return _contracted(
+        left[(..., *[None] * (right.ndim - 1), slice(None))] if right.ndim > 1 else left, right
+    )
 
 
 @implements("dot", masked=True)

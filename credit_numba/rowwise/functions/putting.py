@@ -8,7 +8,7 @@ from credit_numba.rowwise.frontend import refusals
 from credit_numba.rowwise.frontend.tracer import Tracer, implements, lift, lift_all, tracers_in
 from credit_numba.rowwise.functions.gather import accumulated, checked
 from credit_numba.rowwise.functions.indexing import Gather, is_mask, parts_of
-from credit_numba.rowwise.functions.shapes import axis_of, by_numpy, fitted
+from credit_numba.rowwise.functions.shapes import axis_of, by_numpy
 from credit_numba.rowwise.functions.views import stored
 
 
@@ -27,7 +27,13 @@ def _integers(indices: Any, length: Any = None, mode: Any = "raise") -> Any:
         raise refusals.refusal(f'mode is {mode!r}; use "raise", "wrap" or "clip"')
     if is_mask(indices):
         indices = indices.astype(np.int64)
-    return indices if mode == "raise" else indices % length if mode == "wrap" else np.clip(indices, 0, length - 1)
+    return (
+        indices
+        if mode == "raise"
+        else indices % length
+        if mode == "wrap"
+        else np.clip(indices, 0, length - 1)
+    )
 
 
 def _as_array(indices: Any) -> Any:
@@ -104,7 +110,9 @@ def _copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -
 @implements("ndarray.fill", masked=True)
 def _fill(a: Any, value: Any) -> None:
     if (value := lift(a.graph, value)).size != 1:
-        raise refusals.refusal(f"fill takes one value, and this has shape {value.shape}; write `x[:] = values`")
+        raise refusals.refusal(
+            f"fill takes one value, and this has shape {value.shape}; write `x[:] = values`"
+        )
     _own(a)[...] = value.shaped(())
 
 
@@ -119,7 +127,12 @@ def _at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None) -> None:
     parts = parts_of(_own(a), indices)
     if not any(isinstance(part, Tracer | np.ndarray) and not is_mask(part) for part in parts):
         a[indices] = ufunc(a[indices], *([] if b is None else [b]))  # no element comes twice
-    elif b is not None and a.ndim == len(parts) == 1 and isinstance(index := parts[0], Tracer) and index.is_masked:
+    elif (
+        b is not None
+        and a.ndim == len(parts) == 1
+        and isinstance(index := parts[0], Tracer)
+        and index.is_masked
+    ):
         values = index.like(np.zeros_like(a, shape=index.mask.size)).assign(b).values
         columns = np.where(index.mask, checked(index.values, a.size, index.mask), -1)
         a.write(stored(accumulated(ufunc, a, columns, values), a))

@@ -52,18 +52,27 @@ def _with_initial(operation: str, result: Tracer, initial: Any) -> Tracer:
 
 def _total(operation: str) -> Callable[..., Tracer]:
     def function(
-        a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False,
-        initial: Any = None, where: Any = True,
+        a: Any,
+        axis: Any = None,
+        dtype: Any = None,
+        out: Any = None,
+        keepdims: Any = False,
+        initial: Any = None,
+        where: Any = True,
     ) -> Tracer:
         groups = _groups(a, axis, out, keepdims, where, dtype)
-        return _finished(groups, _with_initial(operation, groups.fold(operation, groups.values), initial), dtype)
+        return _finished(
+            groups, _with_initial(operation, groups.fold(operation, groups.values), initial), dtype
+        )
 
     return function
 
 
 def _require_elements(groups: Groups) -> None:
     if groups.size == 0:
-        raise refusals.refusal("this array is empty, so it has no extreme; give max or min an `initial=` value")
+        raise refusals.refusal(
+            "this array is empty, so it has no extreme; give max or min an `initial=` value"
+        )
     if groups.selection is not None:
         graph = groups.values.graph
         graph.require(lift(graph, groups.count > 0).position, _EMPTY)
@@ -71,12 +80,19 @@ def _require_elements(groups: Groups) -> None:
 
 def _extreme(operation: str) -> Callable[..., Tracer]:
     def function(
-        a: Any, axis: Any = None, out: Any = None, keepdims: Any = False, initial: Any = None, where: Any = True
+        a: Any,
+        axis: Any = None,
+        out: Any = None,
+        keepdims: Any = False,
+        initial: Any = None,
+        where: Any = True,
     ) -> Tracer:
         groups = _groups(a, axis, out, keepdims, where)
         if initial is None:
             if where is not True:
-                raise refusals.refusal("`where=` may leave no elements, so give `initial=` too, as NumPy asks")
+                raise refusals.refusal(
+                    "`where=` may leave no elements, so give `initial=` too, as NumPy asks"
+                )
             _require_elements(groups)
         return groups.finished(_with_initial(operation, groups.fold(operation, groups.values), initial))
 
@@ -84,7 +100,9 @@ def _extreme(operation: str) -> Callable[..., Tracer]:
 
 
 def _test(operation: str) -> Callable[..., Tracer]:
-    def function(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True) -> Tracer:
+    def function(
+        a: Any, axis: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True
+    ) -> Tracer:
         groups = _groups(a, axis, out, keepdims, where)
         return groups.finished(groups.fold(operation, as_bool(groups.values)))
 
@@ -149,8 +167,15 @@ def _root(squares: Tracer) -> Tracer:
 
 def _spread(finish: Callable[[Tracer], Tracer]) -> Callable[..., Tracer]:
     def function(
-        a: Any, axis: Any = None, dtype: Any = None, out: Any = None, ddof: Any = 0, keepdims: Any = False,
-        *, where: Any = True, correction: Any = None,
+        a: Any,
+        axis: Any = None,
+        dtype: Any = None,
+        out: Any = None,
+        ddof: Any = 0,
+        keepdims: Any = False,
+        *,
+        where: Any = True,
+        correction: Any = None,
     ) -> Tracer:
         """Centred first: the one-pass form loses everything when the mean is large beside the spread."""
         groups = _groups(a, axis, out, keepdims, where, dtype)
@@ -170,7 +195,9 @@ def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> T
     refusals.require_constant("ord", ord)
     is_of_matrix = x.ndim > 1 if axis is None else np.size(fixed(axis)) > 1
     if ord not in ((None, "fro") if is_of_matrix else (None, 1, 2, math.inf)):
-        raise refusals.refusal(f"ord is {ord!r}; use 1, 2 or np.inf along one axis, or write the norm with np.abs and sum")
+        raise refusals.refusal(
+            f"ord is {ord!r}; use 1, 2 or np.inf along one axis, or write the norm with np.abs and sum"
+        )
     groups = Groups.of(x, axis, keepdims)
     values = groups.kept(promoted(groups.values))
     if ord in (1, math.inf):

@@ -11,7 +11,15 @@ import numpy as np
 from credit_numba.rowwise.frontend import refusals
 from credit_numba.rowwise.frontend.promotion import converted, float_dtype, is_float
 from credit_numba.rowwise.frontend.tracer import MOST_ITERATED, Tracer, implements, lift_all
-from credit_numba.rowwise.functions.shapes import Window, as_row, axis_of, blank, by_numpy, common_shape, fixed
+from credit_numba.rowwise.functions.shapes import (
+    Window,
+    as_row,
+    axis_of,
+    blank,
+    by_numpy,
+    common_shape,
+    fixed,
+)
 from credit_numba.rowwise.functions.views import View, copy_of, reshaped_window, viewed, window_of
 from credit_numba.rowwise.ir.types import Level
 
@@ -27,7 +35,9 @@ def _strided(function: Callable[..., Any], value: Tracer, /, *arguments: Any, **
     return viewed(value, function, *arguments, **keywords)
 
 
-def _split(function: Callable[..., Any], ary: Tracer, indices_or_sections: Any, *rest: Any, **named: Any) -> Any:
+def _split(
+    function: Callable[..., Any], ary: Tracer, indices_or_sections: Any, *rest: Any, **named: Any
+) -> Any:
     places = fixed(indices_or_sections)
     if (count := places if isinstance(places, int | np.integer) else np.size(places) + 1) > MOST_ITERATED:
         raise refusals.refusal(
@@ -107,7 +117,9 @@ def _is_fortran(order: Any, value: Tracer) -> bool:
 
 
 @implements("reshape", aliases=True)
-def reshape(a: Tracer, /, shape: Any = None, order: Any = "C", *, newshape: Any = None, copy: Any = None) -> Any:
+def reshape(
+    a: Tracer, /, shape: Any = None, order: Any = "C", *, newshape: Any = None, copy: Any = None
+) -> Any:
     full = by_numpy(blank(a.shape).reshape, newshape if shape is None else shape).shape
     result = _reshaped(np.transpose(a), full[::-1]).T if _is_fortran(order, a) else _reshaped(a, full)
     return result.renewed() if copy else result

@@ -73,13 +73,17 @@ def _sliced(array: Any, part: slice) -> Masked:
     """A view, as in NumPy."""
     if (step := 1 if part.step is None else fixed(part.step)) == 0 or not isinstance(step, int | np.integer):
         raise refusals.refusal(f"a slice's step is {step!r}; pass an integer other than 0")
-    if not all(each is None or isinstance(each, Tracer | int | np.integer) for each in (part.start, part.stop)):
+    if not all(
+        each is None or isinstance(each, Tracer | int | np.integer) for each in (part.start, part.stop)
+    ):
         raise refusals.refusal(f"{part} has a bound that is no integer; use int() or astype(int)")
     if step < 0:
         array = _reversed(array) if array.is_masked else array[::-1]
     outer = array.selection if array.is_masked else None
     source, length = (array.source, outer.count) if outer else (array, array.size)
-    start, stop = (_bound(each, length, end, step < 0) for each, end in ((part.start, 0), (part.stop, length)))
+    start, stop = (
+        _bound(each, length, end, step < 0) for each, end in ((part.start, 0), (part.stop, length))
+    )
     if abs(step) == 1 and (outer is None or outer.start is not None):
         count = stop if type(start) is int and start == 0 else np.maximum(stop - start, 0)
         count = count if isinstance(count, Tracer) else int(count)
@@ -92,7 +96,9 @@ def _sliced(array: Any, part: slice) -> Masked:
 
 def _reversed(array: Masked) -> Masked:
     source, (mask, _, start, length) = np.flip(array.source), array.selection
-    return Masked(source, selection(mask[::-1]) if start is None else run(source, mask.size - start - length, length))
+    return Masked(
+        source, selection(mask[::-1]) if start is None else run(source, mask.size - start - length, length)
+    )
 
 
 def _under(array: Any, mask: Any) -> Masked:
@@ -137,7 +143,11 @@ def _is_bools(part: Any) -> bool:
 def _is_settled_first(array: Any, parts: list[Any]) -> bool:
     """A slice with the same bounds in all rows takes any index, once those are known."""
     steps = [fixed(part.step) for part in parts if type(part) is slice]
-    is_plain = len(parts) > 1 or any(part is None for part in parts) or any(step not in (None, 1, -1) for step in steps)
+    is_plain = (
+        len(parts) > 1
+        or any(part is None for part in parts)
+        or any(step not in (None, 1, -1) for step in steps)
+    )
     return array.is_masked and array.selection.is_fixed and is_plain
 
 

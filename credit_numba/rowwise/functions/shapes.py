@@ -161,7 +161,9 @@ def broadcast(value: Tracer, shape: Shape) -> Tracer:
     if value.size == 1:
         position = element(value, 0).position
     else:
-        strides = [stride * (length > 1) for length, stride in zip(own, Window.dense(own).strides, strict=True)]
+        strides = [
+            stride * (length > 1) for length, stride in zip(own, Window.dense(own).strides, strict=True)
+        ]
         position = read(value, Window(0, shape, (*[0] * (len(shape) - len(own)), *strides))).position
     return Tracer(value.graph, position, value.was_cast, sample=value.sample).flattened()
 

@@ -135,7 +135,9 @@ def placed(row: Tracer, layout: Layout, values: Tracer) -> Tracer:
         return embed(values, layout, extent) if values.is_row else values
     if layout.size == 1:
         return at_column(row, Tracer(graph, graph.constant(layout.offset, INT64)), values.shaped(()))
-    return where(covered(graph, layout, extent), embed(values, layout, extent) if values.is_row else values, row)
+    return where(
+        covered(graph, layout, extent), embed(values, layout, extent) if values.is_row else values, row
+    )
 
 
 def reshaped_window(window: Window, shape: tuple[int, ...]) -> Window | None:

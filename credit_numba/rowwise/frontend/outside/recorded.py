@@ -21,7 +21,10 @@ class Recorded:
     def __init__(self, graph: Graph, returned: Any) -> None:
         check_nesting("the row function's result", returned)
         # A view adds its nodes only when it is read.
-        returned = map_leaves(lambda each: lift(graph, each).renewed() if any(True for _ in tracers_in([each])) else each, returned)
+        returned = map_leaves(
+            lambda each: lift(graph, each).renewed() if any(True for _ in tracers_in([each])) else each,
+            returned,
+        )
         self._nodes = tuple(graph.nodes)
         self._notes = {name: copy.copy(each) for name, each in vars(graph).items() if _is_note(name)}
         self._returned = returned
