@@ -77,6 +77,8 @@ def check_gradients(line):
         moved = [each + size * steps[name] if name in steps else each for name, each in zip(names, given)]
         return sum((result * each).sum() for result, each in zip(by_rows(function, moved), upstream))
 
-    gradients = credit.grad(op, wrt=tuple(steps))(*given, upstream=upstream if len(upstream) > 1 else upstream[0])
+    gradients = credit.grad(op, wrt=tuple(steps))(
+        *given, upstream=upstream if len(upstream) > 1 else upstream[0]
+    )
     slope = sum((gradient * step).sum() for gradient, step in zip(as_tuple(gradients), steps.values()))
     np.testing.assert_allclose(slope, (loss(1e-7) - loss(-1e-7)) / 2e-7, 1e-5, 1e-5, err_msg=line)

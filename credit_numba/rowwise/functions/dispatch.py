@@ -1,4 +1,4 @@
-"""From a call of NumPy's to its implementation, and back to a result of the type and shape that NumPy gives."""
+"""From a call of NumPy's to its implementation, and back to a result of NumPy's type and shape."""
 
 import sys
 from collections.abc import Callable, Sequence

@@ -42,7 +42,7 @@ def _wrapped(index: Tracer, length: Any) -> Any:
 
 
 def checked(index: Any, length: Any, mask: Any = None) -> Any:
-    """From 0 to `length - 1`, in the index's shape. One outside the axis fails the call, unless it is masked."""
+    """From 0 to `length - 1`, in the index's shape. One outside fails the call, unless it is masked."""
     if not isinstance(index, Tracer):
         if type(length) is int:
             if (outside := index[(index < -length) | (index >= length)]).size:

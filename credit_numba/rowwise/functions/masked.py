@@ -58,8 +58,8 @@ class Selection(NamedTuple):
 
 def selection(mask: Tracer, start: Any = None, length: Any = None) -> Selection:
     error = refusals.refusal(
-        f"this array's length differs between rows, so it cannot be returned or used as a whole array; {_FIX}. "
-        "For a window of one length, use x[start + np.arange(length)]"
+        f"this array's length differs between rows, so it cannot be returned or used as a whole array; "
+        f"{_FIX}. For a window of one length, use x[start + np.arange(length)]"
     )
     return Selection(Tracer(mask.graph, as_row(mask).position), error, start, length)
 

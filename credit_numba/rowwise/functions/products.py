@@ -24,7 +24,7 @@ def _contracted(left: Any, right: Any, axis: int = -1) -> Any:
         if left.shape[axis] != right.shape[axis] and left.is_row and right.is_row:
             hint = per_row_hint(left) or per_row_hint(right) or "slice or transpose them to match"
             raise refusals.refusal(
-                f"this sums products along axes of {left.shape[axis]} and {right.shape[axis]} elements; {hint}"
+                f"this multiplies axes of {left.shape[axis]} and {right.shape[axis]} elements; {hint}"
             )
         count = int(np.prod(common_shape([left, right])))
         if count > max(MOST_PRODUCTS, left.size, right.size):

@@ -69,7 +69,7 @@ def _total(operation: str) -> Callable[..., Tracer]:
 
 
 def _require_elements(groups: Groups) -> None:
-    if groups.size == 0:
+    if groups.size == 0 and groups.values.graph.width:  # a width of 0 has an error of its own
         raise refusals.refusal(
             "this array is empty, so it has no extreme; give max or min an `initial=` value"
         )

@@ -41,7 +41,7 @@ def _split(
     places = fixed(indices_or_sections)
     if (count := places if isinstance(places, int | np.integer) else np.size(places) + 1) > MOST_ITERATED:
         raise refusals.refusal(
-            f"this makes {count:,} arrays, over the limit of {MOST_ITERATED}; use reshape, and work along an axis"
+            f"this makes {count:,} arrays, over the limit of {MOST_ITERATED}; reshape, and use `axis=`"
         )
     return viewed(ary, function, places, *rest, **named)
 

@@ -41,7 +41,7 @@ def fixed(value: Any) -> Any:
     if isinstance(value, Tracer):
         if value.level > Level.CALL:
             raise value.refusal(
-                "a shape, an axis or a step must be the same for all rows, and this is computed from an array; "
+                "a shape, an axis or a step must be the same for all rows, and this comes from an array; "
                 "write it out, or pass it as an int"
             )
         return operator.index(value)
@@ -117,7 +117,10 @@ def mismatch(operands: Sequence[Tracer]) -> Exception:
 def per_row_hint(value: Tracer) -> str | None:
     if (name := value.argument) not in value.graph.maybe_per_row:
         return None
-    return f'if {name} is one value per row, pass {name}[..., None], or name it in credit.rowwise(per_row=["{name}"])'
+    return (
+        f"if {name} is one value per row, pass {name}[..., None], "
+        f'or name it in credit.rowwise(per_row=["{name}"])'
+    )
 
 
 @implements("element")

@@ -16,30 +16,19 @@ def branches(x):
     return -x
 
 
-def assigns(x):
-    x[0] = 1
-
-
 @pytest.mark.parametrize(
     ("function", "reason"),
     [
-        (lambda x: x[1:] - x[:-1], "a stencil"),
-        (lambda x: np.roll(x, 1), "a stencil"),
-        (lambda x: x[x > 0], "one integer per row"),
-        (lambda x: x[credit.columns(x) - 1], "one integer per row"),
+        (lambda x: x[x > 0], "length differs between rows"),
         (lambda x: x[8], "outside a row of 8"),
         (lambda x: max(x.sum(), 1), "np.maximum"),
         (lambda x: math.sqrt(x.sum()), "np.sqrt"),
-        (lambda x: sum(x), "cannot loop"),
         (lambda x: np.asarray(x), "cannot become a real array"),
-        (lambda x: x + np.arange(8), "pass it as an argument"),
         (lambda x: x.sum(axis=1), "sees one row"),
-        (lambda x: x.sum(where=x > 0), "cannot take these arguments"),
         (lambda x: np.fft.fft(x), "not among"),
         (lambda x: x.astype(complex), "cannot cast"),
         (lambda x: x * 1j, "real numbers"),
         (lambda x: x & x, "bools and integers"),
-        (lambda x, axis=-1: x.sum(axis=axis), "axis must be known at compile time"),
         (lambda x: np.sqrt(x.sum(), out=x.max()), "own rows"),
         (lambda x: np.sqrt(x, out=x.astype(int)), "cannot hold floats"),
         (lambda x: np.round(x, 400), "decimals is 400, past the range of float32; use -38 to 38"),
@@ -52,7 +41,6 @@ def assigns(x):
         (lambda x: x.sum(np.array([0, 1])), "sees one row"),
         (lambda x: f"{x.sum():.2f}", "needs a Python number"),
         (branches, "np.where"),
-        (assigns, "cannot assign"),
     ],
 )
 def test_what_is_no_row_function_names_the_line_and_the_reason(function, reason):

@@ -84,7 +84,7 @@ def helper(x):
 
 def catches(x, w):
     try:
-        return x * float(w)
+        return x * float(x.sum())
     except TypeError:
         return x
 

@@ -1,10 +1,8 @@
 """Arrays of any shape in a row give NumPy's values, shapes and gradients."""
 
-import numpy as np
 import pytest
 
-import credit_numba as credit
-from tests.support.by_rows import check_gradients, check_values, compiled
+from tests.support.by_rows import check_gradients, check_values
 from tests.support.routes import numpy_route
 
 SLICES = """
@@ -120,7 +118,9 @@ z = np.zeros_like(x, dtype=bool); z[many] = True; z[5:9] = False; z, z[few], z[:
 z = x.astype(np.float16); z[1:] = y[1:]; z[::2], np.concatenate([z, z]), z[many], np.pad(z, 1)
 """
 LINES = [
-    line for text in (SLICES, SHAPES, CONSTANTS, REDUCTIONS, INDICES, MASKED, WRITES) for line in text.strip().splitlines()
+    line
+    for text in (SLICES, SHAPES, CONSTANTS, REDUCTIONS, INDICES, MASKED, WRITES)
+    for line in text.strip().splitlines()
 ]
 
 
