@@ -71,14 +71,25 @@ def check_gradients(line):
     if any(result.dtype != np.float64 for result in results):
         return
     upstream = tuple(source.standard_normal(result.shape) for result in results)
-    steps = {name: source.standard_normal(each.shape) for name, each in zip(names, given) if name in "xyws"}
+    steps = {
+        name: source.standard_normal(each.shape)
+        for name, each in zip(names, given, strict=True)
+        if name in "xyws"
+    }
 
     def loss(size):
-        moved = [each + size * steps[name] if name in steps else each for name, each in zip(names, given)]
-        return sum((result * each).sum() for result, each in zip(by_rows(function, moved), upstream))
+        moved = [
+            each + size * steps[name] if name in steps else each
+            for name, each in zip(names, given, strict=True)
+        ]
+        return sum(
+            (result * each).sum() for result, each in zip(by_rows(function, moved), upstream, strict=True)
+        )
 
     gradients = credit.grad(op, wrt=tuple(steps))(
         *given, upstream=upstream if len(upstream) > 1 else upstream[0]
     )
-    slope = sum((gradient * step).sum() for gradient, step in zip(as_tuple(gradients), steps.values()))
+    slope = sum(
+        (gradient * step).sum() for gradient, step in zip(as_tuple(gradients), steps.values(), strict=True)
+    )
     np.testing.assert_allclose(slope, (loss(1e-7) - loss(-1e-7)) / 2e-7, 1e-5, 1e-5, err_msg=line)

@@ -108,10 +108,10 @@ def test_per_row_arrays_are_updated_in_place_and_scalars_are_not(in_numpy):
 def test_a_broadcast_view_cannot_be_written(in_numpy):
     def function(x, w):
         _, spread = np.broadcast_arrays(x, w)
-        w += 1
-        return spread
+        spread += 1
+        return w
 
-    with pytest.raises(RowFunctionError, match="made a view"):
+    with pytest.raises(RowFunctionError, match="read-only view"):
         credit.rowwise(function)(X, np.float32([[2]]))
 
 
