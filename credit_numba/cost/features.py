@@ -1,4 +1,4 @@
-"""What schedules ask of a GPU, as plain counts."""
+"""The cost model's inputs: the bytes, instructions and threads that each schedule needs."""
 
 from typing import NamedTuple
 

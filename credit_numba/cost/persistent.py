@@ -1,4 +1,4 @@
-"""Predicts the time of a kernel with column sums, whose resident clusters take the rows in turn."""
+"""Predicts the time of a persistent kernel, whose clusters loop over the rows and keep column sums."""
 
 import functools
 import json
@@ -19,7 +19,7 @@ _LIMITS = np.array([LIMITS.index(name) for name in ("memory bandwidth", "instruc
 
 
 class PersistentFeatures(NamedTuple):
-    """What `Features` lacks for such a kernel."""
+    """The features that only a persistent kernel has."""
 
     workers: Column
     summed_bytes: Column  # per column
@@ -30,7 +30,7 @@ class PersistentFeatures(NamedTuple):
 
 
 class Constants(NamedTuple):
-    """Fitted, from these first guesses."""
+    """The model's constants. The defaults are where the fit starts."""
 
     # Instructions
     per_operation: float = 0.8

@@ -1,4 +1,4 @@
-"""Temporary copies of buffers on the other side of the host-device divide."""
+"""Temporary copies of host buffers on a GPU, or of GPU buffers on the host."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -44,7 +44,7 @@ def _copy_back(original: Buffer, shift: int, stream: int) -> None:
 
 @contextlib.contextmanager
 def copied_to(buffers: Sequence[Buffer], device: int | None, stream: int) -> Iterator[list[Buffer]]:
-    """Each buffer on `device`, or on the host for None. Writable buffers are copied back.
+    """Yields each buffer on `device`, or on the host for None. Writable buffers are copied back.
 
     A copy keeps its original's strides and alignment. The GPU involved must be the current one.
     """

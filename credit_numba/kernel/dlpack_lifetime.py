@@ -1,4 +1,4 @@
-"""Memory that another library has lent, which goes back when the call returns.
+"""Releases the arrays that a call has borrowed through DLPack as soon as the call returns.
 
 Counting references is not enough: Numba's compiler leaves exceptions in reference cycles, and their
 tracebacks keep the frames of its callers. JAX would refuse to donate an argument until those were collected.
@@ -13,7 +13,7 @@ _of_call: ContextVar[list["weakref.ref[DLPackOwner]"] | None] = ContextVar("owne
 
 
 class DLPackOwner:
-    """The DLPack capsule is never marked as used, so its own destructor gives the memory back."""
+    """Keeps a borrowed array alive. Its capsule is never marked as used, so dropping it frees the memory."""
 
     def __init__(self, array: Any, capsule: Any) -> None:
         self.array, self.capsule = array, capsule

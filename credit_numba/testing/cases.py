@@ -87,7 +87,7 @@ class Cases:
             if left := [kind for kind in kinds if kind not in had]:
                 untried[name] = left[:1]
         narrowed = copy.copy(self)
-        narrowed._kinds = self._kinds | untried
+        narrowed._kinds = self._kinds | untried  # noqa: SLF001
         return narrowed if untried else None
 
     def strategy(self) -> st.SearchStrategy[Case]:

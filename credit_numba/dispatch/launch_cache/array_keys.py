@@ -1,4 +1,4 @@
-"""The quickest look at an array: all that a call could depend on but its contents, and its address."""
+"""Cache keys for arrays. A key holds all that a call can depend on, except the contents and the address."""
 
 import functools
 import operator
@@ -21,7 +21,7 @@ ALIGNMENT_BITS = 63  # no plan depends on more of an address
 
 
 class Kind(NamedTuple):
-    """How to treat the arrays of one library. Nothing that it makes may keep an array alive."""
+    """How the cache reads and allocates one library's arrays. Its functions keep no array alive."""
 
     key_and_address: Callable[[Any], tuple[Any, int]]
     address: Callable[[Any], int]
@@ -144,7 +144,7 @@ def _numba_stream(like: Buffer) -> Callable[[], int]:
 
 
 def array_kind(kind: type) -> Kind | None:
-    """Exact types only: a subclass may behave differently."""
+    """The `Kind` for exactly this type, or None. A subclass may behave differently, so it has none."""
     if kind is loaded_type("torch", "Tensor") or kind is loaded_type("torch.nn", "Parameter"):
         return _kinds["torch"] if "torch" in _kinds else _kinds.setdefault("torch", _torch_kind())
     if kind is loaded_type("cupy", "ndarray"):
@@ -153,7 +153,7 @@ def array_kind(kind: type) -> Kind | None:
 
 
 def _numba_can_allocate(like: Buffer) -> bool:
-    """A result on a borrowed stream must keep its own call's argument, and not the recorded call's."""
+    """False on a borrowed stream, where a result must keep its own call's argument alive."""
     return not is_borrowed(like.owner.stream)
 
 
@@ -173,12 +173,12 @@ def is_number(kind: type) -> bool:
 
 
 def exactly(value: Any) -> Any:
-    """For comparing two values of one type. Zeros have signs."""
+    """A form of the value that compares -0.0 as different from 0.0."""
     return value or (repr(value),)
 
 
 def at_call(site: Hashable, values: Sequence[Any]) -> tuple[Kind | None, Hashable]:
-    """The kind of a call's arrays, if they share one and it can have a shortcut, and a key for that."""
+    """The kind of a call's arrays and the call's key, or two Nones if it cannot be cached."""
     found = None
     key: list[Any] = [site]
     for value in values:

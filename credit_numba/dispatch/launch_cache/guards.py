@@ -1,4 +1,4 @@
-"""The lines with which a shortcut starts. They turn away any call that is unlike the recorded one.
+"""Generates the checks at the start of a shortcut, which reject any call that differs from the recorded one.
 
 They name each argument `a0`, `a1` and so on, and each array's address `p0`, `p1` and so on.
 """
@@ -69,7 +69,7 @@ class Guards:
                 script.require(f"p{at} > {LARGEST_OFFSET} or {has_memory}", IN_FULL)
 
     def keep_clear_of(self, out: int) -> bool:
-        """Require each array to start where `out` does, as now, or else not to meet it. False if one does."""
+        """Adds checks that each array aliases `out` as it does now. Returns False for a partial overlap."""
         buffers: dict[int, Any] = {at: describe("an array", self._values[at]) for at in self.arrays}
         written = buffers.pop(out)
         for at, other in buffers.items():

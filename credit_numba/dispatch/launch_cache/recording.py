@@ -1,4 +1,4 @@
-"""What a call has allocated and launched, if anything is listening."""
+"""The record of a call's allocations and launches, from which the launch cache builds a shortcut."""
 
 from collections.abc import Callable, Collection, Sequence
 from contextvars import ContextVar
@@ -12,7 +12,7 @@ Formula = Callable[[dict[str, Any]], Sequence[Any]]
 
 
 class Numbers(NamedTuple):
-    """An op's arguments whose values only feed formulas."""
+    """The scalar arguments that only become kernel parameters, so that a shortcut can take new values."""
 
     names: Collection[str]
     # From new values for some of them, what a formula takes. None if those values need other kernels.

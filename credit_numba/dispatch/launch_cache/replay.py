@@ -39,14 +39,14 @@ def _word(kernel: BoundKernel, value: Any) -> Any:
 
 
 def _in_full(values: Sequence[Any], kind: Kind) -> Shortcut:
-    """For calls that can have no shortcut, so that they are not recorded again."""
+    """A shortcut that sends its calls down the full path, so that they are not recorded again."""
     script = Guards(values, kind, _numbers_among(values)).script
     script.add(f"return {script.constant(IN_FULL)}")
     return script.function()
 
 
 def _require_setting(script: Script, kind: Kind, like: Buffer) -> None:
-    """Nothing may be watching, and the device must be the current one."""
+    """Adds checks that no tracer must see the call, and that its device is the current one."""
     script.require(f"not {script.call(kind.must_miss(like))}", IN_FULL)
     context = int(driver.primary_context(like.device))
     script.require(
@@ -162,7 +162,7 @@ def _rebuilt(script: Script, result: Any, places: dict[int, int]) -> str:
 def _add_parameters(
     script: Script, recording: Recording, values: Sequence[Any], changing: dict[int, str]
 ) -> dict[int, list[str]]:
-    """Lines that work out what depends on the numbers. It returns its names, which end each launch."""
+    """Adds lines that compute kernel parameters from the scalars. Returns their names for each launch."""
     # As bytes, since 0.0 equals -0.0.
     codes = ["d" if isinstance(values[at], float | np.floating) else "q" for at in changing]
     parameters = _Parameters(recording, list(changing.values()), struct.Struct("".join(codes)))

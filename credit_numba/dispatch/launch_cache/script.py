@@ -1,4 +1,4 @@
-"""Writes a function of straight lines. On the way to a launch, a loop or a call costs as much as a check."""
+"""Generates a straight-line Python function, since each loop or call would add to a warm call's time."""
 
 import functools
 import linecache
@@ -8,7 +8,7 @@ from typing import Any
 
 
 class Script:
-    """Its text holds no values, so calls that differ only in those share one compiled body."""
+    """The source of one function. Values are kept out of the text, so that similar calls share its code."""
 
     def __init__(self, *parameters: str) -> None:
         self._parameters = parameters

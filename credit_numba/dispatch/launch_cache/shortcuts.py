@@ -1,4 +1,4 @@
-"""Warm calls. The first call with some layouts is recorded, and later ones repeat it at other addresses.
+"""The cache's lookup. A shortcut is a generated function that repeats a recorded call on other arrays.
 
 The full path checks a call and decides everything. A shortcut's guards hold all that those decisions
 depend on, so a call that passes them needs neither again. The two tables only suggest shortcuts to try.
@@ -25,7 +25,7 @@ _latest: BoundedCache[Shortcut] = BoundedCache(1024)
 
 
 def forget() -> None:
-    """For when a decision changes, as by tuning."""
+    """Drops every shortcut. Call it when a decision changes, as it does after tuning."""
     _known.clear()
     _latest.clear()
 
@@ -38,8 +38,9 @@ def call(
     names: Sequence[str] | None = None,
     stream: int | None = None,
 ) -> Any:
-    """`in_full(*arguments)`, which depends only on `site`, `values` and its recording's `is_current`.
+    """Returns `in_full(*arguments)`, through a shortcut if there is one.
 
+    That call may depend only on `site`, `values` and its recording's `is_current`.
     An op gives its values' `names`, as far as it knows them. A kernel gives None, and perhaps a `stream`.
     """
     # Dynamo may have given up on this function, and then it would still trace the shortcut.

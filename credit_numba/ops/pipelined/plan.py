@@ -57,7 +57,7 @@ class Plan:
         )
         times = [np.zeros(each.shape, each.dtype) for each in list(traced.layouts.values())[len(arrays) :]]
         run(self._backend, traced, [*arrays, *[describe("times", each) for each in times]])
-        return self._pipeline._timeline(times)
+        return self._pipeline._timeline(times)  # noqa: SLF001
 
     def _with_scratch(self, matrices: Sequence[Buffer], y: Buffer) -> list[Any]:
         model = model_for_scratch([y, *matrices])

@@ -1,4 +1,4 @@
-"""Losses over a sharded vocabulary. Ranks exchange a few numbers per row, and nothing going backward."""
+"""Losses over a sharded vocabulary. Ranks exchange a few numbers per row, in the forward pass only."""
 
 import math
 
@@ -13,7 +13,7 @@ from credit_numba.torch.split import Split
 
 
 class _Softmax:
-    """Every rank's partials, `[ranks, ...]` each, brought to the whole row's maximum."""
+    """Gathers every rank's partial sums, as `[ranks, ...]`, and rescales them to the row's maximum."""
 
     def __init__(self, split: Split, op: OpBase, arguments: Arguments, schedule: Schedule | None) -> None:
         if is_empty := arguments["logits"].shape[-1] == 0:

@@ -56,7 +56,7 @@ def adapted(operands: Sequence[Tracer], op: str | None = None) -> list[Tracer]:
     if dtype.itemsize == 8:
         return list(operands)
     least, most = int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
-    value = Tracer(graph, number.position)
+    value: Any = Tracer(graph, number.position)
     # A bound that no element can pass does nothing, as in `np.clip`.
     value = (
         np.minimum(value, most) if op == "minimum" else np.maximum(value, least) if op == "maximum" else value

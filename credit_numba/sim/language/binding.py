@@ -27,7 +27,7 @@ NUMBA_SCALAR_TYPES = (numba.types.Number, numba.types.Boolean, cuda.types.Number
 
 
 def _replacements() -> dict[int, Any]:
-    """By the identity of the original, so that it does not matter how a kernel imported it."""
+    """The simulator's version of each object, by its `id`, so that it is found under any name."""
     table = {
         id(getattr(module, name)): meaning
         for module, meanings in (
@@ -89,7 +89,7 @@ class BoundModule:
 
 
 class Binder:
-    """Lives for one run, so a kernel sees the values that its globals have at that time."""
+    """Makes the copies for one run, so that a kernel sees its globals as they are at that time."""
 
     def __init__(self) -> None:
         self._functions: dict[Callable[..., Any], Any] = {}

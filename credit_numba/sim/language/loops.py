@@ -17,7 +17,7 @@ FOR_ITER = dis.opmap["FOR_ITER"]
 
 
 class Range:
-    """`range`, whose iterator the thread keeps. Variables may repeat in a loop that is nearing its end."""
+    """A `range` whose progress the watchdog can see, since a finite loop's variables may repeat."""
 
     __slots__ = ("_values",)
 

@@ -23,7 +23,7 @@ def _on_reals(ufunc: Function) -> Function:
 
 
 def _total(function: Function, at_pole: float = math.nan) -> Function:
-    """For what NumPy lacks."""
+    """Wraps a `math` function that NumPy lacks, so that it returns inf or NaN in place of raising."""
 
     def apply(value: Any) -> Any:
         try:

@@ -108,7 +108,7 @@ def _record(
 
 
 def _see(thread: "SimThread", location: Location, acquired: list[Clock] | None = None) -> None:
-    """At any scope, reading a value shows that its writes are done, and that their block has started."""
+    """Records what any atomic read proves: that the value was written, and its writer's block started."""
     order = thread.order
     times: dict[object, int] = {location: location.version}
     if location.writer is not None:

@@ -97,7 +97,7 @@ class StaticLayout:
 
 
 class SharedMemory:
-    """One block's. An allocation has the same key in every block, which is how a peer's is found."""
+    """One block's shared arrays. An array has the same key in every block, so a peer's can be found."""
 
     def __init__(self, block: "Block") -> None:
         self._block = block

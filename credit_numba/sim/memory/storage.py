@@ -1,4 +1,4 @@
-"""Stretches of simulated memory, each with the history of accesses that the race checks need."""
+"""Regions of simulated memory, each with the history of accesses that the race checks need."""
 
 import math
 from collections.abc import Iterator
@@ -34,7 +34,7 @@ def entries(history: History) -> Iterator[Access]:
 
 
 def extended(history: History, access: Access) -> History:
-    """A thread's access stands in for its own previous one: whatever follows it follows both."""
+    """The history with this access added. It replaces the last one if the same thread made that."""
     if history is not None and history[0].agent is access.agent is not None:
         return access, history[1]
     return access, history
@@ -100,7 +100,7 @@ class Memory:
         self.plain_bytes = 0 if self.locations else cell_bytes
 
     def free(self) -> None:
-        """Histories and threads refer to each other, and the collector might leave them for a long time."""
+        """Drops the histories. They form cycles with threads, which the collector may be slow to free."""
         self.writes = self.reads = None
         self.locations = {}
 
@@ -169,7 +169,7 @@ class Memory:
     def atomic(
         self, access: Access, array: "SimArray", start: int, location: Location, reads: bool, writes: bool
     ) -> None:
-        """Atomics race with plain accesses, and with each other only outside their scopes."""
+        """Checks an atomic. It races with plain accesses, and with other atomics outside its scope."""
         block = access.thread.block
         if self.owner is not None and self.owner is not block:
             self.owner.admit_visitor(access, array, start)

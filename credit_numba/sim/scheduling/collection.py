@@ -12,7 +12,7 @@ _pausing: list[int] = []  # the threads that will each undo one pause
 
 @contextlib.contextmanager
 def collector_paused() -> Iterator[bool]:
-    """Yields whether the program has it on. The last launch to end turns it on again."""
+    """Pauses the collector until the last running launch ends. Yields whether it was enabled."""
     with _lock:
         if is_wanted := bool(_pausing) or gc.isenabled():
             _pausing.append(threading.get_ident())
@@ -32,7 +32,7 @@ def _resume(thread: int) -> None:
 
 
 def _resume_in_child() -> None:
-    """Only the thread that forked lives on."""
+    """After a fork, ends the pauses of the threads that the child does not have."""
     for thread in [each for each in _pausing if each != threading.get_ident()]:
         _resume(thread)
     _lock.release()

@@ -49,7 +49,7 @@ class Request(NamedTuple):
 class Kernel:
     """One launch. It starts once those before it on its stream have ended.
 
-    One that starts early needs only the consent of every block of `previous`.
+    Under programmatic dependent launch it may start once every block of `previous` has allowed that.
     """
 
     def __init__(self, scheduler: "Scheduler", request: Request, previous: "Kernel | None") -> None:
@@ -80,7 +80,7 @@ class Kernel:
 
     @functools.cached_property
     def start(self) -> Clock:
-        """What its threads know. An early start follows the end of any kernel that a consent followed."""
+        """Its threads' first clock. After an early start, it has only what the previous kernel waited for."""
         ended = previous = self.previous
         if previous is not None and self.launch.starts_early:
             if not previous.consents_after_previous:
@@ -118,7 +118,7 @@ class Cluster:
         self.unfinished_blocks = len(self.blocks)
 
     def free(self) -> None:
-        """Access records keep threads and blocks alive, so let go of what is large."""
+        """Drops what is large, since access records keep threads and blocks alive."""
         self.mbarriers.clear()
         self.parcels.clear()
         for block in self.blocks:
@@ -160,7 +160,7 @@ class Block:
                 self.kernel.scheduler.residency.fill()
 
     def pool_fences(self) -> None:
-        """At a barrier. In practice a fence in one thread works with an atomic in another across one."""
+        """Merges the threads' fences at a barrier. On hardware, one thread's then covers another's atomic."""
         self.has_half_synchronised = False
         orders = [thread.order for thread in self.threads]
         for level in range(GPU + 1):

@@ -43,7 +43,7 @@ class Residency:
             self._admit(self._random.choice(candidates))
 
     def starved(self) -> list[Kernel]:
-        """Kernels with blocks that lack nothing but a place."""
+        """The kernels that could run more blocks if the device had room."""
         return [kernel for kernel in self._queued if kernel.may_start]
 
     def _can_admit(self, kernel: Kernel) -> bool:

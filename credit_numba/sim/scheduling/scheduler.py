@@ -128,7 +128,7 @@ class Scheduler:
                 self._double_clusters()
 
     def _others_could_help(self) -> bool:
-        """Only a spin loop or a grid barrier can be waiting for another cluster."""
+        """Whether starting another cluster could end a wait. Only spin loops and grid barriers qualify."""
         return bool(self.polling) or any(kernel.barrier.has_waiters for kernel in self.kernels)
 
     def _double_clusters(self) -> None:

@@ -98,7 +98,7 @@ class SimThread:
         return new_site((frame.f_code, frame.f_lasti, self.callers(frame)))
 
     def callers(self, frame: FrameType) -> Site | None:
-        """The user's lines that led to `frame`. Only a generator's can change while it lives."""
+        """The user's lines that led to `frame`. They are cached, except for a generator's frame."""
         if not self.runs_users_kernel or frame.f_back is self.base:
             return None
         if self.helper is None or self.helper[0] is not frame or frame.f_code.co_flags & CO_GENERATOR:

@@ -116,7 +116,7 @@ class Watchdog:
         return self._watched_rounds > CYCLES_AS_PROOF * self._last_new_state + SUSPICIOUS_ROUNDS
 
     def count_iteration(self, thread: "SimThread") -> None:
-        """Of a `while` loop. Any access or wait changes the fuel or the round."""
+        """Counts an iteration of a `while` loop, and reports a loop that repeats with no access or wait."""
         if (silence := (thread, thread.fuel, self._rounds)) != self._silence:
             self._silence, self._silent_iterations = silence, 0
             return

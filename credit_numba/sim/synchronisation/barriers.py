@@ -21,7 +21,7 @@ def divergence(what: str, first: "SimThread", site: Site, second: "SimThread", f
 
 
 def check_attendance(thread: "SimThread", absent: "SimThread | None") -> None:
-    """A barrier does without a thread that has exited, but a collective needs its share."""
+    """Raises if a thread has exited before a collective. A plain barrier does not need that thread."""
     site = thread.site()
     if absent and thread.block.kernel.options.checks and site.entered_from and is_in_package(site.code):
         headline = f"divergent collective: {absent} has exited without making the call"

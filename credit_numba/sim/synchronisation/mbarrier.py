@@ -64,7 +64,7 @@ def find(thread: "SimThread", barriers: SimArray, slot: int, verb: str, local: b
 
 
 class MBarrier:
-    """Its time in the clocks is the number of phases known to be complete."""
+    """One mbarrier. Its time in the clocks is the number of phases known to be complete."""
 
     def __init__(self, array: SimArray, address: int, arrivals: int, init: Access) -> None:
         self.init = init
@@ -121,7 +121,7 @@ class MBarrier:
         self._contribute(access, known)
 
     def land(self, copy: Access, size: int, known: Clock) -> None:
-        """Count the bytes of a copy, whose issuer knew `known`."""
+        """Counts the bytes of a finished copy. `known` is the clock of the thread that issued it."""
         self._landed_bytes += size
         self._last_copy = copy
         self._contribute(copy, known)

@@ -125,18 +125,18 @@ class Ordering:
         return access
 
     def forget_accesses(self) -> None:
-        """Later accesses get new keys, and so new records."""
+        """Clears the cached access records, so that later accesses get new keys."""
         self.keys = ()
         self.recent_reads.clear()
         self.recent_writes.clear()
 
     def observable_access(self, verb: str, key: Key) -> Access:
-        """An access that also precedes whoever reaches `key`, by seeing its effect."""
+        """An access that also happens before any thread that sees its effect, and so reaches `key`."""
         frame = kernel_frame()
         return Access(self.thread, verb, (*self.current_keys(), key), frame, self.thread.callers(frame))
 
     def asynchronous_access(self, verb: str, key: Key) -> Access:
-        """An access that precedes only whoever reaches `key`, or follows the whole kernel."""
+        """An access that happens only before threads that reach `key`, and before the kernel's end."""
         thread, frame = self.thread, kernel_frame()
         access = Access(thread, verb, (key, thread.block.kernel.end), frame, thread.callers(frame))
         access.agent = None
@@ -207,7 +207,7 @@ class Ordering:
         return [channels[domain] for domain in self.thread.block.domains[: level + 1] if domain in channels]
 
     def observe(self, channels: Channels) -> None:
-        """Keep what a read saw for a later fence to acquire."""
+        """Stores the clocks that a relaxed read saw, for a later fence to acquire."""
         for level, domain in enumerate(self.thread.block.domains):
             clock, earlier = channels.get(domain), self.observed.get(level)
             if clock is not None and not (earlier and clock in earlier.parents):

@@ -113,7 +113,7 @@ class Warp:
     def combine(
         self, thread: "SimThread", operation: str, value: Any, function: Callable[[list[Any]], Any]
     ) -> Any:
-        """For an instruction that needs the whole warp."""
+        """Applies `function` to the values of all 32 lanes, and returns this lane's result."""
         meeting = self.meet(thread, operation, FULL_MASK, value)
         if meeting.results is None:
             if len(meeting.values) < WARP_SIZE:

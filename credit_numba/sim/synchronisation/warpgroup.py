@@ -47,7 +47,7 @@ class _Rows(NamedTuple):
 
 
 class Products:
-    """One warp's share of its warpgroup's products. Its time in the clocks is the last finished group."""
+    """One warp's `wgmma`s. Its time in the clocks is the number of the last finished group."""
 
     def __init__(self, warp_in_block: int) -> None:
         self._first_row = warp_in_block % WARPS * WARP_ROWS
