@@ -188,3 +188,16 @@ def test_rows_with_gaps_are_not_copied(fake, form):
     form(arrays | {name: spaced})
     assert len(fake.launches) == dense
     assert spaced.pointer in touched(fake.launches)
+
+
+def test_tables_in_scratch_are_tuned_but_not_captured(fake):
+    ordered = credit.rowwise(lambda x: np.sort(x))
+    side = fake.stream(1)
+    x, out = (fake.array((2, 2**21), np.float32, 1, side) for _ in range(2))
+    ordered.tune(x, candidates=2)
+    assert fake.launches
+    fake.forget()
+    fake.capturing.add(side)
+    with pytest.raises(ArgumentError, match="pass PyTorch tensors"):
+        ordered(x, out=out)
+    assert not fake.launches

@@ -289,3 +289,16 @@ def test_a_row_stage_follows_a_value_that_its_function_reads(backend):
     for scale in (2, 3):
         pipeline(x=x, y=y)
         np.testing.assert_array_equal(y, scale * x)
+
+
+def test_a_row_stage_stores_rows_on_chip_or_is_refused(backend):
+    tiles, ordered = (1, 8), credit.rowwise(lambda x: np.cumsum(np.sort(x))[::2])
+    first, last = (
+        sync.Stage(double, ["x", "h", "delay"], tiles, BLOCK),
+        sync.RowStage(ordered, ["h"], ["y"], 2, 2),
+    )
+    x, y = whole_numbers(tiles), poison((1, 4))
+    sync.Pipeline([first, last], [sync.Dependency(first, "h", last)])(x=x, h=poison(tiles), y=y, delay=5)
+    np.testing.assert_array_equal(y, np.sort(2 * x).cumsum(1)[:, ::2])
+    with pytest.raises(ValueError, match="a stage has no scratch"):
+        sync.Pipeline([last])(h=np.empty((2, 2**21), np.float32), y=np.empty((2, 2**20), np.float32))

@@ -131,3 +131,21 @@ def test_another_architecture():
 def test_misuse(arguments, options, message):
     with pytest.raises(credit.CreditError, match=message):
         check_rowwise(*arguments, **options)
+
+
+def test_rows_of_other_lengths_under_the_schedules_that_suit_their_steps():
+    picked = credit.rowwise(lambda x, p: np.sort(x)[-3:] * np.cumsum(p).max())
+
+    def reference(x, p):
+        return np.sort(x)[..., -3:] * np.cumsum(p, -1).max(-1, keepdims=True)
+
+    check_rowwise(picked, reference, In(..., "N"), In(..., "K"), values=["normal", "ties"], examples=4)
+
+
+def test_a_reference_that_breaks_ties_another_way_is_told_so():
+    order, options = credit.rowwise(lambda x: np.argsort(x)), {"values": "ties", "sizes": {"N": 40}}
+    check_rowwise(order, lambda x: np.argsort(x, kind="stable"), examples=2, **options)
+    case = {"sizes": {"...": (), "N": 40}, "dtype": "float32", "data": 0, "interleaving": 0, "schedule": {}}
+    case["arguments"] = {"x": {"values": "ties", "layout": "dense"}}
+    with pytest.raises(AssertionError, match='kind="stable"'):
+        check_rowwise(order, lambda x: np.argsort(-x, kind="stable")[..., ::-1], replay=case, **options)

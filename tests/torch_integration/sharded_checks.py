@@ -207,6 +207,26 @@ def check_compiled(mesh):
     assert_near(sharded.grad.full_tensor(), expected)
 
 
+def check_rows_of_several_lengths(mesh):
+    op = credit.rowwise(lambda x, ids, w: (x.reshape(-1, 2) * w, x.cumsum()[ids]))
+
+    def reference(x, ids, w):
+        return x.unflatten(-1, (-1, 2)) * w, x.cumsum(-1).gather(-1, ids)
+
+    ids = torch.randint(8, (5, 3))
+    results, *_ = compare(mesh, op, reference, (leaf(5, 8), ROWS), (ids, None), (leaf(2), ROWS))
+    assert [each.placements for each in results] == [(Shard(0),)] * 2
+    with pytest.raises(credit.CreditError, match="ids is sharded along its rows"):
+        op(torch.rand(5, 8), spread(mesh, ids, COLUMNS), torch.rand(2))
+
+
+def check_random_numbers(mesh):
+    noisy, x = credit.rowwise(lambda x: x + credit.default_rng(3).random(len(x))), torch.rand(4, 6)
+    assert torch.equal(noisy(spread(mesh, x, WHOLE)).full_tensor(), noisy(x))
+    with pytest.raises(credit.CreditError, match="every rank would repeat"):
+        noisy(spread(mesh, x, ROWS))
+
+
 def check_other_cut_rows_are_refused(mesh):
     x = spread(mesh, torch.rand(2, 6), COLUMNS)
     for call in (lambda: ops.softmax(x), lambda: ops.cross_entropy(x, x)):

@@ -57,6 +57,7 @@ def full_calls(fake, monkeypatch):
         yield counted
 
 
+ordered = credit.rowwise(lambda x: np.sort(x))
 CALLS = {
     "one kernel": lambda new: ops.softmax(new((8, 4096))),
     "a number and keywords": lambda new: ops.rms_norm(new((8, 64)), eps=1e-3, residual=new((8, 64))),
@@ -73,6 +74,7 @@ CALLS = {
     "out": lambda new: ops.rms_norm(new((8, 64)), out=new((8, 64)), weight=new((64,))),
     "in place": lambda new: ops.softmax(x := new((8, 64)), out=x),
     "out beside a new result": lambda new: ops.quantize_rows(new((8, 64)), out=new((8, 64), np.int8)),
+    "tables in scratch": lambda new: ordered(new((2, 2**21))),
     "a kernel": lambda new: scale[2, 32](new((40,)), 0.5, None),
 }
 
@@ -403,3 +405,11 @@ def test_a_tuned_schedule_outlasts_an_outside_value(fake, monkeypatch):
     op(x)
     assert (fake.launches[-1].arguments[-1], op.schedule(x)) == (5, tuned)
     assert tuned != chosen
+
+
+def test_a_number_that_shapes_a_result_has_a_shortcut_for_each_answer(fake, full_calls):
+    head, x = credit.rowwise(lambda x, k, scale: x[: k // 2] * scale), fake.array((8, 64), HALF, 0)
+    for k, scale in ((8, 1.0), (16, 1.0), (9, 2.0), (17, 3.0), (8, 4.0)):
+        assert head(x, k, scale).shape == (8, k // 2)
+        assert scale in fake.launches[-1].arguments
+    assert len(full_calls) == 2

@@ -1,7 +1,5 @@
 """The gradients of randomly composed row functions, against float64 PyTorch."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 from hypothesis import given, note, settings
@@ -12,18 +10,10 @@ from credit_numba.testing import assert_close, strategies
 from credit_numba.testing.capacity import threads_per_row
 from tests.support.autograd import by_autograd, torch
 from tests.support.compare import FLOAT_DTYPES
+from tests.support.in_torch import IN_TORCH
 from tests.support.programs import composed, signed, steps
 from tests.support.routes import numpy_route
 
-SAME_NAMES = "mean tanh abs exp sum ones_like maximum clip where log1p sqrt cos arange"
-IN_TORCH = SimpleNamespace(
-    **{name: getattr(torch, name) for name in SAME_NAMES.split() if name != "where"},
-    where=lambda condition, a, b: torch.where(condition, a, torch.as_tensor(b, dtype=torch.float64)),
-    max=torch.amax,
-    min=torch.amin,
-    var=lambda a: a.var(correction=0),
-    std=lambda a: a.std(correction=0),
-)
 NAMES = ("x", "y", "shared", "per_row", "scalar")
 
 
