@@ -22,7 +22,7 @@ def printed_case(error):
 
 @pytest.fixture(autouse=True)
 def no_numpy_route(monkeypatch):
-    monkeypatch.delattr(numpy_route, "evaluate")
+    monkeypatch.delattr(numpy_route.NumpyFunction, "__call__")
 
 
 def test_awkward_values(backend):

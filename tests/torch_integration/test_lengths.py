@@ -29,7 +29,8 @@ def compiled(function, device, **options):
 
 
 @pytest.mark.parametrize(
-    "then", [lambda y: y, lambda y: y.sum(), lambda y: y.sum(-1), lambda y: y.transpose(0, 2).contiguous()]
+    "then",
+    [lambda y: y, lambda y: y.sum() + 100, lambda y: y.sum(-1), lambda y: y.transpose(0, 2).contiguous()],
 )
 def test_autograd_with_upstreams_in_any_layout(device, then):
     arguments = leaf(4, 12, device=device), leaf(4, device=device)

@@ -9,7 +9,7 @@ from credit_numba.rowwise.frontend.batch import Batch, broadcast, per_row_hint
 from credit_numba.rowwise.frontend.graph import Ask
 from credit_numba.rowwise.frontend.questions import Questions
 from credit_numba.rowwise.frontend.trace import Traced, trace
-from credit_numba.rowwise.ir.node import Node, ancestors
+from credit_numba.rowwise.ir.node import Node
 from credit_numba.rowwise.ir.primitive import Reach
 
 
@@ -25,9 +25,9 @@ def traced_unless_per_row(
         if names and _traces(body, arguments, [*per_row, *names]):
             raise _refusal(names[0], batch) from None
         raise
-    nodes, roots = traced.graph.nodes, [output.node for output in traced.outputs]
+    uses = {*(output.node for output in traced.outputs), *traced.graph.index_vectors}
     for name in names:
-        if _is_used_per_row(nodes, roots, name, batch.buffers[name].dtype.kind in "iu"):
+        if uses & _rows_from_only(traced.graph.nodes, name):
             raise _refusal(name, batch)
     return traced
 
@@ -58,19 +58,12 @@ def _refusal(name: str, batch: Batch) -> ArgumentError:
     )
 
 
-def _is_used_per_row(nodes: Sequence[Node], roots: Sequence[int], name: str, is_integer: bool) -> bool:
-    alone = set()  # rows that have their length from this array only
-    for at in ancestors(nodes, roots):
-        node = nodes[at]
+def _rows_from_only(nodes: Sequence[Node], name: str) -> set[int]:
+    """The rows that would be one value per row if this array were."""
+    found: set[int] = set()
+    for at, node in enumerate(nodes):
         rows = [each for each in node.operands if nodes[each].is_row and nodes[each].op != "spread"]
-        if node.op in ("take", "scatter"):
-            if node.operands[node.op == "take"] in alone:
-                if is_integer:
-                    return True
-                alone.add(at)
-        elif node.op == "input":
-            if node.primitive.name == name:
-                alone.add(at)
-        elif node.primitive.reach is Reach.OWN and rows and alone.issuperset(rows):
-            alone.add(at)
-    return not alone.isdisjoint(roots)
+        rows = rows[1:] if node.op == "take" else rows if node.primitive.reach is Reach.OWN else []
+        if (rows and found.issuperset(rows)) or (node.op == "input" and node.primitive.name == name):
+            found.add(at)
+    return found

@@ -40,7 +40,7 @@ class Graph(Builder):
         self.requirements: list[tuple[int, str]] = []  # bools that must be true in every row, with messages
         self.is_users = False  # and not a shipped op's
         self.arrays_of_scalars: Collection[str] = ()  # the arguments of shape [...], with one value per row
-        self.maybe_per_row: Collection[str] = ()  # shared arrays with as many elements as there are rows
+        self.index_vectors: set[int] = set()  # the rows that the body has indexed with
         self.refusal: Exception | None = None  # one that the body may have caught
         self.is_first_order = False  # it holds a gradient that cannot be differentiated again
         self.forward_nodes: int | None = None  # how many there were before the first gradient

@@ -73,15 +73,8 @@ def trace(
     with np.errstate(all="ignore"):
         stand_ins = {name: _stand_in(graph, batch, name, value) for name, value in arguments.items()}
         graph.arrays_of_scalars = sorted(batch.without_last_axis)
-        graph.maybe_per_row = [
-            name
-            for name, role in batch.roles.items()
-            if role is Role.SHARED
-            and batch.leading[-1:] == arguments[name].shape != (1,)
-            and name not in batch.passive
-        ]
         returned = run_pure(function, stand_ins) if graph.is_users else function(stand_ins)
-        graph.arrays_of_scalars = graph.maybe_per_row = ()
+        graph.arrays_of_scalars = ()
     if graph.refusal is not None:
         raise graph.refusal
     traced = _Results(graph, batch, floats).of(returned, results_of(graph, returned))
@@ -103,13 +96,12 @@ def _is_statistic(nodes: list[Node], position: int) -> bool:
     """Whether arrays of floats reach this row only through reductions, and never element by element."""
 
     def has_elements(node: Node) -> bool:
-        is_reduction = node.primitive.reach is Reach.GROUP and node.extent < nodes[node.operands[0]].extent
+        is_grouped = node.primitive.reach is Reach.GROUP and node.extent < nodes[node.operands[0]].extent
         is_sum = node.op == "scatter" and node.primitive.mode == "add"
-        is_carried = node.is_row or node.op == "loop"
-        return is_carried and node.dtype.kind not in "biu" and not (is_reduction or is_sum)
+        return node.dtype.kind not in "biu" and not (is_grouped or is_sum or node.op.startswith("reduce"))
 
     found = [nodes[at] for at in ancestors(nodes, [position], has_elements)]
-    return not any(node.op == "input" and has_elements(node) for node in found)
+    return not any(node.op == "input" and node.is_row and has_elements(node) for node in found)
 
 
 def results_of(graph: Graph, returned: Any) -> list[Tracer]:

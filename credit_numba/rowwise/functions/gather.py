@@ -16,7 +16,7 @@ from credit_numba.rowwise.frontend.promotion import (
 )
 from credit_numba.rowwise.frontend.tracer import Tracer, lift
 from credit_numba.rowwise.functions.elementwise import where
-from credit_numba.rowwise.functions.shapes import Window, as_row, element, per_row_hint, read
+from credit_numba.rowwise.functions.shapes import Window, as_row, element, read
 from credit_numba.rowwise.functions.views import at_column, placed
 from credit_numba.rowwise.ir.types import Level
 from credit_numba.rowwise.primitives.derivatives import Slope
@@ -49,11 +49,8 @@ def checked(index: Any, length: Any, mask: Any = None) -> Any:
                 raise refusals.refusal(f"index {outside.flat[0]} is outside a row of {length} elements")
             return np.where(index < 0, index + length, index)
         index = lift(length.graph, index if index.ndim else index.item())
-    if index.is_row and (hint := per_row_hint(index)):
-        raise refusals.refusal(
-            f"{index.argument} has as many indices as there are rows; {hint}, and if all rows share it, "
-            f"pass {index.argument}[None]"
-        )
+    if index.is_row:
+        index.graph.index_vectors.add(index.position)
     if type(length) is int:
         if (line := as_ramp(index.node)) is not None and line.is_inside(length):
             return index

@@ -8,7 +8,7 @@ from credit_numba.intrinsics.convert import INT64
 from credit_numba.rowwise.frontend import refusals
 from credit_numba.rowwise.frontend.promotion import is_float
 from credit_numba.rowwise.frontend.tracer import Tracer, implements, lift, tracers_in
-from credit_numba.rowwise.functions.shapes import common_shape, per_row_hint
+from credit_numba.rowwise.functions.shapes import common_shape
 
 MOST_PRODUCTS = 2**22
 
@@ -22,9 +22,9 @@ def _contracted(left: Any, right: Any, axis: int = -1) -> Any:
     """Sums their products along an axis, which counts from the end."""
     if not (left.is_masked or right.is_masked):
         if left.shape[axis] != right.shape[axis] and left.is_row and right.is_row:
-            hint = per_row_hint(left) or per_row_hint(right) or "slice or transpose them to match"
             raise refusals.refusal(
-                f"this multiplies axes of {left.shape[axis]} and {right.shape[axis]} elements; {hint}"
+                f"this multiplies axes of {left.shape[axis]} and {right.shape[axis]} elements; "
+                "slice or transpose them to match"
             )
         count = int(np.prod(common_shape([left, right])))
         if count > max(MOST_PRODUCTS, left.size, right.size):

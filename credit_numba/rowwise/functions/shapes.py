@@ -110,16 +110,8 @@ def common_shape(operands: Sequence[Tracer]) -> Shape:
 def mismatch(operands: Sequence[Tracer]) -> Exception:
     arrays = [operand for operand in operands if operand.shape]
     given = " and ".join(f"{operand.argument or ''} {operand.shape}".strip() for operand in arrays)
-    hint = next(filter(None, map(per_row_hint, arrays)), "slice, pad or reshape them to match")
-    return refusals.refusal(f"the shapes {given} do not broadcast within a row; {hint}")
-
-
-def per_row_hint(value: Tracer) -> str | None:
-    if (name := value.argument) not in value.graph.maybe_per_row:
-        return None
-    return (
-        f"if {name} is one value per row, pass {name}[..., None], "
-        f'or name it in credit.rowwise(per_row=["{name}"])'
+    return refusals.refusal(
+        f"the shapes {given} do not broadcast within a row; slice, pad or reshape them to match"
     )
 
 
@@ -176,6 +168,6 @@ def fitted(value: Tracer, shape: Shape) -> Tracer:
     own = value.shape
     lengths = zip(own[::-1], (*shape[::-1], *[1] * len(own)), strict=False)
     if any(length not in (1, full) for length, full in lengths):
-        hint = per_row_hint(value) or "slice or reshape it, or make a new array with `x = x + y`"
+        hint = "slice or reshape it, or make a new array with `x = x + y`"
         raise refusals.refusal(f"an array of shape {own} cannot be written to one of shape {shape}; {hint}")
     return broadcast(value.shaped(own[len(own) - len(shape) :]) if len(own) > len(shape) else value, shape)

@@ -166,6 +166,7 @@ def test_a_shorter_result_cannot_replace_part_of_its_input():
         (lambda x, p: x[p], "f2", "i8", "f2"),
         (lambda x, p: np.diff(x), "f2", "f2", "f2"),
         (lambda x, p: np.sort(x)[-3:], "f2", "f2", "f2"),
+        (lambda x, p: np.sort(x)[-1:], "f2", "f2", "f2"),
         (lambda x, p: np.array([x.mean(), x.var()]), "f2", "f2", "f4"),
         (lambda x, p: np.abs(x).reshape(3, 8).max(1) / 448, "f2", "f2", "f4"),
         (lambda x, p: np.full_like(x, 2) * x.mean(), "f2", "f2", "f2"),
