@@ -6,6 +6,7 @@ zero at the maximum. The meanings work on whole NumPy arrays as well as on scala
 """
 
 import functools
+import importlib
 import math
 import operator
 from collections.abc import Callable
@@ -175,6 +176,43 @@ def _erf(value: Any) -> Any:
     return np.vectorize(math.erf, otypes=[value.dtype])(value)[()]
 
 
+def _scipy(name: str, known: str) -> Intrinsic:
+    """Only a body that calls SciPy's function gets here, so SciPy is installed."""
+    return _by_kind(
+        lambda value: getattr(importlib.import_module("scipy.special"), name)(value), _libdevice(known)
+    )
+
+
+def _logb(value: Any) -> Any:
+    """`floor(log2(abs(value)))`, exactly."""
+    is_ordinary = np.isfinite(value) & (value != 0)
+    return np.where(is_ordinary, np.frexp(value)[1] - 1, np.log2(abs(value))).astype(value.dtype)[()]
+
+
+def _ldexp(value: Any, exponent: Any) -> Any:
+    """The exponent is a float too, with an integer's value."""
+    return np.ldexp(value, np.clip(exponent, -(2**30), 2**30).astype(np.int32))
+
+
+def _emit_ldexp(code: Emitter, value: Value, exponent: Value) -> Value:
+    ptx = f"cvt.rzi.s32.f{value.type.bitwidth} $0, $1;"  # it saturates
+    whole = code.asm(ptx, [exponent.llvm], [types.int32], pure=True)
+    return code.external(
+        "__nv_ldexp" + "f" * (value.type == types.float32), value.type, value.llvm, whole.llvm
+    )
+
+
+def _bitwise_count(value: Any) -> Any:
+    return np.bitwise_count(value).astype(np.int64)
+
+
+def _emit_bitwise_count(code: Emitter, value: Value) -> Value:
+    ptx = (
+        "{ .reg .b64 size; .reg .b32 count; abs.s64 size, $1; popc.b64 count, size; cvt.u64.u32 $0, count; }"
+    )
+    return code.asm(ptx, [value.llvm], [types.int64], pure=True)
+
+
 def _emit_signbit(code: Emitter, value: Value) -> Value:
     name = "__nv_signbitf" if value.type == types.float32 else "__nv_signbitd"
     return code.value(code.external(name, types.int32, value.llvm), types.boolean)
@@ -186,9 +224,15 @@ _LIBDEVICE_NAMES |= {
     f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")
 }
 _LIBDEVICE_NAMES |= {"absolute": "fabs"}
+_SCIPY_NAMES = {name: name for name in ("erfc", "erfcx", "erfinv", "erfcinv")}
+_SCIPY_NAMES |= {"gammaln": "lgamma", "gamma": "tgamma", "ndtr": "normcdf", "ndtri": "normcdfinv"}
 
 OPERATIONS: dict[str, Intrinsic] = {
     **{name: _by_kind(getattr(np, name), _libdevice(known)) for name, known in _LIBDEVICE_NAMES.items()},
+    **{name: _scipy(name, known) for name, known in _SCIPY_NAMES.items()},
+    "logb": _by_kind(_logb, _libdevice("logb")),
+    "ldexp": _by_kind(_ldexp, _emit_ldexp),
+    "bitwise_count": _by_kind(_bitwise_count, integers=_emit_bitwise_count),
     "add": add,
     "subtract": _by_kind(operator.sub, _llvm("fsub"), _llvm("sub")),
     "multiply": multiply,

@@ -67,6 +67,23 @@ def error_function():
     return (credit.rowwise(lambda a: special.erf(a))(np.float32(VALUES)),)
 
 
+def special_functions(dtype):
+    @credit.rowwise
+    def function(a):
+        names = ("erfc", "erfcx", "erfinv", "erfcinv", "gammaln", "gamma", "ndtr", "ndtri")
+        return tuple(getattr(special, name)(a) for name in names)
+
+    return function(np.array([0.01, 0.3, 0.5, 0.7, 3.5, -0.5, -1.25, 0, np.inf, np.nan], dtype))
+
+
+def exponents_and_bits(dtype):
+    @credit.rowwise
+    def function(a, steps):
+        return *np.frexp(a), np.ldexp(a, steps), np.bitwise_count(steps)
+
+    return function(np.array(VALUES, dtype), np.array([-(2**40), -140, -3, 0, 7, 200, 2**40])[:, None])
+
+
 def quick_functions():
     """Half-precision rows get them. The logarithm's error is absolute, so its argument stays away from 1."""
 
@@ -138,6 +155,10 @@ CASES = {
     "from float64": (lambda: conversions(np.float64), 0),
     "signs and quotients": (signs_and_quotients, 0),
     "erf": (error_function, 1e-6),
+    "special float32": (lambda: special_functions(np.float32), 3e-6),
+    "special float64": (lambda: special_functions(np.float64), 1e-14),
+    "exponents float32": (lambda: exponents_and_bits(np.float32), 0),
+    "exponents float64": (lambda: exponents_and_bits(np.float64), 0),
     "quick": (quick_functions, 1e-6),
     "column sums": (column_sums, 0),
     "clock": (a_clock_that_moves, 0),

@@ -107,7 +107,9 @@ def _is_statistic(nodes: list[Node], position: int) -> bool:
 def results_of(graph: Graph, returned: Any) -> list[Tracer]:
     check_nesting("the row function's result", returned)
     values = list(leaves(returned))
-    if not values or not all(isinstance(value, Tracer | int | float | np.generic) for value in values):
+    if not values or not all(
+        isinstance(value, Tracer | int | float | np.generic | np.ndarray) for value in values
+    ):
         raise RowFunctionError(
             f"a row function returns rows, per-row values or a tuple of them, not {returned!r}"
         )

@@ -26,7 +26,8 @@ _MOST_PERIODS_TRIED = 16
 
 @implements("lift_array")
 @unwatched
-def lift_array(graph: Graph, value: Any, beside: Sequence[Any]) -> Tracer:
+def lift_array(graph: Graph, value: Any, beside: Sequence[Any], is_exact: bool = False) -> Tracer:
+    """Unless it `is_exact`, float64 is rounded to the precision of the values beside it."""
     if next(tracers_in([value]), None) is not None:
         return call("array", value.tolist() if isinstance(value, np.ndarray) else value)
     if isinstance(value, np.ma.MaskedArray) or not isinstance(value, np.ndarray | list | tuple | range):
@@ -40,7 +41,7 @@ def lift_array(graph: Graph, value: Any, beside: Sequence[Any]) -> Tracer:
             "convert it to a float, bool or integer type below uint64"
         )
     dtype = array.dtype
-    if dtype == FLOAT64:
+    if dtype == FLOAT64 and not is_exact:
         others = [each for each in beside if isinstance(each, Tracer) and each.level > Level.CALL]
         dtype = (
             float_dtype([each.values if each.is_masked else each for each in others])

@@ -1,6 +1,5 @@
 """NumPy's reductions, along any axes of an array in the row."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -12,7 +11,6 @@ from credit_numba.rowwise.frontend.tracer import Tracer, implements, lift
 from credit_numba.rowwise.functions import elementwise
 from credit_numba.rowwise.functions.elementwise import astype
 from credit_numba.rowwise.functions.groups import Groups
-from credit_numba.rowwise.functions.shapes import fixed
 from credit_numba.rowwise.functions.views import stored
 from credit_numba.rowwise.primitives.derivatives import Slope
 from credit_numba.rowwise.primitives.elementwise import apply
@@ -161,7 +159,7 @@ def _mean(
     return _finished(groups, _mean_of(groups), dtype)
 
 
-def _root(squares: Tracer) -> Tracer:
+def root(squares: Tracer) -> Tracer:
     return Tracer(squares.graph, apply(squares.graph, "sqrt", squares.position, slope=Slope.FLAT_AT_ZERO))
 
 
@@ -187,19 +185,4 @@ def _spread(finish: Callable[[Tracer], Tracer]) -> Callable[..., Tracer]:
 
 
 implements("var", masked=True)(_spread(lambda variance: variance))
-implements("std", masked=True)(_spread(_root))
-
-
-@implements("norm", masked=True)
-def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Tracer:
-    refusals.require_constant("ord", ord)
-    is_of_matrix = x.ndim > 1 if axis is None else np.size(fixed(axis)) > 1
-    if ord not in ((None, "fro") if is_of_matrix else (None, 1, 2, math.inf)):
-        raise refusals.refusal(
-            f"ord is {ord!r}; use 1, 2 or np.inf along one axis, or write the norm with np.abs and sum"
-        )
-    groups = Groups.of(x, axis, keepdims)
-    values = groups.kept(promoted(groups.values))
-    if ord in (1, math.inf):
-        return groups.finished(groups.fold("add" if ord == 1 else "maximum", abs(values)))
-    return groups.finished(_root(groups.fold("add", values * values)))
+implements("std", masked=True)(_spread(root))

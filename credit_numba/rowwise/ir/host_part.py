@@ -134,4 +134,5 @@ def _step(nodes: list[Node], position: int) -> Callable[..., Any]:
         finish: Any = np.bool_ if node.dtype == BOOL else _bounded
         return lambda *operands: finish(exact(*operands))
     carry: Any = np.bool_ if node.dtype == BOOL else _as_float64 if node.dtype in FLOAT_DTYPES else _as_int64
-    return lambda value: operation(carry(value))
+    result: Any = int if node.dtype == INT64 else lambda value: value
+    return lambda *operands: result(operation(*map(carry, operands)))

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from credit_numba.rowwise.frontend.tracer import call
+
 # It takes the result's gradient `g`, the result `y`, and the operands. None stands for a slope of 0.
 Rule = Callable[..., Any] | None
 
@@ -55,9 +57,18 @@ def _negated(g: Any, *others: Any) -> Any:
     return -g
 
 
+def _erfcx_slope(y: Any, x: Any) -> Any:
+    """Far out, the two terms of the plain form cancel, and the asymptotic series takes over."""
+    is_far = x > (30 if x.dtype.itemsize == 8 else 6)
+    step, series = 0.5 / np.where(is_far, x, 1) ** 2, 1
+    for odd in (13, 11, 9, 7, 5, 3):
+        series = 1 - odd * step * series
+    return np.where(is_far, step * series * (-2 / math.sqrt(math.pi)), 2 * x * y - 2 / math.sqrt(math.pi))
+
+
 DERIVATIVES: dict[Any, tuple[Rule, ...]] = {
     "same": (_same,),
-    **dict.fromkeys(["floor", "ceil", "trunc", "rint"], (None,)),
+    **dict.fromkeys(["floor", "ceil", "trunc", "rint", "logb"], (None,)),
     "negative": (_negated,),
     "add": (_same, _same),
     "subtract": (_same, _negated),
@@ -95,6 +106,15 @@ DERIVATIVES: dict[Any, tuple[Rule, ...]] = {
     "log10": _over(lambda y, x: x * math.log(10)),
     "log1p": _over(lambda y, x: 1 + x),
     "erf": _times(lambda y, x: np.exp(-x * x) * (2 / math.sqrt(math.pi))),
+    "erfc": _times(lambda y, x: np.exp(-x * x) * (-2 / math.sqrt(math.pi))),
+    "erfcx": _times(_erfcx_slope),
+    "erfinv": _times(lambda y, x: np.exp(y * y) * (math.sqrt(math.pi) / 2)),
+    "erfcinv": _times(lambda y, x: np.exp(y * y) * (-math.sqrt(math.pi) / 2)),
+    "ndtr": _times(lambda y, x: np.exp(x * x * -0.5) / math.sqrt(2 * math.pi)),
+    "ndtri": _times(lambda y, x: np.exp(y * y * 0.5) * math.sqrt(2 * math.pi)),
+    "gammaln": _times(lambda y, x: call("psi", x)),
+    "gamma": _times(lambda y, x: y * call("psi", x)),
+    "ldexp": (lambda g, y, a, b: np.ldexp(g, b.astype(np.int64)), None),
     "sin": _times(lambda y, x: np.cos(x)),
     "cos": _times(lambda y, x: -np.sin(x)),
     "tan": _times(lambda y, x: 1 + y * y),

@@ -32,6 +32,9 @@ _INSTRUCTIONS = {
     **dict.fromkeys(["tanh", "log", "log2", "log10", "log1p", "expm1", "erf", "cbrt", "hypot"], 22),
     **dict.fromkeys(["sin", "cos", "tan", "sinh", "cosh", "arcsin", "arccos", "arctan", "arctan2"], 30),
     **dict.fromkeys(["power", "fmod", "floor_divide", "remainder", "arcsinh", "arccosh", "arctanh"], 60),
+    **dict.fromkeys(["logb", "ldexp"], 10),
+    **dict.fromkeys(["erfc", "erfcx", "erfinv", "erfcinv", "ndtr", "ndtri"], 45),
+    **dict.fromkeys(["gammaln", "gamma"], 80),
 }
 
 
@@ -74,6 +77,10 @@ class Operation(Instruction):
             is_lower = name == "where" and graph.nodes[operands[-1]].level < node.level
             extent = graph.nodes[operands[0]].extent
             return graph.add(Spread(node.level, extent), operands[-1]) if is_lower else operands[-1]
+        if name == "exp2" or (
+            name == "power" and node.dtype != INT64 and constant_of(graph, operands[0]) == 2
+        ):
+            return _exp2(graph, operands[-1])
         if name == "exp" and rewrite.is_quick and _is_only_summed_beside_one(rewrite):
             name = "quick_exp"
         if name in _ORDINARY and not (rewrite.is_quick and node.dtype == FLOAT32 and node.level > Level.CALL):
@@ -97,7 +104,43 @@ class Operation(Instruction):
 
 
 def apply(graph: Builder, name: str, *operands: int, slope: Slope | None = None) -> int:
+    if name in ("floor", "ceil") and (exact := _rounded_log2(graph, *operands, name == "ceil")) is not None:
+        return exact
     return graph.add(Operation(name, slope), *operands)
+
+
+def _rounded_log2(graph: Builder, position: int, is_up: bool, depth: int = 4) -> int | None:
+    """The floor or ceiling of `log2(v)`, perhaps negated or plus an integer. None for any other node.
+
+    It comes from the exponent of `v`: just above a power of two, the logarithm itself rounds to an integer.
+    """
+    node = graph.nodes[position]
+    if node.op == "log2":
+        (value,), (zero, one, nan) = node.operands, [graph.constant(v, node.dtype) for v in (0, 1, np.nan)]
+        exponent = apply(graph, "logb", value)
+        if is_up:
+            is_above = apply(graph, "greater", value, apply(graph, "ldexp", one, exponent))
+            exponent = apply(graph, "add", exponent, graph.cast(is_above, node.dtype))
+        return apply(graph, "where", apply(graph, "less", value, zero), nan, exponent)
+    if not depth or node.op not in ("negative", "add", "subtract"):
+        return None
+    numbers = [constant_of(graph, at) for at in node.operands]
+    others = [place for place, number in enumerate(numbers) if number is None or number % 1]
+    if len(others) != 1:
+        return None
+    flips, operands = node.op == "negative" or (node.op, others) == ("subtract", [1]), list(node.operands)
+    if (inner := _rounded_log2(graph, operands[others[0]], is_up != flips, depth - 1)) is None:
+        return None
+    operands[others[0]] = inner
+    return apply(graph, node.op, *operands)
+
+
+def constant_of(graph: Builder, position: int) -> Any:
+    """Its value if it is a constant, perhaps cast to another type, and otherwise None."""
+    node = graph.nodes[position]
+    if node.op == "cast" and (value := constant_of(graph, *node.operands)) is not None:
+        return node.primitive.compute(np.float64(value) if isinstance(value, int) else value)
+    return node.primitive.value if node.op == "constant" and abs(node.primitive.value) < 2**53 else None
 
 
 @dataclass(frozen=True)
@@ -134,6 +177,16 @@ def _is_only_summed_beside_one(rewrite: Any) -> bool:
     return [node.op for node in nodes[: rewrite.old.forward_nodes] if position in node.operands] == [
         "reduce add"
     ]
+
+
+def _exp2(graph: Builder, power: int) -> int:
+    """Exact at integers. The hardware gets a subnormal result by squaring, which is not."""
+    if graph.nodes[power].dtype != FLOAT32:
+        return apply(graph, "exp2", power)
+    least, lift, one, drop = (graph.constant(each, FLOAT32) for each in (-126, 64, 1, 2.0**-64))
+    is_tiny = apply(graph, "less", power, least)
+    lifted = apply(graph, "where", is_tiny, apply(graph, "add", power, lift), power)
+    return apply(graph, "multiply", apply(graph, "exp2", lifted), apply(graph, "where", is_tiny, drop, one))
 
 
 def _expit(graph: Builder, value: int, is_quick: bool) -> int:
