@@ -13,7 +13,7 @@ import pickle
 import re
 import sys
 from collections.abc import Callable, Iterator
-from types import CodeType, FrameType, MethodType
+from types import CodeType, FrameType, MemberDescriptorType, MethodType
 from typing import Any
 
 import numpy as np
@@ -196,7 +196,7 @@ def _generators(frame: FrameType, searched: dict[int, Any]) -> Iterator[Any]:
 def _attribute(value: Any, name: str) -> Any:
     """It runs no property of the user's."""
     found: Any = inspect.getattr_static(value, name, None)
-    if inspect.ismemberdescriptor(found) and not isinstance(value, type):
+    if type(found) is MemberDescriptorType and not isinstance(value, type):
         return getattr(value, name, None)  # a slot
     return found
 
