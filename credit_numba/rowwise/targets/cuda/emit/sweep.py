@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from credit_numba.intrinsics.arithmetic import OPERATIONS
+from credit_numba.intrinsics.arithmetic import OPERATIONS, where
 from credit_numba.intrinsics.control import when
 from credit_numba.intrinsics.convert import INT32, INT64, cast
 from credit_numba.intrinsics.literals import literal_element
@@ -71,6 +71,13 @@ class Sweeper:
 
     def computed(self, body: StraightLine, piece: Piece, carries: Any = None) -> Computed:
         """It updates `carries`, the state of each lane step."""
+
+        def load(node: int, index: Any) -> Any:
+            # Past the row's end, an index that is known to be inside its array need not be.
+            return self.load(
+                node, index if piece.is_real is None else where(piece.is_real, index, np.int64(0))
+            )
+
         inputs, elements = self._program.inputs, []
         loaded = {inputs[position].node: lanes for position, lanes in piece.inputs.items()}
         loaded |= {at: self._own_elements(at, piece) for at in body.tables}
@@ -82,7 +89,7 @@ class Sweeper:
                 values[position] = cast(piece.column + lane, INT64)
             for position, marked in marks.items():
                 values[position] = OPERATIONS["equal"](marked, np.int32(lane))
-            elements.append(body.run(self.values | values, self.load))
+            elements.append(body.run(self.values | values, load))
         for number, at in enumerate(body.lane_steps):
             operands = self.operands_of(at, Computed(piece, elements))
             results, carries[number] = self._program.nodes[at].primitive.across_lanes(
@@ -90,7 +97,7 @@ class Sweeper:
             )
             for values, result in zip(elements, results, strict=True):
                 values[at] = result
-                body.run(values, self.load, number + 1)
+                body.run(values, load, number + 1)
         return Computed(piece, elements)
 
     def operands_of(self, position: int, computed: Computed) -> Elements:
