@@ -13,6 +13,14 @@ def as_index(value: Scalar) -> int:
     return int(value)
 
 
+@lowered_by(
+    lambda code, value: code.asm("mov.b64 $0, $1;", [code.value(value, types.int64).llvm], [types.int64])
+)
+def opaque(value: int) -> int:
+    """The same index, from which the compiler must work out afresh, and at this place, whatever follows."""
+    return value
+
+
 def _emit_divide(code: Emitter, dividend: Scalar, divisor: Scalar) -> tuple[Value, ...]:
     operands = code.u32(dividend), code.u32(divisor)
     results = code.builder.udiv(*operands), code.builder.urem(*operands)

@@ -14,6 +14,7 @@ from credit_numba.intrinsics.arithmetic import minimum, where
 from credit_numba.intrinsics.control import loop, when
 from credit_numba.intrinsics.convert import BOOL, INT64, cast
 from credit_numba.intrinsics.definition import Intrinsic, macro
+from credit_numba.intrinsics.indices import opaque
 from credit_numba.intrinsics.machine import Array
 from credit_numba.intrinsics.views import dynamic_shared
 from credit_numba.kernel.backend import Source
@@ -97,7 +98,9 @@ class _Worker:
         inner: Any,
         arrays: Sequence[Array],
         parameters: Sequence[Any],
+        launched: Variant | None = None,
     ) -> None:
+        """For a fallback, `launched` is the variant whose kernel it runs in."""
         self.variant, self.program, self.arrays = variant, variant.program, arrays
         self.extent, self.inner = extent, inner
         self.worker, self.part, self.thread = place
@@ -106,7 +109,7 @@ class _Worker:
         self.share = self.part * variant.blocks + self.rank, slices
         count = len(self.program.parameters)
         self.parameters, self.sizes = parameters[:count], (extent.width, *parameters[count:])
-        layout, _ = shared_layout(variant, self.sizes)
+        layout, _ = shared_layout(launched or variant, self.sizes)
         self.shared = {name: dynamic_shared(*array) for name, array in layout.items()}
         self.sums: ColumnSums | None = None
 
@@ -174,13 +177,9 @@ class _Worker:
             )
         # From the last row, since that is the end of its input that the previous kernel left in L2.
         indices = _unravel(self.extent.rows - 1 - number if self.variant.persistent else number, self.inner)
-        return Row(
-            number & _INDEX_BITS, indices, self._slices(self.variant, indices, self.share, exists), exists
-        )
+        return Row(number & _INDEX_BITS, indices, self._slices(indices, exists), exists)
 
-    def _slices(
-        self, variant: Variant, indices: tuple[Any, ...], share: tuple[Any, Any], exists: Any
-    ) -> list[RowSlice]:
+    def _slices(self, indices: tuple[Any, ...], exists: Any) -> list[RowSlice]:
         operands = self.program.operands
 
         def row_of(position: int) -> Array:
@@ -197,7 +196,9 @@ class _Worker:
             ]
             kind = OrderedSlice if domain in self.program.ordered_domains else RowSlice
             rows = {at: row_of(at) for at in own}
-            return kind(variant.in_domain(domain), rows, self.extent, self.sizes, share, self.thread, exists)
+            return kind(
+                self.variant.in_domain(domain), rows, self.extent, self.sizes, self.share, self.thread, exists
+            )
 
         return list(map(slice_in, range(self.program.domains)))
 
@@ -247,12 +248,12 @@ class _Worker:
             )
         if variant.bulk_loaded:
             mbarrier.wait(self.shared["barriers"], slot, parity, "block")
-        passes = Passes(variant, self._kernel(self.part), row, iteration, values)
+        passes = Passes(variant, self._kernel(), row, iteration, values)
         return passes.run(held, lambda: self._fall_back(row, iteration, held))
 
-    def _kernel(self, part: Any) -> Kernel:
+    def _kernel(self) -> Kernel:
         return Kernel(
-            self.extent, self.sizes, self.arrays, self.shared, self.thread, self.rank, part, self.sums
+            self.extent, self.sizes, self.arrays, self.shared, self.thread, self.rank, self.part, self.sums
         )
 
     def _given(self, program: Program, row: Row) -> dict[int, Any]:
@@ -274,12 +275,18 @@ class _Worker:
         assert variant is not None
 
         def run() -> Any:
-            whole = row._replace(
-                slices=self._slices(variant, row.indices, (self.rank, variant.blocks), row.exists)
+            # Values that it shared with the usual rows' code would take registers from that.
+            place = _Place(opaque(self.worker), 0, opaque(self.thread))
+            extent = self.extent._replace(width=opaque(self.extent.width))
+            worker = _Worker(variant, place, extent, self.inner, self.arrays, self.parameters, self.variant)
+            whole = worker._row(opaque(row.number))
+            whole = (
+                whole
+                if row.exists is None
+                else whole._replace(slices=worker._slices(whole.indices, row.exists), exists=row.exists)
             )
             whole.slice.load_the_rest({})
-            return Passes(variant, self._kernel(0), whole, iteration, self._given(variant.program, row)).run(
-                held
-            )
+            kernel = worker._kernel()._replace(sums=self.sums)
+            return Passes(variant, kernel, whole, iteration, self._given(variant.program, whole)).run(held)
 
         return run() if self.variant.split == 1 else when(self.part < 1, run, otherwise=held)
