@@ -16,7 +16,7 @@ from numba import cuda
 from credit_numba.collectives.histogram import Counters, atomic_add, fetch_add
 from credit_numba.collectives.position import block_size, thread_rank
 from credit_numba.collectives.reduce import sync_block
-from credit_numba.intrinsics.arithmetic import OPERATIONS, add, maximum, minimum, where
+from credit_numba.intrinsics.arithmetic import OPERATIONS, add, maximum, minimum, not_equal, where
 from credit_numba.intrinsics.assertion import fail
 from credit_numba.intrinsics.bits import bit_length, from_key, key_dtype, to_key
 from credit_numba.intrinsics.control import either, loop, repeat, when
@@ -36,10 +36,16 @@ _BINS = 2**_DIGIT_BITS
 # A bracket reaches this many standard deviations each way, and a few samples more. About 1 in 2,000 misses.
 _DEVIATIONS, _SPARE_SAMPLES, _ROUGHNESS = 3.5, 4, 8
 _BELOW, _INSIDE, _OVERFLOWS, _TALLIES = range(4)
+_invert = OPERATIONS["invert"]
+
+
+def candidate_dtype(dtype: np.dtype) -> np.dtype:
+    key = key_dtype(dtype)
+    return key if dtype.kind in "biu" else np.dtype(f"f{key.itemsize}")
 
 
 def counters_needed(ranks: int) -> int:
-    return ranks * (_BINS + _FAN)
+    return ranks * (_BINS + _FAN + 4)
 
 
 def bracket_share(samples: int) -> float:
@@ -75,39 +81,61 @@ def narrow(
     sweep: Sweep, dtype: np.dtype, searches: Sequence[Search], counters: Counters, roughness: int = 0
 ) -> list[Search]:
     """For macros. It ends when each range has one value, or at most `roughness` keys."""
-    counts, coarse = counters.array, len(searches) * _BINS
+    counts, count = counters.array, len(searches)
+    coarse, found = count * _BINS, count * (_BINS + _FAN)
 
     def add_up(group: Any, state: None) -> None:
         values = [value for at in range(0, _FAN, 4) for value in load_vector(counts, group * _FAN + at, 4)]
         counts[coarse + group] = functools.reduce(add, values)
 
+    def tally(number: int, search: Search, shift: Any, keys: Sequence[Any]) -> None:
+        low, high = cast(search.low, dtype), cast(search.high, dtype)
+        origin = (search.low >> shift) - number * _BINS
+        for key in keys:
+            digit = (as_index(key) >> shift) - origin
+            when((key >= low) & (key <= high), functools.partial(atomic_add, counts, digit, 1))
+
     def one_round(state: Any) -> tuple[Any, Any]:
-        searches = [Search(*each) for each in state]
+        searches = first, *others = [Search(*each) for each in state]
         bits = [minimum(bit_length(each.low ^ each.high), 8 * dtype.itemsize) for each in searches]
         shifts = [as_index(maximum(each - _DIGIT_BITS, 0)) for each in bits]
+        # Neighbouring ranks have one range until the last rounds, and then share their counters.
+        are_apart = [not_equal(each.low ^ first.low | each.high ^ first.high, 0) for each in others]
 
-        def count(keys: Sequence[Any]) -> None:
-            for number, (search, shift) in enumerate(zip(searches, shifts, strict=True)):
-                low, high = cast(search.low, dtype), cast(search.high, dtype)
-                origin = (search.low >> shift) - number * _BINS
-                for key in keys:
-                    digit = (as_index(key) >> shift) - origin
-                    when((key >= low) & (key <= high), functools.partial(atomic_add, counts, digit, 1))
+        def count_keys(keys: Sequence[Any]) -> None:
+            tally(0, first, shifts[0], keys)
+            for number, is_apart in enumerate(are_apart, 1):
+                when(is_apart, functools.partial(tally, number, searches[number], shifts[number], keys))
+
+        def locate(number: Any, state: None) -> None:
+            own, rank = 0, first.rank
+            for at, (search, is_apart) in enumerate(zip(others, are_apart, strict=True), 1):
+                own, rank = (
+                    where((number >= at) & is_apart, at, where(number >= at, 0, own)),
+                    where(number >= at, search.rank, rank),
+                )
+            group, rank, _ = _locate(counts, coarse + own * _FAN, rank)
+            place, rank, size = _locate(counts, own * _BINS + group * _FAN, rank)
+            store_vector(
+                counts,
+                found + 4 * number,
+                [cast(each, INT32) for each in (group * _FAN + place, rank, size, 0)],
+            )
 
         counters.clear(coarse)
-        sweep(count)
+        sweep(count_keys)
         counters.merge(coarse)
-        loop(counters.thread, len(searches) * _FAN, counters.threads, add_up)
+        loop(counters.thread, count * _FAN, counters.threads, add_up)
+        sync_block()
+        loop(counters.thread, count, counters.threads, locate)
         sync_block()
         narrowed, is_open = [], []
         for number, (search, shift) in enumerate(zip(searches, shifts, strict=True)):
-            group, rank, _ = _locate(counts, coarse + number * _FAN, search.rank)
-            place, rank, size = _locate(counts, number * _BINS + group * _FAN, rank)
-            start = (search.low >> shift) + group * _FAN + place << shift
+            digit, rank, size, _ = map(as_index, load_vector(counts, found + 4 * number, 4))
+            start = (search.low >> shift) + digit << shift
             low, high = maximum(search.low, start), minimum(search.high, start | (1 << shift) - 1)
             narrowed.append((as_index(low), as_index(high), rank))
             is_open.append((low < high) & (size > roughness))
-        sync_block()  # all have read the counters
         return functools.reduce(or_, is_open), tuple(narrowed)
 
     start = tuple(map(tuple, searches))
@@ -118,7 +146,7 @@ def narrow(
 class Selection:
     """For macros: the keys at a few neighbouring ranks, in rising order.
 
-    Every thread of the scope calls `bracket`, then `visit` on its keys, and then `finish`.
+    Every thread of the scope calls `bracket`, then `visit` on its values, and then `finish`.
     """
 
     start = np.int32(0)  # of the state that `visit` takes and returns
@@ -126,7 +154,8 @@ class Selection:
     def __init__(self, ranks: Sequence[Any], candidates: Array, tallies: Array, counters: Counters) -> None:
         """`candidates` and the 4 int32 `tallies` are shared arrays. `counters` has room for two searches."""
         self._ranks, self._candidates, self._counters = list(map(as_index, ranks)), candidates, counters
-        self._tallies, self._dtype = counters._replace(array=tallies), element_dtype(candidates)
+        self._tallies, self._kind = counters._replace(array=tallies), element_dtype(candidates)
+        self._dtype = key_dtype(self._kind)
         self._low, self._high, _ = among_all(self._dtype, 0)
 
     def bracket(self, is_needed: Any, sample: Callable[[], Sequence[Any]], samples: Any, total: Any) -> None:
@@ -149,17 +178,37 @@ class Selection:
                 ranks[1] < samples, upper.high, self._high
             )
 
-        self._low, self._high = when(is_needed, from_sample, otherwise=(self._low, self._high))
+        self._low, self._high = when(
+            is_needed, lambda: self._widened(*from_sample()), otherwise=(self._low, self._high)
+        )
         self._tallies.clear(_TALLIES)
 
-    def visit(self, keys: Sequence[Any], below: Any) -> Any:
-        low, high, tallies = cast(self._low, self._dtype), cast(self._high, self._dtype), self._tallies.array
-        are_inside = [(key >= low) & (key <= high) for key in keys]
+    def _widened(self, low: Any, high: Any) -> tuple[Any, Any]:
+        """So that comparing floats gives what comparing their keys would. The key of -0.0 is -1."""
+        if self._kind.kind != "f":
+            return low, high
+        infinity, highest = as_index(to_key(self._kind.type(np.inf))), self._high
+        low = where(not_equal(low, 0), minimum(low, infinity), -1)
+        return low, where(high > infinity, highest, where(not_equal(high, -1), high, 0))
+
+    def visit(self, values: Sequence[Any], below: Any) -> Any:
+        """It compares the values themselves, since making keys of them would double its work."""
+        low, high, tallies = (
+            from_key(self._low, self._kind),
+            from_key(self._high, self._kind),
+            self._tallies.array,
+        )
+        values, takes_nan = [cast(value, self._kind) for value in values], not_equal(high, high)
+        are_below = [value < low for value in values]
+        are_inside = [
+            _invert(is_below) & ((value <= high) | takes_nan)
+            for value, is_below in zip(values, are_below, strict=True)
+        ]
         count = functools.reduce(add, [cast(each, INT32) for each in are_inside])
 
         def store_from(place: Any) -> None:
-            for key, is_inside in zip(keys, are_inside, strict=True):
-                when(is_inside, functools.partial(store_vector, self._candidates, place, (key,)))
+            for value, is_inside in zip(values, are_inside, strict=True):
+                when(is_inside, functools.partial(store_vector, self._candidates, place, (value,)))
                 place = add(place, cast(is_inside, INT32))
 
         def set_aside() -> None:
@@ -171,7 +220,7 @@ class Selection:
             )
 
         when(count > 0, set_aside)
-        return functools.reduce(add, [cast(key < low, INT32) for key in keys], below)
+        return functools.reduce(add, [cast(each, INT32) for each in are_below], below)
 
     def finish(self, below: Any, sweep: Sweep) -> list[Any]:
         """`sweep` is used only if the bracket missed, or held too many keys."""
@@ -190,7 +239,7 @@ class Selection:
 
         def over_keys(visit: Callable[[Sequence[Any]], None]) -> None:
             def take(at: Any, state: None) -> None:
-                visit(load_vector(self._candidates, at, 1))
+                visit([to_key(cast(load_vector(self._candidates, at, 1)[0], self._kind))])
 
             either(
                 is_hit & (overflows < 1),

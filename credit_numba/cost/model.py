@@ -34,14 +34,22 @@ def _fitted() -> tuple[Constants, list[np.ndarray]]:
         return Constants(**json.loads(CONSTANTS_PATH.read_text())), list(weights.values())
 
 
-def estimate(features: Features, profile: Profile) -> Estimate:
+def _unfamiliar(features: Features) -> Column:
+    """On an H100, scans measured 4% or more slower in clusters of 16 than in the like clusters of 8."""
+    return 1 + _CAUTION * (features.cluster > 8)
+
+
+def estimate(features: Features, profile: Profile, is_familiar: bool = True) -> Estimate:
+    """The learned correction is only for kernels like those that it was fitted to."""
     constants, weights = _fitted()
     bounds = Bounds(features, profile, constants)
     is_erratic = (features.held_vectors * features.has_edges * (features.cluster - 1) > 0) & (
         bounds.occupancy.waves > _ERRATIC_WAVES
     )
     return Estimate(
-        bounds.seconds * correction.factor(correction.inputs(bounds), weights) * (1 + _CAUTION * is_erratic),
+        bounds.seconds
+        * (correction.factor(correction.inputs(bounds), weights) if is_familiar else _unfamiliar(features))
+        * (1 + _CAUTION * is_erratic),
         bounds.limits.argmax(axis=0),
         bounds.occupancy.blocks_per_multiprocessor.round(),
         bounds.occupancy.waves,

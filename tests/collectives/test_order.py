@@ -6,7 +6,7 @@ from numba import cuda, int32
 
 import credit_numba as credit
 from credit_numba.collectives.reduce import sync_block
-from credit_numba.collectives.sort import Entries, bitonic_sort
+from credit_numba.collectives.sort import Entries, Sorters, bitonic_sort
 from credit_numba.errors import ArgumentError
 from credit_numba.intrinsics.bits import philox
 from credit_numba.intrinsics.convert import INT32
@@ -97,8 +97,8 @@ def test_sorting_pairs_of_any_length():
         def store(at, entry):
             keys[at], ties[at] = entry
 
-        entries = Entries(lambda at: (keys[at], ties[at]), store, length(keys), [INT32] * 2)
-        bitonic_sort(entries, (0, 1), (thread, 8), sync_block)
+        entries = Entries(length(keys), [INT32] * 2, None, lambda at: (keys[at], ties[at]), store)
+        bitonic_sort(entries, Sorters(0, 1, thread, 8, sync_block))
 
     @credit.jit
     def kernel(keys, ties):

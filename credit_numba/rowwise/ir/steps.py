@@ -83,6 +83,7 @@ class Table(Protocol):
 
     extent: Any
     dtype: np.dtype
+    part: Any  # this block's share of a table that the cluster holds, swizzled. Otherwise None.
 
     def load(self, index: Any) -> Any: ...
 
@@ -106,7 +107,7 @@ class Room(NamedTuple):
     extent: Any  # of the sweep
     longest_slice: Any  # the most elements that one block takes
     result_extent: Any
-    has_local_tables: bool  # all of each table is in this block's shared memory
+    has_tables_on_chip: bool
 
 
 class Site(NamedTuple):
@@ -123,8 +124,8 @@ class Site(NamedTuple):
     is_repeated: bool  # its arrays may have been used before
     sync: Callable[[], None]  # a barrier of the block or cluster
     sweep: Callable[[Callable[[Sequence[Any]], None]], None]  # again, over lists of its first operand
-    # `sample(function, otherwise)`: the function of one of this thread's vectors, if it has any.
-    sample: Callable[[Callable[[Sequence[Any]], Any], Any], Any]
+    # `sample(draw, function, otherwise)`: the function of one of this thread's vectors, if it has any.
+    sample: Callable[[int, Callable[[Sequence[Any]], Any], Any], Any]
 
 
 class Collector:
@@ -152,8 +153,12 @@ class Collector:
 
 
 class Cost(NamedTuple):
+    """Beside the sweep's own."""
+
     instructions: float  # for each element
-    barriers: int
+    fixed_instructions: float = 0  # for each thread
+    barriers: int = 1  # of the block
+    cluster_barriers: int = 0  # of those, if the row has several blocks
 
 
 class Step(Primitive):
@@ -164,13 +169,14 @@ class Step(Primitive):
     in_place: ClassVar[bool] = False  # its result is its first table, changed
     direction: int = 0  # if not 0, a warp visits its vectors together, in this order
     resweeps: ClassVar[bool] = False  # it uses `Site.sweep` or `Site.sample`
+    registers: int = 0  # a thread's limit. Left alone, the assembler may spend those of another block.
     most_in_a_pass: ClassVar[int] = 64
     # Its legal schedules.
     packs: ClassVar[bool] = False  # several rows to a block
     splits: ClassVar[bool] = False  # several clusters to a row
 
     @abc.abstractmethod
-    def cost(self, extent: int) -> Cost: ...
+    def cost(self, room: Room) -> Cost: ...
 
     def shared(self, room: Room) -> Arrays:
         return {}

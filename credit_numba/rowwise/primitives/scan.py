@@ -196,8 +196,9 @@ class Carry(Step):
         require_elements(*types)
         return Type(types[0].dtype, Level.ROW)
 
-    def cost(self, extent: int) -> Cost:
-        return Cost(_INSTRUCTIONS.get(self.kind, 8) / 2, 1)
+    def cost(self, room: Room) -> Cost:
+        each, runs = _INSTRUCTIONS.get(self.kind, 8), room.split * room.blocks * room.threads // WARP_SIZE
+        return Cost(each / 2, 20 * each * (1 + runs / 64), 2, 2)
 
     def _slots(self, room: Room) -> Arrays:
         runs = room.split * (room.blocks * room.threads // WARP_SIZE)

@@ -121,15 +121,12 @@ class Update(Step):
         require_elements(*types[1:])
         return types[0]
 
-    def cost(self, extent: int) -> Cost:
-        return Cost(16, 2)
+    def cost(self, room: Room) -> Cost:
+        return Cost(16 if room.blocks == 1 or self.is_small else 48, 30, 2, 1)
 
     def shared(self, room: Room) -> Arrays:
-        return (
-            {"bins": ((room.result_extent,), self.dtype)}
-            if self.is_small and not room.has_local_tables
-            else {}
-        )
+        is_local = room.has_tables_on_chip and room.blocks == 1
+        return {"bins": ((room.result_extent,), self.dtype)} if self.is_small and not is_local else {}
 
     def collector(self, site: Site) -> Collector:
         return _Updating(self, site)

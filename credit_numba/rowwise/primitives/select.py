@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from credit_numba.collectives.histogram import Counters
-from credit_numba.collectives.select import Selection, bracket_share, counters_needed
+from credit_numba.collectives.select import Selection, bracket_share, candidate_dtype, counters_needed
 from credit_numba.intrinsics.arithmetic import add, maximum, minimum
 from credit_numba.intrinsics.bits import from_key, key_dtype, to_key
 from credit_numba.intrinsics.convert import INT32, INT64
@@ -28,6 +28,16 @@ from credit_numba.rowwise.primitives.scan import scan
 LONGEST_ORDERED_ROW = 2**31 - 1
 # A block sets aside all of a slice up to the first size. Past the second, it sweeps the row for each digit.
 _UNSAMPLED_KEYS, _MOST_CANDIDATE_BYTES = 2048, 88 * KIB
+_WANTED_SAMPLES = 3072
+
+
+def _sampled_vectors(room: Room) -> int:
+    """By each thread."""
+    return min(4, -(-_WANTED_SAMPLES // (room.blocks * room.threads * room.lanes)))
+
+
+def _samples(room: Room) -> int:
+    return room.blocks * room.threads * room.lanes * _sampled_vectors(room)
 
 
 @dataclass(frozen=True)
@@ -36,6 +46,7 @@ class Select(Step):
 
     count: int
     resweeps = True
+    registers = 64
     most_in_a_pass = 2
 
     @property
@@ -65,12 +76,18 @@ class Select(Step):
 
         return functools.reduce(operator.add, map(share, g))
 
-    def cost(self, extent: int) -> Cost:
-        return Cost(18 if extent > _UNSAMPLED_KEYS else 60, 24)
+    def cost(self, room: Room) -> Cost:
+        is_sampled = room.longest_slice > self.shared(room)["candidates"][0][0]
+        share = bracket_share(_samples(room))
+        overflows = room.longest_slice * share * key_dtype(room.dtype).itemsize > _MOST_CANDIDATE_BYTES
+        rounds = key_dtype(room.dtype).itemsize + 3 * is_sampled
+        return Cost(
+            18 + 70 * (share if is_sampled and not overflows else 1), 120 * rounds, 5 * rounds, 2 * rounds + 2
+        )
 
     def shared(self, room: Room) -> Arrays:
-        dtype, keys = key_dtype(room.dtype), room.longest_slice
-        expected = keys * int(1024 * bracket_share(room.blocks * room.threads * room.lanes)) // 1024
+        dtype, keys = candidate_dtype(room.dtype), room.longest_slice
+        expected = keys * int(1024 * bracket_share(_samples(room))) // 1024
         capacity = minimum(
             keys, maximum(minimum(expected, _MOST_CANDIDATE_BYTES // dtype.itemsize), _UNSAMPLED_KEYS)
         )
@@ -97,18 +114,18 @@ class _Selecting(Collector):
         site, room = self._site, self._site.room
         highest = key_dtype(room.dtype).type(np.iinfo(key_dtype(room.dtype)).max)
 
+        def keys_of(values: Sequence[Any]) -> tuple[Any, ...]:
+            return tuple([to_key(value) for value in values])
+
         def sample() -> Sequence[Any]:
-            return site.sample(
-                lambda values: tuple([to_key(value) for value in values]), (highest,) * room.lanes
-            )
+            draws = range(_sampled_vectors(room))
+            return [key for draw in draws for key in site.sample(draw, keys_of, (highest,) * room.lanes)]
 
         is_needed = room.longest_slice > length(site.arrays["candidates"])
-        self._selection.bracket(is_needed, sample, room.blocks * room.threads * room.lanes, room.extent)
+        self._selection.bracket(is_needed, sample, _samples(room), room.extent)
 
     def visit(self, vectors: Sequence[Elements], state: Any) -> Any:
-        return self._selection.visit(
-            [to_key(value) for vector in vectors for (value,) in vector.values], state
-        )
+        return self._selection.visit([value for vector in vectors for (value,) in vector.values], state)
 
     def merge(self, first: Any, second: Any) -> Any:
         return add(first, second)

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from credit_numba.collectives.sort import Entries, bitonic_sort
+from credit_numba.collectives.sort import Entries, Sorters, bitonic_sort
 from credit_numba.intrinsics.bits import from_key, to_key
 from credit_numba.intrinsics.convert import INT32, INT64
 from credit_numba.rowwise.frontend.tracer import Tracer, bind
 from credit_numba.rowwise.ir.core import Changed
 from credit_numba.rowwise.ir.primitive import Primitive, Reach
-from credit_numba.rowwise.ir.steps import Collector, Cost, Site, Step
+from credit_numba.rowwise.ir.steps import Collector, Cost, Room, Site, Step
 from credit_numba.rowwise.ir.types import Level, Type, elements, require_elements
 from credit_numba.rowwise.primitives.index import take
 from credit_numba.rowwise.primitives.keys import FromKey, ToKey, tying_keys
@@ -130,9 +130,22 @@ class SortTables(Step):
         require_elements(*types)
         return Type(INT32, Level.ROW)
 
-    def cost(self, extent: int) -> Cost:
-        rounds = 1 + sum(-(-level // 4) for level in range(5, (extent - 1).bit_length() + 1))
-        return Cost(24 * rounds * self.tables, rounds)
+    @property
+    def registers(self) -> int:  # type: ignore[override]
+        return 96 if self.tables == 1 else 128
+
+    def cost(self, room: Room) -> Cost:
+        levels = (room.extent - 1).bit_length()
+        rounds = 1 + sum(-(-level // 4) for level in range(5, levels + 1))
+        remote = (room.blocks - 1).bit_length() if room.has_tables_on_chip else rounds
+        # Threads with no group of 16 wait for the others.
+        busy = max(1, 16 * room.blocks * room.threads / max(1, room.extent))
+        return Cost(
+            busy * (30 * rounds + 100 * remote) * self.tables**1.5,
+            50 * rounds,
+            rounds + remote,
+            2 * remote + 1,
+        )
 
     def collector(self, site: Site) -> Collector:
         return _Sorting(site)
@@ -152,5 +165,6 @@ class _Sorting(Collector):
         def load(at: Any) -> Any:
             return tuple([table.load(at) for table in tables])
 
-        entries = Entries(load, store, tables[0].extent, [table.dtype for table in tables])
-        bitonic_sort(entries, (site.rank, site.room.blocks), (site.thread, site.room.threads), site.sync)
+        parts = None if tables[0].part is None else [table.part for table in tables]
+        entries = Entries(tables[0].extent, [table.dtype for table in tables], parts, load, store)
+        bitonic_sort(entries, Sorters(site.rank, site.room.blocks, site.thread, site.room.threads, site.sync))

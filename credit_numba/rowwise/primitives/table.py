@@ -6,7 +6,7 @@ from typing import Any
 
 from credit_numba.rowwise.ir.node import Node
 from credit_numba.rowwise.ir.primitive import Primitive, Reach
-from credit_numba.rowwise.ir.steps import Collector, Cost, Elements, Site, Step
+from credit_numba.rowwise.ir.steps import Collector, Cost, Elements, Room, Site, Step
 from credit_numba.rowwise.ir.types import Level, Type, elements, require_elements
 
 
@@ -31,8 +31,8 @@ class Store(Step):
         require_elements(types[0])
         return elements(types[0].dtype, self.extent)
 
-    def cost(self, extent: int) -> Cost:
-        return Cost(3, 1)
+    def cost(self, room: Room) -> Cost:
+        return Cost(3 if room.blocks == 1 else 8, 10, 1, 1)
 
     def collector(self, site: Site) -> Collector:
         return _Storing(site, self.every)

@@ -206,9 +206,9 @@ class Passes:
                 inputs, lambda pieces, _: visit([value for piece in pieces for value in compute(piece)])
             )
 
-        def sample(function: Callable[[Sequence[Any]], Any], otherwise: Any) -> Any:
+        def sample(draw: int, function: Callable[[Sequence[Any]], Any], otherwise: Any) -> Any:
             row_slice, inputs, compute = sweeper.alone(swept[0])
-            return row_slice.sample(inputs, lambda piece: function(compute(piece)), otherwise)
+            return row_slice.sample(draw, inputs, lambda piece: function(compute(piece)), otherwise)
 
         table = sweeper.table(position) if node.is_row else None
         is_repeated = self.variant.loops or stage.is_in_loop or stage is not program.stages[0]

@@ -255,11 +255,19 @@ class RowSlice:
         loop(self._begin + self._lane, self._end, self._stride, one_vector)
         self._visit_edge(inputs, visit, None)
 
-    def sample(self, inputs: Sequence[int], function: Callable[[Piece], Any], otherwise: Any) -> Any:
+    def sample(
+        self, draw: int, inputs: Sequence[int], function: Callable[[Piece], Any], otherwise: Any
+    ) -> Any:
         """The function of one of this thread's vectors. Neighbouring threads take theirs from far apart."""
         first = self._begin + self._lane
         steps = (self._end - first + (self._stride - 1)) // self._stride
-        vector = first + (self._thread * _GOLDEN_STEP & 2**16 - 1) * steps // 2**16 * self._stride
+        vector = (
+            first
+            + ((self._thread + draw * self._variant.team) * _GOLDEN_STEP & 2**16 - 1)
+            * steps
+            // 2**16
+            * self._stride
+        )
         return when(
             first < self._end,
             lambda: function(self._piece(inputs, vector, self._column(vector))),

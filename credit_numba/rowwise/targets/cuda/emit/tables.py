@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from credit_numba.collectives.sort import swizzled
 from credit_numba.intrinsics import cluster
 from credit_numba.intrinsics.control import when
 from credit_numba.intrinsics.convert import cast
@@ -20,6 +21,8 @@ _RECIPROCAL_BITS = 40
 
 class InMemory:
     """A row of scratch."""
+
+    part: Array = None
 
     def __init__(self, array: Array, extent: Any, dtype: np.dtype) -> None:
         self._array, self.extent, self.dtype = array, extent, dtype
@@ -56,17 +59,16 @@ class Distributed(InMemory):
 
     def __init__(self, array: Array, extent: Any, dtype: np.dtype, blocks: int) -> None:
         super().__init__(array, extent, dtype)
-        self._part = length(array) if blocks > 1 else None
-        if self._part is not None:
-            self._reciprocal = (self._part + (2**_RECIPROCAL_BITS - 1)) // self._part
+        self.part, self._length = array, length(array) if blocks > 1 else None
+        if self._length is not None:
+            self._reciprocal = (self._length + (2**_RECIPROCAL_BITS - 1)) // self._length
 
     def _locate(self, index: Any) -> tuple[Array, Any]:
         array = self._array
-        if self._part is not None:
+        if self._length is not None:
             owner = index * self._reciprocal >> _RECIPROCAL_BITS
-            array, index = cluster.map_shared(array, owner), index - owner * self._part
-        # Swizzled, so that a sort's strides of a power of two fall in different banks.
-        return array, index ^ index >> 4 & 31
+            array, index = cluster.map_shared(array, owner), index - owner * self._length
+        return array, swizzled(index)
 
 
 class Private(InMemory):

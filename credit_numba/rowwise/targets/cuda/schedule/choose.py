@@ -49,7 +49,7 @@ def rank(problem: Problem, profile: Profile, limits: Limits, wanted: Schedule) -
             features, persistent_features_of(problem, legal, profile), profile, persistent.fitted()
         )
     else:
-        estimates = estimate(features, profile)
+        estimates = estimate(features, profile, is_familiar=not problem.program.steps)
     order = np.argsort(estimates.seconds, kind="stable")
     if wanted.batch_invariant:
         legal = [replace(each, addressing=actual.addressing.for_team(each.team)) for each in legal]

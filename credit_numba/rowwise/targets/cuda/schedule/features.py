@@ -12,18 +12,19 @@ from credit_numba.cost.profile import Profile
 from credit_numba.kernel.limits import KIB, REGISTERS_PER_BLOCK, Limits
 from credit_numba.rowwise.frontend.arguments import Role
 from credit_numba.rowwise.ir.node import Node
-from credit_numba.rowwise.staging.passes import Pass
 from credit_numba.rowwise.staging.program import Program, Sizes
 from credit_numba.rowwise.staging.sweeps import StraightLine
 from credit_numba.rowwise.targets.cuda.schedule.addressing import Access, Addressing
 from credit_numba.rowwise.targets.cuda.schedule.candidates import Problem
 from credit_numba.rowwise.targets.cuda.schedule.geometry import looks_ahead, workers_of
-from credit_numba.rowwise.targets.cuda.schedule.memory import bulk_of_shared_bytes
+from credit_numba.rowwise.targets.cuda.schedule.memory import bulk_of_shared_bytes, room_of
 from credit_numba.rowwise.targets.cuda.schedule.variant import Variant
 
 # A loop's iterations are not known, and so it is taken to make this many.
 _ITERATIONS = 8
 _SPILL_FACTOR = 4  # tables in scratch are reached element by element, and often more than once
+_CLUSTER_BARRIER = 3  # exchanges. One that orders memory waits for a fence.
+_OF_STEPS = ("instructions", "row_instructions", "stages")
 _OF_VARIANT = (
     *("cluster", "threads", "rows_per_block", "split", "two_barriers"),
     *("tile_bytes", "held_vectors", "looks_ahead", "prefetches"),
@@ -37,21 +38,23 @@ def features_of(problem: Problem, variants: Sequence[Variant], limits: Limits) -
         each.dtype.itemsize * sizes[each.domain] / width for each in program.outputs if each.role is Role.ROW
     )
     passes = [(each, _ITERATIONS if each.is_in_loop else 1) for each in program.all_passes]
-    work = [(times, *_work(program, each, sizes)) for each, times in passes]
+    swept = [(times * sizes[each.domain or 0] / width, each) for each, times in passes]
     common = {
         "rows": problem.rows,
         "width": width,
         "read_bytes": traffic.least - written,
         "written_bytes": written,
-        "stages": sum(times * barriers for times, _, barriers in work),
+        "stages": sum(times * bool(each.reductions) for each, times in passes),
         "words": sum(times * program.words(each) for each, times in passes),
-        "instructions": sum(times * instructions for times, instructions, _ in work) / width,
+        "instructions": sum(
+            share * (len(each.reductions) + _instructions(program, each.body)) for share, each in swept
+        ),
         "row_instructions": sum(times * _instructions(program, each.prologue) for each, times in passes),
     }
     # What the passes read again at other lengths or columns, and what they move to and from their tables.
-    swept = program.reads(Role.ROW).items()
+    reads = program.reads(Role.ROW).items()
     elsewhere = max(
-        0, traffic.reread - sum(program.bytes_per_element([at]) * (count - 1) for at, count in swept)
+        0, traffic.reread - sum(program.bytes_per_element([at]) * (count - 1) for at, count in reads)
     )
     in_tables = sum(2 * slot.dtype.itemsize * sizes[slot.domain] / width for slot in program.tables.slots)
     by_retention: dict[tuple[tuple[int, ...], int], dict[str, Any]] = {}
@@ -72,7 +75,13 @@ def features_of(problem: Problem, variants: Sequence[Variant], limits: Limits) -
         table.append((*shape, *staging, *accesses.values()))
     names = [*_OF_VARIANT, *next(iter(by_retention.values()))]
     columns = dict(zip(names, np.array(table, float).T, strict=True))
-    return Features(**{name: np.full(len(table), float(value)) for name, value in common.items()}, **columns)
+    columns |= {name: np.full(len(table), float(value)) for name, value in common.items()}
+    if program.steps:
+        for name, added in zip(
+            _OF_STEPS, np.array([_of_steps(each, sizes) for each in variants]).T, strict=True
+        ):
+            columns[name] += added
+    return Features(**columns)
 
 
 def persistent_features_of(
@@ -106,18 +115,20 @@ def _count(node: Node) -> int:
     return 1 if node.op == "load" and not node.is_row else node.primitive.instructions
 
 
-def _work(program: Program, sweep: Pass, sizes: Sizes) -> tuple[float, int]:
-    """A pass's instructions for a whole row, and its barriers."""
-    nodes, elements = program.nodes, sizes[sweep.domain or 0]
-    instructions, barriers = (
-        elements * (len(sweep.reductions) + _instructions(program, sweep.body)),
-        int(bool(sweep.reductions)),
-    )
-    for step in () if sweep.iteration else sweep.steps:
-        extent = sizes[nodes[nodes[step].operands[0]].extent] if sweep.domain is None else elements
-        cost = nodes[step].primitive.cost(extent)
-        instructions, barriers = instructions + extent * cost.instructions, barriers + cost.barriers
-    return instructions, barriers
+def _of_steps(variant: Variant, sizes: Sizes) -> tuple[float, ...]:
+    """What the collective steps add to `_OF_STEPS`."""
+    program, instructions, fixed, barriers = variant.program, 0.0, 0.0, 0.0
+    for sweep in program.all_passes:
+        times = _ITERATIONS if sweep.is_in_loop else 1
+        for step in () if sweep.iteration else sweep.steps:
+            room = room_of(variant, step, sizes, variant.split)
+            cost = program.nodes[step].primitive.cost(room)
+            instructions += times * cost.instructions * room.extent / sizes[0]
+            fixed += times * cost.fixed_instructions
+            barriers += times * (
+                cost.barriers if variant.blocks == 1 else _CLUSTER_BARRIER * cost.cluster_barriers
+            )
+    return instructions, fixed, barriers * (variant.split == 1)
 
 
 def _accesses(program: Program, addressing: Addressing, kept: tuple[int, ...]) -> dict[str, int]:

@@ -8,6 +8,8 @@ import numpy as np
 
 from credit_numba.collectives.staging import slice_length
 from credit_numba.intrinsics.arithmetic import maximum
+from credit_numba.intrinsics.bits import bit_length
+from credit_numba.intrinsics.indices import as_index
 from credit_numba.intrinsics.vector import VECTOR_BYTES
 from credit_numba.kernel.limits import WARP_SIZE
 from credit_numba.rowwise.ir.steps import Arrays, Room
@@ -44,7 +46,7 @@ def room_of(variant: Variant, step: int, sizes: Sizes, split: Any) -> Room:
         extent=sizes[row.extent],
         longest_slice=of_row.slice_elements(sizes[row.extent]) + EDGE_ROOM,
         result_extent=sizes[node.extent],
-        has_local_tables=variant.has_tables_on_chip and variant.blocks == 1,
+        has_tables_on_chip=variant.has_tables_on_chip,
     )
 
 
@@ -77,6 +79,15 @@ def _for_totals(variant: Variant) -> Iterator[tuple[str, tuple[Any, ...], np.dty
         yield "reused_block_totals", (variant.blocks, program.reused_words), _WORD
 
 
+def _part_length(extent: Any, blocks: int) -> Any:
+    """Of a table. A multiple of a large power of two keeps most of a sort's rounds inside each block."""
+    least = maximum(slice_length(extent, blocks), WARP_SIZE)
+    if blocks == 1:
+        return least
+    granule = 1 << as_index(maximum(bit_length(least) - 4, 5))
+    return (least + (granule - 1)) & -granule
+
+
 def _for_steps(variant: Variant, sizes: Sizes) -> Iterator[tuple[str, tuple[Any, ...], np.dtype]]:
     program = variant.program
     for stage in program.all_passes:
@@ -87,7 +98,7 @@ def _for_steps(variant: Variant, sizes: Sizes) -> Iterator[tuple[str, tuple[Any,
         if slot.is_private:
             length = variant.in_domain(slot.domain).slice_elements(sizes[slot.domain]) + EDGE_ROOM
         else:
-            length = maximum(slice_length(sizes[slot.domain], variant.blocks), WARP_SIZE)
+            length = _part_length(sizes[slot.domain], variant.blocks)
         yield f"table_{number}", (length,), slot.dtype
 
 

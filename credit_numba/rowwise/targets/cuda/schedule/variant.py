@@ -118,6 +118,10 @@ class Variant:
         is_long = self.program.longest_pass * self.addressing.lanes >= _LONG_PASS
         if self.summed_vectors:
             registers = self.summing_registers
+        elif declared := max(
+            [self.program.nodes[at].primitive.registers for at in self.program.steps], default=0
+        ):
+            registers = declared + self.held_vectors * self.addressing.lanes * self.kept_bytes // 4
         elif self.keep == "shared" and (is_long or Access.DENSE in self.addressing.accesses):
             registers = _LONG_PASS_REGISTERS
         else:
