@@ -18,7 +18,7 @@ from credit_numba.collectives.position import block_size, thread_rank
 from credit_numba.collectives.reduce import sync_block
 from credit_numba.intrinsics.arithmetic import OPERATIONS, add, maximum, minimum, not_equal, where
 from credit_numba.intrinsics.assertion import fail
-from credit_numba.intrinsics.bits import bit_length, from_key, key_dtype, to_key
+from credit_numba.intrinsics.bits import bit_length, count_between, from_key, key_dtype, to_key
 from credit_numba.intrinsics.control import either, loop, repeat, when
 from credit_numba.intrinsics.convert import FLOAT32, INT32, INT64, cast
 from credit_numba.intrinsics.definition import macro
@@ -36,7 +36,6 @@ _BINS = 2**_DIGIT_BITS
 # A bracket reaches this many standard deviations each way, and a few samples more. About 1 in 2,000 misses.
 _DEVIATIONS, _SPARE_SAMPLES, _ROUGHNESS = 3.5, 4, 8
 _BELOW, _INSIDE, _OVERFLOWS, _TALLIES = range(4)
-_invert = OPERATIONS["invert"]
 
 
 def candidate_dtype(dtype: np.dtype) -> np.dtype:
@@ -178,18 +177,17 @@ class Selection:
                 ranks[1] < samples, upper.high, self._high
             )
 
-        self._low, self._high = when(
-            is_needed, lambda: self._widened(*from_sample()), otherwise=(self._low, self._high)
-        )
+        self._low, self._high = when(is_needed, from_sample, otherwise=(self._low, self._high))
+        self._low, self._high = map(as_index, self._as_values(self._low, self._high))
         self._tallies.clear(_TALLIES)
 
-    def _widened(self, low: Any, high: Any) -> tuple[Any, Any]:
-        """So that comparing floats gives what comparing their keys would. The key of -0.0 is -1."""
+    def _as_values(self, low: Any, high: Any) -> tuple[Any, Any]:
+        """A bracket in which comparing floats gives what comparing their keys would. It holds no NaN."""
         if self._kind.kind != "f":
             return low, high
-        infinity, highest = as_index(to_key(self._kind.type(np.inf))), self._high
-        low = where(not_equal(low, 0), minimum(low, infinity), -1)
-        return low, where(high > infinity, highest, where(not_equal(high, -1), high, 0))
+        infinity = as_index(to_key(self._kind.type(np.inf)))
+        low, high = (minimum(maximum(each, -1 - infinity), infinity) for each in (low, high))
+        return where(not_equal(low, 0), low, -1), where(not_equal(high, -1), high, 0)  # -0.0's key is -1
 
     def visit(self, values: Sequence[Any], below: Any) -> Any:
         """It compares the values themselves, since making keys of them would double its work."""
@@ -198,18 +196,15 @@ class Selection:
             from_key(self._high, self._kind),
             self._tallies.array,
         )
-        values, takes_nan = [cast(value, self._kind) for value in values], not_equal(high, high)
-        are_below = [value < low for value in values]
-        are_inside = [
-            _invert(is_below) & ((value <= high) | takes_nan)
-            for value, is_below in zip(values, are_below, strict=True)
-        ]
-        count = functools.reduce(add, [cast(each, INT32) for each in are_inside])
+        values, count = [cast(value, self._kind) for value in values], np.int32(0)
+        for value in values:
+            below, count = count_between(value, low, high, below, count)
 
         def store_from(place: Any) -> None:
-            for value, is_inside in zip(values, are_inside, strict=True):
+            for value in values:
+                is_inside = (value >= low) & (value <= high)
                 when(is_inside, functools.partial(store_vector, self._candidates, place, (value,)))
-                place = add(place, cast(is_inside, INT32))
+                place = where(is_inside, add(place, np.int32(1)), place)
 
         def set_aside() -> None:
             place = fetch_add(tallies, _INSIDE, count)
@@ -220,7 +215,7 @@ class Selection:
             )
 
         when(count > 0, set_aside)
-        return functools.reduce(add, [cast(each, INT32) for each in are_below], below)
+        return below
 
     def finish(self, below: Any, sweep: Sweep) -> list[Any]:
         """`sweep` is used only if the bracket missed, or held too many keys."""

@@ -66,6 +66,23 @@ def from_key(key: Scalar, dtype: np.dtype) -> Scalar:
     return cast(reinterpret(_mirrored(key), FLOAT32 if kind == INT32 else FLOAT64), dtype)
 
 
+def _emit_count_between(code: Emitter, *operands: Any) -> tuple[Value, ...]:
+    values = [code.value(operand) for operand in operands]
+    kind = f"{'f' if isinstance(values[0].type, types.Float) else 's'}{values[0].type.bitwidth}"
+    ptx = f"""{{ .reg .pred below, inside; mov.b32 $0, $5; mov.b32 $1, $6; setp.lt.{kind} below, $2, $3;
+        setp.le.and.{kind} inside, $2, $4, !below; @below add.s32 $0, $0, 1; @inside add.s32 $1, $1, 1; }}"""
+    return code.asm(ptx, [value.llvm for value in values], [types.int32] * 2, pure=True)
+
+
+@lowered_by(_emit_count_between)
+def count_between(value: Scalar, low: Scalar, high: Scalar, below: int, inside: int) -> tuple[Scalar, Scalar]:
+    """Two int32 counts, with `value` added to one or neither.
+
+    As one instruction it keeps no comparison, of which a batch has more than there are predicate registers.
+    """
+    return np.int32(below + int(value < low)), np.int32(inside + int(low <= value <= high))
+
+
 def _emit_bit_length(code: Emitter, value: Any) -> Value:
     return 64 - code.asm("clz.b64 $0, $1;", [code.value(value, types.int64).llvm], [types.int32], pure=True)
 
