@@ -7,6 +7,7 @@ import sys
 BENCHMARKS = {
     "rows": "bench.rows.cli",
     "ops": "bench.ops.cli",
+    "language": "bench.language.cli",
     "pipelines": "bench.pipelines.cli",
     "calls": "bench.calls.cli",
     "model": "bench.model.cli",

@@ -1,0 +1,1 @@
+"""Scans, slices, selection, sorting and groups, as users write them."""
