@@ -10,8 +10,7 @@ from credit_numba.rowwise.frontend.batch import Batch
 from credit_numba.rowwise.frontend.trace import Result, Traced, trace
 from credit_numba.rowwise.ir.host_part import HostPart
 from credit_numba.rowwise.ir.node import Node
-from credit_numba.rowwise.ir.types import Level
-from credit_numba.rowwise.staging.checks import swallowed_indices
+from credit_numba.rowwise.staging.checks import run_time_checks
 from credit_numba.rowwise.staging.extraction import extract
 from credit_numba.rowwise.staging.forms import Form, lower, simplify
 from credit_numba.rowwise.staging.program import Program
@@ -28,9 +27,7 @@ class Compilation(NamedTuple):
     batch: Batch
     input_names: tuple[str, ...]
     parameters: HostPart
-    earlier: dict[
-        str, "Compilation"
-    ]  # inputs that are taken over all rows, and so need launches of their own
+    earlier: dict[str, "Compilation"]  # inputs taken over all rows, by launches of their own
 
     @property
     def results(self) -> tuple[Result, ...]:
@@ -46,12 +43,8 @@ def compile_body(
 
 def _compile(traced: Traced, overwritten: Collection[str] = ()) -> Compilation:
     graph, batch = traced.graph, traced.batch
-    checks = [
-        *traced.requirements,
-        *swallowed_indices(graph.nodes, [output.node for output in traced.outputs]),
-    ]
-    on_host = [check for check in checks if graph.nodes[check[0]].level == Level.CALL]
-    form = Form(traced.outputs, [check for check in checks if check not in on_host])
+    on_host, in_kernel = run_time_checks(traced)
+    form = Form(traced.outputs, in_kernel)
     _observe("tracing", graph.nodes, form.roots)
 
     simplified, totals = simplify(graph, form, traced.is_quick)
@@ -66,9 +59,7 @@ def _compile(traced: Traced, overwritten: Collection[str] = ()) -> Compilation:
 
     program, sizes, names, parameters = extract(lowered, batch, bool(overwritten))
     _observe("extraction", program.nodes, [output.node for output in program.outputs], is_lowered=True)
-    host = HostPart(
-        lowered.graph.nodes, parameters, [*graph.checks, *HostPart.requiring(graph.nodes, on_host)]
-    )
+    host = HostPart(lowered.graph.nodes, parameters, on_host)
     return Compilation(traced, form.checks, program, sizes, batch, names, host, earlier)
 
 
