@@ -39,7 +39,7 @@ _ADVICE = {
         "there is no FFT. Call your array library's outside the row function, and pass the real and "
         "imaginary parts in; for a short filter use np.convolve, and for one frequency x @ np.cos(phase)"
     ),
-    "numpy.lib.scimath. angle sort_complex real_if_close iscomplex roots": (
+    "numpy.lib.scimath. angle sort_complex real_if_close roots": (
         "there are no complex numbers. Keep the real and imaginary parts as two rows, "
         "with np.hypot for the size and np.arctan2 for the angle"
     ),
@@ -80,7 +80,7 @@ _ADVICE = {
     "histogram2d histogramdd": (
         "combine each axis's np.digitize into one number, and count with np.bincount and minlength"
     ),
-    "piecewise choose": "use np.select or np.where",
+    "piecewise": "use np.select or np.where",
     "apply_along_axis apply_over_axes vectorize frompyfunc": (
         "it would call Python for each element or line. Call the function on the whole value, with `axis`"
     ),
@@ -91,7 +91,7 @@ _ADVICE = {
         "it is not associative, or has no scan. Those of add, multiply, maximum, minimum, fmax, fmin, "
         "logaddexp and logical_and, _or and _xor work"
     ),
-    "reduce": "those of add, multiply, maximum, minimum, fmax, fmin, logaddexp and logical_and and _or work",
+    "reduce": "those of add, multiply, the extremes, logaddexp, hypot, and logical and bitwise ufuncs work",
     "reduceat": "use np.bincount with weights and minlength, or x.reshape(-1, size).sum(1) for equal parts",
 }
 _REASONS = {name: advice for names, advice in _ADVICE.items() for name in names.split()}

@@ -52,7 +52,7 @@ def _function(function: Callable[..., Any], arguments: Sequence[Any], keywords: 
         return by_numpy(function, blank(value.shape), *arguments[1:], **keywords)
     if name == "where" and len(arguments) == 1:
         name = "nonzero"
-    if name in ELEMENTWISE and keywords.get("out") is not None:
+    if name in FUNCTIONS and keywords.get("out") is not None:
         return _into(keywords.pop("out"), as_numpy(name, function, arguments, keywords))
     return as_numpy(name, function, arguments, keywords)
 

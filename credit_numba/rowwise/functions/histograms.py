@@ -24,7 +24,7 @@ from credit_numba.rowwise.primitives.scatter import scatter
 
 MOST_BINS = 2**20
 _BAD_RANGE = (
-    "a histogram's range is not finite, or is too narrow for its bins; "
+    "a histogram's range is not finite, is reversed, or is too narrow for its bins; "
     "pass range=(low, high), which leaves out NaN and infinities, or use fewer bins"
 )
 
@@ -72,9 +72,10 @@ def _even_edges(values: Any, mask: Any, bins: int, bounds: Any) -> Any:
         is_empty = np.sum(selected) == 0 if values.size else True
         low = np.where(is_empty, 0, np.min(wide, initial=np.inf, where=selected))
         high = np.where(is_empty, 1, np.max(wide, initial=-np.inf, where=selected))
-        spacing = dtype
+        spacing = np.result_type(dtype, 1.0)
     else:
         low, high = (lift(graph, bound) for bound in bounds)
+        require(graph, np.isfinite(high - low) & (low <= high), _BAD_RANGE)
         samples = low.in_numpy, high.in_numpy
         spacing = np.result_type(*samples, 1.0)
         dtype = np.result_type(*samples, dtype)

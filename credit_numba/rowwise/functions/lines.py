@@ -9,10 +9,11 @@ import numpy as np
 from credit_numba.errors import CreditError
 from credit_numba.intrinsics.convert import FLOAT64
 from credit_numba.rowwise.frontend import refusals
-from credit_numba.rowwise.frontend.promotion import converted, float_dtype
+from credit_numba.rowwise.frontend.promotion import converted, float_dtype, promoted
 from credit_numba.rowwise.frontend.tracer import Tracer, lift, lift_all, tracers_in
 from credit_numba.rowwise.functions import shapes
 from credit_numba.rowwise.functions.constants import lift_array
+from credit_numba.rowwise.functions.masked import Masked
 from credit_numba.rowwise.functions.shapes import as_row, by_numpy, fixed
 
 
@@ -20,6 +21,14 @@ def floats(*values: Any) -> list[Any]:
     """In the float dtype that they would be combined in."""
     operands = lift_all(*values)
     return [converted(each, float_dtype(operands)) for each in operands]
+
+
+def as_floats(graph: Any, value: Any) -> Any:
+    return value.like(promoted(value.values)) if isinstance(value, Masked) else promoted(lift(graph, value))
+
+
+def count_of(value: Any) -> Any:
+    return value.count if isinstance(value, Masked) else value.size
 
 
 def numpy_dtype(value: Any) -> np.dtype:

@@ -66,7 +66,5 @@ for _name, _function in {
     "nanmin": functools.partial(_extreme, np.min, math.inf),
     "nanargmax": functools.partial(_column_of_extreme, np.argmax, -math.inf),
     "nanargmin": functools.partial(_column_of_extreme, np.argmin, math.inf),
-    "fmax.reduce": lambda a, axis=0, **options: np.nanmax(a, axis, **options),
-    "fmin.reduce": lambda a, axis=0, **options: np.nanmin(a, axis, **options),
 }.items():
     implements(_name, masked=True)(_function)

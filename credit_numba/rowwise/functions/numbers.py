@@ -12,6 +12,7 @@ from credit_numba.rowwise.frontend import refusals
 from credit_numba.rowwise.frontend.promotion import converted, float_dtype, is_float, promoted
 from credit_numba.rowwise.frontend.tracer import FUNCTIONS, Tracer, implements, lift_all
 from credit_numba.rowwise.functions.elementwise import (
+    as_number,
     astype,
     in_floats,
     keeping_kind,
@@ -19,17 +20,32 @@ from credit_numba.rowwise.functions.elementwise import (
     unchanged,
 )
 from credit_numba.rowwise.functions.lines import floats, numpy_dtype
+from credit_numba.rowwise.functions.shapes import by_numpy
 
 FUNCTIONS.update(
     {
         **dict.fromkeys(["deg2rad", "radians"], lambda x: promoted(x) * (math.pi / 180)),
         **dict.fromkeys(["rad2deg", "degrees"], lambda x: promoted(x) * (180 / math.pi)),
+        "conjugate": lambda x: unchanged(as_number(x)),
         "divmod": lambda x1, x2: (np.floor_divide(x1, x2), np.remainder(x1, x2)),
     }
 )
 implements("isposinf", elementwise=True)(lambda x: x == math.inf)
 implements("isneginf", elementwise=True)(lambda x: x == -math.inf)
 implements("fix", elementwise=True)(lambda x: np.trunc(x))
+
+implements("real", aliases=True, masked=True)(lambda val: val)
+implements("imag", masked=True)(lambda val: np.zeros_like(val))
+implements("isreal", masked=True)(lambda x: np.ones_like(x, bool))
+implements("iscomplex", masked=True)(lambda x: np.zeros_like(x, bool))
+implements("isrealobj", masked=True)(lambda x: True)
+implements("iscomplexobj", masked=True)(lambda x: False)
+
+
+@implements("result_type", masked=True)
+def _result_type(*arrays_and_dtypes: Any) -> np.dtype:
+    samples = [each.in_numpy if isinstance(each, Tracer) else each for each in arrays_and_dtypes]
+    return by_numpy(np.result_type, *samples)
 
 
 @implements("nan_to_num", elementwise=True)
@@ -38,10 +54,8 @@ def _nan_to_num(x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, n
         return unchanged(x)
     dtype = numpy_dtype(x)
     # A half-precision value is computed in float32, and may overflow only when it is stored.
-    stored, largest = (
-        converted(x, dtype if dtype in HALF_DTYPES else x.dtype),
-        float(ml_dtypes.finfo(dtype).max),
-    )
+    stored = converted(x, dtype if dtype in HALF_DTYPES else x.dtype)
+    largest = min(float(ml_dtypes.finfo(each).max) for each in (dtype, x.dtype))
     result = np.where(stored == math.inf, largest if posinf is None else posinf, np.where(x != x, nan, x))
     return np.where(stored == -math.inf, -largest if neginf is None else neginf, result)
 

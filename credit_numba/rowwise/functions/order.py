@@ -1,27 +1,45 @@
 """Sorts, partitions and ranks, on tracers. The primitives make them lazy."""
 
+import itertools
 import math
 from typing import Any
 
 import numpy as np
 
-from credit_numba.intrinsics.convert import INT32
+from credit_numba.intrinsics.convert import INT32, INT64
 from credit_numba.rowwise.frontend import refusals
 from credit_numba.rowwise.frontend.promotion import converted, is_float
 from credit_numba.rowwise.frontend.tracer import Tracer, implements, lift, lift_all
 from credit_numba.rowwise.functions.lines import along, axis_of, check_choice, flat_row, require
 from credit_numba.rowwise.functions.masked import Masked, run
 from credit_numba.rowwise.functions.reductions import columns
+from credit_numba.rowwise.primitives.group import repeat
 from credit_numba.rowwise.primitives.index import take
+from credit_numba.rowwise.primitives.keys import tying_keys
 from credit_numba.rowwise.primitives.sort import argsort, sort
+from credit_numba.rowwise.primitives.window import Layout, view
 
+_FEW = 9  # runs up to this long need no sort
 _KINDS = (None, "stable", "quicksort", "mergesort", "heapsort")  # every one is stable here
+
+
+def _order_of_few(row: Any, size: int) -> Any:
+    """Each pair in a run is compared, and the run's order is packed into one integer, at 4 bits a place."""
+    members = [tying_keys(view(row, Layout.of(at, [row.size // size], [size]))) for at in range(size)]
+    ranks: list[Any] = list(range(size))
+    for earlier, later in itertools.combinations(range(size), 2):
+        is_swapped = converted(members[earlier] > members[later], INT64)
+        ranks[earlier], ranks[later] = ranks[earlier] + is_swapped, ranks[later] - is_swapped
+    packed, place = sum(at << ranks[at] * 4 for at in range(1, size)), columns(row) % size
+    return columns(row) - place + (repeat(packed, size) >> place * 4 & 15)
 
 
 def _order(keys: list[Any], size: int) -> Any:
     """The columns that sort each run of `size` elements, by the first key and then by the others."""
-    if size == keys[0].size or not size:
+    if size == keys[0].size or not keys[0].size:
         return argsort(*keys)
+    if 1 < size <= _FEW and len(keys) == 1:
+        return _order_of_few(keys[0], size)
     return argsort(converted(columns(keys[0]) // size, INT32), *keys)
 
 

@@ -95,7 +95,7 @@ def _median(
     for following in others:
         high: Any = following if is_odd is False else np.where(is_odd, low, following)
         middle = np.where(np.isinf(low + high), low * 0.5 + high * 0.5, (low + high) * 0.5)
-    return ordered.groups.finished(ordered.or_nan(middle))
+    return ordered.groups.finished(ordered.or_nan(middle + 0.0))  # NumPy's mean of -0.0 is 0.0
 
 
 def _cast(value: Any, dtype: np.dtype) -> Any:
@@ -155,6 +155,11 @@ def _quantile(
         raise refusals.refusal(
             "a quantile takes no weights in a row function; with order = np.argsort(x), "
             "use np.searchsorted in np.cumsum(weights[order])"
+        )
+    if type(q) in (tuple, list) and known(q) is None and len(q) <= _MOST_SELECTIONS:
+        # Scalars stay float64, and are checked on the host.
+        return np.stack(
+            [_quantile(skips_nan, whole, a, each, axis, method=method, keepdims=keepdims) for each in q]
         )
     ordered = _Ordered(a if known(a) is None else lift(q.graph, a), axis, keepdims, skips_nan)
     graph, groups = ordered.graph, ordered.groups

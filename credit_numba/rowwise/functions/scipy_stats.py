@@ -1,27 +1,31 @@
 """The short functions of `scipy.stats`, on tracers. As in SciPy, most work along axis 0 unless told."""
 
 import math
+import sys
 from collections.abc import Callable
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 
-from credit_numba.intrinsics.convert import INT64
+from credit_numba.intrinsics.convert import FLOAT64, INT64
 from credit_numba.rowwise.frontend import refusals
 from credit_numba.rowwise.frontend.promotion import converted, is_float, promoted
-from credit_numba.rowwise.frontend.tracer import call, implements, lift_all
-from credit_numba.rowwise.functions.lines import along, check_choice, floats
+from credit_numba.rowwise.frontend.tracer import implements
+from credit_numba.rowwise.functions.lines import along, as_floats, check_choice, count_of, floats, graph_of
 from credit_numba.rowwise.functions.order import order_in_runs
 from credit_numba.rowwise.functions.reductions import columns
 from credit_numba.rowwise.functions.scans import segmented_scan
-from credit_numba.rowwise.functions.special import entr, rel_entr
 from credit_numba.rowwise.primitives.index import take
 from credit_numba.rowwise.primitives.scan import scan
 from credit_numba.rowwise.primitives.scatter import scatter
 from credit_numba.rowwise.primitives.window import shifted
 
 _NORMAL_QUARTILE = 0.6744897501960817
+
+
+def _elementwise(name: str, *operands: Any) -> Any:
+    return getattr(sys.modules["scipy.special"], name)(*operands)
 
 
 def _omits(nan_policy: Any) -> bool:
@@ -54,22 +58,25 @@ def _ranks(row: Any, size: int, method: str) -> Any:
 def _rankdata(a: Any, method: Any = "average", *, axis: Any = None, nan_policy: Any = "propagate") -> Any:
     check_choice("method", method, ("average", "min", "max", "dense", "ordinal"))
     omits, a = _omits(nan_policy), np.ravel(a) if axis is None else a
-    ranks = converted(along(a, axis, lambda row, size: _ranks(row, size, method)), promoted(a).dtype)
-    ranks = (ranks * 0.5 if method == "average" else ranks).astype(
-        ranks.dtype
-    )  # half precision cannot count so far
-    if not is_float(a):
+    ranks = along(a, axis, lambda row, size: _ranks(row, size, method))
+    if method != "average" and not is_float(a):
         return ranks
+    dtype = (
+        promoted(a).dtype if a.size < 2**23 else FLOAT64
+    )  # and not half precision, which cannot count so far
+    ranks = converted(ranks, dtype) * (0.5 if method == "average" else 1)
     return np.where(np.isnan(a) if omits else np.isnan(a).any(axis, keepdims=True), math.nan, ranks).astype(
-        ranks.dtype
+        dtype
     )
 
 
 def _centred(a: Any, axis: Any, nan_policy: Any) -> tuple[Any, Any, Any]:
     """The deviations (0 where omitted), their count, and their mean square (NaN if it is only rounding)."""
-    a = promoted(a)
+    a = as_floats(a.graph, a)
     kept = a == a if _omits(nan_policy) else True
-    count = np.sum(kept, axis, keepdims=True) if kept is not True else a.size // max(np.sum(a, axis).size, 1)
+    count = (
+        np.sum(kept, axis, keepdims=True) if kept is not True else count_of(a) // max(np.sum(a, axis).size, 1)
+    )
     mean = np.sum(np.where(kept, a, 0), axis, keepdims=True) / count
     deviations = np.where(kept, a - mean, 0)
     # The mean's own rounding error is what a constant row would have left.
@@ -83,14 +90,14 @@ def _finished(value: Any, axis: Any, keepdims: bool) -> Any:
     return value if keepdims else np.squeeze(value, axis)[()]
 
 
-@implements("scipy.stats.zscore")
+@implements("scipy.stats.zscore", masked=True)
 def _zscore(a: Any, axis: Any = 0, ddof: Any = 0, nan_policy: Any = "propagate") -> Any:
     deviations, count, variance = _centred(a, axis, nan_policy)
     scores = deviations / np.sqrt(variance * count / np.maximum(count - ddof, 0))
     return np.where(a == a, scores, math.nan)
 
 
-@implements("scipy.stats.skew")
+@implements("scipy.stats.skew", masked=True)
 def _skew(
     a: Any, axis: Any = 0, bias: bool = True, nan_policy: Any = "propagate", *, keepdims: bool = False
 ) -> Any:
@@ -101,7 +108,7 @@ def _skew(
     return _finished(skew, axis, keepdims)
 
 
-@implements("scipy.stats.kurtosis")
+@implements("scipy.stats.kurtosis", masked=True)
 def _kurtosis(
     a: Any,
     axis: Any = 0,
@@ -119,11 +126,12 @@ def _kurtosis(
     return _finished(ratio - 3 if fisher else ratio, axis, keepdims)
 
 
-@implements("scipy.stats.entropy")
+@implements("scipy.stats.entropy", masked=True)
 def _entropy(pk: Any, qk: Any = None, base: Any = None, axis: Any = 0, *, keepdims: bool = False) -> Any:
-    given = [promoted(each) for each in lift_all(*[pk, qk][: 1 + (qk is not None)])]
-    p, *q = (each / np.sum(each, axis, keepdims=True) for each in np.broadcast_arrays(*given))
-    total = np.sum(rel_entr(p, *q) if q else entr(p), axis, keepdims=keepdims)
+    given: Any = [as_floats(graph_of(pk, qk), each) for each in (pk, qk) if each is not None]
+    given = given if given[0].is_masked else np.broadcast_arrays(*given)
+    shares = [each / np.sum(each, axis, keepdims=True) for each in given]
+    total = np.sum(_elementwise("entr" if qk is None else "rel_entr", *shares), axis, keepdims=keepdims)
     return total if base is None else total / np.log(base)
 
 
@@ -133,7 +141,7 @@ def _scale(scale: Any, normal: float) -> Any:
     return normal if isinstance(scale, str) else scale
 
 
-@implements("scipy.stats.median_abs_deviation")
+@implements("scipy.stats.median_abs_deviation", masked=True)
 def _median_abs_deviation(
     x: Any,
     axis: Any = 0,
@@ -152,7 +160,7 @@ def _median_abs_deviation(
     )
 
 
-@implements("scipy.stats.iqr")
+@implements("scipy.stats.iqr", masked=True)
 def _iqr(
     x: Any,
     axis: Any = None,
@@ -170,7 +178,7 @@ def _iqr(
     return (high - low) / _scale(scale, 2 * _NORMAL_QUARTILE)
 
 
-@implements("scipy.stats.gmean")
+@implements("scipy.stats.gmean", masked=True)
 def _gmean(a: Any, axis: Any = 0, *, weights: Any = None, keepdims: bool = False) -> Any:
     return np.exp(np.average(np.log(a), axis, weights, keepdims=keepdims))
 
@@ -205,17 +213,13 @@ def _normal(standard: Callable[[Any, Any], Any]) -> Callable[..., Any]:
     return function
 
 
-def _each(name: str, value: Any) -> Any:
-    return call(name, value.flattened()).shaped(value.shape)
-
-
 for _name, _standard in {
     "pdf": lambda z, scale: np.exp(z * z * -0.5) / (scale * math.sqrt(2 * math.pi)),
     "logpdf": lambda z, scale: z * z * -0.5 - np.log(scale * math.sqrt(2 * math.pi)),
-    "cdf": lambda z, scale: _each("ndtr", z),
-    "sf": lambda z, scale: _each("ndtr", -z),
-    "logcdf": lambda z, scale: _each("log_ndtr", z),
-    "logsf": lambda z, scale: _each("log_ndtr", -z),
+    "cdf": lambda z, scale: _elementwise("ndtr", z),
+    "sf": lambda z, scale: _elementwise("ndtr", -z),
+    "logcdf": lambda z, scale: _elementwise("log_ndtr", z),
+    "logsf": lambda z, scale: _elementwise("log_ndtr", -z),
 }.items():
     implements(f"scipy.stats.norm.{_name}")(_normal(_standard))
 
@@ -223,4 +227,4 @@ for _name, _standard in {
 @implements("scipy.stats.norm.ppf")
 def _normal_quantile(q: Any, loc: Any = 0, scale: Any = 1) -> Any:
     q, loc, scale = floats(q, loc, scale)
-    return np.where(scale > 0, _each("ndtri", q) * scale + loc, math.nan)
+    return np.where(scale > 0, _elementwise("ndtri", q) * scale + loc, math.nan)

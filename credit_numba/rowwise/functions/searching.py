@@ -25,6 +25,7 @@ from credit_numba.rowwise.primitives.index import pick, take
 from credit_numba.rowwise.primitives.sort import sort
 
 _MOST_COMPARED = 16  # so many values are compared one by one, and more by binary search
+_MOST_COUNTED = 4  # so many are sought by counting, which needs no stored row and no sort
 
 
 def _comparable(*values: Any) -> list[Any]:
@@ -38,7 +39,7 @@ def _comparable(*values: Any) -> list[Any]:
         each.dtype if array is None else array.dtype for each, array in zip(lifted, arrays, strict=True)
     ]
     is_wide = any(map(is_float, lifted)) and any(dtype == FLOAT64 or dtype.kind in "iu" for dtype in dtypes)
-    return [converted(each, FLOAT64) for each in lifted] if is_wide else lifted
+    return [in_float64(graph, each) for each in lifted] if is_wide else lifted
 
 
 def read(row: Any, index: Any) -> Any:
@@ -61,8 +62,11 @@ def _unsorted(row: Any) -> Any:
 
 def _count_before(entries: Any, values: Any, is_before: Callable[[Any, Any], Any]) -> Any:
     size, found = entries.size, np.zeros_like(values, INT64)
-    if not values.shape:
-        return is_before(_unsorted(entries), values).sum()
+    if not values.is_row:
+        return is_before(_unsorted(entries), values.shaped(())).sum().shaped(values.shape)
+    if 0 < values.size <= _MOST_COUNTED and size > _MOST_COMPARED:
+        counts = [_count_before(entries, value, is_before) for value in np.ravel(values)]
+        return np.stack(counts).reshape(values.shape)
     if size <= _MOST_COMPARED:
         return sum((is_before(read(entries, at), values) for at in range(size)), found)
     step = 1 << size.bit_length() - 1

@@ -14,7 +14,7 @@ from credit_numba.rowwise.frontend import refusals
 from credit_numba.rowwise.frontend.promotion import converted, float_dtype, promoted
 from credit_numba.rowwise.frontend.tracer import FUNCTIONS, implements, lift_all
 from credit_numba.rowwise.functions.elementwise import in_floats, stop_gradient
-from credit_numba.rowwise.functions.lines import floats
+from credit_numba.rowwise.functions.lines import as_floats, floats, graph_of
 
 _IN_LIBDEVICE = ("erfc", "erfcx", "erfinv", "erfcinv", "gammaln", "gamma", "ndtr", "ndtri")
 # B(2k) / 2k, for the asymptotic series of digamma.
@@ -25,20 +25,20 @@ FUNCTIONS.update({name: functools.partial(in_floats, name) for name in _IN_LIBDE
 
 def _shift(a: Any, axis: Any) -> Any:
     """What to subtract so that no exponential overflows."""
-    top = stop_gradient(np.max(a, axis, keepdims=True))
-    return np.where(np.isfinite(top), top, 0)
+    top: Any = np.max(a, axis, keepdims=True, initial=-math.inf if a.is_masked or not a.size else None)
+    return np.where(np.isfinite(top), stop_gradient(top).shaped(top.shape), 0)
 
 
-@implements("scipy.special.logsumexp")
+@implements("scipy.special.logsumexp", masked=True)
 def logsumexp(
     a: Any, axis: Any = None, b: Any = None, keepdims: bool = False, return_sign: bool = False
 ) -> Any:
     refusals.require_constant("return_sign", return_sign)
+    a = as_floats(graph := graph_of(a, b), a)
     if b is None:
-        a = promoted(a)
         terms = np.exp(a - (shift := _shift(a, axis)))
     else:
-        a, b = floats(a, b)
+        b = as_floats(graph, b)
         gap = a - (shift := _shift(np.where(b == 0, -math.inf, a), axis))
         terms = b * np.exp(np.where((b == 0) & ~(gap < 80), -math.inf, gap))
     total = np.sum(terms, axis, keepdims=keepdims)
@@ -46,16 +46,17 @@ def logsumexp(
     return (result, np.sign(total)) if return_sign else result
 
 
-@implements("scipy.special.softmax")
+@implements("scipy.special.softmax", masked=True)
 def _softmax(x: Any, axis: Any = None) -> Any:
-    x = promoted(x)
+    x = as_floats(x.graph, x)
     weights = np.exp(x - np.max(x, axis, keepdims=True))
     return weights / np.sum(weights, axis, keepdims=True)
 
 
-@implements("scipy.special.log_softmax")
+@implements("scipy.special.log_softmax", masked=True)
 def _log_softmax(x: Any, axis: Any = None) -> Any:
-    shifted = promoted(x) - _shift(promoted(x), axis)
+    x = as_floats(x.graph, x)
+    shifted = x - _shift(x, axis)
     return shifted - np.log(np.sum(np.exp(shifted), axis, keepdims=True))
 
 
@@ -72,13 +73,13 @@ def _xlog1py(x: Any, y: Any) -> Any:
 
 
 @implements("entr")
-def entr(x: Any) -> Any:
+def _entr(x: Any) -> Any:
     x = promoted(x)
     return np.where(x < 0, -math.inf, 0.0 - x * np.log(np.where(x <= 0, 1, x)))
 
 
 @implements("rel_entr")
-def rel_entr(x: Any, y: Any) -> Any:
+def _rel_entr(x: Any, y: Any) -> Any:
     x, y = floats(x, y)
     is_inside = (x > 0) & (y > 0) | np.isnan(x) | np.isnan(y)
     p, q = np.where(is_inside, x, 1), np.where(is_inside, y, 1)
@@ -93,7 +94,7 @@ def rel_entr(x: Any, y: Any) -> Any:
 @implements("kl_div")
 def _kl_div(x: Any, y: Any) -> Any:
     x, y = floats(x, y)
-    return np.where((x < 0) & (y == y) | (y <= 0) & (x > y), math.inf, rel_entr(x, y) - x + y)
+    return np.where((x < 0) & (y == y) | (y <= 0) & (x > y), math.inf, _rel_entr(x, y) - x + y)
 
 
 @implements("logit")

@@ -7,31 +7,23 @@ import numpy as np
 
 from credit_numba.intrinsics.convert import FLOAT64
 from credit_numba.rowwise.frontend import refusals
-from credit_numba.rowwise.frontend.promotion import promoted
 from credit_numba.rowwise.frontend.tracer import implements, lift
 from credit_numba.rowwise.functions.elementwise import stop_gradient
 from credit_numba.rowwise.functions.lines import (
+    as_floats,
     axis_of,
     check_choice,
     check_vector,
+    count_of,
     graph_of,
     in_float64,
     known,
     whole_number,
 )
 from credit_numba.rowwise.functions.masked import Masked
-from credit_numba.rowwise.functions.special import logsumexp
 
 MOST_VARIABLES = 8
 HIGHEST_FITTED_DEGREE, HIGHEST_DEGREE = 8, 64
-
-
-def as_floats(graph: Any, value: Any) -> Any:
-    return value.like(promoted(value.values)) if isinstance(value, Masked) else promoted(lift(graph, value))
-
-
-def _count(value: Any) -> Any:
-    return value.count if isinstance(value, Masked) else value.size
 
 
 @implements("average", masked=True)
@@ -87,7 +79,7 @@ def _covariances(
     frequency, reliability = (1 if each is None else as_floats(graph, each) for each in weights)
     weight = None if all(each is None for each in weights) else frequency * reliability
     centred = [row - _average(row, weights=weight) for row in rows]
-    total = _count(rows[0]) if weight is None else weight.sum()
+    total = count_of(rows[0]) if weight is None else weight.sum()
     freedom = np.maximum(total - ddof * (1 if weight is None else (weight * reliability).sum() / total), 0)
 
     def entry(first: int, second: int) -> Any:
@@ -179,8 +171,3 @@ def _polyval(p: Any, x: Any) -> Any:
     for at in range(coefficients.size):
         result = result * x + coefficients[at]
     return result
-
-
-implements("logaddexp.reduce", masked=True)(
-    lambda array, axis=0, *, keepdims=False: logsumexp(as_floats(array.graph, array), axis, keepdims=keepdims)
-)

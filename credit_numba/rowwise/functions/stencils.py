@@ -114,7 +114,7 @@ def _gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: Any = 1) -> A
 
 
 def _trapezoids(y: Any, x: Any, dx: Any, axis: Any) -> tuple[Any, int]:
-    y = promoted(lift(graph := graph_of(y, x, dx), y))
+    y = lift(graph := graph_of(y, x, dx), y)
     axis = axis_of(y, axis)
     if x is not None and np.ndim(x if known(x) is not None else lift(graph, x)) == 1:
         dx = _steps(graph, x).reshape(-1, *[1] * (y.ndim - 1 - axis))
@@ -142,8 +142,8 @@ def _cumulative_trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1, 
 def _unwrap(p: Any, discont: Any = None, axis: Any = -1, *, period: Any = 2 * math.pi) -> Any:
     if np.result_type(p.in_numpy, lift(p.graph, period).in_numpy).kind in "biu":
         raise refusals.refusal("np.unwrap takes floats in a row function; pass a float period")
-    p, axis = promoted(p), axis_of(p, axis)
-    steps, half = np.diff(p, axis=axis), period / 2
+    axis = axis_of(p, axis)
+    steps, half = promoted(np.diff(p, axis=axis)), period / 2
     wrapped = np.remainder(steps + half, period) - half
     turns = np.rint((np.where((wrapped == -half) & (steps > 0), half, wrapped) - steps) / period)
     turns = np.where(abs(steps) < (half if discont is None else discont), 0, turns)

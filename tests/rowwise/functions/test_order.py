@@ -88,6 +88,11 @@ TWELVE = {
         np.quantile(x.reshape(3, 4), [0.2, 0.7], 1),
         np.nanquantile(x.reshape(3, 4), LEVELS, 0),
     ),
+    "long runs": lambda x: (
+        np.sort(np.stack([x, -x])),
+        np.argsort(np.stack([x, -x]), stable=True),
+        np.median(np.stack([x, x * x]), 1),
+    ),
     "rank axes": lambda x: stats.rankdata(x.reshape(3, 4), axis=1, nan_policy="omit"),
 }
 FINITE = {
@@ -168,7 +173,7 @@ def test_values_near_the_largest_do_not_overflow(dtype):
     np.testing.assert_allclose(quantiles, [top, top / 2], 1e-7)
 
 
-@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+@pytest.mark.parametrize("dtype", [np.float16, BFLOAT16.type, np.float32, np.float64])
 def test_values_on_and_beside_the_edges_fall_in_numpys_bins(dtype):
     edges = np.linspace(-0.3, 1.7, 31).astype(dtype)
     x = np.concatenate([edges, *[np.nextafter(edges, dtype(end)) for end in (-9, 9)]])

@@ -16,6 +16,7 @@ UNEVEN = np.cumsum(np.linspace(0.5, 2, 12))
 
 ANY_WIDTH = {
     "cumsum": lambda x: (np.cumsum(x), x.cumprod(), x[::-1].cumsum()[::-1], np.cumsum(x > 0)),
+    "out": lambda x: (np.cumsum(x, out=x) + x, np.nan_to_num(x, copy=False, posinf=9, neginf=9) + x),
     "nan": lambda x: (np.nancumsum(x), np.nancumprod(x)),
     "initial": lambda x: (
         np.cumulative_sum(x, include_initial=True),

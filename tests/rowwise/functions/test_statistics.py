@@ -112,6 +112,47 @@ FINITE = {
         ],
         stats.norm.ppf(special.expit(x), scale=2),
     ),
+    "selections": lambda x: (
+        special.logsumexp(x[x > 0]),
+        special.softmax(x[x > 0]).max(),
+        special.log_softmax(x[x > 0]).min(),
+        stats.skew(x[x > -1]),
+        stats.entropy(x[x > 0]),
+        stats.zscore(x[x > -1]).max(),
+        stats.iqr(x[x > -1]),
+    ),
+    "einsum": lambda x: (
+        np.einsum("i,i", x, x),
+        np.einsum("hd,d->h", x.reshape(3, 4), x[:4]),
+        np.einsum("ji", x.reshape(3, 4)),
+        np.tensordot(x.reshape(2, 3, 2), x.reshape(3, 4), (1, 0)),
+    ),
+    "matrices": lambda x: (
+        np.trace(x.reshape(3, 4)),
+        np.tril(x.reshape(3, 4)),
+        np.triu(x[:3], 1),
+        np.diag(x[:3], -1),
+        np.diag(x[:3], 1),
+        np.cross(x.reshape(4, 3), [1, 2, 3]),
+    ),
+    "ranges": lambda x: (
+        np.linspace(x.min(), x.max(), 5),
+        np.linspace(0, x[:2], 3, False),
+        np.logspace(x[0], 1, 3),
+        np.geomspace(1, x.max() + 1, 4),
+    ),
+    "indices": lambda x: (
+        np.choose((x > 0) * 2, [x, 5, x * x]),
+        np.compress(x > 0, x).sum(),
+        *np.unravel_index(x.argmax(), (3, 4)),
+        np.real(x) * np.conj(x) + np.imag(x),
+    ),
+    "reduce": lambda x: (
+        np.hypot.reduce(x),
+        np.logical_and.reduce(x.reshape(3, 4) > -1),
+        np.logical_xor.reduce(x > 0),
+        np.bitwise_xor.reduce((x[1:] * 9).astype(np.int32)),
+    ),
     "tails": lambda x: (special.gammaln(x * 3), special.log_ndtr(x * 9), special.erfcx(abs(x) * 50)),
     "two arguments": lambda x: tuple(
         getattr(special, name)(np.exp(x), x * x)
