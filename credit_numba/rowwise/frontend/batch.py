@@ -190,7 +190,7 @@ def _forgotten_per_row(buffers: dict[str, Buffer], per_row: Collection[str], is_
     for name, buffer in buffers.items():
         if buffer.shape and buffer.shape in leading and name not in per_row:
             return per_row_hint(name, is_users)
-    return ""
+    return ". To share a matrix, pass it flat and reshape it in the body" if is_users else ""
 
 
 def per_row_hint(name: str, is_users: bool) -> str:

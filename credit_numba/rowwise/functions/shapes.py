@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from credit_numba.errors import CreditError
+from credit_numba.errors import ArgumentError, CreditError, RowFunctionError
 from credit_numba.intrinsics.convert import INT64
 from credit_numba.rowwise.frontend import refusals
 from credit_numba.rowwise.frontend.promotion import converted, row_dtype
@@ -107,12 +107,15 @@ def common_shape(operands: Sequence[Tracer]) -> Shape:
     return shape
 
 
+class ShapeError(RowFunctionError, ArgumentError):
+    """Either the body or the arguments may be at fault. It is a ValueError, as NumPy's is."""
+
+
 def mismatch(operands: Sequence[Tracer]) -> Exception:
     arrays = [operand for operand in operands if operand.shape]
     given = " and ".join(f"{operand.argument or ''} {operand.shape}".strip() for operand in arrays)
-    return refusals.refusal(
-        f"the shapes {given} do not broadcast within a row; slice, pad or reshape them to match"
-    )
+    reason = f"the shapes {given} do not broadcast within a row; slice, pad or reshape them to match"
+    return ShapeError(*refusals.refusal(reason).args)
 
 
 @implements("element")
