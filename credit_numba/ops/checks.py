@@ -8,6 +8,7 @@ from credit_numba.kernel.buffer import Buffer
 from credit_numba.rowwise.frontend.arguments import Static
 from credit_numba.rowwise.frontend.definition import Taken
 from credit_numba.rowwise.frontend.tracer import Tracer
+from credit_numba.rowwise.ir.types import Level
 
 
 def shown(argument: Any) -> str:
@@ -60,11 +61,17 @@ def on_host(check: Callable[..., None], *values: Any) -> None:
     tracers = [value for value in values if isinstance(value, Tracer)]
     if not tracers:
         check(*values)
-    elif all(tracer.argument is not None for tracer in tracers):
+    elif all(tracer.argument is not None and not _may_be_unused(tracer) for tracer in tracers):
         sources = [(value.argument, None) if isinstance(value, Tracer) else (None, value) for value in values]
         tracers[0].graph.checks.append(
             lambda arguments: check(*[value if name is None else arguments[name] for name, value in sources])
         )
+
+
+def _may_be_unused(value: Tracer) -> bool:
+    """Under an `if`, the host cannot tell which of an array's rows matter."""
+    region = value.graph.region
+    return region is not None and region.is_conditional and value.level > Level.CALL
 
 
 def choice(name: str, value: Any, *allowed: str | None) -> None:

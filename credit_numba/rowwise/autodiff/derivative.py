@@ -9,6 +9,7 @@ from credit_numba.intrinsics.convert import FLOAT_DTYPES
 from credit_numba.kernel.buffer import Buffer
 from credit_numba.rowwise.autodiff.origin import Origin
 from credit_numba.rowwise.autodiff.reverse import pull_back
+from credit_numba.rowwise.autodiff.unrolling import unrolled
 from credit_numba.rowwise.frontend import refusals
 from credit_numba.rowwise.frontend.arguments import Static
 from credit_numba.rowwise.frontend.batch import Batch
@@ -49,6 +50,7 @@ class Derivative:
             variables = {name: _fresh_variable(name, value) for name, value in variables.items()}
         # Copies, since `x -= m` changes a tracer.
         returned = self._base.body(copies(stand_ins | variables), is_inlined)
+        returned = unrolled(graph, returned, list(variables.values()))
         results = results_of(graph, returned)
         if fixed := [] if is_inlined else sorted(graph.fixed_floats.intersection(origin.names)):
             raise ArgumentError(
@@ -118,7 +120,7 @@ def _fresh_variable(name: str, value: Tracer) -> Tracer:
     """A node of its own, so that other arguments made from the same value count as constants."""
     if not is_float(value):
         raise refusals.refusal(f"{name} is {value.dtype}, which has no gradient; pass floats")
-    return value.at(value.graph.add(Variable(len(value.graph.nodes)), value.position))
+    return value.at(value.graph.add(Variable(value.graph.fresh_number()), value.position))
 
 
 def _broadcast(upstream: Any, result: Tracer) -> Any:

@@ -29,7 +29,7 @@ _EXACT: dict[str, Callable[..., Any]] = {
     "subtract": lambda a, b: a - b,
     "multiply": lambda a, b: a * b,
     "divide": lambda a, b: a * _inverse(b),
-    "where": lambda condition, a, b: condition * a + (1 - condition) * b,
+    **dict.fromkeys(["where", "branch"], lambda condition, a, b: condition * a + (1 - condition) * b),
 }
 
 

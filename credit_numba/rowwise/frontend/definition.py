@@ -94,7 +94,10 @@ class Written:
         bound = inspect.BoundArguments(
             self.signature, {name: stand_ins[name] for name in self.signature.parameters}
         )
-        return self._function(*bound.args, **bound.kwargs)
+        return self._called(bound.args, bound.kwargs, is_inlined)
+
+    def _called(self, given: tuple[Any, ...], named: dict[str, Any], is_inlined: bool) -> Any:
+        return self._function(*given, **named)
 
 
 def is_integer_array(argument: Any) -> bool:

@@ -1,6 +1,7 @@
 """The graph that a body is traced into, with what the frontend notes on the way."""
 
 from collections.abc import Callable, Collection
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -8,15 +9,26 @@ import numpy as np
 from credit_numba.intrinsics.convert import FLOAT32, FLOAT64, FLOAT_DTYPES
 from credit_numba.rowwise.frontend import refusals
 from credit_numba.rowwise.ir.builder import Builder
+from credit_numba.rowwise.ir.core import Spread
 from credit_numba.rowwise.ir.node import Node, ancestors
-from credit_numba.rowwise.ir.primitive import Reach
+from credit_numba.rowwise.ir.primitive import Primitive, Reach
 from credit_numba.rowwise.ir.types import Level
 
 MOST_OPERATIONS = 4096
 MOST_CHAINED_REDUCTIONS = 128
 _MOST_RECOMPUTING_PASSES = 8
 GRADIENT_FACTOR = 4  # a gradient, with the body that it repeats, may be so many times as large
+_SHORTER = {
+    "body": "roll its loop up with credit.fori_loop or credit.while_loop",
+    "gradient": "give its loop a credit.custom_grad, since a gradient unrolls the loop",
+}
 Ask = Callable[[list[Node], int], Any]
+tracing: ContextVar[Any] = ContextVar("tracing", default=None)
+
+
+def current_graph() -> "Graph | None":
+    """That of the user's function which this thread is tracing."""
+    return tracing.get()
 
 
 def _is_float(node: Node) -> bool:
@@ -34,7 +46,8 @@ class Graph(Builder):
         self.rows, self.width = rows, width
         self.has_floats = bool(float_dtypes)
         self.arithmetic = FLOAT64 if FLOAT64 in float_dtypes or not float_dtypes else FLOAT32
-        self.index_arguments: set[tuple[str, int]] = set()  # each with the length of the row that it indexes
+        self.host_indices: set[tuple[str, int]] = set()  # arguments, each with the length that it indexes
+        self.shared_arguments: set[str] = set()  # arrays of one element
         self.fixed_floats: set[str] = set()  # arguments that have become constants, and so have no gradient
         self.checks: list[Callable[[dict[str, Any]], None]] = []  # each raises for a call's bad arguments
         self.requirements: list[tuple[int, str]] = []  # bools that must be true in every row, with messages
@@ -44,6 +57,10 @@ class Graph(Builder):
         self.refusal: Exception | None = None  # one that the body may have caught
         self.is_first_order = False  # it holds a gradient that cannot be differentiated again
         self.forward_nodes: int | None = None  # how many there were before the first gradient
+        self.region: Any = None  # the `Region` of a user's body that is being traced
+        self.site = 0  # how far the body has come, and by which path
+        self._sites: dict[tuple[int, Any], int] = {}
+        self._numbers: dict[int, int] = {}
         self._is_bounded = True
         self._integer_data: set[int] = set()
         self._depths: list[int] = []  # for each node, the most collective steps on one path to it
@@ -57,8 +74,38 @@ class Graph(Builder):
         """The limits do not count the nodes that the compiler adds from now on."""
         self._is_bounded = False
 
+    @property
+    def index_arguments(self) -> set[tuple[str, int]]:
+        """The host checks these. It cannot tell which rows take a branch, so what is added there is lost."""
+        return set() if self.region is not None and self.region.is_conditional else self.host_indices
+
+    def add(self, primitive: Primitive, *operands: int) -> int:
+        if self.region is not None:
+            primitive = self.region.checked(primitive, operands)
+        return super().add(primitive, *operands)
+
+    def per_row(self, position: int) -> int:
+        """A scalar as a value that the kernel holds, and not the host."""
+        return position if self.nodes[position].level > Level.CALL else self.add(Spread(Level.ROW), position)
+
+    def step(self, event: Any) -> None:
+        self.site = self._sites.setdefault((self.site, event), len(self._sites) + 1)
+
+    def fresh_number(self) -> int:
+        """For a node that must merge with no other, except with itself when the body runs again to here.
+
+        It is above those of all earlier nodes.
+        """
+        self.step("number")
+        return self._numbers.setdefault(self.site, len(self.nodes))
+
     def require(self, condition: int, message: str) -> None:
-        """A call fails with `message` unless this bool is true in every row. On a GPU that stops all work."""
+        """A call fails with `message` unless this bool is true in every row that comes here.
+
+        On a GPU that stops all work.
+        """
+        if self.region is not None:
+            condition = self.region.guarded(condition)
         if (condition, message) not in self.requirements:
             self.requirements.append((condition, message))
 
@@ -91,7 +138,7 @@ class Graph(Builder):
             if self._is_bounded and count > most * factor:
                 raise refusals.refusal(
                     f"this {whose} has over {most * factor:,} {what}, which is the limit; "
-                    "split it into several row functions, or roll its loop up with credit.fori_loop"
+                    f"split it into several row functions, or {_SHORTER[whose]}"
                 )
         if node.dtype.kind in "iu" and node.level > Level.CALL and self._is_data(node):
             self._integer_data.add(len(self.nodes))
@@ -99,7 +146,10 @@ class Graph(Builder):
         super()._append(node)
 
     def _is_data(self, node: Node) -> bool:
-        if node.op in ("input", "to_key", "argsort", "length"):
+        if node.op in ("input", "to_key", "argsort", "length", "random_bits"):
             return node.op == "input"
+        if node.op == "item" and (whole := self.nodes[node.operands[0]]).op == "loop":
+            members = whole.primitive.parts(whole.operands)[2:]
+            return any(each[node.primitive.number] in self._integer_data for each in members)
         operands = node.operands[:1] if node.op == "take" else node.operands
         return any(at in self._integer_data or self.nodes[at].dtype in FLOAT_DTYPES for at in operands)

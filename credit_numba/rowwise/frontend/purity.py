@@ -20,10 +20,11 @@ import numpy as np
 
 from credit_numba.errors import RowFunctionError
 from credit_numba.location import is_in_package
+from credit_numba.rowwise.frontend.graph import tracing
 
 _RANDOM = (
     "a row function is traced once, so a random number drawn in it would be the same for every row and call; "
-    "draw the numbers outside, and pass them as an argument"
+    "use credit.default_rng(seed) in the body, or draw the numbers outside and pass them as an argument"
 )
 _CLOCK = (
     "a row function is traced once, so the time read in it would never change; "
@@ -49,14 +50,28 @@ _MEMO = type(functools.cache(len))
 _MOST_SEARCHED = 2000  # objects, from one function's variables
 
 
-def run_pure(body: Callable[[dict[str, Any]], Any], stand_ins: dict[str, Any]) -> Any:
+class Wrapper:
+    """It passes every attribute on to another object, in which the search for generators must look."""
+
+    __slots__ = ("_target",)
+
+    def __init__(self, target: Any) -> None:
+        object.__setattr__(self, "_target", target)
+
+    def target(self) -> Any:
+        return object.__getattribute__(self, "_target")
+
+
+def run_pure(body: Callable[[dict[str, Any]], Any], stand_ins: dict[str, Any], graph: Any) -> Any:
     previous: Any = sys.getprofile()
     watch = _Watch(previous if callable(previous) else None)
+    outer = tracing.set(graph)
     sys.setprofile(watch)
     try:
         return body(stand_ins)
     finally:
         sys.setprofile(watch.previous)
+        tracing.reset(outer)
         if watch.previous is not previous:
             previous.enable()  # cProfile, whose hook is in C
         watch.check_generators()
@@ -183,6 +198,8 @@ def _generators(frame: FrameType, searched: dict[int, Any]) -> Iterator[Any]:
             pending += itertools.islice(value.values() if issubclass(kind, dict) else value, _MOST_SEARCHED)
         elif issubclass(kind, functools.partial):
             pending += value.func, value.args, value.keywords
+        elif issubclass(kind, Wrapper):
+            pending.append(Wrapper.target(value))
         elif kind is _MEMO:
             pending += gc.get_referents(value)
         elif kind in (MethodType, type(len)):

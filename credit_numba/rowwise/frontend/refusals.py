@@ -16,10 +16,6 @@ SORT = f"a sort or selection compares elements across the row, but {_OWN_ELEMENT
 STENCIL = (
     f"a stencil, slice or shift reads other columns, but {_OWN_ELEMENT}; mask with credit.columns(x) instead"
 )
-BRANCH = (
-    "`if`, `while`, `and`, `or`, `not` and Python's `max` need the value now, but it is known only when the "
-    "kernel runs; use np.where, np.maximum or the operators & | ~, or pass a bool, which specialises"
-)
 INDEX_OUTSIDE = (
     "a row function's index is outside its row, or an integer's exponent is negative; keep an index between "
     "-len(x) and len(x) - 1, as with np.clip or np.where, and raise floats to negative powers"

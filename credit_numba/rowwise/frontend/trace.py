@@ -73,7 +73,7 @@ def trace(
     with np.errstate(all="ignore"):
         stand_ins = {name: _stand_in(graph, batch, name, value) for name, value in arguments.items()}
         graph.arrays_of_scalars = sorted(batch.without_last_axis)
-        returned = run_pure(function, stand_ins) if graph.is_users else function(stand_ins)
+        returned = run_pure(function, stand_ins, graph) if graph.is_users else function(stand_ins)
         graph.arrays_of_scalars = ()
     if graph.refusal is not None:
         raise graph.refusal

@@ -252,6 +252,9 @@ class Tracer(np.lib.mixins.NDArrayOperatorsMixin):
     def __round__(self, decimals: int | None = None) -> Tracer:
         return _as_numpy("round", round, self, 0 if decimals is None else decimals)
 
+    def __bool__(self) -> bool:
+        return FUNCTIONS["bool"](self)
+
     def __index__(self) -> int:
         if self.dtype in FLOAT_DTYPES and self.level == Level.CALL:
             raise self.refusal("this needs an integer, and the value is a float; use int()")
@@ -276,7 +279,6 @@ class Tracer(np.lib.mixins.NDArrayOperatorsMixin):
     __iand__, __ior__, __ixor__ = map(_in_place, (np.bitwise_and, np.bitwise_or, np.bitwise_xor))
     __ipow__, __ilshift__, __irshift__ = map(_in_place, (np.power, np.left_shift, np.right_shift))
     __imatmul__ = _in_place(np.matmul)
-    __bool__ = _refuses(refusals.BRANCH)
     __complex__ = _refuses(refusals.NEEDS_NUMBER)
     __array__ = __reduce_ex__ = _refuses(
         "a row cannot become a real array here; use NumPy's ufuncs and reductions on it directly"

@@ -8,6 +8,7 @@ import numpy as np
 
 from credit_numba.intrinsics.convert import FLOAT8, FLOAT64, FLOAT_DTYPES
 from credit_numba.rowwise.frontend import refusals, samples
+from credit_numba.rowwise.frontend.made import holds_made, on_made, settled
 from credit_numba.rowwise.frontend.purity import unwatched
 from credit_numba.rowwise.frontend.tracer import (
     ALIASING,
@@ -43,6 +44,8 @@ Keywords = dict[str, Any]
 
 @implements("__array_function__")
 def _function(function: Callable[..., Any], arguments: Sequence[Any], keywords: Keywords) -> Any:
+    if holds_made([*arguments, *keywords.values()]):
+        return on_made(function, arguments, keywords)
     name, module = function.__name__, function.__module__
     if module.partition(".")[0] != "numpy" or module.startswith(_OTHER_MODULES):
         name = f"{module}.{name}"
@@ -60,6 +63,8 @@ def _function(function: Callable[..., Any], arguments: Sequence[Any], keywords: 
 @implements("__array_ufunc__")
 @unwatched
 def _ufunc(ufunc: np.ufunc, method: str, operands: Sequence[Any], keywords: Keywords) -> Any:
+    if holds_made([*operands, *keywords.values()]):
+        return on_made(ufunc if method == "__call__" else getattr(ufunc, method), operands, keywords)
     name = ufunc.__name__
     if name not in FUNCTIONS and method == "__call__" and name not in ELEMENTWISE:
         raise refusals.unsupported(name)
@@ -144,6 +149,8 @@ def as_numpy(
     name: str, function: Callable[..., Any] | None, arguments: Sequence[Any], keywords: Keywords
 ) -> Any:
     """`function` is NumPy's own, which an elementwise operation repeats on samples."""
+    if holds_made([*arguments, *keywords.values()]):
+        arguments, keywords = settled(list(arguments)), {key: settled(each) for key, each in keywords.items()}
     is_elementwise = name in ELEMENTWISE or (isinstance(function, np.ufunc) and function.signature is None)
     if is_elementwise and function is not None and keywords.get("shape") is None:
         return _elementwise(name, function, arguments, keywords)

@@ -9,11 +9,13 @@ from typing import Any
 
 from credit_numba.intrinsics.convert import BOOL, INT64
 from credit_numba.rowwise.frontend import refusals
+from credit_numba.rowwise.frontend.regions import set_aside
 from credit_numba.rowwise.frontend.tracer import Tracer
-from credit_numba.rowwise.ir.core import Item, Spread
+from credit_numba.rowwise.ir.core import Item
 from credit_numba.rowwise.ir.node import ancestors
 from credit_numba.rowwise.ir.primitive import Primitive, Reach
 from credit_numba.rowwise.ir.types import Level, Type, require
+from credit_numba.rowwise.primitives.elementwise import apply
 from credit_numba.rowwise.primitives.table import is_table
 
 
@@ -44,6 +46,7 @@ class Loop(Primitive):
     """
 
     number: int
+    iterations: int | None = None  # if all rows make so many. Only a gradient needs to know.
     reach = Reach.ROW
 
     @staticmethod
@@ -62,9 +65,13 @@ class Loop(Primitive):
 
     def vjp(self, operand: int, g: Any, y: Any, *xs: Any) -> Any:
         raise refusals.refusal(
-            "a loop that stops on the data has no gradient of its own; give it one with credit.custom_grad, "
+            "a while_loop, or a fori_loop with per-row bounds, has no gradient of its own; "
+            "give it one with credit.custom_grad, "
             "use credit.fori_loop with fixed bounds, or pass its result through credit.stop_gradient"
         )
+
+    def simplify(self, rewrite: Any, *operands: int) -> int:
+        return rewrite.graph.add(Loop(self.number), *operands)  # one kernel serves every count
 
     def lower(self, rewrite: Any, *operands: int) -> int:
         graph, (starts, goes_on, state, following) = rewrite.graph, self.parts(operands)
@@ -83,24 +90,42 @@ class Loop(Primitive):
 
 
 def loop(
-    goes_on: Callable[..., Any], iteration: Callable[..., Sequence[Any]], graph: Any, state: Sequence[Any]
+    goes_on: Callable[..., Any],
+    iteration: Callable[..., Sequence[Any]],
+    graph: Any,
+    state: Sequence[Any],
+    iterations: int | None = None,
 ) -> list[Any]:
     """Repeats `state = iteration(count, *state)` while `goes_on(count, *state)`, on flat tracers.
 
     `count` counts the iterations so far. An iteration keeps each member's type, and `goes_on` gives one bool.
+    If that makes one or more `iterations` in every row, say how many, and the loop has a gradient.
     """
-
-    def held(value: Any) -> int:
-        return value.position if value.level > Level.CALL else graph.add(Spread(Level.ROW), value.position)
 
     def tracers(positions: Sequence[int]) -> list[Any]:
         return [Tracer(graph, position) for position in positions]
 
-    number = len(graph.nodes)
-    first = [graph.add(Spread(Level.ROW), graph.constant(0, INT64)), *map(held, state)]
+    number = graph.fresh_number()
+    first = [graph.per_row(at) for at in (graph.constant(0, INT64), *(each.position for each in state))]
     carried = [graph.add(Carried(number, slot), position) for slot, position in enumerate(first)]
     count, *members = tracers(carried)
-    following = [(count + 1).position, *map(held, iteration(count, *members))]
-    tests = [goes_on(*tracers(each)).position for each in (first, following)]
-    whole = graph.add(Loop(number), *tests, *carried, *following)
-    return tracers([graph.add(Item(slot, *graph.nodes[at].type), whole) for slot, at in enumerate(first)][1:])
+    starts = goes_on(*tracers(first))
+    with set_aside(graph, **{} if iterations else {"is_conditional": True}) as required:
+        following = [graph.per_row(each.position) for each in (count + 1, *iteration(count, *members))]
+        test = goes_on(*tracers(following)).position
+
+    # What an iteration requires leaves the loop as a flag in the state, one for each message.
+    flags: dict[str, int] = {}
+    for condition, message in required:
+        if number not in graph.loops[condition]:
+            graph.require(condition if iterations else (Tracer(graph, condition) | ~starts).position, message)
+            continue
+        if (slot := flags.setdefault(message, len(carried))) == len(carried):
+            carried.append(graph.add(Carried(number, slot), graph.per_row(graph.constant(True, BOOL))))
+            following.append(carried[slot])
+        following[slot] = apply(graph, "bitwise_and", following[slot], condition)
+    whole = graph.add(Loop(number, iterations), starts.position, test, *carried, *following)
+    final = [graph.add(Item(slot, *graph.nodes[at].type), whole) for slot, at in enumerate(carried)]
+    for message, slot in flags.items():
+        graph.require(final[slot], message)
+    return tracers(final[1 : len(first)])

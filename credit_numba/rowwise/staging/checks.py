@@ -36,9 +36,12 @@ def _swallowed_indices(nodes: Sequence[Node], roots: Collection[int]) -> list[tu
     for at in order:
         node = nodes[at]
         carried = node.operands[:1] if node.op == "copysign" else node.operands
+        carried = carried[1:] if node.op == "custom_result" else carried
         depends[at] = functools.reduce(or_, [depends.get(each, 0) for each in node.operands], own.get(at, 0))
         is_passing = node.primitive.reach in (Reach.NONE, Reach.OWN) or node.op.startswith("reduce")
         if node.dtype in (*FLOAT_DTYPES, FLOAT8) and is_passing and node.op not in ("fmax", "fmin"):
             carries[at] = functools.reduce(or_, [carries.get(each, 0) for each in carried], own.get(at, 0))
+        if node.op == "branch":  # a NaN that decides the path may be left on the other
+            carries[at] &= ~depends.get(node.operands[0], 0)
     lost = functools.reduce(or_, [depends[root] & ~carries[root] for root in roots], 0)
     return [(nodes[at].operands[0], INDEX_OUTSIDE) for at in indexed if own[at] & lost]

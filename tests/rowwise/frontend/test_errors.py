@@ -11,7 +11,7 @@ X = np.ones((2, 8), np.float32)
 
 
 def branches(x):
-    if x.max() > 0:
+    if x > 0:
         return x
     return -x
 
@@ -21,9 +21,9 @@ def branches(x):
     [
         (lambda x: x[x > 0], "length differs between rows"),
         (lambda x: x[8], "outside a row of 8"),
-        (lambda x: max(x.sum(), 1), "np.maximum"),
-        (lambda x: math.sqrt(x.sum()), "np.sqrt"),
-        (lambda x: np.asarray(x), "cannot become a real array"),
+        (lambda x: max(x, 1), "np.maximum"),
+        (lambda x: math.gcd(x.argmax(), 2), "needs a Python number"),
+        (lambda x: x.__array__(), "cannot become a real array"),
         (lambda x: x.sum(axis=1), "sees one row"),
         (lambda x: np.fft.fft(x), "not among"),
         (lambda x: x.astype(complex), "cannot cast"),

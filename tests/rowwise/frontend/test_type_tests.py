@@ -84,7 +84,7 @@ def helper(x):
 
 def catches(x, w):
     try:
-        return x * float(x.sum())
+        return x * len(range(x.argmax()))
     except TypeError:
         return x
 

@@ -31,6 +31,7 @@ class Names(NamedTuple):
     imports: list[str]
     constants: list[Any]
     has_class_pattern: bool  # `case Point(x, y)` reads attributes without naming them
+    writes_globals: bool
 
 
 @functools.lru_cache(maxsize=1024)
@@ -64,6 +65,7 @@ def names_in(code: CodeType) -> Names:
         imports,
         [each for each in constants if not isinstance(each, CodeType)],
         any(each.opname == "MATCH_CLASS" for each in steps),
+        any(each.opname in ("STORE_GLOBAL", "DELETE_GLOBAL") for each in steps),
     )
 
 

@@ -55,7 +55,7 @@ def graph_of(stand_ins: dict[str, Any]) -> Graph:
 
 
 def _is_note(name: str) -> bool:
-    return name not in ("nodes", "loops") and not name.startswith("_")
+    return name not in ("nodes", "loops", "region", "site") and not name.startswith("_")
 
 
 def _described(value: Any) -> Any:

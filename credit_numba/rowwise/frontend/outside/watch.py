@@ -10,12 +10,14 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 from credit_numba.errors import RowFunctionError
+from credit_numba.kernel.buffer import Buffer
 from credit_numba.kernel.cache import BoundedCache
 from credit_numba.rowwise.frontend import ambiguous
 from credit_numba.rowwise.frontend.definition import Taken, Written
 from credit_numba.rowwise.frontend.outside.reads import Reads
 from credit_numba.rowwise.frontend.outside.recorded import Recorded, graph_of
 from credit_numba.rowwise.frontend.questions import Answered, Questions, Runs
+from credit_numba.rowwise.frontend.tracer import FUNCTIONS
 
 # The name of the argument that holds the snapshot, and once the arguments are taken, the recorded body.
 OUTSIDE = "outside?"
@@ -108,12 +110,18 @@ class Watched(Written):
         runs, questions, batch = [], Questions(own), self.batch(own)
 
         def record(stand_ins: Taken) -> Any:
+            graph_of(stand_ins).shared_arguments = {
+                name for name, each in own.items() if isinstance(each, Buffer) and each.size == 1
+            }
             returned = Written.body(self, stand_ins)
             runs.append(Recorded(graph_of(stand_ins), returned))
             return returned
 
         ambiguous.traced_unless_per_row(record, own, batch, self.rules.per_row, questions)
         return runs[0], questions.answered
+
+    def _called(self, given: tuple[Any, ...], named: dict[str, Any], is_inlined: bool) -> Any:
+        return FUNCTIONS["along_every_path"](self.function, given, named, is_inlined)
 
     def body(self, stand_ins: Taken, is_inlined: bool = False) -> Any:
         if is_inlined:  # the caller's snapshot covers it
