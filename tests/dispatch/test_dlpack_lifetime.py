@@ -74,7 +74,7 @@ def test_a_loan_lasts_for_the_call_and_no_longer(backend):
     ],
     ids=["kernel", "ptx", "pipeline"],
 )
-def test_a_call_that_compiles_returns_its_loans(call, tmp_path, monkeypatch):
+def test_a_call_that_compiles_releases_its_arrays(call, tmp_path, monkeypatch):
     monkeypatch.setenv("CREDIT_NUMBA_CACHE", str(tmp_path))
     with installed(compiles=True):
         call(x := Temporary(X))

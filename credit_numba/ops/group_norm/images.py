@@ -88,7 +88,8 @@ class Images:
             name: labels(name, value) for name, value in self.taken.items() if isinstance(value, Buffer)
         }
         like = [(arrays[name], self.taken[name].dtype) for name in results]
-        return Layout(arrays, like, pack, [self.taken[name].shape for name in results], image)
+        shapes = [self.taken[name].shape for name in results]
+        return Layout(arrays, like, pack, shapes, image, flattens_rows=False)
 
     def results(self, layout: Layout, out: Any) -> list[Buffer]:
         given = [None] * len(layout.results) if out is None else take_out(out, layout, self.taken)[0]

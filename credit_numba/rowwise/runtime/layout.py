@@ -17,6 +17,7 @@ class Layout(NamedTuple):
     shapes: list[tuple[int, ...]]  # of the results
     row_labels: Labels  # of a whole array of rows
     numbers_rows: bool = False  # a result depends on its row's place in the batch, as random numbers do
+    flattens_rows: bool = True  # a kernel takes the axes inside a result's row as one
 
     def is_full(self, labels: Labels) -> bool:
         return labels == self.row_labels

@@ -35,7 +35,7 @@ def take_out(out: Any, layout: Layout, arguments: dict[str, Any]) -> tuple[list[
         buffer = _checked(name, array, layout.shapes[position], dtype, device)
         if layout.is_summed(labels) and buffer.order != "C":
             raise ArgumentError(f"{name} takes a sum over rows, so it must be dense; pass a contiguous array")
-        if buffer.size and not _is_flat(buffer, labels):
+        if layout.flattens_rows and buffer.size and not _is_flat(buffer, labels):
             raise ArgumentError(
                 f"the axes of each row of {name} cannot be read as one; pass a contiguous array"
             )
