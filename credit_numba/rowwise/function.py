@@ -30,7 +30,8 @@ from credit_numba.rowwise.frontend.outside.recorded import Recorded
 from credit_numba.rowwise.frontend.outside.watch import OUTSIDE, Watched
 from credit_numba.rowwise.frontend.questions import Answered, agree
 from credit_numba.rowwise.frontend.trace import trace
-from credit_numba.rowwise.frontend.tracer import Tracer, on_copies
+from credit_numba.rowwise.frontend.tracer import Tracer
+from credit_numba.rowwise.functions.inlining import inlined
 from credit_numba.rowwise.runtime.call import Call, Pending
 from credit_numba.rowwise.runtime.layout import Layout
 from credit_numba.rowwise.runtime.op_impl import Arguments, OpBase, OpImpl, impl
@@ -109,7 +110,8 @@ class RowFunction(OpImpl):
             raise refusals.refusal(
                 f"{self.name} takes no `out` inside a row function; use the returned value"
             )
-        returned = on_copies(functools.partial(self.definition.body, is_inlined=True), arguments)
+        body = functools.partial(self.definition.body, is_inlined=True)
+        returned = inlined(body, arguments, self.definition.rules, self.origin is not None)
         if any(isinstance(value, Tracer) and value.node.op == "over_rows" for value in leaves(returned)):
             raise refusals.refusal(f'the body sees one row, so call {self.name} with reduction="none"')
         return returned

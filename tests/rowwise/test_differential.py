@@ -6,6 +6,7 @@ They leave out casts of NaN to integers.
 
 import copy
 import random
+import re
 import warnings
 
 import numpy as np
@@ -28,20 +29,39 @@ EXPRESSIONS = """{a} + {b}; {a} - {b}; {a} * {b}; {a} / 4; {a} % 3; {a} // 2; {a
 UPDATES = """{a} += {b}; {a} -= {b}; {a} *= {b}; {a} *= 2; {a} += 1; {a} /= 2; {a} %= 3
     np.add({b}, {c}, out={a})"""
 
+SHAPED = """{a}[1:]; {a}[::-1]; {a}[::2]; {a}[..., 1:3]; {a}[None]; {a}[:, None]; {a}[-1]; {a}[:1]; {a}[k:]; {a}[:k]
+    {a}.reshape(-1, 2); {a}.reshape(2, -1); {a}.reshape(-1, k); {a}.reshape(2, 3, -1); {a}.reshape(-1); {a}.T
+    {a}.reshape(-1, 4); {a}.ravel(); {a}.flatten(); {a}.squeeze(); np.flip({a}, -1); np.swapaxes({a}, 0, -1)
+    np.broadcast_to({a}, (2, *{a}.shape)); np.split({a}, 2, -1)[1]; np.roll({a}, 2, -1); np.tile({a}, 2)
+    np.roll({a}, {b}.argmax()); np.repeat({a}, 2, 0); np.pad({a}, 1); np.pad({a}, (2, 1), "reflect")
+    np.concatenate([{a}, {b}], -1); np.stack([{a}, {b}], -1); np.append({a}, {b}); np.delete({a}, 1, 0)
+    {a}[[1, 0, -1]]; {a}[..., [0, 0]]; {a}[({b} > 0) * 2 - 1]; {a}[{b}.argmax() % 2]; {a}[..., {b}.argmin() % 2]
+    {a}.sum(0); {a}.max(-1, keepdims=True); {a}.min(0); {a}.argmax(-1); {a}.any(0); {a}.sum(-1, where={b} > 0)
+    {a} + {b}; {a} * {b}; {a} > {b}; np.where({a} > 0, {b}, {c}); {a}.copy(); {a}.astype({dtype}, copy=False)
+    {a} + np.arange({a}.size, dtype=np.int8).reshape({a}.shape); np.zeros_like({a}); {a} - 1
+    {a}[{b} > 0] # ragged; {a}[{a} < 2] # ragged; {a}[: ({b} > 0).sum()] # ragged; {a}[{b}.argmax() :] # ragged
+    {a}[{b}.argmax() :: -2] # ragged"""
+WRITES = """{a} += {b}; {a} *= 2; {a} += 1; {a}[0] = {b}.max(); {a}[1:] = {a}[:-1]; {a}[::2] += 1; {a}[...] = {b}
+    {a}[{b} > 0] = 3; {a}[{a} < 0] *= 2; {a}[{c} > 0] = {b}[{c} > 0]; {a}[{b}.argmax() % 2] -= 1; {a}[:k] = 1
+    {a}[..., -1] = 2; {a}[[0, 1, 0]] = {b}[:3]; {a}[({b} > 0) * 1] = {b}; {a}[{b}.argmax() :] = 0; {a}.fill(1)
+    np.add.at({a}, ({b} > 0) * 1, 1); np.negative({a}, out={a}, where={b} > 0); {a}.T[0] = 4"""
+# Expressions, updates, and the width of the rows.
+ELEMENTWISE, RESHAPING = (EXPRESSIONS, UPDATES, 4), (SHAPED, WRITES, 12)
+
 
 def choices(text):
     return [each.strip() for line in text.splitlines() for each in line.split(";")]
 
 
-def draw_line(source, names, may_call):
+def draw_line(source, names, expressions, updates):
     a, b, c = source.choices(names, k=3)
     dtype = source.choice(["np.float16", "np.float32", "np.float64"])
     if (kind := source.random()) < 0.35:
-        line = source.choice(choices(UPDATES))
+        line = source.choice(choices(updates))
     else:
-        is_call = may_call and kind < 0.5
+        is_call = expressions is EXPRESSIONS and kind < 0.5
         line = f"v{len(names)} = " + (
-            "inner({a}, {b}, k, s)" if is_call else source.choice(choices(EXPRESSIONS))
+            "inner({a}, {b}, k, s)" if is_call else source.choice(choices(expressions))
         )
     return line.format(a=a, b=b, c=c, dtype=dtype)
 
@@ -80,40 +100,54 @@ def draw_array(source, shape):
     return np.array(values).astype(dtype).reshape(shape)
 
 
-def draw_case(seed):
+def draw_case(seed, expressions, updates, width):
     """It grows a line at a time, and keeps the lines that NumPy accepts."""
     source = random.Random(seed)
-    arrays = [draw_array(source, shape) for shape in [(2, 4), (2, 4), source.choice([(4,), (2, 1)])]]
+    arrays = [
+        draw_array(source, shape) for shape in [(2, width), (2, width), source.choice([(width,), (2, 1)])]
+    ]
     inner = source.choice(["a -= b", "a *= 2", "b = a; b += 1", "a = a + b", "pass"])
     names, lines = ["x", "y", "w"], []
 
     def text_with(lines, names):
-        body = text_of("outer", ["x", "y", "w"], lines, ", ".join(names))
+        # What may differ in length between rows cannot be returned.
+        ragged = set()
+        for line in lines:
+            if line.split()[1:2] == ["="] and ("ragged" in line or ragged & set(re.findall(r"v\d+", line))):
+                ragged.add(line.split()[0])
+        returned = [f"{name}.sum(), {name}.size" if name in ragged else name for name in names]
+        body = text_of("outer", ["x", "y", "w"], lines, ", ".join(returned))
         return text_of("inner", ["a", "b"], [inner], "a") + body
 
-    for _ in range(10):
-        line = draw_line(source, names, may_call=True)
+    for _ in range(10 if expressions is EXPRESSIONS else 16):
+        line = draw_line(source, names, expressions, updates)
         more = [*names, line.split()[0]] if line.startswith(f"v{len(names)} = ") else names
         try:
             by_rows(text_with([*lines, line], more), arrays)
-        except (TypeError, ValueError, IndexError, ArithmeticError, Warning):
+        except (TypeError, ValueError, IndexError, AttributeError, ArithmeticError, Warning):
             continue
         lines, names = [*lines, line], more
     return text_with(lines, names), arrays
 
 
-def agrees(seed):
+def agrees(seed, vocabulary=ELEMENTWISE):
     """False if the program is refused."""
-    text, arrays = draw_case(seed)
+    text, arrays = draw_case(seed, *vocabulary)
     before = [each.tobytes() for each in arrays]
     try:
         results = build(text, credit.rowwise)(*arrays, 3, 0.5)
     except credit.errors.RowFunctionError:
         return False
+    except credit.errors.ArgumentError as error:
+        # NumPy broadcasts a selection that happens to have one element.
+        assert "lengths differ in some row" in str(error), text
+        return False
     assert [each.tobytes() for each in arrays] == before
     for row, expected in enumerate(by_rows(text, arrays)):
         for number, (actual, wanted) in enumerate(zip(results, expected, strict=True)):
-            actual, wanted = np.ravel(actual[row]), np.ravel(wanted)
+            # One value per row comes back without its axes of length 1.
+            actual, wanted = actual[row], np.asarray(wanted)
+            wanted = wanted.reshape(()) if wanted.size == 1 and not actual.shape else wanted
             message = f"seed {seed}, row {row}, result {number} of\n{text}on {arrays}"
             assert actual.dtype.kind == wanted.dtype.kind, message
             np.testing.assert_array_equal(actual, wanted.astype(actual.dtype), message, strict=True)
@@ -127,3 +161,12 @@ def test_on_the_numpy_route():
 
 def test_in_kernels(backend):
     assert sum(map(agrees, range(300, 312))) > 9
+
+
+def test_shapes_views_and_writes_on_the_numpy_route():
+    with numpy_route():
+        assert sum(agrees(seed, RESHAPING) for seed in range(150)) > 110
+
+
+def test_shapes_views_and_writes_in_kernels(backend):
+    assert sum(agrees(seed, RESHAPING) for seed in range(150, 158)) > 4

@@ -416,8 +416,3 @@ def copies(arguments: dict[str, Any]) -> dict[str, Any]:
     for name, value in arguments.items():
         check_nesting(name, value)
     return {name: map_leaves(_own_copy, value) for name, value in arguments.items()}
-
-
-def on_copies(body: Callable[[dict[str, Any]], Any], arguments: dict[str, Any]) -> Any:
-    """Call a row function from another. As from outside, it writes no argument and its results are new."""
-    return copies({"the result": body(copies(arguments))})["the result"]
