@@ -29,20 +29,24 @@ EXPRESSIONS = """{a} + {b}; {a} - {b}; {a} * {b}; {a} / 4; {a} % 3; {a} // 2; {a
 UPDATES = """{a} += {b}; {a} -= {b}; {a} *= {b}; {a} *= 2; {a} += 1; {a} /= 2; {a} %= 3
     np.add({b}, {c}, out={a})"""
 
-SHAPED = """{a}[1:]; {a}[::-1]; {a}[::2]; {a}[..., 1:3]; {a}[None]; {a}[:, None]; {a}[-1]; {a}[:1]; {a}[k:]; {a}[:k]
+SHAPED = """{a}[1:]; {a}[::-1]; {a}[::2]; {a}[..., 1:3]; {a}[None]; {a}[:, None]; {a}[-1]; {a}[:1]
+    {a}[k:]; {a}[:k]
     {a}.reshape(-1, 2); {a}.reshape(2, -1); {a}.reshape(-1, k); {a}.reshape(2, 3, -1); {a}.reshape(-1); {a}.T
     {a}.reshape(-1, 4); {a}.ravel(); {a}.flatten(); {a}.squeeze(); np.flip({a}, -1); np.swapaxes({a}, 0, -1)
     np.broadcast_to({a}, (2, *{a}.shape)); np.split({a}, 2, -1)[1]; np.roll({a}, 2, -1); np.tile({a}, 2)
     np.roll({a}, {b}.argmax()); np.repeat({a}, 2, 0); np.pad({a}, 1); np.pad({a}, (2, 1), "reflect")
     np.concatenate([{a}, {b}], -1); np.stack([{a}, {b}], -1); np.append({a}, {b}); np.delete({a}, 1, 0)
-    {a}[[1, 0, -1]]; {a}[..., [0, 0]]; {a}[({b} > 0) * 2 - 1]; {a}[{b}.argmax() % 2]; {a}[..., {b}.argmin() % 2]
+    {a}[[1, 0, -1]]; {a}[..., [0, 0]]; {a}[({b} > 0) * 2 - 1]; {a}[{b}.argmax() % 2]
+    {a}[..., {b}.argmin() % 2]
     {a}.sum(0); {a}.max(-1, keepdims=True); {a}.min(0); {a}.argmax(-1); {a}.any(0); {a}.sum(-1, where={b} > 0)
     {a} + {b}; {a} * {b}; {a} > {b}; np.where({a} > 0, {b}, {c}); {a}.copy(); {a}.astype({dtype}, copy=False)
     {a} + np.arange({a}.size, dtype=np.int8).reshape({a}.shape); np.zeros_like({a}); {a} - 1
-    {a}[{b} > 0] # ragged; {a}[{a} < 2] # ragged; {a}[: ({b} > 0).sum()] # ragged; {a}[{b}.argmax() :] # ragged
-    {a}[{b}.argmax() :: -2] # ragged"""
-WRITES = """{a} += {b}; {a} *= 2; {a} += 1; {a}[0] = {b}.max(); {a}[1:] = {a}[:-1]; {a}[::2] += 1; {a}[...] = {b}
-    {a}[{b} > 0] = 3; {a}[{a} < 0] *= 2; {a}[{c} > 0] = {b}[{c} > 0]; {a}[{b}.argmax() % 2] -= 1; {a}[:k] = 1
+    {a}[{b} > 0] # ragged; {a}[{a} < 2] # ragged; {a}[: ({b} > 0).sum()] # ragged
+    {a}[{b}.argmax() :] # ragged; {a}[{b}.argmax() :: -2] # ragged"""
+WRITES = """{a} += {b}; {a} *= 2; {a} += 1; {a}[0] = {b}.max(); {a}[1:] = {a}[:-1]; {a}[::2] += 1
+    {a}[...] = {b}
+    {a}[{b} > 0] = 3; {a}[{a} < 0] *= 2; {a}[{c} > 0] = {b}[{c} > 0]; {a}[{b}.argmax() % 2] -= 1
+    {a}[:k] = 1
     {a}[..., -1] = 2; {a}[[0, 1, 0]] = {b}[:3]; {a}[({b} > 0) * 1] = {b}; {a}[{b}.argmax() :] = 0; {a}.fill(1)
     np.add.at({a}, ({b} > 0) * 1, 1); np.negative({a}, out={a}, where={b} > 0); {a}.T[0] = 4"""
 # Expressions, updates, and the width of the rows.

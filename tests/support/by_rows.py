@@ -30,7 +30,7 @@ def function_of(line):
     *statements, result = line.split("; ")
     used = compile(line, "<line>", "exec").co_names
     names = [name for name in arguments() if name in used or name == "x"]
-    scope = {"np": np, "credit": credit, "windows": sliding_window_view}
+    scope = {"np": np, "credit": credit, "windows": sliding_window_view, "ops": credit.ops}
     exec("\n    ".join([f"def f({', '.join(names)}):", *statements, f"return {result}"]), scope)
     return scope["f"], names
 

@@ -30,7 +30,7 @@ class Groups(NamedTuple):
         if value.is_masked:
             axes_of(axis, 1)
             if where is not True:
-                value = value[where]
+                value = value[np.ones_like(value, dtype=bool) & where]
             values, shape = value.values, (1,) * bool(fixed(keepdims))
             return cls(
                 Tracer(value.graph, values.position), value.mask, values.size, shape, True, value.selection

@@ -160,13 +160,29 @@ def _without_padding(array: Tracer, parts: list[Any]) -> list[Any]:
     """`x[..., index]` is `x[index]`, if there is one axis."""
     rest = [part for part in parts if part is not ...]
     return (
-        rest if array.ndim == 1 and len(rest) == 1 and len(parts) < 3 and type(rest[0]) is not int else parts
+        rest
+        if not array.is_masked
+        and array.ndim == 1
+        and len(rest) == 1
+        and len(parts) < 3
+        and type(rest[0]) is not int
+        else parts
     )
+
+
+def _one_as_view(row: Tracer, index: Tracer) -> Alias:
+    """`row[..., index]` is an array with no axes."""
+
+    def put(value: Tracer) -> Tracer:
+        return scattered(row, as_row(checked(index, row.size)), value)
+
+    return Alias(row, (), lambda: one(as_row(row), index), put)
 
 
 @implements("getitem", aliases=True, masked=True)
 def getitem(array: Any, index: Any) -> Any:
-    parts = _without_padding(array, parts_of(array, index))
+    given = parts_of(array, index)
+    parts, has_ellipsis = _without_padding(array, given), any(part is ... for part in given)
     if selecting.is_selection(array, parts):
         return selecting.selected(array, parts)
     if _is_basic(parts):
@@ -180,12 +196,21 @@ def getitem(array: Any, index: Any) -> Any:
         )
         return copy_of(element(array, column), array, ())
     if array.ndim == len(parts) == 1 and array.size and _is_one(parts[0]):
+        if has_ellipsis and not parts[0].is_array:
+            return _one_as_view(array, parts[0])
         picked = copy_of(one(as_row(array), parts[0]), array, ())
         return picked if parts[0].is_row else picked.shaped(parts[0].shape)
     source, columns, shape, moves = Gather.of(array, parts)
-    if shape and not moves[0] and not any(isinstance(part, Tracer) and part.is_array for part in parts):
+    if (
+        (shape or has_ellipsis)
+        and not moves[0]
+        and not any(isinstance(part, Tracer) and part.is_array for part in parts)
+    ):
         return Alias(
-            source, shape, lambda: gathered(source, columns), lambda new: scattered(source, columns, new)
+            source,
+            shape,
+            lambda: gathered(source, columns).shaped(shape),
+            lambda new: scattered(source, columns, new),
         )
     result = copy_of(gathered(source, columns), array, shape)
     if moves[0] != moves[1]:

@@ -10,6 +10,7 @@ from credit_numba.rowwise.frontend import refusals
 from credit_numba.rowwise.frontend.promotion import converted, row_dtype
 from credit_numba.rowwise.frontend.tracer import Tracer, implements, lift, lift_all, tracers_in
 from credit_numba.rowwise.functions.elementwise import astype
+from credit_numba.rowwise.functions.masked import Masked, selection
 from credit_numba.rowwise.functions.shapes import (
     Window,
     as_row,
@@ -43,8 +44,19 @@ def _single(piece: Tracer) -> Tracer:
     )
 
 
-@implements("concatenate", "concat")
+def _joined_selections(arrays: Any, axis: Any, dtype: Any) -> Masked:
+    masks = [
+        each.mask if isinstance(each, Tracer) and each.is_masked else np.ones(np.shape(each), bool)
+        for each in arrays
+    ]
+    values = [each.values if isinstance(each, Tracer) and each.is_masked else each for each in arrays]
+    return Masked(concatenate(values, axis, dtype=dtype), selection(concatenate(masks, axis)))
+
+
+@implements("concatenate", "concat", masked=True)
 def concatenate(arrays: Any, /, axis: Any = 0, *, dtype: Any = None) -> Tracer:
+    if any(each.is_masked and not each.selection.is_fixed for each in tracers_in([arrays])):
+        return _joined_selections(arrays, axis, dtype)
     pieces = _pieces(arrays)
     if axis is None:
         pieces, axis = [piece.shaped((piece.size,)) for piece in pieces], 0
@@ -132,7 +144,7 @@ def _column_stack(tup: Any) -> Tracer:
     return concatenate([each.shaped((each.size, 1)) if each.ndim < 2 else each for each in _pieces(tup)], 1)
 
 
-@implements("append")
+@implements("append", masked=True)
 def _append(arr: Any, values: Any, axis: Any = None) -> Tracer:
     return concatenate([arr, values], axis)
 

@@ -10,7 +10,8 @@ import numpy as np
 
 from credit_numba.rowwise.frontend import refusals
 from credit_numba.rowwise.frontend.promotion import converted, float_dtype, is_float
-from credit_numba.rowwise.frontend.tracer import MOST_ITERATED, Tracer, implements, lift_all
+from credit_numba.rowwise.frontend.tracer import MOST_ITERATED, Tracer, implements, lift, lift_all, tracers_in
+from credit_numba.rowwise.functions.masked import settled
 from credit_numba.rowwise.functions.shapes import (
     Window,
     as_row,
@@ -29,7 +30,12 @@ _SPLITTING = "split array_split hsplit vsplit"
 
 
 def _strided(function: Callable[..., Any], value: Tracer, /, *arguments: Any, **keywords: Any) -> Any:
-    (value,) = lift_all(value) if isinstance(value, Tracer) else lift_all(value, *arguments[:1])[:1]
+    if isinstance(value, Tracer) and value.is_masked:
+        if function in (np.flip, np.flipud, np.transpose, np.ndarray.transpose):
+            by_numpy(function, blank((2,)), *arguments, **keywords)
+            return value[:: -1 if function in (np.flip, np.flipud) else 1]
+        value = settled(function.__name__, value)
+    value = lift(next(tracers_in([value, *arguments])).graph, value)
     if not value.shape and function in (np.transpose, np.squeeze, np.flip):
         return value
     return viewed(value, function, *arguments, **keywords)
@@ -47,7 +53,7 @@ def _split(
 
 
 for _name in _STRIDING.split():
-    implements(_name, aliases=True)(functools.partial(_strided, getattr(np, _name)))
+    implements(_name, aliases=True, masked=True)(functools.partial(_strided, getattr(np, _name)))
 for _name in _SPLITTING.split():
     implements(_name, aliases=True)(functools.partial(_split, getattr(np, _name)))
 for _function in (np.broadcast_to, np.lib.stride_tricks.sliding_window_view):

@@ -161,7 +161,8 @@ def selected(array: Any, parts: list[Any]) -> Any:
         return Masked(copy_of(as_row(result.source), array, (result.mask.size,)), result.selection)
     row, columns = array.values if array.is_masked else array, _columns(array, part)
     if not (isinstance(part, Tracer) and part.is_masked):
-        return row[np.clip(columns, 0, row.size - 1)]
+        column = np.clip(columns, 0, row.size - 1)
+        return array.source[..., column] if len(parts) > 1 and array.source.ndim == 1 else row[column]
     is_whole = columns.node.op == "columns" and columns.size == row.size
     return part.like(copy_of(as_row(row) if is_whole else take(as_row(row), columns), array, columns.shape))
 

@@ -83,7 +83,9 @@ def axes_of(axis: Any, count: int) -> Shape:
 
 
 def axis_of(axis: Any, count: int) -> int:
-    (only,) = axes_of([axis], count)
+    if axis is None or isinstance(axis, tuple | list):
+        raise refusals.refusal(f"axis is {axis!r}; pass one integer")
+    (only,) = axes_of(axis, count)
     return only
 
 

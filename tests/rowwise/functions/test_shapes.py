@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.by_rows import check_gradients, check_values
+from tests.support.by_rows import as_tuple, check_gradients, check_values
 from tests.support.routes import numpy_route
 
 SLICES = """
@@ -87,7 +87,8 @@ np.log(np.exp(x[:n]).sum()), x[:n].mean(), x[i:n].sum(), x[n:].sum(), x[:n][-1],
 x[:k].mean(), (x[-k:] * y[-k:]).max(), x[:k] * np.arange(7), len(x[:k]) * x
 x[n - 4 : n] * y[:4]
 x[np.nonzero(y > 0)].sum(), x[np.where(y > 0)[0] - 1].sum(), x[many[many > 0]].sum()
-h = x.reshape(6, 8); h[h > 0].mean()
+h = x.reshape(6, 8); h[h > 0].mean(), np.concatenate([x[:n], y[y > 0], [1]]).std(), np.flip(x[:n])[0]
+np.zeros_like(x[:n]).size, np.where(x[:n] > 0, y[:n], 0).sum(), np.clip(x[y > 0], 0, 1).sum()
 """
 WRITES = """
 x[x < 0] = 0; x
@@ -112,6 +113,7 @@ a = x[::2].ravel(); b = x[::2].reshape(-1); c = x.flatten(); d = x[[0, 1]]; x +=
 a = x.reshape(6, 8).T.reshape(-1); a += 1; b = np.flip(x); b[:3] = 0; x, a
 v = x[:n]; v -= 1; x *= 2; v[0] = 9; v[v > 1] = 1; x, v.sum()
 v = x[x > 0]; v += 1; x -= 5; x, v.sum()
+v = x[..., i]; v += 1; x *= 2; x, v
 a, b = np.split(x, 2); np.multiply(a, b, out=b); x
 z = np.zeros_like(x, dtype=np.int32); z[x > 0] = 2.7; z[:3] = x[:3] * 9; z[few] += 1; z
 z = np.zeros_like(x, dtype=bool); z[many] = True; z[5:9] = False; z, z[few], z[::-1]
@@ -129,3 +131,100 @@ def test_values_and_gradients(line):
     with numpy_route():
         check_values(line)
         check_gradients(line)
+
+
+@pytest.mark.parametrize("line", LINES[::8])
+def test_in_kernels(backend, line):
+    check_values(line)
+    check_gradients(line)
+
+
+@pytest.mark.parametrize(
+    "line", ["windows(x, 4)[::3].max(axis=1)", "np.outer(x[:5], y[:3]), np.repeat(x.reshape(6, 8), 2, 0)"]
+)
+def test_lanes_past_the_last_group_load_nothing_outside(backend, line):
+    check_values(line)
+    check_gradients(line)
+
+
+@credit.rowwise(per_row="j")
+def inner(v, weight, j):
+    return np.concatenate([v[4:], v[:4]]) * weight / v.std(), v[j] + v.argmax(), v.reshape(2, 4).max(1)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda h, w, j: credit.ops.softmax(h),
+        lambda h, w, j: credit.ops.softmax(h, axis=1),
+        lambda h, w, j: credit.ops.layer_norm(h, w),
+        lambda h, w, j: credit.ops.cross_entropy(h, j, reduction="none"),
+        lambda h, w, j: inner(h, w, j),
+        lambda h, w, j: inner(h[:, :1], h * 2, j),
+    ],
+)
+def test_a_row_function_takes_several_rows_inside_another(call):
+    source = np.random.default_rng(0)
+    x, w, j = source.standard_normal((5, 48)), source.standard_normal(8), source.integers(0, 8, (5, 6))
+    outer = credit.rowwise(lambda x, w, j: call(x.reshape(2, 3, 8), w, j.reshape(2, 3)))
+    with numpy_route():
+        rows = [as_tuple(call(x[row].reshape(2, 3, 8), w, j[row].reshape(2, 3))) for row in range(5)]
+        for actual, *expected in zip(as_tuple(outer(x, w, j)), *rows, strict=True):
+            np.testing.assert_allclose(actual, np.stack(expected), 1e-12, 1e-12, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("x + y[:5]", r"shapes x \(48,\) and \(5,\) do not broadcast"),
+        ("x.reshape(5, -1)", "cannot reshape array of size 48"),
+        ("x.reshape(n, -1)", "same for all rows"),
+        ("x[1, 2]", "too many indices"),
+        ("x[[0, 48]]", "index 48 is outside"),
+        ("x[y]", "integers or bools"),
+        ("x[(y > 0)[:5]]", r"mask of shape \(5,\)"),
+        ("x[x > 0]", r"cannot be returned.*np.where\(mask, x, 0\)"),
+        ("x[:n] * 2", "length differs between rows"),
+        ("np.roll(x[:n], 1).sum()", "`roll` cannot take an array whose length differs"),
+        ("x.reshape(6, 8)[y[:6] > 0].sum()", "whole shape"),
+        ("x[:3] = y[:4]; x", "cannot be written to one of shape"),
+        ("v = np.broadcast_to(x, (2, 48)); v[0] = 1; x", "read-only view"),
+        ("t = x.reshape(6, 8).T * 2; v = t.ravel(); v += 1; t", "NumPy's choice of order"),
+        ("x.max(where=y > 0)", "give `initial=`"),
+        ("x[:0].max()", "empty"),
+        ("np.add(x, y, where=y > 0)", "give `out=`"),
+        ("np.concatenate([x, y.reshape(6, 8)])", "cannot be joined"),
+        ("np.pad(x, 1, 'median')", "use one of constant"),
+        ("np.pad(x, -1)", "integers of 0 or more"),
+        ("np.tile(x, 10**9).sum()", "over the limit of 2,147,483,648"),
+        ("np.pad(x, 10**12, 'edge').sum()", "over the limit of 2,147,483,648"),
+        ("sum(np.tile(x, 6))", "cannot loop over 288 elements"),
+        ("np.split(np.tile(x, 6), 288)[0]", "288 arrays, over the limit of 256"),
+        ("np.outer(np.tile(x, 50), np.tile(y, 50)) @ np.ones((2400, 2))", "multiplications in each row"),
+        ("x @ y[:5]", "axes of 48 and 5"),
+        ("np.maximum.at(x, many, 0); x", "at most 16 indices"),
+        ("x.astype('float8_e4m3fn')[::2]", "cast to it last"),
+    ],
+)
+def test_refusals(line, message):
+    _, op, given, _ = compiled(line)
+    with numpy_route(), pytest.raises(credit.errors.RowFunctionError, match=f"<string>:.*{message}"):
+        op(*given)
+
+
+@pytest.mark.parametrize("route", [numpy_route, credit.simulate])
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("x[few + 1].sum()", "outside its row"),
+        ("x[many * 2] = 0; x", "outside its row"),
+        ("x[n] = 0; x", "outside"),
+        ("x[:n][5]", "outside its row"),
+        ("x[x > 9].max()", "extreme of no elements"),
+        ("(x[x > 0] + y[y > 0]).sum()", "lengths differ in some row"),
+    ],
+)
+def test_what_numpy_would_reject_in_some_row_fails_the_call(route, line, message):
+    _, op, given, _ = compiled(line)
+    with route(), pytest.raises(credit.errors.ArgumentError, match=message):
+        op(*given)
