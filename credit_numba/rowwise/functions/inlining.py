@@ -119,8 +119,8 @@ class _Rows:
         graph, node = self._graph, self._graph.nodes[position]
         primitive, extent = node.primitive, node.extent if node.level == Level.ELEMENT else 1
         first, inner = self._whole.get(node.operands[0]), graph.nodes[node.operands[0]].extent
-        if node.op == "spread":
-            return self._elements(node.operands[0], extent)
+        if node.op in ("spread", "usually"):
+            return as_row(self._elements(node.operands[-1], extent), self._count * extent)
         if node.op == "is_column":
             return self._elements(graph.columns(extent), extent) == repeat(first, extent)
         if primitive.reach is Reach.OWN or isinstance(primitive, Variable):

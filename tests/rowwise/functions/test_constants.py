@@ -61,6 +61,6 @@ def test_they_keep_their_precision_beside_float64():
 
 def test_a_large_irregular_array_is_refused():
     with pytest.raises(
-        RowFunctionError, match="1,200,004 bytes, over the limit of 1,048,576.*as an argument"
+        RowFunctionError, match=r"1,200,004 bytes, over the limit of 1,048,576.*as an argument"
     ):
         credit.rowwise(lambda x: x * np.sin(np.arange(len(x))))(np.ones((1, WIDTH), np.float32))

@@ -1,8 +1,10 @@
 """Arrays of any shape in a row give NumPy's values, shapes and gradients."""
 
+import numpy as np
 import pytest
 
-from tests.support.by_rows import as_tuple, check_gradients, check_values
+import credit_numba as credit
+from tests.support.by_rows import as_tuple, check_gradients, check_values, compiled
 from tests.support.routes import numpy_route
 
 SLICES = """
