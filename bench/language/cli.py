@@ -10,7 +10,7 @@ from bench.language import results
 
 
 def main(argv: list[str]) -> int:
-    options, failures = new_parser("language", __doc__).parse_args(argv), []
+    options, failures = new_parser("language", __doc__).parse_args(argv), list[Failure]()
 
     def measure() -> results.Results:
         from bench.harness import startup  # these need PyTorch

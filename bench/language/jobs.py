@@ -24,7 +24,7 @@ class Job(NamedTuple):
     tolerance: float = 1e-6  # of the worst element, as a share of the largest
     is_half: bool = False
 
-    def inputs(self) -> tuple[torch.Tensor, ...]:
+    def inputs(self) -> tuple[Any, ...]:
         shapes = [self.shape, self.shape, self.shape[1:]] if self.is_half else [self.shape]
         return tuple(
             (3 * torch.randn(shape, device="cuda")).to(torch.bfloat16 if self.is_half else torch.float32)

@@ -37,7 +37,7 @@ def save(results: Results, path: Path) -> None:
 
 def load(path: Path) -> Results:
     def read(document: dict[str, Any]) -> Results:
-        fields = {name: document[name] for name in Results.__dataclass_fields__}
+        fields: Any = {name: document[name] for name in Results.__dataclass_fields__}
         return Results(**fields | {"jobs": [Measured(**job) for job in document["jobs"]]})
 
     return load_document(path, FORMAT_VERSION, read)

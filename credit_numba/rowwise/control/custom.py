@@ -202,7 +202,7 @@ def _terms(graph: Graph, gradient: Any, argument: Any) -> list[Any]:
     ):
         return [term for pair in zip(gradient, argument, strict=True) for term in _terms(graph, *pair)]
     if isinstance(argument, Tracer) and not isinstance(gradient, tuple | dict):
-        term = lift(graph, gradient)
+        term: Any = lift(graph, gradient)
         if not term.is_row or (argument.is_row and _broadcasts(term.shape, argument.shape)):
             term = np.broadcast_to(term, argument.shape) if term.is_row else term
             dtype = term.dtype if is_float(term) and term.level > Level.CALL else graph.arithmetic

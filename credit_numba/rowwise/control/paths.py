@@ -165,7 +165,7 @@ def _call(function: Any, given: tuple[Any, ...], named: dict[str, Any], is_inlin
     """A user's row function, called from outside or from another."""
 
     def run() -> Any:
-        own, own_named = (copies(each).values() for each in (dict(enumerate(given)), named))  # type: ignore[arg-type]
+        own, own_named = (copies(each).values() for each in (dict(enumerate(given)), named))
         returned = adapted(function)(*own, **dict(zip(named, own_named, strict=True)))
         check_nesting("the row function's result", returned)
         return map_leaves(result, returned)

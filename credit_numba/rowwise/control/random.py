@@ -103,7 +103,7 @@ class Generator:
         draw = self._draw(size, low, high)
         words = [draw.shaped(draw.bits(half)) for half in (0, 1)]
         with np.errstate(over="ignore"):
-            result = low + _scaled(*words, span)
+            result = low + _scaled(words[0], words[1], span)
         return result.astype(dtype)
 
     @unwatched
@@ -212,7 +212,8 @@ def _placed(value: Any, loc: Any, scale: Any) -> Any:
 
 def _require(condition: Any, message: str) -> None:
     if isinstance(condition := settled(condition), Tracer):
-        condition.graph.require((np.all(condition) if condition.is_row else condition).position, message)
+        holds: Any = np.all(condition) if condition.is_row else condition
+        condition.graph.require(holds.position, message)
     elif not np.all(condition):
         raise ArgumentError(message)
 

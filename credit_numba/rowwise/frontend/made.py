@@ -20,7 +20,7 @@ _WRITERS = {"setitem", "at", "copyto", "fill", "fill_diagonal", "place", "put", 
 _DEEPEST = 34
 
 
-def _forwarded(function: Callable[..., Any]) -> Any:
+def _forwarded(function: Any) -> Any:
     def method(self: "Made", *arguments: Any) -> Any:
         return function(settled(self), *arguments)
 

@@ -15,7 +15,7 @@ from credit_numba.rowwise.frontend.tracer import Tracer
 from credit_numba.rowwise.ir.types import Level
 
 
-def is_float(value: Tracer) -> bool:
+def is_float(value: Any) -> bool:
     return value.dtype in FLOAT_DTYPES
 
 
@@ -77,7 +77,7 @@ def positions_as(operands: Sequence[Tracer], dtype: np.dtype) -> list[int]:
     return [operand.graph.cast(operand.position, dtype) for operand in operands]
 
 
-def converted(value: Tracer, dtype: np.dtype) -> Tracer:
+def converted(value: Any, dtype: np.dtype) -> Tracer:
     """In the same shape. Unlike `astype`, it does not fix the dtype of a result."""
     return Tracer(value.graph, value.graph.cast(value.position, dtype), axes=value.axes)
 
@@ -99,7 +99,7 @@ def as_bool(value: Tracer) -> Tracer:
     return converted(value, BOOL)
 
 
-def as_working(value: Tracer) -> Tracer:
+def as_working(value: Any) -> Tracer:
     """In int64, float32 or float64, which the primitives compute in."""
     return converted(value, working_dtype(result_dtype([value])))
 

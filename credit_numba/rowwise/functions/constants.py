@@ -107,9 +107,9 @@ def _progression(graph: Graph, given: np.ndarray, array: np.ndarray) -> Tracer |
     if not is_float or size <= _SHORT:
         return None
     columns: Any = converted(Tracer(graph, graph.columns(size)), FLOAT64)
-    for step in ((last - first) / (size - 1), second - first):
-        if gives(values := numbers * step + first, size - 1):
-            line = columns * step + first
+    for slope in ((last - first) / (size - 1), second - first):
+        if gives(values := numbers * slope + first, size - 1):
+            line = columns * slope + first
             return line if gives(values) else where(columns == size - 1, last, line)
     divisor = np.rint((size - 1) / (last - first)).item() if last != first else 0
     return (

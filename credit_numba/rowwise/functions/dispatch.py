@@ -96,7 +96,8 @@ def _called(ufunc: np.ufunc, operands: Sequence[Any], keywords: Keywords, target
             raise refusals.refusal(
                 "`where=` leaves the other elements undefined; give `out=` too, or use np.where"
             )
-        condition, target, *given = np.broadcast_arrays(*lift_all(condition, _target(*targets), *operands))
+        arrays: Any = np.broadcast_arrays(*lift_all(condition, _target(*targets), *operands))
+        condition, target, *given = arrays
         operands = [
             masked.gated(condition, each, given).shaped(each.shape)
             if isinstance(operand, Tracer)

@@ -165,7 +165,8 @@ def _full_like(row: Tracer, fill_value: Any, dtype: Any = None, *, shape: Any = 
     dtype = row.dtype if dtype is None and row.was_cast else dtype
     if shape is not None:
         kind = row_dtype([row]) if dtype is None else dtype
-        full = np.broadcast_to(astype(fill, kind), shape).renewed()
+        spread: Any = np.broadcast_to(astype(fill, kind), shape)
+        full = spread.renewed()
         full.was_cast = dtype is not None
         return full
     position = astype(fill, result_dtype([row]) if dtype is None else dtype).position

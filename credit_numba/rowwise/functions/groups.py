@@ -60,7 +60,7 @@ class Groups(NamedTuple):
         return math.prod(self.shape)
 
     @property
-    def count(self) -> Any:  # type: ignore[override]
+    def count(self) -> Any:
         """The elements that count in each group."""
         if self.selection is not None:
             return self.selection.count
@@ -95,7 +95,7 @@ class Groups(NamedTuple):
         # The least int64 would be a true bool, and 0 as a narrower integer.
         if dtype.kind != "f" and dtype.itemsize < 8 and (self.mask is not None or not self.size):
             bounds = (0, 1) if dtype == BOOL else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-            terms = np.clip(terms, *bounds)
+            return converted(np.clip(terms, *bounds), dtype)
         return converted(terms, dtype)
 
     def repeated(self, per_group: Any) -> Any:
@@ -104,5 +104,5 @@ class Groups(NamedTuple):
             repeat(per_group, self.size) if isinstance(per_group, Tracer) and per_group.is_row else per_group
         )
 
-    def finished(self, per_group: Tracer) -> Any:
+    def finished(self, per_group: Any) -> Any:
         return (per_group if self.is_per_row else as_row(per_group, self.number)).shaped(self.shape)

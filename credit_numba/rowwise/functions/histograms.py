@@ -62,7 +62,7 @@ def _even_edges(values: Any, mask: Any, bins: int, bounds: Any) -> Any:
         raise refusals.refusal(f"range is {bounds!r}; pass (low, high)")
     if bounds is not None and known(bounds) is not None:
         try:
-            return np.histogram_bin_edges(np.zeros(0, dtype), bins, bounds)
+            return np.histogram_bin_edges(np.zeros(0, dtype), bins, bounds)  # type: ignore[arg-type]
         except ValueError:
             raise refusals.refusal(
                 f"range is {bounds!r}; pass finite bounds, the lower first, with room for {bins:,} bins"
@@ -70,8 +70,8 @@ def _even_edges(values: Any, mask: Any, bins: int, bounds: Any) -> Any:
     if bounds is None:
         wide, selected = converted(values, dtype), True if mask is None else mask
         is_empty = np.sum(selected) == 0 if values.size else True
-        low = np.where(is_empty, 0, np.min(wide, initial=np.inf, where=selected))
-        high = np.where(is_empty, 1, np.max(wide, initial=-np.inf, where=selected))
+        low: Any = np.where(is_empty, 0, np.min(wide, initial=np.inf, where=selected))
+        high: Any = np.where(is_empty, 1, np.max(wide, initial=-np.inf, where=selected))
         spacing = np.result_type(dtype, 1.0)
     else:
         low, high = (lift(graph, bound) for bound in bounds)

@@ -80,7 +80,7 @@ def _fixed_slice(part: Any) -> Any:
     return slice(*fixed((part.start, part.stop, part.step)))
 
 
-def _basic(array: Tracer, parts: list[Any]) -> Any:
+def _basic(array: Any, parts: list[Any]) -> Any:
     """A view, even of one element."""
     index = (*map(_fixed_slice, parts), *([] if any(part is ... for part in parts) else [...]))
     result = viewed(array, lambda blank: blank[index])
@@ -98,7 +98,7 @@ class Gather(NamedTuple):
 
     @classmethod
     def of(cls, array: Tracer, parts: list[Any]) -> "Gather":
-        basic, indices, axes, places, added = [], [], [], [], 0
+        basic, indices, axes, places, added = [], [], list[int](), list[int](), 0
         for place, (axis, part) in enumerate(_spelled_out(array, parts)):
             if part is None or part is ... or type(part) is slice:
                 basic.append(part)
@@ -136,7 +136,7 @@ class Gather(NamedTuple):
     def flat(self, value: Tracer) -> Tracer:
         """What is assigned, in the order of the columns."""
         shape = np.moveaxis(np.broadcast_to(0, self.shape), *self.moves).shape
-        flat = fitted(value, shape)
+        flat: Any = fitted(value, shape)
         if not flat.is_row or self.moves[0] == self.moves[1]:
             return flat
         return np.moveaxis(flat.shaped(shape), *self.moves[::-1]).flattened()
@@ -212,7 +212,7 @@ def getitem(array: Any, index: Any) -> Any:
             lambda: gathered(source, columns).shaped(shape),
             lambda new: scattered(source, columns, new),
         )
-    result = copy_of(gathered(source, columns), array, shape)
+    result: Any = copy_of(gathered(source, columns), array, shape)
     if moves[0] != moves[1]:
         result = np.moveaxis(result, *moves).renewed()
     result.is_transposed |= array.is_transposed and len(shape) > 1

@@ -28,7 +28,7 @@ Arguments = dict[str, Any]
 def inlined(body: Callable[[Arguments], Any], arguments: Arguments, rules: Rules, is_gradient: bool) -> Any:
     """It writes no argument, and its results are new."""
     arguments, graph = copies(arguments), next(tracers_in(arguments.values())).graph
-    arrays = {
+    arrays: dict[str, Any] = {
         name: lift(graph, value, list(arguments.values()))
         for name, value in arguments.items()
         if (type(value) is np.ndarray and value.ndim) or (isinstance(value, Tracer) and not value.is_masked)

@@ -107,7 +107,7 @@ def stack(arrays: Any, axis: Any = 0, *, dtype: Any = None) -> Tracer:
 
 
 @implements("array")
-def _array(members: Any, depth: int = 0) -> Tracer:
+def _array(members: Any, depth: int = 0) -> Any:
     """From nested lists that hold tracers."""
     if depth > _MOST_AXES:
         raise refusals.refusal(
@@ -235,7 +235,8 @@ def _pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values:
         math.prod(length + sum(pair) for length, pair in zip(array.shape, widths.tolist(), strict=True)),
         array,
     )
-    fills, result = lift(array.graph, constant_values, [array]), array
+    fills: Any = lift(array.graph, constant_values, [array])
+    result = array
     fills = np.broadcast_to(fills, (array.ndim, 2)) if fills.size > 1 else fills
     for axis, (before, after) in enumerate(widths.tolist()):
         own, ends = result.shape, []

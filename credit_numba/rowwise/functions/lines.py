@@ -87,7 +87,8 @@ def check_vector(name: str, value: Any, least: int = 0) -> None:
 def require(graph: Any, condition: Any, message: str) -> None:
     """Refuses at once what is known now. Otherwise the call fails."""
     if (now := known(condition)) is None:
-        graph.require(np.all(condition).position, message)
+        holds: Any = np.all(condition)
+        graph.require(holds.position, message)
     elif not now.all():
         raise refusals.refusal(message)
 

@@ -37,7 +37,7 @@ class Selection(NamedTuple):
     length: Any = None
 
     @property
-    def count(self) -> Any:  # type: ignore[override]
+    def count(self) -> Any:
         return self.mask.sum() if self.length is None else self.length
 
     @property
@@ -88,8 +88,8 @@ def _columns(row: Tracer) -> Any:
 class Masked(Array):
     """Writing it writes `source`, which is the sliced array itself if NumPy would give a view."""
 
-    is_masked = is_row = True  # type: ignore[assignment]
-    ndim, level = 1, Level.ELEMENT  # type: ignore[assignment]
+    is_masked = is_row = True
+    ndim, level = 1, Level.ELEMENT
 
     def __new__(cls, *arguments: Any) -> Any:
         return object.__new__(cls)
@@ -260,7 +260,7 @@ def elementwise(name: str, operands: Sequence[Any], function: Callable[[Sequence
     )
 
 
-def _aligned(arrays: Sequence[Any], first: Masked) -> tuple[dict[int, Tracer], Selection | None]:
+def _aligned(arrays: Sequence[Any], first: Any) -> tuple[dict[int, Tracer], Selection | None]:
     """With their elements at the front. Beside an ordinary array, all have its length."""
     for each in arrays:
         if each is not first:

@@ -87,7 +87,7 @@ def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
     if len(condlist) != len(choicelist) or not len(condlist):
         raise refusals.refusal("np.select needs as many choices as conditions, and at least one")
     pairs = list(zip(condlist, choicelist, strict=True))
-    return functools.reduce(lambda rest, pair: np.where(*pair, rest), reversed(pairs), default)
+    return functools.reduce(lambda rest, pair: np.where(pair[0], pair[1], rest), reversed(pairs), default)
 
 
 @implements("heaviside")

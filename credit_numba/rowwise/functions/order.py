@@ -84,7 +84,8 @@ def _argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) ->
 
 def _check_kth(a: Tracer, kth: Any, axis: Any, kind: Any) -> None:
     check_choice("kind", kind, ("introselect",))
-    size, ranks = a.size if axis is None else a.shape[axis_of(a, axis)], lift(a.graph, kth)
+    size = a.size if axis is None else a.shape[axis_of(a, axis)]
+    ranks: Any = lift(a.graph, kth)
     if ranks.dtype.kind not in "iu":
         raise refusals.refusal("kth must be an integer, or several")
     ranks = kth if isinstance(kth, int) else ranks
@@ -117,7 +118,7 @@ def _partition_in_place(a: Any, kth: Any, axis: Any = -1, kind: Any = "introsele
 
 @implements("lexsort")
 def _lexsort(keys: Any, axis: Any = -1) -> Any:
-    rows = lift_all(*keys)
+    rows: Any = lift_all(*keys)
     if len({row.shape for row in rows}) > 1:
         raise refusals.refusal(f"np.lexsort needs keys of one shape, not {[row.shape for row in rows]}")
     moved: list[Any] = [np.moveaxis(row, axis := axis_of(row, axis), -1) for row in reversed(rows)]

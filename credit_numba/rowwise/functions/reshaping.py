@@ -62,7 +62,7 @@ implements("ndarray.transpose", aliases=True)(functools.partial(_strided, np.nda
 
 
 @implements("unstack", aliases=True)
-def _unstack(x: Tracer, /, *, axis: Any = 0) -> tuple[Any, ...]:
+def _unstack(x: Any, /, *, axis: Any = 0) -> tuple[Any, ...]:
     return tuple(np.moveaxis(x, axis_of(axis, x.ndim), 0))
 
 
@@ -71,8 +71,8 @@ def _at_least(function: Callable[..., Any], *arrays: Any) -> Any:
     return results[0] if len(results) == 1 else tuple(results)
 
 
-for _function in (np.atleast_1d, np.atleast_2d, np.atleast_3d):
-    implements(_function.__name__, aliases=True)(functools.partial(_at_least, _function))
+for _widen in (np.atleast_1d, np.atleast_2d, np.atleast_3d):
+    implements(_widen.__name__, aliases=True)(functools.partial(_at_least, _widen))
 
 
 @implements("broadcast_arrays", aliases=True)
@@ -96,11 +96,11 @@ def _broadcast_arrays(*values: Any) -> tuple[Tracer, ...]:
     return tuple(map(broadcast, operands))
 
 
-def _copied(value: Tracer, shape: tuple[int, ...]) -> Tracer:
+def _copied(value: Any, shape: tuple[int, ...]) -> Tracer:
     return copy_of(as_row(value) if shape else value, value, shape)
 
 
-def _reshaped(value: Tracer, shape: tuple[int, ...], may_be_view: bool = True) -> Tracer:
+def _reshaped(value: Any, shape: tuple[int, ...], may_be_view: bool = True) -> Tracer:
     window = reshaped_window(window_of(value), shape) if may_be_view else None
     owner = value.owner if type(value) is View else value
     if not owner.is_transposed or _long_axes(shape) == _long_axes(value.shape):

@@ -179,7 +179,7 @@ def _iqr(
 
 
 @implements("scipy.stats.gmean", masked=True)
-def _gmean(a: Any, axis: Any = 0, *, weights: Any = None, keepdims: bool = False) -> Any:
+def _gmean(a: Any, axis: Any = 0, *, weights: Any = None, keepdims: Any = False) -> Any:
     return np.exp(np.average(np.log(a), axis, weights, keepdims=keepdims))
 
 

@@ -108,7 +108,7 @@ def _isin(
     values, entries = _comparable(element, test_elements if constants is None else np.unique(constants))
     entries = flat_row(entries)
     if not values.shape:
-        found = np.any(entries == values)
+        found: Any = np.any(entries == values)
     elif entries.size <= _MOST_COMPARED:
         matches = [read(entries, at) == values for at in range(entries.size)]
         found = functools.reduce(operator.or_, matches, np.zeros_like(values, bool))

@@ -51,7 +51,7 @@ def is_selection(array: Tracer, parts: list[Any]) -> bool:
     return _has_traced_bounds(array, part)
 
 
-def _bound(given: Any, length: Any, default: Any, is_reversed: bool) -> Any:
+def _bound(given: Any, length: Any, default: Any, is_reversed: Any) -> Any:
     """From 0 to `length`, counted in the slice's own direction."""
     if given is None:
         return default
@@ -95,7 +95,8 @@ def _sliced(array: Any, part: slice) -> Masked:
 
 
 def _reversed(array: Masked) -> Masked:
-    source, (mask, _, start, length) = np.flip(array.source), array.selection
+    source: Any = np.flip(array.source)
+    mask, _, start, length = array.selection
     return Masked(
         source, selection(mask[::-1]) if start is None else run(source, mask.size - start - length, length)
     )
@@ -106,7 +107,7 @@ def _under(array: Any, mask: Any) -> Masked:
     if not array.is_masked:
         check_mask(mask := lift(array.graph, mask), array.shape, may_be_traced=True)
         return Masked(array, selection(mask))
-    chosen = np.zeros_like(array, dtype=bool)
+    chosen: Any = np.zeros_like(array, dtype=bool)
     if not (isinstance(mask, Tracer) and mask.is_masked):
         array.graph.require((array.count == len(mask)).position, "a mask's length differs from its array's")
     chosen.assign(mask)

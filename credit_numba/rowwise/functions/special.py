@@ -25,7 +25,8 @@ FUNCTIONS.update({name: functools.partial(in_floats, name) for name in _IN_LIBDE
 
 def _shift(a: Any, axis: Any) -> Any:
     """What to subtract so that no exponential overflows."""
-    top: Any = np.max(a, axis, keepdims=True, initial=-math.inf if a.is_masked or not a.size else None)
+    initial: Any = -math.inf if a.is_masked or not a.size else None
+    top: Any = np.max(a, axis, keepdims=True, initial=initial)
     return np.where(np.isfinite(top), stop_gradient(top).shaped(top.shape), 0)
 
 

@@ -77,7 +77,7 @@ def _covariances(
             f"the variables have the lengths {[row.size for row in rows]}; they must agree"
         )
     frequency, reliability = (1 if each is None else as_floats(graph, each) for each in weights)
-    weight = None if all(each is None for each in weights) else frequency * reliability
+    weight: Any = None if all(each is None for each in weights) else frequency * reliability
     centred = [row - _average(row, weights=weight) for row in rows]
     total = count_of(rows[0]) if weight is None else weight.sum()
     freedom = np.maximum(total - ddof * (1 if weight is None else (weight * reliability).sum() / total), 0)
@@ -140,7 +140,9 @@ def polyfit(
     weight = np.ones_like(x) if w is None else wide("w", w) ** 2
     centre = stop_gradient((weight * x).sum() / weight.sum())
     # Each polynomial is kept twice: as values at the points, and as coefficients with the lowest first.
-    t, values, earlier_values, earlier_norm = x - centre, np.ones_like(x), 0.0, 1.0
+    t, values = x - centre, np.ones_like(x)
+    earlier_values: Any = 0.0
+    earlier_norm: Any = 1.0
     terms: list[Any] = [1.0]
     earlier_terms: list[Any] = []
     fit: list[Any] = [0.0] * (degree + 1)

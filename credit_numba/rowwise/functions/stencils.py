@@ -161,8 +161,12 @@ def _filtered(row: Any, taps: list[Any], start: int, size: int) -> Any:
     return functools.reduce(operator.add, terms)
 
 
+def _known_or_traced(graph: Any, given: Any) -> Any:
+    return lift(graph, given) if known(given) is None else known(given)
+
+
 def _taps(graph: Any, name: str, given: Any) -> list[Any]:
-    taps: Any = np.ravel(lift(graph, given) if known(given) is None else known(given))
+    taps: Any = np.ravel(_known_or_traced(graph, given))
     if not 0 < taps.size <= MOST_TAPS:
         raise refusals.refusal(
             f"{name} has {taps.size:,} taps, and the limit is 1 to {MOST_TAPS}; "
@@ -174,7 +178,7 @@ def _taps(graph: Any, name: str, given: Any) -> list[Any]:
 def _convolve(is_correlation: bool, a: Any, v: Any, mode: Any) -> Any:
     check_choice("mode", mode, ("full", "same", "valid"))
     graph = graph_of(a, v)
-    a, v = (np.atleast_1d(lift(graph, each) if known(each) is None else known(each)) for each in (a, v))
+    a, v = (np.atleast_1d(_known_or_traced(graph, each)) for each in (a, v))
     check_vector("the first array", a, 1)
     check_vector("the second array", v, 1)
     is_swapped, v = v.size > a.size, v[::-1] if is_correlation else v

@@ -25,14 +25,15 @@ def _by_halves(ufunc: np.ufunc, array: Any, axis: Any = 0, *, keepdims: bool = F
     return np.expand_dims(result, tuple(range(array.ndim)) if axis is None else axis) if keepdims else result
 
 
-for _name, _function in {
+_BY_UFUNC: dict[str, Any] = {
     "logical_and": np.all,
     "logical_or": np.any,
     "logical_xor": lambda a, axis, *, keepdims=False: np.count_nonzero(a, axis, keepdims=keepdims) % 2 == 1,
     "fmax": np.nanmax,
     "fmin": np.nanmin,
     "logaddexp": lambda a, axis, *, keepdims=False: logsumexp(a, axis, keepdims=keepdims),
-}.items():
+}
+for _name, _function in _BY_UFUNC.items():
     implements(f"{_name}.reduce", masked=True)(_function)
 for _ufunc in (np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.hypot):
     implements(f"{_ufunc.__name__}.reduce")(functools.partial(_by_halves, _ufunc))

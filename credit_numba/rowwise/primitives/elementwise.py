@@ -104,7 +104,7 @@ class Operation(Instruction):
 
 
 def apply(graph: Builder, name: str, *operands: int, slope: Slope | None = None) -> int:
-    if name in ("floor", "ceil") and (exact := _rounded_log2(graph, *operands, name == "ceil")) is not None:
+    if name in ("floor", "ceil") and (exact := _rounded_log2(graph, operands[0], name == "ceil")) is not None:
         return exact
     return graph.add(Operation(name, slope), *operands)
 
