@@ -119,6 +119,7 @@ def schedules(
         raise ArgumentTypeError(f"arguments is a {type(arguments).__name__}; pass a tuple, such as (x,)")
     complete = functools.partial(function.schedule, *arguments, **(keywords or {}))
     as_count("max_threads", max_threads, least=WARP_SIZE)
+    complete()  # bad arguments fail here, and not in every draw
     common = {
         "threads": st.sampled_from([*(count for count in _THREADS if count <= max_threads), None]),
         "exchange": st.sampled_from(["async", "barrier", None]),

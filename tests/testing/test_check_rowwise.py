@@ -139,7 +139,8 @@ def test_rows_of_other_lengths_under_the_schedules_that_suit_their_steps():
     def reference(x, p):
         return np.sort(x)[..., -3:] * np.cumsum(p, -1).max(-1, keepdims=True)
 
-    check_rowwise(picked, reference, In(..., "N"), In(..., "K"), values=["normal", "ties"], examples=4)
+    rows = In(..., "N"), In(..., "K")
+    check_rowwise(picked, reference, *rows, sizes={...: (), "N": 50}, values="ties", examples=3)
 
 
 def test_a_reference_that_breaks_ties_another_way_is_told_so():

@@ -104,6 +104,13 @@ def _is_statistic(nodes: list[Node], position: int) -> bool:
     return not any(node.op == "input" and node.is_row and has_elements(node) for node in found)
 
 
+def _without_index(node: Node) -> Node:
+    """An integer that only names a column or a rank takes no part in the arithmetic."""
+    if node.op == "scatter":
+        return node._replace(operands=node.operands[1:])
+    return node._replace(operands=node.operands[:1]) if node.op in ("take", "select") else node
+
+
 def results_of(graph: Graph, returned: Any) -> list[Tracer]:
     check_nesting("the row function's result", returned)
     values = list(leaves(returned))
@@ -204,7 +211,7 @@ class _Results:
 
     def _promotions(self, value: Tracer) -> Iterator[np.dtype]:
         """For each row of integers that widens the value in NumPy, the floats that hold those integers."""
-        nodes = self.graph.nodes
+        nodes = [_without_index(node) for node in self.graph.nodes]
         for node in [nodes[at] for at in ancestors(nodes, [value.position], lambda node: node.dtype != BOOL)]:
             if (
                 node.op == "input"

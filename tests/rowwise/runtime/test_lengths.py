@@ -164,6 +164,7 @@ def test_a_shorter_result_cannot_replace_part_of_its_input():
         (lambda x, p: (x.reshape(3, 8) * p[:, None]).ravel(), "i1", "f2", "f2"),
         (lambda x, p: x / 3, "i4", "f2", "f8"),
         (lambda x, p: x[p], "f2", "i8", "f2"),
+        (lambda x, p: x[p] * np.linspace(0, 1, 3), "f4", "i8", "f4"),
         (lambda x, p: np.diff(x), "f2", "f2", "f2"),
         (lambda x, p: np.sort(x)[-3:], "f2", "f2", "f2"),
         (lambda x, p: np.sort(x)[-1:], "f2", "f2", "f2"),
