@@ -162,22 +162,22 @@ class _Draw:
             return flat.reshape(self.shape)[()]
         return flat.renewed(flat.in_numpy).shaped(self.shape)
 
-    def bits(self, half: int, columns: Any = None) -> Any:
+    def bits(self, half: int, of_pair: int | None = None) -> Any:
         key = self._apply(RandomKey(half), *self._identity)
-        return self._apply(RandomBits(), key, self._columns if columns is None else columns, self._row)
+        return self._apply(RandomBits(of_pair), key, self._columns, self._row)
 
-    def uniform(self, dtype: np.dtype, columns: Any = None) -> Any:
+    def uniform(self, dtype: np.dtype, of_pair: int | None = None) -> Any:
         """A float32 one is the float64 one cut short."""
-        high = self.bits(0, columns)
+        high = self.bits(0, of_pair)
         if dtype == FLOAT32:
             return _converted(high >> 8, dtype) * 2.0**-24
-        return _converted(high << 21 | self.bits(1, columns) >> 11, dtype) * 2.0**-53
+        return _converted(high << 21 | self.bits(1, of_pair) >> 11, dtype) * 2.0**-53
 
-    def _inside(self, dtype: np.dtype, columns: Any = None) -> Any:
+    def _inside(self, dtype: np.dtype, of_pair: int | None = None) -> Any:
         """Never 0 or 1, and with all its bits near 0, where a tail comes from."""
         if dtype == FLOAT32:
-            return np.minimum(_converted(self.bits(0, columns), dtype) * 2.0**-32 + 2.0**-33, 1 - 2.0**-24)
-        return np.maximum(self.uniform(dtype, columns), 2.0**-54)
+            return np.minimum(_converted(self.bits(0, of_pair), dtype) * 2.0**-32 + 2.0**-33, 1 - 2.0**-24)
+        return np.maximum(self.uniform(dtype, of_pair), 2.0**-54)
 
     def exponential(self, dtype: np.dtype) -> Any:
         return -np.log(self._inside(dtype))
@@ -187,9 +187,9 @@ class _Draw:
 
     def normal(self, dtype: np.dtype) -> Any:
         """Box and Muller's pair, in neighbouring columns."""
-        radius = np.sqrt(-2 * np.log(self._inside(dtype, self._columns & -2)))
-        angle = (self.uniform(dtype, self._columns | 1) - 0.5) * (2 * math.pi)
-        return radius * np.where(self._columns & 1 == 0, np.cos(angle), np.sin(angle))
+        radius = np.sqrt(-2 * np.log(self._inside(dtype, 0)))
+        turns = self.uniform(dtype, 1) - 0.25 * _converted(self._columns & 1, dtype)
+        return radius * np.cos(turns * (2 * math.pi))
 
 
 def _converted(value: Any, dtype: np.dtype) -> Any:

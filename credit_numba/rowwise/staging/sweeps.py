@@ -46,6 +46,7 @@ class StraightLine:
         # Whoever runs it supplies these.
         self.columns = [at for at in positions if nodes[at].op == "columns"]
         self.column_marks = [(at, *nodes[at].operands) for at in positions if nodes[at].op == "is_column"]
+        self.vectors = [at for at in positions if hasattr(nodes[at].primitive, "for_vector")]
         self.tables = [at for at in positions if is_table(nodes[at])]
         self.loads = [at for at in positions if nodes[at].op == "load"]
         self.lane_steps = [at for at in positions if isinstance(nodes[at].primitive, LaneStep)]
@@ -58,7 +59,7 @@ class StraightLine:
         for at in self.positions:
             if isinstance(primitive := nodes[at].primitive, LaneStep):
                 self._segments.append([])
-            else:
+            elif at not in self.vectors:
                 self._segments[-1].append((at, getattr(primitive, "compute", None), nodes[at].operands))
 
     def run(
