@@ -23,7 +23,7 @@ from tests.support.row_by_row import normal
         (lambda x: stats.pearsonr(x, x), "np.corrcoef"),
         (lambda x: signal.savgol_filter(x, 5, 2), "np.convolve"),
         (lambda x: signal.lfilter([1], [1, 2, 3], x), "first-order"),
-        (lambda x: np.convolve(x, np.ones(129)), "129 taps, and the limit is 1 to 128"),
+        (lambda x: np.convolve(np.tile(x, 2), np.ones(513)), "513 taps, and the limit is 1 to 512"),
         (lambda x: np.convolve(x, [1, 2], "wrap"), "use 'full', 'same', 'valid'"),
         (lambda x: np.diff(x, 17), "n is 17; use 0 to 16"),
         (lambda x: np.gradient(x[:1]), "at least 2 elements"),

@@ -56,6 +56,10 @@ FINITE = {
         np.correlate(x[:4], x, "same"),
         np.correlate(x, x, "full"),
     ),
+    "long filter": lambda x: (
+        *[np.convolve(np.tile(x, 3), np.hanning(26), mode) for mode in MODES],
+        np.correlate(np.tile(x, 3), np.tile(x, 4), "same"),
+    ),
     "unwrap": lambda x: (np.unwrap(x * 4), np.unwrap(x, period=1.5)),
     "integral": lambda x: (
         integrate.cumulative_trapezoid(x, UNEVEN, initial=0),

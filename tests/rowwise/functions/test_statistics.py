@@ -106,10 +106,12 @@ FINITE = {
         getattr(special, name)(special.expit(x)) for name in ONE_ARGUMENT.split()
     ),
     "normal": lambda x: (
-        *[
-            getattr(stats.norm, name)(x, 1, x.std())
-            for name in ("pdf", "logpdf", "cdf", "sf", "logcdf", "logsf")
-        ],
+        stats.norm.pdf(x, 1, x.std()),
+        stats.norm.logpdf(x, 1, x.std()),
+        stats.norm.cdf(x),
+        stats.norm.sf(x, 1, 2),
+        stats.norm.logcdf(x),
+        stats.norm.logsf(x),
         stats.norm.ppf(special.expit(x), scale=2),
     ),
     "selections": lambda x: (
