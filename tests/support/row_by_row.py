@@ -55,7 +55,7 @@ def assert_gradient(body, x, **options):
     """Against a central difference of NumPy's float results, along a random direction."""
 
     def total(x):
-        results = [each for each in as_tuple(body(x)) if isinstance(each, np.ndarray | np.floating)]
+        results = [each for each in as_tuple(body(x.copy())) if isinstance(each, np.ndarray | np.floating)]
         results = [each for each in results if each.dtype.kind == "f"]
         return sum(
             (each * np.cos(np.arange(each.size) + at).reshape(each.shape)).sum()

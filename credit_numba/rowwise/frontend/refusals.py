@@ -46,7 +46,7 @@ _ADVICE = {
     "intersect1d union1d setdiff1d setxor1d in1d": (
         "its length would differ between rows. Use np.isin, which gives a mask"
     ),
-    "argwhere trim_zeros find_peaks argrelmax argrelmin argrelextrema": (
+    "argwhere find_peaks argrelmax argrelmin argrelextrema": (
         "its length would differ between rows. Use a mask of bools, with np.argmax for its first column"
     ),
     "scipy.linalg. solve lstsq inv pinv det slogdet cholesky qr tensorsolve tensorinv": (
@@ -60,6 +60,7 @@ _ADVICE = {
     "numpy.polynomial. polyder polyint polymul polyadd polysub polydiv poly vander linregress curve_fit": (
         "of polynomials and fits, np.polyfit, np.polyval and np.convolve work"
     ),
+    "trim_zeros": "its length would differ between rows. Use a mask; or for np.poly1d(p)(x), np.polyval(p, x)",
     "numpy.ma.": "there are no masked arrays. Use x[mask], `where=` or the nan* functions",
     "numpy.char. numpy.strings. array2string array_str array_repr save savetxt savez tobytes tofile dump": (
         "the values exist only while the kernel runs. Return them, and format or save them outside"

@@ -17,6 +17,7 @@ from credit_numba.rowwise.functions.lines import (
     flat_row,
     graph_of,
     known,
+    known_or_traced,
 )
 from credit_numba.rowwise.primitives.scan import recurrence
 from credit_numba.rowwise.primitives.window import Layout, embed, view
@@ -49,7 +50,7 @@ def _filtered(row: Any, taps: Any, start: int, size: int) -> Any:
 
 
 def _taps(graph: Any, name: str, given: Any) -> Any:
-    taps: Any = np.ravel(lift(graph, given) if known(given) is None else known(given))
+    taps: Any = np.ravel(known_or_traced(graph, given))
     if not 0 < taps.size <= MOST_TAPS:
         raise refusals.refusal(
             f"{name} has {taps.size:,} taps, and the limit is 1 to {MOST_TAPS:,}; "
@@ -61,7 +62,7 @@ def _taps(graph: Any, name: str, given: Any) -> Any:
 def _convolve(is_correlation: bool, a: Any, v: Any, mode: Any) -> Any:
     check_choice("mode", mode, ("full", "same", "valid"))
     graph = graph_of(a, v)
-    a, v = (np.atleast_1d(lift(graph, each) if known(each) is None else known(each)) for each in (a, v))
+    a, v = (np.atleast_1d(known_or_traced(graph, each)) for each in (a, v))
     check_vector("the first array", a, 1)
     check_vector("the second array", v, 1)
     is_swapped, v = v.size > a.size, v[::-1] if is_correlation else v

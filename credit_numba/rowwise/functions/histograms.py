@@ -14,6 +14,7 @@ from credit_numba.rowwise.functions.lines import (
     graph_of,
     in_float64,
     known,
+    known_or_traced,
     numpy_dtype,
     require,
     whole_number,
@@ -114,7 +115,7 @@ def _edges(values: Any, mask: Any, bins: Any, bounds: Any) -> tuple[Any, bool]:
         raise refusals.refusal(
             f"bins={bins!r} would give each row its own number of bins; pass a number, or the edges"
         )
-    edges: Any = lift(values.graph, bins) if known(bins) is None else known(bins)
+    edges = known_or_traced(values.graph, bins)
     if not edges.shape:
         return _even_edges(values, mask, whole_number("bins", bins, 1, MOST_BINS), bounds), True
     check_vector("bins", edges, 2)

@@ -41,6 +41,11 @@ def known(value: Any) -> np.ndarray | None:
     return None if any(True for _ in tracers_in([value])) else by_numpy(lambda: np.asarray(value))
 
 
+def known_or_traced(graph: Any, value: Any) -> Any:
+    """An array either way. What is known stays on the host, with all its digits."""
+    return lift(graph, value) if (array := known(value)) is None else array
+
+
 def in_float64(graph: Any, value: Any) -> Any:
     """A constant array keeps all its digits, as it would not beside a float32 row."""
     if (array := known(value)) is not None and array.ndim:

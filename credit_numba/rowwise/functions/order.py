@@ -10,7 +10,7 @@ from credit_numba.intrinsics.convert import INT32, INT64
 from credit_numba.rowwise.frontend import refusals
 from credit_numba.rowwise.frontend.promotion import converted, is_float
 from credit_numba.rowwise.frontend.tracer import Tracer, implements, lift, lift_all
-from credit_numba.rowwise.functions.lines import along, axis_of, check_choice, flat_row, require
+from credit_numba.rowwise.functions.lines import along, axis_of, check_choice, count_of, flat_row, require
 from credit_numba.rowwise.functions.masked import Masked, run
 from credit_numba.rowwise.functions.reductions import columns
 from credit_numba.rowwise.primitives.group import repeat
@@ -84,23 +84,24 @@ def _argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) ->
 
 def _check_kth(a: Tracer, kth: Any, axis: Any, kind: Any) -> None:
     check_choice("kind", kind, ("introselect",))
-    size = a.size if axis is None else a.shape[axis_of(a, axis)]
+    size = count_of(a) if axis is None or a.is_masked else a.shape[axis_of(a, axis)]
     ranks: Any = lift(a.graph, kth)
     if ranks.dtype.kind not in "iu":
         raise refusals.refusal("kth must be an integer, or several")
     ranks = kth if isinstance(kth, int) else ranks
-    message = f"kth is outside the {size:,} elements that are partitioned; keep it from {-size} to {size - 1}"
+    allowed = "below their number" if a.is_masked else f"from {-size} to {size - 1}"
+    message = f"kth is outside the elements that are partitioned; keep it {allowed}"
     require(a.graph, (ranks >= -size) & (ranks < size) | (size == 0), message)
 
 
-@implements("partition")
+@implements("partition", masked=True)
 def _partition(a: Tracer, kth: Any, axis: Any = -1, kind: Any = "introselect") -> Any:
     """A sorted row is a partition at every rank, and only the part of it that is read gets sorted."""
     _check_kth(a, kth, axis, kind)
     return _sort(a, axis)
 
 
-@implements("argpartition")
+@implements("argpartition", masked=True)
 def _argpartition(a: Tracer, kth: Any, axis: Any = -1, kind: Any = "introselect") -> Any:
     _check_kth(a, kth, axis, kind)
     return _argsort(a, axis)

@@ -12,7 +12,14 @@ from credit_numba.rowwise.frontend import refusals
 from credit_numba.rowwise.frontend.promotion import as_working, converted, is_float, promoted
 from credit_numba.rowwise.frontend.tracer import Tracer, implements, lift
 from credit_numba.rowwise.functions.groups import Groups
-from credit_numba.rowwise.functions.lines import check_choice, flat_row, in_float64, known, require
+from credit_numba.rowwise.functions.lines import (
+    check_choice,
+    flat_row,
+    in_float64,
+    known,
+    known_or_traced,
+    require,
+)
 from credit_numba.rowwise.functions.order import masked_last, sorted_runs
 from credit_numba.rowwise.primitives.index import take
 from credit_numba.rowwise.primitives.select import select
@@ -163,7 +170,7 @@ def _quantile(
         )
     ordered = _Ordered(a if known(a) is None else lift(q.graph, a), axis, keepdims, skips_nan)
     graph, groups = ordered.graph, ordered.groups
-    given: Any = lift(graph, q) if known(q) is None else known(q)
+    given = known_or_traced(graph, q)
     require(graph, (given >= 0) & (given <= whole), f"q is outside its range; keep it from 0 to {whole}")
     dtype, shape = FLOAT32 if given.dtype == FLOAT32 else FLOAT64, given.shape
     levels = _cast(_cast(_cast(given, FLOAT64) / whole, dtype), FLOAT64)

@@ -19,8 +19,12 @@ from credit_numba.rowwise.functions.lines import (
     graph_of,
     in_float64,
     known,
+    known_or_traced,
     require,
 )
+from credit_numba.rowwise.functions.masked import Masked
+from credit_numba.rowwise.functions.order import masked_last
+from credit_numba.rowwise.functions.reductions import columns
 from credit_numba.rowwise.primitives.index import pick, take
 from credit_numba.rowwise.primitives.sort import sort
 
@@ -77,19 +81,31 @@ def _count_before(entries: Any, values: Any, is_before: Callable[[Any, Any], Any
     return found
 
 
-@implements("searchsorted")
+def _packed(selected: Masked) -> Any:
+    """At the front of a whole row, which they leave sorted."""
+    row = selected.packed().flattened()
+    return masked_last(row, columns(row) < selected.count)
+
+
+@implements("searchsorted", masked=True)
 def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any:
     check_choice("side", side, ("left", "right"))
+    if isinstance(v, Masked):
+        return v.like(searchsorted(a, v.values, side, sorter))
+    if isinstance(a, Masked):
+        return np.minimum(searchsorted(_packed(a if sorter is None else a[sorter]), v, side), a.count)
     entries, values = _comparable(a, v)
     check_vector("the sorted array", entries)
     entries = entries if sorter is None else entries[sorter]
     return _count_before(flat_row(entries), values, functools.partial(_is_before, side))
 
 
-@implements("digitize")
+@implements("digitize", masked=True)
 def _digitize(x: Any, bins: Any, right: bool = False) -> Any:
+    if isinstance(x, Masked):
+        return x.like(_digitize(x.values, bins, right))
     graph, side = graph_of(x, bins), "left" if right else "right"
-    edges: Any = lift(graph, bins) if known(bins) is None else known(bins)
+    edges = known_or_traced(graph, bins)
     check_vector("bins", edges, 1)
     is_falling = edges[0] > edges[-1]
     rising = np.where(is_falling, edges[::-1], edges)
@@ -120,22 +136,28 @@ def _isin(
     return found ^ bool(invert)
 
 
-@implements("interp")
+@implements("interp", masked=True)
 def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None) -> Any:
     """In float64, as NumPy's is."""
     if period is not None:
         raise refusals.refusal(
             "np.interp takes no period here; pass x % period, and extend xp by a point at each end"
         )
-    graph = graph_of(x, xp, fp)
+    if isinstance(x, Masked):
+        return x.like(_interp(np.where(x.mask, x.values, 0), xp, fp, left, right))
+    graph, count = graph_of(x, xp, fp), None
+    if isinstance(xp, Masked) and isinstance(fp, Masked):
+        message = "np.interp needs at least one point, and as many in xp as in fp; select both with one mask"
+        require(graph, ((count := xp.count) > 0) & (count == fp.count), message)
+        xp, fp = _packed(xp), fp.packed()
     x, xp, fp = (in_float64(graph, each) for each in (x, xp, fp))
     check_vector("xp", xp, 1)
     if fp.shape != xp.shape:
         raise refusals.refusal(
             f"fp has the shape {fp.shape} and xp {xp.shape}; give one value for each point"
         )
-    xp, fp, last = flat_row(xp), flat_row(fp), xp.size - 1
-    passed = _count_before(xp, x, operator.le)
+    xp, fp, last = flat_row(xp), flat_row(fp), (xp.size if count is None else count) - 1
+    passed = np.minimum(_count_before(xp, x, operator.le), last + 1)
     below, above = np.clip(passed - 1, 0, last), np.minimum(passed, last)
     (x0, x1), (f0, f1) = ([read(row, below), read(row, above)] for row in (xp, fp))
     slope = (f1 - f0) / np.where(below == above, 1, x1 - x0)
@@ -145,4 +167,4 @@ def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, perio
     result = np.where((below == above) | (result != result) & ((f0 == f1) | (x == x0)), f0, result)
     for is_outside, value in ((passed == 0, left), (x > read(xp, last), right)):
         result = result if value is None else np.where(is_outside, value, result)
-    return np.where(x == x, result, math.nan) if last else result
+    return np.where((x == x) | (last == 0), result, math.nan)

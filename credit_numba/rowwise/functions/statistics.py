@@ -18,6 +18,7 @@ from credit_numba.rowwise.functions.lines import (
     graph_of,
     in_float64,
     known,
+    known_or_traced,
     whole_number,
 )
 from credit_numba.rowwise.functions.masked import Masked
@@ -163,7 +164,7 @@ def polyfit(
 @implements("polyval", masked=True)
 def _polyval(p: Any, x: Any) -> Any:
     graph, p = graph_of(p, x), p.coeffs if isinstance(p, np.poly1d) else p
-    coefficients: Any = lift(graph, p) if known(p) is None else known(p)
+    coefficients = known_or_traced(graph, p)
     check_vector("p", coefficients)
     whole_number("len(p)", coefficients.size, 0, HIGHEST_DEGREE + 1)
     if known(x) is not None and coefficients.dtype == FLOAT64:

@@ -116,8 +116,11 @@ def _trapezoids(y: Any, x: Any, dx: Any, axis: Any) -> tuple[Any, int]:
     return dx * (cut(y, axis, 1, None) + cut(y, axis, None, -1)) * 0.5, axis
 
 
-@implements("trapezoid", "trapz", "scipy.integrate.trapezoid")
+@implements("trapezoid", "trapz", "scipy.integrate.trapezoid", masked=True)
 def _trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:
+    if isinstance(y, Masked):
+        axis_of(y.values, axis)
+        return np.sum((dx if x is None else np.diff(x)) * (y[1:] + y[:-1]) * 0.5)
     return np.sum(*_trapezoids(y, x, dx, axis))
 
 

@@ -24,6 +24,12 @@ def in_place(x):
     return alias
 
 
+def filled(x):
+    column, is_gap = np.arange(len(x)), x > 0.3
+    x[is_gap] = np.interp(column[is_gap], column[~is_gap], x[~is_gap])
+    return x
+
+
 ANY_WIDTH = {
     "sort": lambda x: (np.sort(x), x.argsort(stable=True), np.sort(x)[-1], np.sort(x > 0)),
     "in place": in_place,
@@ -107,6 +113,13 @@ FINITE = {
     ),
     "bincount": lambda x: (np.bincount(abs(x).astype(int), minlength=5), np.bincount(x > 0, x, 2)),
     "own knots": lambda x: (np.interp(x / 2, np.sort(x), x), np.digitize(x / 2, np.sort(x)[::-1])),
+    "gaps": filled,
+    "selected": lambda x: (
+        np.searchsorted(np.sort(x[x > -1]), x / 2),
+        np.partition(x[x > -1], 1)[1],
+        np.digitize(x[x > 0], KNOTS).sum(),
+        np.trapezoid(x[x > -1], np.exp(x)[x > -1]),
+    ),
     "own level": lambda x: (
         np.quantile(x, np.cos(x[0]) ** 2),
         np.quantile(x, np.cos(x) ** 2),
