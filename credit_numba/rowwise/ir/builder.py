@@ -10,10 +10,14 @@ from credit_numba.rowwise.ir.node import Node
 from credit_numba.rowwise.ir.primitive import Primitive
 from credit_numba.rowwise.ir.types import Level
 
+_OUTSIDE = frozenset[int]()
+
 
 def loops_around(node: Node, of_earlier: list[frozenset[int]]) -> frozenset[int]:
     """A node is inside each loop whose state it depends on. Of those, the highest number is the innermost."""
-    inside = frozenset[int]().union(*[of_earlier[at] for at in node.operands])
+    inside = _OUTSIDE
+    for at in node.operands:
+        inside = inside | of_earlier[at] if of_earlier[at] else inside
     if node.op == "carried":
         return inside | {node.primitive.loop}
     return inside - {node.primitive.number} if node.op == "loop" else inside

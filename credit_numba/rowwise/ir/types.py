@@ -36,10 +36,13 @@ def require(condition: object, what: str) -> None:
 
 def broadcast(dtype: np.dtype, operands: Sequence[Type]) -> Type:
     """Lower levels broadcast to higher ones. Extents never do: that takes a `View`."""
-    extents = {each.extent for each in operands if each.level == Level.ELEMENT}
-    if len(extents) > 1:
-        raise MalformedGraphError(f"operands have the extents {sorted(extents)}")
-    return Type(dtype, max([each.level for each in operands]), *extents)
+    highest = operands[0]
+    for each in operands[1:]:
+        if each.level > highest.level:
+            highest = each
+        elif each.level is Level.ELEMENT and each.extent != highest.extent:
+            raise MalformedGraphError(f"operands have the extents {highest.extent} and {each.extent}")
+    return highest if highest.dtype is dtype else Type(dtype, highest.level, highest.extent)
 
 
 def elements(dtype: np.dtype, extent: int) -> Type:
