@@ -5,41 +5,33 @@ Its node is flat, in C order. NumPy's functions reach their implementations thro
 
 from __future__ import annotations
 
-import functools
 import inspect
 import itertools
 import math
-import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields
-from types import FrameType
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
 from credit_numba.intrinsics.convert import BOOL, FLOAT8, FLOAT64, FLOAT_DTYPES, INT64
 from credit_numba.kernel.nested import check_nesting, map_leaves
-from credit_numba.location import is_in_package
 from credit_numba.rowwise.frontend import refusals, samples
 from credit_numba.rowwise.frontend.graph import Graph
+from credit_numba.rowwise.frontend.protocols import FUNCTIONS as FUNCTIONS
+from credit_numba.rowwise.frontend.protocols import Protocols
 from credit_numba.rowwise.frontend.purity import unwatched
 from credit_numba.rowwise.ir.node import Node
 from credit_numba.rowwise.ir.primitive import Primitive
 from credit_numba.rowwise.ir.types import Level
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-# The NumPy functions and methods that a tracer supports, by name. `implements` fills it.
-FUNCTIONS: dict[str, Callable[..., Any]] = {}
 ELEMENTWISE: set[str] = set()
 ALIASING: set[str] = set()
 TAKING_MASKED: set[str] = set()
 MOST_ITERATED = 256
 _MOST_NESTED = 34
-_METHODS = {name for name in dir(np.ndarray) if not name.startswith("_")}
 _TAKING_FLOAT8 = ("reshape", "ravel", "ndarray.reshape", "ndarray.flatten")
-# Protocols that NumPy and Python look up, whatever the sample has.
-_OPEN = {"__array_ufunc__", "__array_function__", "__copy__", "__deepcopy__", "__dict__"}
-_signature = functools.cache(inspect.signature)
 
 
 def is_supported(dtype: np.dtype) -> bool:
@@ -56,30 +48,9 @@ def _node(value: Tracer) -> Node:
     return field(value, "graph").nodes[field(value, "position")]
 
 
-def _in_place(ufunc: np.ufunc) -> Any:
-    """`x -= m` changes every name for an array, as in NumPy. Scalars are immutable, and get a new value."""
-
-    def method(self: Tracer, other: Any) -> Any:
-        return FUNCTIONS["update"](self, ufunc(self, other)) if self.is_array else NotImplemented
-
-    return method
-
-
-def _tests_types(frame: FrameType) -> bool:
-    """NumPy's own dispatch asks for an operand's class too, and any answer suits that."""
-    return "isinstance" in frame.f_code.co_names
-
-
-def _refuses(reason: str) -> Any:
-    def method(self: Tracer, *arguments: Any, **keywords: Any) -> Any:
-        raise self.refusal(reason)
-
-    return method
-
-
 @dataclass(eq=False, repr=False)
-class Tracer(np.lib.mixins.NDArrayOperatorsMixin):
-    """To code outside the package, its class, dtype and attributes are those of its `sample`."""
+class Tracer(Protocols):
+    """Writing in place gives it another node."""
 
     graph: Graph
     position: int
@@ -133,7 +104,7 @@ class Tracer(np.lib.mixins.NDArrayOperatorsMixin):
 
     @property
     def is_row(self) -> bool:
-        return _node(self).level == Level.ELEMENT
+        return _node(self).type.level == Level.ELEMENT
 
     @property
     def is_array(self) -> bool:
@@ -145,11 +116,11 @@ class Tracer(np.lib.mixins.NDArrayOperatorsMixin):
 
     @property
     def level(self) -> Level:
-        return _node(self).level
+        return _node(self).type.level
 
     @property
     def dtype(self) -> np.dtype:
-        return _node(self).dtype
+        return _node(self).type.dtype
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -197,93 +168,6 @@ class Tracer(np.lib.mixins.NDArrayOperatorsMixin):
             position = FUNCTIONS["element"](Tracer(self.graph, position), 0).position
         self.position, self.argument = position, None
         return self
-
-    def __repr__(self) -> str:
-        return f"<{('scalar', 'per-row value', 'row')[self.level]} of {self.dtype}>"
-
-    def __format__(self, specification: str) -> str:
-        if specification:
-            raise self.refusal(refusals.NEEDS_NUMBER)
-        return repr(self)
-
-    def __getattribute__(self, name: str) -> Any:
-        if name in _OPEN or is_in_package(sys._getframe(1).f_code):
-            return object.__getattribute__(self, name)
-        sample = self.in_numpy
-        if name == "__class__":
-            if self.argument in self.graph.arrays_of_scalars and _tests_types(sys._getframe(1)):
-                raise self.refusal(refusals.ARRAY_OR_SCALAR.format(name=self.argument))
-            return type(sample)
-        if name == "dtype":
-            return sample.dtype
-        if name in ("shape", "size") and self.is_masked:
-            return self.count if name == "size" else (self.count,)
-        if not hasattr(sample, name):
-            raise AttributeError(name)
-        return object.__getattribute__(self, name)
-
-    def __getattr__(self, name: str) -> Any:
-        sample = self.in_numpy
-        if name.startswith("_") or not hasattr(sample, name):
-            raise AttributeError(f"this value is {type(sample).__name__}, which has no attribute {name!r}")
-        if name in ("T", "mT"):
-            return _as_numpy("transpose" if name == "T" else "matrix_transpose", None, self)
-        known = next((each for each in (f"ndarray.{name}", name) if each in FUNCTIONS), None)
-        if known is None or name not in _METHODS:
-            raise refusals.unsupported(name)
-        if not callable(method := getattr(type(sample), name)):
-            return _as_numpy(known, None, self)
-        return functools.partial(_as_numpy, known, method, self)
-
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **keywords: Any) -> Any:
-        return FUNCTIONS["__array_ufunc__"](ufunc, method, operands, keywords)
-
-    def __array_function__(
-        self, function: Callable[..., Any], kinds: Any, arguments: Any, keywords: Any
-    ) -> Any:
-        return FUNCTIONS["__array_function__"](function, arguments, keywords)
-
-    def __getitem__(self, index: Any) -> Any:
-        return _as_numpy("getitem", None, self, index)
-
-    def __setitem__(self, index: Any, value: Any) -> None:
-        _as_numpy("setitem", None, self, index, value)
-
-    def __round__(self, decimals: int | None = None) -> Tracer:
-        return _as_numpy("round", round, self, 0 if decimals is None else decimals)
-
-    def __bool__(self) -> bool:
-        return FUNCTIONS["bool"](self)
-
-    def __index__(self) -> int:
-        if self.dtype in FLOAT_DTYPES and self.level == Level.CALL:
-            raise self.refusal("this needs an integer, and the value is a float; use int()")
-        return self.__int__()
-
-    def __int__(self) -> int:
-        return int(self.graph.value_of(self.graph.cast(self.position, INT64)))
-
-    def __float__(self) -> float:
-        return float(self.graph.value_of(self.position))
-
-    __trunc__ = __int__
-
-    def __copy__(self) -> Tracer:
-        return self.renewed()
-
-    def __deepcopy__(self, memo: Any) -> Tracer:
-        return self.renewed()
-
-    __iadd__, __isub__, __imul__ = map(_in_place, (np.add, np.subtract, np.multiply))
-    __itruediv__, __ifloordiv__, __imod__ = map(_in_place, (np.divide, np.floor_divide, np.remainder))
-    __iand__, __ior__, __ixor__ = map(_in_place, (np.bitwise_and, np.bitwise_or, np.bitwise_xor))
-    __ipow__, __ilshift__, __irshift__ = map(_in_place, (np.power, np.left_shift, np.right_shift))
-    __imatmul__ = _in_place(np.matmul)
-    __complex__ = _refuses(refusals.NEEDS_NUMBER)
-    __array__ = __reduce_ex__ = _refuses(
-        "a row cannot become a real array here; use NumPy's ufuncs and reductions on it directly"
-    )
-    __iter__: Any = None
 
 
 _FIELDS = [field.name for field in fields(Tracer)]
@@ -341,14 +225,15 @@ def call(name: str, *arguments: Any, **keywords: Any) -> Any:
     if has_float8 and name not in _TAKING_FLOAT8:
         raise refusals.refusal("a float8 value can only be reshaped and returned; cast to it last")
     try:
-        _signature(FUNCTIONS[name]).bind(*arguments, **keywords)
-    except TypeError as error:
-        raise refusals.refusal(f"`{name}` cannot take these arguments in a row function: {error}") from None
-    return FUNCTIONS[name](*arguments, **keywords)
-
-
-def _as_numpy(name: str, function: Callable[..., Any] | None, /, *arguments: Any, **keywords: Any) -> Any:
-    return FUNCTIONS["as_numpy"](name, function, arguments, keywords)
+        return FUNCTIONS[name](*arguments, **keywords)
+    except TypeError:
+        try:
+            inspect.signature(FUNCTIONS[name]).bind(*arguments, **keywords)
+        except TypeError as error:
+            raise refusals.refusal(
+                f"`{name}` cannot take these arguments in a row function: {error}"
+            ) from None
+        raise
 
 
 def is_arraylike(value: Any) -> bool:

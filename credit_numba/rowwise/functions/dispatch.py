@@ -26,6 +26,7 @@ from credit_numba.rowwise.frontend.tracer import (
     tracers_in,
 )
 from credit_numba.rowwise.functions import masked
+from credit_numba.rowwise.functions.plain import on_plain_floats
 from credit_numba.rowwise.functions.shapes import blank, broadcast, by_numpy, common_shape, fitted
 from credit_numba.rowwise.functions.views import Alias
 
@@ -63,6 +64,8 @@ def _function(function: Callable[..., Any], arguments: Sequence[Any], keywords: 
 @implements("__array_ufunc__")
 @unwatched
 def _ufunc(ufunc: np.ufunc, method: str, operands: Sequence[Any], keywords: Keywords) -> Any:
+    if method == "__call__" and not keywords and (result := on_plain_floats(ufunc, operands)) is not None:
+        return result
     if holds_made([*operands, *keywords.values()]):
         return on_made(ufunc if method == "__call__" else getattr(ufunc, method), operands, keywords)
     name = ufunc.__name__

@@ -197,6 +197,10 @@ def _named(rule: Callable[..., Tracer], names: str) -> dict[str, Callable[..., T
 _FLOAT_FUNCTIONS = """divide sqrt cbrt exp exp2 expm1 log log2 log10 log1p erf sin cos tan sinh cosh tanh
     hypot arcsin arccos arctan arctan2 arcsinh arccosh arctanh copysign signbit expit rint
     quick_exp quick_exp2 quick_expit quick_log2"""
+# On floats, each of these is just the operation of its name.
+PLAIN_ON_FLOATS = frozenset(
+    f"{_FLOAT_FUNCTIONS} add subtract multiply negative maximum minimum absolute".split()
+)
 _floats, _integers = (functools.partial(functools.partial, rule) for rule in (in_floats, keeping_kind))
 
 FUNCTIONS.update(
