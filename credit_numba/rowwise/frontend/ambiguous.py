@@ -25,8 +25,9 @@ def traced_unless_per_row(
         if names and _traces(body, arguments, [*per_row, *names]):
             raise _refusal(names[0], batch) from None
         raise
-    uses = {*(output.node for output in traced.outputs), *traced.graph.index_vectors}
-    for name in names:
+    for name in _ambiguous_names(batch, counts_squares=True):
+        # An array as long as a square batch's rows is a row, unless it is only an index.
+        uses = {*traced.graph.index_vectors, *(output.node for output in traced.outputs if name in names)}
         if uses & _rows_from_only(traced.graph.nodes, name):
             raise _refusal(name, batch)
     return traced
@@ -40,14 +41,14 @@ def _traces(body: Callable[..., Any], arguments: dict[str, Argument], per_row: C
     return True
 
 
-def _ambiguous_names(batch: Batch) -> list[str]:
-    """The arrays whose shape is that of another without its last axis, which has another length."""
+def _ambiguous_names(batch: Batch, counts_squares: bool = False) -> list[str]:
+    """The arrays whose shape is that of another without its last axis. In a square, that is as long."""
     shapes = {name: batch.shape_of(labels) for name, labels in batch.labels.items()}
     rows = {name: shape for name, shape in shapes.items() if batch.extent_of(batch.labels[name]) is not None}
     return [
         name
         for name, shape in rows.items()
-        if any(other[:-1] == shape and other[-1] != shape[-1] for other in rows.values())
+        if any(other[:-1] == shape and (counts_squares or other[-1] != shape[-1]) for other in rows.values())
     ]
 
 
