@@ -60,7 +60,9 @@ _ADVICE = {
     "numpy.polynomial. polyder polyint polymul polyadd polysub polydiv poly vander linregress curve_fit": (
         "of polynomials and fits, np.polyfit, np.polyval and np.convolve work"
     ),
-    "trim_zeros": "its length would differ between rows. Use a mask; or for np.poly1d(p)(x), np.polyval(p, x)",
+    "trim_zeros": (
+        "its length would differ between rows. Use a mask; or for np.poly1d(p)(x), np.polyval(p, x)"
+    ),
     "numpy.ma.": "there are no masked arrays. Use x[mask], `where=` or the nan* functions",
     "numpy.char. numpy.strings. array2string array_str array_repr save savetxt savez tobytes tofile dump": (
         "the values exist only while the kernel runs. Return them, and format or save them outside"

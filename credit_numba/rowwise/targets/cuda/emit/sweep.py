@@ -82,8 +82,8 @@ class Sweeper:
         loaded = {inputs[position].node: lanes for position, lanes in piece.inputs.items()}
         loaded |= {at: self._own_elements(at, piece) for at in body.tables}
         for at in body.vectors:
-            primitive, operands, _ = self._program.nodes[at]
-            loaded[at] = primitive.for_vector(piece.column, piece.length, *map(self.values.get, operands))
+            primitive, sources, _ = self._program.nodes[at]
+            loaded[at] = primitive.for_vector(piece.column, piece.length, *map(self.values.get, sources))
         # Subtracted once for the piece, which leaves each element one 32-bit comparison.
         marks = {at: cast(self.values[column] - piece.column, INT32) for at, column in body.column_marks}
         for lane in range(piece.length):
