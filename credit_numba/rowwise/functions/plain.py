@@ -22,7 +22,9 @@ def on_plain_floats(ufunc: np.ufunc, operands: Sequence[Any]) -> Tracer | None:
     """None unless the operands are Python numbers, and rows of one length or per-row scalars of floats."""
     if ufunc not in _OPERATIONS:
         return None
-    graph, positions, kinds, types = None, [], [], []
+    graph, types = None, []
+    positions: list[Any] = []
+    kinds: list[Any] = []
     for operand in operands:
         if (kind := type(operand)) is float or (kind is int and -(2**63) <= operand < 2**63):
             positions.append(None)
@@ -46,8 +48,8 @@ def on_plain_floats(ufunc: np.ufunc, operands: Sequence[Any]) -> Tracer | None:
         types.append(own)
     if graph is None or len({each.extent for each in types if each.level == Level.ELEMENT}) > 1:
         return None
-    sample = None if all([type(kind) is not tuple for kind in kinds]) else _sample(ufunc, *kinds)
-    if sample is NotImplemented:
+    result: Any = None if all([type(kind) is not tuple for kind in kinds]) else _sample(ufunc, *kinds)
+    if result is NotImplemented:
         return None
     dtype = (
         FLOAT64
@@ -61,7 +63,7 @@ def on_plain_floats(ufunc: np.ufunc, operands: Sequence[Any]) -> Tracer | None:
         for operand, position in zip(operands, positions, strict=True)
     ]
     position = graph.add(_OPERATIONS[ufunc], *[graph.cast(position, dtype) for position in positions])
-    return Tracer(graph, position, sample=sample.copy() if samples.is_array(sample) else sample)
+    return Tracer(graph, position, sample=result.copy() if samples.is_array(result) else result)
 
 
 @functools.cache
