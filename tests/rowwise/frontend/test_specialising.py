@@ -46,7 +46,8 @@ def test_gradients_follow_the_value():
 
 
 def test_a_float_that_becomes_a_python_number_has_no_gradient():
-    op = credit.rowwise(lambda x, t: (x * t).sum() / float(t) ** 0.5)
+    # `float` and `math` are traced, so this asks as a library written in C would.
+    op = credit.rowwise(lambda x, t: (x * t).sum() / t.__float__() ** 0.5)
     np.testing.assert_allclose(credit.grad(op)(X, 4.0), np.full(X.shape, 2.0))
     with pytest.raises(ValueError, match="takes t as a Python number, which has no gradient"):
         credit.grad(op, "t")(X, 4.0)
