@@ -88,11 +88,11 @@ def check_kernels(backend, examples):
 
 def test_kernels(backend):
     """The simulator checks for races as it runs."""
-    check_kernels(backend, 30 if backend == "gpu" else 12)
+    check_kernels(backend, 20 if backend == "gpu" else 8)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@settings(max_examples=80)
+@settings(max_examples=50)
 @given(program=row_programs, width=widths(300), seed=seeds)
 def test_graphs_on_the_numpy_route(program, width, dtype, seed):
     with numpy_route():

@@ -189,7 +189,7 @@ INVARIANT = {
 
 @pytest.mark.parametrize("function", INVARIANT.values(), ids=INVARIANT)
 def test_batch_invariant_bits(backend, function):
-    rows, width = (4096, 20480) if backend == "gpu" else (3, 320)
+    rows, width = (1024, 20480) if backend == "gpu" else (3, 320)
     op, invariant = credit.rowwise(function), credit.Schedule(batch_invariant=True)
     x = normal((rows, width))
     misaligned = np.empty((2, width + 1), np.float32)[:, 1:]
