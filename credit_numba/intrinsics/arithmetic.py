@@ -191,11 +191,11 @@ def _logb(value: Any) -> Any:
 
 def _ldexp(value: Any, exponent: Any) -> Any:
     """The exponent is a float too, with an integer's value."""
-    return np.ldexp(value, np.clip(exponent, -(2**30), 2**30).astype(np.int32))
+    return np.ldexp(value, np.clip(exponent, -4096, 4096).astype(np.int32))
 
 
 def _emit_ldexp(code: Emitter, value: Value, exponent: Value) -> Value:
-    ptx = f"cvt.rzi.s32.f{value.type.bitwidth} $0, $1;"  # it saturates
+    ptx = f"cvt.rzi.s32.f{value.type.bitwidth} $0, $1; max.s32 $0, $0, -4096; min.s32 $0, $0, 4096;"
     whole = code.asm(ptx, [exponent.llvm], [types.int32], pure=True)
     return code.external(
         "__nv_ldexp" + "f" * (value.type == types.float32), value.type, value.llvm, whole.llvm

@@ -9,13 +9,6 @@ import numpy as np
 from credit_numba.errors import RowFunctionError
 from credit_numba.location import PACKAGE
 
-_OWN_ELEMENT = "each element may depend only on its own column and on whole-row statistics"
-
-SCAN = f"a scan makes each element depend on those before it, but {_OWN_ELEMENT}"
-SORT = f"a sort or selection compares elements across the row, but {_OWN_ELEMENT}"
-STENCIL = (
-    f"a stencil, slice or shift reads other columns, but {_OWN_ELEMENT}; mask with credit.columns(x) instead"
-)
 INDEX_OUTSIDE = (
     "a row function's index is outside its row, or an integer's exponent is negative; keep an index between "
     "-len(x) and len(x) - 1, as with np.clip or np.where, and raise floats to negative powers"
@@ -60,9 +53,7 @@ _ADVICE = {
     "numpy.polynomial. polyder polyint polymul polyadd polysub polydiv poly vander linregress curve_fit": (
         "of polynomials and fits, np.polyfit, np.polyval and np.convolve work"
     ),
-    "trim_zeros": (
-        "its length would differ between rows. Use a mask; or for np.poly1d(p)(x), np.polyval(p, x)"
-    ),
+    "trim_zeros": ("its length would differ between rows. Use a mask, or np.polyval for np.poly1d"),
     "numpy.ma.": "there are no masked arrays. Use x[mask], `where=` or the nan* functions",
     "numpy.char. numpy.strings. array2string array_str array_repr save savetxt savez tobytes tofile dump": (
         "the values exist only while the kernel runs. Return them, and format or save them outside"
