@@ -40,6 +40,12 @@ def lift_array(graph: Graph, value: Any, beside: Sequence[Any], is_exact: bool =
             f"a row function computes with real numbers, not with an array of {array.dtype}; "
             "convert it to a float, bool or integer type below uint64"
         )
+    if (
+        any(length > 1 and not stride for length, stride in zip(array.shape, array.strides, strict=True))
+        and array.size
+    ):
+        distinct = array[tuple(slice(None if stride else 1) for stride in array.strides)]
+        return call("broadcast_to", lift_array(graph, distinct, beside), array.shape).renewed()
     dtype = array.dtype
     if dtype == FLOAT64 and not is_exact:
         others = [each for each in beside if isinstance(each, Tracer) and each.level > Level.CALL]

@@ -206,6 +206,11 @@ def _elementwise(
         given = [lift(graph, each, given) if is_arraylike(each) else each for each in given]
     tracers = [each for each in given if isinstance(each, Tracer)]
     if any([each.is_masked for each in tracers]):
+        given_samples = [each.in_numpy if isinstance(each, Tracer) else each for each in given]
+        if name == "astype" and samples.is_view(
+            samples.repeat(function, *split(given_samples)), tracers[0].sample
+        ):
+            return tracers[0]
         return masked.elementwise(name, given, lambda values: _elementwise(name, function, *split(values)))
     shape = common_shape(tracers)
     positional, named = split(

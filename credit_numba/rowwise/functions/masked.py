@@ -91,6 +91,8 @@ class Masked(Array):
     is_masked = is_row = True
     ndim, level = 1, Level.ELEMENT
 
+    has_gaps = False  # it is a view with a step
+
     def __new__(cls, *arguments: Any) -> Any:
         return object.__new__(cls)
 

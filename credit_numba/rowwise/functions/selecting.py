@@ -91,7 +91,9 @@ def _sliced(array: Any, part: slice) -> Masked:
     ranks: Any = outer.ranks if outer else Tracer(source.graph, source.graph.columns(source.size))
     mask = (ranks >= start) & (ranks < stop)
     mask = mask if abs(step) == 1 else mask & ((ranks - start) % abs(step) == 0)
-    return Masked(source, selection(mask & outer.mask if outer else mask))
+    result = Masked(source, selection(mask & outer.mask if outer else mask))
+    result.has_gaps = step != 1 or (array.is_masked and array.has_gaps)
+    return result
 
 
 def _reversed(array: Masked) -> Masked:

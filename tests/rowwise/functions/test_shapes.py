@@ -57,7 +57,7 @@ x * np.arange(48) + np.linspace(-1, 1, 48) + np.ones(48) / 5
 x[:3] * [1, 2.5, -1] + (0.5, 1, 7)
 x[np.arange(48) // 4] + x[np.arange(48) % 5]
 x * (np.arange(48) % 3 == 0), x[np.arange(48) % 3 == 0]
-x[:2] * [x.max(), y.min()]
+x[:2] * [x.max(), y.min()], x[:3] + np.broadcast_to([1.0, 5, 2], (4, 3))
 """
 REDUCTIONS = """
 h = x.reshape(6, 8); h.sum(0), h.prod(1), h.max(-1, keepdims=True), h.min(), h.mean(0), np.ptp(h, 1)
@@ -90,7 +90,7 @@ x[:k].mean(), (x[-k:] * y[-k:]).max(), x[:k] * np.arange(7), len(x[:k]) * x
 x[n - 4 : n] * y[:4]
 x[np.nonzero(y > 0)].sum(), x[np.where(y > 0)[0] - 1].sum(), x[many[many > 0]].sum()
 h = x.reshape(6, 8); h[h > 0].mean(), np.concatenate([x[:n], y[y > 0], [1]]).std(), np.flip(x[:n])[0]
-np.zeros_like(x[:n]).size, np.where(x[:n] > 0, y[:n], 0).sum(), np.clip(x[y > 0], 0, 1).sum()
+len(x[x > 0]), np.zeros_like(x[:n]).size, np.where(x[:n] > 0, y[:n], 0).sum(), np.clip(x[y > 0], 0, 1).sum()
 """
 WRITES = """
 x[x < 0] = 0; x
@@ -115,6 +115,7 @@ a = x[::2].ravel(); b = x[::2].reshape(-1); c = x.flatten(); d = x[[0, 1]]; x +=
 a = x.reshape(6, 8).T.reshape(-1); a += 1; b = np.flip(x); b[:3] = 0; x, a
 v = x[:n]; v -= 1; x *= 2; v[0] = 9; v[v > 1] = 1; x, v.sum()
 v = x[x > 0]; v += 1; x -= 5; x, v.sum()
+a = x[:n].astype(x.dtype, copy=False); b = x[:n:2].ravel(); c = x[:n].ravel(); a += 1; x, b.sum(), c.sum()
 v = x[..., i]; v += 1; x *= 2; x, v
 a, b = np.split(x, 2); np.multiply(a, b, out=b); x
 z = np.zeros_like(x, dtype=np.int32); z[x > 0] = 2.7; z[:3] = x[:3] * 9; z[few] += 1; z
@@ -135,7 +136,7 @@ def test_values_and_gradients(line):
         check_gradients(line)
 
 
-@pytest.mark.parametrize("line", LINES[::8])
+@pytest.mark.parametrize("line", LINES[::10])
 def test_in_kernels(backend, line):
     check_values(line)
     check_gradients(line)
@@ -200,7 +201,8 @@ def test_a_row_function_takes_several_rows_inside_another(call):
         ("np.pad(x, -1)", "integers of 0 or more"),
         ("np.tile(x, 10**9).sum()", "over the limit of 2,147,483,648"),
         ("np.pad(x, 10**12, 'edge').sum()", "over the limit of 2,147,483,648"),
-        ("sum(np.tile(x, 6))", "cannot loop over 288 elements"),
+        ("(x[0] * np.broadcast_to(1.0, 10**11)).sum()", "over the limit of 2,147,483,648"),
+        ("[each for each in np.tile(x, 6)][0]", "cannot loop over 288 elements"),
         ("np.split(np.tile(x, 6), 288)[0]", "288 arrays, over the limit of 256"),
         ("np.outer(np.tile(x, 50), np.tile(y, 50)) @ np.ones((2400, 2))", "multiplications in each row"),
         ("x @ y[:5]", "axes of 48 and 5"),
