@@ -52,6 +52,10 @@ def custom_grad(function: Callable[..., Any], backward: Callable[..., Any]) -> A
 def _call(function: Any, backward: Any, /, *given: Any, **named: Any) -> Any:
     graph = current_graph()
     if graph is None:
+        if any(getattr(each, "requires_grad", False) for each in (*given, *named.values())):
+            raise ArgumentTypeError(
+                "autograd sees a custom gradient only in a row function; pass this one to credit.rowwise"
+            )
         return function(*given, **named)
     positional, keywords = _in_order(function, backward, given, named)
     leaves, structure = flatten((positional, keywords))

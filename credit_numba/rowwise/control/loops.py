@@ -21,6 +21,7 @@ from credit_numba.rowwise.primitives.loop import loop
 
 State = TypeVar("State")
 _MOST_IDLE_ITERATIONS = 4096  # of an unrolled loop that adds no operations, and so meets no other limit
+_MOST_NESTED_RETRIES = 3
 _SIDE_EFFECT = (
     "the loop's function changes a value from outside itself, but it is traced once for all iterations; "
     "put that value in the state, and return it"
@@ -149,18 +150,24 @@ def _counted(graph: Graph, lower: int, upper: int, body: Callable[..., Any], sta
             lambda count, state: body(_as_int(count + start), state), lambda count, *_: count < upper - start
         )
 
-    earlier = graph.refusal
+    earlier, retries = graph.refusal, 0
     # The first iteration may settle the shapes, as when a sum of rows starts at 0.
     for number in range(lower, upper):
-        if number < lower + 2 and number < upper - 1:
+        if number < lower + 2:
             try:
                 return rolled(number, state)
-            except _SideEffect:
-                raise
-            except RowFunctionError:
+            except RowFunctionError as error:
+                # Each loop that tries again doubles the time that a refusal takes.
+                retries = vars(error).get("retries", 0)
+                if isinstance(error, _SideEffect) or retries >= _MOST_NESTED_RETRIES:
+                    raise
                 graph.refusal = earlier
         size = len(graph.nodes)
-        state = unrolled(number, state)
+        try:
+            state = unrolled(number, state)
+        except RowFunctionError as error:
+            vars(error)["retries"] = retries + 1
+            raise
         if len(graph.nodes) == size and number - lower > _MOST_IDLE_ITERATIONS:
             raise refusals.refusal(
                 f"this loop needs `i` as a Python int, and so runs in Python, for over "

@@ -7,8 +7,8 @@ import numpy as np
 
 from credit_numba.kernel.nested import MOST_NESTING
 from credit_numba.rowwise.frontend import refusals
-from credit_numba.rowwise.frontend.graph import MOST_OPERATIONS
-from credit_numba.rowwise.frontend.made import settled
+from credit_numba.rowwise.frontend.graph import MOST_OPERATIONS, current_graph
+from credit_numba.rowwise.frontend.made import Made, settled
 from credit_numba.rowwise.frontend.tracer import Tracer
 
 _NUMERIC = (Tracer, bool, int, float, np.generic, np.ndarray)
@@ -69,11 +69,15 @@ def are_alike(first: Any, second: Any) -> bool:
 def copied(value: Any) -> Any:
     """The same value, in arrays that may be updated in place."""
     leaves, structure = flatten(value)
-    return unflatten([_copy(leaf) for leaf in leaves], structure)
+    return unflatten([own_copy(leaf) for leaf in leaves], structure)
 
 
-def _copy(leaf: Any) -> Any:
-    return leaf.renewed() if isinstance(leaf, Tracer) else leaf.copy() if type(leaf) is np.ndarray else leaf
+def own_copy(leaf: Any) -> Any:
+    if isinstance(leaf := settled(leaf), Tracer):
+        return leaf.renewed()
+    if type(leaf) is not np.ndarray:
+        return leaf
+    return Made(leaf.copy()) if leaf.ndim and current_graph() else leaf.copy()
 
 
 def shown(value: Any) -> str:

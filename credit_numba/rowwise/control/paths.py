@@ -2,7 +2,7 @@
 
 import dis
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ from credit_numba.errors import CreditError
 from credit_numba.intrinsics.convert import BOOL, FLOAT8, INT64
 from credit_numba.kernel.nested import check_nesting, map_leaves
 from credit_numba.rowwise.control import captured
-from credit_numba.rowwise.control.nesting import are_alike, flatten, shown, unflatten
+from credit_numba.rowwise.control.nesting import are_alike, flatten, own_copy, shown, unflatten
 from credit_numba.rowwise.frontend import refusals, samples
 from credit_numba.rowwise.frontend.graph import Graph, current_graph
 from credit_numba.rowwise.frontend.made import settled
@@ -20,7 +20,7 @@ from credit_numba.rowwise.frontend.outside.owners import Owner, owner_of_module
 from credit_numba.rowwise.frontend.promotion import is_float, result_dtype, working_dtype
 from credit_numba.rowwise.frontend.purity import unwatched
 from credit_numba.rowwise.frontend.regions import Region, entered
-from credit_numba.rowwise.frontend.tracer import Tracer, copies, implements, lift
+from credit_numba.rowwise.frontend.tracer import Tracer, implements, lift
 from credit_numba.rowwise.ir.types import Level
 from credit_numba.rowwise.primitives.branch import Branch
 from credit_numba.rowwise.primitives.index import pick
@@ -39,7 +39,7 @@ _UNREPEATABLE = (
     "it must not change values outside itself"
 )
 _MOST_MESSAGE_CHARACTERS = 400
-Decision = tuple[int, bool]
+Decisions = tuple[bool, ...]
 
 
 @implements("bool")
@@ -74,37 +74,44 @@ class _Outcome(NamedTuple):
 
 
 class _Paths:
+    """Forks near the start are run first, and a run keeps to its last answer, so too many show early."""
+
     def __init__(self, graph: Graph, run: Callable[[], Any]) -> None:
-        self._graph, self._run, self._site = graph, run, graph.site
-        self._count = 1
-        self._decisions: list[Decision] = []  # those of the run in progress, and those that it must repeat
-        self._made = 0
+        self._graph, self._run = graph, run
+        self._starts: list[Decisions] = [()]  # of each path that is known of
+        self._conditions: dict[Decisions, int] = {}  # the one that follows these decisions
+        self._start: Decisions = ()
+        self._made: Decisions = ()
         self.errors: list[Exception] = []
 
     def decide(self, condition: int) -> bool:
-        graph = self._graph
-        if self._made == len(self._decisions):
-            self._count += 1
-            self._decisions.append((condition, True))
-        expected, is_true = self._decisions[self._made]
-        if self._count > MOST_PATHS or expected != condition:
-            graph.refusal = refusals.refusal(_TOO_MANY_PATHS if expected == condition else _UNREPEATABLE)
+        graph, made, start = self._graph, self._made, self._start
+        is_true = start[min(len(made), len(start) - 1)] if start else True
+        if len(made) >= len(start):
+            self._starts.append((*made, not is_true))
+        is_repeated = self._conditions.setdefault(made, condition) == condition
+        if len(self._starts) > MOST_PATHS or not is_repeated:
+            graph.refusal = refusals.refusal(_TOO_MANY_PATHS if is_repeated else _UNREPEATABLE)
             raise graph.refusal
-        self._made += 1
+        self._made = (*made, is_true)
         graph.step(is_true)
         return is_true
 
-    def after(self, start: Sequence[Decision]) -> _Outcome | None:
-        """The merged outcome of the paths that begin with these decisions, or None if all of them raise."""
-        self._decisions, self._made, self._graph.site = list(start), 0, self._site
-        decisions, outcome = self._decisions, self._one()
-        if self._made < len(start):
-            raise refusals.refusal(_UNREPEATABLE)
-        for depth in reversed(range(len(start), len(decisions))):
-            condition = decisions[depth][0]
-            other = self.after([*decisions[:depth], (condition, False)])
-            outcome = self._merged(condition, outcome, other) if outcome and other else outcome or other
-        return outcome
+    def outcome(self) -> _Outcome | None:
+        """That of all paths together, or None if all of them raise."""
+        site, outcomes = self._graph.site, dict[Decisions, _Outcome | None]()
+        for start in self._starts:  # it grows as they run
+            self._start, self._made, self._graph.site = start, (), site
+            outcome = self._one()
+            if len(self._made) < len(start):
+                raise refusals.refusal(_UNREPEATABLE)
+            outcomes[self._made] = outcome
+        for made in sorted(self._conditions, key=len, reverse=True):
+            first, second = outcomes[*made, True], outcomes[*made, False]
+            outcomes[made] = (
+                self._merged(self._conditions[made], first, second) if first and second else first or second
+            )
+        return outcomes[()]
 
     def _one(self) -> _Outcome | None:
         with entered(self._graph, path=self) as region:
@@ -141,7 +148,7 @@ class _Paths:
 def explore(graph: Graph, run: Callable[[], Any]) -> Any:
     """What `run` returns in each row. It must start afresh each time, on its own copies of arrays."""
     site, paths = graph.site, _Paths(graph, run)
-    outcome = paths.after([])
+    outcome = paths.outcome()
     graph.site = site
     graph.step("explored")
     if outcome is None:
@@ -165,13 +172,16 @@ def _call(function: Any, given: tuple[Any, ...], named: dict[str, Any], is_inlin
     """A user's row function, called from outside or from another."""
 
     def run() -> Any:
-        own, own_named = (copies(each).values() for each in (dict(enumerate(given)), named))
-        returned = adapted(function)(*own, **dict(zip(named, own_named, strict=True)))
+        own = {name: map_leaves(own_copy, value) for name, value in named.items()}
+        returned = adapted(function)(*[map_leaves(own_copy, value) for value in given], **own)
         check_nesting("the row function's result", returned)
         return map_leaves(result, returned)
 
     def result(value: Any) -> Any:
-        return lift(graph, value) if type(value := settled(value)) is np.ndarray else value
+        value = lift(graph, value) if type(value := settled(value)) is np.ndarray else value
+        if not is_inlined and isinstance(value, Tracer) and graph.loops[lift(graph, value).position]:
+            raise value.refusal("a value has left a loop's body by a side effect; return it in the state")
+        return value
 
     graph: Any = current_graph()
     return explore_apart(graph, function, run) if is_inlined else explore(graph, run)

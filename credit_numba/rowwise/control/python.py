@@ -161,6 +161,14 @@ def _rounded(real: Any, value: Any) -> Any:
     return _int(int, call(real.__name__, _single(value)))
 
 
+@implements("math.isclose")
+def _is_close(real: Any, a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
+    a, b = (promoted(_single(each)) for each in lift_all(a, b))
+    gap = abs(a - b)
+    is_near = (gap <= rel_tol * np.maximum(abs(a), abs(b))) | (gap <= abs_tol)
+    return _as_python((a == b) | (is_near & (gap < np.inf)))
+
+
 @implements("math.fsum")
 def _fsum(real: Any, values: Any) -> Any:
     return _float(float, np.sum(_asarray(np.asarray, values)))

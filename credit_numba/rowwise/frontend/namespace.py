@@ -20,6 +20,8 @@ from credit_numba.rowwise.frontend.outside.owners import Owner, owner_of, owner_
 from credit_numba.rowwise.frontend.outside.uses import ATTRIBUTE, CALL, ITEM, Uses, uses_at, uses_of
 from credit_numba.rowwise.frontend.purity import Wrapper, unwatched
 from credit_numba.rowwise.frontend.stand_ins import LIBRARIES, stand_in
+from credit_numba.rowwise.frontend.tracer import Tracer, lift
+from credit_numba.rowwise.ir.types import Level
 
 _CALLED, _LOOKED_INTO = frozenset([CALL]), frozenset([ATTRIBUTE])
 
@@ -34,6 +36,10 @@ def _replaced(value: Any, uses: Uses) -> Any:
     kind = type(value)
     if kind is np.ndarray:
         return Made(value, is_outside=True) if value.ndim and uses <= {ITEM, ATTRIBUTE} else value
+    if kind in (dict, list, tuple):
+        return _Proxy(value) if uses == {ITEM} else value
+    if value is map and uses == _CALLED:
+        return lambda function, *others, **keywords: map(adapted(function), *others, **keywords)
     if uses == _CALLED:
         return stand_in(value) or (functools.partial(_call, value) if _is_plain_python(value) else value)
     return _Proxy(value) if uses == _LOOKED_INTO and _may_hold_functions(value) else value
@@ -44,7 +50,7 @@ def _may_hold_functions(value: Any) -> bool:
     if issubclass(kind, types.ModuleType):
         parts = value.__name__.split(".")
         return (parts[0] in LIBRARIES and "random" not in parts) or owner_of_module(parts[0]) is Owner.USER
-    is_library = kind is np.ufunc or str(kind.__module__).startswith("scipy.")
+    is_library = kind in (np.ufunc, types.SimpleNamespace) or str(kind.__module__).startswith("scipy.")
     return is_library or owner_of(value if issubclass(kind, type) else kind) is Owner.USER
 
 
@@ -141,12 +147,22 @@ class _Globals(dict[str, Any]):
 
 
 class _Proxy(Wrapper):
-    """A module or an object of the user's, whose attributes are replaced as globals are."""
+    """A module, an object or a container, whose attributes or items are replaced as globals are."""
 
     __slots__ = ()
 
     def __getattribute__(self, name: str) -> Any:
         return _for_caller(getattr(Wrapper.target(self), name))
+
+    def __getitem__(self, key: Any) -> Any:
+        target = Wrapper.target(self)
+        is_per_row = isinstance(key, Tracer) and key.level == Level.ROW and type(target) is not dict
+        if is_per_row and all(isinstance(each, int | float | np.number) for each in target):
+            return lift(key.graph, target)[key]
+        return _for_caller(target[key])
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        Wrapper.target(self)[key] = value
 
     def __setattr__(self, name: str, value: Any) -> None:
         setattr(Wrapper.target(self), name, value)

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from credit_numba.rowwise.frontend import refusals
-from credit_numba.rowwise.frontend.made import has_tracers, on_made, settled
+from credit_numba.rowwise.frontend.made import Made, has_tracers, on_made, settled
 from credit_numba.rowwise.frontend.purity import unwatched
 from credit_numba.rowwise.frontend.tracer import FUNCTIONS, Tracer, is_arraylike, tracers_in
 from credit_numba.rowwise.ir.types import Level
 
-LIBRARIES = ("math", "ml_dtypes", "numpy", "scipy")
+LIBRARIES = ("credit_numba", "math", "ml_dtypes", "numpy", "scipy")
 _BUILTINS = (all, any, float, int, len, max, min, sorted, sum)
 _DISPATCHER = type(np.sum)
 # NumPy looks inside the lists that these take.
@@ -34,6 +34,8 @@ def stand_in(function: Any) -> Callable[..., Any] | None:
         return functools.partial(_python, f"builtins.{function.__name__}", function)
     if kind is types.BuiltinFunctionType and function.__self__ is math:
         return functools.partial(_python, f"math.{function.__name__}", function)
+    if hasattr(kind, "explain") and kind.__module__.startswith("credit_numba."):
+        return functools.partial(_op, function)
     if kind is type:
         return (
             functools.partial(_python, "scalar_type", function) if issubclass(function, np.generic) else None
@@ -54,6 +56,10 @@ def stand_in(function: Any) -> Callable[..., Any] | None:
     return functools.partial(_library, _numpy if root == "numpy" else _scipy, function)
 
 
+def _op(op: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    return op(*map(settled, arguments), **{name: settled(each) for name, each in keywords.items()})
+
+
 def _python(name: str, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
     if (
         function in (builtins.max, builtins.min, builtins.sorted, math.fsum, math.prod)
@@ -62,7 +68,11 @@ def _python(name: str, function: Any, /, *arguments: Any, **keywords: Any) -> An
         is_lazy = not isinstance(arguments[0], Tracer | np.ndarray | range)
         arguments = (list(arguments[0]),) if is_lazy else arguments
     if name not in FUNCTIONS or not has_tracers(arguments[:1] if function is len else arguments):
-        return function(*arguments, **keywords)
+        # Its elements are numbers, so a vector need not stay a `Made`, which is slow to loop over.
+        return function(
+            *[settled(each) if type(each) is Made and each.ndim == 1 else each for each in arguments],
+            **keywords,
+        )
     return FUNCTIONS[name](function, *map(settled, arguments), **keywords)
 
 

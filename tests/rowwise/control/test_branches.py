@@ -177,6 +177,18 @@ def test_paths_of_nested_row_functions_do_not_multiply():
         credit.rowwise(repeated(fold))(X)
 
 
+def test_too_many_paths_show_after_a_few_runs():
+    runs = []
+
+    def body(x):
+        runs.append(0)
+        return x * sum(1 for column in range(40) if x[column] > 0)
+
+    with pytest.raises(RowFunctionError, match="over 128 paths"):
+        credit.rowwise(body)(X)
+    assert len(runs) < 6
+
+
 def test_casts_survive_a_merge():
     for dtype in (np.float16, "float8_e4m3fn", np.int8):
         op = credit.rowwise(lambda x, dtype: x.astype(dtype) if x[0] > 0.5 else (2 * x).astype(dtype))

@@ -102,6 +102,8 @@ def test_autograd_calls_it():
     x = torch.tensor(X, requires_grad=True)
     credit.rowwise(straight_through)(x).sum().backward()
     assert (x.grad == 1).all()
+    with pytest.raises(TypeError, match=r"credit\.rowwise"):
+        straight_through(x)
 
 
 def test_only_a_gradient_checks_what_the_backward_requires():

@@ -212,6 +212,16 @@ def test_a_loop_on_data_has_no_gradient_and_says_so():
     assert np.isfinite(credit.grad(op)(X, upstream=1.0)).all()
 
 
+def test_nesting_does_not_multiply_the_work_of_a_refusal(capsys):
+    def deep(x, depth=20):
+        print(end="." * (depth == 0))
+        return credit.fori_loop(0, 2, lambda i, x: deep(x, depth - 1), x) if depth else np.fft.fft(x)
+
+    with pytest.raises(RowFunctionError, match="fft"):
+        credit.rowwise(deep)(X)
+    assert 0 < len(capsys.readouterr().out) <= 8
+
+
 def writes_a_closure(x):
     out = np.zeros(4)
 

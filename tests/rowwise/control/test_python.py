@@ -9,6 +9,7 @@ import pytest
 from numpy import array, float32
 
 import credit_numba as credit
+from credit_numba import ops
 from credit_numba.errors import RowFunctionError
 from tests.support import by_rows
 from tests.support.bodies import check_gradients, check_values, collected, name_of
@@ -66,6 +67,7 @@ class Scaler:
 
 
 SCALER, APPLIED = Scaler(), functools.partial(lambda function, value: function(value), helper)
+TABLES, WEIGHTS = {"table": TABLE, "helper": helper}, [0.5, 2, 3]
 
 
 @case
@@ -99,6 +101,18 @@ def a_table_from_outside(x, few):
     out = TABLE.copy()
     out[few] = x[0]
     return TABLE[few] @ x[:4], out.sum()
+
+
+@case
+def containers_from_outside(x, i):
+    return TABLES["table"][i] * WEIGHTS[i] * TABLES["helper"](x)[0] * sum(map(float, x[:2]))
+
+
+@case
+def constants_for_an_op(x):
+    return (
+        ops.rms_norm(x, np.ones(len(x))) * ops.softmax(np.arange(48.0)) * math.isclose(x[0], 0, abs_tol=0.2)
+    )
 
 
 @pytest.mark.parametrize("function", CASES, ids=name_of)
