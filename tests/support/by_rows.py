@@ -65,12 +65,17 @@ def check_values(line):
 
 
 def check_gradients(line):
-    """Against a central difference along a random direction, in float64."""
     function, op, given, names = compiled(line, np.float64)
+    if all(result.dtype == np.float64 for result in by_rows(function, given)):
+        check_slope(function, op, given, names, line)
+
+
+def check_slope(function, op, given, names, label=""):
+    """The float64 results' gradient, against a central difference along a random direction."""
     source, results = np.random.default_rng(1), by_rows(function, given)
-    if any(result.dtype != np.float64 for result in results):
-        return
-    upstream = tuple(source.standard_normal(result.shape) for result in results)
+    upstream = tuple(
+        source.standard_normal(result.shape) * (result.dtype == np.float64) for result in results
+    )
     steps = {
         name: source.standard_normal(each.shape)
         for name, each in zip(names, given, strict=True)
@@ -92,4 +97,5 @@ def check_gradients(line):
     slope = sum(
         (gradient * step).sum() for gradient, step in zip(as_tuple(gradients), steps.values(), strict=True)
     )
-    np.testing.assert_allclose(slope, (loss(1e-7) - loss(-1e-7)) / 2e-7, 1e-5, 1e-5, err_msg=line)
+    np.testing.assert_allclose(slope, (loss(1e-7) - loss(-1e-7)) / 2e-7, 1e-5, 1e-5, err_msg=label)
+    return slope

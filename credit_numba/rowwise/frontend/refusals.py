@@ -15,7 +15,7 @@ INDEX_OUTSIDE = (
 )
 NEEDS_NUMBER = (
     "this needs a Python number, but the value is known only when the kernel runs; use NumPy's "
-    "functions, such as np.sqrt for math.sqrt, or take an int that shapes the code from a closure"
+    "functions, np.take(table, i) for a list's table[i], or credit.fori_loop for range(n)"
 )
 ARRAY_OR_SCALAR = (
     "{name} is an array to the caller and a scalar in each row, so a test of its type has no one answer; "
