@@ -133,7 +133,8 @@ class Protocols(np.lib.mixins.NDArrayOperatorsMixin):
     __imatmul__ = _in_place(np.matmul)
     __complex__ = _refuses(refusals.NEEDS_NUMBER)
     __array__ = __reduce_ex__ = _refuses(
-        "a row cannot become a real array here; use NumPy's ufuncs and reductions on it directly"
+        "a row cannot become a real array here; use NumPy's functions on it directly, "
+        "such as np.concatenate for np.r_"
     )
     __iter__: Any = None
 

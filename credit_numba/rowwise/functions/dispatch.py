@@ -69,7 +69,7 @@ def _ufunc(ufunc: np.ufunc, method: str, operands: Sequence[Any], keywords: Keyw
     if holds_made([*operands, *keywords.values()]):
         return on_made(ufunc if method == "__call__" else getattr(ufunc, method), operands, keywords)
     name = ufunc.__name__
-    if name not in FUNCTIONS and method == "__call__" and name not in ELEMENTWISE:
+    if name not in FUNCTIONS and method == "__call__":
         raise refusals.unsupported(name)
     if not any(getattr(sys.modules.get(home), name, None) is ufunc for home in _HOMES):
         raise refusals.unsupported(name)
@@ -237,15 +237,7 @@ def _finished(result: Tracer, sample: Any, shape: tuple[int, ...], operands: lis
     dtype = np.asarray(sample).dtype
     is_alike = is_supported(dtype) and kind_rank(dtype) == kind_rank(result.dtype) and result.dtype != FLOAT8
     result = result.renewed(samples.with_dtype(sample, dtype if is_alike else result.dtype))
-    is_done = (
-        len(shape) < 2
-        and result.shape == shape
-        and result.is_row <= samples.is_array(sample)
-        and result.sample.ndim < 2
-        if shape
-        else not result.shape
-    )
-    return result if is_done else _in_order_of(operands, result.shaped(shape))
+    return _in_order_of(operands, result.shaped(shape))
 
 
 def _changed(array: Tracer, result: Tracer) -> Tracer:

@@ -139,6 +139,11 @@ def _vstack(tup: Any, *, dtype: Any = None) -> Tracer:
     return concatenate([_with_axes(piece, 2) for piece in _pieces(tup)], dtype=dtype)
 
 
+@implements("dstack")
+def _dstack(tup: Any) -> Tracer:
+    return concatenate([np.atleast_3d(piece) for piece in _pieces(tup)], 2)
+
+
 @implements("column_stack")
 def _column_stack(tup: Any) -> Tracer:
     return concatenate([each.shaped((each.size, 1)) if each.ndim < 2 else each for each in _pieces(tup)], 1)

@@ -33,7 +33,7 @@ windows(x, 5).mean(-1), windows(x, 4)[::3].max(axis=1)
 np.concatenate([-x[24:], x[:24]]) * y
 np.stack([x[::2] * w[::2] - x[1::2], x[1::2] + x[::2]], -1).ravel()
 np.concatenate([[0.0], x, s, [x.sum(), 2]]), np.append(x, y.max())
-np.hstack([x, 1.0]), np.vstack([x, y]), np.column_stack([x, y])
+np.hstack([x, 1.0]), np.vstack([x, y]), np.column_stack([x, y]), np.dstack([x, y])
 np.stack([x.mean(), x.std(), x[3]])
 np.concatenate([x.reshape(6, 8), y.reshape(6, 8)[:, :3]], axis=1)
 np.roll(x, 5), np.roll(x, -100), np.roll(x, i), np.roll(x, k)
