@@ -16,6 +16,7 @@ import credit_numba as credit
 from credit_numba import intrinsics
 from credit_numba.intrinsics.arithmetic import OPERATIONS
 from credit_numba.intrinsics.clock import nanoseconds
+from credit_numba.intrinsics.control import ensure, trap
 from credit_numba.intrinsics.definition import Intrinsic
 from credit_numba.matmul.variant import Tiling
 from credit_numba.ops.pipelined.workload import Choice
@@ -88,15 +89,26 @@ def quick_functions():
     """Half-precision rows get them. The logarithm's error is absolute, so its argument stays away from 1."""
 
     @credit.rowwise
-    def function(half, a):
-        results = (
-            *(call(f"quick_{name}", half) for name in ("exp", "exp2", "expit")),
-            call("quick_log2", a / 16),
-        )
-        return tuple(result.astype(np.float32) for result in results)
+    def of_half(half):
+        return tuple(call(f"quick_{name}", half).astype(np.float32) for name in ("exp", "exp2", "expit"))
 
+    logarithm = credit.rowwise(lambda a: call("quick_log2", a / 16))
     # exp(-95) and exp2(-130) are subnormal.
-    return function(np.array([*VALUES, -95, -130], BFLOAT16), np.float32([*VALUES, 1e30, 1e-30]))
+    return *of_half(np.array([*VALUES, -95, -130], BFLOAT16)), logarithm(np.float32([*VALUES, 1e30, 1e-30]))
+
+
+def shifts():
+    function = credit.rowwise(lambda a, distance: (a << distance, a >> distance))
+    return function(np.array([0, 1, -1, 2**40, -(2**62)]), np.array([0, 1, 33, 63, 64, -1])[:, None])
+
+
+def order_and_random_bits():
+    @credit.rowwise
+    def function(a, seed):
+        words = credit.default_rng(seed).integers(0, 1000, len(a))
+        return np.median(a), np.sort(a), np.bincount(words % 4, minlength=4), np.digitize(a, [-1, 0, 5])
+
+    return function(np.random.default_rng(0).standard_normal((1, 2100), np.float32), 7)
 
 
 def column_sums():
@@ -160,6 +172,9 @@ CASES = {
     "exponents float32": (lambda: exponents_and_bits(np.float32), 0),
     "exponents float64": (lambda: exponents_and_bits(np.float64), 0),
     "quick": (quick_functions, 1e-6),
+    "shifts": (shifts, 0),
+    "fallback": (lambda: (credit.ops.rms_norm(np.float32([[3, 4], [3e19, 4e19]])),), 1e-6),
+    "order and random bits": (order_and_random_bits, 0),
     "column sums": (column_sums, 0),
     "clock": (a_clock_that_moves, 0),
     "flags": (a_sum_of_flags, 0),
@@ -213,4 +228,4 @@ def test_every_intrinsic_has_a_case_and_every_case_assembles(monkeypatch, reques
         for case, _ in CASES.values():
             case()
     assert len(defined) > 90
-    assert defined - called == set()
+    assert defined - called == {trap, ensure}  # these end a launch, and test_trap.py has their cases
