@@ -13,7 +13,7 @@ from credit_numba.kernel.nested import check_nesting, map_leaves
 from credit_numba.rowwise.control import captured
 from credit_numba.rowwise.control.nesting import are_alike, flatten, own_copy, shown, unflatten
 from credit_numba.rowwise.frontend import refusals, samples
-from credit_numba.rowwise.frontend.graph import Graph, current_graph
+from credit_numba.rowwise.frontend.graph import MOST_OPERATIONS, Graph, current_graph
 from credit_numba.rowwise.frontend.made import settled
 from credit_numba.rowwise.frontend.namespace import adapted
 from credit_numba.rowwise.frontend.outside.owners import Owner, owner_of_module
@@ -53,6 +53,7 @@ def truth(value: Tracer) -> bool:
         raise value.refusal(refusals.NEEDS_NUMBER)
     is_negated = graph.nodes[condition].op == "invert"
     condition = graph.nodes[condition].operands[0] if is_negated else condition
+    graph.region.path.count_test()
     if condition not in graph.region.decided:
         graph.region.narrow(condition, graph.region.path.decide(condition))
     return graph.region.decided[condition] != is_negated
@@ -82,7 +83,15 @@ class _Paths:
         self._conditions: dict[Decisions, int] = {}  # the one that follows these decisions
         self._start: Decisions = ()
         self._made: Decisions = ()
+        self._tests = 0  # in the run in progress
         self.errors: list[Exception] = []
+
+    def count_test(self) -> None:
+        """A `while` that never changes its condition would meet no other limit."""
+        self._tests += 1
+        if self._tests > MOST_OPERATIONS:
+            self._graph.refusal = refusals.refusal(_TOO_MANY_PATHS)
+            raise self._graph.refusal
 
     def decide(self, condition: int) -> bool:
         graph, made, start = self._graph, self._made, self._start
@@ -101,7 +110,7 @@ class _Paths:
         """That of all paths together, or None if all of them raise."""
         site, outcomes = self._graph.site, dict[Decisions, _Outcome | None]()
         for start in self._starts:  # it grows as they run
-            self._start, self._made, self._graph.site = start, (), site
+            self._start, self._made, self._tests, self._graph.site = start, (), 0, site
             outcome = self._one()
             if len(self._made) < len(start):
                 raise refusals.refusal(_UNREPEATABLE)

@@ -196,6 +196,13 @@ def test_casts_survive_a_merge():
         assert (result == np.where(X[:, :1] > 0.5, X, 2 * X).astype(dtype)).all()
 
 
+def spins(x):
+    is_large = x.max() > 9
+    while is_large:
+        pass
+    return x
+
+
 def halves(x):
     while x.max() > 1:
         x = x / 2
@@ -206,6 +213,7 @@ def halves(x):
     ("function", "message"),
     [
         (halves, "credit.while_loop"),
+        (spins, "credit.while_loop"),
         (lambda x: x if x > 0 else -x, "ambiguous; use .any"),
         (lambda x: max(x, 0), "np.maximum"),
         (lambda x: x if x[0] > 0 else 0.0, r"gives array\(48,\), and another number"),

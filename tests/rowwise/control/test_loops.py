@@ -218,7 +218,7 @@ def test_nesting_does_not_multiply_the_work_of_a_refusal(capsys):
         return credit.fori_loop(0, 2, lambda i, x: deep(x, depth - 1), x) if depth else np.fft.fft(x)
 
     with pytest.raises(RowFunctionError, match="fft"):
-        credit.rowwise(deep)(X)
+        credit.rowwise(lambda x: deep(x))(X)
     assert 0 < len(capsys.readouterr().out) <= 8
 
 

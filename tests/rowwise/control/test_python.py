@@ -36,6 +36,7 @@ LINES = [
     "out = np.zeros(48); np.multiply(x, y, out); np.copyto(out, w, where=x > 1); out",
     "out = np.zeros(48, int); out[few] = 3; out.fill(1) if False else None; x * out.astype(x.dtype)",
     "table = np.arange(60.0) ** 2; table[n] * x, table.take(few) @ x[:4], table[:48].dot(x)",
+    "np.take([0.5, 2, 3], i) * x",
     "a = np.ones(48); b = a * x; a[0] = 5; b + a",
     "float(x.max()) * x, int(abs(x[0]) * 9), x[int(abs(x[0]) * 9)], x[: int(k / 2)]",
     "max(x[0], x[1], 0.3), min([x[0], 1]), max(x), min(x), min(n, 20), max(k, 2) * x",
