@@ -9,8 +9,8 @@ from credit_numba.errors import CreditError, DeadlockError, RaceError
 from credit_numba.intrinsics.definition import intrinsic
 from credit_numba.namespaces import block, cluster, convert, fence, mbarrier, memory, warp
 from credit_numba.rowwise.control.custom import custom_grad
+from credit_numba.rowwise.control.generator import default_rng
 from credit_numba.rowwise.control.loops import fori_loop, while_loop
-from credit_numba.rowwise.control.random import default_rng
 from credit_numba.rowwise.decorator import rowwise
 from credit_numba.rowwise.functions.elementwise import stop_gradient
 from credit_numba.rowwise.functions.reductions import columns

@@ -94,6 +94,17 @@ def test_a_gradient_sees_the_same_numbers():
     assert 0.35 < kept.mean() < 0.63 and (credit.grad(dropout)(X, 1, upstream=1.0) == kept).all()
 
 
+def test_a_new_seed_does_not_trace_again():
+    runs = []
+
+    @credit.rowwise
+    def draws(x, seed):
+        runs.append(0)
+        return x + credit.default_rng(seed).random()
+
+    assert (draws(X, 1) != draws(X, 2)).all() and len(runs) == 1
+
+
 def test_dtypes():
     @credit.rowwise
     def draws(x):
