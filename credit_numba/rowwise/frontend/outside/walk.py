@@ -267,7 +267,7 @@ class Walk:
         for name, is_global, steps in names.paths:
             if is_global:
                 value = self._read(dict.get, function.__globals__, name)
-                value = function.__builtins__.get(name) if value is None else value  # type: ignore[attr-defined]
+                value = function.__builtins__.get(name) if value is None else value
             elif name in cells:
                 value = self._read(getattr, cells[name], "cell_contents")
             else:
