@@ -12,7 +12,7 @@ import inspect
 import operator
 import types
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -267,7 +267,7 @@ class Walk:
         for name, is_global, steps in names.paths:
             if is_global:
                 value = self._read(dict.get, function.__globals__, name)
-                value = function.__builtins__.get(name) if value is None else value
+                value = cast(Any, function).__builtins__.get(name) if value is None else value
             elif name in cells:
                 value = self._read(getattr, cells[name], "cell_contents")
             else:
