@@ -55,6 +55,12 @@ def primary_context(device: int) -> Any:
     return checked(cu.cuDevicePrimaryCtxRetain(checked(cu.cuDeviceGet(device))))
 
 
+def give_thread_a_context(device: int) -> None:
+    """If the thread has no context, it gets the primary one, as it would at PyTorch's first launch."""
+    if not int(checked(cu.cuCtxGetCurrent())):
+        checked(cu.cuCtxSetCurrent(primary_context(device)))
+
+
 def is_in_other_context(device: int) -> bool:
     """Whether this thread has a context on the device that is not the primary one.
 

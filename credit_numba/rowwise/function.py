@@ -32,13 +32,14 @@ from credit_numba.rowwise.frontend.questions import Answered, agree
 from credit_numba.rowwise.frontend.trace import trace
 from credit_numba.rowwise.frontend.tracer import Tracer
 from credit_numba.rowwise.functions.inlining import inlined
+from credit_numba.rowwise.primitives.reduce import TOTAL
 from credit_numba.rowwise.runtime.call import Call, Pending
 from credit_numba.rowwise.runtime.layout import Layout
 from credit_numba.rowwise.runtime.op_impl import Arguments, OpBase, OpImpl, impl
 from credit_numba.rowwise.runtime.out import take_out
 from credit_numba.rowwise.runtime.plan import Plan, Target, target_of
 from credit_numba.rowwise.runtime.tuning import seconds_per_call
-from credit_numba.rowwise.runtime.write_condition import SKIP_WRITES, with_flag, without_flag
+from credit_numba.rowwise.runtime.write_condition import SKIP_WRITES, with_flag
 from credit_numba.rowwise.schedule import Schedule, checked
 from credit_numba.rowwise.targets.cuda.emit.kernel import kernel_source
 from credit_numba.rowwise.targets.cuda.schedule.addressing import ADDRESS_PERIOD
@@ -141,7 +142,7 @@ class RowFunction(OpImpl):
         key = tuple([(name, _what_a_layout_depends_on(value)) for name, value in taken.items()])
         if (layout := self._layouts.get(key)) is not None:
             return layout
-        taken = without_flag(taken)
+        taken = _for_body(taken)
         traced = trace(self.definition.body, taken, self.definition.batch(taken))
         batch, results = traced.batch, [(result.labels, result.dtype) for result in traced.results]
         labels = {name: each for name, each in batch.labels.items() if name in taken}
@@ -180,7 +181,7 @@ class RowFunction(OpImpl):
         return calls.add(key, Call(plan))
 
     def compilation(self, taken: Taken, overwritten: Collection[str] = ()) -> Compilation:
-        definition, own = self.definition, without_flag(taken)
+        definition, own = self.definition, _for_body(taken)
         return with_flag(compile_body(definition.body, own, definition.batch(own), overwritten), taken)
 
     def plan(self, taken: Taken, schedule: Schedule | None) -> Plan:
@@ -236,6 +237,11 @@ def is_row_function(value: Any) -> bool:
 
 def _take_all(arguments: Arguments) -> Taken:
     return {name: take(name, value) for name, value in arguments.items() if name != OUTSIDE}
+
+
+def _for_body(taken: Taken) -> Taken:
+    """Without what only the kernel reads: the flag that skips its writes, and totals that are known."""
+    return {name: value for name, value in taken.items() if not name.startswith((SKIP_WRITES, TOTAL))}
 
 
 def _own(watched: Watched, taken: Taken) -> tuple[Hashable, Taken]:

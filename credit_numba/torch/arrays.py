@@ -14,6 +14,16 @@ from credit_numba.kernel.buffer import blank
 from credit_numba.rowwise.runtime.layout import Layout
 from credit_numba.rowwise.runtime.op_impl import Arguments, OpImpl, Results
 
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
+
+
+def are_plain(tensors: Iterable[torch.Tensor]) -> bool:
+    """Whether the tensors have memory, and nothing is watching the dispatcher."""
+    for tensor in tensors:
+        if type(tensor) not in _PLAIN or tensor.is_meta:
+            return False
+    return not private.len_torch_dispatch_stack()
+
 
 @functools.cache
 def torch_dtype(dtype: np.dtype) -> torch.dtype:

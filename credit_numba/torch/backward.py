@@ -8,7 +8,7 @@ import torch
 from credit_numba.errors import ArgumentError
 from credit_numba.rowwise.runtime.op_impl import Arguments, OpImpl
 from credit_numba.rowwise.schedule import Schedule
-from credit_numba.torch.arrays import as_tensor, has_gradient, stand_ins
+from credit_numba.torch.arrays import as_tensor, stand_ins
 
 Apply = Callable[[OpImpl, Arguments, Schedule | None], list[Any]]
 
@@ -23,14 +23,6 @@ class TensorCall(NamedTuple):
 
     def arguments(self, tensors: Sequence[torch.Tensor]) -> Arguments:
         return self.constants | dict(zip(self.names, tensors, strict=True))
-
-
-def save(ctx: Any, tensors: Sequence[torch.Tensor], results: Sequence[torch.Tensor]) -> None:
-    """A gradient recomputes from the inputs, so the caller may overwrite the results."""
-    ctx.save_for_backward(*tensors)
-    ctx.set_materialize_grads(False)
-    if constant := [result for result in results if not has_gradient(result.dtype)]:
-        ctx.mark_non_differentiable(*constant)
 
 
 def gradients(

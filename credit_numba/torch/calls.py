@@ -14,7 +14,7 @@ from credit_numba.rowwise.runtime.op_impl import Arguments, OpImpl, Results
 from credit_numba.rowwise.runtime.out import take_out
 from credit_numba.rowwise.schedule import Schedule
 from credit_numba.torch import eager, saved
-from credit_numba.torch.arrays import layout_of, packable, stand_in, tensors_in
+from credit_numba.torch.arrays import are_plain, layout_of, packable, stand_in, tensors_in
 
 
 @entry_point
@@ -46,7 +46,7 @@ def _overwrite(op: OpImpl, arguments: Arguments, schedule: Schedule | None, out:
             f"{op.name} was given out=, which autograd cannot follow, but {tracked[0]} requires grad; "
             "drop out=, or call it under torch.no_grad()"
         )
-    if not eager.are_plain([tensor for _, tensor in tensors]):
+    if not are_plain([tensor for _, tensor in tensors]):
         return _copied(_results(op, arguments, schedule), out, layout_of(op, arguments))
     results = op.run(arguments, schedule, out)
     torch.autograd.graph.increment_version(written)

@@ -15,6 +15,7 @@ from credit_numba.rowwise.schedule import Schedule, checked
 from credit_numba.torch import backward, lengths, saved
 from credit_numba.torch.arrays import (
     as_tensor,
+    has_gradient,
     layout_of,
     packable,
     result_shapes,
@@ -102,7 +103,9 @@ def _fake(key: str, tensors: list[torch.Tensor]) -> list[torch.Tensor]:
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: list[torch.Tensor]) -> None:
     ctx.call = _lookup(inputs[0])
-    backward.save(ctx, inputs[1], output)
+    ctx.save_for_backward(*inputs[1])
+    ctx.set_materialize_grads(False)
+    ctx.mark_non_differentiable(*[result for result in output if not has_gradient(result.dtype)])
 
 
 def _backward(ctx: Any, upstreams: list[torch.Tensor | None]) -> tuple[Any, ...]:

@@ -14,7 +14,7 @@ from credit_numba.torch.arrays import tensors_in, torch_dtype
 
 
 @functools.partial(RowFunction.of, widens=True)
-def _identity(x: Any) -> Any:
+def identity(x: Any) -> Any:
     return x
 
 
@@ -34,5 +34,5 @@ def copy_of(name: str, value: Any) -> Any:
     # A row function orders the two libraries' streams, and takes the strides that PyTorch cannot.
     rows = buffer if buffer.shape else buffer._replace(shape=(1,), strides=(buffer.dtype.itemsize,))
     tensor = torch.empty(rows.shape, dtype=torch_dtype(buffer.dtype), device=f"cuda:{buffer.device}")
-    _identity.run({"x": rows}, None, tensor)
+    identity.run({"x": rows}, None, tensor)
     return tensor.view(buffer.shape)

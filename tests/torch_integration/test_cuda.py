@@ -5,6 +5,7 @@ import concurrent.futures
 import pytest
 
 from credit_numba import ops
+from credit_numba.dispatch.launch_cache import shortcuts
 
 torch = pytest.importorskip("torch")
 from torch.nn import functional  # noqa: E402
@@ -51,7 +52,7 @@ def model():
     return model
 
 
-def test_a_step_on_a_side_stream_waits_for_nothing(model, launches):
+def test_a_step_on_a_side_stream_waits_for_nothing(model):
     with torch.cuda.stream(side := torch.cuda.Stream()):
         # Loading a kernel may wait, and so may the allocator's first blocks for a stream.
         model.change(2), model.step(), torch.cuda._sleep(1)
@@ -64,13 +65,22 @@ def test_a_step_on_a_side_stream_waits_for_nothing(model, launches):
             torch.cuda.set_sync_debug_mode("default")
         assert not side.query()
         model.check(results)
-    assert any(skip is not None for skip in launches)
+
+
+def test_warm_steps_follow_their_upstreams(model):
+    assert ops.cross_entropy(model.x, model.target).grad_fn.guess
+    for scale in (1, 1, 8, 8, 8, 3, 1):
+        model.change(scale)
+        model.target[scale:].random_(WIDTH)
+        model.target[:scale] = -100
+        model.check(model.step())
 
 
 @pytest.mark.parametrize("has_guessed", [True, False])
 def test_a_captured_step_follows_its_inputs(model, monkeypatch, has_guessed):
     if not has_guessed:
         monkeypatch.setattr(speculation, "_latest", {})
+        shortcuts.forget()
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
         results = model.step()
     for scale in (1, 8, 8, 1):

@@ -7,6 +7,7 @@ import pytest
 
 import credit_numba as credit
 from credit_numba import ops
+from credit_numba.dispatch.launch_cache import shortcuts
 
 torch = pytest.importorskip("torch")
 from torch.nn import functional  # noqa: E402
@@ -22,6 +23,7 @@ SMALL = credit.Schedule(cluster=1, threads=32)
 def case(backend, monkeypatch):
     monkeypatch.setattr(speculation, "MIN_BYTES", 0)
     monkeypatch.setattr(speculation, "_latest", {})
+    shortcuts.forget()
     device = "cuda" if backend == "gpu" else "cpu"
     logits, target = leaf(2, 40, device=device), torch.tensor([3, 39], device=device)
     doubles = exact(logits)
@@ -54,7 +56,7 @@ def test_forward_passes_keep_their_own_guesses(case):
 
 def test_the_leaf_takes_the_buffer_and_a_second_backward_recomputes(case):
     loss = case.loss(case.logits)
-    address = loss.grad_fn.guessed.gradients[0].data_ptr()
+    address = loss.grad_fn.guess[1].data_ptr()
     loss.backward(retain_graph=True)
     assert case.logits.grad.data_ptr() == address
     case.logits.grad.fill_(1)

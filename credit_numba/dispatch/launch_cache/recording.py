@@ -19,13 +19,27 @@ class Numbers(NamedTuple):
     checked: Callable[[dict[str, Any]], dict[str, Any] | None]
 
 
+class Tracked(NamedTuple):
+    """How a call joins autograd's graph after its launches: `attach(made, constants, *tensors)`."""
+
+    attach: Callable[..., Any]
+    made: tuple[Any, ...]  # the call's new arrays, in nested tuples
+    constants: dict[str, Any]  # the arguments that are not tensors
+    tensors: Sequence[str]
+
+
 @dataclass
 class Recording:
     allocations: list[Buffer] = field(default_factory=list)
     launches: list[tuple[BoundKernel, list[Any]]] = field(default_factory=list)
     is_whole: bool = True  # the call did nothing else, such as copy an array or order two streams
     numbers: Numbers | None = None
-    is_current: Callable[[], bool] | None = None  # whether what it read besides its arguments is unchanged
+    # Each says whether something that the call read besides its arguments is unchanged.
+    conditions: set[Callable[[], bool]] = field(default_factory=set)
+    # Arrays that earlier calls made for this one. No other overlaps them.
+    # One that is not an argument is the same array in every call.
+    private: list[Any] = field(default_factory=list)
+    tracked: Tracked | None = None
     # For some launches, by position: the formula for their last arguments, and how many those are.
     formulas: dict[int, tuple[Formula, int]] = field(default_factory=dict)
 

@@ -12,7 +12,7 @@ import numpy as np
 from credit_numba.dispatch.launch_cache import array_keys
 from credit_numba.dispatch.launch_cache.array_keys import Kind
 from credit_numba.dispatch.launch_cache.guards import IN_FULL, UNLIKE, Guards
-from credit_numba.dispatch.launch_cache.recording import Recording
+from credit_numba.dispatch.launch_cache.recording import Recording, Tracked
 from credit_numba.dispatch.launch_cache.script import Script, tuple_of
 from credit_numba.gpu import driver
 from credit_numba.gpu.launcher import Launcher
@@ -93,7 +93,9 @@ def of_op(
     recording: Recording, values: Sequence[Any], kind: Kind, names: Sequence[str], result: Any
 ) -> Shortcut | None:
     """`names` are those of the op's parameters that took `values`."""
-    if any(array_keys.array_kind(type(value)) and kind.needs_autograd(value) for value in values):
+    if (tracked := recording.tracked) is not None:
+        result = tracked.made
+    elif any(array_keys.array_kind(type(value)) and kind.needs_autograd(value) for value in values):
         return _in_full(values, kind)
     if kind.is_watched() or not recording.is_whole:
         return None
@@ -101,19 +103,25 @@ def of_op(
     changing = {at: names[at] for at in _numbers_among(values[: len(names)]) if names[at] in free}
     guards = Guards(values, kind, changing)
     made = dict(enumerate(recording.allocations, len(values)))
-    places = guards.places | {id(each.owner): at for at, each in made.items()}
-    returned = {places.get(id(leaf), -1) for leaf in leaves(result) if not callable(leaf)}
+    lasting = [each for each in recording.private if id(each) not in guards.places]
+    places = guards.places | {
+        id(each): at
+        for at, each in enumerate([*[each.owner for each in made.values()], *lasting], len(values))
+    }
+    private = {places[id(each)] for each in recording.private}
+    returned = {places.get(id(leaf), -1) for leaf in leaves(result) if not _is_constant(leaf)}
     used = [each for _, arguments in recording.launches for each in arguments if type(each) is Buffer]
     # An op returns one of its arguments only as `out`, which is put last.
     out = guards.places.get(id(values[-1]))
     if (
         not (used and returned and all(id(each.owner) in places for each in used))
-        or not returned <= {out, *made}
+        or not returned <= {out, *made, *private}
         or (made.keys() - returned and not kind.keeps_scratch)
         or not all(map(kind.can_allocate, made.values()))
     ):
         return _in_full(values, kind)
-    if out in returned and not guards.keep_clear_of(len(values) - 1):
+    writes_out = out is not None and out in returned - private
+    if writes_out and not guards.keep_clear_of(len(values) - 1):
         return None
 
     script = guards.script
@@ -125,11 +133,22 @@ def of_op(
     for at, each in made.items():
         script.add(f"a{at} = {script.call(kind.allocator(each))}")
         script.add(f"p{at} = {script.call(kind.address, f'a{at}')}")
+    for each in lasting:
+        script.add(f"p{places[id(each)]} = {script.call(kind.address, script.constant(each))}")
     _add_launches(script, recording, kind, places, tails)
-    if out is not None and out in returned:
-        _mark_written(script, kind, [out])
-    script.add(f"return {_rebuilt(script, result, places)}")
+    if writes_out:
+        _mark_written(script, kind, [len(values) - 1])
+    rebuilt = _rebuilt(script, result, places)
+    script.add(
+        f"return {rebuilt if tracked is None else _attached(script, tracked, rebuilt, names[: len(values)])}"
+    )
     return script.function()
+
+
+def _attached(script: Script, tracked: Tracked, made: str, names: Sequence[str]) -> str:
+    given = {name: f"a{at}" for at, name in enumerate(names)}
+    constants = [given.get(name) or script.constant(value) for name, value in tracked.constants.items()]
+    return script.call(tracked.attach, made, tuple_of(constants), *[given[name] for name in tracked.tensors])
 
 
 def _add_launches(
@@ -152,9 +171,13 @@ def _address(script: Script, buffer: Buffer, place: int, kind: Kind) -> str:
     return f"p{place} + {script.constant(offset)}" if offset else f"p{place}"
 
 
+def _is_constant(leaf: Any) -> bool:
+    return leaf is None or callable(leaf) or type(leaf) is str
+
+
 def _rebuilt(script: Script, result: Any, places: dict[int, int]) -> str:
     if not is_branch(result):
-        return script.constant(result) if callable(result) else f"a{places[id(result)]}"
+        return script.constant(result) if _is_constant(result) else f"a{places[id(result)]}"
     members = tuple_of([_rebuilt(script, member, places) for member in result])
     return script.call(result._make, members) if hasattr(result, "_make") else members
 

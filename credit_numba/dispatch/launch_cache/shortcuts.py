@@ -40,7 +40,7 @@ def call(
 ) -> Any:
     """Returns `in_full(*arguments)`, through a shortcut if there is one.
 
-    That call may depend only on `site`, `values` and its recording's `is_current`.
+    That call may depend only on `site`, `values` and its recording's `conditions`.
     An op gives its values' `names`, as far as it knows them. A kernel gives None, and perhaps a `stream`.
     """
     # Dynamo may have given up on this function, and then it would still trace the shortcut.
@@ -78,15 +78,15 @@ def call(
     else:
         found = replay.of_op(recording, values, kind, names, result)
     if found:
-        if recording.is_current is not None:
-            found = _only_while(recording.is_current, found)
+        for condition in recording.conditions:
+            found = _only_while(condition, found)
         _known.add(key, (found, *_known.get(key, ())[: _ALIKE - 1]))
         _latest.add(hint, found)
     return result
 
 
-def _only_while(is_current: Callable[[], bool], shortcut: Shortcut) -> Shortcut:
-    return lambda values, stream: shortcut(values, stream) if is_current() else UNLIKE
+def _only_while(condition: Callable[[], bool], shortcut: Shortcut) -> Shortcut:
+    return lambda values, stream: shortcut(values, stream) if condition() else UNLIKE
 
 
 def _try_known(key: Hashable, hint: Hashable, values: Sequence[Any], stream: int | None) -> Any:

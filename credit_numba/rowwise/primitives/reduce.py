@@ -1,6 +1,7 @@
 """Sums, products and extremes along the row, and sums over all rows."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +11,7 @@ from credit_numba.intrinsics.convert import FLOAT64
 from credit_numba.rowwise.frontend.promotion import as_float
 from credit_numba.rowwise.frontend.tracer import Tracer, bind
 from credit_numba.rowwise.ir.core import Spread
+from credit_numba.rowwise.ir.node import Node
 from credit_numba.rowwise.ir.primitive import Primitive, Reach
 from credit_numba.rowwise.ir.steps import Fold
 from credit_numba.rowwise.ir.types import Level, Type, require, require_elements
@@ -90,6 +92,14 @@ class OverRows(Primitive):
 
     def vjp(self, operand: int, g: Any, y: Any, *xs: Any) -> Any:
         return over_rows(g, self.how)
+
+
+TOTAL = "total over rows"
+
+
+def total_name(nodes: Sequence[Node], position: int) -> str:
+    """The input that stands for an `OverRows` node. A function's gradients give it the same name."""
+    return f"{TOTAL} {sum(node.op == 'over_rows' for node in nodes[:position])}"
 
 
 def over_rows(value: Any, how: str) -> Tracer:

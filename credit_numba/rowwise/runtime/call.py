@@ -26,6 +26,8 @@ class Pending(NamedTuple):
     results: list[Buffer]
     launch: Callable[[], None]
     pack: Callable[[Sequence[Any]], Any]
+    # Values over all rows, by name. A gradient that is given them as arguments does not compute them again.
+    totals: tuple[tuple[str, Buffer], ...] = ()
 
 
 class _Launches(NamedTuple):
@@ -49,6 +51,12 @@ class Call:
             )
             for name, each in compilation.earlier.items()
         }
+        # A passive input is an upstream, which the next gradient may not share.
+        self._reusable = [
+            name
+            for name, each in compilation.earlier.items()
+            if set(each.input_names).isdisjoint(batch.passive)
+        ]
 
     @functools.cached_property
     def _launches(self) -> _Launches:
@@ -77,7 +85,9 @@ class Call:
 
     def totals(self, arguments: dict[str, Any]) -> tuple[dict[str, Any], list[Callable[[], None]]]:
         """The arguments with the kernel's inputs from all rows added, and the launches that write those."""
-        pending = {name: call.start(arguments) for name, call in self._earlier.items()}
+        pending = {
+            name: call.start(arguments) for name, call in self._earlier.items() if name not in arguments
+        }
         totals = {name: each.results[0] for name, each in pending.items()}
         return arguments | totals, [each.launch for each in pending.values()]
 
@@ -87,6 +97,7 @@ class Call:
         kernel, terms, summations, scratch = self._launches
         if terms or scratch or self._earlier:
             check_scratch(model)
+        computed = [name for name in self._reusable if name not in arguments]
         arguments, earlier = self.totals(arguments) if self._earlier else (arguments, [])
         results = [
             allocate(model, *result) if given is None else given
@@ -109,7 +120,8 @@ class Call:
             for positions, summation in summations:
                 summation([written[at] for at in positions], [results[at] for at in positions])
 
-        return Pending(results, launch, compilation.traced.pack)
+        totals = tuple([(name, arguments[name]) for name in computed])
+        return Pending(results, launch, compilation.traced.pack, totals)
 
     def _parameters(self, arguments: dict[str, Any]) -> tuple[Any, ...]:
         """What the kernel takes from the call's numbers, once any indices are checked."""

@@ -24,6 +24,7 @@ class Results(list[Any]):
     """A call's results, flat."""
 
     pack: Callable[[Sequence[Any]], Any]
+    totals: tuple[tuple[str, Any], ...] = ()  # as in `Pending`
 
 
 class OpBase:
@@ -95,7 +96,8 @@ class OpImpl(abc.ABC):
             pending.launch()
             if (recording := listening.get()) is not None:
                 recording.numbers = self.numbers(arguments)
-            return pending.pack, *[buffer.owner for buffer in pending.results]
+            totals = tuple([(name, buffer.owner) for name, buffer in pending.totals])
+            return pending.pack, totals, *[buffer.owner for buffer in pending.results]
 
         names, values = tuple(arguments), tuple(arguments.values())
         site: tuple[Any, ...] = self, schedule, names, "flat"
@@ -106,12 +108,14 @@ class OpImpl(abc.ABC):
                 (*site, snapshot.number),
                 tuple([None if each is snapshot else each for each in values]),
             )
-        pack, *arrays = in_full() if out is not None else shortcuts.call(site, values, in_full, (), names)
+        pack, totals, *arrays = (
+            in_full() if out is not None else shortcuts.call(site, values, in_full, (), names)
+        )
         if self.watched is not None and (recording := listening.get()) is not None:
             recording.is_whole &= not snapshot.reads.obstacle
-            recording.is_current = snapshot.reads.are_unchanged
+            recording.conditions.add(snapshot.reads.are_unchanged)
         results = Results(arrays)
-        results.pack = pack
+        results.pack, results.totals = pack, totals
         return results
 
     def numbers(self, arguments: Arguments) -> Numbers | None:

@@ -18,10 +18,6 @@ from credit_numba.rowwise.staging.program import Operand, Program
 SKIP_WRITES = "skip writes"
 
 
-def without_flag(arguments: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in arguments.items() if name != SKIP_WRITES}
-
-
 def with_flag(compilation: Compilation, arguments: dict[str, Any]) -> Compilation:
     """The compilation, with the flag as one more input if it is among the arguments."""
     if (flag := arguments.get(SKIP_WRITES)) is None:

@@ -10,6 +10,7 @@ from credit_numba.rowwise.ir.node import Node
 from credit_numba.rowwise.ir.primitive import Reach
 from credit_numba.rowwise.ir.rewrite import Rewrite
 from credit_numba.rowwise.ir.types import Level
+from credit_numba.rowwise.primitives.reduce import total_name
 
 
 class Simplify(Rewrite):
@@ -39,7 +40,7 @@ class Simplify(Rewrite):
     def rule(self, position: int, *operands: int) -> int:
         old, graph, node = self.old, self.graph, self.old.nodes[position]
         if node.op == "over_rows":
-            self.totals[name := f"{node.primitive.how} over rows {position}"] = position
+            self.totals[name := total_name(old.nodes, position)] = position
             return graph.add(Input(name, node.dtype, Level.ROW))
         if node.primitive.reach not in (Reach.NONE, Reach.OWN):
             expansion = node.primitive.expand(*[Tracer(old, at) for at in node.operands])

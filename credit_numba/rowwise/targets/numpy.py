@@ -16,7 +16,7 @@ from credit_numba.rowwise.ir.host_part import HostPart
 from credit_numba.rowwise.ir.node import Node, ancestors
 from credit_numba.rowwise.ir.primitive import Reach
 from credit_numba.rowwise.ir.types import Level
-from credit_numba.rowwise.primitives.reduce import folded
+from credit_numba.rowwise.primitives.reduce import folded, total_name
 
 
 @functools.cache
@@ -95,7 +95,7 @@ class NumpyFunction:
         if node.op == "input":
             return self._input(node.primitive.name, arguments)
         if node.op == "over_rows":
-            return self._input(f"{node.primitive.how} over rows {position}", arguments)
+            return self._input(total_name(self._nodes, position), arguments)
         if node.op == "row_number":
             return np.arange(self._batch.rows)[:, None]
         if node.op == "loop":

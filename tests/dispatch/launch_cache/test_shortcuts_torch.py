@@ -1,4 +1,4 @@
-"""Shortcuts under PyTorch's modes. Tensors on the host pose as those of the fake driver's first GPU."""
+"""Shortcuts under PyTorch's modes."""
 
 import contextlib
 
@@ -13,26 +13,11 @@ from credit_numba.errors import ArgumentTypeError
 from tests.dispatch.launch_cache.test_shortcuts import scale
 from tests.support.compiling import compiled  # noqa: F401
 from tests.support.fake_driver import fake  # noqa: F401
+from tests.support.fake_torch import launches  # noqa: F401
 
 # ruff: noqa: F811
 torch = pytest.importorskip("torch")
 DispatchMode = pytest.importorskip("torch.utils._python_dispatch").TorchDispatchMode
-
-
-@pytest.fixture
-def launches(fake, monkeypatch):
-    guards, describe = torch._C._dynamo.guards, libraries.Torch.describe
-
-    def key_and_address(tensor):
-        return (tensor.shape, tensor.stride(), tensor.dtype), tensor.data_ptr()
-
-    monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda device: 0, raising=False)
-    monkeypatch.setattr(guards, "_empty_strided_cuda", guards._empty_strided_cpu)
-    monkeypatch.setattr(libraries.Torch, "describe", lambda *given: describe(*given)._replace(device=0))
-    kind = array_keys._torch_kind()._replace(key_and_address=key_and_address, current_device=None)
-    monkeypatch.setitem(array_keys._kinds, "torch", kind)
-    with fake.on(0):
-        yield fake.launches
 
 
 class Watching(DispatchMode):

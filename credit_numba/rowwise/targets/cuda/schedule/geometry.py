@@ -51,7 +51,7 @@ def launch_of(variant: Variant, workers: int, sizes: Sizes) -> Launch:
         cluster=(variant.blocks, 1, 1),
         shared_bytes=shared_bytes(variant, sizes),
         # Blocks placed around a draining kernel end up uneven, and those that loop would stay so.
-        starts_early=variant.has_clusters and not variant.persistent,
+        starts_early=variant.has_clusters and not variant.loops,
     )
 
 
