@@ -68,7 +68,7 @@ def _identity(op: OpImpl, arguments: Arguments) -> str:
     return f"{op.name}@{taken[OUTSIDE].value.digest[:32]}"
 
 
-def _lookup(key: str) -> TensorCall:
+def lookup(key: str) -> TensorCall:
     if (call := _traced.get(key) or _untraced.get(key)) is None:
         raise ArgumentError(
             f"the graph that calls {key} was traced in another process; trace it in this one, "
@@ -79,7 +79,7 @@ def _lookup(key: str) -> TensorCall:
 
 @entry_point
 def _launch(key: str, tensors: list[torch.Tensor]) -> list[torch.Tensor]:
-    call = _lookup(key)
+    call = lookup(key)
     results = list(call.op.run(arguments := call.arguments(tensors), call.schedule))
     if (layout := _dynamic.get(key)) is not None:
         lengths.check_promise(call.op, layout, arguments, results)
@@ -87,7 +87,7 @@ def _launch(key: str, tensors: list[torch.Tensor]) -> list[torch.Tensor]:
 
 
 def _fake(key: str, tensors: list[torch.Tensor]) -> list[torch.Tensor]:
-    call = _lookup(key)
+    call = lookup(key)
     arguments = call.arguments(tensors)
     layout = layout_of(call.op, arguments)
     if lengths.stay_dynamic(call.op, layout, arguments):
@@ -102,7 +102,7 @@ def _fake(key: str, tensors: list[torch.Tensor]) -> list[torch.Tensor]:
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: list[torch.Tensor]) -> None:
-    ctx.call = _lookup(inputs[0])
+    ctx.call = lookup(inputs[0])
     ctx.save_for_backward(*inputs[1])
     ctx.set_materialize_grads(False)
     ctx.mark_non_differentiable(*[result for result in output if not has_gradient(result.dtype)])

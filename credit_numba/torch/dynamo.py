@@ -40,10 +40,15 @@ _states.__getattr__ = _state_of  # type: ignore[method-assign]
 
 
 def call(op: OpBase, given: tuple[Any, ...], named: dict[str, Any], schedule: Schedule | None) -> Any:
+    return _node(*encoded_call(op, given, named, schedule))
+
+
+def encoded_call(op: OpBase, given: Any, named: dict[str, Any], schedule: Schedule | None) -> tuple[Any, ...]:
+    """A call as values that a graph's node can take."""
     if schedule is not None and not isinstance(schedule, Schedule):
         raise ArgumentTypeError("schedule must be a credit.Schedule, such as Schedule(cluster=4)")
     fields = None if schedule is None else tuple([getattr(schedule, name) for name in _SCHEDULE_FIELDS])
-    return _node(_encoded(op), _encoded(given), tuple(named), _encoded(tuple(named.values())), fields)
+    return _encoded(op), _encoded(given), tuple(named), _encoded(tuple(named.values())), fields
 
 
 def _encoded(value: Any) -> Any:
@@ -79,10 +84,13 @@ def _handle(value: Any) -> str:
 
 
 @torch.compiler.allow_in_graph
-def _node(op: str, given: Any, names: tuple[str, ...], values: Any, fields: Any) -> Any:
+def _node(*call: Any) -> Any:
+    return calls.run(*decoded_call(*call))
+
+
+def decoded_call(op: str, given: Any, names: tuple[str, ...], values: Any, fields: Any) -> tuple[Any, ...]:
     schedule = None if fields is None else Schedule(*_decoded(fields))
-    named = dict(zip(names, _decoded(values), strict=True))
-    return calls.run(impl(_constants[op]), _decoded(given), named, schedule)
+    return impl(_constants[op]), _decoded(given), dict(zip(names, _decoded(values), strict=True)), schedule
 
 
 def _decoded(value: Any) -> Any:
