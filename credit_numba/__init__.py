@@ -8,6 +8,7 @@ from credit_numba.dispatch.jit import jit
 from credit_numba.errors import CreditError, DeadlockError, RaceError
 from credit_numba.intrinsics.definition import intrinsic
 from credit_numba.namespaces import block, cluster, convert, fence, mbarrier, memory, warp
+from credit_numba.ops.head import linear_head
 from credit_numba.rowwise.control.custom import custom_grad
 from credit_numba.rowwise.control.generator import default_rng
 from credit_numba.rowwise.control.loops import fori_loop, while_loop
@@ -35,6 +36,7 @@ __all__ = [
     "grad",
     "intrinsic",
     "jit",
+    "linear_head",
     "mbarrier",
     "memory",
     "ops",

@@ -3,6 +3,7 @@
 from credit_numba.ops.cross_entropy import cross_entropy, cross_entropy_with_grad
 from credit_numba.ops.divergence import jsd, kl_div
 from credit_numba.ops.group_norm import group_norm
+from credit_numba.ops.head import linear_cross_entropy
 from credit_numba.ops.lars import lars_step
 from credit_numba.ops.layer_norm import layer_norm, layer_norm_backward
 from credit_numba.ops.logprob_entropy import logprob_entropy
@@ -26,6 +27,7 @@ __all__ = [
     "lars_step",
     "layer_norm",
     "layer_norm_backward",
+    "linear_cross_entropy",
     "log_softmax",
     "logprob_entropy",
     "logsumexp",

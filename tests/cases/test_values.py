@@ -24,7 +24,8 @@ def simulated():
 
 
 def test_every_op_is_in_the_table():
-    assert set(ops.__all__) <= FORMS.keys()
+    # The head takes only tensors, and has its awkward cases in torch_integration/test_head*.py.
+    assert set(ops.__all__) - FORMS.keys() == {"linear_cross_entropy"}
     assert {f"{name}_with_grad" for name in TRAINING_OPS} <= FORMS.keys()
 
 
