@@ -36,8 +36,8 @@ def _open_lock_file(name: str) -> int:
 
 
 @contextmanager
-def _warm_up_lock(mode: int) -> Iterator[None]:
-    descriptor = _open_lock_file("warm-up")
+def _locked(name: str, mode: int) -> Iterator[None]:
+    descriptor = _open_lock_file(name)
     try:
         fcntl.flock(descriptor, mode)
         yield
@@ -47,12 +47,22 @@ def _warm_up_lock(mode: int) -> Iterator[None]:
 
 def warming_up() -> AbstractContextManager[None]:
     """Use the GPU without its lock, beside others that do: a first call compiles as well as launches."""
-    return _warm_up_lock(fcntl.LOCK_SH)
+    return _locked("warm-up", fcntl.LOCK_SH)
 
 
 def nobody_warming_up() -> AbstractContextManager[None]:
     """Wait for all warm-ups to end, and keep new ones from starting. Enter it before the GPU lock."""
-    return _warm_up_lock(fcntl.LOCK_EX)
+    return _locked("warm-up", fcntl.LOCK_EX)
+
+
+def busy_host() -> AbstractContextManager[None]:
+    """Use the host's cores beside others that do, as a compiler does."""
+    return _locked("host", fcntl.LOCK_SH)
+
+
+def quiet_host() -> AbstractContextManager[None]:
+    """Wait until no other process is busy, to time the host. Enter it before the GPU lock."""
+    return _locked("host", fcntl.LOCK_EX)
 
 
 class GpuLock:

@@ -1,5 +1,6 @@
-"""Timing by CUDA-graph replay, which leaves every contender's host time out."""
+"""Timing by CUDA-graph replay, which leaves every contender's host time out, and in an eager loop."""
 
+import itertools
 import math
 import time
 import warnings
@@ -21,6 +22,9 @@ WARM_UP_CALLS = 2
 QUIET_SECONDS = 0.2
 # A replay moves at least what the ceiling's does: some forty times an H100's L2 cache.
 REPLAY_BYTES = 2 << 30
+EAGER_ROUNDS = 7
+# A round lasts about this long. With more calls the launch queue could fill, and the host would wait.
+_EAGER_ROUND_MS, _LEAST_EAGER_CALLS, _MOST_EAGER_CALLS = 15, 3, 40
 
 
 @dataclass(frozen=True)
@@ -121,3 +125,18 @@ def time_interleaved(replays: Sequence[Calls], rounds: int = FINAL_ROUNDS) -> li
         [start.elapsed_time(end) / len(replay.output_sets) for start, end in pairs]
         for replay, pairs in zip(replays, events, strict=True)
     ]
+
+
+def time_eagerly(call: Call, input_sets: Sequence[Tensors], ms: float) -> tuple[float, float]:
+    """One round's wall time and host time, in milliseconds per call. `ms` is about what a call takes."""
+    count = min(_MOST_EAGER_CALLS, max(_LEAST_EAGER_CALLS, round(_EAGER_ROUND_MS / ms)))
+    inputs = itertools.cycle(input_sets)
+    for _ in range(WARM_UP_CALLS):
+        call(*next(inputs))
+    torch.cuda.synchronize()
+    started = time.perf_counter()
+    for _ in range(count):
+        call(*next(inputs))
+    queued = time.perf_counter()
+    torch.cuda.synchronize()
+    return (time.perf_counter() - started) * 1e3 / count, (queued - started) * 1e3 / count

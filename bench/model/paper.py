@@ -10,10 +10,11 @@ from bench.model.points import REFERENCE, Point
 from bench.model.results import Results
 from credit_numba import Schedule
 from credit_numba.cost import published
-from credit_numba.rowwise.explain.crossover import PAPER_CLUSTERS, counts_of
+from credit_numba.rowwise.explain.crossover import PAPER_CLUSTERS, counts_of, paper_screen
+from credit_numba.rowwise.function import row_function
 
-# The paper's negative controls that no row function can express.
-INEXPRESSIBLE = {
+# The paper's negative controls that the sweep does not time.
+UNTIMED = {
     "scan": lambda x: np.cumsum(x),
     "selection": lambda x: np.sort(x),
     "stencil": lambda x: x[1:] - x[:-1],
@@ -51,9 +52,6 @@ def verdict(results: Results, point: Point) -> Verdict:
     return Verdict(one_block, two_barrier, prediction)
 
 
-def is_refused(body: Callable[[np.ndarray], np.ndarray]) -> bool:
-    try:
-        credit.rowwise(body).explain(np.ones((2, 64), np.float32), device="h100")
-    except credit.CreditError:
-        return True
-    return False
+def screen(body: Callable[[np.ndarray], np.ndarray]) -> str | None:
+    function = row_function(credit.rowwise(body))
+    return paper_screen(function.compilation(function.take((np.ones((2, 4096), np.float32),), {})).program)

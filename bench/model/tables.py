@@ -89,10 +89,7 @@ def _control_table(results: Results) -> str:
         for point in points.CONTROLS
         if point in results.sweeps
     ]
-    rows += [
-        (name, "refused: it is no row function" if paper.is_refused(body) else "not screened out", "")
-        for name, body in paper.INEXPRESSIBLE.items()
-    ]
+    rows += [(name, paper.screen(body) or "not screened out", "") for name, body in paper.UNTIMED.items()]
     return table(("operator", "the model's screen", "best cluster over best block"), rows)
 
 

@@ -39,4 +39,4 @@ def group_norm(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
 
 FORMULAS: dict[str, Call] = {
     formula.__name__: formula for formula in (softmax, cross_entropy, rms_norm, layer_norm, jsd, group_norm)
-}
+} | {"softmax_autograd": softmax}

@@ -42,6 +42,7 @@ class Op:
 
 OPS = {
     "softmax": Op(("logits",), ("y",), 2, "quack"),
+    "softmax_autograd": Op(("logits", "dy"), ("y", "dlogits"), 5, "quack"),
     "cross_entropy": Op(
         ("logits", "target"),
         ("loss", "dlogits"),
@@ -120,9 +121,17 @@ class Job:
 MISALIGNED = (8192, 50257)
 _VOCABULARIES = (MISALIGNED, (4096, 128256), (4096, 262144))
 _HIDDEN_STATES = ((32768, 4096), (4096, 65536))
-JOBS = [
+LARGE_JOBS = [
     *(Job(op, shape) for op in ("softmax", "cross_entropy") for shape in _VOCABULARIES),
     *(Job(op, shape) for op in ("rms_norm", "layer_norm") for shape in _HIDDEN_STATES),
     Job("jsd", (4096, 151936)),
     Job("group_norm", (4, 512, 128, 128)),
 ]
+# Here the host takes about as long as the GPU, or longer.
+SMALL_JOBS = [
+    Job("softmax_autograd", (8192, 4096)),
+    Job("cross_entropy", (1024, 50304)),
+    Job("rms_norm", (2048, 1024)),
+    Job("layer_norm", (8192, 4096)),
+]
+JOBS = LARGE_JOBS + SMALL_JOBS

@@ -23,6 +23,7 @@ def form(op: str, variant: str) -> Form:
     in_place = variant.endswith("in_place")
     forwards: dict[str, Call] = {
         "softmax": functools.partial(liger.softmax, impl=impl),
+        "softmax_autograd": functools.partial(liger.softmax, impl=impl),
         "rms_norm": functools.partial(liger.rms_norm, eps=RMS_NORM_EPS, in_place=in_place, impl=impl),
         "layer_norm": functools.partial(liger.layer_norm, eps=EPS, impl=impl),
         "jsd": functools.partial(_jsd, impl),

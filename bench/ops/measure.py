@@ -1,11 +1,22 @@
 """One job: prepare every contender, then with the GPU to itself weigh, time and check them."""
 
+import time
 from collections.abc import Sequence
 
 import torch
 
-from bench.harness.gpu_lock import gpu_lock, nobody_warming_up
-from bench.harness.timing import Calls, Replay, Tensors, synchronises, time_interleaved
+from bench.harness.gpu_lock import busy_host, gpu_lock, nobody_warming_up, quiet_host
+from bench.harness.timing import (
+    EAGER_ROUNDS,
+    QUIET_SECONDS,
+    Calls,
+    Replay,
+    Restore,
+    Tensors,
+    synchronises,
+    time_eagerly,
+    time_interleaved,
+)
 from bench.ops.attempts import Attempt
 from bench.ops.check import WrongAnswerError, errors_of, within_rounding
 from bench.ops.forms import Form
@@ -19,10 +30,13 @@ def measure_job(attempt: Attempt) -> JobResult:
     result = JobResult({name: Cell() for name in attempt.contenders})
     held_before = gpu_lock.seconds_held
     try:
-        if forms := prepare(attempt, result):
+        with busy_host():
+            forms = prepare(attempt, result)
             with nobody_warming_up(), gpu_lock.held():
                 # A call of its own, so that its buffers are gone before the next process takes the GPU.
                 _compete(attempt, forms, result.cells)
+        with quiet_host(), gpu_lock.held():
+            _compete_eagerly(attempt, forms, result.cells)
     except torch.OutOfMemoryError:
         attempt.clear_suspect()  # other processes hold memory too
         raise
@@ -45,6 +59,19 @@ def _compete(attempt: Attempt, forms: dict[str, Form], cells: dict[str, Cell]) -
             _check(attempt.job, stage.input_sets, runner, cells[name])
 
 
+def _compete_eagerly(attempt: Attempt, forms: dict[str, Form], cells: dict[str, Cell]) -> None:
+    stage = _Stage(attempt.job)
+    timed = {name: (stage.inputs_of(forms[name]), ms) for name in forms if (ms := cells[name].ms)}
+    time.sleep(QUIET_SECONDS)
+    for _ in range(EAGER_ROUNDS):
+        for name, ((input_sets, restore), ms) in timed.items():
+            with attempt.suspecting(name):
+                restore()
+                wall, host = time_eagerly(forms[name].call, input_sets, ms)
+            cells[name].wall_samples_ms.append(wall)
+            cells[name].host_samples_ms.append(host)
+
+
 class _Stage:
     """A job's inputs, and the memory that its contenders share, since they run one at a time."""
 
@@ -54,8 +81,7 @@ class _Stage:
         self._pool = torch.cuda.graph_pool_handle()
         self._copies: dict[int, list[torch.Tensor]] = {}
 
-    def runner(self, form: Form, cell: Cell) -> Calls:
-        """Also records the form's peak memory, and whether it could be captured."""
+    def inputs_of(self, form: Form) -> tuple[list[Tensors], Restore]:
         input_sets = [list(form.adapt(inputs)) for inputs in self.input_sets]
         originals_and_copies = []
         if form.overwrites:
@@ -68,7 +94,11 @@ class _Stage:
             for original, copy in originals_and_copies:
                 copy.copy_(original)
 
-        own_sets = [tuple(inputs) for inputs in input_sets]
+        return [tuple(inputs) for inputs in input_sets], restore
+
+    def runner(self, form: Form, cell: Cell) -> Calls:
+        """Also records the form's peak memory, and whether it could be captured."""
+        own_sets, restore = self.inputs_of(form)
         cell.peak_bytes = _peak_bytes(form, own_sets[0])
         cell.captured = not synchronises(form.call, own_sets[0])
         if cell.captured:

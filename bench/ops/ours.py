@@ -27,7 +27,11 @@ def form(op: str, variant: str) -> Form:
         return Form(_under_new_upstream)
     if variant == "per_row":
         return Form(whole_job(op, lambda student, teacher: ops.jsd(student, teacher).mean()))
-    return Form(whole_job(op, functools.partial(_apply, op, getattr(ops, op))))
+    return Form(whole_job(op, functools.partial(_apply, op, _function(op))))
+
+
+def _function(op: str) -> Any:
+    return getattr(ops, op.removesuffix("_autograd"))
 
 
 def _apply(op: str, function: Call, *inputs: Tensor, **more: Any) -> Any:
@@ -47,11 +51,11 @@ def _under_new_upstream(logits: Tensor, target: Tensor) -> Tensors:
 
 def schedules(op: str, inputs: Tensors) -> dict[str, dict[str, Any]]:
     """The default schedule of each of the job's main kernels."""
-    function = getattr(ops, op)
+    function = _function(op)
     if op in ("cross_entropy", "jsd"):
         # The backward pass, if it has to recompute, inherits this one.
         found = {"loss and gradient": _apply(op, credit.value_and_grad(function).schedule, *inputs)}
-    elif op in ("rms_norm", "layer_norm"):
+    elif op in ("softmax_autograd", "rms_norm", "layer_norm"):
         *leaves, dy = inputs
         backward = credit.grad(function, wrt=("x", "weight", "bias")[: len(leaves)])
         found = {

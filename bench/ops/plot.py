@@ -4,7 +4,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from bench.ops.jobs import JOBS, LIBRARIES
+from bench.ops.jobs import LARGE_JOBS, LIBRARIES
 from bench.ops.results import Results
 
 # These stay distinct for colour-blind readers.
@@ -18,7 +18,7 @@ COLOURS = {
 
 
 def save_plot(results: Results, path: Path) -> None:
-    jobs = [job for job in JOBS if job in results.jobs]
+    jobs = [job for job in LARGE_JOBS if job in results.jobs]
     figure = Figure(figsize=(13, 4), layout="constrained")
     panel = figure.subplots()
     width = 0.8 / len(LIBRARIES)

@@ -22,6 +22,7 @@ def form(op: str, variant: str) -> Form:
         return Form(functools.partial(_loss_with_gradient, in_place), overwrites)
     forwards: dict[str, Call] = {
         "softmax": softmax,
+        "softmax_autograd": softmax,
         "cross_entropy": functools.partial(cross_entropy, inplace_backward=in_place),
         "rms_norm": functools.partial(rmsnorm, eps=RMS_NORM_EPS),
     }

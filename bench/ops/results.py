@@ -23,10 +23,24 @@ class Cell:
     peak_bytes: int = 0
     prepare_seconds: float = 0.0
     failure: str | None = None
+    # In an eager loop: by the wall clock, and until the host has queued the last call.
+    wall_samples_ms: list[float] = field(default_factory=list)
+    host_samples_ms: list[float] = field(default_factory=list)
 
     @property
     def ms(self) -> float | None:
-        return statistics.median(self.samples_ms) if self.samples_ms and not self.failure else None
+        return self._median(self.samples_ms)
+
+    @property
+    def wall_ms(self) -> float | None:
+        return self._median(self.wall_samples_ms)
+
+    @property
+    def host_ms(self) -> float | None:
+        return self._median(self.host_samples_ms)
+
+    def _median(self, samples: list[float]) -> float | None:
+        return statistics.median(samples) if samples and not self.failure else None
 
 
 @dataclass
@@ -47,8 +61,12 @@ class Results:
         found = self.jobs[job].cells if job in self.jobs else {}
         return {name: found[name] for name in job.contenders if name in found}
 
+    def cell(self, job: Job, contender: str) -> Cell:
+        """An empty one if it did not run."""
+        return self.cells(job).get(contender, Cell())
+
     def ms(self, job: Job, contender: str) -> float | None:
-        return self.cells(job).get(contender, Cell()).ms
+        return self.cell(job, contender).ms
 
     def share(self, job: Job, contender: str) -> float | None:
         return self.ceiling.share(job.least_bytes, self.ms(job, contender))

@@ -20,7 +20,15 @@ from bench.ops.measure import measure_job
 from bench.ops.results import Cell, JobResult, Results
 from bench.ops.tables import time_and_share
 
-SLOWEST_TO_COMPILE_FIRST = ("jsd", "layer_norm", "cross_entropy", "rms_norm", "group_norm", "softmax")
+SLOWEST_TO_COMPILE_FIRST = (
+    "jsd",
+    "layer_norm",
+    "cross_entropy",
+    "rms_norm",
+    "group_norm",
+    "softmax_autograd",
+    "softmax",
+)
 
 
 def run(

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from bench.ops.jobs import JOBS, LIBRARIES, MISALIGNED, Job, label_of, library_of
+from bench.ops.jobs import JOBS, LARGE_JOBS, LIBRARIES, MISALIGNED, SMALL_JOBS, Job, label_of, library_of
 from bench.ops.results import Results
 
 PEERS = tuple(name for name in LIBRARIES if name != "ours")
@@ -36,8 +36,8 @@ class Target:
 
 
 def summarise(results: Results) -> list[Target]:
-    speed = [target for job in JOBS for target in _speed_targets(results, job)]
-    return [*speed, _accuracy(results), _memory(results)]
+    speed = [target for job in LARGE_JOBS for target in _speed_targets(results, job)]
+    return [*speed, *_eager_targets(results), _accuracy(results), _memory(results)]
 
 
 def _speed_targets(results: Results, job: Job) -> Iterator[Target]:
@@ -74,6 +74,25 @@ def _speed_targets(results: Results, job: Job) -> Iterator[Target]:
         yield over(label_of("compile"), results.fastest(job, "compile"), bound, all_forms_ran("compile"))
 
 
+def _eager_targets(results: Results) -> Iterator[Target]:
+    for job in SMALL_JOBS:
+        value = ratio(results.cell(job, "ours").host_ms, results.cell(job, "eager").host_ms)
+        bound = 1.6 if job.op == "cross_entropy" else 1.4
+        yield Target(job.name, "host time over PyTorch's", value, RATIO, bound, is_upper_bound=True)
+    for shape, ours, rival, bound in [
+        ((4096, 128256), "ours", "quack", 1.4),
+        ((4096, 128256), "ours:new_upstream", "quack", 0.98),
+        ((1024, 50304), "ours", "eager", 1.0),
+    ]:
+        job = Job("cross_entropy", shape)
+        value = ratio(results.cell(job, rival).wall_ms, results.cell(job, ours).wall_ms)
+        yield Target(job.name, f"eager loop: {label_of(ours)}, over {label_of(rival)}", value, RATIO, bound)
+
+
+def ratio(first: float | None, second: float | None) -> float | None:
+    return first / second if first and second else None
+
+
 def _our_contenders() -> list[tuple[Job, str]]:
     return [(job, name) for job in JOBS for name in job.contenders if library_of(name) == "ours"]
 
@@ -87,9 +106,10 @@ def _accuracy(results: Results) -> Target:
 
 
 def _memory(results: Results) -> Target:
+    forms = [(job, name) for job, name in _our_contenders() if job in LARGE_JOBS]
     excesses = [
         results.cells(job)[name].peak_bytes / job.least_memory - 1
-        for job, name in _our_contenders()
+        for job, name in forms
         if results.ms(job, name)
     ]
     return Target(
@@ -99,5 +119,5 @@ def _memory(results: Results) -> Target:
         "{:.2%}",
         SCRATCH_SHARE,
         is_upper_bound=True,
-        complete=len(excesses) == len(_our_contenders()),
+        complete=len(excesses) == len(forms),
     )

@@ -80,11 +80,12 @@ def _form_table(results: Results) -> str:
         for name, cell in results.cells(job).items():
             row = [job.name, label_of(name), time_and_share(results, job, name)]
             if cell.ms is None:
-                rows.append([*row, "", "", ""])
+                rows.append([*row, *[""] * 5])
                 continue
             speedup = results.speedup(job, name)
             memory = f"{cell.peak_bytes / 2**20:,.0f} ({cell.peak_bytes / job.least_memory:.3f}x)"
             worst = max(cell.errors, key=cell.errors.__getitem__)
+            row += [f"{ms:.4f}" if ms else "" for ms in (cell.wall_ms, cell.host_ms)]
             rows.append(
                 [*row, f"{speedup:.2f}x" if speedup else "", memory, f"{cell.errors[worst]:.1e} {worst}"]
             )
@@ -93,7 +94,20 @@ def _form_table(results: Results) -> str:
         "A form that writes over an input can go below that. The error is the worst element's against\n"
         "float64, relative to its size plus the mean size. Rounding to bfloat16 gives up to 3.9e-03."
     )
-    return table(["job", "form", "ms (share)", "time over ours", "peak MiB", "error"], rows, note)
+    return table(
+        [
+            "job",
+            "form",
+            "replay, ms (share)",
+            "eager loop, ms",
+            "of which host",
+            "time over ours",
+            "peak MiB",
+            "error",
+        ],
+        rows,
+        note,
+    )
 
 
 def _schedule_table(results: Results) -> str:

@@ -21,6 +21,7 @@ PAGE, RESULTS = _ROOT / "docs" / "performance.md", _ROOT / "bench" / "results"
 BLOCKS: dict[str, Callable[[Saved], str]] = {
     "runs": runs.runs,
     "ops": ops.overview,
+    "eager": ops.eager,
     "losses": ops.losses,
     "rows": rows.summary,
     "softmax": softmax.widths,

@@ -1,14 +1,15 @@
 """The training ops."""
 
 from bench.harness.markdown import table
-from bench.ops.jobs import JOBS, LIBRARIES, Job, library_of
+from bench.ops.jobs import JOBS, LARGE_JOBS, LIBRARIES, Job, library_of
 from bench.ops.results import Results
-from bench.ops.summary import summarise
+from bench.ops.summary import ratio, summarise
 from bench.page.figures import MISSING, RATIO, shape, shown
 from bench.page.saved import Saved
 
 _TITLES = {
     "softmax": "Softmax",
+    "softmax_autograd": "Softmax and gradient",
     "cross_entropy": "Cross-entropy and gradient",
     "rms_norm": "RMSNorm and gradients",
     "layer_norm": "LayerNorm and gradients",
@@ -28,7 +29,7 @@ def overview(saved: Saved) -> str:
             shown("{:.0%}", results.share(job, "ours")),
             *(_over_library(results, job, peer) for peer in _PEERS),
         ]
-        for job in JOBS
+        for job in LARGE_JOBS
     ]
     header = ["Job", "Shape", "Ours, ms", "Share of the ceiling", *(f"Over {LIBRARIES[p]}" for p in _PEERS)]
     (memory,) = (target.value for target in summarise(results) if "memory" in target.figure)
@@ -37,6 +38,23 @@ def overview(saved: Saved) -> str:
         f"Peak memory is at most {shown('{:.1%}', memory)} above the inputs, outputs and gradients."
     )
     return table(header, rows, note)
+
+
+def eager(saved: Saved) -> str:
+    results = saved.ops
+
+    def line(job: Job) -> list[str]:
+        ours, stock = results.cell(job, "ours"), results.cell(job, "eager")
+        times = ours.ms, ours.wall_ms, ours.host_ms, stock.host_ms
+        return [
+            _TITLES[job.op],
+            shape(job.shape),
+            *(shown("{:,.0f}", ms and ms * 1e3) for ms in times),
+            *(_over_in_a_loop(results, job, peer, "ours") for peer in ("eager", *_PEERS)),
+        ]
+
+    header = ["Job", "Shape", "Replay, µs", "Eager loop", "Of which host", "PyTorch's host", "Over PyTorch"]
+    return table([*header, *(f"Over {LIBRARIES[peer]}" for peer in _PEERS)], list(map(line, JOBS)))
 
 
 def losses(saved: Saved) -> str:
@@ -48,12 +66,20 @@ def losses(saved: Saved) -> str:
         ("jsd", "ours:per_row"): "`jsd(...).mean()`",
     }
     rows = [
-        [title, shape(job.shape), _time(results, job, form), _over(results, job, "quack", form)]
+        [
+            title,
+            shape(job.shape),
+            _time(results, job, form),
+            _over(results, job, "quack", form),
+            _over_in_a_loop(results, job, "quack", form),
+        ]
         for (op, form), title in forms.items()
-        for job in JOBS
+        for job in LARGE_JOBS
         if job.op == op
     ]
-    return table(["Loss and gradient", "Shape", "Ours, ms", "Over QuACK's autograd"], rows)
+    return table(
+        ["Loss and gradient", "Shape", "Ours, ms", "Over QuACK's autograd", "The same in an eager loop"], rows
+    )
 
 
 def _time(results: Results, job: Job, form: str) -> str:
@@ -65,6 +91,20 @@ def _time(results: Results, job: Job, form: str) -> str:
 def _over_library(results: Results, job: Job, library: str) -> str:
     forms = [name for name in job.contenders if library_of(name) == library]
     return _over(results, job, results.fastest(job, library) or forms[0], "ours") if forms else ""
+
+
+def _over_in_a_loop(results: Results, job: Job, library: str, form: str) -> str:
+    """Over the library's quickest form that goes through autograd, if it has one."""
+    names = [name for name in job.contenders if library_of(name) == library]
+    cells = [
+        results.cell(job, name) for name in names if "with_grad" not in name and "no_autograd" not in name
+    ]
+    if not cells:
+        return ""
+    if all(cell.failure for cell in cells):
+        return "fails"
+    quickest = min([cell.wall_ms for cell in cells if cell.wall_ms], default=None)
+    return shown(RATIO, ratio(quickest, results.cell(job, form).wall_ms))
 
 
 def _over(results: Results, job: Job, rival: str, form: str) -> str:

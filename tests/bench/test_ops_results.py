@@ -15,7 +15,8 @@ LOSS, NORM = Job("cross_entropy", (4096, 128256)), Job("rms_norm", (32768, 4096)
 
 def cell_at(job, share):
     milliseconds = job.least_bytes / 1e9 / share
-    return Cell([milliseconds], errors={"y": 1e-3}, accurate=True, peak_bytes=job.least_memory)
+    eager = {"wall_samples_ms": [milliseconds / share], "host_samples_ms": [0.1]}
+    return Cell([milliseconds], errors={"y": 1e-3}, accurate=True, peak_bytes=job.least_memory, **eager)
 
 
 @pytest.fixture
@@ -49,10 +50,20 @@ def test_least_traffic_and_memory():
 
 def test_the_loss_is_judged_through_autograd_on_both_sides(run):
     cells = run.jobs[LOSS].cells
-    cells["quack:with_grad"], cells["ours:new_upstream"] = cell_at(LOSS, 1.0), cell_at(LOSS, 0.5)
+    cells["quack:with_grad"], cells["ours:new_upstream"] = cell_at(LOSS, 1.0), cell_at(LOSS, 0.7)
     assert unmet(run) == {}
-    cells["quack"] = cell_at(LOSS, 0.75)
+    cells["quack"].samples_ms = cell_at(LOSS, 0.75).samples_ms
     assert unmet(run) == {(LOSS.name, "speed over QuACK through autograd"): "MISSED"}
+
+
+def test_the_eager_loop_is_judged_apart_from_graph_replay(run):
+    small = Job("rms_norm", (2048, 1024))
+    run.jobs[small].cells["ours"].host_samples_ms = [0.15]
+    run.jobs[LOSS].cells["ours"].wall_samples_ms = run.jobs[LOSS].cells["quack"].wall_samples_ms
+    assert unmet(run) == {
+        (small.name, "host time over PyTorch's"): "MISSED",
+        (LOSS.name, "eager loop: ours, over QuACK"): "MISSED",
+    }
 
 
 def test_a_norm_must_beat_every_form_even_an_inaccurate_one(run):
@@ -81,7 +92,7 @@ def test_a_spare_copy_in_any_of_our_forms_misses_the_memory_target(run):
 
 def test_a_partial_run_claims_nothing_it_did_not_measure(run):
     del run.jobs[LOSS]
-    assert sorted(unmet(run).values()) == ["incomplete", "incomplete", "not measured", "not measured"]
+    assert sorted(unmet(run).values()) == ["incomplete", "incomplete", *["not measured"] * 4]
 
 
 def test_round_trip_and_another_version(run, tmp_path):

@@ -79,6 +79,13 @@ def counts_of(program: Program, sizes: Sizes = (1,)) -> published.Counts:
     return published.Counts(least + reread, reread, retained, partials)
 
 
+def paper_screen(program: Program, sizes: Sizes = (1,)) -> str | None:
+    """Why the published model predicts no gain for this function at any width, or None."""
+    if any(stage.steps for stage in program.stages):
+        return "it has steps other than reductions, which the model does not cover"
+    return published.screen(counts_of(program, sizes))
+
+
 def rates_of(profile: Profile) -> published.Rates:
     local, remote = profile.local, profile.remote or profile.local
     rates = local.read_bytes_per_cycle, local.store_bytes_per_cycle, remote.store_bytes_per_cycle
@@ -105,7 +112,7 @@ def paper_prediction(problem: Problem, profile: Profile, limits: Limits) -> publ
         problem.width,
         counts_of(problem.program, problem.sizes),
     )
-    if published.screen(counts):
+    if paper_screen(program, problem.sizes):
         return published.Prediction({})
     one_block = rank(problem, profile, limits, Schedule(cluster=1, keep="reread")).estimates.seconds[0]
     barriers = 2 * len(program.stages)

@@ -24,6 +24,8 @@ _LOOKAHEAD_BYTES = 4 * KIB * KIB
 _MOST_PARTIAL_BYTES, _MOST_PARTIAL_ROWS = 32 * KIB * KIB, 2**14
 # So many blocks, with so much of their rows, keep a multiprocessor busy. More only add sums to be summed.
 _BUSY_BLOCKS, _BUSY_BYTES = 2, 32 * KIB
+# A kernel that may exit at once starts this many times the clusters that fit, to even out their work.
+_WAVES_THAT_MAY_EXIT = 4
 
 
 class Extent(NamedTuple):
@@ -92,13 +94,15 @@ def looks_ahead(variant: Variant, tile_bytes: int, limits: Limits) -> bool:
 
 
 def workers_of(variant: Variant, rows: int, width: int, resident_clusters: int, profile: Profile) -> int:
-    """For a persistent kernel: the fewest workers that need no more iterations than a full GPU would."""
+    """For a kernel that loops: the fewest workers that need no more iterations than a full GPU would."""
     clusters = resident_clusters
     if variant.persistent and variant.kept:
         read = variant.program.bytes_per_element(variant.program.reads(Role.ROW))
         blocks = -(-_BUSY_BYTES * variant.blocks // max(1, variant.rows_per_block * width * read))
         usable = profile.by_cluster_size[CLUSTER_SIZES.index(variant.blocks)].multiprocessors
         clusters = min(clusters, max(_BUSY_BLOCKS, blocks) * usable // variant.blocks)
+    if not variant.persistent:
+        clusters *= _WAVES_THAT_MAY_EXIT
     most = clusters * variant.rows_per_block // variant.split
     if row_bytes := width * variant.program.summed_bytes:
         most = min(most, _MOST_PARTIAL_ROWS, _MOST_PARTIAL_BYTES // row_bytes)
