@@ -86,6 +86,13 @@ def borrow(name: str, array: Any) -> Buffer:
     return Buffer(pointer, shape, strides, dtype, device, writable, DLPackOwner(array, capsule))
 
 
+def address(array: Any) -> int:
+    """Of an array that its lender keeps alive, and has ready for the stream that will use it."""
+    capsule = array.__dlpack__()
+    tensor = _contents(capsule)[0]
+    return (tensor.data or 0) + tensor.byte_offset
+
+
 def _device(array: Any) -> int | None:
     kind, number = array.__dlpack_device__()
     if kind in (_CPU, _PINNED):

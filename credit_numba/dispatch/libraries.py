@@ -10,6 +10,7 @@ import numpy as np
 from numba import cuda
 
 from credit_numba.dispatch import dlpack, tensor_memory, torch_private
+from credit_numba.dispatch.deferred import Placeholder
 from credit_numba.errors import ArgumentError, ArgumentTypeError, DeviceError
 from credit_numba.gpu import driver
 from credit_numba.gpu.numba_streams import LEGACY_DEFAULT_STREAM, stream_beside
@@ -195,8 +196,8 @@ class Jax(DLPack):
     def describe(self, name: str, array: Any) -> Buffer:
         if isinstance(array, self._jax.core.Tracer):
             raise ArgumentTypeError(
-                f"{name} is being traced by JAX, so it has no elements yet; make this call outside "
-                "jax.jit, jax.grad and jax.vmap, and use credit.grad for a gradient"
+                f"{name} is being traced by JAX, so it has no elements yet; only calls of row ops and row "
+                "functions can be traced, so make this one outside jax.jit, jax.grad and jax.vmap"
             )
         if array.is_deleted():
             raise ArgumentTypeError(f"{name} has been deleted or donated; pass the array that replaced it")
@@ -291,7 +292,8 @@ def describe_input(name: str, value: Any) -> Buffer | None:
 
 
 def owner_library(buffer: Buffer) -> Library:
-    owner = buffer.owner
+    if type(owner := buffer.owner) is Placeholder:
+        return owner.call
     library = library_of(owner.array if type(owner) is DLPackOwner else owner)
     assert library is not None, "every described buffer has an owner"
     return library

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from credit_numba import sim
+from credit_numba.dispatch.deferred import Deferred
 from credit_numba.dispatch.dlpack import awaited
 from credit_numba.dispatch.host_copies import copied_to
 from credit_numba.dispatch.launch_cache.recording import listening
@@ -102,6 +103,9 @@ def run(backend: Backend, kernel: BoundKernel, arguments: Sequence[Any], stream:
     """Launch on buffers and scalars, on `stream` or else on that of the first device array's owner."""
     buffers = [argument for argument in arguments if isinstance(argument, Buffer)]
     owned = [(owner_library(buffer), buffer) for buffer in buffers if buffer.device is not None]
+    if owned and isinstance(deferred := owned[0][0], Deferred):
+        deferred.add_launch(kernel, arguments)
+        return
     streams = [library.stream(buffer) for library, buffer in owned]
     if backend.device is None and not isinstance(stream, sim.Stream | None):
         stream_handle(stream)  # refuse here what a GPU would refuse

@@ -12,7 +12,7 @@ from credit_numba.errors import ArgumentError
 from credit_numba.kernel.integers import as_count
 from credit_numba.rowwise.explain.facts import Explanation
 from credit_numba.rowwise.frontend.tracer import Tracer
-from credit_numba.rowwise.runtime import tensors
+from credit_numba.rowwise.runtime import jax_tracers, tensors
 from credit_numba.rowwise.runtime.op_impl import Arguments, OpBase, OpImpl
 from credit_numba.rowwise.schedule import Schedule, checked
 
@@ -72,6 +72,8 @@ class Op(OpBase):
         arguments, out = self._impl.bind(given, named)
         if any([isinstance(value, Tracer) for value in arguments.values()]):
             return self._impl.inline(arguments, out)
+        if jax_tracers.among(arguments):
+            return jax_tracers.call(self._impl, arguments, schedule, out)
         results = self._impl.run(arguments, schedule, out)
         return results.pack(results)
 

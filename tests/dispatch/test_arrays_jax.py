@@ -85,7 +85,7 @@ def test_its_arrays_are_read_and_never_written(put):
 def test_arrays_with_no_elements_to_read(put):
     for transform in (jax.jit, jax.vmap):
         with pytest.raises(ArgumentTypeError, match="x is being traced by JAX"):
-            transform(lambda x: centre(x))(put(X))
+            transform(lambda x: late_copy[1, 8](x, np.zeros(8, np.float32), 0))(put(X))
     (x := put(X)).delete()
     with pytest.raises(ArgumentTypeError, match="x has been deleted or donated"):
         centre(x)

@@ -93,7 +93,7 @@ class Call:
 
     def start(self, arguments: dict[str, Any], out: Sequence[Buffer | None] = ()) -> Pending:
         compilation, model = self.plan.compilation, arguments[self._model]
-        parameters = self._parameters(arguments)
+        parameters = self.parameters(arguments)
         kernel, terms, summations, scratch = self._launches
         if terms or scratch or self._earlier:
             check_scratch(model)
@@ -116,14 +116,14 @@ class Call:
             if self.plan.target.backend is None and not self.plan.is_empty:
                 self.plan.evaluate(arguments, written)
             if self.plan.has_kernel and (recording := listening.get()) is not None:
-                recording.formulas[len(recording.launches) - 1] = self._parameters, len(parameters)
+                recording.formulas[len(recording.launches) - 1] = self.parameters, len(parameters)
             for positions, summation in summations:
                 summation([written[at] for at in positions], [results[at] for at in positions])
 
         totals = tuple([(name, arguments[name]) for name in computed])
         return Pending(results, launch, compilation.traced.pack, totals)
 
-    def _parameters(self, arguments: dict[str, Any]) -> tuple[Any, ...]:
+    def parameters(self, arguments: dict[str, Any]) -> tuple[Any, ...]:
         """What the kernel takes from the call's numbers, once any indices are checked."""
         for name, width in self.plan.compilation.traced.graph.index_arguments:
             indices = host_values(arguments[name])

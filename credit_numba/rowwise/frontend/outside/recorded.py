@@ -5,7 +5,7 @@ import hashlib
 from typing import Any
 
 from credit_numba.kernel.cache import BoundedCache
-from credit_numba.kernel.nested import check_nesting, map_leaves
+from credit_numba.kernel.nested import check_nesting, leaves, map_leaves
 from credit_numba.rowwise.frontend.graph import Graph
 from credit_numba.rowwise.frontend.purity import unwatched
 from credit_numba.rowwise.frontend.tracer import Tracer, lift, tracers_in
@@ -32,6 +32,16 @@ class Recorded:
         self.digest = hashlib.sha256(repr(described).encode()).hexdigest()
         # The planned calls of the op and of each of its gradients, which go when this run does.
         self.calls: dict[Any, BoundedCache[Any]] = {}
+
+    def computes_as(self, other: "Recorded") -> bool:
+        """Whether a row gets the same from both runs, whatever their batches are."""
+
+        def results(run: Recorded) -> list[Any]:
+            return [
+                each.position if isinstance(each, Tracer) else repr(each) for each in leaves(run._returned)
+            ]
+
+        return self._nodes == other._nodes and results(self) == results(other)
 
     @unwatched
     def replay(self, graph: Graph) -> Any:
