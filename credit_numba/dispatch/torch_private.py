@@ -28,10 +28,15 @@ _NAMES: dict[str, tuple[str, Any]] = {
         "_C._dynamo.guards.TensorGuards": None,
         "_C._dynamo.guards._empty_strided_cuda": None,
         "_C._functorch.is_functorch_wrapped_tensor": _is_wrapped,
+        "_C._functorch.is_legacy_batchedtensor": lambda tensor: (
+            False
+        ),  # it is then refused, as having no memory
         "_C._increment_version": lambda tensors: _torch().autograd.graph.increment_version(tensors),
         "_C._is_tracing": lambda: _torch().jit.is_tracing(),
         "_C._len_torch_dispatch_stack": lambda: 1,
         "_C.DispatchKey.Negative": None,
+        "_add_batch_dim": None,
+        "_remove_batch_dim": None,
         "_check": bool,  # on symbolic sizes, this too adds a guard
         "Tensor._is_zerotensor": lambda tensor: False,  # it is then refused, as having no memory
         "autograd.forward_ad._current_level": 0,

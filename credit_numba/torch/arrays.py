@@ -1,14 +1,15 @@
 """Between tensors and the row compiler's idea of an array."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 import numpy as np
 import torch
+from torch.autograd import forward_ad
 
 from credit_numba.dispatch.tensor_memory import refuse_nested
-from credit_numba.dispatch.torch_private import private
+from credit_numba.dispatch.torch_private import may_be_transformed, private
 from credit_numba.errors import ArgumentTypeError
 from credit_numba.kernel.buffer import blank
 from credit_numba.rowwise.runtime.layout import Layout
@@ -17,12 +18,28 @@ from credit_numba.rowwise.runtime.op_impl import Arguments, OpImpl, Results
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
 
 
-def are_plain(tensors: Iterable[torch.Tensor]) -> bool:
+def are_transformed(tensors: Collection[torch.Tensor]) -> bool:
+    """Whether `torch.func`, forward mode or `is_grads_batched` has to see a call on them."""
+    if private.are_functorch_transforms_active():
+        return True
+    if any(
+        [
+            private.is_functorch_wrapped_tensor(each) or private.is_legacy_batchedtensor(each)
+            for each in tensors
+        ]
+    ):
+        return True
+    return may_be_transformed() and any(
+        [forward_ad.unpack_dual(each).tangent is not None for each in tensors]
+    )
+
+
+def are_plain(tensors: Collection[torch.Tensor]) -> bool:
     """Whether the tensors have memory, and nothing is watching the dispatcher."""
     for tensor in tensors:
         if type(tensor) not in _PLAIN or tensor.is_meta:
             return False
-    return not private.len_torch_dispatch_stack()
+    return not (private.len_torch_dispatch_stack() or are_transformed(tensors))
 
 
 @functools.cache

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import torch
 
-from credit_numba.errors import ArgumentError
 from credit_numba.rowwise.runtime.op_impl import Arguments, OpImpl
 from credit_numba.rowwise.schedule import Schedule
+from credit_numba.rowwise.transforms.derivatives import gradient_schedule
 from credit_numba.torch.arrays import as_tensor, stand_ins
 
 Apply = Callable[[OpImpl, Arguments, Schedule | None], list[Any]]
@@ -52,11 +52,4 @@ def gradients(
 
 
 def inherited(gradient: OpImpl, arguments: Arguments, schedule: Schedule | None) -> Schedule | None:
-    """A gradient holds more on chip than its function, and so may not fit the function's schedule."""
-    if schedule is None:
-        return None
-    try:
-        gradient.schedule(stand_ins(arguments), schedule)
-    except ArgumentError:
-        return Schedule(batch_invariant=schedule.batch_invariant)
-    return schedule
+    return None if schedule is None else gradient_schedule(gradient, stand_ins(arguments), schedule)

@@ -175,12 +175,8 @@ def test_out_is_refused_while_recording(tracked):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
-def test_transforms_that_would_miss_the_kernel_are_refused():
+def test_a_trace_that_would_miss_the_kernel_is_refused():
     x = torch.randn(2, 8)
-    with pytest.raises(credit.CreditError, match=r"x comes from torch\.func"):
-        torch.vmap(ops.softmax)(x)
-    with torch.autograd.forward_ad.dual_level(), pytest.raises(credit.CreditError, match="forward-mode"):
-        ops.softmax(torch.autograd.forward_ad.make_dual(x, x))
     with pytest.raises(credit.CreditError, match=r"use torch\.compile"):
         torch.jit.trace(lambda x: ops.softmax(x), x)
 

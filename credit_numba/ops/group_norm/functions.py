@@ -46,6 +46,15 @@ def moments_and_gradient(
     return *of_group, grad(normalise_group)(x, weight, bias, eps, activation, upstream=upstream)
 
 
+@row_op(widens=True)
+def normalise_to_any_order(x: Any, weight: Any, bias: Any, eps: Any, activation: Any) -> Any:
+    """Slower than with segments, but the parameters have gradients in the same kernel."""
+    weight, bias = [
+        None if each is None else np.repeat(each, len(x) // np.size(each)) for each in (weight, bias)
+    ]
+    return normalise_group(x, weight, bias, eps, activation).astype(x.dtype)
+
+
 @row_op()
 def copy(x: Any) -> Any:
     return x.astype(x.dtype)

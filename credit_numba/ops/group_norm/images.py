@@ -1,6 +1,6 @@
 """One call's arguments, checked, and the launches that it gathers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 from credit_numba.dispatch.allocation import allocate, check_scratch, model_among
@@ -11,11 +11,17 @@ from credit_numba.kernel.integers import as_integer
 from credit_numba.ops import checks, numbers
 from credit_numba.ops.group_norm import views
 from credit_numba.ops.group_norm.functions import PARAMETERS, copy
+from credit_numba.rowwise.frontend import refusals
 from credit_numba.rowwise.frontend.arguments import take
 from credit_numba.rowwise.runtime.layout import Layout
-from credit_numba.rowwise.runtime.op_impl import Arguments, OpBase, impl
+from credit_numba.rowwise.runtime.op_impl import Arguments, OpBase, OpImpl, impl
 from credit_numba.rowwise.runtime.out import take_out
 from credit_numba.rowwise.schedule import Schedule
+
+
+class ImagesOp(OpImpl):
+    def inline(self, arguments: Arguments, out: Any) -> Any:
+        raise refusals.refusal("group_norm takes whole images, and the body sees one row; use layer_norm")
 
 
 class Images:
@@ -74,13 +80,15 @@ class Images:
         }
         return rows | arguments
 
-    def layout(self, results: list[str], pack: Callable[..., Any]) -> Layout:
+    def layout(
+        self, results: list[str], pack: Callable[..., Any], parameters: Collection[str] = PARAMETERS
+    ) -> Layout:
         """`results` names the argument that each is like."""
         image = (0, *range(-1, -len(self.x.shape), -1))
 
         def labels(name: str, array: Buffer) -> tuple[int | None, ...]:
-            if name in PARAMETERS:
-                return (-1,)
+            if name in parameters:
+                return (-1 if array.size == self.x.shape[1] else None,) * len(array.shape)
             axes = zip(image[::-1], array.shape[::-1], self.x.shape[::-1], strict=False)
             return tuple(label if length == full else None for label, length, full in axes)[::-1]
 
@@ -98,6 +106,23 @@ class Images:
             allocate(self.model, shape, dtype) if each is None else each for each, shape, (_, dtype) in wanted
         ]
 
+    def separate_results(self, layout: Layout, out: Any) -> list[Buffer]:
+        """For a gradient, which also needs scratch."""
+        if out is not None and take_out(out, layout, self.taken)[1]:
+            raise ArgumentError(
+                "out overlaps an argument, which group_norm's gradient reads twice; pass other memory"
+            )
+        check_scratch(self.model)
+        return self.results(layout, out)
+
+    def writable(self, result: Buffer) -> Buffer:
+        """The result, or scratch if it cannot be viewed as rows. `finish` follows the write."""
+        return result if views.has_even_groups(result, self.groups) else self._scratch(result)
+
+    def finish(self, image: Buffer, result: Buffer) -> None:
+        if image is not result:
+            self.start(copy, {"x": image}, None, result)
+
     def write(
         self,
         result: Buffer,
@@ -107,11 +132,9 @@ class Images:
         others: int = 0,
     ) -> list[Buffer]:
         """Start a function whose last result is an image, and return its `others`."""
-        is_direct = views.has_even_groups(result, self.groups)
-        image = result if is_direct else self._scratch(result)
+        image = self.writable(result)
         results = self.start(
             function, arguments, schedule, [*[None] * others, views.rows(image, self.groups)]
         )
-        if not is_direct:
-            self.start(copy, {"x": image}, None, result)
+        self.finish(image, result)
         return results[:others]

@@ -3,8 +3,7 @@
 import inspect
 from typing import Any
 
-from credit_numba.dispatch.allocation import check_scratch
-from credit_numba.errors import ArgumentError, RowFunctionError
+from credit_numba.errors import ArgumentError
 from credit_numba.kernel.buffer import Buffer
 from credit_numba.ops import checks
 from credit_numba.ops.group_norm import views
@@ -14,17 +13,16 @@ from credit_numba.ops.group_norm.functions import (
     normalise_group,
     with_known_moments,
 )
-from credit_numba.ops.group_norm.images import Images
+from credit_numba.ops.group_norm.higher import HigherGradient
+from credit_numba.ops.group_norm.images import Images, ImagesOp
 from credit_numba.ops.layer_norm import Moments
 from credit_numba.rowwise.autodiff.derivative import check_upstream, check_variable, missing_upstream
 from credit_numba.rowwise.autodiff.origin import Origin
-from credit_numba.rowwise.frontend import refusals
 from credit_numba.rowwise.gradients import grad
 from credit_numba.rowwise.op import Op
 from credit_numba.rowwise.runtime.call import Pending
 from credit_numba.rowwise.runtime.layout import Layout
 from credit_numba.rowwise.runtime.op_impl import Arguments, OpImpl, impl
-from credit_numba.rowwise.runtime.out import take_out
 from credit_numba.rowwise.schedule import Schedule, checked
 
 
@@ -38,7 +36,7 @@ def _signature(
 ) -> Any: ...
 
 
-class GroupNorm(OpImpl):
+class GroupNorm(ImagesOp):
     """PyTorch's group normalisation of `[batch, channels, ...]`, and then SiLU if `activation="silu"`."""
 
     def layout(self, arguments: Arguments) -> Layout:
@@ -56,9 +54,6 @@ class GroupNorm(OpImpl):
         return impl(normalise_group).main(
             images.arguments(x=views.as_read(images.x, images.groups)), schedule
         )
-
-    def inline(self, arguments: Arguments, out: Any) -> Any:
-        raise refusals.refusal("group_norm takes whole images, and the body sees one row; use layer_norm")
 
     def differentiate(self, origin: Origin) -> OpImpl:
         return _Gradient(origin)
@@ -106,12 +101,7 @@ class _Gradient(GroupNorm):
 
     def start(self, arguments: Arguments, schedule: Schedule | None, out: Any) -> Pending:
         images, layout, upstream = self._taken(arguments)
-        if out is not None and take_out(out, layout, images.taken)[1]:
-            raise ArgumentError(
-                "out overlaps an argument, which group_norm's gradient reads twice; pass other memory"
-            )
-        check_scratch(images.model)  # for the moments
-        results, x = images.results(layout, out), images.viewable(images.x)
+        results, x = images.separate_results(layout, out), images.viewable(images.x)
         upstream = images.viewable(upstream) if isinstance(upstream, Buffer) else upstream
         if self._of.with_value:
             alike = Schedule(batch_invariant=checked(schedule).batch_invariant)
@@ -132,9 +122,7 @@ class _Gradient(GroupNorm):
         return Pending(results, images.launch, layout.pack)
 
     def differentiate(self, origin: Origin) -> OpImpl:
-        raise RowFunctionError(
-            "group_norm's gradient cannot be differentiated again; use layer_norm on a reshaped array"
-        )
+        return HigherGradient(origin)
 
 
 group_norm = Op(GroupNorm("group_norm", inspect.signature(_signature)))

@@ -35,7 +35,7 @@ class Derivative:
             check_variable(name, own.get(name))
         batch = self._base.batch(own)
         results = trace(self._base.body, own, batch).results
-        _check_count(origin, len(names), len(results))
+        check_count(origin, len(names), len(results))
         for name, result in zip(names, results, strict=True):
             check_upstream(name, arguments[name], batch.shape_of(result.labels))
             if isinstance(arguments[name], Buffer):
@@ -60,7 +60,7 @@ class Derivative:
         if is_inlined and any(result.node.op == "over_rows" for result in results):
             raise refusals.refusal(f'the body sees one row, so call {self.name} with reduction="none"')
         upstreams = [stand_ins[name] for name in origin.upstream_names(stand_ins)]
-        _check_count(origin, len(upstreams), len(results))
+        check_count(origin, len(upstreams), len(results))
         if origin.keyword in stand_ins and upstreams[0] is None:
             if results[0].level == Level.ELEMENT:
                 raise missing_upstream(origin)
@@ -108,7 +108,7 @@ def missing_upstream(origin: Origin) -> ArgumentError:
     )
 
 
-def _check_count(origin: Origin, upstreams: int, results: int) -> None:
+def check_count(origin: Origin, upstreams: int, results: int) -> None:
     if upstreams != results:
         raise ArgumentError(
             f"{origin.op.name} has {results} result{'s' * (results > 1)}; give {origin.keyword} one entry "

@@ -4,7 +4,6 @@ import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from credit_numba.errors import RowFunctionError
 from credit_numba.intrinsics.convert import FLOAT_DTYPES
 from credit_numba.rowwise.autodiff.identities import Identities
 from credit_numba.rowwise.autodiff.liveness import ALL_ROWS, Rows, masked, union
@@ -27,11 +26,6 @@ def pull_back(
 
     A gradient that is the same along the row stays a per-row value, and one that nothing feeds is 0.
     """
-    if graph.is_first_order:
-        raise RowFunctionError(
-            "this gradient is exact only to first order, so it cannot be differentiated again; "
-            "write the loss as a row function of your own"
-        )
     graph.forward_nodes = graph.forward_nodes or len(graph.nodes)
     sums, leaves = RowSums(graph), {variable.position for variable in variables}
     identities = Identities(graph)
@@ -109,12 +103,14 @@ def _sum(left: Any, right: Any) -> Any:
 
 
 def _depending_on(graph: Graph, order: Sequence[int], variables: set[int]) -> set[int]:
+    # Leaving out a stationary value gives the exact gradient, but that gradient is not stationary in it.
+    constant = (Slope.NONE,) if graph.has_stationary_gradient else (Slope.NONE, Slope.NONE_TO_FIRST_ORDER)
     active = set(variables)
     for position in order:
         node = graph.nodes[position]
         if node.dtype in FLOAT_DTYPES and not active.isdisjoint(node.operands):
             slope = getattr(node.primitive, "slope", None)
-            graph.is_first_order |= slope is Slope.NONE_TO_FIRST_ORDER
-            if slope not in (Slope.NONE, Slope.NONE_TO_FIRST_ORDER):
+            graph.has_stationary_gradient |= slope is Slope.NONE_TO_FIRST_ORDER
+            if slope not in constant:
                 active.add(position)
     return active

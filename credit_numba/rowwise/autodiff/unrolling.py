@@ -33,7 +33,7 @@ def _counted_loops(graph: Graph, results: Sequence[int]) -> set[int]:
     loops, seen, pending = set(), set(), list(results) if any(graph.loops) else []
     while pending:
         node = graph.nodes[position := pending.pop()]
-        is_constant = getattr(node.primitive, "slope", None) in (Slope.NONE, Slope.NONE_TO_FIRST_ORDER)
+        is_constant = getattr(node.primitive, "slope", None) is Slope.NONE
         if position in seen or node.dtype not in FLOAT_DTYPES or is_constant:
             continue
         seen.add(position)

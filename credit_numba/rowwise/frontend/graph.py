@@ -55,7 +55,7 @@ class Graph(Builder):
         self.arrays_of_scalars: Collection[str] = ()  # the arguments of shape [...], with one value per row
         self.index_vectors: set[int] = set()  # the rows that the body has indexed with
         self.refusal: Exception | None = None  # one that the body may have caught
-        self.is_first_order = False  # it holds a gradient that cannot be differentiated again
+        self.has_stationary_gradient = False  # one that passed a `Slope.NONE_TO_FIRST_ORDER`
         self.forward_nodes: int | None = None  # how many there were before the first gradient
         self.region: Any = None  # the `Region` of a user's body that is being traced
         self.site = 0  # how far the body has come, and by which path

@@ -29,7 +29,9 @@ def pull_back(
         return {}
     gradient = op.gradient(wrt)
     flat = gradient.with_upstream(arguments, upstreams)
-    results = framework.apply(gradient, flat, inherited(gradient, framework.stand_ins(flat), schedule))
+    results = framework.apply(
+        gradient, flat, gradient_schedule(gradient, framework.stand_ins(flat), schedule)
+    )
     return dict(zip(wrt, results, strict=True))
 
 
@@ -51,7 +53,7 @@ def push_forward(
     return [found.get(name) for name in upstreams]
 
 
-def inherited(gradient: OpImpl, stand_ins: Arguments, schedule: Schedule | None) -> Schedule | None:
+def gradient_schedule(gradient: OpImpl, stand_ins: Arguments, schedule: Schedule | None) -> Schedule | None:
     """A gradient holds more on chip than its function, and so may not fit the function's schedule."""
     if schedule is None:
         return None

@@ -359,8 +359,7 @@ def test_pytorch_still_sees_a_warm_call():
         (gradient,) = torch.autograd.grad(ops.softmax(x)[:, 0].sum(), x)
         torch.testing.assert_close(gradient, torch.autograd.grad(x.softmax(-1)[:, 0].sum(), x)[0])
     x = x.detach()
-    with pytest.raises(ArgumentTypeError, match="forward-mode"):
-        torch.func.vmap(ops.softmax)(x[None])
+    torch.testing.assert_close(torch.func.vmap(ops.softmax)(x[None]), x[None].softmax(-1))
     torch.testing.assert_close(ops.softmax(torch._neg_view(x)), (-x).softmax(-1))
     torch.testing.assert_close(
         torch.compile(lambda x: ops.softmax(x), backend="eager", fullgraph=True)(x), x.softmax(-1)

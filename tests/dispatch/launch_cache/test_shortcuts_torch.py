@@ -89,14 +89,13 @@ def test_whatever_watches_still_sees_a_warm_call(launches):
     assert any("credit_numba" in name for name in seen)
     with pytest.raises(ArgumentTypeError, match=r"jit\.trace"):
         torch.jit.trace(lambda x: ops.softmax(x), x)
-    for transformed in (
-        lambda: torch.func.vmap(ops.softmax)(x[None]),
-        lambda: torch.func.vjp(ops.softmax, x),
-    ):
-        with pytest.raises(ArgumentTypeError, match=r"torch\.func"):
-            transformed()
-    with torch.autograd.forward_ad.dual_level(), pytest.raises(ArgumentTypeError, match="forward-mode"):
-        ops.softmax(torch.autograd.forward_ad.make_dual(x, x))
+    assert torch.func.vmap(ops.softmax)(x.expand(3, 64)).shape == (3, 64)
+    _, pull_back = torch.func.vjp(ops.softmax, x)
+    launches.clear()
+    pull_back(x)
+    assert len(launches) == 1
+    with (forward_ad := torch.autograd.forward_ad).dual_level():
+        assert forward_ad.unpack_dual(ops.softmax(forward_ad.make_dual(x, x))).tangent is not None
 
 
 @each_call

@@ -6,7 +6,7 @@ from scipy import special
 
 import credit_numba as credit
 from credit_numba import ops
-from credit_numba.errors import ArgumentError, ArgumentTypeError, RowFunctionError
+from credit_numba.errors import ArgumentError, ArgumentTypeError
 from credit_numba.testing import assert_close
 from tests.support.autograd import by_autograd, check_gradients, torch, widened
 from tests.support.routes import without_kernels  # noqa: F401
@@ -181,21 +181,13 @@ def test_a_nan_maximum_has_a_nan_gradient():
     check_gradients(credit.rowwise(lambda a: a.max()), lambda a: a.amax(-1), {"a": a}, ("a",))
 
 
-@pytest.mark.parametrize("name", [name for name in REFERENCES if name not in ("jsd", "group_norm")])
+@pytest.mark.parametrize("name", REFERENCES)
 def test_second_derivatives_of_the_ops(name):
     arguments, op, reference = sample(name, (3, 12), np.float64), getattr(ops, name), REFERENCES[name]
     if name == "logprob_entropy":
         op = credit.rowwise(lambda logits, index: sum(ops.logprob_entropy(logits, index)), per_row="index")
         reference = lambda logits, index: sum(REFERENCES[name](logits, index))  # noqa: E731
     check_second(op, reference, arguments, variables(name, arguments))
-
-
-@pytest.mark.parametrize("name", ["jsd", "group_norm"])
-def test_ops_with_no_second_derivative_say_so(name):
-    arguments = sample(name, (3, 12))
-    upstream = 1.0 if name == "group_norm" else None
-    with pytest.raises(RowFunctionError, match="cannot be differentiated again"):
-        credit.grad(credit.grad(getattr(ops, name)))(**arguments, upstream=upstream, upstream_=1.0)
 
 
 def test_stop_gradient_keeps_the_value_and_drops_the_slope():
