@@ -12,6 +12,7 @@ from credit_numba.errors import ArgumentTypeError
 from credit_numba.intrinsics.convert import BFLOAT16
 from credit_numba.kernel.buffer import Buffer
 from credit_numba.kernel.nested import check_nesting
+from credit_numba.rowwise.frontend.outside.owners import torch_name
 
 
 class Role(enum.Enum):
@@ -61,7 +62,13 @@ def take(name: str, value: Any) -> Argument:
     is_function = (
         inspect.isfunction(value) or isinstance(value, np.ufunc | type) or hasattr(value, "__wrapped__")
     )
-    if value is None or is_dtype or is_function or isinstance(value, bool | str | enum.Enum):
+    if (
+        value is None
+        or is_dtype
+        or is_function
+        or torch_name(value)
+        or isinstance(value, bool | str | enum.Enum)
+    ):
         return Static(value)
     if isinstance(value, int | float):
         return int(value) if isinstance(value, int) else float(value)

@@ -18,7 +18,14 @@ from credit_numba.rowwise.ir.types import Level
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
 _METHODS = {name for name in dir(np.ndarray) if not name.startswith("_")}
 # Protocols that NumPy and Python look up, whatever the sample has.
-_OPEN = {"__array_ufunc__", "__array_function__", "__copy__", "__deepcopy__", "__dict__"}
+_OPEN = {
+    "__array_ufunc__",
+    "__array_function__",
+    "__torch_function__",
+    "__copy__",
+    "__deepcopy__",
+    "__dict__",
+}
 _field = object.__getattribute__
 
 
@@ -26,10 +33,35 @@ def _as_numpy(name: str, function: Callable[..., Any] | None, /, *arguments: Any
     return FUNCTIONS["as_numpy"](name, function, arguments, keywords)
 
 
+def _as_torch(ufunc: np.ufunc, operands: Any, frame: FrameType, is_in_place: bool = False) -> Any:
+    """NotImplemented, unless the code in that frame means what PyTorch means."""
+    if is_in_package(frame.f_code):
+        return NotImplemented
+    return FUNCTIONS["torch operator"](ufunc, operands, frame, is_in_place)
+
+
+def _item_as_torch(value: Any, index: Any, frame: FrameType, *assigned: Any) -> Any:
+    return (
+        NotImplemented
+        if is_in_package(frame.f_code)
+        else FUNCTIONS["torch item"](value, index, frame, *assigned)
+    )
+
+
+def _operator(ufunc: np.ufunc, in_numpy: Callable[..., Any], is_reflected: bool) -> Any:
+    def method(*operands: Any) -> Any:
+        result = _as_torch(ufunc, operands[::-1] if is_reflected else operands, sys._getframe(1))
+        return in_numpy(*operands) if result is NotImplemented else result
+
+    return method
+
+
 def _in_place(ufunc: np.ufunc) -> Any:
     """`x -= m` changes every name for an array, as in NumPy. Scalars are immutable, and get a new value."""
 
     def method(self: Any, other: Any) -> Any:
+        if (result := _as_torch(ufunc, (self, other), sys._getframe(1), True)) is not NotImplemented:
+            return result
         return FUNCTIONS["update"](self, ufunc(self, other)) if self.is_array else NotImplemented
 
     return method
@@ -61,6 +93,11 @@ class Protocols(np.lib.mixins.NDArrayOperatorsMixin):
     def __getattribute__(self, name: str) -> Any:
         if name in _OPEN or is_in_package(sys._getframe(1).f_code):
             return _field(self, name)
+        if (
+            name[0] != "_"
+            and (found := FUNCTIONS["torch attribute"](self, name, sys._getframe(1))) is not NotImplemented
+        ):
+            return found
         sample = self.in_numpy
         if name == "__class__":
             if self.argument in self.graph.arrays_of_scalars and _tests_types(sys._getframe(1)):
@@ -88,7 +125,15 @@ class Protocols(np.lib.mixins.NDArrayOperatorsMixin):
         return functools.partial(_as_numpy, known, method, self)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **keywords: Any) -> Any:
+        # A NumPy scalar's own operator comes here, as in `np.sqrt(2) * x`.
+        is_operator = type(operands[0]) is not np.ndarray and method == "__call__" and not keywords
+        if is_operator and (result := _as_torch(ufunc, operands, sys._getframe(1))) is not NotImplemented:
+            return result
         return FUNCTIONS["__array_ufunc__"](ufunc, method, operands, keywords)
+
+    @classmethod
+    def __torch_function__(cls, function: Any, kinds: Any, arguments: Any = (), keywords: Any = None) -> Any:
+        return FUNCTIONS["__torch_function__"](function, arguments, keywords or {})
 
     def __array_function__(
         self, function: Callable[..., Any], kinds: Any, arguments: Any, keywords: Any
@@ -96,10 +141,12 @@ class Protocols(np.lib.mixins.NDArrayOperatorsMixin):
         return FUNCTIONS["__array_function__"](function, arguments, keywords)
 
     def __getitem__(self, index: Any) -> Any:
-        return _as_numpy("getitem", None, self, index)
+        found = _item_as_torch(self, index, sys._getframe(1))
+        return _as_numpy("getitem", None, self, index) if found is NotImplemented else found
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        _as_numpy("setitem", None, self, index, value)
+        if _item_as_torch(self, index, sys._getframe(1), value) is NotImplemented:
+            _as_numpy("setitem", None, self, index, value)
 
     def __round__(self, decimals: int | None = None) -> Any:
         return _as_numpy("round", round, self, 0 if decimals is None else decimals)
@@ -139,7 +186,17 @@ class Protocols(np.lib.mixins.NDArrayOperatorsMixin):
     __iter__: Any = None
 
 
+# Those whose result's dtype may differ between NumPy and PyTorch, or that have a gradient.
+_PROMOTING = {
+    **{"add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide, "pow": np.power},
+    **{"floordiv": np.floor_divide, "mod": np.remainder, "matmul": np.matmul},
+    **{"neg": np.negative, "pos": np.positive, "abs": np.absolute},
+}
 # NumPy's own code for an operator would run under the profiling hook, which is slow.
 for _name, _method in vars(np.lib.mixins.NDArrayOperatorsMixin).items():
     if callable(_method) and _name not in vars(Protocols):
         setattr(Protocols, _name, unwatched(_method))
+for _name, _ufunc in _PROMOTING.items():
+    for _prefix in ("", "r")[: _ufunc.nin]:
+        _full = f"__{_prefix}{_name}__"
+        setattr(Protocols, _full, _operator(_ufunc, getattr(Protocols, _full), bool(_prefix)))

@@ -22,7 +22,7 @@ from credit_numba.errors import RowFunctionError
 from credit_numba.location import is_in_package
 from credit_numba.rowwise.frontend.graph import tracing
 
-_RANDOM = (
+RANDOM = (
     "a row function is traced once, so a random number drawn in it would be the same for every row and call; "
     "use credit.default_rng(seed) in the body, or draw the numbers outside and pass them as an argument"
 )
@@ -120,7 +120,7 @@ class _Watch:
                 f"{argument.__module__}.{argument.__name__}" if argument.__module__ else argument.__qualname__
             )
             if _DRAWS.fullmatch(name):
-                self._report(frame, _RANDOM)
+                self._report(frame, RANDOM)
             elif _CLOCKS.fullmatch(name):
                 self._report(frame, _CLOCK)
 
@@ -129,7 +129,7 @@ class _Watch:
         if module.partition(".")[0] in _BYSTANDERS or _is_collecting(frame.f_code):
             self._bystander = frame
         elif module.startswith("cupy.random"):
-            self._report(frame, _RANDOM)
+            self._report(frame, RANDOM)
         elif not _is_library(frame):
             self._check_type_calls(frame)
             for generator in _generators(frame, self._searched.setdefault(frame.f_code, {})):
@@ -138,7 +138,7 @@ class _Watch:
     def check_generators(self) -> None:
         for generator, state, code in self._generators.values():
             if self.problem is None and pickle.dumps(generator) != state:
-                self.problem = f"{code.co_filename}:{code.co_firstlineno}, in {code.co_name}: {_RANDOM}"
+                self.problem = f"{code.co_filename}:{code.co_firstlineno}, in {code.co_name}: {RANDOM}"
 
     def _check_type_calls(self, frame: FrameType) -> None:
         for line, name in _type_calls(frame.f_code):

@@ -90,7 +90,9 @@ _OTHERWISE = "docs/numpy.md lists what can. Write it with those, or call it outs
 
 def refusal(reason: str) -> RowFunctionError:
     libraries = [
-        Path(str(sys.modules[name].__file__)).parent for name in ("numpy", "scipy") if name in sys.modules
+        Path(str(sys.modules[name].__file__)).parent
+        for name in ("numpy", "scipy", "torch")
+        if name in sys.modules
     ]
     frames = [
         frame

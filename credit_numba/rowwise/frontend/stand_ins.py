@@ -3,19 +3,21 @@
 import builtins
 import functools
 import math
+import sys
 import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from credit_numba.rowwise.frontend import refusals
+from credit_numba.rowwise.frontend import refusals, spelling
 from credit_numba.rowwise.frontend.made import Made, has_tracers, on_made, settled
+from credit_numba.rowwise.frontend.outside.owners import torch_name
 from credit_numba.rowwise.frontend.purity import unwatched
 from credit_numba.rowwise.frontend.tracer import FUNCTIONS, Tracer, is_arraylike, tracers_in
 from credit_numba.rowwise.ir.types import Level
 
-LIBRARIES = ("credit_numba", "math", "ml_dtypes", "numpy", "scipy")
+LIBRARIES = ("credit_numba", "math", "ml_dtypes", "numpy", "scipy", "torch")
 _BUILTINS = (all, any, float, int, len, max, min, sorted, sum)
 _DISPATCHER = type(np.sum)
 # NumPy looks inside the lists that these take.
@@ -36,6 +38,14 @@ def stand_in(function: Any) -> Callable[..., Any] | None:
         return functools.partial(_python, f"math.{function.__name__}", function)
     if hasattr(kind, "explain") and kind.__module__.startswith("credit_numba."):
         return functools.partial(_op, function)
+    if torch_name(function):
+        return functools.partial(FUNCTIONS["torch stand-in"], function)
+    if (
+        function is isinstance
+        and "torch" in sys.modules
+        and "Tensor" in spelling.users_frame().f_code.co_names
+    ):
+        return FUNCTIONS["torch isinstance"]
     if kind is type:
         return (
             functools.partial(_python, "scalar_type", function) if issubclass(function, np.generic) else None
@@ -57,7 +67,8 @@ def stand_in(function: Any) -> Callable[..., Any] | None:
 
 
 def _op(op: Any, /, *arguments: Any, **keywords: Any) -> Any:
-    return op(*map(settled, arguments), **{name: settled(each) for name, each in keywords.items()})
+    named = {name: settled(each) for name, each in keywords.items()}
+    return FUNCTIONS["beside torch"](op, True, *map(settled, arguments), **named)
 
 
 def _python(name: str, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
@@ -79,7 +90,7 @@ def _python(name: str, function: Any, /, *arguments: Any, **keywords: Any) -> An
 def _library(traced: Callable[..., Any], function: Any, /, *arguments: Any, **keywords: Any) -> Any:
     def either(*given: Any, **named: Any) -> Any:
         if has_tracers([*given, *named.values()]):
-            return traced(function, list(given), named)
+            return FUNCTIONS["beside torch"](traced, False, function, list(given), named)
         return (np.zeros if function is np.empty else function)(*given, **named)
 
     either.__name__ = getattr(function, "__name__", "")

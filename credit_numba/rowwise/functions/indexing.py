@@ -166,6 +166,7 @@ def _without_padding(array: Tracer, parts: list[Any]) -> list[Any]:
         and len(rest) == 1
         and len(parts) < 3
         and type(rest[0]) is not int
+        and rest[0] is not None
         else parts
     )
 

@@ -10,7 +10,7 @@ from tests.support.routes import numpy_route
 SLICES = """
 x[1:] - x[:-1]
 x[::-3], x[-5:2:-7], x[40:100], x[:1]
-x[None, :, None][0, 3:9]
+x[None, :, None][0, 3:9], x[..., None], x[None, ...]
 x.reshape(6, 8)[1::2, ::-3] * s
 x.reshape(2, 3, 8)[..., 2], x.reshape(2, 3, 8)[1, -1, 3]
 x[5:5].sum() + x[3:1].prod()

@@ -29,6 +29,12 @@ _IMMUTABLE = (
 )
 # Their instances hold nothing but attributes.
 _PLAIN_BASES = (object, types.SimpleNamespace, argparse.Namespace, *argparse.Namespace.__bases__)
+# The names of PyTorch's functions that a body can trace. `functions.pytorch` adds the rest.
+TORCH_FUNCTIONS = {"finfo", "iinfo", "inference_mode", "is_tensor", "no_grad"}
+_TORCH_MODULES = {
+    *("torch", "torch.functional", "torch.nn.functional", "torch.autograd.grad_mode"),
+    *("torch._C._nn", "torch._C._special", "torch._C._linalg"),
+}
 
 
 class Owner(enum.Enum):
@@ -44,6 +50,16 @@ def owner_of_module(module: Any) -> Owner:
     return Owner.OPAQUE if root in _OPAQUE else Owner.USER
 
 
+def torch_name(definition: Any) -> str | None:
+    """The name by which a body traces it, if it is one of those functions of PyTorch's."""
+    is_definition = type(definition) in (types.FunctionType, types.BuiltinFunctionType, type)
+    if not is_definition or definition.__module__ not in _TORCH_MODULES:
+        return None
+    name = definition.__name__.removeprefix("_").removeprefix("special_")
+    name = "linalg.norm" if name == "linalg_norm" else name.removeprefix("linalg_")
+    return name if name.removesuffix("_") in TORCH_FUNCTIONS else None
+
+
 def owner_of(definition: Any) -> Owner:
     """For a function or a class."""
     if isinstance(definition, types.FunctionType):  # `functools.wraps` overwrites `__module__`
@@ -53,7 +69,7 @@ def owner_of(definition: Any) -> Owner:
         # A class that a factory makes, such as `make_dataclass`, claims the factory's module.
         if module in ("abc", "types") and not hasattr(sys.modules[module], definition.__name__):
             return Owner.USER
-    if (module, definition.__name__) in (("torch", "finfo"), ("torch", "iinfo")):
+    if str(module).startswith("torch") and torch_name(definition):
         return Owner.PURE
     owner = owner_of_module(module)
     return Owner.OPAQUE if owner is Owner.PURE and definition.__name__ in _IMPURE_NAMES else owner

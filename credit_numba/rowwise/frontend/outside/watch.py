@@ -12,7 +12,7 @@ from typing import Any
 from credit_numba.errors import RowFunctionError
 from credit_numba.kernel.buffer import Buffer
 from credit_numba.kernel.cache import BoundedCache
-from credit_numba.rowwise.frontend import ambiguous
+from credit_numba.rowwise.frontend import ambiguous, spelling
 from credit_numba.rowwise.frontend.definition import Taken, Written
 from credit_numba.rowwise.frontend.outside.reads import Reads
 from credit_numba.rowwise.frontend.outside.recorded import Recorded, graph_of
@@ -107,6 +107,9 @@ class Watched(Written):
         return run
 
     def _run(self, own: Taken) -> tuple[Recorded, Sequence[Answered]]:
+        return spelling.until_consistent(lambda: self._run_once(own))
+
+    def _run_once(self, own: Taken) -> tuple[Recorded, Sequence[Answered]]:
         runs, questions, batch = [], Questions(own), self.batch(own)
 
         def record(stand_ins: Taken) -> Any:
@@ -121,7 +124,9 @@ class Watched(Written):
         return runs[0], questions.answered
 
     def _called(self, given: tuple[Any, ...], named: dict[str, Any], is_inlined: bool) -> Any:
-        return FUNCTIONS["along_every_path"](self.function, given, named, is_inlined)
+        with spelling.of_row_function(self):
+            returned = FUNCTIONS["along_every_path"](self.function, given, named, is_inlined)
+            return returned if is_inlined else FUNCTIONS["torch results"](returned)
 
     def body(self, stand_ins: Taken, is_inlined: bool = False) -> Any:
         if is_inlined:  # the caller's snapshot covers it
