@@ -8,6 +8,7 @@ BENCHMARKS = {
     "rows": "bench.rows.cli",
     "ops": "bench.ops.cli",
     "language": "bench.language.cli",
+    "step": "bench.step.cli",
     "pipelines": "bench.pipelines.cli",
     "calls": "bench.calls.cli",
     "model": "bench.model.cli",

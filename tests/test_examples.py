@@ -1,5 +1,6 @@
-import json
+import re
 import runpy
+import string
 from pathlib import Path
 
 import numpy as np
@@ -60,13 +61,21 @@ def test_the_walkthroughs_fixed_kernel(backend, assembled):
     assert out.tolist() == [100] * 3
 
 
-def test_gpt2_learns_alike_with_our_norm_and_loss(tmp_path, capsys):
-    pytest.importorskip("transformers")
-    pytest.importorskip("torch")
-    from examples import train_gpt2
+@pytest.mark.filterwarnings("ignore:credit_numba found no CUDA GPU")
+def test_fine_tuning_follows_stock(tmp_path, capsys):
+    """On a tiny model in a folder, which loads as one on the hub does."""
+    transformers = pytest.importorskip("transformers")
+    from examples import finetune
 
-    sizes = "--vocabulary 200 --width 32 --layers 1 --batch 2 --length 16 --steps 10 --learning-rate 0.02"
-    assert train_gpt2.main([*sizes.split(), "--json", str(tmp_path / "runs.json")]) == 0
-    assert "The curves agree" in capsys.readouterr().out
-    losses = json.loads((tmp_path / "runs.json").read_text())["ours"]["losses"]
+    config = transformers.GPT2Config(vocab_size=27, n_positions=16, n_embd=16, n_layer=1, n_head=1)
+    transformers.set_seed(0)
+    transformers.GPT2LMHeadModel(config).save_pretrained(tmp_path)
+    letters = {letter: at for at, letter in enumerate(string.ascii_lowercase)}
+    transformers.GPT2Tokenizer(letters, []).save_pretrained(tmp_path)
+    (text := tmp_path / "text.txt").write_text("fusedkernels" * 20)
+    sizes = "--batch 2 --length 16 --steps 10 --learning-rate 0.02"
+    assert finetune.main([str(tmp_path), "--text", str(text), *sizes.split()]) == 0
+    printed = capsys.readouterr().out
+    assert "1 × loss" in printed and "The curves agree" in printed
+    losses = [float(loss) for loss in re.findall(r"^ +\d+ +\S+ +(\S+)$", printed, re.MULTILINE)]
     assert losses[-1] < losses[0] - 0.5

@@ -17,7 +17,13 @@ from credit_numba import cli
 from credit_numba.sync.handle import Handle
 
 LISTING = Path(__file__).with_suffix(".txt")
-MODULES = ["credit_numba", "credit_numba.sync", "credit_numba.testing", "credit_numba.torch"]
+MODULES = [
+    "credit_numba",
+    "credit_numba.sync",
+    "credit_numba.testing",
+    "credit_numba.torch",
+    "credit_numba.transformers",
+]
 PROTOCOLS = ("__call__", "__getitem__")
 # Users only make these, and hand them back.
 OPAQUE = {"In", "InOut", "Out", "RowStage", "Stage"}

@@ -5,7 +5,6 @@ from collections.abc import Callable
 
 import torch
 
-from bench.harness.ceiling import measure_ceiling
 from bench.harness.environment import core_count
 from bench.harness.failure import Failure
 from bench.harness.pool import Pool
@@ -37,6 +36,8 @@ def most_workers() -> int:
 
 
 def start_workers_and_measure_ceiling(pool: Pool, progress: Progress) -> Ceiling:
+    from bench.harness.ceiling import measure_ceiling  # it needs Triton
+
     pool.run_everywhere(_start_worker)
     progress(f"workers ready on {torch.cuda.get_device_name(0)}")
     ceiling = pool.run_alone(measure_ceiling)

@@ -1,50 +1,22 @@
 """DTensors, on two Gloo processes."""
 
 import math
-import os
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
 import credit_numba as credit
+from tests.support.ranks import run_ranks
 
 torch = pytest.importorskip("torch")
 from credit_numba.ops.sharded import partials  # noqa: E402
 from tests.torch_integration.support import assert_same_function, leaf  # noqa: E402
 
-RANKS = 2
-
 
 def test_two_ranks_agree_with_one_process(tmp_path):
     """Starting a rank takes seconds, so one pair runs every check."""
-    environment = os.environ | {
-        "GLOO_SOCKET_IFNAME": "lo",
-        "CUDA_VISIBLE_DEVICES": "",
-        "OMP_NUM_THREADS": "1",
-    }
-    command = [sys.executable, "-m", "tests.torch_integration.sharded_checks"]
-    logs = [tmp_path / f"{rank}.log" for rank in range(RANKS)]
-    processes = []
-    try:
-        for rank, log in enumerate(logs):
-            with log.open("w") as output:
-                processes.append(
-                    subprocess.Popen(
-                        [*command, str(rank), str(RANKS), tmp_path / "store"],
-                        cwd=Path(__file__).parents[2],
-                        env=environment,
-                        stdout=output,
-                        stderr=output,
-                    )
-                )
-        codes = [process.wait() for process in processes]
-    finally:
-        for process in processes:
-            process.kill()
-    assert codes == [0] * RANKS, "\n".join(log.read_text() for log in logs)
-    assert all("check_compiled" in log.read_text() for log in logs)
+    assert all(
+        "check_compiled" in log for log in run_ranks("tests.torch_integration.sharded_checks", tmp_path)
+    )
 
 
 def test_the_kernels_for_one_shard(backend):

@@ -1,0 +1,1 @@
+"""A whole training step of a language model."""
