@@ -1,0 +1,16 @@
+import os
+import warnings
+
+import pytest
+
+# Or it would take three quarters of the GPU from the other tests.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+
+@pytest.fixture(autouse=True)
+def on_the_cpu():
+    """A GPU test puts its arrays on the GPU itself."""
+    jax = pytest.importorskip("jax")
+    warnings.filterwarnings("ignore", "credit_numba found no CUDA GPU")
+    with jax.default_device(jax.devices("cpu")[0]):
+        yield
