@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
+from jax.sharding import PartitionSpec
 
 from credit_numba.jax import calls, execution
 from credit_numba.jax.calls import StaticCall
@@ -32,7 +33,7 @@ class _Jax:
 
     def apply(self, op: OpImpl, arguments: Arguments, schedule: Schedule | None) -> Sequence[Any]:
         call = StaticCall(op, arguments, schedule)
-        return _call_p.bind(*_varying_alike([arguments[name] for name in call.names]), call=call)
+        return _call_p.bind(*_varying_alike([_whole(arguments[name]) for name in call.names]), call=call)
 
     def zeros(self, shape: tuple[int, ...], dtype: np.dtype, beside: Arguments) -> Any:
         return jnp.zeros(shape, jax.dtypes.canonicalize_dtype(dtype))
@@ -47,6 +48,12 @@ class _Jax:
 JAX: Any = _Jax()
 
 
+def _whole(array: Any) -> Any:
+    """XLA gathers a sharded array for a call. On a mesh with explicit axes, the types must say so."""
+    sharding = jax.typeof(array).sharding
+    return jax.sharding.reshard(array, sharding.update(spec=PartitionSpec())) if any(sharding.spec) else array
+
+
 def _varying_alike(arrays: list[Any]) -> list[Any]:
     """Inside `shard_map`, this is what sums a replicated parameter's gradient over the devices."""
     varying = [jax.typeof(array).manual_axis_type.varying for array in arrays]
@@ -59,7 +66,7 @@ def _varying_alike(arrays: list[Any]) -> list[Any]:
 
 def _result_types(*operands: Any, call: StaticCall) -> list[Any]:
     layout, like = call.layout(operands), operands[0]
-    whole = like.sharding.update(spec=jax.sharding.PartitionSpec())
+    whole = like.sharding.update(spec=PartitionSpec())
     return [
         like.update(shape=shape, dtype=jax.dtypes.canonicalize_dtype(dtype), weak_type=False, sharding=whole)
         for shape, (_, dtype) in zip(layout.shapes, layout.results, strict=True)

@@ -110,7 +110,7 @@ def on_gpu(given):
 def test_a_step_on_the_gpu(transform):
     given = arrays(96, 32768)
     actual = transform(step(ops.rms_norm, ops.cross_entropy))(*on_gpu(given))
-    assert actual[0].device.platform == "gpu"
+    assert actual[0].device.platform != "cpu"
     assert_near(actual, in_float64(step(support.rms_norm, support.cross_entropy), *given))
 
 

@@ -9,7 +9,7 @@ import pytest
 
 import credit_numba as credit
 from credit_numba import ops
-from credit_numba.errors import ArgumentError, ArgumentTypeError
+from credit_numba.errors import ArgumentError, ArgumentTypeError, RowFunctionError
 
 jax = pytest.importorskip("jax")
 import jax.numpy as jnp  # noqa: E402
@@ -140,12 +140,22 @@ def test_empty_batches():
         (lambda x: ops.softmax(x, schedule=credit.Schedule(threads=33)), ArgumentError, "threads"),
         (lambda x: jax.jit(ops.softmax)(x, 0), ArgumentTypeError, "(?s)axis.*static_argnames"),
         (lambda x: ops.softmax(x.astype(jnp.complex64)), ArgumentTypeError, "x has dtype complex64"),
-        (lambda x: credit.rowwise(lambda y: y * x[0, 0])(x), credit.CreditError, "argument"),
+        (lambda x: credit.rowwise(lambda y: y * x[0, 0])(x), RowFunctionError, "pass it as an argument"),
+        (credit.rowwise(lambda x: jnp.exp(x)), RowFunctionError, r"test_transforms.py.*use NumPy's"),
     ],
 )
 def test_errors_come_before_anything_runs(function, error, message):
     with pytest.raises(error, match=message):
         jax.jit(function).lower(X)
+
+
+def test_a_gradient_is_never_dropped():
+    with pytest.raises(RowFunctionError, match="a JAX tracer from outside would get no gradient"):
+        jax.grad(lambda gain: credit.rowwise(lambda x: x * gain)(jnp.ones(4)).sum())(2.0)
+    reversed_ = credit.custom_grad(lambda x: x * 1, lambda upstream, result, x: -upstream)
+    with pytest.raises(ArgumentTypeError, match=r"pass this one to credit\.rowwise"):
+        jax.grad(reversed_)(2.0)
+    assert jax.grad(lambda x: credit.rowwise(reversed_)(x).sum())(jnp.ones(2)).tolist() == [-1, -1]
 
 
 ON_TWO_DEVICES = """
@@ -159,7 +169,8 @@ expected = in_float64(jax.grad(scalar(rms_norm), (0, 1)), x, weight)
 for kind in (AxisType.Auto, AxisType.Explicit):
     with jax.set_mesh(mesh := jax.make_mesh((2,), ("rows",), (kind,))):
         sharded = jax.device_put(x, NamedSharding(mesh, P("rows")))
-        for norm in (ops.rms_norm, jax.shard_map(ops.rms_norm, in_specs=(P("rows"), P()), out_specs=P("rows"))):
+        by_shard = jax.shard_map(ops.rms_norm, in_specs=(P("rows"), P()), out_specs=P("rows"))
+        for norm in (ops.rms_norm, by_shard):
             assert_near(jax.jit(jax.grad(scalar(norm), (0, 1)))(sharded, weight), expected)
 """
 

@@ -261,6 +261,11 @@ def test_a_backward_pass_has_the_outside_values_of_its_forward_pass():
     assert vmap(pull_back)(torch.eye(4))[0].tolist() == (2 * torch.eye(4)).tolist()
 
 
+def test_a_tangent_from_outside_a_body_is_not_dropped():
+    with pytest.raises(credit.CreditError, match="a tensor from outside would get no gradient"):
+        jacfwd(lambda gain: credit.rowwise(lambda x: x * gain)(torch.ones(4)))(torch.tensor(2.0))
+
+
 def test_dual_tensors():
     x, tangent = floats(2, 6)().requires_grad_(), floats(2, 6)()
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from credit_numba.dispatch.differentiated import is_differentiated
 from credit_numba.errors import ArgumentTypeError
 from credit_numba.intrinsics.convert import FLOAT_DTYPES
 from credit_numba.rowwise.control import captured
@@ -52,7 +53,7 @@ def custom_grad(function: Callable[..., Any], backward: Callable[..., Any]) -> A
 def _call(function: Any, backward: Any, /, *given: Any, **named: Any) -> Any:
     graph = current_graph()
     if graph is None:
-        if any(getattr(each, "requires_grad", False) for each in (*given, *named.values())):
+        if any(map(is_differentiated, (*given, *named.values()))):
             raise ArgumentTypeError(
                 "autograd sees a custom gradient only in a row function; pass this one to credit.rowwise"
             )

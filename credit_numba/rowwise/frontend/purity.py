@@ -19,6 +19,7 @@ from typing import Any
 import numpy as np
 
 from credit_numba.errors import RowFunctionError
+from credit_numba.kernel.nested import leaves
 from credit_numba.location import is_in_package
 from credit_numba.rowwise.frontend.graph import tracing
 
@@ -30,6 +31,7 @@ _CLOCK = (
     "a row function is traced once, so the time read in it would never change; "
     "read it outside, and pass it as an argument"
 )
+_JAX = "a body cannot compute with JAX; use NumPy's functions, and pass JAX's arrays as arguments"
 _TYPE = "`type` would see a stand-in for the array or number; use isinstance, which answers as in NumPy"
 
 # Functions written in C, by qualified name.
@@ -128,6 +130,10 @@ class _Watch:
         module = _module(frame)
         if module.partition(".")[0] in _BYSTANDERS or _is_collecting(frame.f_code):
             self._bystander = frame
+        elif module.partition(".")[0] == "jax":
+            self._bystander = frame
+            if any(issubclass(type(each), _TRACED) for each in leaves(tuple(frame.f_locals.values()))):
+                self._report(frame.f_back, _JAX)
         elif module.startswith("cupy.random"):
             self._report(frame, RANDOM)
         elif not _is_library(frame):
@@ -214,7 +220,10 @@ def _attribute(value: Any, name: str) -> Any:
     """It runs no property of the user's."""
     found: Any = inspect.getattr_static(value, name, None)
     if type(found) is MemberDescriptorType and not isinstance(value, type):
-        return getattr(value, name, None)  # a slot
+        try:
+            return found.__get__(value)
+        except AttributeError:  # an empty slot, for which `getattr` would go on to `__getattr__`
+            return None
     return found
 
 

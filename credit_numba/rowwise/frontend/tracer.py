@@ -14,6 +14,7 @@ from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
+from credit_numba.dispatch.differentiated import is_differentiated
 from credit_numba.intrinsics.convert import BOOL, FLOAT8, FLOAT64, FLOAT_DTYPES, INT64
 from credit_numba.kernel.nested import check_nesting, map_leaves
 from credit_numba.rowwise.frontend import refusals, samples
@@ -250,8 +251,9 @@ def lift(graph: Graph, value: Any, beside: Sequence[Any] = ()) -> Tracer:
         if value.graph is not graph:
             raise refusals.refusal("this value was saved from another call; pass it as an argument")
         return value.settled() if value.is_masked else value
-    if getattr(value, "requires_grad", False):
-        raise refusals.refusal("a tensor from outside would get no gradient; pass it as an argument")
+    if is_differentiated(value):
+        kind = "tensor" if hasattr(value, "requires_grad") else "JAX tracer"
+        raise refusals.refusal(f"a {kind} from outside would get no gradient; pass it as an argument")
     if is_arraylike(value):
         return FUNCTIONS["lift_array"](graph, value, beside)
     number = value.item() if hasattr(value, "item") else value
