@@ -20,6 +20,7 @@ from credit_numba.rowwise.frontend.promotion import (
     working_dtype,
 )
 from credit_numba.rowwise.frontend.tracer import ELEMENTWISE, FUNCTIONS, Tracer, is_supported, lift_all
+from credit_numba.rowwise.functions.logarithms import rounded_log2
 from credit_numba.rowwise.ir.types import Level
 from credit_numba.rowwise.primitives.derivatives import Slope
 from credit_numba.rowwise.primitives.elementwise import apply
@@ -186,6 +187,11 @@ def _shift(op: str, *values: Any) -> Tracer:
     return keeping_kind(op, *operands)
 
 
+def _rounded(op: str, x: Tracer) -> Tracer:
+    exact = rounded_log2(x.graph, x.position, is_up=op == "ceil")
+    return in_floats(op, x) if exact is None else Tracer(x.graph, exact)
+
+
 def _sign(x: Any) -> Any:
     return stop_gradient(where(x > 0, 1, x if x.dtype.kind in "ub" else where(x < 0, -1, abs(x))))
 
@@ -214,7 +220,8 @@ FUNCTIONS.update(
         **{
             f"logical_{name}": functools.partial(_logical, f"bitwise_{name}") for name in ("and", "or", "xor")
         },
-        **{name: by_kind(_floats(name), unchanged) for name in ("floor", "ceil", "trunc")},
+        **{name: by_kind(functools.partial(_rounded, name), unchanged) for name in ("floor", "ceil")},
+        "trunc": by_kind(_floats("trunc"), unchanged),
         "logical_not": functools.partial(_logical, "invert"),
         "absolute": by_kind(
             _floats("absolute"), lambda x: where(x < 0, -x, x) if x.dtype != BOOL else unchanged(x)

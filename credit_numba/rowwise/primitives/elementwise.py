@@ -104,35 +104,7 @@ class Operation(Instruction):
 
 
 def apply(graph: Builder, name: str, *operands: int, slope: Slope | None = None) -> int:
-    if name in ("floor", "ceil") and (exact := _rounded_log2(graph, operands[0], name == "ceil")) is not None:
-        return exact
     return graph.add(Operation(name, slope), *operands)
-
-
-def _rounded_log2(graph: Builder, position: int, is_up: bool, depth: int = 4) -> int | None:
-    """The floor or ceiling of `log2(v)`, perhaps negated or plus an integer. None for any other node.
-
-    It comes from the exponent of `v`: just above a power of two, the logarithm itself rounds to an integer.
-    """
-    node = graph.nodes[position]
-    if node.op == "log2":
-        (value,), (zero, one, nan) = node.operands, [graph.constant(v, node.dtype) for v in (0, 1, np.nan)]
-        exponent = apply(graph, "logb", value)
-        if is_up:
-            is_above = apply(graph, "greater", value, apply(graph, "ldexp", one, exponent))
-            exponent = apply(graph, "add", exponent, graph.cast(is_above, node.dtype))
-        return apply(graph, "where", apply(graph, "less", value, zero), nan, exponent)
-    if not depth or node.op not in ("negative", "add", "subtract"):
-        return None
-    numbers = [constant_of(graph, at) for at in node.operands]
-    others = [place for place, number in enumerate(numbers) if number is None or number % 1]
-    if len(others) != 1:
-        return None
-    flips, operands = node.op == "negative" or (node.op, others) == ("subtract", [1]), list(node.operands)
-    if (inner := _rounded_log2(graph, operands[others[0]], is_up != flips, depth - 1)) is None:
-        return None
-    operands[others[0]] = inner
-    return apply(graph, node.op, *operands)
 
 
 def constant_of(graph: Builder, position: int) -> Any:

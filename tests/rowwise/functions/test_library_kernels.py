@@ -60,3 +60,37 @@ def test_a_block_scale_just_over_a_power_of_two(backend):
     x = np.zeros((1, 160), np.float32)
     x[0, ::32] = 448 * 2**10, np.nextafter(np.float32(448 * 2**10), np.inf), 0, np.inf, np.nan
     np.testing.assert_array_equal(scales(x), [[2**10, 2**11, 0, np.inf, np.nan]])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("largest", [448, 6, 32767])
+def test_every_spelling_of_a_scale_is_exact(backend, dtype, largest):
+    @credit.rowwise(per_row="per_row")
+    def exponents(x, scalar, per_row):
+        logarithms = [
+            np.log2(x / largest),
+            np.log2(x) - np.log2(largest),
+            -np.log2(largest) + np.log2(x),
+            -(np.log2(largest) - np.log2(x)),
+            np.clip(np.log2(x) - np.log2(scalar), -127, 127),
+            np.log2(x) - np.log2(per_row),
+        ]
+        return tuple(rounded(each) for each in logarithms for rounded in (np.floor, np.ceil))
+
+    powers = np.arange(-110, 110, 5)
+    exact = np.ldexp(dtype(largest), powers)
+    x = np.stack([np.nextafter(exact, 0), exact, np.nextafter(exact, np.inf)])
+    results = np.array(exponents(x, float(largest), np.full(3, largest, dtype)))
+    assert (results[::2] == [powers - 1, powers, powers]).all()
+    assert (results[1::2] == [powers, powers, powers + 1]).all()
+
+
+def test_a_shifted_logarithm_keeps_its_special_values(backend):
+    def body(x):
+        return (
+            np.ceil(np.log2(x) - np.log2(448)),
+            np.floor(np.log2(x) + 0.5),
+            np.floor(np.log2(x) - np.log2(x[::-1])),
+        )
+
+    assert_as_numpy(body, np.array([[0, -1, np.inf, np.nan, 1e-42, 1.41, 1.42, 3, 0, 5, np.inf]], np.float32))
