@@ -68,7 +68,9 @@ class Generator:
         return self._floats(_Draw.uniform, size, dtype)
 
     def uniform(self, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> Any:
-        return low + (high - low) * self._floats(_Draw.uniform, size, None, low, high)
+        fraction = self._floats(_Draw.uniform, size, None, low, high)
+        _require(np.logical_not(np.less(high, low)), "rng.uniform needs low <= high")
+        return low + (high - low) * fraction
 
     def standard_normal(self, size: Any = None, dtype: Any = None) -> Any:
         return self._floats(_Draw.normal, size, dtype)
@@ -204,8 +206,7 @@ def _scaled(high: Any, low: Any, span: Any) -> Any:
 
 
 def _placed(value: Any, loc: Any, scale: Any) -> Any:
-    if not (isinstance(scale, Tracer) and scale.is_row):  # to check a row would take a pass
-        _require(np.logical_not(np.less(scale, 0)), "a random number's scale is negative; use 0 or more")
+    _require(np.logical_not(np.less(scale, 0)), "a random number's scale is negative; use 0 or more")
     value = value if type(scale) in (int, float) and scale == 1 else scale * value
     return value if type(loc) in (int, float) and loc == 0 else loc + value
 

@@ -19,6 +19,7 @@ from credit_numba.rowwise.functions.lines import (
     in_float64,
     known,
     known_or_traced,
+    require,
     whole_number,
 )
 from credit_numba.rowwise.functions.masked import Masked
@@ -31,7 +32,6 @@ HIGHEST_FITTED_DEGREE, HIGHEST_DEGREE = 8, 64
 def _average(
     a: Any, axis: Any = None, weights: Any = None, returned: bool = False, *, keepdims: bool = False
 ) -> Any:
-    """Weights that sum to 0 give NaN, where NumPy raises an error."""
     graph = graph_of(a, weights)
     a = as_floats(graph, a)
     if weights is None:
@@ -50,7 +50,8 @@ def _average(
                 )
             weights = np.broadcast_to(weights.reshape(-1, *[1] * (a.ndim - 1 - axis_of(a, axis))), a.shape)
         total = np.sum(weights, axis, keepdims=keepdims)
-        mean = np.sum(a * weights, axis, keepdims=keepdims) / np.where(total == 0, math.nan, total)
+        require(graph, total != 0, "the weights of an average sum to 0; test their sum with an `if` first")
+        mean = np.sum(a * weights, axis, keepdims=keepdims) / total
     return (mean, np.zeros_like(mean) + total) if returned else mean
 
 
@@ -123,10 +124,7 @@ def _corrcoef(x: Any, y: Any = None, rowvar: bool = True) -> Any:
 def polyfit(
     x: Any, y: Any, deg: Any, rcond: Any = None, full: bool = False, w: Any = None, cov: bool = False
 ) -> Any:
-    """In float64, by polynomials that are orthogonal on the points (Forsythe, 1957), with a pass for each.
-
-    A row with no more distinct points than the degree gives NaN.
-    """
+    """In float64, by polynomials that are orthogonal on the points (Forsythe, 1957), with a pass for each."""
     for name, value, only in (("rcond", rcond, None), ("full", full, False), ("cov", cov, False)):
         check_choice(name, value, (only,))
     degree, graph = whole_number("deg", deg, 0, HIGHEST_FITTED_DEGREE), graph_of(x, y, w)
@@ -148,9 +146,10 @@ def polyfit(
     earlier_terms: list[Any] = []
     fit: list[Any] = [0.0] * (degree + 1)
     size: Any = 0.0
+    is_degenerate: Any = weight.sum() == 0
     for _ in range(degree + 1):
         norm = (weight * values * values).sum()
-        norm = np.where(norm > size * 1e-24, norm, math.nan)  # otherwise it is only rounding errors
+        is_degenerate = is_degenerate | (norm <= size * 1e-24) & (size < math.inf)  # only rounding is left
         share = (weight * values * y).sum() / norm
         fit[: len(terms)] = [old + share * term for old, term in zip(fit, terms, strict=False)]
         size = (weight * (t * values) ** 2).sum() + 1e-6 * centre * centre * norm
@@ -158,6 +157,10 @@ def polyfit(
         values, earlier_values, earlier_norm = (t - mean) * values - ratio * earlier_values, values, norm
         columns = zip([0.0, *terms], [*terms, 0.0], [*earlier_terms, 0.0, 0.0], strict=True)
         terms, earlier_terms = [a - (centre + mean) * b - ratio * c for a, b, c in columns], terms
+    message = (
+        f"np.polyfit needs more than {degree} distinct points in every row; lower deg, or test with an `if`"
+    )
+    require(graph, ~is_degenerate, message)
     return np.stack(fit[::-1]).astype(FLOAT64)
 
 

@@ -5,6 +5,7 @@ import pytest
 from scipy import special, stats
 
 import credit_numba as credit
+from credit_numba.errors import ArgumentError
 from tests.support.routes import without_kernels  # noqa: F401
 from tests.support.row_by_row import assert_as_numpy, assert_gradient, awkward, normal
 
@@ -210,13 +211,32 @@ def test_a_fit_far_from_the_origin_keeps_its_accuracy():
     np.testing.assert_allclose(smooth, wanted, atol=1e-6)
 
 
-def test_what_has_no_one_answer_is_nan():
-    @credit.rowwise
-    def function(x, y):
-        return np.polyfit(x, y, 2)[0], np.average(y, weights=x - 0.4), stats.skew(x * 0 + 0.1)
+def test_the_skew_of_a_constant_row_is_nan():
+    assert np.isnan(credit.rowwise(lambda x: stats.skew(x * 0 + 0.1))(normal(6))).all()
 
-    assert np.isnan(function(np.array([[0.4] * 6]), normal(6, rows=1))).all()
-    assert np.isnan(function(np.array([[0.1, 0.7] * 3]), normal(6, rows=1))[0])
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        (lambda x: np.average(x, weights=x - 0.5), "sum to 0"),
+        (lambda x: np.average(x.reshape(3, 2), 1, x.reshape(3, 2) - 0.5), "sum to 0"),
+        (lambda x: np.cov(x, aweights=x > 1), "sum to 0"),
+        (lambda x: np.polyfit(x, x, 2), "more than 2 distinct points"),
+        (lambda x: np.polyfit(x[x > 0.5], x[x > 0.5], 1), "more than 1 distinct points"),
+        (lambda x: np.polyfit(x[x > 1], x[x > 1], 0), "more than 0 distinct points"),
+    ],
+)
+def test_what_has_no_one_answer_fails_the_call(body, message):
+    x = np.array([[0.25, 0.75] * 3, [1, 2, 3, 4, 5, 6]])
+    with pytest.raises(ArgumentError, match=message):
+        credit.rowwise(body)(x)
+    guarded = credit.rowwise(lambda x: np.sum(body(x)) if x.max() > 1 else 0.0)
+    np.testing.assert_allclose(guarded(x), [0, np.sum(body(x[1]))])
+
+
+def test_a_fit_to_nan_spoils_only_its_own_row():
+    x = np.array([[1, np.nan, 3], [1, 2, 3]])
+    np.testing.assert_allclose(credit.rowwise(lambda x: np.polyfit(x, 2 * x, 1)[0])(x), [np.nan, 2])
 
 
 def test_bits_are_counted_in_the_absolute_value():
