@@ -188,6 +188,7 @@ def test_the_value_beside_a_first_order_gradient_is_differentiable(device):
     assert torch.allclose(student.grad, gradient, atol=1e-7)
 
 
+@pytest.mark.filterwarnings("error")
 def test_a_tensor_inside_a_body_is_a_constant():
     scaled = credit.rowwise(lambda x, factor: x * factor)
     assert credit.rowwise(lambda x: scaled(x, torch.tensor(2.0)))(torch.ones(1, 2)).tolist() == [[2, 2]]

@@ -26,6 +26,7 @@ from credit_numba.rowwise.frontend.tracer import (
     lift_all,
     tracers_in,
 )
+from credit_numba.rowwise.functions.lines import numpy_dtype
 from credit_numba.rowwise.ir.types import Level
 
 _RENAMED = {
@@ -86,7 +87,11 @@ def _sum(real: Any, values: Any, /, start: Any = 0) -> Any:
     if not isinstance(values, Tracer) or not (values.is_masked or values.ndim):
         return real(values, start)
     total = np.sum(values, axis=0)
-    return total if type(start) is int and not start else start + total
+    total = total if type(start) is int and not start else start + total
+    # Unlike np.sum, Python's additions keep a narrow integer type, and wrap in it.
+    first = start.in_numpy if isinstance(start, Tracer) else start
+    dtype = np.asarray(first + np.zeros((), numpy_dtype(values))).dtype
+    return _cast(total, dtype, False) if dtype.kind in "biu" and dtype != numpy_dtype(total) else total
 
 
 @implements("builtins.max", "builtins.min")

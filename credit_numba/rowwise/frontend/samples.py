@@ -37,8 +37,14 @@ def with_dtype(sample: Any, dtype: np.dtype) -> Any:
     return np.zeros(sample.shape, dtype) if is_array(sample) else dtype.type(0)
 
 
+def _is_foreign_number(value: Any) -> bool:
+    """Another library's array with no axes, which a body takes as the Python number that it holds."""
+    return hasattr(value, "item") and not isinstance(value, np.ndarray | np.generic | type)
+
+
 def repeat(function: Callable[..., Any], samples: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
     """NumPy's result, or None where a row function allows more than NumPy does."""
+    samples = [each.item() if _is_foreign_number(each) else each for each in samples]
     try:
         with np.errstate(all="ignore"):  # the compiler also traces, outside any body
             result = function(*samples, **keywords)

@@ -14,6 +14,7 @@ from credit_numba.errors import RowFunctionError
 from tests.support import by_rows
 from tests.support.bodies import check_gradients, check_values, collected, name_of
 from tests.support.routes import without_kernels  # noqa: F401
+from tests.support.row_by_row import assert_as_numpy
 
 X = by_rows.arguments()["x"]
 TABLE = np.linspace(0, 1, 50) ** 2
@@ -177,3 +178,19 @@ def writes_outside(x):
 def test_what_cannot_be_followed_is_refused(function, message):
     with pytest.raises(RowFunctionError, match=message):
         credit.rowwise(function)(X)
+
+
+@pytest.mark.parametrize("dtype", [bool, np.uint8, np.int8, np.int32, np.int64])
+def test_pythons_sum_keeps_an_integer_type(dtype):
+    def body(x):
+        return (
+            sum(x),
+            sum(x, 3),
+            sum(x, np.int64(3)),
+            sum(x, x[0]),
+            sum(x, 0.5),
+            sum(x[x > 0]),
+            sum(x.reshape(2, 2)),
+        )
+
+    assert_as_numpy(body, np.array([[2**31 - 1, 100, 120, 7]]).astype(dtype))
