@@ -120,11 +120,21 @@ def _mapped(call: TensorCall, tensors: Sequence[Any], axes: Sequence[int | None]
 
 def _without_batched_gradients(call: TensorCall, tensors: list[torch.Tensor]) -> list[torch.Tensor]:
     """`is_grads_batched` uses an older `vmap`, which takes no rules. This maps its innermost level."""
-    for level in reversed(range(_MOST_LEVELS)):
-        # A tensor that is not batched at this level gets an axis of the length that is asked for.
-        opened = [private.remove_batch_dim(tensor, level, 0, 0) for tensor in tensors]
-        if size := max(map(len, opened)):
-            break
-    axes = [0 if len(each) else None for each in opened]
-    tensors = [each if len(each) else tensor for each, tensor in zip(opened, tensors, strict=True)]
-    return [private.add_batch_dim(result, 0, level) for result in _mapped(call, tensors, axes, size)]
+    levels = [_innermost_level(tensor) for tensor in tensors]
+    level = max(levels)
+    axes = [0 if each == level else None for each in levels]
+    opened = [
+        tensor if axis is None else private.remove_batch_dim(tensor, level, 0, 0)
+        for tensor, axis in zip(tensors, axes, strict=True)
+    ]
+    results = _mapped(call, opened, axes, len(opened[axes.index(0)]))
+    return [private.add_batch_dim(result, 0, level) for result in results]
+
+
+def _innermost_level(tensor: torch.Tensor) -> int:
+    """Or -1. Only at a level that the tensor lacks does it get an axis of the length that is asked for."""
+    levels = range(_MOST_LEVELS if private.is_legacy_batchedtensor(tensor) else 0)
+    for level in reversed(levels):
+        if len({len(private.remove_batch_dim(tensor, level, size, 0)) for size in (0, 1)}) == 1:
+            return level
+    return -1

@@ -149,6 +149,12 @@ def test_errors_come_before_anything_runs(function, error, message):
         jax.jit(function).lower(X)
 
 
+def test_symbolic_shapes_are_refused():
+    rows = jax.ShapeDtypeStruct(jax.export.symbolic_shape("rows, 8"), np.float32)
+    with pytest.raises(ArgumentTypeError, match="x has the symbolic shape"):
+        jax.eval_shape(ops.softmax, rows)
+
+
 def test_a_gradient_is_never_dropped():
     with pytest.raises(RowFunctionError, match="a JAX tracer from outside would get no gradient"):
         jax.grad(lambda gain: credit.rowwise(lambda x: x * gain)(jnp.ones(4)).sum())(2.0)
