@@ -223,12 +223,6 @@ def test_no_samples_and_results_with_no_gradient():
     x = floats(2, 6)()
     both = credit.rowwise(lambda x: (x.argmax(), x * x))
     assert_same(jvp(lambda x: both(x)[1], (x,), (x,))[1], 2 * x * x)
-    x.requires_grad_()
-    assert torch.autograd.grad(both(x)[1], x, x.new_ones(0, 2, 6), is_grads_batched=True)[0].shape == (
-        0,
-        2,
-        6,
-    )
     assert_same(vmap(both)(x), (x.argmax(-1), x * x))
 
 

@@ -28,8 +28,8 @@ class HigherGradient(ImagesOp):
 
     def _taken(self, arguments: Arguments) -> tuple[Images, Layout, Arguments]:
         """With the upstreams, broadcast to their results' shapes."""
-        images, results, upstreams = Images(arguments), ["x"], {}
-        taken = images.taken
+        images, results = Images(arguments), ["x"]
+        taken, upstreams = images.taken, dict[str, Any]()
         for origin in self._origins:
             for name in origin.names:
                 _check_variable(name, taken.get(name), upstreams.get(name))
