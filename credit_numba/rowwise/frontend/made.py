@@ -144,6 +144,11 @@ def holds_made(values: Sequence[Any]) -> bool:
     return False
 
 
+def original(value: Made) -> Any:
+    """The very array, if it stands for one from outside the body."""
+    return value._array if value._is_outside else value
+
+
 def unwritten(value: Any) -> Any:
     """Like `settled`, but the real array for as long as no traced value has been written."""
     if type(value) is not Made:

@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 
 from credit_numba.rowwise.frontend.graph import current_graph
-from credit_numba.rowwise.frontend.made import Made
+from credit_numba.rowwise.frontend.made import Made, original
 from credit_numba.rowwise.frontend.outside.bytecode import names_in
 from credit_numba.rowwise.frontend.outside.owners import Owner, owner_of, owner_of_module
-from credit_numba.rowwise.frontend.outside.uses import ATTRIBUTE, CALL, ITEM, Uses, uses_at, uses_of
+from credit_numba.rowwise.frontend.outside.uses import ATTRIBUTE, CALL, IDENTITY, ITEM, Uses, uses_at, uses_of
 from credit_numba.rowwise.frontend.purity import Wrapper, unwatched
 from credit_numba.rowwise.frontend.stand_ins import LIBRARIES, stand_in
 from credit_numba.rowwise.frontend.tracer import Tracer, lift
@@ -35,7 +35,10 @@ def adapted(function: Callable[..., Any]) -> Callable[..., Any]:
 def _replaced(value: Any, uses: Uses) -> Any:
     kind = type(value)
     if kind is np.ndarray:
-        return Made(value, is_outside=True) if value.ndim and uses <= {ITEM, ATTRIBUTE} else value
+        is_table = uses <= {ITEM, ATTRIBUTE} or (ITEM in uses and IDENTITY not in uses)
+        return Made(value, is_outside=True) if value.ndim and is_table else value
+    if kind is Made and IDENTITY in uses:
+        return original(value)
     if kind in (dict, list, tuple):
         return _Proxy(value) if uses == {ITEM} else value
     if value is map and uses == _CALLED:

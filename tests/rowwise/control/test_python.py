@@ -194,3 +194,16 @@ def test_pythons_sum_keeps_an_integer_type(dtype):
         )
 
     assert_as_numpy(body, np.array([[2**31 - 1, 100, 120, 7]]).astype(dtype))
+
+
+def test_a_table_in_a_closure_may_be_indexed_and_computed_with():
+    levels = TABLE
+
+    def is_default(table):
+        return table is TABLE
+
+    def quantised(x):
+        return levels[np.abs(x[:, None] - levels).argmin(1)] * is_default(levels)
+
+    assert_as_numpy(quantised, X)
+    assert_as_numpy(lambda x: x * levels[3] if TABLE is levels else x, X)

@@ -13,6 +13,7 @@ from credit_numba.rowwise.frontend.outside.bytecode import nested_code
 
 Uses = frozenset[str]
 CALL, ITEM, ATTRIBUTE, OTHER = "call", "item", "attribute", "other"
+IDENTITY = "identity"  # comes with OTHER, in code that has an `is`
 _KINDS = {
     **dict.fromkeys(["CALL", "CALL_KW", "CALL_FUNCTION_EX"], CALL),
     **dict.fromkeys(["BINARY_SUBSCR", "BINARY_SLICE", "STORE_SUBSCR", "STORE_SLICE"], ITEM),
@@ -72,4 +73,8 @@ def uses_of(code: CodeType, name: str, assignments: int = 0) -> Uses:
                 assignments -= not is_load
                 if is_load or assignments < 0:
                     uses.add(use if is_load else OTHER)
+    if OTHER in uses and any(
+        step.opname == "IS_OP" for inner in nested_code(code) for step, _ in _steps(inner, inner.co_linetable)
+    ):
+        uses.add(IDENTITY)
     return frozenset(uses)
