@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from credit_numba.intrinsics.convert import FLOAT32, FLOAT64, FLOAT_DTYPES
+from credit_numba.intrinsics.convert import FLOAT32, FLOAT64, FLOAT_DTYPES, INT64
 from credit_numba.rowwise.frontend import refusals
 from credit_numba.rowwise.ir.builder import Builder
 from credit_numba.rowwise.ir.core import Spread
@@ -127,6 +127,9 @@ class Graph(Builder):
         """Other integers are scalars, column numbers and counts, which are small enough for float32."""
         return position in self._integer_data
 
+    def take_as_integer_data(self, position: int) -> None:
+        self._integer_data.add(position)
+
     def _append(self, node: Node) -> None:
         is_collective = node.primitive.reach in (Reach.ROW, Reach.PREFIX)
         depth = max([self._depths[at] for at in node.operands], default=0) + is_collective
@@ -151,5 +154,14 @@ class Graph(Builder):
         if node.op == "item" and (whole := self.nodes[node.operands[0]]).op == "loop":
             members = whole.primitive.parts(whole.operands)[2:]
             return any(each[node.primitive.number] in self._integer_data for each in members)
+        if self.is_users and node.op in ("add", "subtract"):
+            terms = [self.nodes[at] for at in node.operands]
+            if any(_is_large(term) for term in terms):
+                return True
         operands = node.operands[:1] if node.op == "take" else node.operands
         return any(at in self._integer_data or self.nodes[at].dtype in FLOAT_DTYPES for at in operands)
+
+
+def _is_large(node: Node) -> bool:
+    """Whether it is an integer constant past those that float32 can count to."""
+    return node.op == "constant" and node.dtype == INT64 and abs(node.primitive.value) > 2**24

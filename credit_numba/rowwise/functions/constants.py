@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from credit_numba.intrinsics.convert import BOOL, FLOAT64, FLOAT_DTYPES
+from credit_numba.intrinsics.convert import BOOL, FLOAT32, FLOAT64, FLOAT_DTYPES
 from credit_numba.rowwise.frontend import refusals
 from credit_numba.rowwise.frontend.graph import Graph
 from credit_numba.rowwise.frontend.promotion import converted, float_dtype
@@ -20,6 +20,8 @@ from credit_numba.rowwise.primitives.window import Layout, view
 
 MOST_LITERAL_BYTES = 2**20
 _SHORT = 64  # so many elements are as quick to load as to compute
+_MOST_OFFSET = 1024  # times their spread, that values may lie from 0 and still be rounded to float32
+_FLOAT32 = np.finfo(FLOAT32)
 _MOST_RUNS = 4
 _MOST_PERIODS_TRIED = 16
 
@@ -27,7 +29,7 @@ _MOST_PERIODS_TRIED = 16
 @implements("lift_array")
 @unwatched
 def lift_array(graph: Graph, value: Any, beside: Sequence[Any], is_exact: bool = False) -> Tracer:
-    """Unless it `is_exact`, float64 is rounded to the precision of the values beside it."""
+    """Unless it `is_exact` or needs its digits, float64 is rounded to the precision of what it meets."""
     if next(tracers_in([value]), None) is not None:
         return call("array", value.tolist() if isinstance(value, np.ndarray) else value)
     if isinstance(value, np.ma.MaskedArray) or not isinstance(value, np.ndarray | list | tuple | range):
@@ -45,9 +47,9 @@ def lift_array(graph: Graph, value: Any, beside: Sequence[Any], is_exact: bool =
         and array.size
     ):
         distinct = array[tuple(slice(None if stride else 1) for stride in array.strides)]
-        return call("broadcast_to", lift_array(graph, distinct, beside), array.shape).renewed()
-    dtype = array.dtype
-    if dtype == FLOAT64 and not is_exact:
+        return call("broadcast_to", lift_array(graph, distinct, beside, is_exact), array.shape).renewed()
+    dtype, needs_float64 = array.dtype, _needs_float64(array)
+    if dtype == FLOAT64 and not (is_exact or needs_float64):
         others = [each for each in beside if isinstance(each, Tracer) and each.level > Level.CALL]
         dtype = (
             float_dtype([each.values if each.is_masked else each for each in others])
@@ -60,7 +62,28 @@ def lift_array(graph: Graph, value: Any, beside: Sequence[Any], is_exact: bool =
             f"this constant array takes {array.size * dtype.itemsize:,} bytes, over the limit of "
             f"{MOST_LITERAL_BYTES:,} for one that is compiled in; pass it as an argument"
         )
+    if needs_float64 and dtype != FLOAT64:
+        graph.take_as_integer_data(flat.position)
     return Tracer(graph, flat.position, sample=np.zeros(1, array.dtype)).shaped(array.shape)
+
+
+def _needs_float64(array: np.ndarray) -> bool:
+    """Whether float32 would lose what tells its elements apart, as it does for timestamps."""
+    if array.dtype != FLOAT64 and (array.dtype.kind not in "iu" or array.itemsize < 4):
+        return False
+    if array.dtype != FLOAT64 and max(-int(array.min(initial=0)), array.max(initial=0)) <= max(
+        2**24, array.size
+    ):
+        return False
+    with np.errstate(all="ignore"):
+        is_finite = np.isfinite(array)
+        rounded = abs(array[is_finite & (array.astype(FLOAT32) != array)])
+    if not rounded.size:
+        return False
+    low, high = float(array[is_finite].min()), float(array[is_finite].max())
+    is_out_of_range = rounded.min() < _FLOAT32.smallest_normal or float(rounded.max()) > float(_FLOAT32.max)
+    loses_units = ((rounded > max(2**24, array.size)) & (rounded < 2.0**63)).any()
+    return bool(is_out_of_range or loses_units or 0 < (high - low) * _MOST_OFFSET < rounded.max())
 
 
 def _bits(array: np.ndarray) -> np.ndarray:

@@ -75,6 +75,8 @@ def one(row: Tracer, index: Tracer) -> Tracer:
     column = converted(_wrapped(index, width).max(), INT64)
     inside: Any = np.clip(column, 0, width - 1)
     picked = pick(row, inside)
+    if graph.is_integer_data(row.position):  # a constant row may have become arithmetic on the index
+        graph.take_as_integer_data(picked.position)
     if column.level == Level.CALL and not is_noted:
         graph.require((inside == column).position, refusals.INDEX_OUTSIDE)
     dtype = working_dtype(result_dtype([picked]))

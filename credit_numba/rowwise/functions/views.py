@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from credit_numba.intrinsics.convert import INT64
+from credit_numba.intrinsics.convert import FLOAT64, INT64
 from credit_numba.rowwise.frontend import samples
 from credit_numba.rowwise.frontend.promotion import converted, is_float, row_dtype
 from credit_numba.rowwise.frontend.purity import unwatched
@@ -117,7 +117,10 @@ def copy_of(value: Tracer, source: Tracer, shape: tuple[int, ...]) -> Tracer:
 
 def stored(value: Tracer, target: Tracer) -> Tracer:
     """As an element of `target`. Floats keep their precision, unless the user chose the dtype."""
-    dtype = target.dtype if target.was_cast or not is_float(target) else row_dtype([target])
+    if target.was_cast or not is_float(target):
+        dtype = target.dtype
+    else:  # one that is float64 in NumPy widens to hold what it is given
+        dtype = row_dtype([target, value] if np.asarray(target.in_numpy).dtype == FLOAT64 else [target])
     return Tracer(value.graph, converted(value, dtype).position)
 
 

@@ -7,6 +7,7 @@ import credit_numba as credit
 from credit_numba.errors import RowFunctionError
 from credit_numba.rowwise.function import row_function
 from tests.support.routes import numpy_route
+from tests.support.row_by_row import assert_as_numpy, normal
 
 WIDTH = 300_001  # as float32, too large to compile in
 REGULAR = {
@@ -64,3 +65,53 @@ def test_a_large_irregular_array_is_refused():
         RowFunctionError, match=r"1,200,004 bytes, over the limit of 1,048,576.*as an argument"
     ):
         credit.rowwise(lambda x: x * np.sin(np.arange(len(x))))(np.ones((1, WIDTH), np.float32))
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        1_700_000_000 + np.arange(24),
+        1_700_000_000 + np.arange(24) ** 2,
+        1_000_001 * np.arange(24),
+        1.7e9 + np.arange(24),
+        60_000 + np.arange(24) / 1440,
+    ],
+)
+def test_timestamps_keep_their_digits(backend, times):
+    def body(x):
+        peak = times[x.argmax()] - float(times[x.size // 2])
+        return np.corrcoef(times, x)[0, 1], np.diff(times[x > 0]).std(), peak % 7, (times + x) % 7
+
+    assert_as_numpy(body, normal(24, dtype=np.float32))
+
+
+def test_discounts_below_float32s_range_do_not_vanish():
+    def reward_to_go(reward):
+        discounts = 0.5 ** np.arange(len(reward))
+        return np.cumsum((reward * discounts)[::-1])[::-1] / discounts
+
+    rewards = normal(200, dtype=np.float32)
+    with numpy_route():
+        assert_as_numpy(reward_to_go, rewards)
+        assert credit.rowwise(reward_to_go)(rewards).dtype == np.float32
+
+
+def test_ordinary_constants_leave_float32_alone():
+    def body(x):
+        return x @ np.linspace(1990, 2030, 24), x @ np.where(np.arange(24) > 3, -1e30, 0.1), x @ np.arange(24)
+
+    with numpy_route():
+        assert all(each.dtype == np.float32 for each in credit.rowwise(body)(normal(24, dtype=np.float32)))
+
+
+@pytest.mark.parametrize("index", [np.s_[:], np.s_[3:], np.arange(24) % 5 > 0, np.arange(24) ** 2 % 23, 4])
+def test_a_float64_array_holds_what_is_written_into_it(index):
+    def body(x):
+        floats, integers = np.zeros(24), np.zeros(24)
+        floats[0] = x[0]
+        floats[index] = (x.astype(np.float64) + 1e9)[index]
+        integers[index] = ((x > 0) + 1_700_000_001)[index]
+        return floats % 7, integers % 7
+
+    with numpy_route():
+        assert_as_numpy(body, normal(24, dtype=np.float32))
