@@ -154,6 +154,16 @@ class Protocols(np.lib.mixins.NDArrayOperatorsMixin):
     def __bool__(self) -> bool:
         return FUNCTIONS["bool"](self)
 
+    def __hash__(self) -> int:
+        """A scalar argument can be a key. Only the body may fix its value so."""
+        if self.is_array or is_in_package(sys._getframe(1).f_code):
+            raise TypeError("unhashable type: a traced value")
+        if self.level > Level.CALL:
+            raise self.refusal(
+                "a per-row value cannot be a key of a dict or a set; use `in` with a list, `if`, or np.take"
+            )
+        return hash(self.graph.value_of(self.position))
+
     def __index__(self) -> int:
         if self.dtype in FLOAT_DTYPES and self.level == Level.CALL:
             raise self.refusal("this needs an integer, and the value is a float; use int()")
@@ -181,7 +191,7 @@ class Protocols(np.lib.mixins.NDArrayOperatorsMixin):
     __complex__ = _refuses(refusals.NEEDS_NUMBER)
     __array__ = __reduce_ex__ = _refuses(
         "a row cannot become a real array here; use NumPy's functions on it directly, "
-        "such as np.concatenate for np.r_"
+        "such as np.concatenate for np.r_, or np.take(table, i) for table[i]"
     )
     __iter__: Any = None
 

@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from credit_numba.errors import RowFunctionError
+from credit_numba.errors import CreditError, RowFunctionError
 from credit_numba.kernel.nested import leaves
 from credit_numba.location import is_in_package
 from credit_numba.rowwise.frontend.graph import tracing
@@ -71,6 +71,11 @@ def run_pure(body: Callable[[dict[str, Any]], Any], stand_ins: dict[str, Any], g
     sys.setprofile(watch)
     try:
         return body(stand_ins)
+    except (TypeError, ValueError) as error:
+        # NumPy's compiled code may put an error of its own in place of a refusal.
+        if graph.refusal is None or isinstance(error, CreditError):
+            raise
+        raise graph.refusal from None
     finally:
         sys.setprofile(watch.previous)
         tracing.reset(outer)

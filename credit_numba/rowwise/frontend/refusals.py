@@ -70,6 +70,10 @@ _ADVICE = {
     "histogram2d histogramdd": (
         "combine each axis's np.digitize into one number, and count with np.bincount and minlength"
     ),
+    "scipy.linalg.norm": "use np.linalg.norm",
+    "tolist": "use list(x), or index the row itself",
+    "view": "a row may be computed in a wider dtype than its own. Use np.frexp and np.ldexp, or reshape",
+    "flat": "use ravel() or reshape(-1)",
     "piecewise": "use np.select or np.where",
     "apply_along_axis apply_over_axes vectorize frompyfunc": (
         "it would call Python for each element or line. Call the function on the whole value, with `axis`"
@@ -106,7 +110,7 @@ def refusal(reason: str) -> RowFunctionError:
 def unsupported(name: str) -> RowFunctionError:
     """`name` may be qualified, by a module or by a ufunc."""
     modules = [key for key in _REASONS if key.endswith(".") and name.startswith(key)]
-    keys = [name.rpartition(".")[2], *modules]
+    keys = [name, name.rpartition(".")[2], *modules]
     reason = next((_REASONS[key] for key in keys if key in _REASONS), _OTHERWISE)
     return refusal(f"`{name}` cannot be part of a row function: {reason}")
 

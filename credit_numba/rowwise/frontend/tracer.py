@@ -128,6 +128,10 @@ class Tracer(Protocols):
         node = _node(self)
         return self.axes or ((node.extent,) if node.is_row else getattr(self.sample, "shape", ()))
 
+    @shape.setter
+    def shape(self, shape: Any) -> None:
+        raise self.refusal("a row's shape cannot be assigned; write `x = x.reshape(...)`")
+
     @property
     def ndim(self) -> int:
         return len(self.shape)
@@ -176,6 +180,8 @@ _FIELDS = [field.name for field in fields(Tracer)]
 
 class Array(Tracer):
     """A class of its own, since `collections.abc` tells arrays from numbers by these methods."""
+
+    __hash__ = None  # type: ignore[assignment]
 
     def __len__(self) -> int:
         if not self.shape:

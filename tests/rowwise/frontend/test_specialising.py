@@ -54,3 +54,8 @@ def test_a_float_that_becomes_a_python_number_has_no_gradient():
     inner = credit.grad(op, "t")
     with pytest.raises(credit.CreditError, match="would lose its gradient"):
         credit.rowwise(lambda x, t: inner(x, t))(X, 4.0)
+
+
+def test_a_scalar_argument_can_be_a_key():
+    scaled = credit.rowwise(lambda x, bits: x * {4: 7, 8: 127}[bits])
+    assert [scaled(np.ones((1, 2)), bits)[0, 0] for bits in (4, 8, 4)] == [7, 127, 7]
