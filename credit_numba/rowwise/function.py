@@ -26,6 +26,7 @@ from credit_numba.rowwise.explain.facts import Explanation
 from credit_numba.rowwise.frontend import refusals
 from credit_numba.rowwise.frontend.arguments import Argument, Static, take
 from credit_numba.rowwise.frontend.definition import Definition, Rules, Taken, Written
+from credit_numba.rowwise.frontend.graph import VARYING
 from credit_numba.rowwise.frontend.outside.recorded import Recorded
 from credit_numba.rowwise.frontend.outside.watch import OUTSIDE, Watched
 from credit_numba.rowwise.frontend.questions import Answered, agree
@@ -246,7 +247,7 @@ def _for_body(taken: Taken) -> Taken:
 
 def _own(watched: Watched, taken: Taken) -> tuple[Hashable, Taken]:
     """The function's own arguments, without any upstream, after what a trace of them depends on."""
-    own = {name: taken[name] for name in watched.signature.parameters}
+    own = {name: taken[name] for name in (*watched.signature.parameters, VARYING) if name in taken}
     return tuple(map(_what_a_layout_depends_on, own.values())), own
 
 

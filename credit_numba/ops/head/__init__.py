@@ -6,7 +6,7 @@ The other files here need PyTorch, and are imported by the first call.
 from typing import Any
 
 from credit_numba.dispatch.libraries import loaded_type
-from credit_numba.errors import ArgumentTypeError
+from credit_numba.errors import ArgumentError, ArgumentTypeError
 from credit_numba.ops.cross_entropy import cross_entropy
 from credit_numba.rowwise.op import Op
 from credit_numba.rowwise.schedule import Schedule
@@ -75,6 +75,11 @@ def linear_cross_entropy(
 
     It takes PyTorch tensors. `class_weight` is `cross_entropy`'s `weight`.
     """
+    classes = getattr(weight, "shape", ())[:1]
+    if class_weight is not None and getattr(class_weight, "shape", None) != classes:
+        raise ArgumentError(
+            f"class_weight must be an array of one value per class, with shape {tuple(classes)}"
+        )
     options = class_weight, ignore_index, reduction, label_smoothing, softcap, z_loss
     return LinearHead(cross_entropy)(
         hidden, weight, target, *options, bias=bias, chunk_size=chunk_size, schedule=schedule

@@ -24,6 +24,10 @@ from credit_numba.torch.backward import TensorCall
 def run(op: OpImpl, given: tuple[Any, ...], named: Arguments, schedule: Schedule | None) -> Any:
     """`given` is `hidden`, `weight`, `bias` and `chunk_size`, and then the row function's other arguments."""
     hidden, weight, bias, chunk_size, *rest = given
+    if op.origin is not None:
+        raise ArgumentError(
+            f"{op.name} is a gradient; give linear_head {op.origin.op.name}, and use autograd"
+        )
     layer.check(hidden, weight, bias)
     chunk_size = None if chunk_size is None else as_count("chunk_size", chunk_size)
     dtype = layer.logits_dtype(hidden, weight)

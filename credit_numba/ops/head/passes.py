@@ -10,6 +10,7 @@ from credit_numba.ops.head import chunks
 from credit_numba.ops.head.call import BIAS, GRADIENTS, HIDDEN, LOGITS, WEIGHT, HeadCall
 from credit_numba.ops.head.chunks import Chunk
 from credit_numba.ops.head.products import Products, new_logits, sum_dtype
+from credit_numba.rowwise.frontend.graph import FIRST_ROW, VARYING
 from credit_numba.rowwise.function import RowFunction
 from credit_numba.rowwise.runtime.op_impl import Arguments
 from credit_numba.torch.arrays import as_tensor, layout_of, torch_dtype
@@ -133,7 +134,12 @@ class _Sweep:
             parts = {
                 name: chunk.of(tensors[name], self._layout.arguments[name]) for name in call.rows.names[1:]
             }
-            yield chunk, hidden, call.row_arguments(parts, _shaped(logits, chunk))
+            arguments = call.row_arguments(parts, _shaped(logits, chunk))
+            if self._layout.numbers_rows:
+                arguments[FIRST_ROW] = chunk.rows.start
+            if varying := [name for name, part in parts.items() if part.numel() == 1 < tensors[name].numel()]:
+                arguments[VARYING] = tuple(varying)
+            yield chunk, hidden, arguments
 
     def _matrix(self, room: torch.Tensor, chunk: Chunk) -> torch.Tensor:
         return room[: chunk.rows.stop - chunk.rows.start, : len(self._tensors[WEIGHT])]

@@ -9,7 +9,7 @@ import numpy as np
 from credit_numba.intrinsics.convert import FLOAT32, FLOAT64, FLOAT_DTYPES, INT64
 from credit_numba.rowwise.frontend import refusals
 from credit_numba.rowwise.ir.builder import Builder
-from credit_numba.rowwise.ir.core import Spread
+from credit_numba.rowwise.ir.core import RowNumber, Spread
 from credit_numba.rowwise.ir.node import Node, ancestors
 from credit_numba.rowwise.ir.primitive import Primitive, Reach
 from credit_numba.rowwise.ir.types import Level
@@ -22,6 +22,9 @@ _SHORTER = {
     "body": "roll its loop up with credit.fori_loop or credit.while_loop",
     "gradient": "give its loop a credit.custom_grad, since a gradient unrolls the loop",
 }
+# Flat arguments of a call on part of a batch, which then draws the random numbers that the whole would: the
+# number of its first row, and the names of arrays that have one element here, but several in the whole.
+FIRST_ROW, VARYING = "first row", "varying arguments"
 Ask = Callable[[list[Node], int], Any]
 tracing: ContextVar[Any] = ContextVar("tracing", default=None)
 
@@ -83,6 +86,10 @@ class Graph(Builder):
         if self.region is not None:
             primitive = self.region.checked(primitive, operands)
         return super().add(primitive, *operands)
+
+    def renumber_rows(self, position: int) -> None:
+        """From now on this node stands for the row's number."""
+        self._positions[RowNumber(), ()] = position
 
     def per_row(self, position: int) -> int:
         """A scalar as a value that the kernel holds, and not the host."""

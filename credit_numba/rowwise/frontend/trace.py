@@ -12,11 +12,11 @@ from credit_numba.kernel.buffer import Buffer
 from credit_numba.kernel.nested import check_nesting, leaves, map_leaves
 from credit_numba.rowwise.frontend.arguments import Argument, NumpyNumber, Role, Static
 from credit_numba.rowwise.frontend.batch import ALONG_ROW, Batch, Labels
-from credit_numba.rowwise.frontend.graph import Ask, Graph
+from credit_numba.rowwise.frontend.graph import FIRST_ROW, Ask, Graph
 from credit_numba.rowwise.frontend.promotion import float_dtype
 from credit_numba.rowwise.frontend.purity import run_pure
 from credit_numba.rowwise.frontend.tracer import Tracer, call, lift
-from credit_numba.rowwise.ir.core import Input, Scalar
+from credit_numba.rowwise.ir.core import Input, RowNumber, Scalar
 from credit_numba.rowwise.ir.node import Node, ancestors
 from credit_numba.rowwise.ir.primitive import Reach
 from credit_numba.rowwise.ir.types import Level
@@ -72,6 +72,8 @@ def trace(
     graph.is_users = batch.widens
     with np.errstate(all="ignore"):
         stand_ins = {name: _stand_in(graph, batch, name, value) for name, value in arguments.items()}
+        if FIRST_ROW in stand_ins:
+            graph.renumber_rows((Tracer(graph, graph.add(RowNumber())) + stand_ins[FIRST_ROW]).position)
         graph.arrays_of_scalars = sorted(batch.without_last_axis)
         returned = run_pure(function, stand_ins, graph) if graph.is_users else function(stand_ins)
         graph.arrays_of_scalars = ()

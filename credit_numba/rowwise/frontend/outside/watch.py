@@ -14,6 +14,7 @@ from credit_numba.kernel.buffer import Buffer
 from credit_numba.kernel.cache import BoundedCache
 from credit_numba.rowwise.frontend import ambiguous, spelling
 from credit_numba.rowwise.frontend.definition import Taken, Written
+from credit_numba.rowwise.frontend.graph import VARYING
 from credit_numba.rowwise.frontend.outside.reads import Reads
 from credit_numba.rowwise.frontend.outside.recorded import Recorded, graph_of
 from credit_numba.rowwise.frontend.questions import Answered, Questions, Runs
@@ -115,7 +116,7 @@ class Watched(Written):
         def record(stand_ins: Taken) -> Any:
             graph_of(stand_ins).shared_arguments = {
                 name for name, each in own.items() if isinstance(each, Buffer) and each.size == 1
-            }
+            } - set(stand_ins.get(VARYING, ()))
             returned = Written.body(self, stand_ins)
             runs.append(Recorded(graph_of(stand_ins), returned))
             return returned
