@@ -227,6 +227,12 @@ def check_random_numbers(mesh):
         noisy(spread(mesh, x, ROWS))
 
 
+def check_a_linear_head_is_refused(mesh):
+    weight = spread(mesh, torch.ones(6, 4), [Shard(0)])
+    with pytest.raises(credit.CreditError, match=r"weight is a DTensor.*full_tensor"):
+        ops.linear_cross_entropy(torch.ones(3, 4), weight, torch.arange(3))
+
+
 def check_other_cut_rows_are_refused(mesh):
     x = spread(mesh, torch.rand(2, 6), COLUMNS)
     for call in (lambda: ops.softmax(x), lambda: ops.cross_entropy(x, x)):

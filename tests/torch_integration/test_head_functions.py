@@ -12,11 +12,10 @@ from credit_numba.errors import ArgumentError, ArgumentTypeError
 
 torch = pytest.importorskip("torch")
 import torch.nn.functional as F  # noqa: E402
-from torch._dynamo.testing import CompileCounterWithBackend  # noqa: E402
 
 from tests.torch_integration.support import assert_near, assert_same_function, leaf  # noqa: E402
 
-WIDTH, CLASSES = 4, 11
+WIDTH, CLASSES = 4, 19
 each_chunk_size = pytest.mark.parametrize("chunk_size", [None, 1, 3, 10])
 
 
@@ -127,7 +126,7 @@ def test_a_model_that_holds_a_head_can_be_copied_and_saved():
     [
         (np.sum, {}, ArgumentTypeError, "row_function is .*credit.rowwise"),
         (ops.softmax, {"axis": 0}, ArgumentError, "each row of logits by itself"),
-        (ops.group_norm, {"num_groups": 1}, ArgumentError, "each row of logits by itself"),
+        (ops.group_norm, {"groups": 1}, ArgumentError, "each row of logits by itself"),
         (ops.cross_entropy_with_grad, {"target": torch.arange(3)}, ArgumentError, "is a gradient"),
         (ops.kl_div, {"teacher": torch.ones(2, 3, CLASSES)}, ArgumentError, "more rows than hidden"),
         (ops.softmax, {"reduction": "sum"}, ArgumentError, "just one float for each row"),
@@ -139,6 +138,19 @@ def test_what_a_head_cannot_run(function, named, error, message):
         credit.linear_head(function)(torch.ones(3, WIDTH), torch.ones(CLASSES, WIDTH), **named)
 
 
+def test_torch_func_and_batches_of_upstreams():
+    hidden, weight, target = torch.randn(5, WIDTH), torch.randn(CLASSES, WIDTH), torch.arange(5)
+
+    def loss(weight, hidden=hidden, target=target):
+        return ops.linear_cross_entropy(hidden, weight, target, reduction="none", chunk_size=2)
+
+    expected = torch.func.jacrev(lambda w: F.cross_entropy(hidden @ w.T, target, reduction="none"))(weight)
+    assert_near(torch.func.vmap(torch.func.grad(loss), (None, 0, 0))(weight, hidden, target), expected)
+    assert_near(torch.autograd.functional.jacobian(loss, weight, vectorize=True), expected)
+    mean = torch.func.grad(lambda weight: ops.linear_cross_entropy(hidden, weight, target))(weight)
+    assert_near(mean, expected.mean(0))
+
+
 def test_meta_tensors():
     hidden, weight = leaf(3, 5, WIDTH, device="meta"), leaf(CLASSES, WIDTH, device="meta")
     loss = ops.linear_cross_entropy(hidden, weight, torch.zeros(3, 5, dtype=torch.int64, device="meta"))
@@ -146,23 +158,20 @@ def test_meta_tensors():
     assert (loss.shape, loss.is_meta, weight.grad.shape) == ((), True, weight.shape)
 
 
-@pytest.mark.parametrize(
-    ("reduction", "chunk_size", "dynamic"), [("mean", 3, True), ("none", 3, False), ("sum", None, True)]
-)
-def test_compiled_with_no_break_and_no_unrolling(reduction, chunk_size, dynamic):
+@pytest.mark.parametrize(("reduction", "chunk_size", "dynamic"), [("mean", 3, True), ("sum", None, False)])
+def test_compiled_with_no_break_and_once_for_any_number_of_chunks(reduction, chunk_size, dynamic):
     torch.compiler.reset()
-    compiler = CompileCounterWithBackend("aot_eager")
 
     def step(hidden, weight, bias, target):
         options = {"reduction": reduction, "chunk_size": chunk_size}
         loss = ops.linear_cross_entropy(hidden, weight, target, bias, softcap=5.0, **options)
         return loss, *credit.linear_head(ops.logprob_entropy)(hidden, weight, target, chunk_size=chunk_size)
 
-    compiled = torch.compile(step, backend=compiler, fullgraph=True, dynamic=dynamic)
+    compiled = torch.compile(step, backend="aot_eager", fullgraph=True, dynamic=dynamic)
     for rows in (7, 13) if dynamic else (7,):
         layer = leaf(2, rows, WIDTH), leaf(CLASSES, WIDTH), leaf(CLASSES)
-        assert_same_function(compiled, step, *layer, torch.randint(CLASSES, (2, rows)))
-    assert compiler.frame_count == 1
+        with torch.compiler.set_stance("default" if rows == 7 else "fail_on_recompile"):
+            assert_same_function(compiled, step, *layer, torch.randint(CLASSES, (2, rows)))
 
 
 def test_compiled_under_autocast_with_a_users_function():

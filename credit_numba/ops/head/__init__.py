@@ -76,7 +76,7 @@ def linear_cross_entropy(
     It takes PyTorch tensors. `class_weight` is `cross_entropy`'s `weight`.
     """
     classes = getattr(weight, "shape", ())[:1]
-    if class_weight is not None and getattr(class_weight, "shape", None) != classes:
+    if getattr(class_weight, "shape", classes) != classes:
         raise ArgumentError(
             f"class_weight must be an array of one value per class, with shape {tuple(classes)}"
         )

@@ -16,7 +16,14 @@ from credit_numba.rowwise.runtime.layout import Layout
 from credit_numba.rowwise.runtime.op_impl import Arguments, OpImpl
 from credit_numba.rowwise.schedule import Schedule
 from credit_numba.torch import saved
-from credit_numba.torch.arrays import are_plain, as_tensor, has_gradient, layout_of, torch_dtype
+from credit_numba.torch.arrays import (
+    are_plain,
+    are_transformed,
+    as_tensor,
+    has_gradient,
+    layout_of,
+    torch_dtype,
+)
 from credit_numba.torch.backward import TensorCall
 
 
@@ -53,7 +60,7 @@ def run(op: OpImpl, given: tuple[Any, ...], named: Arguments, schedule: Schedule
 def _results(call: HeadCall, tensors: Arguments) -> Sequence[torch.Tensor]:
     if private.is_tracing():
         raise ArgumentTypeError("torch.jit.trace cannot record a linear head; use torch.compile")
-    if unchunked.are_transformed(tensors.values()):
+    if are_transformed(tensors.values()):
         return unchunked.results(call, tensors)
     wrt = [name for name, tensor in tensors.items() if tensor.requires_grad and torch.is_grad_enabled()]
     if are_plain(tensors.values()):

@@ -24,8 +24,9 @@ class Products:
     def __init__(self, weight: torch.Tensor, bias: torch.Tensor | None, dtype: torch.dtype) -> None:
         self._weight, self._bias = weight.to(dtype), None if bias is None else bias.to(dtype)
         classes = len(weight)
-        whole = classes - classes % _MULTIPLE
-        self._parts = [slice(0, whole), slice(whole, classes)] if 0 < whole < classes else [slice(None)]
+        whole = classes - classes % _MULTIPLE - _MULTIPLE  # so that the rest is never a single column
+        is_split = whole > 0 and classes % _MULTIPLE
+        self._parts = [slice(0, whole), slice(whole, classes)] if is_split else [slice(None)]
 
     def write_logits(self, hidden: torch.Tensor, logits: torch.Tensor) -> None:
         for part in self._parts:
