@@ -9,6 +9,7 @@ BENCHMARKS = {
     "ops": "bench.ops.cli",
     "language": "bench.language.cli",
     "step": "bench.step.cli",
+    "head": "bench.head.cli",
     "pipelines": "bench.pipelines.cli",
     "calls": "bench.calls.cli",
     "model": "bench.model.cli",

@@ -3,7 +3,7 @@
 import argparse
 import importlib.util
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -21,7 +21,11 @@ def new_parser(name: str, description: str | None) -> argparse.ArgumentParser:
 
 
 def saved_or_measured(
-    name: str, options: argparse.Namespace, load: Callable[[Path], Results], measure: Callable[[], Results]
+    name: str,
+    options: argparse.Namespace,
+    load: Callable[[Path], Results],
+    measure: Callable[[], Results],
+    needs: Sequence[str] = ("torch", "triton"),
 ) -> Results | None:
     """None if there can be no results, once the reason has been printed."""
 
@@ -34,7 +38,7 @@ def saved_or_measured(
         except (OSError, FormatError) as error:
             refuse(error)
             return None
-    if missing := [library for library in ("torch", "triton") if not importlib.util.find_spec(library)]:
+    if missing := [library for library in needs if not importlib.util.find_spec(library)]:
         refuse(f"{' and '.join(missing)} must be installed: pip install -e '.[bench]'")
         return None
     from bench.harness.startup import CannotRunError

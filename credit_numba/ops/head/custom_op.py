@@ -98,7 +98,7 @@ def _differentiate(ctx: Any, upstreams: list[torch.Tensor | None]) -> tuple[Any,
     positions = [at for at, is_needed in enumerate(needed) if is_needed]
     # An exported program may have been traced with other tensors requiring gradients.
     keeps, kept = (ctx.keeps, saved[len(needed) :]) if positions == ctx.positions else (NOTHING, [])
-    operands = ctx.key, saved[: len(needed)], positions, keeps, *ctx.options
+    operands: Any = ctx.key, saved[: len(needed)], positions, keeps, *ctx.options
     if all([upstream is None for upstream in upstreams]):
         found: Sequence[Any] = [None] * len(positions)
     elif unchunked.is_needed(upstreams):

@@ -1,0 +1,1 @@
+"""The fused output head: projection and cross-entropy, with both gradients."""
