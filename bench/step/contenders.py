@@ -71,7 +71,8 @@ def _compiled(model: Any) -> Loss:
     from torch._inductor import config
 
     config.compile_threads = 1  # the other cores have workers of their own
+    options = {"dynamic": False, "backend": "inductor" if model.device.type == "cuda" else "aot_eager"}
     for region in (*model.model.layers, model.model.norm):
-        region.compile(dynamic=False)
-    head = torch.compile(_head_and_loss, dynamic=False)
+        region.compile(**options)
+    head = torch.compile(_head_and_loss, **options)
     return lambda tokens: head(model.model(input_ids=tokens).last_hidden_state, model.lm_head.weight, tokens)

@@ -6,12 +6,12 @@ import gc
 import math
 import statistics
 import time
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from bench.harness.gpu_lock import gpu_lock, nobody_warming_up, warming_up
-from bench.step.contenders import Loss, build, loss_of
 from bench.step.jobs import Job
 from bench.step.results import Measured
 
@@ -29,6 +29,8 @@ def _tokens(job: Job, model: Any, rows: int) -> torch.Tensor:
 
 def warm_up(job: Job) -> None:
     """Compiles the kernels on a model of two layers, so that all workers fit on the GPU at once."""
+    from bench.step.contenders import build, loss_of  # only workers spend seconds on importing transformers
+
     torch.set_num_threads(1)
     if job.contender == "stock":
         return
@@ -52,6 +54,8 @@ def release() -> None:
 
 
 def measure(job: Job) -> list[Measured]:
+    from bench.step.contenders import build, loss_of
+
     with nobody_warming_up(), contextlib.nullcontext() if job.is_toy else gpu_lock.held():
         model = build(job.model, job.is_toy)
         loss = loss_of(job.contender, model)
@@ -68,7 +72,7 @@ def _initialise(model: Any) -> None:
             parameter.fill_(1)
 
 
-def _train(job: Job, model: Any, loss_of_tokens: Loss, rows: int) -> Measured:
+def _train(job: Job, model: Any, loss_of_tokens: Callable[[torch.Tensor], torch.Tensor], rows: int) -> Measured:
     _initialise(model)
     release()
     tokens = _tokens(job, model, rows)
