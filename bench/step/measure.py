@@ -72,7 +72,9 @@ def _initialise(model: Any) -> None:
             parameter.fill_(1)
 
 
-def _train(job: Job, model: Any, loss_of_tokens: Callable[[torch.Tensor], torch.Tensor], rows: int) -> Measured:
+def _train(
+    job: Job, model: Any, loss_of_tokens: Callable[[torch.Tensor], torch.Tensor], rows: int
+) -> Measured:
     _initialise(model)
     release()
     tokens = _tokens(job, model, rows)

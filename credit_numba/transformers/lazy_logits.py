@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_map_only
 
+from credit_numba.errors import ArgumentError
 from credit_numba.transformers.plain import product_dtype
 
 _ATEN = torch.ops.aten
@@ -82,6 +83,11 @@ class LazyLogits(torch.Tensor):
         if operator in _COPIES and named.keys() <= {"dtype"} and self._value.tensor is None:
             compute, dtype = self._value.compute, named.get("dtype", self.dtype)
             return cls(_Value(lambda: compute().to(dtype)), self.shape, dtype, self.device)
+        if torch.Tag.inplace_view in operator.tags and operator is not _ATEN.detach_.default:
+            raise ArgumentError(
+                f"{operator} cannot change the shape of a patched model's logits in place; "
+                "use the form without the underscore"
+            )
         given, named = tree_map_only(cls, lambda lazy: lazy._value.get(), (given, named))
         return operator(*given, **named)
 

@@ -12,6 +12,8 @@ from credit_numba.transformers import patch
 from credit_numba.transformers.lazy_logits import LazyLogits
 from tests.transformers_integration.support import assert_near, batch, build, twins
 
+FULL = MixedPrecisionPolicy()
+
 
 def assert_trains_alike(stock, ours, wrapped, tolerance=1e-4):
     rank, ranks = dist.get_rank(), dist.get_world_size()
@@ -32,7 +34,9 @@ def assert_trains_alike(stock, ours, wrapped, tolerance=1e-4):
             optimizer.zero_grad()
         assert isinstance(found.logits, LazyLogits)
         assert_near(found.loss, expected[rank].loss, tolerance)
-        assert_near(found.logits.float(), expected[rank].logits, tolerance)
+        gathered = [torch.empty(found.logits.shape) for _ in range(ranks)]
+        dist.all_gather(gathered, found.logits.detach().float())
+        assert_near(torch.stack(gathered), torch.stack([each.logits for each in expected]), tolerance)
 
 
 def check_ddp(_):
@@ -41,26 +45,21 @@ def check_ddp(_):
         assert_trains_alike(stock, ours, torch.nn.parallel.DistributedDataParallel(ours, **options))
 
 
-def sharded(model, mesh, tail, **options):
+def sharded(model, mesh, tail, policy=FULL):
     for unit in (*model.model.layers, *tail):
-        fully_shard(unit, mesh=mesh, **options)
-    return fully_shard(model, mesh=mesh, reshard_after_forward=True, mp_policy=policy(options))
-
-
-def policy(options):
-    return MixedPrecisionPolicy(param_dtype=options.get("mp_policy", MixedPrecisionPolicy()).param_dtype)
+        fully_shard(unit, mesh=mesh, mp_policy=policy)
+    at_root = MixedPrecisionPolicy(policy.param_dtype)  # or even stock's loss would be rounded
+    return fully_shard(model, mesh=mesh, reshard_after_forward=True, mp_policy=at_root)
 
 
 def check_fsdp(mesh):
     stock, ours = twins(build(tie_word_embeddings=True))
     assert_trains_alike(stock, ours, sharded(ours, mesh, []))
-    stock, ours = twins(build())
-    assert_trains_alike(stock, ours, sharded(ours, mesh, [ours.lm_head]))
+    stock, ours = twins(build(tie_word_embeddings=True))
+    assert_trains_alike(stock, ours, sharded(ours, mesh, [[ours.model.embed_tokens, ours.lm_head]]))
     stock, ours = twins(build())
     half = MixedPrecisionPolicy(torch.bfloat16, torch.float32, torch.bfloat16)
-    assert_trains_alike(
-        stock, ours, sharded(ours, mesh, [[ours.model.norm, ours.lm_head]], mp_policy=half), 0.1
-    )
+    assert_trains_alike(stock, ours, sharded(ours, mesh, [[ours.model.norm, ours.lm_head]], half), 0.1)
     stock, ours = build(), build()
     ours.load_state_dict(stock.state_dict())
     patch(sharded(ours, mesh, [ours.lm_head]))

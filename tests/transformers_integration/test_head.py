@@ -143,8 +143,9 @@ def changed_in_place(logits):
         lambda logits: Doubled.apply(logits).square().mean(),
         lambda logits: ops.softmax(logits).square().sum(),
         changed_in_place,
+        lambda logits: torch.compile(lambda x: x.sin().mean(), backend="aot_eager")(logits),
     ],
-    ids=["view", "list", "cast", "Function", "op", "in place"],
+    ids=["view", "list", "cast", "Function", "op", "in place", "compiled"],
 )
 def test_a_loss_on_the_logits_has_its_gradient(use):
     assert_same_step(*twins(build()), batch(), lambda output: output.loss + use(output.logits))
@@ -162,4 +163,6 @@ def test_logits_leave_pytorch():
         torch.from_dlpack,
     ):
         assert_near(torch.as_tensor(export(ours(**inputs).logits.detach())), expected)
+    with pytest.raises(credit.CreditError, match="cannot change the shape"):
+        ours(**inputs).logits.transpose_(0, 1)
     assert repr(ours(**inputs).logits).startswith("tensor([[[")

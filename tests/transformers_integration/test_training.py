@@ -6,7 +6,10 @@ import pytest
 import torch
 import transformers
 
+from credit_numba.rowwise.runtime.op_impl import OpImpl
 from credit_numba.transformers import lazy_logits, patch
+from tests.support.fake_driver import fake  # noqa: F401
+from tests.support.fake_torch import launches  # noqa: F401
 from tests.support.ranks import run_ranks
 from tests.transformers_integration.support import assert_near, assert_same_step, batch, build, twins
 
@@ -107,6 +110,18 @@ def test_compiling_the_model_or_its_layers(fused):
     ours.model.layers[0].compile(fullgraph=True, backend="eager")
     assert_same_step(stock, ours, inputs)
     assert len(fused) == 1
+
+
+def test_a_warm_step_launches_its_layers_from_the_cache(launches, monkeypatch):  # noqa: F811
+    """The full path would set the pace of a small batch."""
+    _, ours = twins(build("qwen3", transformers.AutoModel, num_hidden_layers=1))
+    tokens, in_full, run = batch()["input_ids"], [], OpImpl.run
+    monkeypatch.setattr(OpImpl, "run", lambda op, *given: in_full.append(op.name) or run(op, *given))
+    for _ in range(3):
+        in_full.clear()
+        launches.clear()
+        ours(tokens)[0].sum().backward()
+    assert launches and not in_full
 
 
 def test_ddp_and_fsdp2_on_two_ranks(tmp_path):
