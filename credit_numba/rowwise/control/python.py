@@ -99,6 +99,8 @@ def _extreme(real: Any, *values: Any, **options: Any) -> Any:
     """Python keeps the first of equals, and passes over any NaN but a first one."""
     members = values[0] if len(values) == 1 else values
     beats = operator.gt if real is max else operator.lt
+    if _is_vector(members) and options.keys() == {"default"}:
+        return _extreme(real, members) if _len(len, members) > 0 else options["default"]
     if _is_vector(members) and not options:
         reduce = np.max if real is max else np.min
         if not is_float(members):

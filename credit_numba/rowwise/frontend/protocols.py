@@ -149,7 +149,8 @@ class Protocols(np.lib.mixins.NDArrayOperatorsMixin):
             _as_numpy("setitem", None, self, index, value)
 
     def __round__(self, decimals: int | None = None) -> Any:
-        return _as_numpy("round", round, self, 0 if decimals is None else decimals)
+        rounded = _as_numpy("round", round, self, 0 if decimals is None else decimals)
+        return rounded if decimals is not None or self.is_array else FUNCTIONS["builtins.int"](int, rounded)
 
     def __bool__(self) -> bool:
         return FUNCTIONS["bool"](self)

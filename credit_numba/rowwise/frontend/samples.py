@@ -14,6 +14,7 @@ _OPERATORS = frozenset(
     [
         *(np.add, np.subtract, np.multiply, np.divide, np.floor_divide, np.remainder, np.power),
         *(np.negative, np.positive, np.absolute, np.bitwise_and, np.bitwise_or, np.bitwise_xor),
+        *(np.left_shift, np.right_shift),
         *(np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal),
     ]
 )

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from credit_numba.intrinsics.convert import FLOAT8, FLOAT64, FLOAT_DTYPES
+from credit_numba.intrinsics.convert import FLOAT8, FLOAT64, FLOAT_DTYPES, INT64
 from credit_numba.rowwise.frontend import refusals, samples
 from credit_numba.rowwise.frontend.made import holds_made, on_made, settled
+from credit_numba.rowwise.frontend.promotion import converted
 from credit_numba.rowwise.frontend.purity import unwatched
 from credit_numba.rowwise.frontend.tracer import (
     ALIASING,
@@ -29,6 +30,7 @@ from credit_numba.rowwise.functions import masked
 from credit_numba.rowwise.functions.plain import on_plain_floats
 from credit_numba.rowwise.functions.shapes import blank, broadcast, by_numpy, common_shape, fitted
 from credit_numba.rowwise.functions.views import Alias
+from credit_numba.rowwise.ir.types import Level
 
 _REDUCTIONS = {"add": "sum", "multiply": "prod", "maximum": "max", "minimum": "min"}
 # Their functions have the names of others, and other meanings.
@@ -41,6 +43,10 @@ _OTHER_MODULES = (
     "numpy.polynomial",
 )
 Keywords = dict[str, Any]
+_GROWING = {
+    **{name: getattr(np, name) for name in ("add", "subtract", "multiply", "power")},
+    "left_shift": lambda value, count: value * np.exp2(np.minimum(count, 64)),
+}
 
 
 @implements("__array_function__")
@@ -222,10 +228,24 @@ def _elementwise(
     sample = samples.repeat(
         function, *split([each.in_numpy if isinstance(each, Tracer) else each for each in given])
     )
+    if type(sample) is int and isinstance(result, Tracer) and result.dtype == INT64:
+        _check_fits(name, result, positional)
     if isinstance(result, tuple):
         each_sample = sample or [None] * len(result)
         return tuple(_finished(*pair, shape, tracers) for pair in zip(result, each_sample, strict=True))
     return _finished(result, sample, shape, tracers) if isinstance(result, Tracer) else result
+
+
+def _check_fits(name: str, result: Tracer, operands: Sequence[Any]) -> None:
+    """Python's ints grow without limit, and in a kernel they are int64."""
+    graph = result.graph
+    if name not in _GROWING or (result.level == Level.CALL and not graph.loops[result.position]):
+        return
+    if name in ("add", "subtract") and any(type(each) is int and abs(each) < 2**16 for each in operands):
+        return  # a counter never gets there
+    estimate = _GROWING[name](*[converted(lift(graph, each), FLOAT64) for each in operands])
+    message = "a Python int in a row function has grown past 64 bits; use a float, as in 2.0 ** n"
+    graph.require((abs(estimate) < 2.0**63).position, message)
 
 
 def _finished(result: Tracer, sample: Any, shape: tuple[int, ...], operands: list[Tracer]) -> Tracer:

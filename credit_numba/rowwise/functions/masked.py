@@ -124,7 +124,7 @@ class Masked(Array):
     def position(self) -> int:  # type: ignore[override]
         return self.settled().position
 
-    @property
+    @property  # type: ignore[misc]
     def shape(self) -> tuple[int, ...]:
         return self.settled().shape
 

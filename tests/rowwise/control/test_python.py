@@ -41,6 +41,8 @@ LINES = [
     "a = np.ones(48); b = a * x; a[0] = 5; b + a",
     "float(x.max()) * x, int(abs(x[0]) * 9), x[int(abs(x[0]) * 9)], x[: int(k / 2)]",
     "max(x[0], x[1], 0.3), min([x[0], 1]), max(x), min(x), min(n, 20), max(k, 2) * x",
+    "x[round(abs(x[0]) * 5)], x[: round(abs(x[0]) * 5)].sum(), round(x[0], 1), 1 << int(abs(x[0]) * 9)",
+    "max(x[x > 2], default=0.0), min(x[x > 0], default=x[0])",
     "max(x[j] for j in range(3)), max(x[0], x[1], key=abs), min(np.sqrt(abs(x[0])), 9, 8)",
     "sum(x), sum(x.reshape(6, 8), 1), sum(x[x > 0]) / len(x[x > 0]), sum([x, y]), any(x > 2), all(x > -2)",
     "sorted(x)[-2], sum(sorted(x, reverse=True)[:3]), sorted([x[0], x[1], 0.0])[1], np.mean(sorted(x)[1:-1])",
@@ -207,3 +209,20 @@ def test_a_table_in_a_closure_may_be_indexed_and_computed_with():
 
     assert_as_numpy(quantised, X)
     assert_as_numpy(lambda x: x * levels[3] if TABLE is levels else x, X)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        lambda n: 10 ** int(n) / 1e20,
+        lambda n: (1 << int(n)) / 1e20,
+        lambda n: credit.fori_loop(0, n, lambda i, total: total + 1 / 2**i, 0.0),
+        lambda n: credit.fori_loop(0, n, lambda i, product: product * (i + 1), 1) / 1e20,
+        lambda n: credit.fori_loop(0, n, lambda i, total: total + total, 1) / 1e20,
+    ],
+)
+def test_a_python_int_never_wraps(body):
+    function = credit.rowwise(lambda x: body(x[0]))
+    np.testing.assert_allclose(function(np.array([[3, 0], [18, 0]])), [body(3), body(18)])
+    with pytest.raises(credit.CreditError, match="past 64 bits"):
+        function(np.array([[3, 0], [70, 0]]))
