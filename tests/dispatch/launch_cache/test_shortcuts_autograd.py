@@ -151,3 +151,24 @@ def test_a_warm_gradient_can_be_differentiated(launches):
     for create_graph in (False, True) * 2:
         (gradient,) = torch.autograd.grad(ops.softmax(x), x, dy, create_graph=create_graph)
         assert gradient.requires_grad is create_graph
+
+
+@pytest.mark.parametrize("step", [ops.softmax, lambda x: ops.cross_entropy(x, tensors()["target"])])
+def test_a_warm_backward_pass_still_takes_a_batch_of_upstreams(launches, guesses, step):
+    x = tensors()["x"]
+    for _ in range(4):
+        torch.autograd.grad(y := step(x), x, torch.ones_like(y))
+        upstreams = torch.ones(3, *y.shape)
+        assert torch.autograd.grad(step(x), x, upstreams, is_grads_batched=True)[0].shape == (3, 4, 64)
+        pull_back = functools.partial(torch.autograd.grad, step(x), x)
+        assert torch.vmap(pull_back)(upstreams)[0].shape == (3, 4, 64)
+
+
+@pytest.mark.parametrize("transform", [torch.func.vmap, torch.func.grad])
+def test_a_warm_call_on_tensors_that_a_transform_leaves_alone(launches, transform):
+    x = tensors()["x"]
+    for _ in range(4):
+        assert transform(lambda gain: (ops.softmax(x) * gain).sum())(torch.ones(1)).shape == (1,)
+        launches.clear()
+        torch.autograd.grad(ops.softmax(x), x, x.detach())
+        assert len(launches) == 2
