@@ -85,13 +85,13 @@ def _speed(op: Any, checked: Any) -> tuple[float, float]:
     tall = [np.concatenate([each] * repeats) if len(each) == _CHECKED_SHAPE[0] else each for each in checked]
     arrays = [cuda.to_device(each, stream) for each in tall]
     # Numba allocates each result from the driver, which takes longer than the kernel.
-    results, launch, _ = impl(op).start(impl(op).bind(tuple(arrays), {})[0], None, None)
+    pending = impl(op).start(impl(op).bind(tuple(arrays), {})[0], None, None)
 
     def enqueue(_stream: int) -> None:
         for _ in range(_CALLS):
-            launch()
+            pending.launch()
 
     with stopwatch(open_device(driver.current_device()), int(stream)) as watch:
         (seconds,) = watch.median_seconds([watch.record(enqueue)], _ROUNDS)
-    nbytes = sum(array.nbytes for array in (*arrays, *(result.owner for result in results)))
+    nbytes = sum(array.nbytes for array in (*arrays, *(result.owner for result in pending.results)))
     return seconds / _CALLS * 1e3, nbytes * _CALLS / seconds / 1e9

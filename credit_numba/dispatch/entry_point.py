@@ -1,10 +1,10 @@
 """What surrounds each call that plans, compiles or launches kernels."""
 
 import functools
-import sys
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
+from credit_numba.dispatch.torch_private import is_loaded
 from credit_numba.kernel.dlpack_lifetime import call_and_release_capsules
 
 _Parameters = ParamSpec("_Parameters")
@@ -23,10 +23,12 @@ def entry_point(function: Callable[_Parameters, _Result]) -> Callable[_Parameter
     @functools.wraps(function)
     def call(*given: _Parameters.args, **named: _Parameters.kwargs) -> _Result:
         global _disabled
-        if "torch._dynamo" not in sys.modules:
+        if not is_loaded("torch._dynamo"):
             return call_and_release_capsules(function, given, named)
         if _disabled is None:
-            _disabled = sys.modules["torch"].compiler.disable(call_and_release_capsules)
+            import torch
+
+            _disabled = torch.compiler.disable(call_and_release_capsules)
         return _disabled(function, given, named)
 
     return call

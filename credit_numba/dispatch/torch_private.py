@@ -79,6 +79,15 @@ class _Functions:
 private = _Functions()
 
 
+def is_loaded(module: str) -> bool:
+    return sys.modules.get(module) is not None
+
+
+# `torch.compiler.assume_constant_result`, without importing PyTorch. It keeps Dynamo from walking
+# `sys.modules`, which fails if another thread imports meanwhile.
+vars(is_loaded)["_dynamo_marked_constant"] = True
+
+
 def may_be_transformed() -> bool:
     """Whether `torch.func` or forward-mode differentiation may be active."""
     forward_level = getattr(_torch().autograd.forward_ad, "_current_level", 0)

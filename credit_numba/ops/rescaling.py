@@ -58,6 +58,8 @@ def rescaling(x: Any, square: Any, least: Any = 0.0, centred: bool = False) -> R
     is_usual = (square > 1 / bound) & (square < bound)
 
     def usually(usual: float, otherwise: Any) -> Any:
+        if is_usual.level is Level.CALL:  # the host computes it
+            return stop_gradient(np.where(is_usual, usual, otherwise))
         graph = x.graph
         operands = is_usual.position, graph.constant(usual, otherwise.dtype), otherwise.position
         return stop_gradient(Tracer(graph, graph.add(Usually(), *operands)))

@@ -60,7 +60,7 @@ def no_collector():
 def test_a_loan_lasts_for_the_call_and_no_longer(backend):
     x, during = Temporary(X), []
     op = credit.rowwise(lambda x: x + 1)
-    impl(op).definition.rules = Rules(check=lambda arguments: during.append(x.outstanding))
+    impl(op).definition.rules = Rules(widens=True, check=lambda arguments: during.append(x.outstanding))
     np.testing.assert_array_equal(op(x), X + 1)
     assert (during, x.outstanding) == ([1], 0)
 

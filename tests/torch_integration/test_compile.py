@@ -196,3 +196,19 @@ def test_the_first_call_of_a_process_may_be_compiled(tmp_path):
 def test_an_edited_function_is_not_served_from_inductors_cache(tmp_path):
     for body, expected in (("3 * x", ["24.0", "24.0"]), ("(x * x).sum()", ["8.0", "16.0"])):
         assert first_call(tmp_path, body=body, device="cuda", backend="inductor") == expected
+
+
+def test_dynamo_does_not_walk_the_loaded_modules():
+    """Another thread's import would then fail the compile."""
+    guarded = []
+
+    def keep_all(guards):
+        guarded.extend(guard.name for guard in guards)
+        return [True] * len(guards)
+
+    options = {"guard_filter_fn": keep_all}
+    torch.compile(lambda x: ops.softmax(x), backend="eager", fullgraph=True, options=options)(
+        torch.ones(2, 8)
+    )
+    assert any("softmax" in name for name in guarded)
+    assert not [name for name in guarded if "sys.modules" in name]

@@ -5,7 +5,6 @@ depend on, so a call that passes them needs neither again. The two tables only s
 """
 
 import struct
-import sys
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -14,7 +13,7 @@ from credit_numba.dispatch.launch_cache import array_keys, replay
 from credit_numba.dispatch.launch_cache.guards import IN_FULL, UNLIKE
 from credit_numba.dispatch.launch_cache.recording import Recording, listening
 from credit_numba.dispatch.launch_cache.replay import Shortcut
-from credit_numba.dispatch.torch_private import private
+from credit_numba.dispatch.torch_private import is_loaded, private
 from credit_numba.kernel.cache import BoundedCache
 
 # By the keys of all the arguments, newest first. They differ in what a key omits, such as a number's value.
@@ -44,8 +43,9 @@ def call(
     An op gives its values' `names`, as far as it knows them. A kernel gives None, and perhaps a `stream`.
     """
     # Dynamo may have given up on this function, and then it would still trace the shortcut.
-    if "torch._dynamo" in sys.modules:
-        torch = sys.modules["torch"]
+    if is_loaded("torch._dynamo"):
+        import torch
+
         if torch.compiler.is_dynamo_compiling() or private.get_eval_frame_callback():
             return in_full(*arguments)
     if listening.get() is not None or sim.active() is not None:

@@ -2,18 +2,22 @@
 
 from typing import Any
 
-from credit_numba.dispatch.libraries import loaded_type
+from credit_numba.dispatch.torch_private import is_loaded
 from credit_numba.kernel.nested import MOST_NESTING
 from credit_numba.rowwise.frontend.tracer import Tracer
 
 
 def among(given: tuple[Any, ...], named: dict[str, Any], depth: int = 0) -> bool:
-    tensor, found = loaded_type("torch", "Tensor"), False
+    if not is_loaded("torch"):
+        return False
+    import torch
+
+    found = False
     for value in (*given, *named.values()):
         if isinstance(value, Tracer):
             return False  # inside another row function, where a tensor is a constant
         is_searched = isinstance(value, tuple) and depth < MOST_NESTING  # a deeper one is refused later
-        found = found or isinstance(value, tensor) or (is_searched and among(value, {}, depth + 1))
+        found = found or isinstance(value, torch.Tensor) or (is_searched and among(value, {}, depth + 1))
     return found
 
 

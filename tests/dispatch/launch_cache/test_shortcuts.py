@@ -16,6 +16,7 @@ from credit_numba.dispatch.launch_cache import array_keys, shortcuts
 from credit_numba.dispatch.launch_cache.recording import Recording, listening
 from credit_numba.dispatch.placement import select_backend
 from credit_numba.errors import ArgumentError, ArgumentTypeError
+from credit_numba.rowwise.runtime.op_impl import impl
 from tests.support.fake_driver import FakeArray, fake  # noqa: F401
 
 # ruff: noqa: F811
@@ -345,7 +346,7 @@ def test_each_library_on_a_gpu(library, monkeypatch):
         scale[2, 32](row := to_gpu(x[0]), seed + 0.5, None)
         np.testing.assert_allclose(to_host(row), x[0] * (seed + 0.5), 1e-6)
         # Later rounds must be warm.
-        monkeypatch.setattr(ops.rms_norm, "_start", None)
+        monkeypatch.setattr(impl(ops.rms_norm), "start", None)
         monkeypatch.setattr(scale, "_take", None)
 
 

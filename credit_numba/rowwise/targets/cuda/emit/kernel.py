@@ -176,7 +176,7 @@ class _Worker:
                 minimum(number, self.extent.rows - 1),
             )
         # From the last row, since that is the end of its input that the previous kernel left in L2.
-        indices = _unravel(self.extent.rows - 1 - number if self.variant.persistent else number, self.inner)
+        indices = _unravel(self.extent.rows - 1 - number if self.variant.loops else number, self.inner)
         return Row(number & _INDEX_BITS, indices, self._slices(indices, exists), exists)
 
     def _slices(self, indices: tuple[Any, ...], exists: Any) -> list[RowSlice]:
@@ -261,7 +261,7 @@ class _Worker:
         values = dict(zip(program.parameters, self.parameters, strict=True))
         for position in [at for at, node in enumerate(program.nodes) if node.op == "row_number"]:
             values[position] = cast(
-                self.extent.rows - 1 - row.number if self.variant.persistent else row.number, INT64
+                self.extent.rows - 1 - row.number if self.variant.loops else row.number, INT64
             )
         return values | {
             operand.node: self.arrays[position][row.indices]

@@ -25,7 +25,7 @@ _MOST_PARTIAL_BYTES, _MOST_PARTIAL_ROWS = 32 * KIB * KIB, 2**14
 # So many blocks, with so much of their rows, keep a multiprocessor busy. More only add sums to be summed.
 _BUSY_BLOCKS, _BUSY_BYTES = 2, 32 * KIB
 # A kernel that may exit at once starts this many times the clusters that fit, to even out their work.
-_WAVES_THAT_MAY_EXIT = 4
+_WAVES_THAT_MAY_EXIT = 16
 
 
 class Extent(NamedTuple):
