@@ -75,7 +75,8 @@ class LazyLogits(torch.Tensor):
     @classmethod
     def __torch_dispatch__(cls, operator: Any, types: Any, given: Any = (), named: Any = None) -> Any:
         # The wrappers of mixed precision and DDP cast or copy all of a model's outputs, used or not.
-        self, named = next(iter(given), None), named or {}
+        self: Any = next(iter(given), None)
+        named = named or {}
         if operator is _ATEN.detach.default or (
             operator is _ATEN.view.default and self.shape == tuple(given[1])
         ):

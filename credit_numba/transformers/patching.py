@@ -29,7 +29,7 @@ def patch(model: torch.nn.Module) -> dict[str, str]:
     names = {module: name for name, module in model.named_modules()}
     swaps = list(_swaps(stock, names))
     for module, swap in swaps:
-        module.__class__ = classes.patched_class(type(module))
+        module.__class__ = classes.patched_class(module.__class__)
         if "_old_forward" in vars(module):  # Accelerate's hooks for `device_map` call this
             module._old_forward = types.MethodType(type(module).forward, module)
         if swap.name == "loss":
@@ -88,9 +88,11 @@ def _check_forward(name: str, module: Any, known: Any) -> None:
     """Nothing says what another `forward` computes."""
     called = vars(module).get("_old_forward", module.forward)
     source = getattr(inspect.unwrap(known.forward), "__globals__", {}).get("__name__", "")
-    if getattr(called, "__func__", None) is not known.forward or not source.startswith(
+    is_own = getattr(called, "__func__", None) is known.forward and source.startswith(
         ("transformers.", "torch.")
-    ):
+    )
+    # Gemma's norm leaves half of its work to a method.
+    if not is_own or (hasattr(known, "_norm") and getattr(module._norm, "__func__", None) is not known._norm):
         raise ArgumentError(
             f"{name} has another forward than the stock {known.__name__}'s, so the model is unchanged; call "
             "patch before anything wraps or replaces it, or on the stock model inside your own"

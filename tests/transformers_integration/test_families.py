@@ -241,6 +241,9 @@ def test_what_is_not_known_is_refused_and_unchanged(monkeypatch):
     model = build()
     model.model.norm.forward = torch.tanh
     assert_refused(model, r"model\.norm has another forward")
+    gemma = build("gemma2")
+    gemma.model.norm._norm = torch.tanh
+    assert_refused(gemma, r"model\.norm has another forward")
     with monkeypatch.context() as other:
         other.setattr(type(model.model.layers[0].mlp), "forward", lambda self, x: x)
         assert_refused(build(), r"layers\.0\.mlp has another forward")
