@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 
 from credit_numba import ops
 from credit_numba.errors import ArgumentError
 from credit_numba.ops.norm_arguments import check_norm
 from credit_numba.rowwise.decorator import row_op
+from credit_numba.torch import stock
 
 
 # Under CUDA autocast PyTorch's norms return float32. These do so with no float32 copy of their input.
@@ -25,35 +27,59 @@ def rms_norm_to_float32(x: Any, weight: Any, eps: float) -> Any:
 
 class LayerNorm(torch.nn.LayerNorm):
     def forward(self, input: torch.Tensor) -> torch.Tensor:
-        rows = _as_rows(input, self.normalized_shape)
-        norm = layer_norm_to_float32 if _is_half_under_autocast(input) else ops.layer_norm
-        result = norm(rows, _flat(self.weight), _flat(self.bias), self.eps)
-        return result if rows is input else result.view(input.shape)
+        if not torch.jit.is_scripting():  # TorchScript skips this block unread
+            if stock.is_leaf(self, input):
+                return stock.record(self, input)
+            weight = self.weight
+            if not stock.is_needed(input, weight):
+                rows = _as_rows(input, self.normalized_shape)
+                norm = layer_norm_to_float32 if _is_half_under_autocast(input) else ops.layer_norm
+                result = norm(rows, _flat(weight), _flat(self.bias), self.eps)
+                return result if rows is input else result.view(input.shape)
+        return F.layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
 
 
 class RMSNorm(torch.nn.RMSNorm):
-    def forward(self, input: torch.Tensor) -> torch.Tensor:
-        rows = _as_rows(input, self.normalized_shape)
-        # PyTorch's default is the epsilon of the type that it computes in, and not the input's.
-        computed = torch.float64 if input.dtype == torch.float64 else torch.float32
-        eps = torch.finfo(computed).eps if self.eps is None else self.eps
-        is_widened = _is_half_under_autocast(input) and _autocast_widens_rms_norm(input.device)
-        result = (rms_norm_to_float32 if is_widened else ops.rms_norm)(rows, _flat(self.weight), eps)
-        return result if rows is input else result.view(input.shape)
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        if not torch.jit.is_scripting():
+            if stock.is_leaf(self, x):
+                return stock.record(self, x)
+            weight = self.weight
+            if not stock.is_needed(x, weight):
+                return _rms_norm(x, self.normalized_shape, weight, self.eps)
+        return F.rms_norm(x, self.normalized_shape, self.weight, self.eps)
 
 
 class GroupNorm(torch.nn.GroupNorm):
     """`activation="silu"` applies SiLU in the same kernel."""
 
-    def __init__(self, *given: Any, activation: str | None = None, **named: Any) -> None:
+    def __init__(
+        self,
+        num_groups: int,
+        num_channels: int,
+        eps: float = 1e-5,
+        affine: bool = True,
+        device: Any = None,
+        dtype: Any = None,
+        *,
+        activation: str | None = None,
+        **named: Any,
+    ) -> None:
         if activation not in (None, "silu"):
             raise ArgumentError(f'activation is {activation!r}; use None or "silu"')
-        super().__init__(*given, **named)
+        super().__init__(num_groups, num_channels, eps, affine, device, dtype, **named)
         self.activation = activation
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
-        input = input.float() if _is_half_under_autocast(input) else input
-        return ops.group_norm(input, self.num_groups, self.weight, self.bias, self.eps, self.activation)
+        if not torch.jit.is_scripting():
+            if stock.is_leaf(self, input):
+                return stock.record(self, input)
+            weight = self.weight
+            if not stock.is_needed(input, weight):
+                input = input.float() if _is_half_under_autocast(input) else input
+                return ops.group_norm(input, self.num_groups, weight, self.bias, self.eps, self.activation)
+        result = F.group_norm(input, self.num_groups, self.weight, self.bias, self.eps)
+        return result if self.activation is None else F.silu(result)
 
     def extra_repr(self) -> str:
         return super().extra_repr() + (f", activation={self.activation!r}" if self.activation else "")
@@ -67,22 +93,51 @@ class CrossEntropyLoss(torch.nn.CrossEntropyLoss):
         self.softcap, self.z_loss = softcap, z_loss
 
     def forward(self, input: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
-        if input.ndim == 1 and target.shape == (1,) and not target.is_floating_point():
-            target = target[0]
-        _check_target(input, target)
-        if input.ndim > 2:
-            input = input.movedim(1, -1)
-            target = target.movedim(1, -1) if target.is_floating_point() else target
-        return ops.cross_entropy(
+        smoothing, softcap = self.label_smoothing, self.softcap
+        if not torch.jit.is_scripting():
+            if stock.is_leaf(self, input):
+                return stock.record(self, input, target)
+            if not stock.is_needed(input, target):
+                input, target = _classes_last(input, target)
+                return ops.cross_entropy(
+                    input,
+                    target,
+                    self.weight,
+                    self.ignore_index,
+                    self.reduction,
+                    smoothing,
+                    softcap,
+                    self.z_loss,
+                )
+        cap = None if softcap is None else float(softcap)
+        return stock.cross_entropy(
             input,
             target,
             self.weight,
             self.ignore_index,
             self.reduction,
-            self.label_smoothing,
-            self.softcap,
-            self.z_loss,
+            float(smoothing),
+            cap,
+            float(self.z_loss),
         )
+
+
+def _rms_norm(input: torch.Tensor, normalized_shape: tuple[int, ...], weight: Any, eps: Any) -> torch.Tensor:
+    rows = _as_rows(input, normalized_shape)
+    if eps is None:  # PyTorch's default is that of the type that it computes in, and not the input's
+        eps = 2.0**-52 if input.dtype == torch.float64 else 2.0**-23
+    is_widened = _is_half_under_autocast(input) and _autocast_widens_rms_norm(input.device)
+    result = (rms_norm_to_float32 if is_widened else ops.rms_norm)(rows, _flat(weight), eps)
+    return result if rows is input else result.view(input.shape)
+
+
+def _classes_last(input: torch.Tensor, target: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    if input.ndim == 1 and target.shape == (1,) and not target.is_floating_point():
+        target = target[0]
+    _check_target(input, target)
+    if input.ndim <= 2:
+        return input, target
+    return input.movedim(1, -1), target.movedim(1, -1) if target.is_floating_point() else target
 
 
 def _is_half_under_autocast(input: torch.Tensor) -> bool:
@@ -106,7 +161,7 @@ _try_rms_norm_once = functools.cache(_try_rms_norm)
 
 def _as_rows(input: torch.Tensor, normalized_shape: tuple[int, ...]) -> torch.Tensor:
     axes = len(normalized_shape)
-    if input.shape[-axes:] != normalized_shape:
+    if input.shape[-axes:] != tuple(normalized_shape):
         raise ArgumentError(
             f"input has shape {tuple(input.shape)}; pass one that ends in normalized_shape {normalized_shape}"
         )
