@@ -80,7 +80,7 @@ class Op(OpBase):
     @entry_point
     def schedule(self, /, *given: Any, schedule: Schedule | None = None, **named: Any) -> Schedule:
         """The complete schedule that this call would use. With no GPU, it is the one for an H100."""
-        return self._impl.schedule(self._impl.bind(given, named)[0], schedule)
+        return self._impl.schedule(self._described(given, named), schedule)
 
     @entry_point
     def explain(
@@ -90,7 +90,7 @@ class Op(OpBase):
 
         `device` is "h100" or the path of a profile. By default it is the call's GPU, or else an H100.
         """
-        function, taken = self._main(given, named, schedule)
+        function, taken = self._impl.main(self._described(given, named), schedule)
         return function.explain(self._impl.name, taken, schedule, device)
 
     @entry_point
@@ -104,7 +104,7 @@ class Op(OpBase):
                 "schedule is batch-invariant, so it cannot be tuned to one batch; tune without it, "
                 "then set batch_invariant=True on the result and pass that to every call"
             )
-        function, taken = self._main(given, named, schedule)
+        function, taken = self._impl.main(self._impl.bind(given, named)[0], schedule)
         quickest = function.tune(taken, schedule, candidates)
         shortcuts.forget()
         return quickest
@@ -112,11 +112,11 @@ class Op(OpBase):
     @entry_point
     def ptx(self, /, *given: Any, schedule: Schedule | None = None, arch: str = "sm_90", **named: Any) -> str:
         """The PTX that this call would run on `arch`. It needs no GPU."""
-        function, taken = self._main(given, named, schedule)
+        function, taken = self._impl.main(self._described(given, named), schedule)
         return function.compile(taken, schedule, arch).ptx
 
-    def _main(self, given: tuple[Any, ...], named: Arguments, schedule: Schedule | None) -> tuple[Any, Any]:
-        return self._impl.main(self._impl.bind(given, named)[0], schedule)
+    def _described(self, given: tuple[Any, ...], named: Arguments) -> Arguments:
+        return tensors.described(self._impl.bind(given, named)[0])
 
     def _gradient(self, wrt: str | tuple[str, ...], with_value: bool = False) -> "Op":
         """Stored pickles name this method."""

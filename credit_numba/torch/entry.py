@@ -7,6 +7,7 @@ import torch
 from credit_numba.rowwise.runtime.op_impl import Arguments, OpBase, impl
 from credit_numba.rowwise.schedule import Schedule
 from credit_numba.torch import calls
+from credit_numba.torch.arrays import stand_in
 
 
 def call(op: OpBase, given: tuple[Any, ...], named: Arguments, schedule: Schedule | None) -> Any:
@@ -15,3 +16,9 @@ def call(op: OpBase, given: tuple[Any, ...], named: Arguments, schedule: Schedul
 
         return dynamo.call(op, given, named, schedule)
     return calls.run(impl(op), given, named, schedule)
+
+
+def meta_layout(name: str, tensor: torch.Tensor) -> Any:
+    """Its strides and its alignment decide a schedule too."""
+    strides = tuple([stride * tensor.itemsize for stride in tensor.stride()])
+    return stand_in(name, tensor)._replace(pointer=tensor.storage_offset() * tensor.itemsize, strides=strides)

@@ -1,4 +1,4 @@
-"""Hands calls with PyTorch tensors to `credit_numba.torch`. `torch.compile` traces both functions."""
+"""Hands calls with PyTorch tensors to `credit_numba.torch`. `torch.compile` traces `among` and `call`."""
 
 from typing import Any
 
@@ -19,6 +19,19 @@ def among(given: tuple[Any, ...], named: dict[str, Any], depth: int = 0) -> bool
         is_searched = isinstance(value, tuple) and depth < MOST_NESTING  # a deeper one is refused later
         found = found or isinstance(value, torch.Tensor) or (is_searched and among(value, {}, depth + 1))
     return found
+
+
+def described(arguments: dict[str, Any]) -> dict[str, Any]:
+    """With a layout in place of each meta tensor, for a call that is explained and not run."""
+
+    def layout(name: str, value: Any) -> Any:
+        if not (isinstance(value, loaded_type("torch", "Tensor")) and value.is_meta):
+            return value
+        from credit_numba.torch import entry
+
+        return entry.meta_layout(name, value)
+
+    return {name: layout(name, value) for name, value in arguments.items()}
 
 
 def call(op: Any, given: tuple[Any, ...], named: dict[str, Any], schedule: Any) -> Any:
