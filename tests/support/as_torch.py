@@ -72,9 +72,10 @@ def prepared(body, dtype=torch.float64):
     return function, credit.rowwise(function, per_row=[name for name in given if name in PER_ROW]), given
 
 
-def assert_as_torch(body, tolerance=1e-10, dtype=torch.float64, has_gradient=True):
+def assert_as_torch(body, tolerance=1e-10, dtype=torch.float64, has_gradient=True, device="cpu"):
     """Values, dtypes and gradients. A per-row result has no axis of length 1, and is at least float32."""
     function, op, given = prepared(body, dtype)
+    given = {name: each.to(device) if torch.is_tensor(each) else each for name, each in given.items()}
     leaves = [
         each.requires_grad_() for each in given.values() if torch.is_tensor(each) and each.dtype == dtype
     ]
@@ -86,7 +87,7 @@ def assert_as_torch(body, tolerance=1e-10, dtype=torch.float64, has_gradient=Tru
                 actual.dtype if expected.is_floating_point() else expected.dtype
             )
         torch.testing.assert_close(actual, expected, rtol=tolerance, atol=tolerance, equal_nan=True)
-        upstream = torch.arange(actual.numel()).cos().view(actual.shape)
+        upstream = torch.arange(actual.numel(), device=device).cos().view(actual.shape)
         totals = [
             total + (each * upstream).sum() for total, each in zip(totals, (actual, expected), strict=True)
         ]

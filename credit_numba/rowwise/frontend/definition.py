@@ -62,6 +62,10 @@ class Written:
             raise ArgumentTypeError(
                 f"credit.rowwise takes a Python function; wrap this one: lambda x: np.{function.__name__}(x)"
             )
+        if inspect.isbuiltin(function) and str(function.__module__).startswith("torch"):
+            raise ArgumentTypeError(
+                "credit.rowwise takes a Python function; wrap PyTorch's, as in lambda x: torch.exp(x)"
+            )
         self._function, self.rules = function, rules
         self.name = name = re.sub(r"\W", "", getattr(function, "__name__", "row_function"))
         self.signature = inspect.signature(function)

@@ -33,6 +33,10 @@ _CLOCK = (
 )
 _JAX = "a body cannot compute with JAX; use NumPy's functions, and pass JAX's arrays as arguments"
 _TYPE = "`type` would see a stand-in for the array or number; use isinstance, which answers as in NumPy"
+_DISTRIBUTION = (
+    "torch.distributions cannot take a row function's values; write the formula, "
+    "as in -(x.softmax(-1) * x.log_softmax(-1)).sum(-1) for an entropy"
+)
 
 # Functions written in C, by qualified name.
 _DRAWS = re.compile(
@@ -139,6 +143,8 @@ class _Watch:
             self._bystander = frame
             if any(issubclass(type(each), _TRACED) for each in leaves(tuple(frame.f_locals.values()))):
                 self._report(frame.f_back, _JAX)
+        elif module.startswith("torch.distributions") and _has_traced(frame):
+            self._report(frame, _DISTRIBUTION)
         elif module.startswith("cupy.random"):
             self._report(frame, RANDOM)
         elif not _is_library(frame):
@@ -159,8 +165,8 @@ class _Watch:
                 self._report(frame, _TYPE, line)
 
     def _report(self, frame: Any, reason: str, line: int | None = None) -> None:
-        while _is_library(frame) or _module(frame).startswith("cupy"):
-            frame = frame.f_back
+        while _is_library(frame) or _module(frame).startswith(("cupy", "torch.")):
+            frame, line = frame.f_back, None
         if self.problem is None and not is_in_package(frame.f_code):
             code = frame.f_code
             self.problem = f"{code.co_filename}:{line or frame.f_lineno}, in {code.co_name}: {reason}"
@@ -168,6 +174,10 @@ class _Watch:
 
 def _module(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__"))
+
+
+def _has_traced(frame: FrameType) -> bool:
+    return any(issubclass(type(each), _TRACED) for each in frame.f_locals.values())
 
 
 def _is_generated(frame: FrameType) -> bool:

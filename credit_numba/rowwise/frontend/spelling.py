@@ -58,7 +58,15 @@ class _Run:
     def __init__(self) -> None:
         self.by_function: dict[object, Marks] = defaultdict(Marks)
         self.marks = Marks()
-        self.follows_grad_mode = False
+        self.began_as_torch = False
+
+    @property
+    def is_torch(self) -> bool:
+        return any(each.torch for each in self.by_function.values())
+
+    def must_rerun(self, has_failed: bool) -> bool:
+        changes = [each.must_rerun(has_failed) for each in self.by_function.values()]
+        return any(changes) or self.is_torch != self.began_as_torch
 
 
 _run: ContextVar[_Run | None] = ContextVar("spelling", default=None)
@@ -79,42 +87,41 @@ def of_row_function(function: object) -> Iterator[None]:
         run.marks = outer
 
 
-def until_consistent(trace: Callable[[], Result]) -> Result:
-    """The result of the first run whose own marks change none of the meanings that it was given."""
+def until_consistent(trace: Callable[[], Result]) -> tuple[Result, bool]:
+    """The result of the first run whose marks change no meaning that it had, and whether any is PyTorch's."""
     run, errors = _Run(), []
     token = _run.set(run)
     try:
         while True:
+            run.began_as_torch = run.is_torch
             try:
-                with _grad_enabled(run):
+                with _grad_enabled():
                     result = trace()
             except Exception as error:
                 errors.append(error)
-                if any([each.must_rerun(has_failed=True) for each in run.by_function.values()]):
+                if run.must_rerun(has_failed=True):
                     continue
-                if any(each.torch for each in run.by_function.values()):
+                if run.is_torch or len(errors) == 1:
                     raise
                 raise errors[0] from errors[0].__cause__  # the guess was no better
-            if not any([each.must_rerun(has_failed=False) for each in run.by_function.values()]):
-                for each in run.by_function.values():
-                    if each.doubt is not None and not each.torch:
-                        raise each.doubt
-                return result
+            if not run.must_rerun(has_failed=False):
+                break
     finally:
         _run.reset(token)
+    for each in run.by_function.values():
+        if each.doubt is not None and not each.torch:
+            raise each.doubt
+    return result, run.is_torch
 
 
-def _grad_enabled(run: _Run) -> Any:
+def _grad_enabled() -> Any:
     """So that a body's own `torch.no_grad()` can be told from its caller's."""
-    torch: Any = sys.modules.get("torch")
-    run.follows_grad_mode = torch is not None and any(each.torch for each in run.by_function.values())
-    is_needed = run.follows_grad_mode and not torch.is_grad_enabled()
-    return torch.enable_grad() if is_needed else contextlib.nullcontext()
+    return sys.modules["torch"].enable_grad() if is_under_no_grad() else contextlib.nullcontext()
 
 
 def is_under_no_grad() -> bool:
-    run = _run.get()
-    return run is not None and run.follows_grad_mode and not sys.modules["torch"].is_grad_enabled()
+    run, torch = _run.get(), sys.modules.get("torch")
+    return run is not None and run.began_as_torch and torch is not None and not torch.is_grad_enabled()
 
 
 def is_torch_frame(frame: FrameType) -> bool:

@@ -258,8 +258,8 @@ def lift(graph: Graph, value: Any, beside: Sequence[Any] = ()) -> Tracer:
             raise refusals.refusal("this value was saved from another call; pass it as an argument")
         return value.settled() if value.is_masked else value
     if is_differentiated(value):
-        kind = "tensor" if hasattr(value, "requires_grad") else "JAX tracer"
-        raise refusals.refusal(f"a {kind} from outside would get no gradient; pass it as an argument")
+        what = "tensor" if hasattr(value, "requires_grad") else "JAX tracer"
+        raise refusals.refusal(f"a {what} from outside would get no gradient; pass it as an argument")
     if is_arraylike(value):
         return FUNCTIONS["lift_array"](graph, value, beside)
     number = value.item() if hasattr(value, "item") else value

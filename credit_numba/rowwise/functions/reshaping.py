@@ -136,16 +136,16 @@ def _reshape_method(a: Tracer, /, *shape: Any, order: Any = "C", copy: Any = Non
     return reshape(a, shape[0] if len(shape) == 1 else shape, order, copy=copy)
 
 
-def _is_contiguous(value: Tracer) -> bool:
+def is_contiguous(value: Tracer) -> bool:
     return [stride for _, stride in window_of(value).layout.axes] == [1]
 
 
 @implements("ravel", aliases=True, masked=True)
 def _ravel(a: Any, order: Any = "C") -> Tracer:
     if a.is_masked:
-        return a if _is_contiguous(a.source) and not a.has_gaps else a.renewed()
+        return a if is_contiguous(a.source) and not a.has_gaps else a.renewed()
     a = np.transpose(a) if _is_fortran(order, a) else a
-    return _reshaped(a, (a.size,), may_be_view=_is_contiguous(a))
+    return _reshaped(a, (a.size,), may_be_view=is_contiguous(a))
 
 
 @implements("ndarray.flatten", aliases=True, masked=True)

@@ -3,7 +3,7 @@
 import functools
 import hashlib
 import types
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,11 @@ class Reads:
         self._evidence = walk.evidence
         if not (self.obstacle or self.are_unchanged()):
             self.obstacle = "an attribute that is a new value each time"
+
+    def add(self, read: Callable[[], Any]) -> None:
+        """A value that a run has turned out to depend on."""
+        if not any(known is read for known, _ in self._checks):
+            self._checks.append((read, read()))
 
     def are_unchanged(self) -> bool:
         try:

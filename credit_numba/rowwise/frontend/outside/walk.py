@@ -10,7 +10,6 @@ import functools
 import hashlib
 import inspect
 import operator
-import sys
 import types
 from collections.abc import Callable, Iterable
 from typing import Any, cast
@@ -25,7 +24,6 @@ from credit_numba.rowwise.frontend.outside.owners import (
     is_immutable,
     owner_of,
     owner_of_module,
-    torch_name,
 )
 
 # Past these, tracing on every call is quicker than comparing.
@@ -179,8 +177,6 @@ class Walk:
     def _require_followable(self, definition: Any) -> Owner:
         if (owner := owner_of(definition)) is Owner.OPAQUE:
             raise OpaqueError(f"the result of {definition.__module__}.{definition.__name__}")
-        if torch_name(definition):
-            self._read(operator.call, sys.modules["torch"].get_default_dtype)
         return owner
 
     def _instance(self, value: Any) -> None:

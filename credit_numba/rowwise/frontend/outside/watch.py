@@ -6,6 +6,7 @@ Each call takes a `Snapshot` along with its arguments, and so does its backward 
 import enum
 import inspect
 import itertools
+import sys
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
@@ -92,10 +93,10 @@ class Watched(Written):
                 f"a value that {self.name} reads from outside has changed since this graph was traced, and "
                 "these shapes are new to it; trace it again, or pass the value as an argument"
             )
-        run, answered = self._run(own)
+        (run, answered), is_torch = spelling.until_consistent(trace := lambda: self._run(own))
         if not snapshot.reads.are_unchanged():
             # A counter of calls or a memo is harmless, as long as the next row would get the same.
-            if self._run(own)[0].digest != run.digest:
+            if spelling.until_consistent(trace)[0][0].digest != run.digest:
                 cause = snapshot.reads.obstacle or "a value that it changes itself"
                 raise RowFunctionError(
                     f"{self.name} computes something else each time that it runs, since it reads {cause}, "
@@ -103,14 +104,13 @@ class Watched(Written):
                 )
             if not snapshot.reads.obstacle:
                 snapshot.reads = Reads(snapshot.functions)
+        if is_torch and "torch" in sys.modules:
+            snapshot.reads.add(sys.modules["torch"].get_default_dtype)
         run = self._runs.get(run.digest) or self._runs.add(run.digest, run)
         snapshot.runs.add(layout, run, answered)
         return run
 
     def _run(self, own: Taken) -> tuple[Recorded, Sequence[Answered]]:
-        return spelling.until_consistent(lambda: self._run_once(own))
-
-    def _run_once(self, own: Taken) -> tuple[Recorded, Sequence[Answered]]:
         runs, questions, batch = [], Questions(own), self.batch(own)
 
         def record(stand_ins: Taken) -> Any:

@@ -35,7 +35,7 @@ def _as(value: Any, dtype: Any) -> Any:
 
 def _full(size: Any, fill_value: Any, *, dtype: Any = None, requires_grad: Any = False) -> Any:
     shape, fill = by_numpy(blank, sizes((size,))).shape, _tensor(fill_value, dtype)
-    return np.broadcast_to(fill, shape).renewed() if shape else fill
+    return np.broadcast_to(fill, shape).copy() if shape else fill
 
 
 def _uniform(fill: float) -> Callable[..., Any]:
@@ -88,7 +88,7 @@ def _copied(data: Any, dtype: Any = None, requires_grad: Any = False) -> Any:
     )
 
 
-_BY_SIZE = {
+_BY_SIZE: dict[str, Callable[..., Any]] = {
     "zeros": _uniform(0.0),
     "empty": _uniform(0.0),
     "ones": _uniform(1.0),

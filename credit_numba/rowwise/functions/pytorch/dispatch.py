@@ -34,6 +34,8 @@ _ON_THE_HOST = "cpu"
 def _spelling_at(marks: Marks, frame: FrameType) -> Spelling:
     """PyTorch's own Python code, such as a module's `forward`, means what it says."""
     if spelling.is_users(frame):
+        if frame.f_back is not None and frame.f_back.f_code.co_name == "decorate_context":
+            marks.torch.add(frame.f_code)  # it is decorated with `torch.no_grad()`
         return marks.spelling(frame.f_code)
     return Spelling.TORCH if spelling.is_torch_frame(frame) else Spelling.NUMPY
 
@@ -82,9 +84,13 @@ def _attribute(value: Tracer, name: str, frame: FrameType) -> Any:
 def _only_in_torch(marks: Marks, value: Tracer, name: str, frame: FrameType) -> Any:
     """`hasattr` has NumPy's answers, until the body has shown that it is PyTorch's."""
     entry, is_written = table.entry_of(name), _opcode(frame) in ("LOAD_ATTR", "LOAD_METHOD")
+    is_misspelt = is_written and frame.f_code in marks.torch
     is_known = name == "copy_" or (entry is not None and entry.is_method)
     if not (
-        is_known or name == "indices" or hasattr(getattr(sys.modules.get("torch"), "Tensor", None), name)
+        is_known
+        or is_misspelt
+        or name == "indices"
+        or hasattr(getattr(sys.modules.get("torch"), "Tensor", None), name)
     ):
         return NotImplemented
     if hasattr(value.in_numpy, name) or not (is_written or _spelling_at(marks, frame) is not Spelling.NUMPY):

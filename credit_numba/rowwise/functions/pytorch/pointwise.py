@@ -13,7 +13,8 @@ from credit_numba.rowwise.frontend.tracer import FUNCTIONS, Tracer
 from credit_numba.rowwise.functions.elementwise import stop_gradient
 from credit_numba.rowwise.functions.lines import check_choice, numpy_dtype
 from credit_numba.rowwise.functions.pytorch import dtypes
-from credit_numba.rowwise.functions.pytorch.table import Kind, spell_all, spells
+from credit_numba.rowwise.functions.pytorch.table import Kind, spell_all, spells, straight_through
+from credit_numba.rowwise.functions.views import Alias
 
 
 def special(name: str, *operands: Any) -> Any:
@@ -45,7 +46,7 @@ _from_numpy(Kind.FLOATS, _binary, "atan2=arctan2 hypot copysign logaddexp logadd
 _from_numpy(
     Kind.PROMOTING,
     _unary,
-    """abs=absolute neg=negative positive square sgn=sign floor ceil fix=trunc signbit isnan isinf isfinite
+    """abs=absolute neg=negative positive square floor ceil fix=trunc signbit isnan isinf isfinite
     isposinf isneginf logical_not bitwise_not""",
 )
 _from_numpy(
@@ -130,6 +131,7 @@ spell_all(
         "clamp_min": lambda input, min: clamp(input, min),
         "clamp_max": lambda input, max: clamp(input, None, max),
         "round": lambda input, *, decimals=0: np.round(input, decimals),
+        "sign sgn": lambda input: np.sign(np.where(input != input, 0, input) if is_float(input) else input),
         "frac": lambda input: input - np.trunc(input),
         "equal": _binary(np.array_equal),
         "mm mv bmm": lambda input, mat2: input @ mat2,
@@ -183,7 +185,10 @@ spells("nan_to_num", Kind.INDEXED)(
 def _to(input: Any, *others: Any, dtype: Any = None, copy: bool = False) -> Any:
     """A device is ignored: the body runs where its arguments are."""
     for each in others:
-        dtype = numpy_dtype(each) if isinstance(each, Tracer) else each if dtypes.is_dtype(each) else dtype
+        if dtypes.is_dtype(each):
+            dtype = each
+        elif hasattr(each, "dtype"):
+            dtype = numpy_dtype(each) if isinstance(each, Tracer) else each.dtype
     return dtypes.cast(input, numpy_dtype(input) if dtype is None else dtype, copy)
 
 
@@ -191,12 +196,20 @@ def _to(input: Any, *others: Any, dtype: Any = None, copy: bool = False) -> Any:
 def _item(input: Any) -> Any:
     if input.is_masked or input.size != 1:
         raise refusals.refusal("`item` needs a tensor of one element; reduce this one first")
-    return _detach(input.shaped(())).renewed(samples.with_dtype(0, input.dtype))
+    return stop_gradient(input.shaped(())).renewed(samples.with_dtype(0, input.dtype))
 
 
 @spells("detach", Kind.OWN)
 def _detach(input: Any) -> Any:
-    return stop_gradient(input).renewed() if is_float(input) else input
+    """It shares the values, so a write to either shows in both."""
+    if input.is_masked or not is_float(input) or dtypes.is_number(input):
+        return stop_gradient(input) if is_float(input) else input
+    return Alias(
+        input,
+        input.shape,
+        lambda: stop_gradient(input.flattened()),
+        lambda values: straight_through(input.flattened(), stop_gradient(values)),
+    )
 
 
 _CASTS = {
@@ -210,7 +223,7 @@ spell_all(
         "where": where,
         "Tensor.where": lambda input, condition, other: where(condition, input, other),
         "type": lambda input, dtype: dtypes.cast(input, dtype),
-        "type_as": lambda input, other: dtypes.cast(input, numpy_dtype(other)),
+        "type_as": lambda input, other: _to(input, other),
         "clone": lambda input: input.renewed(),
         "is_floating_point": _unary(is_float),
     },

@@ -16,7 +16,10 @@ from credit_numba.rowwise.functions.pytorch import dtypes
 from credit_numba.rowwise.functions.pytorch.shapes import axes, axis, places
 from credit_numba.rowwise.functions.pytorch.table import Kind, spell_all, spells
 from credit_numba.rowwise.primitives.keys import tying_keys
+from credit_numba.rowwise.primitives.ordered import ordered
 from credit_numba.rowwise.primitives.ties import first_of_ties
+
+_FEW = 16  # so many are gathered one by one, and their gradient needs no scatter
 
 
 class Found(NamedTuple):
@@ -96,15 +99,24 @@ def _argsort(input: Any, dim: Any = -1, descending: Any = False, *, stable: Any 
 @spells("sort", Kind.INDEXED)
 def _sort(input: Any, dim: Any = -1, descending: Any = False, *, stable: Any = False) -> Found:
     order, along = _argsort(input, dim, descending), axis(input, dim)
-    return Found(np.take_along_axis(input, order, along) if descending else np.sort(input, along), order)
+    if not descending:
+        return Found(np.sort(input, along), order)
+    return Found(input[order], order) if input.is_masked else _first(input, order, input.shape[along], along)
 
 
 @spells("topk", Kind.INDEXED)
 def _topk(input: Any, k: Any, dim: Any = -1, largest: Any = True, sorted: Any = True) -> Found:
     along = axis(input, dim)
-    k = whole_number("k", k, 0, input.shape[along])
-    order = _argsort(input, dim, largest)[(slice(None),) * along + (slice(k),)]
-    return Found(np.take_along_axis(input, order, along), order)
+    return _first(input, _argsort(input, dim, largest), whole_number("k", k, 0, input.shape[along]), along)
+
+
+def _first(input: Any, order: Any, count: int, along: int) -> Found:
+    indices = order[(slice(None),) * along + (slice(count),)]
+    if input.size != input.shape[along] or count <= _FEW or not is_float(input):
+        return Found(np.take_along_axis(input, indices, along), indices)
+    return Found(
+        ordered(as_working(input.flattened()), order.flattened(), count).shaped(indices.shape), indices
+    )
 
 
 def _at_rank(input: Any, rank: Any, along: int, keepdim: Any) -> Found:
@@ -113,8 +125,8 @@ def _at_rank(input: Any, rank: Any, along: int, keepdim: Any) -> Found:
         found = np.sort(input)[rank], np.argsort(input)[rank]
         return Found(*[each[..., None] if keepdim else each for each in found])
     ranks = np.zeros([1] * input.ndim, int) + rank
-    found = (np.take_along_axis(each(input, along), ranks, along) for each in (np.sort, np.argsort))
-    return Found(*[each if keepdim else np.squeeze(each, along) for each in found])
+    taken = [np.take_along_axis(each(input, along), ranks, along) for each in (np.sort, np.argsort)]
+    return Found(*[each if keepdim else np.squeeze(each, along) for each in taken])
 
 
 @spells("kthvalue", Kind.INDEXED)
@@ -135,10 +147,13 @@ def _median(skips_nan: bool, input: Any, dim: Any = None, keepdim: Any = False) 
     count = count_of(input) if input.is_masked else input.shape[along]
     if not is_float(input):
         return _at_rank(input, (count - 1) // 2, along, keepdim)
-    nans = np.sum(input != input, along, keepdims=input.ndim > 1)
+    is_nan = input != input
     if skips_nan:
+        nans = np.sum(is_nan, along, keepdims=input.ndim > 1)
         return _at_rank(input, np.maximum(count - nans - 1, 0) // 2, along, keepdim)
-    return _at_rank(input, np.where(nans > 0, count - nans, (count - 1) // 2), along, keepdim)
+    values, indices = _at_rank(input, (count - 1) // 2, along, keepdim)
+    has_nan, first_nan = (each(is_nan, along, keepdims=keepdim) for each in (np.any, np.argmax))
+    return Found(np.where(has_nan, math.nan, values), np.where(has_nan, first_nan, indices))
 
 
 def _quantile(function: Callable[..., Any]) -> Callable[..., Any]:

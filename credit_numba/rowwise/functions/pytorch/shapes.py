@@ -12,6 +12,7 @@ from credit_numba.rowwise.frontend.tracer import Tracer
 from credit_numba.rowwise.functions.lines import check_choice, count_of, whole_number
 from credit_numba.rowwise.functions.pytorch import dtypes
 from credit_numba.rowwise.functions.pytorch.table import Kind, spell_all, spells
+from credit_numba.rowwise.functions.reshaping import is_contiguous
 from credit_numba.rowwise.functions.shapes import axis_of, fixed
 
 _PADDINGS = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
@@ -146,7 +147,11 @@ spell_all(
         "permute": lambda input, *given, dims=None: np.transpose(input, sizes(given or (dims,))),
         "movedim moveaxis": lambda input, source, destination: np.moveaxis(input, source, destination),
         "diagonal": lambda input, offset=0, dim1=0, dim2=1: np.diagonal(input, offset, dim1, dim2),
-        "contiguous": lambda input: input.renewed() if input.is_transposed else input,
+        "contiguous": lambda input: (
+            input
+            if not input.is_masked and is_contiguous(input) and not input.is_transposed
+            else input.renewed()
+        ),
         "split": _split,
         "chunk": _chunk,
         "tensor_split": lambda input, indices_or_sections, dim=0: tuple(
@@ -178,6 +183,14 @@ def _pad(input: Any, pad: Any, mode: Any = "constant", value: Any = None) -> Any
     return padded[tuple(slice(max(-before, 0), after if after < 0 else None) for before, after in pairs)]
 
 
+def _cat(tensors: Any, dim: Any = 0) -> Any:
+    return np.concatenate(tensors, axis(tensors[0], dim))
+
+
+def _stack(tensors: Any, dim: Any = 0) -> Any:
+    return np.stack(tensors, axis(tensors[0], dim, added=1))
+
+
 def _repeat_interleave(input: Any, repeats: Any, dim: Any = None, *, output_size: Any = None) -> Any:
     return np.repeat(input, repeats, None if dim is None else axis(input, dim))
 
@@ -197,8 +210,8 @@ spell_all(
 spell_all(
     Kind.PROMOTING,
     {
-        "cat concat concatenate": lambda tensors, dim=0: np.concatenate(tensors, axis(tensors[0], dim)),
-        "stack": lambda tensors, dim=0: np.stack(tensors, axis(tensors[0], dim, added=1)),
+        "cat concat concatenate": _cat,
+        "stack": _stack,
         "hstack": lambda tensors: np.hstack(tensors),
         "vstack": lambda tensors: np.vstack(tensors),
     },

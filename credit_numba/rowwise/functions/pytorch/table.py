@@ -35,6 +35,19 @@ class Entry(NamedTuple):
 TABLE: dict[str, Entry] = {}
 _SYNONYMS = {"axis": "dim", "keepdims": "keepdim"}
 _PLACEMENT = ("device", "layout", "memory_format", "non_blocking", "pin_memory", "_stacklevel")
+_WITH_INPLACE = (
+    "relu",
+    "relu6",
+    "leaky_relu",
+    "elu",
+    "selu",
+    "celu",
+    "silu",
+    "mish",
+    "hardtanh",
+    "hardswish",
+)
+_RESHAPING_IN_PLACE = ("squeeze_", "unsqueeze_", "transpose_", "t_", "swapaxes_", "swapdims_")
 _ADVICE = {
     "rand_like randn_like randint_like bernoulli multinomial normal uniform exponential gumbel_softmax "
     "poisson rrelu alpha_dropout": RANDOM,
@@ -90,11 +103,18 @@ def unsupported(name: str) -> Exception:
 def call(name: str, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
     if (entry := entry_of(name)) is None:
         raise unsupported(name)
+    if name in _RESHAPING_IN_PLACE:
+        raise refusals.refusal(
+            f"a tensor cannot change its shape in place here; write x = x.{name[:-1]}(...)"
+        )
     given = [_taken(each) for each in arguments]
     named = {_SYNONYMS.get(key, key): _taken(each) for key, each in keywords.items() if key not in _PLACEMENT}
-    if "input" in named and not given:
+    if "input" in named and not given and name not in ("where", "searchsorted"):
         given = [named.pop("input")]
+    if name in _WITH_INPLACE and type(given[-1]) is bool:
+        named["inplace"] = given.pop()
     target = given[0] if named.pop("inplace", False) or name.endswith("_") else named.pop("out", None)
+    dtype = None
     if entry.kind is not Kind.OWN and given:
         dtype = given.pop() if dtypes.is_dtype(given[-1]) else named.pop("dtype", None)
         given[0] = given[0] if dtype is None else dtypes.cast(given[0], dtype)
@@ -103,6 +123,7 @@ def call(name: str, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
     except TypeError as error:
         raise refusals.refusal(f"`{name}` cannot take these arguments in a row function: {error}") from None
     result = evaluate(entry.function, entry.kind, given, named)
+    result = result if dtype is None or is_float(result) else dtypes.cast(result, dtype)
     return result if target is None else written(target, result)
 
 
@@ -139,6 +160,11 @@ def detached_if_no_grad(result: Any) -> Any:
     return dtypes.map_results(lambda each: stop_gradient(each) if is_float(each) else each, result)
 
 
+def straight_through(old: Any, new: Any) -> Any:
+    """The new values, which pass their gradient to the old ones."""
+    return new + np.where(np.isfinite(old), old - stop_gradient(old), 0)
+
+
 def written(target: Any, result: Any) -> Any:
     """As in PyTorch, a write under `no_grad` changes the values and leaves their gradient's path alone."""
     if not isinstance(target, Tracer) or dtypes.is_number(target):
@@ -146,8 +172,7 @@ def written(target: Any, result: Any) -> Any:
     if result is target:
         return target
     if spelling.is_under_no_grad() and is_float(target):
-        old: Any = target.renewed()
-        result = result + np.where(np.isfinite(old), old - stop_gradient(old), 0)
+        result = straight_through(target.renewed(), result)
     if target.is_masked:
         return target.write(result)
     return target.write(fitted(lift(target.graph, result), target.shape))

@@ -40,6 +40,8 @@ x.type_as(n), n.type_as(x), n.to(x), x.bool(), m.to(dtype=x.dtype), x.type(torch
 np.sqrt(2 / np.pi) * x.exp(), math.sqrt(x.size(-1)) * x, x * torch.finfo(x.dtype).eps
 z = x * 1; v = z[2:]; z.mul_(2).add_(y).clamp_(min=-0.7); v.sub_(1); z.masked_fill_(m, 0)[:3].zero_(); z, v
 z = x.clone(); z[:4].copy_(y[4:8]); z[5].fill_(2); s = z.sum(); u = s; s += 1; z /= 2; z, u
+z = x + 1; z.data.clamp_(-1, 1); d = z.detach(); z += y; z[::2].contiguous().zero_(); z, d
+torch.where(condition=m, input=x, other=y), torch.exp(input=x), F.leaky_relu(x, 0.1, False)
 z = x * 1; F.relu(z, inplace=True); v = y * 1; torch.sigmoid_(v); z, v
 """
 REDUCTIONS = """
@@ -52,6 +54,7 @@ q.max(dim=-1), q.min(0), q.view(4, 6).max(0), torch.min(q.view(2, 3, 4), dim=1, 
 q.max(), torch.min(q), q.amax(-1), q.view(4, 6).amin((0, 1)), q.argmax(dim=-1), q.argmin(), q.aminmax()
 v, i = x.max(-1); v, i
 x.max(-1)[0], x.min(-1)[1]
+x.topk(20).values[-1], x.topk(20)[0][2:5], q.sort(stable=True, descending=True).values[t]
 x.max(-1).values + x.min(-1).indices
 x.sort().values
 q[m].max(dim=0), x[m].mean(), x[m].std(), x[m].numel(), x.masked_select(m).sum(), x[m].softmax(0).max()
@@ -147,11 +150,13 @@ bad.max(dim=-1), bad.min(-1), bad.sort(descending=True), bad.topk(3), bad.topk(3
 bad.cummax(0)
 bad.median(), bad.median(0), bad.nanmedian(), bad.nanmean(), bad.logsumexp(0), bad.softmax(0)
 bad.log_softmax(0)
+bad.sign(), bad.abs(), bad.frac(), bad.sigmoid(), F.silu(bad), bad.argmax(dim=0), bad.amin(0), bad.norm()
 F.relu(bad), bad.clamp(-1, 1), F.hardtanh(bad), F.softplus(bad), F.logsigmoid(bad), F.elu(bad)
 F.hardsigmoid(bad)
 F.cross_entropy(x, t, ignore_index=0), F.binary_cross_entropy(m.double(), p), x[:1].var(dim=0)
 """
 IN_FLOAT32 = """
+m.sum(dtype=torch.int32)
 n / 7, n.exp(), n * 0.5, torch.where(m, 1.0, 0.0), m.float().mean(), n.true_divide(t + 1), x * n, x * m
 x * (t + 1)
 x.double().sum() * x, x.to(torch.float16), x.softmax(-1, dtype=torch.float64), x.sum(dtype=torch.float64)
@@ -180,7 +185,10 @@ def test_promotion(line):
 
 @pytest.mark.parametrize(
     "line",
-    ["q.max(dim=-1).values * q, q.view(4, 6).min(0)", "x.topk(2), F.cross_entropy(x, t, reduction='none')"],
+    [
+        "q.max(dim=-1).values * q, q.view(4, 6).min(0)",
+        "x.topk(17), x.topk(18)[0][-1], F.cross_entropy(x, t, reduction='none')",
+    ],
 )
 def test_as_kernels(line):
     with credit.simulate():

@@ -1,0 +1,276 @@
+"""Which library's meaning a body gets, what is refused, and what a body in PyTorch's spelling costs."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import credit_numba as credit
+from credit_numba import ops
+from credit_numba.errors import ArgumentError, RowFunctionError
+from tests.support.as_torch import F, arguments, assert_as_torch, prepared, torch
+
+X = arguments()["x"]
+
+
+def standardised(x):
+    return (x - x.mean(-1)) / x.std(-1)
+
+
+def in_numpy(x):
+    return np.abs(x) / x.std()
+
+
+def sorted_in_place(x):
+    x.sort()
+    return x
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        standardised,
+        sorted_in_place,
+        lambda x: x.max(-1) + x.var() + x.size,
+        lambda x: x.repeat(2),
+        lambda x: x.reshape(4, 6).transpose(0, 1),
+        lambda x: x.var() + torch.finfo(torch.float32).eps * torch.tensor(4.0).sqrt().item(),
+        lambda x: (
+            x.var() * hasattr(x, "exp") + x.std() * torch.is_tensor(x) + x.std() + isinstance(x, torch.Tensor)
+        ),
+    ],
+)
+def test_a_body_that_numpy_can_run_keeps_its_meaning(body):
+    expected = np.stack([body(row.copy()) for row in X.numpy()])
+    np.testing.assert_allclose(credit.rowwise(body)(X), expected, 1e-12)
+
+
+def test_a_tensor_of_one_number_from_outside_is_a_number():
+    two = torch.tensor(2.0)
+    np.testing.assert_allclose(credit.rowwise(lambda x: two * x.var())(X), 2 * X.numpy().var(1))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        lambda x: x.var().sqrt(),
+        lambda x: x.std(-1) + x.mean(dim=-1),
+        lambda x: x.std() * x.size(-1),
+        lambda x: standardised(x).tanh(),
+        lambda x: torch.exp(x) * sum(x[i:].var() for i in range(2)),
+        lambda x: x.exp() if x.std() > 1.0 else x.sin(),
+        lambda x: x.exp() * (isinstance(x, torch.Tensor) + torch.is_tensor(x) + hasattr(x, "detach")),
+        lambda x: x.exp() * (x.dtype == torch.float64) * x.dtype.is_floating_point,
+        "s = x.std(); v, i = x.max(-1); (s + v).exp()",
+        "x.repeat(2, 1).exp()",
+    ],
+)
+def test_any_sign_of_pytorch_gives_its_meaning_to_the_whole_body(body):
+    assert_as_torch(body)
+
+
+def test_numpys_helpers_and_other_row_functions_keep_their_own_meanings():
+    neutral, spelled = credit.rowwise(standardised), credit.rowwise(lambda x: x.var(dim=-1))
+    rows = X.numpy()
+    np.testing.assert_allclose(credit.rowwise(lambda x: neutral(x).exp())(X), neutral(X).exp())
+    np.testing.assert_allclose(credit.rowwise(lambda x: spelled(x) / x.var())(X), 24 / 23)
+    expected = np.stack([in_numpy(row) for row in rows]) * rows.var(1, ddof=1, keepdims=True)
+    np.testing.assert_allclose(credit.rowwise(lambda x: in_numpy(x) * torch.var(x))(X), expected)
+
+
+def test_both_spellings_may_mix_where_they_agree():
+    def body(x):
+        assert_both = (x.dtype == torch.float64) * (x.dtype == np.float64)
+        return (
+            np.exp(x).softmax(-1) * x.var(ddof=0) * x.std(correction=1) * np.ones(24, x.dtype) * assert_both
+        )
+
+    expected = X.exp().softmax(-1) * X.var(1, False, True) * X.std(1, keepdim=True)
+    torch.testing.assert_close(credit.rowwise(body)(X), expected)
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        (lambda x: np.exp(x.float()) / x.std(), "correction=1 for PyTorch's, or ddof=0"),
+        (lambda x: x.var(axis=-1).sqrt(), "uses both spellings"),
+        (lambda x: x.max(-1)[0] / x.std(), "does not show which it means"),
+        (lambda x: np.exp(x.max(-1)) + x.exp(), r"write torch.max\(x, ...\) or np.max"),
+        (lambda x: x.softmax(dim=1), "dim is 1, but the body sees one row.*dim=-1"),
+        (lambda x: torch.unique(x), "length would differ between rows"),
+        (lambda x: x.i0().exp(), "`i0` cannot be part"),
+        (lambda x: torch.cumulative_trapezoid(x), "docs/torch-spelling.md"),
+        (lambda x: F.prelu(x, x[:1]), "nearest that can is `relu`"),
+        (lambda x: torch.fft.rfft(x), "there is no FFT"),
+        (lambda x: F.dropout(x), "credit.default_rng"),
+        (lambda x: x + torch.randn_like(x), "credit.default_rng"),
+        (lambda x: torch.distributions.Categorical(logits=x).entropy(), "write the formula"),
+        (lambda x: x.exp().sofmax(-1), "nearest that can is `softmax`"),
+        (lambda x: x.unsqueeze_(0), r"write x = x.unsqueeze\("),
+        (lambda x: x.exp().numpy(), "do this outside"),
+        (lambda x: x.exp().values, "one tensor, so it has no `values`"),
+        (lambda x: x.exp(3), "`exp` cannot take these arguments"),
+        (lambda x: x.exp() * X[0], "Tensor from outside; pass it as an argument"),
+        (lambda x: X[0][x.argmax(dim=0)], "Tensor from outside; pass it as an argument"),
+        (lambda x: x.topk(25), "k is 25; use 0 to 24"),
+        (lambda x: x.split([3, 4]), "must add up"),
+        (lambda x: x.masked_fill(x, 0), "pass bools"),
+        (lambda x: x.gather(0, x), "tensor of integers"),
+        (lambda x: x.exp().view(torch.int64), "cannot read bits"),
+        (lambda x: F.one_hot(x.argmax()), "pass num_classes"),
+        (lambda x: F.layer_norm(x, (3, 24)), "normalized_shape is"),
+        (lambda x: F.kl_div(x, x, reduction="batchmean"), 'use reduction="sum"'),
+        (lambda x: F.cross_entropy(x, x.argmax(), x), 'cancel its weight; use reduction="none"'),
+        (lambda x: x * torch.arange(2**40), "arange's length"),
+    ],
+)
+def test_a_refusal_names_the_line_and_the_fix(body, message):
+    with pytest.raises(RowFunctionError, match=message) as caught:
+        credit.rowwise(body)(X)
+    assert f"{__file__}:{body.__code__.co_firstlineno}," in str(caught.value)
+
+
+@pytest.mark.parametrize("line", ["x.gather(-1, t[None])", "F.one_hot(t, 24) * x", "F.cross_entropy(x, t)"])
+@pytest.mark.parametrize("label", [-1, 24])
+def test_a_label_outside_the_row_fails_the_call(line, label):
+    with pytest.raises(ArgumentError, match="outside"):
+        prepared(line)[1](X, torch.tensor([0, label, 1]))
+
+
+def test_clamp_passes_the_gradient_at_its_bounds_and_hardtanh_does_not():
+    """Written out, since PyTorch's releases differ here."""
+    x = torch.tensor([[-2.0, -1, 0, 1, 2]])
+    for body, expected in ((lambda x: x.clamp(-1, 1), [0, 1, 1, 1, 0]), (F.hardtanh, [0, 0, 1, 0, 0])):
+        assert credit.grad(credit.rowwise(body))(x, upstream=1.0).tolist() == [expected]
+
+
+@torch.no_grad()
+def scale_of(x):
+    return x.abs().max()
+
+
+def with_no_grad(x, y):
+    z = x * y
+    with torch.no_grad():
+        weight, part = x * y, y[:12]
+        z.clamp_(max=0.3)
+        z[:2] = 5
+    return z * weight / scale_of(x) + part.sum()
+
+
+def only_no_grad(x):
+    with torch.no_grad():
+        weight = x * 2
+    return x * weight
+
+
+@torch.no_grad()
+def doubled(x):
+    return 2 * x
+
+
+@pytest.mark.parametrize("body", [with_no_grad, only_no_grad, lambda x: x * doubled(x)])
+def test_no_grad(body):
+    assert_as_torch(body)
+
+
+def test_the_callers_no_grad_is_not_the_bodys():
+    op = credit.rowwise(lambda x: x.exp())
+    with torch.no_grad():
+        op(X)
+        torch.testing.assert_close(credit.grad(op)(X, upstream=1.0), X.exp())
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "x.float().softmax(-1), x * 0.5, x / x.sum(), x * w.float(), x * n, x * m.float(), x**2",
+        "h = x.float(); w * (h * torch.rsqrt(h.pow(2).mean(-1, keepdim=True) + eps)).to(x.dtype)",
+        "F.layer_norm(x, (24,), w), F.gelu(x), x.float()[2:], torch.cat([x, y.float()]), x * np.sqrt(2)",
+        "x.topk(2).values, x.view(4, 6).mean(-1), torch.where(m, x, 0.5), x * a.float(), x.half() * y",
+    ],
+)
+def test_rows_come_out_in_pytorchs_dtype(line):
+    assert_as_torch(line, 0.03, torch.bfloat16, has_gradient=False)
+
+
+def test_an_op_in_the_body_keeps_its_rows_dtype():
+    op = credit.rowwise(lambda x: (ops.softmax(x).log(), ops.rms_norm(x.float())))
+    assert [each.dtype for each in op(X.bfloat16())] == [torch.bfloat16, torch.float32]
+
+
+def test_pytorchs_functions_are_no_outside_values():
+    traces = []
+
+    def body(x, activation):
+        traces.append(None)
+        return activation(F.silu(x)) * torch.special.erf(x) * torch.arange(24) * torch.finfo(x.dtype).eps
+
+    op = credit.rowwise(body)
+    op(X, torch.tanh)
+    count = len(traces)
+    op(X, torch.tanh)
+    assert len(traces) == count
+
+
+def test_the_default_dtype_is_followed():
+    op, n = credit.rowwise(lambda n: n.exp()), torch.arange(4)[None]
+    assert op(n).dtype == torch.float32
+    torch.set_default_dtype(torch.float64)
+    try:
+        assert op(n).dtype == torch.float64
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+def test_it_compiles_as_a_whole_graph():
+    op = credit.rowwise(lambda x: F.silu(x) / torch.std(x))
+    step = torch.compile(lambda x: op(x) + 1, fullgraph=True, backend="eager")
+    torch.testing.assert_close(step(X), F.silu(X) / X.std(-1, keepdim=True) + 1)
+
+
+def test_a_maximum_along_a_dim_costs_no_more_than_numpys():
+    def spelled(x):
+        e = torch.exp(x - x.max(dim=-1, keepdim=True).values)
+        return e / e.sum(dim=-1, keepdim=True)
+
+    def plain(x):
+        e = np.exp(x - x.max())
+        return e / e.sum()
+
+    def passes(op, **named):
+        return op.explain(x, **named).as_dict()["passes"]
+
+    x = torch.empty(4096, 4096, dtype=torch.bfloat16, device="meta")
+    first, second = credit.rowwise(spelled), credit.rowwise(plain)
+    assert passes(first) == passes(second)
+    assert passes(credit.grad(first), upstream=x) == passes(credit.grad(second), upstream=x)
+
+
+@pytest.mark.parametrize(
+    "body", [lambda x: x.topk(50)[0][..., -1, None], lambda x: x.sort(0, True).values[49]]
+)
+def test_one_of_the_largest_is_a_selection(body):
+    assert not credit.rowwise(body).explain(torch.empty(64, 50257, device="meta")).as_dict()["tables"]
+
+
+def test_meta_tensors_are_explained_as_real_ones():
+    real, meta = (torch.empty(64, 1026, device=device)[:, 1:-1] for device in ("cpu", "meta"))
+    weights = torch.ones(1024), torch.nn.Parameter(torch.ones(1024, device="meta"))
+    assert str(ops.rms_norm.explain(real, weights[0])) == str(ops.rms_norm.explain(meta, weights[1]))
+    assert ops.softmax.schedule(real) == ops.softmax.schedule(meta)
+    assert "ex2.approx" in credit.rowwise(lambda x: x.exp()).ptx(meta)
+    labels = torch.empty(64, dtype=torch.int64, device="meta")
+    assert ops.cross_entropy.schedule(meta, labels) == ops.cross_entropy.schedule(
+        real, torch.zeros(64).long()
+    )
+
+
+def test_methods_need_no_pytorch():
+    program = (
+        "import sys, numpy as np, credit_numba as credit\n"
+        "result = credit.rowwise(lambda x: x.float().var().sqrt().to(x.dtype))(np.array([[1, 2, 3.0]]))\n"
+        "assert result == 1 and 'torch' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-W", "ignore", "-c", program], check=True)
