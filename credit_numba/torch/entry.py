@@ -18,7 +18,9 @@ def call(op: OpBase, given: tuple[Any, ...], named: Arguments, schedule: Schedul
     return calls.run(impl(op), given, named, schedule)
 
 
-def meta_layout(name: str, tensor: torch.Tensor) -> Any:
-    """Its strides and its alignment decide a schedule too."""
+def described(name: str, tensor: Any) -> Any:
+    """A meta tensor's layout, whose strides and alignment decide a schedule too. Anything else as it is."""
+    if not (isinstance(tensor, torch.Tensor) and tensor.is_meta):
+        return tensor
     strides = tuple([stride * tensor.itemsize for stride in tensor.stride()])
     return stand_in(name, tensor)._replace(pointer=tensor.storage_offset() * tensor.itemsize, strides=strides)

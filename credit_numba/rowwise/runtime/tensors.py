@@ -23,15 +23,11 @@ def among(given: tuple[Any, ...], named: dict[str, Any], depth: int = 0) -> bool
 
 def described(arguments: dict[str, Any]) -> dict[str, Any]:
     """With a layout in place of each meta tensor, for a call that is explained and not run."""
+    if not among((), arguments):
+        return arguments
+    from credit_numba.torch import entry
 
-    def layout(name: str, value: Any) -> Any:
-        if not (isinstance(value, loaded_type("torch", "Tensor")) and value.is_meta):
-            return value
-        from credit_numba.torch import entry
-
-        return entry.meta_layout(name, value)
-
-    return {name: layout(name, value) for name, value in arguments.items()}
+    return {name: entry.described(name, value) for name, value in arguments.items()}
 
 
 def call(op: Any, given: tuple[Any, ...], named: dict[str, Any], schedule: Any) -> Any:

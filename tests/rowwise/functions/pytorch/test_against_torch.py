@@ -51,7 +51,7 @@ x.var(dim=-1), x.std(-1, keepdim=True), torch.var(x), x.var(unbiased=False), tor
 x.std(False)
 x.var(-1), x.std(), x.var(-1, False), torch.var_mean(x), torch.std_mean(x.view(4, -1), 0, correction=0)
 q.max(dim=-1), q.min(0), q.view(4, 6).max(0), torch.min(q.view(2, 3, 4), dim=1, keepdim=True)
-q.max(), torch.min(q), q.amax(-1), q.view(4, 6).amin((0, 1)), q.argmax(dim=-1), q.argmin(), q.aminmax()
+q.max(), torch.min(q), q.amax(-1), q.view(4, 6).amin((0, 1)), q.argmax(dim=-1), q.argmin(), q.data.aminmax()
 v, i = x.max(-1); v, i
 x.max(-1)[0], x.min(-1)[1]
 x.topk(20).values[-1], x.topk(20)[0][2:5], q.sort(stable=True, descending=True).values[t]
