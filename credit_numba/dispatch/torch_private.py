@@ -21,6 +21,7 @@ _NAMES: dict[str, tuple[str, Any]] = {
     path.rpartition(".")[2].lstrip("_"): (path, stand_in)
     for path, stand_in in {
         "_C._are_functorch_transforms_active": lambda: True,
+        "_C._autograd._get_current_graph_task_keep_graph": lambda: True,
         "_C._autograd._top_saved_tensors_default_hooks": lambda ignore_is_tracing: (),
         "_C._cuda_getCurrentRawStream": lambda device: _torch().cuda.current_stream(device).cuda_stream,
         "_C._dispatch_tls_is_dispatch_key_excluded": None,

@@ -1,6 +1,5 @@
 """`ops.linear_cross_entropy`, against PyTorch on all the logits at once."""
 
-import collections
 import math
 
 import numpy as np
@@ -35,6 +34,10 @@ def stock(hidden, weight, target, bias=None, class_weight=None, reduction="mean"
     target = target.reshape(logits.shape) if target.is_floating_point() else target.flatten().long()
     loss = F.cross_entropy(logits, target, class_weight, reduction=reduction, **options)
     return loss.view(hidden.shape[:-1]) if reduction == "none" else loss
+
+
+def count_products(profile):
+    return sum(event.name in ("aten::mm", "aten::addmm") for event in profile.events())
 
 
 def assert_as_stock(*arguments, chunk_size, **options):
@@ -203,6 +206,15 @@ def test_a_second_backward_and_checkpointing_give_the_same_bits(reduction, chunk
         assert torch.equal(hidden.grad, first[0]) and torch.equal(weight.grad, first[1])
 
 
+@pytest.mark.parametrize(("retain_graph", "products"), [(False, 2), (True, 3)])
+def test_a_captured_backward_pass_that_may_repeat_uses_up_nothing(monkeypatch, retain_graph, products):
+    monkeypatch.setattr("credit_numba.ops.head.eager.is_capturing", lambda tensor: True)
+    loss = ops.linear_cross_entropy(leaf(4, 2), leaf(8, 2), torch.arange(4))
+    with torch.profiler.profile() as profile:
+        loss.backward(retain_graph=retain_graph)
+    assert count_products(profile) == products
+
+
 def test_a_weight_that_changes_before_the_backward_pass_is_noticed():
     hidden, weight, target, _ = layer(9)
     loss = ops.linear_cross_entropy(hidden, weight, target)
@@ -229,8 +241,7 @@ def test_the_products_and_the_largest_allocation(reduction, chunk_size, is_froze
         )
         if reduction:
             loss.sum().backward()
-    counts = collections.Counter(event.name for event in profile.events())
-    assert counts["aten::mm"] + counts["aten::addmm"] == products * 64 // chunk_size
+    assert count_products(profile) == products * 64 // chunk_size
     assert max(event.self_cpu_memory_usage for event in profile.events()) == chunk_size * 128 * 4
 
 

@@ -11,6 +11,7 @@ from credit_numba.ops.head import passes, unchunked
 from credit_numba.ops.head.call import HIDDEN, NOTHING, HeadCall
 from credit_numba.rowwise.runtime.op_impl import Arguments
 from credit_numba.torch.arrays import has_gradient
+from credit_numba.torch.speculation import is_capturing
 
 
 def apply(call: HeadCall, tensors: Arguments, wrt: Sequence[str]) -> Sequence[torch.Tensor]:
@@ -27,7 +28,7 @@ class _Recorded(torch.autograd.Function):
         # Checkpointing and offloading are there to free memory, and what is kept would stay behind.
         is_hooked = private.top_saved_tensors_default_hooks(True) is not None
         results, ctx.kept = passes.forward(call, tensors, wrt, NOTHING if is_hooked else ctx.keeps)
-        ctx.is_captured = _is_capturing(tensors)
+        ctx.is_captured = is_capturing(tensors[HIDDEN])
         ctx.save_for_backward(*given)
         ctx.set_materialize_grads(False)
         ctx.mark_non_differentiable(*[result for result in results if not has_gradient(result.dtype)])
@@ -39,17 +40,18 @@ class _Recorded(torch.autograd.Function):
         call, tensors = ctx.call, ctx.call.named(ctx.saved_tensors)
         if all([upstream is None for upstream in upstreams]):
             return (None,) * (2 + len(tensors))
-        is_captured, is_unchunked = _is_capturing(tensors), unchunked.is_needed(upstreams)
-        if is_unchunked or is_captured != ctx.is_captured:  # a CUDA graph cannot keep eager memory alive
+        if unchunked.is_needed(upstreams):
             ctx.kept.clear()
-        if is_unchunked:
             found = unchunked.gradients(call, tensors, ctx.wrt, upstreams)
         else:
-            # A graph of the backward pass may be replayed twice on what one forward pass kept.
-            found = passes.backward(call, tensors, ctx.wrt, ctx.keeps, ctx.kept, upstreams, not is_captured)
+            # A CUDA graph must not use up what an eager pass kept, or what a second replay would need.
+            is_captured = is_capturing(tensors[HIDDEN])
+            if is_captured != ctx.is_captured or (
+                is_captured and private.get_current_graph_task_keep_graph()
+            ):
+                ctx.kept.clear()
+            found = passes.backward(
+                call, tensors, ctx.wrt, ctx.keeps, ctx.kept, upstreams, may_overwrite=True
+            )
         gradients = dict(zip(ctx.wrt, found, strict=True))
         return None, None, *map(gradients.get, call.names)
-
-
-def _is_capturing(tensors: Arguments) -> bool:
-    return tensors[HIDDEN].is_cuda and torch.cuda.is_current_stream_capturing()
