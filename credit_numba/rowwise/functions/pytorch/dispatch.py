@@ -214,6 +214,8 @@ def _stand_in(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
         return _is_instance(arguments[0], sys.modules["torch"].Tensor)
     elif any(True for _ in tracers_in(settled([*arguments, *keywords.values()]))):
         return _as_torch(name, *arguments, **keywords)
+    elif name.startswith("dropout"):  # called from here, its draws would go unseen
+        return table.call(name, arguments, keywords)
     elif name in CREATORS:
         marks.may_be_torch = True
         if _spelling_at(marks, frame) is not Spelling.NUMPY and current_graph() is not None:
