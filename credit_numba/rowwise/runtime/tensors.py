@@ -12,12 +12,12 @@ def among(given: tuple[Any, ...], named: dict[str, Any], depth: int = 0) -> bool
         return False
     import torch
 
-    found = False
+    tensor, found = getattr(torch, "Tensor", ()), False  # it may be half imported
     for value in (*given, *named.values()):
         if isinstance(value, Tracer):
             return False  # inside another row function, where a tensor is a constant
         is_searched = isinstance(value, tuple) and depth < MOST_NESTING  # a deeper one is refused later
-        found = found or isinstance(value, torch.Tensor) or (is_searched and among(value, {}, depth + 1))
+        found = found or isinstance(value, tensor) or (is_searched and among(value, {}, depth + 1))
     return found
 
 
