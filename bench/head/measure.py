@@ -1,6 +1,7 @@
 """One group of contenders at one shape, in a worker of its own."""
 
 import faulthandler
+import math
 import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -16,7 +17,8 @@ from bench.head.contenders import GROUPS, Loss
 from bench.head.results import OURS, Measured
 from credit_numba import ops
 
-_ROUNDS, _CALLS, _REFERENCE_ROWS = 4, 2, 2048
+_ROUNDS, _CALLS, _REFERENCE_ROWS = 5, 2, 2048
+_FAR_BEHIND = 1.15  # a contender that is so many times slower than ours gets only one round
 _LOGITS_SPREAD = 3  # wide enough for the softmax to count in the gradients beside the labels
 _COMPILING_SECONDS = 45  # nothing is timed until every worker has compiled, so a slow peer is ended
 
@@ -112,6 +114,9 @@ def measure(task: Task) -> list[Measured]:
         measured[name].error = _error(_step(losses[name], inputs), expected)
 
     def sample(name: str) -> None:
+        if samples[name] and min(samples[name]) > _FAR_BEHIND * max(samples[OURS], default=math.inf):
+            return
+        _step(losses[name], inputs)  # the clock rate follows the power that the last calls drew
         if is_cuda:
             torch.cuda.synchronize()
             torch.cuda.reset_peak_memory_stats()
@@ -134,7 +139,6 @@ def measure(task: Task) -> list[Measured]:
         expected = _reference(*inputs)
         on_each([*losses], check)
         for turn in range(_ROUNDS):
-            # A call's clock rate depends on the power that the one before drew, so the order changes.
             on_each([*losses][turn:] + [*losses][:turn][::-1], sample)
         inputs = expected = ()  # the lock then returns their memory
     for name, each in measured.items():

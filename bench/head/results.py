@@ -50,7 +50,7 @@ def tables(results: Results) -> str:
         if each.ms is None:
             return [each.contender, "failed", "", "", ""]
         return [
-            each.contender + " (WRONG)" * (not each.is_right),
+            each.contender + " (inaccurate)" * (not each.is_right),
             f"{each.ms:.1f}",
             f"{each.ms / each.ours_ms:.3f}×" if each.ours_ms else "",
             f"{each.peak_bytes / 2**30:.2f}" if each.peak_bytes else "",

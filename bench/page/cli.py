@@ -11,9 +11,11 @@ from pathlib import Path
 
 from bench.calls import results as calls
 from bench.harness.results import FormatError
-from bench.page import ops, pipelines, plots, rows, runs, softmax
+from bench.language import results as language
+from bench.page import head, ops, pipelines, plots, rows, runs, softmax
 from bench.page.markers import MarkerError, fill
 from bench.page.saved import Saved
+from bench.step import results as step
 
 _ROOT = Path(__file__).parents[2]
 PAGE, RESULTS = _ROOT / "docs" / "performance.md", _ROOT / "bench" / "results"
@@ -23,6 +25,10 @@ BLOCKS: dict[str, Callable[[Saved], str]] = {
     "ops": ops.overview,
     "eager": ops.eager,
     "losses": ops.losses,
+    "head": head.overview,
+    "head-chunks": head.chunks,
+    "step": lambda saved: step.tables(saved.step),
+    "language": lambda saved: language.tables(saved.language),
     "rows": rows.summary,
     "softmax": softmax.widths,
     "pipeline-targets": pipelines.targets,

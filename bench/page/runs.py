@@ -7,6 +7,9 @@ from bench.page.saved import Saved
 def runs(saved: Saved) -> str:
     environments = {
         "ops": saved.ops.environment,
+        "head": saved.head.environment,
+        "step": saved.step.environment,
+        "language": saved.language.environment,
         "rows": saved.rows.environment,
         "model": saved.model.environments.get("softmax", {}),
         "pipelines": saved.pipelines.environment,
@@ -14,7 +17,7 @@ def runs(saved: Saved) -> str:
     }
     rows = [
         [
-            f"[{name}](../bench/results/{name}.{'json' if name == 'calls' else 'md'})",
+            f"[{name}](../bench/results/{name}.{'md' if (saved.folder / f'{name}.md').exists() else 'json'})",
             *(environment.get(field, "") for field in ("card", "driver", "torch", "numba-cuda")),
             environment.get("date", "").partition("T")[0],
         ]

@@ -25,8 +25,8 @@ from credit_numba.torch import saved
 from credit_numba.torch.arrays import has_gradient, packable, tensors_in, torch_dtype
 from credit_numba.torch.backward import TensorCall, inherited
 
-# Below this, the read that is saved takes less time than the extra launches.
-MIN_BYTES = 2**24
+# Below this the host sets an eager loop's pace, so two more launches cost more than they save.
+MIN_BYTES = 2**27
 _ONE_WARP = Schedule(cluster=1, threads=32)
 # Never freed, because CUDA graphs hold their addresses. No value in one can make a result wrong.
 _latest: dict[tuple[int, torch.device, torch.dtype], torch.Tensor] = {}

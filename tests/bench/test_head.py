@@ -26,7 +26,7 @@ def test_wrong_and_failing_peers_are_reported_beside_the_rest(monkeypatch, tmp_p
 
     results.save(results.Results({}, found), path := tmp_path / "head.json")
     assert cli.main(["--from-json", str(path)]) == 0
-    assert "Wrong (WRONG)" in capsys.readouterr().out
+    assert "Wrong (inaccurate)" in capsys.readouterr().out
     chunked.error = 0.5
     results.save(results.Results({}, found), path)
     assert cli.main(["--from-json", str(path)]) == 1

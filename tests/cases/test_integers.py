@@ -5,7 +5,6 @@ import pytest
 
 import credit_numba as credit
 from credit_numba import ops
-from credit_numba.errors import RowFunctionError
 from credit_numba.testing import assert_close
 from tests.cases.forms import ROW_FORMS, each_of
 from tests.support.compare import check_op
@@ -62,10 +61,11 @@ def test_a_dot_product_is_exact(backend, dtype, value):
     assert credit.rowwise(lambda x: x @ x)(np.full((1, 64), value, dtype)).tolist() == [64 * value**2]
 
 
-def test_an_array_from_outside_is_refused_by_name():
-    outside = np.ones(3)
-    with pytest.raises(RowFunctionError, match="array from outside"):
-        credit.rowwise(lambda x: ops.layer_norm_backward(x, outside, x))(np.ones((1, 3)))
+def test_an_op_takes_an_array_from_outside():
+    outside, x = np.array([1, 5, 2]), np.array([[3.0, 1.0, 4.0]])
+    with credit.simulate():
+        inlined = credit.rowwise(lambda x: ops.layer_norm_backward(x, outside, x))(x)
+        assert_close(inlined, ops.layer_norm_backward(x, outside, x))
 
 
 def test_a_literal_inside_a_row_function_does_not_wrap(backend):

@@ -305,7 +305,7 @@ def test_another_nvrtc_matters_to_the_kernels_that_used_it(monkeypatch, dtype, c
 
 def test_a_kernel_has_the_lines_of_its_macros():
     ptx = ops.softmax.ptx(np.zeros((2, 64), np.float32))
-    assert ".entry _ZN6credit7softmaxEv(" in ptx and "rowwise/row_slice.py" in ptx and ".loc" in ptx
+    assert ".entry _ZN6credit7softmaxEv(" in ptx and "emit/row_slice.py" in ptx and ".loc" in ptx
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ from tests.torch_integration.support import assert_near, exact, leaf  # noqa: E4
 
 pytestmark = pytest.mark.gpu
 BUSY_CYCLES = 10**9  # about half a second
-# Large enough for the loss to guess its upstream. One shape, so that the tests share their kernels.
+# One shape, so that the tests share their kernels.
 ROWS, WIDTH = 128, 32768
 
 
@@ -45,7 +45,9 @@ class Model:
 
 
 @pytest.fixture
-def model():
+def model(monkeypatch):
+    monkeypatch.setattr(speculation, "MIN_BYTES", 0)
+    shortcuts.forget()
     model = Model()
     model.step()
     torch.cuda.synchronize()
