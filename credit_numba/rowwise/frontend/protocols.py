@@ -10,7 +10,7 @@ import numpy as np
 
 from credit_numba.intrinsics.convert import FLOAT_DTYPES, INT64
 from credit_numba.location import is_in_package
-from credit_numba.rowwise.frontend import refusals
+from credit_numba.rowwise.frontend import refusals, samples
 from credit_numba.rowwise.frontend.purity import unwatched
 from credit_numba.rowwise.ir.types import Level
 
@@ -107,13 +107,13 @@ class Protocols(np.lib.mixins.NDArrayOperatorsMixin):
             return sample.dtype
         if name in ("shape", "size") and self.is_masked:
             return self.count if name == "size" else (self.count,)
-        if not hasattr(sample, name):
+        if not samples.has_attribute(sample, name):
             raise AttributeError(name)
         return _field(self, name)
 
     def __getattr__(self, name: str) -> Any:
         sample = self.in_numpy
-        if name.startswith("_") or not hasattr(sample, name):
+        if name.startswith("_") or not samples.has_attribute(sample, name):
             raise AttributeError(f"this value is {type(sample).__name__}, which has no attribute {name!r}")
         if name in ("T", "mT"):
             return _as_numpy("transpose" if name == "T" else "matrix_transpose", None, self)

@@ -28,6 +28,11 @@ def is_array(sample: Any) -> bool:
     return type(sample) is np.ndarray
 
 
+def has_attribute(sample: Any, name: str) -> bool:
+    """A row's sample has one axis, whatever the row has, and so `mT` would raise."""
+    return is_array(sample) if name == "mT" else hasattr(sample, name)
+
+
 def is_view(sample: Any, of: Any) -> bool:
     return is_array(sample) and is_array(of) and np.may_share_memory(sample, of)
 

@@ -20,6 +20,7 @@ sum(x[:5]) + sum(x.reshape(6, 8))
 """
 SHAPES = """
 x.reshape(6, 8).T.ravel()
+x.reshape(2, 3, 8).mT.ravel()
 x.reshape(2, 3, 8).transpose(2, 0, 1) + y.reshape(8, 2, 3)
 np.moveaxis(x.reshape(2, 3, 8), 0, -1).swapaxes(0, 1).flatten()
 x.reshape((6, 8), order="F"), x.reshape(6, 8).ravel("F")

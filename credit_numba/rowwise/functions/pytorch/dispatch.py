@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from credit_numba.kernel.nested import map_leaves
-from credit_numba.rowwise.frontend import refusals, spelling
+from credit_numba.rowwise.frontend import refusals, samples, spelling
 from credit_numba.rowwise.frontend.graph import current_graph
 from credit_numba.rowwise.frontend.made import holds_made, settled
 from credit_numba.rowwise.frontend.outside.owners import torch_name
@@ -60,7 +60,7 @@ def _attribute(value: Tracer, name: str, frame: FrameType) -> Any:
         return NotImplemented
     if not hasattr(np.ndarray, name):
         return _only_in_torch(marks, value, name, frame)
-    if not hasattr(value.in_numpy, name):
+    if not samples.has_attribute(value.in_numpy, name):
         return NotImplemented
     if name in ("astype", "copy"):
         marks.numpy.add(frame.f_code)
@@ -162,6 +162,8 @@ def _operator(ufunc: np.ufunc, operands: Sequence[Any], frame: FrameType, is_in_
     given = [each.item() if type(each) in dtypes.NUMPY_SCALARS else settled(each) for each in operands]
     if all(map(dtypes.is_number, given)) or holds_made(operands[:is_in_place]):
         return NotImplemented
+    if ufunc is np.positive:
+        return operands[0]  # and not a copy
     result = table.evaluate(ufunc, Kind.FLOATS if ufunc is np.divide else Kind.PROMOTING, given, {})
     is_written = is_in_place and not dtypes.is_number(given[0]) and given[0].size >= result.size
     return table.written(given[0], result) if is_written else result
@@ -175,15 +177,18 @@ def _item(value: Any, index: Any, frame: FrameType, *assigned: Any) -> Any:
         return NotImplemented
     parts = index if type(index) is tuple else (index,)
     if not assigned:
-        is_element = not value.is_masked and all(type(part) is int for part in parts)
-        return table.detached_if_no_grad(
-            value[(*parts, ...) if is_element else index]
-        )  # a view, as in PyTorch
+        is_element = not value.is_masked and all(map(_is_integer, parts))
+        # The ellipsis makes it a view, as in PyTorch.
+        return table.detached_if_no_grad(value[(*parts, ...) if is_element else index])
     if not spelling.is_under_no_grad():
         return NotImplemented
     changed = table.detached_if_no_grad(value.renewed())
     changed[index] = table.detached_if_no_grad(assigned[0])
     return table.written(value, changed)
+
+
+def _is_integer(index: Any) -> bool:
+    return not index.ndim and index.dtype.kind in "iu" if isinstance(index, Tracer) else type(index) is int
 
 
 @implements("__torch_function__")

@@ -46,7 +46,7 @@ _from_numpy(Kind.FLOATS, _binary, "atan2=arctan2 hypot copysign logaddexp logadd
 _from_numpy(
     Kind.PROMOTING,
     _unary,
-    """abs=absolute neg=negative positive square floor ceil fix=trunc signbit isnan isinf isfinite
+    """abs=absolute neg=negative square floor ceil fix=trunc signbit isnan isinf isfinite
     isposinf isneginf logical_not bitwise_not""",
 )
 _from_numpy(
@@ -224,6 +224,7 @@ spell_all(
         "Tensor.where": lambda input, condition, other: where(condition, input, other),
         "type": lambda input, dtype: dtypes.cast(input, dtype),
         "type_as": lambda input, other: _to(input, other),
+        "positive": lambda input: input,
         "clone": lambda input: input.renewed(),
         "is_floating_point": _unary(is_float),
     },

@@ -14,6 +14,7 @@ from credit_numba.rowwise.functions.pytorch import dtypes
 from credit_numba.rowwise.functions.pytorch.table import Kind, spell_all, spells
 from credit_numba.rowwise.functions.reshaping import is_contiguous
 from credit_numba.rowwise.functions.shapes import axis_of, fixed
+from credit_numba.rowwise.functions.views import View
 
 _PADDINGS = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 
@@ -122,6 +123,12 @@ def _unfold(input: Any, dimension: Any, size: Any, step: Any) -> Any:
     return at(windows, along, slice(None, None, whole_number("step", step, 1)))
 
 
+def _diagonal(input: Any, offset: Any = 0, dim1: Any = 0, dim2: Any = 1) -> Any:
+    """NumPy's is read-only."""
+    view: Any = np.diagonal(input, offset, dim1, dim2)
+    return View(input, view.window)
+
+
 def _size(input: Any, dim: Any = None) -> Any:
     shape = (input.count,) if input.is_masked else input.shape
     return shape if dim is None else shape[axis(input, dim)]
@@ -146,7 +153,7 @@ spell_all(
         "t": lambda input: np.transpose(input),
         "permute": lambda input, *given, dims=None: np.transpose(input, sizes(given or (dims,))),
         "movedim moveaxis": lambda input, source, destination: np.moveaxis(input, source, destination),
-        "diagonal": lambda input, offset=0, dim1=0, dim2=1: np.diagonal(input, offset, dim1, dim2),
+        "diagonal": _diagonal,
         "contiguous": lambda input: (
             input
             if not input.is_masked and is_contiguous(input) and not input.is_transposed

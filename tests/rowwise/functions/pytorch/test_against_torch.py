@@ -41,6 +41,8 @@ np.sqrt(2 / np.pi) * x.exp(), math.sqrt(x.size(-1)) * x, x * torch.finfo(x.dtype
 z = x * 1; v = z[2:]; z.mul_(2).add_(y).clamp_(min=-0.7); v.sub_(1); z.masked_fill_(m, 0)[:3].zero_(); z, v
 z = x.clone(); z[:4].copy_(y[4:8]); z[5].fill_(2); s = z.sum(); u = s; s += 1; z /= 2; z, u
 z = x + 1; z.data.clamp_(-1, 1); d = z.detach(); z += y; z[::2].contiguous().zero_(); z, d
+z = x * 1; v = z[t]; z.mul_(2); z[k].sub_(1); z[y.argmax()].zero_(); z.view(4, 6)[t % 4, k].add_(y[0]); z, v
+z = x * 1; (+z).add_(1); z.positive().mul_(2); z.view(4, 6).diagonal(1).fill_(3); z, z.view(2, 3, 4).mT
 torch.where(condition=m, input=x, other=y), torch.exp(input=x), F.leaky_relu(x, 0.1, False)
 z = x * 1; F.relu(z, inplace=True); v = y * 1; torch.sigmoid_(v); z, v
 """
