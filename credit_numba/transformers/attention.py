@@ -58,6 +58,13 @@ def _with_globals(function: Any, names: dict[str, Any]) -> Callable[..., Any]:
     return copy
 
 
+def _rotated(q: Any, k: Any, cos: Any, sin: Any, is_transposed: bool) -> tuple[Any, Any]:
+    """The heads are [batch, heads, tokens, width], and lie in memory token by token. So do the results."""
+    q = kernels.rotary(q.transpose(1, 2), cos, sin, is_transposed)
+    k = kernels.rotary(k.transpose(1, 2), cos, sin, is_transposed)
+    return q.transpose(1, 2), k.transpose(1, 2)
+
+
 class _Rotation(torch.autograd.Function):
     """A rotation is linear, so this saves neither queries nor keys, as a row function's autograd would."""
 
@@ -65,14 +72,12 @@ class _Rotation(torch.autograd.Function):
     def forward(ctx: Any, q: Any, k: Any, cos: Any, sin: Any, is_transposed: bool) -> Any:
         ctx.is_transposed = is_transposed
         ctx.save_for_backward(cos, sin)
-        # The heads are [batch, heads, tokens, width], and lie in memory token by token. So do the results.
-        q = kernels.rotary(q.transpose(1, 2), cos, sin, is_transposed)
-        k = kernels.rotary(k.transpose(1, 2), cos, sin, is_transposed)
-        return q.transpose(1, 2), k.transpose(1, 2)
+        return _rotated(q, k, cos, sin, is_transposed)
 
     @staticmethod
     def backward(ctx: Any, dq: torch.Tensor, dk: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-        return *_rotate(dq, dk, *ctx.saved_tensors, not ctx.is_transposed), None, None, None
+        rotate = _rotate if are_eager(dq, dk) else _rotated
+        return *rotate(dq, dk, *ctx.saved_tensors, not ctx.is_transposed), None, None, None
 
 
 # `Function.apply` first spends microseconds on `torch.func`, which `are_eager` has ruled out.

@@ -1,5 +1,6 @@
 """Logits that are computed only if someone reads them."""
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +12,8 @@ from credit_numba.transformers.plain import product_dtype
 
 _ATEN = torch.ops.aten
 _COPIES = (_ATEN._to_copy.default, _ATEN.clone.default)
+# These hook all of a model's outputs, the loss too, only to learn when its backward pass starts.
+_WRAPPERS = ("torch", "deepspeed", "fairscale", "lightning", "lightning_fabric")
 
 
 def lazy_logits(hidden: torch.Tensor, head: torch.nn.Linear, softcap: float | None) -> torch.Tensor:
@@ -80,7 +83,8 @@ class LazyLogits(torch.Tensor):
         if operator is _ATEN.detach.default or (
             operator is _ATEN.view.default and self.shape == tuple(given[1])
         ):
-            return cls(self._value, self.shape, self.dtype, self.device)
+            with torch.inference_mode(self.is_inference()):  # an alias shares its version counter
+                return cls(self._value, self.shape, self.dtype, self.device)
         if operator in _COPIES and named.keys() <= {"dtype"} and self._value.tensor is None:
             compute, dtype = self._value.compute, named.get("dtype", self.dtype)
             return cls(_Value(lambda: compute().to(dtype)), self.shape, dtype, self.device)
@@ -92,8 +96,31 @@ class LazyLogits(torch.Tensor):
         given, named = tree_map_only(cls, lambda lazy: lazy._value.get(), (given, named))
         return operator(*given, **named)
 
+    def register_hook(self, hook: Any) -> Any:
+        _refuse_to_watch("register_hook")
+        return super().register_hook(hook)
+
+    def retain_grad(self) -> None:
+        _refuse_to_watch("retain_grad")
+        super().retain_grad()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "data":
+            raise ArgumentError(
+                "a patched model's logits cannot be given other data; use logits.data.copy_()"
+            )
+        super().__setattr__(name, value)
+
     def _plain(self) -> torch.Tensor:
         return self._value.get().detach().requires_grad_(self.requires_grad)
+
+
+def _refuse_to_watch(method: str) -> None:
+    if sys._getframe(2).f_globals.get("__name__", "").partition(".")[0] not in _WRAPPERS:
+        raise ArgumentError(
+            f"logits.{method} would miss the gradient of a patched model's loss, which does not pass through "
+            "its logits; call the model without labels, and give the logits to model.loss_function"
+        )
 
 
 def _on_the_value(name: str) -> Callable[..., Any]:

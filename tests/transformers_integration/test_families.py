@@ -161,6 +161,15 @@ def test_second_derivatives_of_the_layers():
     assert_near(gradients(models[1]), gradients(models[0]), 1e-3)
 
 
+def test_a_backward_pass_under_vmap():
+    def mapped(model):
+        loss, weight = model(**inputs).loss, model.get_input_embeddings().weight
+        return torch.vmap(lambda upstream: torch.autograd.grad(loss, weight, upstream)[0])(torch.arange(3.0))
+
+    inputs, (stock, ours) = batch(), twins(build(attn_implementation="eager", num_hidden_layers=1))
+    assert_near(mapped(ours), mapped(stock))
+
+
 def test_a_layer_saves_neither_the_gated_product_nor_the_unrotated_heads():
     _, ours = twins(build(num_hidden_layers=1))
     layer, made = ours.model.layers[0], []

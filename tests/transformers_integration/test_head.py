@@ -166,3 +166,23 @@ def test_logits_leave_pytorch():
     with pytest.raises(credit.CreditError, match="cannot change the shape"):
         ours(**inputs).logits.transpose_(0, 1)
     assert repr(ours(**inputs).logits).startswith("tensor([[[")
+
+
+def test_logits_can_be_read_in_inference_mode():
+    stock, ours = twins(build())
+    expected, found = stock(**(inputs := batch())).logits, ours(**inputs).logits
+    with torch.inference_mode():
+        assert_near(found.detach().view(found.shape), expected)
+
+
+def test_what_the_logits_would_miss_is_refused():
+    stock, ours = twins(build())
+    logits = ours(**(inputs := batch())).logits
+    for use in (lambda: logits.retain_grad(), lambda: logits.register_hook(print)):
+        with pytest.raises(credit.CreditError, match="call the model without labels"):
+            use()
+    with pytest.raises(credit.CreditError, match="cannot be given other data"):
+        logits.data = torch.zeros(logits.shape)
+    expected, logits = stock(**inputs), ours(inputs["input_ids"]).logits
+    loss = ours.loss_function(logits, inputs["labels"], VOCABULARY)
+    assert_near(*torch.autograd.grad(loss, logits), *torch.autograd.grad(expected.loss, expected.logits))
