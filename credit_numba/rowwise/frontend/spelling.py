@@ -7,7 +7,6 @@ it, as in `x.var().sqrt()`, and then the body runs again.
 import contextlib
 import enum
 import sys
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from types import CodeType, FrameType
@@ -29,12 +28,14 @@ class Spelling(enum.Enum):
 class Marks:
     """Those of one row function and its helpers. A row function that it calls has its own."""
 
-    def __init__(self) -> None:
+    def __init__(self, body: Any = None) -> None:
+        self.body = body
         self.torch: set[CodeType] = set()
         self.numpy: set[CodeType] = set()
         self.may_be_torch = False  # it has a call such as `x.max(-1)`, whose result it may go on to unpack
         self.doubt: Exception | None = None  # what to raise if the guess is not borne out
-        self._is_guessed = False
+        self.unsettled: Exception | None = None  # what to raise if the run marks neither library
+        self.is_guessed = False
         self._given: set[tuple[CodeType, Spelling]] = set()  # in this run
 
     def spelling(self, code: CodeType) -> Spelling:
@@ -43,20 +44,20 @@ class Marks:
 
     def _spelling(self, code: CodeType) -> Spelling:
         if not self.torch:
-            return Spelling.GUESSED if self._is_guessed else Spelling.NUMPY
+            return Spelling.GUESSED if self.is_guessed else Spelling.NUMPY
         if code in self.numpy:
             return Spelling.MIXED if code in self.torch else Spelling.NUMPY
         return Spelling.MIXED if self.numpy and code not in self.torch else Spelling.TORCH
 
     def must_rerun(self, has_failed: bool) -> bool:
-        self._is_guessed |= has_failed and self.may_be_torch
+        self.is_guessed |= has_failed and self.may_be_torch
         given, self._given = self._given, set()
         return any(self._spelling(code) is not spelling for code, spelling in given)
 
 
 class _Run:
     def __init__(self) -> None:
-        self.by_function: dict[object, Marks] = defaultdict(Marks)
+        self.by_function: dict[object, Marks] = {}
         self.marks = Marks()
         self.began_as_torch = False
 
@@ -78,9 +79,9 @@ def marks() -> Marks | None:
 
 
 @contextlib.contextmanager
-def of_row_function(function: object) -> Iterator[None]:
+def of_row_function(function: object, body: Any) -> Iterator[None]:
     run = _run.get() or _Run()
-    outer, run.marks = run.marks, run.by_function[function]
+    outer, run.marks = run.marks, run.by_function.setdefault(function, Marks(body))
     try:
         yield
     finally:
@@ -111,6 +112,8 @@ def until_consistent(trace: Callable[[], Result]) -> tuple[Result, bool]:
     for each in run.by_function.values():
         if each.doubt is not None and not each.torch:
             raise each.doubt
+        if each.unsettled is not None and not (each.torch or each.numpy or each.is_guessed):
+            raise each.unsettled
     return result, run.is_torch
 
 

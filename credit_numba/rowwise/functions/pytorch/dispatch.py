@@ -19,11 +19,10 @@ from credit_numba.rowwise.frontend.purity import unwatched
 from credit_numba.rowwise.frontend.spelling import Marks, Spelling
 from credit_numba.rowwise.frontend.tracer import Tracer, implements, tracers_in
 from credit_numba.rowwise.functions.elementwise import as_dtype
-from credit_numba.rowwise.functions.pytorch import dtypes, table
+from credit_numba.rowwise.functions.pytorch import dtypes, signs, table
 from credit_numba.rowwise.functions.pytorch.creating import CREATORS
 from credit_numba.rowwise.functions.pytorch.table import Kind
 
-_TORCH_KEYWORDS = {"dim", "keepdim", "unbiased", "descending", "start_dim", "end_dim", "dim0", "dim1", "dim2"}
 _NUMPY_KEYWORDS = {"ddof", "where", "initial", "kind", "order", "mode", "a_min", "a_max", "copy", "out"}
 _REDUCTIONS = ("sum", "mean", "prod", "max", "min", "var", "std", "argmax", "argmin", "any", "all")
 _SPREADS = ("var", "std")
@@ -117,7 +116,12 @@ def _shared_method(name: str, value: Any, /, *given: Any, **named: Any) -> Any:
         return _as_torch(name, value, *given, **named)
     differs = _differs(name, value, given, named)
     marks.may_be_torch |= name in ("item", "squeeze") or (differs and name not in _SPREADS)
-    meant = Spelling.NUMPY if _NUMPY_KEYWORDS & named.keys() else _spelling_at(marks, frame)
+    is_numpys = bool(_NUMPY_KEYWORDS & named.keys())
+    meant = Spelling.NUMPY if is_numpys else _spelling_at(marks, frame)
+    if differs and not (is_numpys or marks.torch or marks.numpy) and signs.may_skip_torch(marks.body):
+        marks.unsettled = refusals.refusal(
+            _ambiguity(name, "shows PyTorch's only on lines that this call skips")
+        )
     if meant is Spelling.NUMPY or (
         meant is not Spelling.TORCH and not differs and name not in _STRICTER_IN_NUMPY
     ):
@@ -139,9 +143,11 @@ def _is_only_torchs(name: str, value: Tracer, given: Sequence[Any], named: dict[
     """Whether NumPy would reject these arguments."""
     if name in _REDUCTIONS and bool in map(type, given[:2]):
         return True
+    if type(named.get("dtype")).__module__ == "torch":
+        return True
     if name in ("flatten", "view") and given:
         return not (isinstance(given[0], str) or dtypes.is_dtype(given[0]))
-    return bool(_TORCH_KEYWORDS & named.keys()) or (name == "transpose" and len(given) == 2 < value.ndim)
+    return bool(signs.TORCH_KEYWORDS & named.keys()) or (name == "transpose" and len(given) == 2 < value.ndim)
 
 
 def _differs(name: str, value: Tracer, given: Sequence[Any], named: dict[str, Any]) -> bool:

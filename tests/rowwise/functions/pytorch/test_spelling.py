@@ -1,7 +1,9 @@
 """Which library's meaning a body gets, what is refused, and what a body in PyTorch's spelling costs."""
 
+import math
 import subprocess
 import sys
+import types
 
 import numpy as np
 import pytest
@@ -57,6 +59,7 @@ def test_a_tensor_of_one_number_from_outside_is_a_number():
         lambda x: x.var().sqrt(),
         lambda x: x.std(-1) + x.mean(dim=-1),
         lambda x: x.std() * x.size(-1),
+        lambda x: x.std() * x.sum(dtype=torch.float64),
         lambda x: standardised(x).tanh(),
         lambda x: torch.exp(x) * sum(x[i:].var() for i in range(2)),
         lambda x: x.exp() if x.std() > 1.0 else x.sin(),
@@ -68,6 +71,36 @@ def test_a_tensor_of_one_number_from_outside_is_a_number():
 )
 def test_any_sign_of_pytorch_gives_its_meaning_to_the_whole_body(body):
     assert_as_torch(body)
+
+
+def capped(x, cap):
+    return x.clamp(max=cap) if cap else x
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        lambda x, flag: (torch.exp(x) if flag else x).std(),
+        lambda x, flag: (F.silu(x) if flag else x).repeat(2),
+        lambda x, flag: x.var() + (x.mean(dim=-1) if flag else 0),
+        lambda x, flag: x.var() + ((x * 2).exp() if flag else x),
+        lambda x, flag: standardised(capped(x, flag)),
+    ],
+)
+def test_a_sign_that_a_call_skips_does_not_leave_it_numpys_meaning(body):
+    op = credit.rowwise(body)
+    torch.testing.assert_close(op(X, True), torch.stack([body(row, True) for row in X]))
+    with pytest.raises(RowFunctionError, match="only on lines that this call skips"):
+        op(X, False)
+
+
+def test_a_branch_with_no_sign_keeps_numpys_meaning():
+    config = types.SimpleNamespace(dim=6, norm=True)
+
+    def body(x):
+        return x.reshape(-1, config.dim).std(-1) * math.sqrt(2) if config.norm else np.exp(x)
+
+    np.testing.assert_allclose(credit.rowwise(body)(X), np.stack([body(row) for row in X.numpy()]))
 
 
 def test_numpys_helpers_and_other_row_functions_keep_their_own_meanings():
