@@ -76,8 +76,8 @@ class _Rotation(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, dq: torch.Tensor, dk: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-        rotate = _rotate if are_eager(dq, dk) else _rotated
-        return *rotate(dq, dk, *ctx.saved_tensors, not ctx.is_transposed), None, None, None
+        rotate, (cos, sin) = _rotate if are_eager(dq, dk) else _rotated, ctx.saved_tensors
+        return *rotate(dq, dk, cos, sin, not ctx.is_transposed), None, None, None
 
 
 # `Function.apply` first spends microseconds on `torch.func`, which `are_eager` has ruled out.

@@ -47,12 +47,15 @@ def _loss(
 def with_fused_head(stock: Callable[..., Any], softcap: str | None) -> Callable[..., Any]:
     """`softcap` is the attribute of the config by which `stock` caps its logits."""
     positional = list(inspect.signature(inspect.unwrap(stock)).parameters)[1:-1]
+    at = positional.index("labels")
 
     @functools.wraps(stock)
     def forward(self: Any, *given: Any, **named: Any) -> Any:
         if self.loss_function is not causal_lm_loss:
             return stock(self, *given, **named)
-        labels = (dict(zip(positional, given, strict=False)) | named).get("labels")
+        if len(given) > at:
+            return forward(self, *given[:at], **dict(zip(positional[at:], given[at:], strict=False)), **named)
+        labels = named.get("labels")
         if labels is None and named.get("shift_labels") is not None:
             # The stock code computes a loss only if it has labels, and then reads only the shifted ones.
             labels = named["labels"] = named["shift_labels"]

@@ -29,7 +29,8 @@ def patch(model: torch.nn.Module) -> dict[str, str]:
     names = {module: name for name, module in model.named_modules()}
     swaps = list(_swaps(stock, names))
     for module, swap in swaps:
-        module.__class__ = classes.patched_class(module.__class__)
+        if not isinstance(module, classes.Patched):
+            module.__class__ = classes.patched_class(module.__class__)
         if "_old_forward" in vars(module):  # Accelerate's hooks for `device_map` call this
             module._old_forward = types.MethodType(type(module).forward, module)
         if swap.name == "loss":
@@ -63,10 +64,14 @@ def _check_model(model: Any) -> None:
 def _swaps(model: PreTrainedModel, names: dict[Any, str]) -> Iterator[tuple[Any, classes.Swap]]:
     for path, module in model.named_modules():
         found = classes.swap_for(type(module))
-        if found is None or isinstance(module, classes.Patched) or _NOT_TEXT.intersection(path.split(".")):
+        if found is None or _NOT_TEXT.intersection(path.split(".")):
             continue
         known, swap = found
-        if _applies(swap, module):
+        if isinstance(module, classes.Patched):
+            # `type(model).from_pretrained` builds a patched class around a stock loss and stock layers.
+            if swap.name == "loss" and _applies(swap, module):
+                yield module, swap
+        elif _applies(swap, module):
             _check_forward(names[module] or "model", module, known)
             if swap is classes.ROTARY:
                 _check_rotary(known)

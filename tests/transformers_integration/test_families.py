@@ -198,6 +198,11 @@ def test_a_copy_is_patched_and_has_its_own_weights(family, copier, fused):
     assert fused and all(each is None for each in gradients(ours).values())
 
 
+def test_a_new_model_of_a_patched_class_is_patched_in_full():
+    changed = patch(model := build())
+    assert patch(type(model)(model.config)) == changed
+
+
 def test_a_newer_pickle_is_refused(monkeypatch):
     with monkeypatch.context() as newer:
         newer.setattr(classes, "_PICKLE_VERSION", 2)

@@ -58,6 +58,7 @@ def test_positional_labels_and_tuples(fused):
     assert len(fused) == 1
     assert_near(loss, expected.loss)
     assert_near(logits, expected.logits)
+    assert_near(ours(tokens, *[None] * 5, shift_labels=labels).loss, ours(tokens, shift_labels=labels).loss)
 
 
 def test_tied_resized_biased_and_frozen_heads(fused):
