@@ -31,6 +31,11 @@ def atomic_max(array: Array, index: int, value: Any) -> None:
     cuda.atomic.max(array, np.uint64(index), value)
 
 
+@inlined
+def atomic_min(array: Array, index: int, value: Any) -> None:
+    cuda.atomic.min(array, np.uint64(index), value)
+
+
 class Counters(NamedTuple):
     """For macros: a 1-D shared array of integers that every block of the scope has."""
 

@@ -13,7 +13,9 @@ from credit_numba.ops.pipelined.conv_pair import conv_pair
 from credit_numba.ops.pipelined.mlp import mlp
 from credit_numba.ops.quantize import quantize_rows
 from credit_numba.ops.rms_norm import rms_norm
+from credit_numba.ops.sampling import filter_logits, sample
 from credit_numba.ops.softmax import log_softmax, logsumexp, softmax, softmax_logits_backward
+from credit_numba.ops.topk import topk
 from credit_numba.ops.weighted_variance import weighted_variance_backward
 
 __all__ = [
@@ -21,6 +23,7 @@ __all__ = [
     "conv_pair",
     "cross_entropy",
     "cross_entropy_with_grad",
+    "filter_logits",
     "group_norm",
     "jsd",
     "kl_div",
@@ -36,7 +39,9 @@ __all__ = [
     "pearson_backward",
     "quantize_rows",
     "rms_norm",
+    "sample",
     "softmax",
     "softmax_logits_backward",
+    "topk",
     "weighted_variance_backward",
 ]

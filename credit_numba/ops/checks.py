@@ -77,3 +77,13 @@ def _may_be_unused(value: Tracer) -> bool:
 def choice(name: str, value: Any, *allowed: str | None) -> None:
     if not (isinstance(value, str | None) and value in allowed):
         raise ArgumentError(f"{name} is {value!r}; use one of {', '.join(map(repr, allowed))}")
+
+
+def flag(name: str, value: Any) -> None:
+    if not isinstance(value, bool):
+        raise ArgumentTypeError(f"{name} is {value!r}; pass True or False")
+
+
+def per_row(value: Any) -> Any:
+    """In rows of width 1, an array with one value per row may be traced as a row."""
+    return value.max() if isinstance(value, Tracer) and value.is_row and value.size == 1 else value

@@ -54,8 +54,7 @@ def label_of(logits: Any, name: str, label: Any, ignore_index: Any, least: int =
     label = lift(logits.graph, label)
     if label.dtype.kind not in "iu" or label.size > 1:
         raise ArgumentTypeError(f"{name} is {label!r}; pass one integer for each row")
-    # In rows of width 1, an array with one label per row may be traced as a row.
-    label = label.max() if label.is_row else label
+    label = checks.per_row(label)
     is_counted, is_class = label != ignore_index, (label >= least) & (label < classes)
     return Label(np.where(is_class, label, 0), is_counted, is_class)
 

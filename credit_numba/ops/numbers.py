@@ -20,20 +20,20 @@ from credit_numba.rowwise.ir.types import Level
 from credit_numba.rowwise.runtime.call import host_values
 
 
-class _Limits(NamedTuple):
+class Limits(NamedTuple):
     described: str
     allow: Any  # for a number, an array or a tracer
 
 
-_FINITE = _Limits("finite", lambda value: abs(value) < math.inf)
-_POSITIVE = _Limits("finite, and above 0", lambda value: (value > 0) & (value < math.inf))
-_NOT_NEGATIVE = _Limits("finite, and 0 or more", lambda value: (value >= 0) & (value < math.inf))
-_FRACTION = _Limits("from 0 to 1", lambda value: (value >= 0) & (value <= 1))
+_FINITE = Limits("finite", lambda value: abs(value) < math.inf)
+_POSITIVE = Limits("finite, and above 0", lambda value: (value > 0) & (value < math.inf))
+_NOT_NEGATIVE = Limits("finite, and 0 or more", lambda value: (value >= 0) & (value < math.inf))
+_FRACTION = Limits("from 0 to 1", lambda value: (value >= 0) & (value <= 1))
 _LIMITS = {
     **dict.fromkeys(["lr", "momentum", "weight_decay", "trust"], _FINITE),
     **dict.fromkeys(["temperature", "softcap"], _POSITIVE),
     **dict.fromkeys(["eps", "z_loss"], _NOT_NEGATIVE),
-    **dict.fromkeys(["beta", "label_smoothing"], _FRACTION),
+    **dict.fromkeys(["beta", "label_smoothing", "top_p", "min_p"], _FRACTION),
 }
 
 
@@ -46,21 +46,22 @@ def check(arguments: Taken) -> None:
             if value.shape[-1:] not in ((), (1,)):
                 raise _one_per_column(name, value.shape)
         elif not isinstance(value, Static):
-            _check_value(name, value)
+            _check_value(name, value, _LIMITS[name])
         elif (name, value.value) != ("softcap", None):
             raise ArgumentTypeError(f"{name} is {shown(value)}; pass a number")
 
 
-def checked(name: str, value: Any) -> Any:
+def checked(name: str, value: Any, limits: Limits | None = None) -> Any:
     """An option as an op's body should use it: one float for the row, which is NaN outside the limits."""
+    limits = limits or _LIMITS[name]
     if not isinstance(value, Tracer):
         if np.ndim(value) or not hasattr(value, "__float__"):
             raise ArgumentTypeError(f"{name} is {value!r}; pass a number")
-        _check_value(name, float(value))
+        _check_value(name, float(value), limits)
         return float(value)
     if value.size > 1:
         raise _one_per_column(name, value.shape)
-    on_host(lambda given: _check_value(name, given), value)
+    on_host(lambda given: _check_value(name, given, limits), value)
     if is_plain(value):
         return as_float(value)
     # An array of integers would widen the arithmetic, which an int does not.
@@ -68,7 +69,7 @@ def checked(name: str, value: Any) -> Any:
     # In rows of width 1, an array with one value per row is traced as a row.
     value = value.sum() if value.is_row else value
     # A factor, so that the option's own gradient is NaN too.
-    return value * np.where(_LIMITS[name].allow(value), 1.0, np.nan)
+    return value * np.where(limits.allow(value), 1.0, np.nan)
 
 
 def is_plain(value: Any) -> bool:
@@ -87,8 +88,7 @@ def is_fixed_at(argument: Any, value: float) -> bool:
     return isinstance(argument, int | float) and argument == value
 
 
-def _check_value(name: str, given: Any) -> None:
-    limits = _LIMITS[name]
+def _check_value(name: str, given: Any, limits: Limits) -> None:
     if isinstance(given, Buffer):
         values = host_values(given).astype(np.float64)
         if (bad := values[~limits.allow(values)]).size:

@@ -12,7 +12,7 @@ from credit_numba.intrinsics.convert import FLOAT32, FLOAT64, INT64
 from credit_numba.rowwise.frontend import refusals
 from credit_numba.rowwise.frontend.graph import Graph, current_graph
 from credit_numba.rowwise.frontend.made import settled
-from credit_numba.rowwise.frontend.promotion import converted
+from credit_numba.rowwise.frontend.promotion import as_float, converted
 from credit_numba.rowwise.frontend.purity import unwatched
 from credit_numba.rowwise.frontend.stand_ins import number_of
 from credit_numba.rowwise.frontend.tracer import Tracer, bind, is_supported, lift
@@ -21,11 +21,13 @@ from credit_numba.rowwise.ir.core import RowNumber
 from credit_numba.rowwise.ir.node import ancestors
 from credit_numba.rowwise.ir.primitive import Primitive
 from credit_numba.rowwise.ir.types import Level
+from credit_numba.rowwise.primitives.draw import Draw, draw, mass_unit
 from credit_numba.rowwise.primitives.random import RandomBits, RandomKey
 
 _WORD = 2**32 - 1
+_SUM_TOLERANCE = 2**-7  # what bfloat16 probabilities need
 _INSTEAD = {
-    **dict.fromkeys(["choice", "multinomial"], "np.argmax(np.log(p) + rng.gumbel(size=len(p)))"),
+    "multinomial": "rng.choice(len(p), p=p) for one trial",
     **dict.fromkeys(["permutation", "permuted", "shuffle"], "x[np.argsort(rng.random(len(x)))]"),
     "binomial": "rng.random(size) < p for one trial",
 }
@@ -50,17 +52,13 @@ class Generator:
         self._row: Any = np.int64(0)
         self._counts: dict[Any, Any] = {}  # of draws. In a body, the region has them.
         if graph is not None:
-            self._seed, self._offset = lift(graph, self._seed), lift(graph, self._offset)
-            self._row = (
-                lift(graph, 0) if _differs_by_row(self._seed) else Tracer(graph, graph.add(RowNumber()))
-            )
-            self._seed = Tracer(graph, graph.per_row(self._seed.position))
+            self._seed, self._offset, self._row = _traced(graph, self._seed, self._offset)
         (self._counts if graph is None else graph.region.draws)[self] = 0
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(np.random.Generator, name) or current_graph() is None:
             raise AttributeError(f"credit.default_rng has no {name!r}")
-        instead = _INSTEAD.get(name, "random, uniform, normal, gumbel, exponential or integers")
+        instead = _INSTEAD.get(name, "random, uniform, normal, gumbel, exponential, integers or choice")
         raise refusals.refusal(f"credit.default_rng has no `{name}`; use {instead}")
 
     def random(self, size: Any = None, dtype: Any = None) -> Any:
@@ -108,6 +106,39 @@ class Generator:
             result = low + _scaled(words[0], words[1], span)
         return result.astype(dtype)
 
+    def choice(self, a: Any, size: Any = None, replace: bool = True, p: Any = None) -> Any:
+        """One element of `a`, or of `range(a)`, with the probabilities `p`. Several need equal ones."""
+        count = len(a) if np.ndim(a) else operator.index(a)
+        if size is not None and (p is not None or not replace):
+            raise refusals.refusal(
+                "rng.choice makes one draw with `p` or without replacement; for k of them, use "
+                "np.argsort(-np.log(p) - rng.gumbel(size=len(p)))[:k]"
+            )
+        if p is not None and np.shape(p) != (count,):
+            raise ArgumentError(
+                f"p has shape {np.shape(p)}; give one probability for each of {count} choices"
+            )
+        index = self.integers(count, size=size) if p is None else self._weighted(p)
+        if not np.ndim(a):
+            return index
+        return (np.asarray(a) if self._graph is None else lift(self._graph, a))[index]
+
+    @unwatched
+    def _weighted(self, p: Any) -> Any:
+        fraction, unit = self._draw(None).uniform(FLOAT64), mass_unit(len(p)) / 2
+        if self._graph is None:
+            p = np.asarray(p, FLOAT64)
+            masses = (np.clip(p, 0, 2) * unit).astype(INT64)[None]
+            column, total = (each.item() for each in Draw().reference(masses, fraction[:, None], np.int64(1)))
+        else:
+            p = as_float(lift(self._graph, p)).shaped((len(p),))
+            column, total = draw(converted(np.fmin(np.fmax(p, 0), 2) * unit, INT64), fraction)
+        is_normal = abs(total - int(unit)) <= int(unit * _SUM_TOLERANCE)
+        _require(
+            is_normal & np.all(p >= 0), "rng.choice needs probabilities that are not negative, and sum to 1"
+        )
+        return column
+
     @unwatched
     def _floats(self, formula: Callable[..., Any], size: Any, dtype: Any, *parameters: Any) -> Any:
         if dtype is not None and (dtype := np.dtype(dtype)) not in (FLOAT32, FLOAT64):
@@ -140,6 +171,19 @@ class Generator:
                 else Tracer(graph, lift(graph, 0).position)
             )
         return _Draw(graph, (self._seed, self._offset, number), columns, self._row, shape)
+
+
+def fractions(graph: Graph, seed: Any, offset: Any) -> Callable[[Any], Any]:
+    """For a shipped op: a function that gives element i of a new generator's `random(n, np.float64)`."""
+    seed, offset, row = _traced(graph, _integer("seed", seed), _integer("offset", offset))
+    return lambda index: _Draw(graph, (seed, offset, 0), index, row, ()).uniform(FLOAT64)
+
+
+def _traced(graph: Graph, seed: Any, offset: Any) -> tuple[Tracer, Tracer, Tracer]:
+    """With the row that keys the numbers."""
+    seed = lift(graph, seed)
+    row = lift(graph, 0) if _differs_by_row(seed) else Tracer(graph, graph.add(RowNumber()))
+    return Tracer(graph, graph.per_row(seed.position)), lift(graph, offset), row
 
 
 class _Draw:

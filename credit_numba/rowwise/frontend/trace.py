@@ -70,6 +70,9 @@ def trace(
     }
     graph = Graph(batch.rows, batch.width, set(floats.values()), ask)
     graph.is_users = batch.widens
+    graph.shared_arguments = {
+        name for name, each in arguments.items() if isinstance(each, Buffer) and each.size == 1
+    }
     with np.errstate(all="ignore"):
         stand_ins = {name: _stand_in(graph, batch, name, value) for name, value in arguments.items()}
         if FIRST_ROW in stand_ins:

@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from credit_numba.intrinsics.bits import key_dtype
+from credit_numba.intrinsics.convert import INT32
 from credit_numba.rowwise.frontend import refusals
-from credit_numba.rowwise.frontend.promotion import as_bool, promoted
+from credit_numba.rowwise.frontend.promotion import as_bool, is_float, promoted
 from credit_numba.rowwise.frontend.tracer import Tracer, implements, lift
 from credit_numba.rowwise.functions import elementwise
 from credit_numba.rowwise.functions.elementwise import astype
@@ -14,6 +16,7 @@ from credit_numba.rowwise.functions.groups import Groups
 from credit_numba.rowwise.functions.views import stored
 from credit_numba.rowwise.primitives.derivatives import Slope
 from credit_numba.rowwise.primitives.elementwise import apply
+from credit_numba.rowwise.primitives.keys import column_of, packed, tying_keys
 
 _EMPTY = "a row function takes an extreme of no elements in some row; give max or min an `initial=` value"
 
@@ -112,8 +115,18 @@ def _first_place_of(operation: str) -> Callable[..., Tracer]:
         groups = _groups(a, axis, out, keepdims)
         _require_elements(groups)
         values = groups.values
-        matches = (values == groups.repeated(groups.fold(operation, values))) | (values != values)
-        place = groups.fold("minimum", elementwise.where(matches, groups.places, groups.size))
+        if key_dtype(values.dtype) == INT32 and groups.size < 2**31:
+            # One pass. NumPy finds a NaN first in either direction.
+            is_highest = operation == "maximum"
+            keys = tying_keys(values if is_highest or not is_float(values) else -values)
+            place = column_of(
+                groups.fold(
+                    "minimum", packed(~keys if is_highest or is_float(values) else keys, groups.places)
+                )
+            )
+        else:
+            matches = (values == groups.repeated(groups.fold(operation, values))) | (values != values)
+            place = groups.fold("minimum", elementwise.where(matches, groups.places, groups.size))
         if groups.selection is not None:
             start = groups.selection.start
             place = groups.fold("add", groups.places < place) if start is None else place - start

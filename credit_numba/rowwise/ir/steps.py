@@ -5,6 +5,7 @@ Their methods are macro code: they run at compile time for the GPU, and once per
 """
 
 import abc
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple, Protocol
 
@@ -126,6 +127,8 @@ class Site(NamedTuple):
     sweep: Callable[[Callable[[Sequence[Any]], None]], None]  # again, over lists of its first operand
     # `sample(draw, function, otherwise)`: the function of one of this thread's vectors, if it has any.
     sample: Callable[[int, Callable[[Sequence[Any]], Any], Any], Any]
+    # For a step with a direction: `state = visit(vectors, state)` again, over this warp's run alone.
+    sweep_run: Callable[[Callable[[Sequence[Elements], Any], Any], Any], Any]
 
 
 class Collector:
@@ -168,8 +171,9 @@ class Step(Primitive):
     tables: int = 0  # so many of its first operands are whole tables. Other rows are swept.
     in_place: ClassVar[bool] = False  # its result is its first table, changed
     direction: int = 0  # if not 0, a warp visits its vectors together, in this order
-    resweeps: ClassVar[bool] = False  # it uses `Site.sweep` or `Site.sample`
+    resweeps: ClassVar[bool] = False  # it uses `Site.sweep`, `sweep_run` or `sample`
     registers: int = 0  # a thread's limit. Left alone, the assembler may spend those of another block.
+    slack_seconds: ClassVar[float] = math.inf  # the most that it may lose, to keep one kernel for all batches
     most_in_a_pass: ClassVar[int] = 64
     # Its legal schedules.
     packs: ClassVar[bool] = False  # several rows to a block

@@ -5,11 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from credit_numba.intrinsics.arithmetic import OPERATIONS
 from credit_numba.intrinsics.bits import from_key, key_dtype, to_key
+from credit_numba.intrinsics.convert import INT32, INT64, cast
 from credit_numba.rowwise.frontend.promotion import is_float
 from credit_numba.rowwise.frontend.tracer import Tracer, bind
 from credit_numba.rowwise.ir.steps import Instruction
-from credit_numba.rowwise.ir.types import Type
+from credit_numba.rowwise.ir.types import Type, broadcast
+
+_WORD = np.dtype(np.uint32)
 
 
 @dataclass(frozen=True)
@@ -35,8 +39,37 @@ class FromKey(Instruction):
         return from_key(values[0], self.dtype)
 
 
+@dataclass(frozen=True)
+class Pack(Instruction):
+    instructions = 1
+
+    def infer(self, *types: Type) -> Type:
+        return broadcast(INT64, types)
+
+    def compute(self, *values: Any) -> Any:
+        high, low = (
+            cast(cast(value, kind), INT64) for value, kind in zip(values, (INT32, _WORD), strict=True)
+        )
+        return OPERATIONS["bitwise_or"](OPERATIONS["left_shift"](high, np.int64(32)), low)
+
+
 def tying_keys(row: Any) -> Any:
     """Equal exactly where NumPy's sorts see a tie: among NaNs, and between -0.0 and 0.0."""
     if is_float(row):
         row = Tracer(row.graph, row.graph.cast((row + 0.0).position, row.dtype))
     return bind(ToKey(), row)
+
+
+def with_columns(keys: Any, is_reversed: bool = False) -> Any:
+    """Distinct int64 keys in the stable order of int32 ones. `is_reversed` counts columns from the end."""
+    columns: Any = Tracer(keys.graph, keys.graph.columns(keys.size))
+    return packed(keys, keys.size - 1 - columns if is_reversed else columns)
+
+
+def packed(keys: Any, columns: Any) -> Any:
+    """An int32 key above a column that is under 2**31."""
+    return bind(Pack(), keys, columns)
+
+
+def column_of(packed: Any) -> Any:
+    return packed & 2**32 - 1

@@ -18,6 +18,8 @@ from credit_numba.rowwise.ir.types import Level, Type, require
 from credit_numba.rowwise.primitives.elementwise import apply
 from credit_numba.rowwise.primitives.table import is_table
 
+_USUAL_ITERATIONS = 8
+
 
 @dataclass(frozen=True)
 class Carried(Primitive):
@@ -47,6 +49,7 @@ class Loop(Primitive):
 
     number: int
     iterations: int | None = None  # if all rows make so many. Only a gradient needs to know.
+    usual: int = _USUAL_ITERATIONS  # for the cost model
     reach = Reach.ROW
 
     @staticmethod
@@ -71,7 +74,9 @@ class Loop(Primitive):
         )
 
     def simplify(self, rewrite: Any, *operands: int) -> int:
-        return rewrite.graph.add(Loop(self.number), *operands)  # one kernel serves every count
+        return rewrite.graph.add(
+            Loop(self.number, usual=self.usual), *operands
+        )  # one kernel serves every count
 
     def lower(self, rewrite: Any, *operands: int) -> int:
         graph, (starts, goes_on, state, following) = rewrite.graph, self.parts(operands)
@@ -95,6 +100,7 @@ def loop(
     graph: Any,
     state: Sequence[Any],
     iterations: int | None = None,
+    usual: int = _USUAL_ITERATIONS,
 ) -> list[Any]:
     """Repeats `state = iteration(count, *state)` while `goes_on(count, *state)`, on flat tracers.
 
@@ -124,7 +130,7 @@ def loop(
             carried.append(graph.add(Carried(number, slot), graph.per_row(graph.constant(True, BOOL))))
             following.append(carried[slot])
         following[slot] = apply(graph, "bitwise_and", following[slot], condition)
-    whole = graph.add(Loop(number, iterations), starts.position, test, *carried, *following)
+    whole = graph.add(Loop(number, iterations, usual), starts.position, test, *carried, *following)
     final = [graph.add(Item(slot, *graph.nodes[at].type), whole) for slot, at in enumerate(carried)]
     for message, slot in flags.items():
         graph.require(final[slot], message)

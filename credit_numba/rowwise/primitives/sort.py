@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from credit_numba.collectives.smallest import MOST_SMALLEST
 from credit_numba.collectives.sort import Entries, Sorters, bitonic_sort
 from credit_numba.intrinsics.bits import from_key, to_key
 from credit_numba.intrinsics.convert import INT32, INT64
@@ -18,6 +19,7 @@ from credit_numba.rowwise.primitives.keys import FromKey, ToKey, tying_keys
 from credit_numba.rowwise.primitives.scan import scan
 from credit_numba.rowwise.primitives.scatter import scatter
 from credit_numba.rowwise.primitives.select import check_length, column_at_rank, select
+from credit_numba.rowwise.primitives.smallest import first_columns
 from credit_numba.rowwise.primitives.window import Layout, view
 
 # An end of the sorted row is found by selection if it is at most one part in so many.
@@ -102,6 +104,11 @@ def _from_an_end(keys: Any, start: int, step: int, count: int) -> Any:
     if size * _SMALL_END > extent:
         return None
     is_top = size < last + 1
+    if keys.dtype == INT32 and size <= MOST_SMALLEST:
+        layout = (
+            Layout.of(extent - 1 - start, [count], [-step]) if is_top else Layout.of(start, [count], [step])
+        )
+        return view(first_columns(keys, size, is_top), layout)
     (bound,) = select(keys, extent - size if is_top else size - 1)
     is_beyond, is_tie = keys > bound if is_top else keys < bound, keys == bound
     wanted = size - is_beyond.sum()

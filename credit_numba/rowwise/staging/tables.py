@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from credit_numba.rowwise.ir.node import Node
-from credit_numba.rowwise.primitives.table import is_table
+from credit_numba.rowwise.primitives.table import Store, is_table
 from credit_numba.rowwise.staging.passes import Pass
 from credit_numba.rowwise.staging.sweeps import table_operands
 
@@ -32,7 +32,8 @@ class Tables:
         busy_until, slot_of = list[int](), {}
         for table, (first, last) in self._lives(passes).items():
             node = nodes[table]
-            slot = Slot(node.dtype, node.extent, table not in addressed and node.primitive.every == 1)
+            is_own = isinstance(node.primitive, Store) and node.primitive.every == 1
+            slot = Slot(node.dtype, node.extent, is_own and table not in addressed)
             free = (at for at, each in enumerate(self.slots) if each == slot and busy_until[at] < first)
             if (number := next(free, len(self.slots))) == len(self.slots):
                 self.slots.append(slot)

@@ -11,11 +11,9 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 from credit_numba.errors import RowFunctionError
-from credit_numba.kernel.buffer import Buffer
 from credit_numba.kernel.cache import BoundedCache
 from credit_numba.rowwise.frontend import ambiguous, spelling
 from credit_numba.rowwise.frontend.definition import Taken, Written
-from credit_numba.rowwise.frontend.graph import VARYING
 from credit_numba.rowwise.frontend.outside.reads import Reads
 from credit_numba.rowwise.frontend.outside.recorded import Recorded, graph_of
 from credit_numba.rowwise.frontend.questions import Answered, Questions, Runs
@@ -114,9 +112,6 @@ class Watched(Written):
         runs, questions, batch = [], Questions(own), self.batch(own)
 
         def record(stand_ins: Taken) -> Any:
-            graph_of(stand_ins).shared_arguments = {
-                name for name, each in own.items() if isinstance(each, Buffer) and each.size == 1
-            } - set(stand_ins.get(VARYING, ()))
             returned = Written.body(self, stand_ins)
             runs.append(Recorded(graph_of(stand_ins), returned))
             return returned

@@ -14,7 +14,7 @@ from credit_numba.intrinsics.convert import BOOL, cast, cast_all
 from credit_numba.intrinsics.machine import Array
 from credit_numba.kernel.limits import ALL_LANES, WARP_SIZE
 from credit_numba.rowwise.frontend.arguments import Role
-from credit_numba.rowwise.ir.steps import Collector, Lanes, Site
+from credit_numba.rowwise.ir.steps import Collector, Elements, Lanes, Site
 from credit_numba.rowwise.staging.passes import Pass, Region
 from credit_numba.rowwise.staging.program import Sizes
 from credit_numba.rowwise.staging.sweeps import swept_operands, table_operands
@@ -210,10 +210,20 @@ class Passes:
             row_slice, inputs, compute = sweeper.alone(swept[0])
             return row_slice.sample(draw, inputs, lambda piece: function(compute(piece)), otherwise)
 
+        def sweep_run(visit: Callable[[Sequence[Elements], Any], Any], state: Any) -> Any:
+            row_slice, inputs, compute = sweeper.alone(swept[0])
+
+            def vectors(pieces: Sequence[Any]) -> list[Elements]:
+                return [Elements(each, list(zip(compute(each))), each.is_real) for each in pieces]
+
+            return row_slice.sweep_in_step(
+                inputs, lambda pieces, state: visit(vectors(pieces), state), state, 1
+            )
+
         table = sweeper.table(position) if node.is_row else None
         is_repeated = self.variant.loops or stage.is_in_loop or stage is not program.stages[0]
         place = kernel.thread, kernel.rank, kernel.part, sweeper.lanes
-        return Site(room, operands, table, arrays, *place, is_repeated, self._sync, sweep, sample)
+        return Site(room, operands, table, arrays, *place, is_repeated, self._sync, sweep, sample, sweep_run)
 
     def _combine(self, operation: str, total: Any, term: int, values: Values) -> Any:
         node = self.program.nodes[term]

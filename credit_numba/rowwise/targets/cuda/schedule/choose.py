@@ -12,6 +12,7 @@ from credit_numba.cost.model import Estimate, estimate
 from credit_numba.cost.profile import Profile
 from credit_numba.errors import ArgumentError
 from credit_numba.kernel.limits import KIB, Limits
+from credit_numba.rowwise.ir.steps import Step
 from credit_numba.rowwise.schedule import Schedule
 from credit_numba.rowwise.targets.cuda.schedule.addressing import aligned_addressing
 from credit_numba.rowwise.targets.cuda.schedule.candidates import Problem, candidates
@@ -63,7 +64,9 @@ def choose(problem: Problem, profile: Profile, limits: Limits, wanted: Schedule)
     if wanted.batch_invariant:
         return best
     steady = _steady(problem._replace(rows=0), profile, limits, wanted)
-    slack = max(_STEADY_SECONDS, _STEADY_SHARE * seconds[best])
+    steps = [problem.program.nodes[at].primitive for at in problem.program.steps]
+    fixed = min([_STEADY_SECONDS, *[each.slack_seconds for each in steps if isinstance(each, Step)]])
+    slack = max(fixed, _STEADY_SHARE * seconds[best])
     return steady if seconds.get(steady, math.inf) <= seconds[best] + slack else best
 
 

@@ -12,6 +12,7 @@ from credit_numba.cost.profile import Profile
 from credit_numba.kernel.limits import KIB, REGISTERS_PER_BLOCK, Limits
 from credit_numba.rowwise.frontend.arguments import Role
 from credit_numba.rowwise.ir.node import Node
+from credit_numba.rowwise.staging.passes import Pass
 from credit_numba.rowwise.staging.program import Program, Sizes
 from credit_numba.rowwise.staging.sweeps import StraightLine
 from credit_numba.rowwise.targets.cuda.schedule.addressing import Access, Addressing
@@ -20,8 +21,6 @@ from credit_numba.rowwise.targets.cuda.schedule.geometry import looks_ahead, wor
 from credit_numba.rowwise.targets.cuda.schedule.memory import bulk_of_shared_bytes, room_of
 from credit_numba.rowwise.targets.cuda.schedule.variant import Variant
 
-# A loop's iterations are not known, and so it is taken to make this many.
-_ITERATIONS = 8
 _SPILL_FACTOR = 4  # tables in scratch are reached element by element, and often more than once
 _CLUSTER_BARRIER = 3  # exchanges. One that orders memory waits for a fence.
 _OF_STEPS = ("instructions", "row_instructions", "stages")
@@ -37,7 +36,7 @@ def features_of(problem: Problem, variants: Sequence[Variant], limits: Limits) -
     written = sum(
         each.dtype.itemsize * sizes[each.domain] / width for each in program.outputs if each.role is Role.ROW
     )
-    passes = [(each, _ITERATIONS if each.is_in_loop else 1) for each in program.all_passes]
+    passes = [(each, _times(program, each)) for each in program.all_passes]
     swept = [(times * sizes[each.domain or 0] / width, each) for each, times in passes]
     common = {
         "rows": problem.rows,
@@ -106,6 +105,12 @@ def persistent_features_of(
     return PersistentFeatures(*np.array(list(map(row, variants)), float).T)
 
 
+def _times(program: Program, sweep: Pass) -> int:
+    """How often a row is likely to make this pass."""
+    loops = [each for each in program.all_passes if each.iteration and sweep in each.iteration.flattened()]
+    return max([program.nodes[each.steps[0]].primitive.usual for each in loops], default=1)
+
+
 def _instructions(program: Program, code: StraightLine) -> int:
     nodes = [program.nodes[position] for position in code.positions]
     return sum(_count(node) * (2 if node.dtype.itemsize == 8 else 1) for node in nodes)
@@ -119,7 +124,7 @@ def _of_steps(variant: Variant, sizes: Sizes) -> tuple[float, ...]:
     """What the collective steps add to `_OF_STEPS`."""
     program, instructions, fixed, barriers = variant.program, 0.0, 0.0, 0.0
     for sweep in program.all_passes:
-        times = _ITERATIONS if sweep.is_in_loop else 1
+        times = _times(program, sweep)
         for step in () if sweep.iteration else sweep.steps:
             room = room_of(variant, step, sizes, variant.split)
             cost = program.nodes[step].primitive.cost(room)
