@@ -225,7 +225,6 @@ class Selection:
         own = as_index(tallies[_INSIDE])
         self._tallies.merge(_TALLIES)
         below, inside, overflows = (as_index(tallies[each]) for each in (_BELOW, _INSIDE, _OVERFLOWS))
-        sync_block()  # all have read the tallies
         is_hit = (below <= self._ranks[0]) & (self._ranks[-1] < below + inside)
 
         def search(rank: Any) -> Search:

@@ -212,14 +212,16 @@ class Smallest:
             for key in keys:
                 when(key <= bound, functools.partial(set_aside, key))
 
-        sync_block()  # all have read the count and the bound
         self._for_each(room, lambda at: store_vector(space.candidates, at, (np.int64(_HIGHEST),)))
         when(self._thread < 1, lambda: store_vector(space.count, 0, (np.int32(0),)))
         sync_block()
         sweep(visit)
 
     def finish(self, sweep: Sweep, found: Found) -> None:
-        """`sweep` is used only if the bound let too few keys through, or too many."""
+        """`sweep` is used only if the bound let too few keys through, or too many.
+
+        In a cluster, a barrier must follow before a block exits or begins again, since peers read its list.
+        """
         space, k, room = self._space, self._k, length(self._space.candidates)
         keep = found if self._blocks == 1 else lambda rank, key: store_vector(space.own, rank, (key,))
 
@@ -253,4 +255,3 @@ class Smallest:
             when(key <= bound, among_all)
 
         self._for_each(minimum(count, k), place)
-        cluster.sync()  # no block may reuse its list, or exit, while a peer reads it

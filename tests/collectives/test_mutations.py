@@ -8,18 +8,21 @@ import ast
 import functools
 import importlib
 import inspect
+import itertools
 import pkgutil
 import re
 from collections import Counter
 from types import CodeType, ModuleType
 from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
 import pytest
-from numba import cuda, float32, uint64
+from numba import cuda, float32, int32, uint64
 
 import credit_numba as credit
 from credit_numba import collectives
+from credit_numba.collectives import smallest
 from credit_numba.errors import MemoryAccessError
 from credit_numba.rowwise.targets.cuda import summation
 from credit_numba.rowwise.targets.cuda.emit import column_sums, passes, reduction, row_slice
@@ -173,6 +176,61 @@ def sum_over_rows():
     assert function(np.ones((20, 1), np.float32), 2.0, schedule=credit.Schedule(threads=32)) == 20
 
 
+def scan_twice(scope):
+    group = getattr(credit, scope)
+
+    @credit.jit(cluster=2)
+    def kernel(out):
+        for use in range(2):
+            out[use, cuda.grid(1)] = group.cumsum(1 + use)
+
+    kernel[2, 64](np.zeros((2, 128), np.int64))
+
+
+def count_and_select_twice():
+    @credit.jit(cluster=2)
+    def kernel(values, out):
+        counts = cuda.shared.array(4, int32)
+        for use in range(2):
+            credit.cluster.histogram(values, counts)
+            out[use, cuda.grid(1)] = counts[3 - cuda.threadIdx.x]
+        out[2, cuda.grid(1)] = credit.cluster.select(values, 3)
+
+    kernel[2, 4](np.arange(4, dtype=np.int8), np.zeros((3, 8), np.int32))
+
+
+def on_a_row(body, width, cluster=1, threads=32):
+    def scenario():
+        x = np.random.default_rng(0).standard_normal(width, np.float32)
+        credit.rowwise(lambda x: body(x))(x, schedule=credit.Schedule(cluster, threads, "reread"))
+
+    return scenario
+
+
+def top_k_with_little_room():
+    with mock.patch.object(smallest, "_MOST_CANDIDATES", 33):
+        on_a_row(lambda x: np.argsort(x)[:30], 200)()
+
+
+def stored(x):
+    return np.cumsum(x)[::2] + np.cumsum(x)[1::2]
+
+
+def in_a_loop(x):
+    return credit.fori_loop(0, 2, lambda _, total: (x - total).sum(), 0.0)
+
+
+# A module's mutants meet its own scenarios first, which saves most of the time.
+OWN_SCENARIOS = {
+    "scan": [functools.partial(scan_twice, scope) for scope in ("block", "cluster")],
+    "histogram": [count_and_select_twice, on_a_row(np.median, 40)],
+    "select": [count_and_select_twice, on_a_row(np.median, 40)],
+    "sort": [on_a_row(np.sort, 64)],
+    "smallest": [top_k_with_little_room, on_a_row(lambda x: np.argsort(x)[:4], 64, 2)],
+    "passes": [on_a_row(stored, 64, cluster) for cluster in (1, 2)],
+    "kernel": [on_a_row(stored, 64, 2), rows_in_turn],
+    "reduction": [on_a_row(in_a_loop, 64, 1, 64)],
+}
 SCENARIOS = [
     sum_over_rows,
     *(functools.partial(gather_async, size) for size in (1, 2)),
@@ -189,14 +247,14 @@ SCENARIOS = [
 MUTANTS = [mutant for module in MODULES for mutant in mutants_of(module)]
 
 
-def run_scenarios(seed):
-    for scenario in SCENARIOS:
-        with credit.simulate(seed=seed):
+def run_scenarios(scenarios):
+    for scenario in scenarios:
+        with credit.simulate(seed=0):
             scenario()
 
 
 def test_the_scenarios_pass_unmutated():
-    run_scenarios(seed=0)
+    run_scenarios(dict.fromkeys(itertools.chain(SCENARIOS, *OWN_SCENARIOS.values())))
 
 
 def test_the_scan_finds_each_kind_of_call():
@@ -214,4 +272,4 @@ def mutant_name(mutant):
 def test_the_simulator_misses_no_removed_call(mutant, monkeypatch):
     disable(mutant, monkeypatch)
     with pytest.raises((credit.RaceError, credit.DeadlockError, MemoryAccessError)):
-        run_scenarios(seed=0)
+        run_scenarios([*OWN_SCENARIOS.get(mutant_name(mutant).partition(".")[0], []), *SCENARIOS])

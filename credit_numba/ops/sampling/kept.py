@@ -78,7 +78,7 @@ class Candidates:
         """Of the token at that place, among those under the mask. It has a gradient."""
         is_counted = mask & (self.logits > -np.inf)
         gaps = np.minimum(self.differentiable, self._largest) - np.minimum(self.top, self._largest)
-        scaled = np.where(is_counted, gaps, 0) * self._scale
+        scaled: Any = np.where(is_counted, gaps, 0) * self._scale
         total = np.where(is_counted, np.exp2(scaled), 0).sum()
         return np.where(self.is_greedy, 0, (pick(scaled, place) - np.log2(total)) * math.log(2))
 

@@ -51,7 +51,7 @@ def sample(
     checks.flag("logprob", logprob)
     left = Candidates(logits, options_of(logits, temperature, top_k, top_p, min_p))
     if numbers.is_fixed_at(temperature, 0):
-        place = np.argmax(left.logits)
+        place: Any = np.argmax(left.logits)
     else:
         place = left.drawn(fractions(logits.graph, checks.per_row(seed), checks.per_row(offset)))
     token = np.where(left.can_draw, pick(left.columns, place), -1)

@@ -129,7 +129,9 @@ class Generator:
         if self._graph is None:
             p = np.asarray(p, FLOAT64)
             masses = (np.clip(p, 0, 2) * unit).astype(INT64)[None]
-            column, total = (each.item() for each in Draw().reference(masses, fraction[:, None], np.int64(1)))
+            column, total = (
+                each.item() for each in Draw().reference(masses, fraction[:, None], np.ones(1, INT64))
+            )
         else:
             p = as_float(lift(self._graph, p)).shaped((len(p),))
             column, total = draw(converted(np.fmin(np.fmax(p, 0), 2) * unit, INT64), fraction)

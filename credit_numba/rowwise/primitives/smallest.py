@@ -39,9 +39,12 @@ class Smallest(Step):
         return np.sort(np.partition(arrays[0], self.extent - 1, 1)[:, : self.extent], 1)
 
     def cost(self, room: Room) -> Cost:
-        ranked = (self.shared(room)["candidates"][0][0] + room.threads) / room.threads
+        candidates, keys = self.shared(room)["candidates"][0][0], room.longest_slice
+        # If most threads draw one of the k smallest, the sample gives no bound, and the slice is swept again.
+        is_blind = keys > candidates and room.result_extent * _SAMPLED_VECTORS * room.lanes > keys
+        ranked = (1 + 2 * is_blind) * candidates / room.threads + 1
         merged = (room.blocks > 1) * 8 * room.blocks * room.result_extent.bit_length()
-        return Cost(4, 150 * ranked + merged, 14 + 2 * (room.blocks > 1), 2)
+        return Cost(4 + 60 * is_blind, 150 * ranked + merged, 14 + 2 * (room.blocks > 1), 2)
 
     def shared(self, room: Room) -> Arrays:
         samples = _SAMPLED_VECTORS * room.lanes
