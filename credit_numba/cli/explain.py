@@ -25,6 +25,7 @@ from credit_numba.rowwise.schedule import Schedule
 _DTYPES = {dtype.name: dtype for dtype in FLOAT_DTYPES}
 _SHORT_NAMES = {"fp16": "float16", "bf16": "bfloat16", "fp32": "float32", "fp64": "float64"}
 _MOST_ELEMENTS = 2**48
+_TOP_K, _TOP_P = 50, 0.9
 _POSITIONAL_ONLY = inspect.Parameter.POSITIONAL_ONLY
 ROW_OPS = [name for name in ops.__all__ if isinstance(getattr(ops, name), Op)]
 
@@ -34,7 +35,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add(
         "op",
         metavar="OP",
-        help=f"one of {', '.join(ROW_OPS)}; or MODULE:NAME of a row function that takes float arrays",
+        help=f"one of {', '.join(ROW_OPS)}; or MODULE:NAME of a row function that takes float arrays. "
+        f"topk, filter_logits and sample keep {_TOP_K} elements, and the last two have a top_p of {_TOP_P}",
     )
     add("--rows", type=int, required=True, metavar="M", help="how many rows")
     add("--cols", type=int, required=True, metavar="N", help="the width of a row")
@@ -100,6 +102,11 @@ def _find(name: str, shape: tuple[int, int], dtype: np.dtype) -> tuple[Op, dict[
         return function, {name: blank(each, dtype) for name, each in zip(parameters, shapes, strict=False)}
     if function is ops.group_norm:
         return function, {"x": blank((shape[0], 1, shape[1]), dtype), "groups": 1}
+    if function is ops.topk:
+        return function, {"x": blank(shape, dtype), "k": min(_TOP_K, shape[1])}
+    if function in (ops.filter_logits, ops.sample):
+        seed = {"seed": 0} if function is ops.sample else {}
+        return function, {"logits": blank(shape, dtype), "top_k": _TOP_K, "top_p": _TOP_P} | seed
     rules = row_function(function).definition.rules
     per_row = blank(shape[:1], INT64 if name in ROW_OPS else dtype)
     return function, {

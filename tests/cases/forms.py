@@ -45,6 +45,13 @@ _ROLES = {
 # Of the gradients. A mean loss has none, and `logprob_entropy` takes the same one for both its results.
 _UPSTREAMS = dict.fromkeys(["group_norm", "layer_norm", "log_softmax", "rms_norm", "softmax"], "R")
 _UPSTREAMS |= dict.fromkeys(["jsd", "kl_div", "logprob_entropy", "logsumexp", "pearson"], "O")
+_KEPT, _TOP_P = 6, 0.7
+# The ops that select: their arrays and their constants. A seed for each row makes its token that of any batch.
+_SELECTIONS = {
+    "topk": ({"x": "R"}, {"k": _KEPT}),
+    "filter_logits": ({"logits": "R"}, {"top_k": _KEPT, "top_p": _TOP_P}),
+    "sample": ({"logits": "R", "seed": "L"}, {"top_k": _KEPT, "top_p": _TOP_P}),
+}
 # The arrays' names, and a sample for a width. Its x, result and widest intermediate are all of one size.
 _PIPELINED = {
     "mlp": (["x", "w1", "w2"], lambda n: pipelined.mlp_case(PERIOD, *[min(n, 1024)] * 3)),
@@ -61,6 +68,24 @@ def _pipelined_arrays(name, width):
     return _PIPELINED[name][1](width).arrays
 
 
+def _selected(name, x, seeds=None):
+    x = x.astype(np.float64)
+    order = np.argsort(-x, stable=True)[:, :_KEPT]
+    values = np.take_along_axis(x, order, 1)
+    if name == "topk":
+        return [values, order]
+    weights = np.exp(values - values[:, :1])
+    is_kept = weights.cumsum(1) - weights < _TOP_P * weights.sum(1, keepdims=True)
+    if name == "filter_logits":
+        np.put_along_axis(filtered := np.full_like(x, -np.inf), order, np.where(is_kept, values, -np.inf), 1)
+        return [filtered]
+    running, fractions = (
+        (weights * is_kept).cumsum(1),
+        [[credit.default_rng(each).random()] for each in seeds],
+    )
+    return [order[np.arange(len(x)), (running <= fractions * running[:, -1:]).sum(1)]]
+
+
 class Form(NamedTuple):
     """An op, or the op that gives its value with all its gradients."""
 
@@ -74,6 +99,10 @@ class Form(NamedTuple):
     @property
     def is_pipelined(self):
         return self.of in _PIPELINED
+
+    @property
+    def selects(self):
+        return self.of in _SELECTIONS
 
     def named(self, arrays):
         if self.of == "logprob_entropy" and self.wrt:
@@ -119,6 +148,8 @@ class Form(NamedTuple):
         """For so many repeats of the sample: one period of each result with rows, and the others whole."""
         if self.is_pipelined:
             return [self._case(sample).expected()]
+        if self.selects:
+            return _selected(self.of, *sample.values())
         if self.of not in REFERENCES:
             return list(references.reference(self.of, *sample.values()))
         named = self.named(sample)
@@ -131,6 +162,8 @@ class Form(NamedTuple):
     def compare(self, actual, expected):
         if self.is_pipelined:
             pipelined.Case(self.op, (actual,)).check(actual, expected)
+        elif self.selects:
+            np.testing.assert_array_equal(actual.astype(np.float64), expected.astype(np.float64), strict=True)
         else:
             check_result(actual, expected)
 
@@ -152,13 +185,17 @@ def _forms():
             yield Form(f"{name}_with_grad", name, both, with_upstream, constants, wrt)
     loss = "cross_entropy"
     yield Form(f"{loss}_with_grad", loss, ops.cross_entropy_with_grad, _ROLES[loss], {}, ("logits",))
+    for name, (roles, constants) in _SELECTIONS.items():
+        yield Form(name, name, getattr(ops, name), roles, constants)
     for name, (arrays, _) in _PIPELINED.items():
         constants = {"heads": 2} if name == "attention_block" else {}
         yield Form(name, name, getattr(ops, name), dict(zip(arrays, "RCC", strict=True)), constants)
 
 
 FORMS = {form.name: form for form in _forms()}
-ROW_FORMS = [form for form in FORMS.values() if not form.is_pipelined]
+SELECTIONS = [FORMS[name] for name in _SELECTIONS]
+# These take every kind of schedule. A selection's row is never split, and has a block or more.
+ROW_FORMS = [form for form in FORMS.values() if not (form.is_pipelined or form.selects)]
 # Where kernels cost too much for all: each op once, with its gradients if it has a reference for them.
 FULLEST = [form for form in ROW_FORMS if f"{form.name}_with_grad" not in FORMS]
 

@@ -9,7 +9,7 @@ import pytest
 
 import credit_numba as credit
 from credit_numba.errors import ArgumentError
-from tests.cases.forms import FORMS, ROW_FORMS, each_of
+from tests.cases.forms import FORMS, ROW_FORMS, SELECTIONS, each_of
 from tests.support import fake_driver
 from tests.support.compare import BFLOAT16
 from tests.support.fake_driver import BLOCKING, FakeArray, device_at
@@ -71,7 +71,7 @@ def test_data_on_two_gpus_is_refused(fake, form):
     assert not fake.launches
 
 
-@each_of(ROW_FORMS)
+@each_of(ROW_FORMS + SELECTIONS)
 def test_out_on_another_gpu_is_refused(fake, form):
     arrays = arrays_of(fake, form)
     out = [fake.array(each.shape, each.dtype, device=0) for each in form(arrays)]
@@ -135,7 +135,7 @@ def test_threads_with_no_context_launch_their_own_arguments(fake, form):
         assert touched(own) & given == pointers(arrays.values())
 
 
-@each_of(ROW_FORMS)
+@each_of(ROW_FORMS + SELECTIONS)
 def test_tuning_writes_to_nothing_of_the_callers(fake, form):
     arrays = arrays_of(fake, form, rows=97, width=2**20)  # no other test has this shape
     out = form(arrays)
@@ -177,7 +177,7 @@ def test_a_schedule_launches_or_names_the_limit(fake, form):
         form(arrays_of(fake, form, 2, 2**23), schedule=largest)
 
 
-@each_of(ROW_FORMS)
+@each_of(ROW_FORMS + SELECTIONS)
 def test_rows_with_gaps_are_not_copied(fake, form):
     arrays = arrays_of(fake, form)
     form(arrays)

@@ -7,7 +7,7 @@ import credit_numba as credit
 from credit_numba import ops
 from credit_numba.ops.references import WORKLOADS
 from credit_numba.testing.memory import lay_out
-from tests.cases.forms import FORMS, FULLEST, each_of
+from tests.cases.forms import FORMS, FULLEST, SELECTIONS, each_of
 from tests.support.compare import BFLOAT16
 from tests.support.training_ops import TRAINING_OPS
 
@@ -23,33 +23,38 @@ def simulated():
         yield
 
 
+def few_threads(form):
+    return credit.Schedule(cluster=1, threads=32) if form.selects else FEW_THREADS
+
+
 def test_every_op_is_in_the_table():
     # The head takes only tensors, and has its awkward cases in torch_integration/test_head*.py.
     assert set(ops.__all__) - FORMS.keys() == {"linear_cross_entropy"}
     assert {f"{name}_with_grad" for name in TRAINING_OPS} <= FORMS.keys()
 
 
-@each_of(FULLEST)
+@each_of(FULLEST + SELECTIONS)
 @pytest.mark.parametrize("turn", range(len(VIEWS)))
 def test_views(form, turn):
     """Each argument takes each view in turn."""
     sample = form.first(form.sample(28), 2)
     views = {name: lay_out(sample[name], VIEWS[(at + turn) % len(VIEWS)]) for at, name in enumerate(sample)}
-    form.check(form(views, schedule=FEW_THREADS), form.expected(sample))
+    form.check(form(views, schedule=few_threads(form)), form.expected(sample))
 
 
-@each_of(FULLEST)
+@each_of(FULLEST + SELECTIONS)
 def test_half_precision_beside_float32_and_int32(form):
     sample = form.first(form.sample(24), 2)
     sample |= {name: sample[name].astype(np.int32) for name, role in form.roles.items() if role == "L"}
     name = next(iter(sample))
     sample[name] = sample[name].astype(BFLOAT16)
-    form.check(results := form(sample, schedule=FEW_THREADS), form.expected(sample))
+    form.check(results := form(sample, schedule=few_threads(form)), form.expected(sample))
     # A gradient has its variable's dtype, and so has an optimiser's state.
     following = ("w", "m") if form.of == "lars_step" else form.wrt
     for result, variable in zip(results[::-1], following[::-1], strict=False):
         assert result.dtype == sample[variable].dtype
-    assert results[0].dtype in (BFLOAT16, np.int8) if results[0].ndim > 1 else results[0].dtype == np.float32
+    per_row = np.int64 if form.of == "sample" else np.float32
+    assert results[0].dtype in (BFLOAT16, np.int8) if results[0].ndim > 1 else results[0].dtype == per_row
 
 
 @EACH_WORKLOAD

@@ -9,6 +9,7 @@ from credit_numba.kernel.nested import leaves
 from credit_numba.ops.references import sample_arguments
 from credit_numba.rowwise.op import Op
 from credit_numba.rowwise.runtime.op_impl import impl
+from tests.cases.forms import FORMS
 from tests.support.routes import without_kernels  # noqa: F401
 from tests.support.training_ops import TRAINING_OPS, sample, variables
 
@@ -20,6 +21,8 @@ def call_of(name):
     op = getattr(ops, plain := name.removeprefix("grad of "))
     if (like := plain.removesuffix("_with_grad")) in TRAINING_OPS:
         arguments = sample(like, SHAPE)
+    elif (form := FORMS[plain]).selects:
+        arguments = form.named(form.sample(SHAPE[1]))
     else:
         arguments = dict(
             zip(impl(op).signature.parameters, sample_arguments(plain, SHAPE, np.float32), strict=False)
@@ -74,11 +77,12 @@ def test_a_partial_overlap_with_any_argument_is_refused(call):
     op, arguments, expected = call
     for name, array in arguments.items():
         for at, result in enumerate(expected if isinstance(array, np.ndarray) else ()):
-            # The result starts on the argument's last element.
+            # The result starts on the argument's last element, or its last two.
             memory, out = np.zeros(array.nbytes + result.nbytes + 8, np.uint8), [None] * len(expected)
             moved = np.ndarray(array.shape, array.dtype, memory)
             moved[...] = array
-            out[at] = np.ndarray(result.shape, result.dtype, memory, array.nbytes - array.itemsize)
+            start = array.nbytes - max(array.itemsize, result.itemsize)
+            out[at] = np.ndarray(result.shape, result.dtype, memory, start)
             with pytest.raises(credit.CreditError, match=rf"out\[{at}\] overlaps {name}"):
                 op(**arguments | {name: moved}, out=tuple(out))
 

@@ -99,6 +99,17 @@ def test_results_of_64_bits_follow_jax(x64):
         assert jax.grad(lambda x: wide(x)[1].sum())(X).tolist() == np.ones_like(X).tolist()
 
 
+def test_selection_and_sampling():
+    def step(x, temperature, seed):
+        return ops.sample(x, temperature, 5, 0.9, seed=seed), ops.filter_logits(x, temperature, 5, 0.9)
+
+    given = X, np.float32(0.7), TARGET
+    for actual, expected in zip(jax.jit(step)(*given), step(*given), strict=True):
+        np.testing.assert_array_equal(actual, expected)
+    gradient = jax.jit(jax.vmap(jax.grad(lambda x: ops.topk(x, 3).values.sum())))(X)
+    np.testing.assert_array_equal(gradient, jax.grad(lambda x: jax.lax.top_k(x, 3)[0].sum())(X))
+
+
 def test_narrow_floats():
     def quantized(x):
         values, scale = ops.quantize_rows(x, "float8_e4m3fn")

@@ -38,6 +38,9 @@ SAMPLES = {
     "group_norm": ((3, 8, 2), 2, SHARED, SHARED),
     "pearson": (ROWS, ROWS),
     "quantize_rows": (ROWS,),
+    "topk": (ROWS, 3),
+    "filter_logits": (ROWS, 0.7, 5, 0.9),
+    "sample": (ROWS, 0.7, 5, 0.9),
     "lars_step": (ROWS, ROWS, ROWS),
     "layer_norm_backward": (ROWS, ROWS, SHARED),
     "pearson_backward": (ROWS, ROWS, PER_ROW),
@@ -76,9 +79,10 @@ def compiler(device):
 )
 def test_opcheck(name, place):
     op, arguments = getattr(ops, name), sample(name, place)
-    if name == "quantize_rows":
+    if name in ("quantize_rows", "sample"):
         arguments[0].requires_grad_(False)  # opcheck's own loss fails when the first result is an integer
-    operands = custom_op.operands(impl(op), impl(op).bind(arguments, {})[0], None)
+    named = {"seed": 1, "logprob": True} if name == "sample" else {}
+    operands = custom_op.operands(impl(op), impl(op).bind(arguments, named)[0], None)
     assert set(torch.library.opcheck(torch.ops.credit_numba.rowwise.default, operands).values()) == {
         "SUCCESS"
     }
@@ -88,7 +92,7 @@ def test_every_op_has_a_sample():
     assert SAMPLES.keys() == set(ROW_OPS)
 
 
-@pytest.mark.parametrize("name", ["rms_norm", "cross_entropy", "group_norm"])
+@pytest.mark.parametrize("name", ["rms_norm", "cross_entropy", "group_norm", "topk", "filter_logits"])
 def test_meta_and_fake_tensors(name):
     def described(device):
         arguments = sample(name, device)
