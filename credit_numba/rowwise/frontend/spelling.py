@@ -28,8 +28,8 @@ class Spelling(enum.Enum):
 class Marks:
     """Those of one row function and its helpers. A row function that it calls has its own."""
 
-    def __init__(self, body: Any = None) -> None:
-        self.body = body
+    def __init__(self, call: tuple[Any, ...] = ()) -> None:
+        self.call = call  # the function and its arguments
         self.torch: set[CodeType] = set()
         self.numpy: set[CodeType] = set()
         self.may_be_torch = False  # it has a call such as `x.max(-1)`, whose result it may go on to unpack
@@ -79,9 +79,9 @@ def marks() -> Marks | None:
 
 
 @contextlib.contextmanager
-def of_row_function(function: object, body: Any) -> Iterator[None]:
+def of_row_function(function: object, call: tuple[Any, ...]) -> Iterator[None]:
     run = _run.get() or _Run()
-    outer, run.marks = run.marks, run.by_function.setdefault(function, Marks(body))
+    outer, run.marks = run.marks, run.by_function.setdefault(function, Marks(call))
     try:
         yield
     finally:

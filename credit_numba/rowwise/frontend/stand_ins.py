@@ -84,7 +84,8 @@ def _python(name: str, function: Any, /, *arguments: Any, **keywords: Any) -> An
             *[settled(each) if type(each) is Made and each.ndim == 1 else each for each in arguments],
             **keywords,
         )
-    return FUNCTIONS[name](function, *map(settled, arguments), **keywords)
+    result = FUNCTIONS[name](function, *map(settled, arguments), **keywords)
+    return FUNCTIONS["python beside torch"](name, result)
 
 
 def _library(traced: Callable[..., Any], function: Any, /, *arguments: Any, **keywords: Any) -> Any:

@@ -196,7 +196,8 @@ class Array(Tracer):
                     f"a row function cannot loop over {count:,} elements, as the limit is {MOST_ITERATED}; "
                     "use whole-row operations such as x.sum(), or credit.fori_loop"
                 )
-            yield from map(self.__getitem__, range(count))
+            for at in range(count):
+                yield FUNCTIONS["python beside torch"]("builtins.iter", self[at])
 
         return elements(len(self))
 

@@ -120,7 +120,7 @@ class Watched(Written):
         return runs[0], questions.answered
 
     def _called(self, given: tuple[Any, ...], named: dict[str, Any], is_inlined: bool) -> Any:
-        with spelling.of_row_function(self, self.function):
+        with spelling.of_row_function(self, (self.function, *given, *named.values())):
             returned = FUNCTIONS["along_every_path"](self.function, given, named, is_inlined)
             return returned if is_inlined else FUNCTIONS["torch results"](returned)
 

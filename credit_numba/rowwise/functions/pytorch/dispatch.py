@@ -22,6 +22,7 @@ from credit_numba.rowwise.functions.elementwise import as_dtype
 from credit_numba.rowwise.functions.pytorch import dtypes, signs, table
 from credit_numba.rowwise.functions.pytorch.creating import CREATORS
 from credit_numba.rowwise.functions.pytorch.table import Kind
+from credit_numba.rowwise.ir.types import Level
 
 _NUMPY_KEYWORDS = {"ddof", "where", "initial", "kind", "order", "mode", "a_min", "a_max", "copy", "out"}
 _REDUCTIONS = ("sum", "mean", "prod", "max", "min", "var", "std", "argmax", "argmin", "any", "all")
@@ -66,15 +67,21 @@ def _attribute(value: Tracer, name: str, frame: FrameType) -> Any:
     if name == "size":
         is_called = uses_at(frame.f_code, frame.f_lasti) == {CALL}
         return functools.partial(_as_torch, name, value) if is_called else NotImplemented
-    if name in table.TABLE and name != "fill":
+    if (name in table.TABLE and name != "fill") or name == "nonzero":
         return functools.partial(_shared_method, name, value)
+    if name in ("T", "mT") and spelling.is_under_no_grad():
+        return table.detached_if_no_grad(value.__getattr__(name))
     if name not in ("dtype", "device", "data") or dtypes.is_number(value):
         return NotImplemented
-    marks.may_be_torch |= name != "dtype" or "torch" in frame.f_code.co_names
-    if (meant := _spelling_at(marks, frame)) is Spelling.NUMPY:
+    marks.may_be_torch |= name != "dtype" or not {"torch", "is_floating_point"}.isdisjoint(
+        frame.f_code.co_names
+    )
+    meant = _spelling_at(marks, frame)
+    if meant is Spelling.NUMPY and not (name == "dtype" and signs.names_torch_dtype(marks.call)):
         return NotImplemented
     if name == "dtype":
-        return dtypes.torch_dtype(value) if meant is Spelling.TORCH else dtypes.EitherDtype(value)
+        is_torchs = meant is Spelling.TORCH or signs.is_in_identity_test(frame)
+        return dtypes.torch_dtype(value) if is_torchs else dtypes.EitherDtype(value)
     if name == "data":
         return table.call("detach", [value], {})
     return sys.modules["torch"].device(_ON_THE_HOST) if "torch" in sys.modules else _ON_THE_HOST
@@ -118,7 +125,7 @@ def _shared_method(name: str, value: Any, /, *given: Any, **named: Any) -> Any:
     marks.may_be_torch |= name in ("item", "squeeze") or (differs and name not in _SPREADS)
     is_numpys = bool(_NUMPY_KEYWORDS & named.keys())
     meant = Spelling.NUMPY if is_numpys else _spelling_at(marks, frame)
-    if differs and not (is_numpys or marks.torch or marks.numpy) and signs.may_skip_torch(marks.body):
+    if differs and not (is_numpys or marks.torch or marks.numpy) and signs.may_skip_torch(marks.call):
         marks.unsettled = refusals.refusal(
             _ambiguity(name, "shows PyTorch's only on lines that this call skips")
         )
@@ -143,7 +150,7 @@ def _is_only_torchs(name: str, value: Tracer, given: Sequence[Any], named: dict[
     """Whether NumPy would reject these arguments."""
     if name in _REDUCTIONS and bool in map(type, given[:2]):
         return True
-    if type(named.get("dtype")).__module__ == "torch":
+    if dtypes.is_torch_dtype(named.get("dtype")):
         return True
     if name in ("flatten", "view") and given:
         return not (isinstance(given[0], str) or dtypes.is_dtype(given[0]))
@@ -260,3 +267,17 @@ def _beside_torch(function: Callable[..., Any], is_op: bool, /, *arguments: Any,
         dtype = dtypes.float_result(arguments[:1])
         result = dtypes.map_results(lambda each: each if each.was_cast else dtypes.typed(each, dtype), result)
     return table.detached_if_no_grad(result)
+
+
+@implements("python beside torch")
+def _python_beside_torch(name: str, result: Any) -> Any:
+    """The result of one of Python's own functions. In PyTorch, those that give a number lose the gradient."""
+    if name in ("builtins.iter", "builtins.sum", "math.prod"):
+        return table.detached_if_no_grad(result)
+    is_number = name == "builtins.float" or name.startswith("math.")
+    # A scalar argument is a number already, and `credit.grad` may ask for its gradient.
+    if not (is_number and isinstance(result, Tracer) and result.level > Level.CALL):
+        return result
+    marks = spelling.marks()
+    is_torchs = marks is not None and _spelling_at(marks, spelling.users_frame()) is Spelling.TORCH
+    return table.detached(result) if is_torchs else result

@@ -27,6 +27,10 @@ def is_dtype(value: Any) -> bool:
     return type(value).__name__ in ("dtype", "EitherDtype") or isinstance(value, np.dtype | type)
 
 
+def is_torch_dtype(value: Any) -> bool:
+    return (type(value).__module__, type(value).__name__) == ("torch", "dtype")
+
+
 def torch_dtype(value: Tracer) -> Any:
     dtype = numpy_dtype(value)
     return getattr(sys.modules.get("torch"), dtype.name, dtype)

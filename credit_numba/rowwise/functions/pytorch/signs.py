@@ -1,10 +1,11 @@
-"""Finds signs of PyTorch in code that a trace may have skipped, such as `if cap: x = x.clamp(max=cap)`."""
+"""Reads a body and its helpers for the signs of PyTorch that running them may not show."""
 
 import contextlib
 import dis
 import functools
 import inspect
-from types import CodeType, FunctionType, MethodType, ModuleType
+import sys
+from types import CodeType, FrameType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -13,27 +14,54 @@ from credit_numba.rowwise.frontend.outside.bytecode import names_in, nested_code
 from credit_numba.rowwise.frontend.outside.owners import Owner, owner_of, torch_name
 from credit_numba.rowwise.frontend.purity import unwatched
 from credit_numba.rowwise.functions.pytorch import table
+from credit_numba.rowwise.functions.pytorch.dtypes import is_torch_dtype
 
 TORCH_KEYWORDS = {"dim", "keepdim", "unbiased", "descending", "start_dim", "end_dim", "dim0", "dim1", "dim2"}
+_CONTAINERS = (tuple, list, set, frozenset, dict)
 
 
 @unwatched
-def may_skip_torch(body: Any) -> bool:
-    """Whether the body and its helpers have both a branch and a sign of PyTorch."""
-    search = _Search()
-    search.visit(body)
+def may_skip_torch(call: tuple[Any, ...]) -> bool:
+    """Whether it has both a branch and a sign, as `if cap: x = x.clamp(max=cap)` does."""
+    search = _Search(call)
     return search.has_sign and any(map(_has_branch, search.seen))
 
 
+@unwatched
+def names_torch_dtype(call: tuple[Any, ...]) -> bool:
+    """NumPy's dtype would never equal that one."""
+    return "torch" in sys.modules and _Search(call).has_dtype
+
+
+@unwatched
+def is_in_identity_test(frame: FrameType) -> bool:
+    """Whether the value that the frame is loading stands beside an `is`."""
+    steps = list(dis.get_instructions(frame.f_code))
+    start, end = _span([step for step in steps if step.offset <= frame.f_lasti][-1])
+    tests = [_span(step) for step in steps if step.opname == "IS_OP"]
+    return any(start == first or end == last for first, last in tests)
+
+
+def _span(step: dis.Instruction) -> tuple[Any, Any]:
+    line, end_line, column, end_column = step.positions or (None,) * 4
+    return (line, column), (end_line, end_column)
+
+
 class _Search:
-    def __init__(self) -> None:
+    def __init__(self, call: tuple[Any, ...]) -> None:
         self.seen: set[CodeType] = set()
-        self.has_sign = False
+        self.has_sign = self.has_dtype = False
+        for value in call:
+            self.visit(value)
 
     def visit(self, value: Any, receiver: Any = None) -> None:
         kind = type(value)
         if (name := torch_name(value)) is not None:
             self.has_sign |= table.entry_of(name) is not None
+        elif is_torch_dtype(value):
+            self.has_dtype = True
+        elif kind in _CONTAINERS:
+            self.has_dtype |= is_torch_dtype(next(iter(value), None))
         elif kind is functools.partial:
             self.visit(value.func)
         elif kind is MethodType:
@@ -46,6 +74,8 @@ class _Search:
 
     def _read(self, function: FunctionType, receiver: Any) -> None:
         self.seen.add(code := function.__code__)
+        for default in (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()):
+            self.visit(default)
         names, own = names_in(code), _closure(function)
         if receiver is not None and code.co_argcount:
             own[code.co_varnames[0]] = receiver
@@ -61,6 +91,8 @@ class _Search:
     def _follow(self, value: Any, attributes: list[str]) -> None:
         holder = None
         for name in attributes:
+            if type(value) in _CONTAINERS:
+                break
             holder, value = value, inspect.getattr_static(value, name, None)
         self.visit(value, None if type(holder) is ModuleType else holder)
 

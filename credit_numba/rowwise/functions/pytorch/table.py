@@ -155,8 +155,10 @@ def _lifted(graph: Any, value: Any, beside: list[Any]) -> Any:
 
 
 def detached_if_no_grad(result: Any) -> Any:
-    if not spelling.is_under_no_grad():
-        return result
+    return detached(result) if spelling.is_under_no_grad() else result
+
+
+def detached(result: Any) -> Any:
     return dtypes.map_results(lambda each: stop_gradient(each) if is_float(each) else each, result)
 
 

@@ -103,6 +103,32 @@ def test_a_branch_with_no_sign_keeps_numpys_meaning():
     np.testing.assert_allclose(credit.rowwise(body)(X), np.stack([body(row) for row in X.numpy()]))
 
 
+SCALES = {torch.float64: 2, torch.float16: 3}
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        lambda x: x.half() if x.dtype != torch.float64 else x * 2,
+        lambda x: x * (torch.float64 == x.dtype) + (x.dtype is torch.float64),
+        lambda x: x * SCALES.get(x.dtype, 1) + (x.dtype in SCALES),
+        lambda x: x * x.dtype.is_floating_point,
+    ],
+)
+def test_a_dtype_equals_pytorchs_with_no_other_sign(body):
+    assert_as_torch(body)
+
+
+def test_a_dtype_equals_one_that_is_an_argument():
+    assert torch.equal(credit.rowwise(lambda x, dtype: x * (x.dtype == dtype))(X, torch.float64), X)
+
+
+def test_pythons_numbers_have_no_gradient():
+    assert_as_torch(lambda x: x.exp() / float(x.abs().max()) * math.sqrt(x.square().sum()))
+    op = credit.rowwise(lambda x, gain: x.exp() * math.sqrt(gain))
+    np.testing.assert_allclose(credit.grad(op, "gain")(X, 4.0, upstream=1.0), X.exp().sum() / 4)
+
+
 def test_numpys_helpers_and_other_row_functions_keep_their_own_meanings():
     neutral, spelled = credit.rowwise(standardised), credit.rowwise(lambda x: x.var(dim=-1))
     rows = X.numpy()
@@ -132,6 +158,7 @@ def test_both_spellings_may_mix_where_they_agree():
         (lambda x: np.exp(x.max(-1)) + x.exp(), r"write torch.max\(x, ...\) or np.max"),
         (lambda x: x.softmax(dim=1), "dim is 1, but the body sees one row.*dim=-1"),
         (lambda x: torch.unique(x), "length would differ between rows"),
+        (lambda x: x.exp().nonzero()[0], r"torch.where\(mask\)"),
         (lambda x: x.i0().exp(), "`i0` cannot be part"),
         (lambda x: torch.cumulative_trapezoid(x), "docs/torch-spelling.md"),
         (lambda x: F.prelu(x, x[:1]), "nearest that can is `relu`"),
@@ -203,7 +230,14 @@ def doubled(x):
     return 2 * x
 
 
-@pytest.mark.parametrize("body", [with_no_grad, only_no_grad, lambda x: x * doubled(x)])
+def python_under_no_grad(x):
+    pair, square = x[:2] * 2, x.view(4, 6)
+    with torch.no_grad():
+        (first, _), total, turned = pair, sum([x, x]), square.T
+    return x * first * total * turned.sum()
+
+
+@pytest.mark.parametrize("body", [with_no_grad, only_no_grad, python_under_no_grad, lambda x: x * doubled(x)])
 def test_no_grad(body):
     assert_as_torch(body)
 
