@@ -19,7 +19,7 @@ from credit_numba.rowwise.frontend.purity import unwatched
 from credit_numba.rowwise.frontend.spelling import Marks, Spelling
 from credit_numba.rowwise.frontend.tracer import Tracer, implements, tracers_in
 from credit_numba.rowwise.functions.elementwise import as_dtype
-from credit_numba.rowwise.functions.pytorch import dtypes, signs, table
+from credit_numba.rowwise.functions.pytorch import dtypes, indexing, signs, table
 from credit_numba.rowwise.functions.pytorch.creating import CREATORS
 from credit_numba.rowwise.functions.pytorch.table import Kind
 from credit_numba.rowwise.ir.types import Level
@@ -188,20 +188,7 @@ def _item(value: Any, index: Any, frame: FrameType, *assigned: Any) -> Any:
     marks = spelling.marks()
     if marks is None or _spelling_at(marks, frame) is not Spelling.TORCH:
         return NotImplemented
-    parts = index if type(index) is tuple else (index,)
-    if not assigned:
-        is_element = not value.is_masked and all(map(_is_integer, parts))
-        # The ellipsis makes it a view, as in PyTorch.
-        return table.detached_if_no_grad(value[(*parts, ...) if is_element else index])
-    if not spelling.is_under_no_grad():
-        return NotImplemented
-    changed = table.detached_if_no_grad(value.renewed())
-    changed[index] = table.detached_if_no_grad(assigned[0])
-    return table.written(value, changed)
-
-
-def _is_integer(index: Any) -> bool:
-    return not index.ndim and index.dtype.kind in "iu" if isinstance(index, Tracer) else type(index) is int
+    return indexing.set_item(value, index, *assigned) if assigned else indexing.get_item(value, index)
 
 
 @implements("__torch_function__")

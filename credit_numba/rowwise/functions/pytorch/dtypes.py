@@ -10,7 +10,7 @@ import numpy as np
 from credit_numba.intrinsics.convert import FLOAT8, FLOAT32, FLOAT64, FLOAT_DTYPES
 from credit_numba.rowwise.frontend import refusals, samples
 from credit_numba.rowwise.frontend.promotion import is_float
-from credit_numba.rowwise.frontend.tracer import Tracer, tracers_in
+from credit_numba.rowwise.frontend.tracer import Tracer, lift, tracers_in
 from credit_numba.rowwise.functions.elementwise import as_dtype
 from credit_numba.rowwise.functions.lines import numpy_dtype
 from credit_numba.rowwise.ir.types import Level
@@ -136,7 +136,7 @@ def as_returned(value: Any) -> Any:
     """A row comes out in the dtype that PyTorch would give it."""
     if not isinstance(value, Tracer) or not value.is_row or value.was_cast or not is_float(value):
         return value
-    dtype, row = numpy_dtype(value), value.renewed()
+    dtype, row = numpy_dtype(value), lift(value.graph, value).renewed()  # `lift` fixes the length of x[:k]
     if dtype.itemsize <= row.dtype.itemsize:
         row.position, row.was_cast = row.graph.cast(row.position, dtype), True
     return row

@@ -1,15 +1,59 @@
-"""PyTorch's gathers and scatters. Unlike `x[index]`, they take no negative index."""
+"""PyTorch's `x[index]`, and its gathers and scatters, which take no negative index."""
 
 from typing import Any
 
 import numpy as np
 
-from credit_numba.rowwise.frontend import refusals
+from credit_numba.rowwise.frontend import refusals, spelling
 from credit_numba.rowwise.frontend.tracer import Tracer
 from credit_numba.rowwise.functions.lines import require, whole_number
 from credit_numba.rowwise.functions.pytorch.pointwise import as_element
 from credit_numba.rowwise.functions.pytorch.shapes import axis, places
-from credit_numba.rowwise.functions.pytorch.table import Kind, spell_all, spells
+from credit_numba.rowwise.functions.pytorch.table import Kind, detached_if_no_grad, spell_all, spells, written
+
+
+def get_item(value: Any, index: Any) -> Any:
+    value, parts = _after_integers(value, index)
+    is_element = not value.is_masked and all(map(_is_integer, parts))
+    # The ellipsis makes it a view, as in PyTorch.
+    return detached_if_no_grad(value[(*parts, ...) if is_element else parts])
+
+
+def set_item(value: Any, index: Any, assigned: Any) -> None:
+    value, parts = _after_integers(value, index)
+    if not spelling.is_under_no_grad():
+        value[parts] = assigned
+        return
+    changed = detached_if_no_grad(value.renewed())
+    changed[parts] = detached_if_no_grad(assigned)
+    written(value, changed)
+
+
+def _after_integers(value: Any, index: Any) -> tuple[Any, tuple[Any, ...]]:
+    """A view, and the rest of the index. In `x[0, :, ids]` NumPy would put the axis of `ids` first."""
+    parts = index if type(index) is tuple else (index,)
+    if any(isinstance(part, Tracer) and part.ndim and part.dtype == np.uint8 for part in parts):
+        raise refusals.refusal(
+            "PyTorch takes a uint8 index as a mask; pass .bool(), or .long() for positions"
+        )
+    rest = tuple([part for part in parts if not _is_integer(part)])
+    arrays = [part for part in rest if not (part is None or part is ... or type(part) is slice)]
+    if not 0 < len(arrays) < len(rest) < len(parts):
+        return value, parts
+    first = []
+    for part in parts:
+        if part is ... or _is_integer(part):
+            first.append(part)
+        elif part is not None:
+            is_mask = getattr(part, "dtype", None) == np.bool_
+            first += [slice(None)] * (part.ndim if is_mask else 1)
+    return value[tuple(first)], rest
+
+
+def _is_integer(index: Any) -> bool:
+    if isinstance(index, Tracer):
+        return not index.ndim and index.dtype.kind in "iu"
+    return type(index) is int or isinstance(index, np.integer)
 
 
 def _checked(index: Any, length: int, name: str = "index") -> Any:

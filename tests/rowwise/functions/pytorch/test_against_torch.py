@@ -43,6 +43,9 @@ z = x.clone(); z[:4].copy_(y[4:8]); z[5].fill_(2); s = z.sum(); u = s; s += 1; z
 z = x + 1; z.data.clamp_(-1, 1); d = z.detach(); z += y; z[::2].contiguous().zero_(); z, d
 z = x * 1; v = z[t]; z.mul_(2); z[k].sub_(1); z[y.argmax()].zero_(); z.view(4, 6)[t % 4, k].add_(y[0]); z, v
 z = x * 1; (+z).add_(1); z.positive().mul_(2); z.view(4, 6).diagonal(1).fill_(3); z, z.view(2, 3, 4).mT
+v = x.exp().view(2, 3, 4); v[0, :, [1, 2]], v[t % 2, ..., ids[:2] % 4], v[None, 1, :, n[:5] % 4], v[:, 1, [0]]
+z = x.clone().view(2, 3, 4); z[0, :, [1, 2]] = y[:6].view(3, 2); z[t % 2, :, [3]] += 1; z
+x.exp()[:k], x[k:].softmax(-1), x[:k].float()
 torch.where(condition=m, input=x, other=y), torch.exp(input=x), F.leaky_relu(x, 0.1, False)
 z = x * 1; F.relu(z, inplace=True); v = y * 1; torch.sigmoid_(v); z, v
 """

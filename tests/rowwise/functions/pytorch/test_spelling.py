@@ -159,6 +159,8 @@ def test_both_spellings_may_mix_where_they_agree():
         (lambda x: x.softmax(dim=1), "dim is 1, but the body sees one row.*dim=-1"),
         (lambda x: torch.unique(x), "length would differ between rows"),
         (lambda x: x.exp().nonzero()[0], r"torch.where\(mask\)"),
+        (lambda x: x[(x > 0).byte()], "uint8 index as a mask"),
+        (lambda x: x.exp()[x > 0], "length differs between rows"),
         (lambda x: x.i0().exp(), "`i0` cannot be part"),
         (lambda x: torch.cumulative_trapezoid(x), "docs/torch-spelling.md"),
         (lambda x: F.prelu(x, x[:1]), "nearest that can is `relu`"),
