@@ -29,9 +29,7 @@ _NAMES: dict[str, tuple[str, Any]] = {
         "_C._dynamo.guards.TensorGuards": None,
         "_C._dynamo.guards._empty_strided_cuda": None,
         "_C._functorch.is_functorch_wrapped_tensor": _is_wrapped,
-        "_C._functorch.is_legacy_batchedtensor": lambda tensor: (
-            False
-        ),  # it is then refused, as having no memory
+        "_C._functorch.is_legacy_batchedtensor": lambda tensor: False,  # then refused, as having no memory
         "_C._increment_version": lambda tensors: _torch().autograd.graph.increment_version(tensors),
         "_C._is_tracing": lambda: _torch().jit.is_tracing(),
         "_C._len_torch_dispatch_stack": lambda: 1,
@@ -87,6 +85,11 @@ def is_loaded(module: str) -> bool:
 # `torch.compiler.assume_constant_result`, without importing PyTorch. It keeps Dynamo from walking
 # `sys.modules`, which fails if another thread imports meanwhile.
 vars(is_loaded)["_dynamo_marked_constant"] = True
+
+
+def has_saved_tensor_hooks() -> bool:
+    """Whether checkpointing or offloading may take what autograd saves."""
+    return private.top_saved_tensors_default_hooks(True) is not None
 
 
 def may_be_transformed() -> bool:

@@ -14,7 +14,7 @@ import torch
 from credit_numba import sim
 from credit_numba.dispatch.launch_cache.recording import listening
 from credit_numba.dispatch.libraries import describe
-from credit_numba.dispatch.torch_private import private
+from credit_numba.dispatch.torch_private import has_saved_tensor_hooks
 from credit_numba.kernel.buffer import Buffer
 from credit_numba.rowwise.function import RowFunction
 from credit_numba.rowwise.functions.reductions import columns
@@ -63,18 +63,14 @@ def pays(op: OpImpl, arguments: Arguments, wrt: tuple[str, ...]) -> bool:
     if not (is_together and all([layout.is_full(layout.arguments[name]) for name in wrt])):
         return False
     # Checkpointing and offloading are there to free memory, and the gradient would stay behind.
-    has_hooks = _has_hooks()
+    has_hooks = has_saved_tensor_hooks()
     if (recording := listening.get()) is not None:
-        recording.conditions.add(lambda: _has_hooks() is has_hooks)
+        recording.conditions.add(lambda: has_saved_tensor_hooks() is has_hooks)
     return not has_hooks
 
 
 def _is_large(rows: torch.Tensor) -> bool:
     return (rows.is_cuda and rows.nbytes >= MIN_BYTES) or sim.active() is not None
-
-
-def _has_hooks() -> bool:
-    return private.top_saved_tensors_default_hooks(True) is not None
 
 
 def forward(call: TensorCall, arguments: Arguments, wrt: tuple[str, ...]) -> tuple[Results, Guess]:

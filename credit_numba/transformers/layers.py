@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from transformers import activations
 
-from credit_numba.dispatch.torch_private import private
+from credit_numba.dispatch.torch_private import has_saved_tensor_hooks
 from credit_numba.rowwise.gradients import value_and_grad
 from credit_numba.transformers import kernels
 from credit_numba.transformers.plain import are_eager, is_bare, is_bare_linear, product_dtype
@@ -49,7 +49,7 @@ def gated_mlp(self: Any, x: torch.Tensor) -> torch.Tensor:
 
 def _keeps_activations() -> bool:
     """Checkpointing keeps none, and can skip the recomputation of a last product that is PyTorch's own."""
-    return torch.is_grad_enabled() and private.top_saved_tensors_default_hooks(True) is None
+    return torch.is_grad_enabled() and not has_saved_tensor_hooks()
 
 
 class _GatedProjection(torch.autograd.Function):

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from credit_numba.dispatch.entry_point import entry_point
-from credit_numba.dispatch.torch_private import private
+from credit_numba.dispatch.torch_private import has_saved_tensor_hooks, private
 from credit_numba.ops.head import passes, unchunked
 from credit_numba.ops.head.call import HIDDEN, NOTHING, HeadCall
 from credit_numba.rowwise.runtime.op_impl import Arguments
@@ -26,7 +26,7 @@ class _Recorded(torch.autograd.Function):
         tensors = call.named(given)
         ctx.call, ctx.wrt, ctx.keeps = call, wrt, call.best_to_keep(tensors, wrt)
         # Checkpointing and offloading are there to free memory, and what is kept would stay behind.
-        is_hooked = private.top_saved_tensors_default_hooks(True) is not None
+        is_hooked = has_saved_tensor_hooks()
         results, ctx.kept = passes.forward(call, tensors, wrt, NOTHING if is_hooked else ctx.keeps)
         ctx.is_captured = is_capturing(tensors[HIDDEN])
         ctx.save_for_backward(*given)
