@@ -124,7 +124,7 @@ OUTSIDE = credit.default_rng(0)
         (lambda x: x + np.random.rand(), RowFunctionError, r"credit\.default_rng"),
         (lambda x: credit.default_rng(x[0]).random(), RowFunctionError, "seed is"),
         (lambda x: credit.default_rng(None).random(), ArgumentTypeError, "seed is None"),
-        (lambda x: credit.default_rng(0).choice(4), RowFunctionError, "gumbel"),
+        (lambda x: credit.default_rng(0).choice(4, 2, replace=False), RowFunctionError, "gumbel"),
         (lambda x: credit.default_rng(0).normal(x, size=3), ArgumentError, "size is 3"),
         (lambda x: credit.default_rng(0).random(-1), ArgumentError, "size is -1"),
         (lambda x: credit.default_rng(0).random(2**40), RowFunctionError, "over the limit"),
