@@ -10,6 +10,7 @@ from bench.ops.jobs import Job
 from bench.sums.points import FIT, HELD_OUT, plan_of
 from bench.sums.results import Results
 from credit_numba.cost import devices, persistent
+from credit_numba.rowwise.runtime.plan import Plan
 from credit_numba.rowwise.targets.cuda.schedule.features import features_of, persistent_features_of
 
 PROFILE = devices.reference().profile
@@ -19,7 +20,9 @@ _PRIOR, _FOCUS = 0.06, 4
 
 def _predictor(results: Results, job: Job) -> tuple[np.ndarray, Callable[[persistent.Constants], np.ndarray]]:
     seconds = results.seconds(job)
-    problem, variants = plan_of(job).problem, [plan_of(job, schedule).variant for schedule in seconds]
+    plan = plan_of(job)
+    problem = plan.problem
+    variants = [Plan(plan.compilation, plan.target, each, plan.source_of).variant for each in seconds]
     features = features_of(problem, variants, PROFILE.limits)
     extra = persistent_features_of(problem, variants, PROFILE)
     return np.array([*seconds.values()]), lambda k: persistent.estimate(features, extra, PROFILE, k).seconds
