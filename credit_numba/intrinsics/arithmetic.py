@@ -177,7 +177,7 @@ def _erf(value: Any) -> Any:
 
 
 def _scipy(name: str, known: str) -> Intrinsic:
-    """Only a body that calls SciPy's function gets here, so SciPy is installed."""
+    """Only a body that calls SciPy's function or PyTorch's gets here. The `torch` extra installs SciPy."""
     return _by_kind(
         lambda value: getattr(importlib.import_module("scipy.special"), name)(value), _libdevice(known)
     )
