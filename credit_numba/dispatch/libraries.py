@@ -248,7 +248,7 @@ def library_of(value: Any) -> Library | None:
     return DLPack() if hasattr(kind, "__dlpack__") and not isinstance(value, np.generic) else None
 
 
-def describe(name: str, value: Any) -> Buffer | None:
+def describe(name: str, value: Any, may_copy: bool = False) -> Buffer | None:
     library = library_of(value)
     if library is None:
         return None
@@ -263,6 +263,9 @@ def describe(name: str, value: Any) -> Buffer | None:
             "only the primary context is supported, so pop that context before the call"
         )
     if _is_misaligned(buffer.pointer, buffer.strides, buffer.dtype):
+        if may_copy and type(library) is Torch and buffer.device is None:
+            # A checkpoint that is mapped into memory may start its tensors at any byte.
+            return library.describe(name, value.detach().clone())
         raise ArgumentTypeError(
             f"{name} has elements that are not aligned to {buffer.dtype.alignment} bytes; "
             "pass an aligned array, such as a copy of it"
@@ -275,7 +278,7 @@ def _is_misaligned(pointer: int, strides: tuple[int, ...], dtype: np.dtype) -> b
 
 
 def describe_input(name: str, value: Any) -> Buffer | None:
-    """For an argument that is only read, so that a copy can stand in for a list or an awkward NumPy array."""
+    """For an argument that is only read, so that a copy can stand in for a list or an awkward host array."""
     if isinstance(value, list | tuple):
         try:
             value = np.asarray(value)
@@ -288,7 +291,7 @@ def describe_input(name: str, value: Any) -> Buffer | None:
         not value.dtype.isnative or _is_misaligned(value.ctypes.data, value.strides, value.dtype)
     ):
         value = value.astype(value.dtype.newbyteorder("="))
-    return describe(name, value)
+    return describe(name, value, may_copy=True)
 
 
 def owner_library(buffer: Buffer) -> Library:

@@ -167,3 +167,15 @@ def test_a_rocm_tensor_is_not_supported(monkeypatch, use):
     monkeypatch.setattr(torch.Tensor, "is_cuda", True)
     with pytest.raises(DeviceError, match="x is on an AMD GPU, and ROCm is not supported"):
         use(x)
+
+
+def test_a_misaligned_tensor_is_read_but_not_written():
+    x, weight = torch.randn(8), torch.frombuffer(bytearray(33), dtype=torch.float32, offset=1)
+    weight.copy_(torch.arange(8)).requires_grad_()
+    ours, stock = (
+        (y, *torch.autograd.grad(y, weight, x))
+        for y in (ops.rms_norm(x, weight, 1e-6), functional.rms_norm(x, (8,), weight, 1e-6))
+    )
+    torch.testing.assert_close(ours, stock)
+    with pytest.raises(ArgumentTypeError, match="out has elements that are not aligned"):
+        ops.softmax(x, out=weight.detach())
