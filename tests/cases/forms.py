@@ -46,7 +46,7 @@ _ROLES = {
 _UPSTREAMS = dict.fromkeys(["group_norm", "layer_norm", "log_softmax", "rms_norm", "softmax"], "R")
 _UPSTREAMS |= dict.fromkeys(["jsd", "kl_div", "logprob_entropy", "logsumexp", "pearson"], "O")
 _KEPT, _TOP_P = 6, 0.7
-# The ops that select: their arrays and their constants. A seed for each row makes its token that of any batch.
+# The ops that select, with their arrays and constants. With a seed per row, the batch changes no token.
 _SELECTIONS = {
     "topk": ({"x": "R"}, {"k": _KEPT}),
     "filter_logits": ({"logits": "R"}, {"top_k": _KEPT, "top_p": _TOP_P}),
