@@ -52,6 +52,11 @@ def _race_fix(earlier: Access, later: Access) -> str:
             "read the destination only after waiting on the copy's mbarrier, and start a copy only after "
             "a barrier shows that earlier accesses to its memory are over"
         )
+    if later.thread.order.lacks_only_a_fence(earlier):
+        return (
+            "put cuda.threadfence() after the atomic that takes the ticket or reads the flag (a fence before "
+            'it only releases, and one of scope "block" does not order two blocks); or use an acquire load'
+        )
     if first is second:
         between = "put cuda.syncthreads() between them (a shuffle or a vote orders no memory)"
     elif first.cluster is second.cluster:

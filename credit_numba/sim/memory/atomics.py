@@ -29,7 +29,6 @@ UPDATES: dict[str, Callable[..., Any]] = {
     "nanmin": lambda old, value: value if value < old or old != old else old,
     "cas": lambda old, expected, value: value if old == expected else old,
 }
-COUNTING = {"add", "sub", "inc", "dec"}
 
 
 def update(thread: "SimThread", name: str, array: SimArray, index: Any, *operands: Any) -> Any:
@@ -38,8 +37,7 @@ def update(thread: "SimThread", name: str, array: SimArray, index: Any, *operand
     cast = cast_to(array.dtype)
     old = cast(array.data[index])
     array.data[index] = new = cast(UPDATES[name](old, *map(cast, operands)))
-    changed = new != old and new == new
-    if changed:
+    if new != old and new == new:
         thread.repeats = 0
     if array.memory.checked:
         order = thread.order
@@ -47,10 +45,6 @@ def update(thread: "SimThread", name: str, array: SimArray, index: Any, *operand
         reads = name != "exch" or thread.site().is_result_used()
         location = _record(thread, f"atomic {name.rstrip('_')}", array, address, GPU, reads, writes=True)
         if location.channels:
-            # CUDA's own last-block idiom fences only before it takes a ticket, so that fence counts twice.
-            fences = [*order.fenced, *thread.block.fenced] if changed and name in COUNTING else ()
-            for clock in order.acquirable(location.channels, max(fences, default=-1)):
-                order.learn(clock)
             order.observe(location.channels)
         _see(thread, location)
         order.publish(location.channels, GPU, None)

@@ -15,15 +15,17 @@ from credit_numba.sim.synchronisation.clocks import Clock, join
 from credit_numba.sim.synchronisation.ordering import CLUSTER, READ, WRITE, Access
 
 if TYPE_CHECKING:
+    from credit_numba.sim.scheduling.hierarchy import Block
     from credit_numba.sim.scheduling.thread import SimThread
 
 
 class Copy:
     """A copy in flight, which is an agent of its own in the clocks."""
 
-    __slots__ = ("effect",)
+    __slots__ = ("block", "effect")
 
-    def __init__(self) -> None:
+    def __init__(self, block: "Block") -> None:
+        self.block = block  # whose shared memory it reads or writes
         self.effect: Callable[[], None] | None = None
 
     def land(self) -> None:
@@ -158,7 +160,7 @@ def load_rows(
 def bulk_store(thread: "SimThread", destination: SimArray, source: SimArray) -> Copy:
     _check_bulk(reports.BULK_STORE, destination, source, shared=source, other=destination)
     destination.check_writable()
-    copy = Copy()
+    copy = Copy(source.memory.owner or thread.block)
     access = thread.order.asynchronous_access(reports.BULK_STORE, (copy, 0))
     if source.memory.checked and source.size:
         thread.block.admit_visitor(access, source, source.start)
@@ -171,9 +173,9 @@ def bulk_store(thread: "SimThread", destination: SimArray, source: SimArray) -> 
 def _start(
     thread: "SimThread", verb: str, destination: SimArray, address: int, barriers: SimArray, slot: int
 ) -> tuple[Copy, Access, mbarrier.MBarrier]:
-    copy = Copy()
-    access = thread.order.asynchronous_access(verb, (copy, 0))
     owner = destination.memory.owner
+    copy = Copy(owner or thread.block)
+    access = thread.order.asynchronous_access(verb, (copy, 0))
     is_checked = destination.memory.checked and destination.size
     if owner is not None and is_checked:
         owner.admit_visitor(access, destination, address)

@@ -64,7 +64,6 @@ class Scheduler:
                     self._round()
                     if was_collecting and gc.get_count()[0] > OBJECTS_PER_COLLECTION:
                         gc.collect(0)
-                self._land_copies(everything=True)
             finally:
                 self._clean_up()
 
@@ -93,7 +92,9 @@ class Scheduler:
         cluster.free()
         self.residency.vacate(cluster.kernel)
         if not cluster.kernel.unfinished_clusters:
-            self._land_copies(everything=True)
+            for copy in self.copies:
+                if copy.block.kernel is cluster.kernel:
+                    copy.land()
             self.ready += cluster.kernel.awaited_by
 
     def _round(self) -> None:
@@ -104,7 +105,7 @@ class Scheduler:
         ):
             self._start_cluster()
         if self.copies:
-            self._land_copies(everything=not self.ready)
+            self._land_copies(hurry=not self.ready and watchdog.all_spinning(self.polling))
         if not self.ready and watchdog.all_spinning(self.polling) and self._others_could_help():
             self._double_clusters()
         turns, self.polling = watchdog.choose(self.ready, self.polling)
@@ -123,7 +124,8 @@ class Scheduler:
         if watchdog.end_round(turns) and not (watchdog.has_seen_spinning and self.residency.unstarted):
             raise self._stuck()
         if watchdog.is_suspicious:
-            self._land_copies(everything=True)
+            for copy in self.copies:  # or a wait for one could pass for a deadlock
+                copy.land()
             if watchdog.has_seen_spinning:
                 self._double_clusters()
 
@@ -153,14 +155,19 @@ class Scheduler:
             self._running_threads += len(block.threads)
         self.watchdog.saw_progress = True
 
-    def _land_copies(self, everything: bool) -> None:
+    def _land_copies(self, hurry: bool) -> None:
+        """One at a time, in seeded order. Threads that a copy wakes run before their block gets another."""
         in_flight, self.copies = self.copies, []
         self.random.shuffle(in_flight)
+        woken: set[Block] = set()
         for copy in in_flight:
-            if everything or self.random.random() < LANDING_CHANCE:
-                copy.land()
-            else:
+            if copy.block in woken or not (hurry or self.random.random() < LANDING_CHANCE):
                 self.copies.append(copy)
+                continue
+            ready = len(self.ready)
+            copy.land()
+            if len(self.ready) > ready:
+                woken.add(copy.block)
 
     def _new_worker(self) -> greenlet:
         worker = greenlet(self._work, self.hub)

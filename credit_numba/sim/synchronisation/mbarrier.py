@@ -1,6 +1,6 @@
 """mbarriers: their phases, arrival counts and byte counts, and the checks on each."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from credit_numba.errors import ArgumentError, ArgumentTypeError, RaceError
 from credit_numba.sim import reports
@@ -63,6 +63,13 @@ def find(thread: "SimThread", barriers: SimArray, slot: int, verb: str, local: b
     return mbarrier
 
 
+class Phase(NamedTuple):
+    """The arrivals and copies that one phase has counted, and what their threads knew."""
+
+    accesses: list[Access]
+    causes: list[Clock]
+
+
 class MBarrier:
     """One mbarrier. Its time in the clocks is the number of phases known to be complete."""
 
@@ -79,7 +86,9 @@ class MBarrier:
         self._sleepers: list[SimThread] = []
         # Of the phase in progress: what it will release, and what its participants knew.
         self.channels: Channels = {}
-        self._causes: list[Clock] = []
+        self._current = Phase([], [])
+        self.recent: dict[int, Phase] = {}  # the last two complete phases, by number
+        self._waited: dict[SimThread, int] = {}  # how many phases were complete at each thread's last wait
         # Of the last complete phase.
         self._released: Channels = {}
         self._joined: dict[tuple[Clock, int], Clock] = {}
@@ -140,7 +149,9 @@ class MBarrier:
         while self.phase & 1 == parity:
             self._sleepers.append(thread)
             thread.suspend(self.waiting_reason)
-        self.seen_phases = self.phase
+        if self._checked and self._waited.get(thread, 0) < self.phase - 1:
+            self._check_cannot_return_early(access, parity)
+        self.seen_phases = self._waited[thread] = self.phase
         self._waits.append(access)
         key = (order.clock, level)
         if key not in self._joined:
@@ -149,6 +160,27 @@ class MBarrier:
         order.pass_barrier(self._joined[key])
         order.observe(self._released)
 
+    def _check_cannot_return_early(self, wait: Access, parity: int) -> None:
+        """Until the phase before the awaited one is complete, the same parity lets a wait pass at once."""
+        order, before = wait.thread.order, self.phase - 2
+        is_over = ((self, before + 1),)
+        if order.knows(is_over):
+            return
+        unknown = [access for access in self.recent[before].accesses if not order.follows(access)]
+        if not unknown:
+            return
+        # A bulk copy releases nothing, but its end does show that its thread got as far as starting it.
+        for other in wait.thread.block.cluster.mbarriers.values():
+            for number, phase in other.recent.items():
+                if order.knows(((other, number + 1),)) and join(phase.causes).covers(is_over):
+                    return
+        headline = (
+            f"a wait on the mbarrier {self} for phase {before + 1} can return early: nothing shows that "
+            f"phase {before} is over, and until then a wait on parity {parity} passes at once"
+        )
+        fix = "wait for every phase of an mbarrier in turn, or pass a barrier with a thread that has"
+        raise RaceError(reports.fault(headline, [unknown[-1], wait], fix))
+
     def _contribute(self, access: Access, known: Clock) -> None:
         if self._checked and self.phase and not known.covers(((self, self.phase),)):
             fix = (
@@ -156,7 +188,8 @@ class MBarrier:
                 "only after a wait has seen this one end"
             )
             self._fail(f"may count this {access.verb} in phase {self.phase - 1} or {self.phase}", access, fix)
-        self._causes.append(known)
+        self._current.accesses.append(access)
+        self._current.causes.append(known)
         if self._missing:
             return
         if self._landed_bytes == self._expected_bytes:
@@ -168,26 +201,31 @@ class MBarrier:
     def _complete(self, access: Access) -> None:
         if self._checked:
             self._check_no_wait_is_overtaken(access)
+        self.recent[self.phase] = self._current
+        self.recent.pop(self.phase - 2, None)
         self.phase += 1
         self._missing = self._arrivals
         self._expected_bytes = self._landed_bytes = 0
         # Phases complete in order, so waiting for one also acquires those before it.
         self._released, self.channels = self.channels, dict(self.channels)
-        self._causes, self._waits, self._joined = [], [], {}
+        self._current, self._waits, self._joined = Phase([], []), [], {}
         access.thread.scheduler.ready += self._sleepers
         self._sleepers = []
 
     def _check_no_wait_is_overtaken(self, access: Access) -> None:
-        known = join(self._causes)
+        known = join(self._current.causes)
         cluster = access.thread.block.cluster
         for wait in self._waits:
             # A relaxed cluster barrier orders no memory, but it does show that the wait had returned.
             if not known.covers(wait.keys) and dict(wait.keys)[cluster] > cluster.barrier.generation:
                 headline = (
                     f"the mbarrier {self} can complete phase {self.phase} before a wait for the phase "
-                    "before it, which would then hang"
+                    "before it: that wait can hang, or has returned early if it was meant for a later phase"
                 )
-                fix = "wait on parity k & 1 for use k, and start a phase only after all waits on the last"
+                fix = (
+                    "wait on parity k & 1 for use k, wait for every phase in turn, and start a phase only "
+                    "after all waits on the last"
+                )
                 raise RaceError(reports.fault(headline, [wait, access], fix))
 
     def _fail(self, problem: str, access: Access, fix: str) -> None:

@@ -153,6 +153,11 @@ class Ordering:
         shared = self.barrier_clock
         return shared.covers(keys) or (self.clock is not shared and self.clock.covers(keys))
 
+    def lacks_only_a_fence(self, access: Access) -> bool:
+        """Whether `access` was released to a relaxed read in this thread, or its block before a barrier."""
+        seen = (*self.observed.values(), *self.thread.block.observed.values())
+        return any(clock.covers(access.keys) for clock in seen)
+
     def advance(self) -> int:
         """End the current stretch of accesses, and return its time."""
         self.time += 1

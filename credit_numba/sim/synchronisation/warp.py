@@ -16,10 +16,12 @@ from credit_numba.sim.synchronisation.clocks import Clock, distinct
 from credit_numba.sim.synchronisation.warpgroup import Products
 
 if TYPE_CHECKING:
+    from credit_numba.sim.scheduling.scheduler import Scheduler
     from credit_numba.sim.scheduling.thread import SimThread
 
 FULL_MASK = (1 << WARP_SIZE) - 1
 CONVERGENCE_TURNS = 16
+SPLIT_CHANCE = 0.5
 
 
 class Meeting:
@@ -38,7 +40,7 @@ class Warp:
     def __init__(self, lanes: int) -> None:
         self._live = (1 << lanes) - 1
         self._meetings: dict[int, Meeting] = {}  # by mask
-        self._converging: dict[Site, list[int]] = {}
+        self._converging: dict[Site, dict[int, int]] = {}  # each lane's mask, once it is known
         self._exited: list[SimThread] = []
         self._products: Products | None = None
 
@@ -131,14 +133,26 @@ class Warp:
         return self._products
 
     def active_mask(self, thread: "SimThread") -> Any:
-        """The lanes that reach this call at about the same time. Hardware promises no more."""
+        """Some of the lanes that reach this call at about the same time. Hardware promises no more."""
         site = thread.site()
-        lanes = self._converging.setdefault(site, [])
-        lanes.append(thread.lane)
+        masks = self._converging.setdefault(site, {})
+        masks[thread.lane] = 0
         for _ in range(CONVERGENCE_TURNS):
-            if self._converging.get(site) is not lanes or len(lanes) == self._live.bit_count():
+            if masks[thread.lane] or len(masks) == self._live.bit_count():
                 break
             thread.give_way()
-        if self._converging.get(site) is lanes:
+        if not masks[thread.lane]:
             del self._converging[site]
-        return UINT32(sum(1 << lane for lane in lanes))
+            for group in _groups(list(masks), thread.scheduler):
+                masks.update(dict.fromkeys(group, sum(1 << lane for lane in group)))
+        return UINT32(masks[thread.lane])
+
+
+def _groups(lanes: list[int], scheduler: "Scheduler") -> list[list[int]]:
+    """The default seed keeps lanes together, so that a run with no GPU gives what a GPU usually does."""
+    random = scheduler.random
+    if len(lanes) == 1 or not scheduler.options.seed or random.random() >= SPLIT_CHANCE:
+        return [lanes]
+    random.shuffle(lanes)
+    cut = random.randrange(1, len(lanes))
+    return [lanes[:cut], lanes[cut:]]

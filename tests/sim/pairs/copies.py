@@ -178,6 +178,34 @@ def phase_overtakes_a_wait(x, out, flags, broken):
     out[b, t] = x[b, t]
 
 
+@credit.jit(device=True)
+def load_tile(tile, row, barriers, slot):
+    mbarrier.arrive_expect(barriers, slot, 4 * len(row))
+    memory.bulk_load(tile, row, barriers, slot)
+
+
+# Once the wait has returned early, the read may be found first.
+@pair(same, r"return(ed)? early|data race on tiles\[2")
+def wait_skips_a_phase(x, out, flags, broken):
+    b, t = position()
+    tiles = cuda.shared.array((3, THREADS), float32, alignment=16)
+    barriers = cuda.shared.array(2, uint64)
+    open_mbarrier(barriers, 1)
+    if t == 0:
+        load_tile(tiles[0], x[b], barriers, 0)
+        load_tile(tiles[1], x[b], barriers, 1)
+        mbarrier.wait(barriers, 0, 0, "block")
+    if not broken:
+        cuda.syncthreads()
+    if t == 0:
+        load_tile(tiles[2], x[b], barriers, 0)
+    if t == 1:
+        mbarrier.wait(barriers, 1, 0, "block")
+        mbarrier.wait(barriers, 0, 1, "block")
+        for i in range(THREADS):
+            out[b, i] = tiles[2, i]
+
+
 @pair(same, r"data race on tile\[.*bulk_load")
 def bulk_load_read_early(x, out, flags, broken):
     b, t = position()

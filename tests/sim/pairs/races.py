@@ -194,12 +194,44 @@ def last_block_reduction(x, out, flags, broken):
     cuda.syncthreads()
     if t == 0:
         is_last[0] = cuda.atomic.add(flags, 0, 1) == cuda.gridDim.x - 1
+        cuda.threadfence()
     cuda.syncthreads()
     if is_last[0]:
         total = out[0, t] + out[1, t] + out[2, t]
         out[:, t] = total
         if t == 0:
             flags[0] = 0
+
+
+@pair(lambda x: x.sum(axis=0), r"data race on out\[.*threadfence\(\) after the atomic", blocks=2)
+def ticket_without_acquire(x, out, flags, broken):
+    b, t = position()
+    out[b, t] = x[b, t]
+    cuda.threadfence()
+    cuda.syncthreads()
+    if cuda.syncthreads_or(int32(t == 0 and cuda.atomic.add(flags, 0, 1) == 1)):
+        if not broken:
+            cuda.threadfence()
+        out[:, t] = out[0, t] + out[1, t]
+
+
+@pair(same, r"data race on flags\[1\].*after the atomic", blocks=2)
+def ticket_acquired_at_block_scope(x, out, flags, broken):
+    b, t = position()
+    if t == 0:
+        if b == 0:
+            flags[1] = 1
+        fence.gpu()
+        cuda.atomic.add(flags, 0, 1)
+        while b == 1 and cuda.atomic.add(flags, 0, 0) < 2:
+            pass
+        if broken:
+            fence.block()
+        else:
+            fence.gpu()
+        if b == 1:
+            flags[2] = flags[1]
+    out[b, t] = x[b, t]
 
 
 @pair(same, r"data race on flags\[1\]", blocks=3)
