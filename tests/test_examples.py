@@ -79,3 +79,37 @@ def test_fine_tuning_follows_stock(tmp_path, capsys):
     assert "1 × loss" in printed and "The curves agree" in printed
     losses = [float(loss) for loss in re.findall(r"^ +\d+ +\S+ +(\S+)$", printed, re.MULTILINE)]
     assert losses[-1] < losses[0] - 0.5
+
+
+@pytest.mark.filterwarnings("ignore:credit_numba found no CUDA GPU")
+def test_generated_text_follows_the_grammar(tmp_path, capsys):
+    transformers = pytest.importorskip("transformers")
+    from examples import generate
+
+    tokens = {token: at for at, token in enumerate([*"abcde17,.", "<|endoftext|>"])}
+    transformers.GPT2Tokenizer(tokens, []).save_pretrained(tmp_path)
+    transformers.set_seed(0)
+    config = transformers.GPT2Config(vocab_size=40, n_embd=8, n_layer=1, n_head=1)
+    transformers.GPT2LMHeadModel(config).save_pretrained(tmp_path)
+    assert generate.main([str(tmp_path), "--prompt=e", "--samples=6", "--tokens=40", "--top-p=0.99"]) == 0
+    lines = capsys.readouterr().out.splitlines()
+    assert len(set(lines)) > 3
+    assert all(re.fullmatch(r"e[a-d,]*\.", line) for line in lines)
+
+
+def test_the_custom_sampler_is_one_kernel_that_follows_transformers():
+    transformers, torch = pytest.importorskip("transformers"), pytest.importorskip("torch")
+    from examples.generate import packed, sampler
+
+    random = np.random.default_rng(0)
+    logits, is_allowed = 3 * random.standard_normal((3, 70), np.float32), random.random((3, 70)) < 0.5
+    seen = np.argsort(-logits)[:, :9].copy()
+    np.put_along_axis(is_seen := np.zeros_like(is_allowed), seen, True, 1)
+    arguments = logits, is_seen, np.stack([packed(row) for row in is_allowed]), 4.0, 0.7, 0.9, 1, 2
+    penalised = transformers.RepetitionPenaltyLogitsProcessor(4.0)(torch.tensor(seen), torch.tensor(logits))
+    masked = np.where(is_allowed, penalised.numpy(), -np.inf)
+    with credit.simulate():
+        drawn = sampler(*arguments)
+        assert drawn.tolist() == credit.ops.sample(masked, 0.7, top_p=0.9, seed=1, offset=2).tolist()
+    assert sampler.schedule(*arguments).split == 1
+    assert sampler.ptx(*arguments).count(".entry") == 1

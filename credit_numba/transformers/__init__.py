@@ -1,5 +1,6 @@
-"""One call that makes a Hugging Face model train with row functions. It needs the `transformers` extra."""
+"""Row functions for a Hugging Face model's training and sampling. It needs the `transformers` extra."""
 
 from credit_numba.transformers.patching import patch
+from credit_numba.transformers.sampling import SamplingLogitsProcessor
 
-__all__ = ["patch"]
+__all__ = ["SamplingLogitsProcessor", "patch"]
