@@ -8,6 +8,7 @@ BENCHMARKS = {
     "rows": "bench.rows.cli",
     "ops": "bench.ops.cli",
     "language": "bench.language.cli",
+    "sampling": "bench.sampling.cli",
     "step": "bench.step.cli",
     "head": "bench.head.cli",
     "pipelines": "bench.pipelines.cli",

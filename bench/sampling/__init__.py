@@ -1,0 +1,1 @@
+"""Top-k, filters and sampling, beside PyTorch, FlashInfer and SGLang."""
