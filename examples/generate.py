@@ -7,6 +7,7 @@ It needs the `transformers` extra, and downloads the model.
 import argparse
 import re
 import sys
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,7 +21,16 @@ DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
 @credit.rowwise
-def sampler(logits, is_seen, bitmask, penalty, temperature, top_p, seed, offset):
+def sampler(
+    logits: Any,
+    is_seen: Any,
+    bitmask: Any,
+    penalty: float,
+    temperature: float,
+    top_p: float,
+    seed: int,
+    offset: int,
+) -> Any:
     penalised = np.where(logits > 0, logits / penalty, logits * penalty)
     logits = np.where(is_seen, penalised, logits)
     token = credit.columns(logits)
@@ -37,7 +47,7 @@ def packed(is_allowed: np.ndarray) -> np.ndarray:
 class Lipogram(SamplingLogitsProcessor):
     """The grammar has two states. Words and commas come until a full stop, and then only the text's end."""
 
-    def __init__(self, tokenizer, width: int, options: argparse.Namespace) -> None:
+    def __init__(self, tokenizer: Any, width: int, options: argparse.Namespace) -> None:
         super().__init__(seed=options.seed)
         texts = tokenizer.batch_decode([[token] for token in range(len(tokenizer))])
         texts += [""] * (width - len(texts))  # a model's head may be padded
@@ -47,7 +57,7 @@ class Lipogram(SamplingLogitsProcessor):
         self.state_after = torch.tensor([int(text == ".") for text in texts], device=DEVICE)
         self.numbers = options.penalty, options.temperature, options.top_p
 
-    def draw(self, input_ids, scores, seed, offset):
+    def draw(self, input_ids: torch.Tensor, scores: torch.Tensor, seed: int, offset: int) -> torch.Tensor:
         is_seen = torch.zeros_like(scores, dtype=torch.bool).scatter_(1, input_ids, True)
         bitmask = self.bitmasks[self.state_after[input_ids[:, -1]]]
         return sampler(scores, is_seen, bitmask, *self.numbers, seed, offset)

@@ -59,7 +59,7 @@ def save(results: Results, path: Path) -> None:
 
 def load(path: Path) -> Results:
     def job(entry: dict[str, Any]) -> Measured:
-        figures = {name: Figures(**each) for name, each in entry["figures"].items()}
+        figures: Any = {name: Figures(**each) for name, each in entry["figures"].items()}
         return Measured(**entry | {"figures": figures})
 
     def read(document: dict[str, Any]) -> Results:
