@@ -15,6 +15,7 @@ import pytest
 import credit_numba as credit
 from credit_numba import cli
 from credit_numba.sync.handle import Handle
+from credit_numba.testing.coverage import Coverage
 
 LISTING = Path(__file__).with_suffix(".txt")
 MODULES = [
@@ -122,6 +123,7 @@ def listing():
         lines += describe(name, importlib.import_module(name))
     for title, value in returned_objects():
         lines += ["", *members(title, type(value), value)]
+    lines += ["", *members("<coverage>", Coverage)]
     lines += ["", *(line for line in members("<stage in a kernel>", Handle) if "(" in line)]
     return "\n".join([*lines, "", *flags(cli._parser())]) + "\n"
 

@@ -130,12 +130,15 @@ class Pipeline:
         """
         if "arch" not in self._names:
             arch = arguments.pop("arch", arch)
-        taken, buffers = self._take(arguments)
+        calls, buffers = self._calls(arch, arguments)
+        with naming_read_only(buffers):
+            return [compile_kernel(source, own, arch).ptx for source, _, own in calls]
+
+    def _calls(self, arch: str, given: dict[str, Any]) -> tuple[Sequence[KernelCall], dict[str, Buffer]]:
+        taken, buffers = self._take(given)
         with sim.simulate(arch=arch):
             placed = self._place(select_kernel_backend(buffers), Report(None))
-            stages = self._launches(placed, taken, blank((self._tables.counters,), INT32), ()).stages
-        with naming_read_only(buffers):
-            return [compile_kernel(source, own, arch).ptx for source, _, own in stages]
+            return self._launches(placed, taken, blank((self._tables.counters,), INT32), ()).stages, buffers
 
     def _timeline(self, times: Sequence[np.ndarray]) -> Timeline:
         tiles = [

@@ -54,6 +54,7 @@ class Cases:
             for name, given in (sizes or {}).items()
         }
         self._sizes |= self.given_sizes
+        self.open_sizes = [name for name in lengths if name not in self.given_sizes]
 
     def keep_rows_apart(self, width: str, max_width: int) -> None:
         """Where rows differ in length, none is drawn so short that it reads as one value per row."""
@@ -135,6 +136,10 @@ class Cases:
                 built[name] = lay_out(value, "dense") if isinstance(value, np.ndarray) else value
         return built
 
+    def elements(self, case: Case) -> int:
+        arrays = [each for each in self.arguments.values() if isinstance(each, Generated)]
+        return sum(math.prod(array.shape(case["sizes"])) for array in arrays)
+
     def blanks(self, case: Case) -> dict[str, Any]:
         """Dense arrays that are never touched, so that even very wide ones cost nothing."""
         return {
@@ -143,6 +148,10 @@ class Cases:
             else case["arguments"].get(name, argument)
             for name, argument in self.arguments.items()
         }
+
+
+def resized(case: Case, /, **sizes: Any) -> Case:
+    return case | {"sizes": case["sizes"] | sizes}
 
 
 def _in_order(**fields: st.SearchStrategy[Any]) -> st.SearchStrategy[dict[str, Any]]:

@@ -19,7 +19,7 @@ from credit_numba.testing import strategies
 from credit_numba.testing.arguments import LEADING, In, InOut, Out
 from credit_numba.testing.backends import Target
 from credit_numba.testing.capacity import capacity_edges, completed, threads_per_row
-from credit_numba.testing.cases import Case, Cases
+from credit_numba.testing.cases import Case, Cases, resized
 from credit_numba.testing.choices import Names, check_row_function
 from credit_numba.testing.reference import Reference, assert_unchanged
 from credit_numba.testing.search import describe_arguments, explore
@@ -186,7 +186,7 @@ class _Scheduler:
         )
 
         def at_width(width: int) -> Callable[..., Schedule]:
-            blanks = self.cases.blanks(case | {"sizes": case["sizes"] | {WIDTH: width}})
+            blanks = self.cases.blanks(resized(case, **{WIDTH: width}))
             return _with(self.function.schedule, blanks, self.by_name)
 
         widest = _MAX_GPU_CAPACITY if self.target.is_gpu else _MAX_SIMULATED_CAPACITY

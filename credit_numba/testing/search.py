@@ -1,5 +1,6 @@
 """Looks for a failing case, shrinks it, and raises its error with the code that replays it."""
 
+import bisect
 import math
 import random
 import sys
@@ -14,7 +15,7 @@ from hypothesis.errors import NoSuchExample, Unsatisfiable
 
 from credit_numba.errors import ArgumentError
 from credit_numba.kernel.integers import as_count
-from credit_numba.testing.cases import Case, Cases
+from credit_numba.testing.cases import Case, Cases, resized
 
 # Hypothesis would shrink for minutes, and each run may be a simulation or a compilation.
 _MAX_SHRINKING_RUNS = 100
@@ -81,10 +82,42 @@ def search(cases: st.SearchStrategy[Case], run: Callable[[Case], None], examples
             break
     if smallest is None:
         return
-    error = outcomes[code := as_code(smallest)]
+    error = outcomes[as_code(smallest)]
     assert error is not None, "find returns a case that fails"
-    error.add_note(f"\nTo run only this case, add to the check's arguments:\n    replay={code}")
-    raise error
+    raise with_replay(error, smallest)
+
+
+def run_or_shorten(case: Case, name: str, simplest: Case, run: Callable[[Case], None]) -> None:
+    """Runs a case that was not drawn, which Hypothesis cannot shrink. If it fails, `name` is bisected."""
+    __tracebackhide__ = True
+    failures: list[tuple[Exception, Case]] = []
+
+    def fails(tried: Case) -> bool:
+        __tracebackhide__ = True
+        try:
+            run(tried)
+        except Exception as error:
+            if not failures or type(error) is type(failures[0][0]):
+                failures.append((error, tried))
+                return True
+        return False
+
+    if not fails(case):
+        return
+    if fails(plain := resized(simplest, **case["sizes"])):
+        case = plain
+    lengths = range(1, case["sizes"][name])
+    bisect.bisect_left(lengths, True, key=lambda length: fails(resized(case, **{name: length})))
+    error, case = failures[-1]
+    error.add_note(
+        f"\n{name} follows the launch. If the kernel need not take this length, limit it in sizes=."
+    )
+    raise with_replay(error, case)
+
+
+def with_replay(error: Exception, case: Case) -> Exception:
+    error.add_note(f"\nTo run only this case, add to the check's arguments:\n    replay={as_code(case)}")
+    return error
 
 
 def _find(

@@ -26,12 +26,10 @@ def test_a_dropped_tail_is_found_on_every_seed(options):
 
 @pytest.mark.parametrize("seed", range(5))
 def test_most_cases_have_a_length_of_their_own(seed):
-    lengths = []
-
     def launch(n):
-        lengths.append(n)
         return -(-n // 64), 64
 
-    check_kernel(copy, lambda x: x, In("n"), Out("n"), launch=launch, seed=seed, layouts="all")
+    covered = check_kernel(copy, lambda x: x, In("n"), Out("n"), launch=launch, seed=seed, layouts="all")
+    lengths = [case["sizes"]["n"] for case in covered.cases]
     assert len(lengths) == 30
     assert len(set(lengths)) >= 18
