@@ -28,6 +28,10 @@ def _check(arguments: Taken) -> None:
         raise ArgumentTypeError(
             f"k is {checks.shown(arguments['k'])}; pass an int, which is the results' width"
         )
+    if type(arguments["largest"]) is int:
+        raise ArgumentTypeError(
+            f"largest is {arguments['largest']}; pass a bool. topk has no dim: it takes the last axis"
+        )
     arguments["k"] = Static(int(arguments["k"]))
     if not checks.is_none(arguments["lengths"]):
         checks.one_per_row(arguments, "lengths", "x")

@@ -113,6 +113,7 @@ def test_a_wide_row_is_read_once():
         ({"k": -1}, ArgumentError, "k is -1"),
         ({"k": 2.0}, ArgumentTypeError, "k is 2.0; pass an int"),
         ({"k": 2, "largest": "no"}, ArgumentTypeError, "largest is 'no'"),
+        ({"k": 2, "largest": -1}, ArgumentTypeError, "largest is -1; pass a bool. topk has no dim"),
         ({"k": 2, "lengths": np.ones(2)}, ArgumentTypeError, "lengths is an array of float64"),
     ],
 )
