@@ -7,13 +7,14 @@ import sys
 from collections.abc import Sequence
 
 from credit_numba import __version__
-from credit_numba.cli import cache, calibrate, demo, doctor, explain
+from credit_numba.cli import cache, calibrate, check, demo, doctor, explain
 from credit_numba.errors import ArgumentError, ArgumentTypeError, CreditError
 
 # The last two are a shell's codes for SIGINT and SIGPIPE.
 _FAILURE, _USAGE, _INTERRUPTED, _CLOSED_PIPE = 1, 2, 130, 141
 _COMMANDS = {
     "demo": (demo, "check the clustered kernels against NumPy, and time them if there is a GPU"),
+    "check": (check, "run a Numba CUDA program in the simulator, and report its races; needs no GPU"),
     "doctor": (doctor, "check the GPU, driver and toolchain with a real kernel, and say what to install"),
     "explain": (explain, "show which schedule an op gets, and why; needs no GPU"),
     "calibrate": (calibrate, "measure this GPU, and save the profile that schedules it"),

@@ -40,14 +40,16 @@ def argument_names(function: Callable[..., Any], count: int) -> list[str]:
 class GlobalMemory:
     """The arrays of all the kernels that are in flight together."""
 
-    def __init__(self, arguments: Iterable[Any], checked: bool) -> None:
+    def __init__(
+        self, arguments: Iterable[Any], checked: bool, new_memory: Callable[[int, int, bool], Memory]
+    ) -> None:
         spans: list[list[int]] = []
         for low, high in sorted(byte_bounds(array) for array in arrays_in(arguments) if array.size):
             if spans and low < spans[-1][1]:
                 spans[-1][1] = max(spans[-1][1], high)
             else:
                 spans.append([low, high])
-        self._memories = [Memory(high - low, low, checked) for low, high in spans]
+        self._memories = [new_memory(high - low, low, checked) for low, high in spans]
 
     def free(self) -> None:
         for memory in self._memories:

@@ -5,7 +5,7 @@ import functools
 import gc
 import random
 import sys
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 
 import numpy as np
 from greenlet import GreenletExit, getcurrent, greenlet
@@ -16,6 +16,7 @@ from credit_numba.sim.language.binding import Binder
 from credit_numba.sim.memory.arguments import GlobalMemory
 from credit_numba.sim.memory.arrays import SimArray
 from credit_numba.sim.memory.copies import Copy
+from credit_numba.sim.memory.storage import Memory
 from credit_numba.sim.options import Options
 from credit_numba.sim.scheduling.collection import collector_paused
 from credit_numba.sim.scheduling.deadlock import deadlock
@@ -32,12 +33,17 @@ OBJECTS_PER_COLLECTION = 1_000_000
 
 
 class Scheduler:
-    def __init__(self, options: Options, requests: list[Request]) -> None:
+    def __init__(
+        self,
+        options: Options,
+        requests: list[Request],
+        new_memory: Callable[[int, int, bool], Memory] = Memory,
+    ) -> None:
         self.options = options
         self.limits = options.limits
         self.random = random.Random(options.seed)
         self.binder = Binder()
-        self.memory = GlobalMemory((request.arguments for request in requests), options.checks)
+        self.memory = GlobalMemory((request.arguments for request in requests), options.checks, new_memory)
         self.kernels: list[Kernel] = []
         last_on_stream: dict[Hashable, Kernel] = {}
         for request in requests:
