@@ -6,6 +6,7 @@ As it loads, numba-cuda 0.30 asks the CUDA runtime library for its version, only
 import importlib
 
 from cuda.bindings import runtime
+from numba import config
 
 
 def _import_without_the_runtime() -> None:
@@ -17,6 +18,11 @@ def _import_without_the_runtime() -> None:
         runtime.getLocalRuntimeVersion = ask
 
 
+if config.ENABLE_CUDASIM:
+    raise ImportError(
+        "NUMBA_ENABLE_CUDASIM removes the parts of Numba that credit_numba needs; "
+        "unset it, and run the program under `credit check`"
+    )
 try:
     runtime.getLocalRuntimeVersion()
 except RuntimeError:  # the library is missing

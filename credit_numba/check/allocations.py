@@ -33,11 +33,9 @@ class Use(NamedTuple):
     def whole(cls, operation: Operation, verb: str, span: slice) -> "Use":
         return cls(operation, verb, span, np.broadcast_to(True, span.stop - span.start))
 
-    def overlaps(self, span: slice) -> bool:
-        return self.span.start < span.stop and span.start < self.span.stop
-
     def conflicts_with(self, other: "Use") -> bool:
-        if self.verb == other.verb != "write" or not self.overlaps(other.span):
+        """For spans that overlap."""
+        if self.verb == other.verb != "write":
             return False
         low, high = max(self.span.start, other.span.start), min(self.span.stop, other.span.stop)
         ours, theirs = (use.mask[low - use.span.start : high - use.span.start] for use in (self, other))
@@ -70,7 +68,7 @@ class Allocation:
 
     def add(self, use: Use) -> None:
         operation = use.operation
-        for earlier in self.uses.values():
+        for earlier in self._overlapping(use.span):
             if not earlier.operation.is_in(operation.clock) and earlier.conflicts_with(use):
                 raise RaceError(
                     f"data race between streams: nothing orders these two accesses\n{earlier}\n{use}\n"
@@ -83,6 +81,10 @@ class Allocation:
 
     def retire(self, host: Clock, settled: Clock) -> None:
         self.uses = {key: use for key, use in self.uses.items() if not use.operation.is_in(settled)}
+
+    def _overlapping(self, span: slice) -> list[Use]:
+        start, stop = span.start, span.stop
+        return [use for use in self.uses.values() if use.span.start < stop and start < use.span.stop]
 
 
 class HostAllocation(Allocation):
@@ -97,7 +99,7 @@ class HostAllocation(Allocation):
 
     @contextmanager
     def on_device(self, span: slice) -> Iterator[None]:
-        self._check_untouched([use for use in self.uses.values() if use.overlaps(span)])
+        self._check_untouched(self._overlapping(span))
         self._hosts[span] = self.data[span]
         np.copyto(self.data[span], self._devices[span], where=self._withheld[span])
         try:

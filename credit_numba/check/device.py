@@ -16,6 +16,8 @@ from credit_numba.check.footprint import Footprint
 from credit_numba.check.journal import Entry, Journal, calling_line
 from credit_numba.check.streams import DEFAULT, Clock, Operation, Streams, join
 from credit_numba.dispatch.placement import stream_handle
+from credit_numba.errors import CreditError
+from credit_numba.intrinsics.machine import running_thread
 from credit_numba.kernel.launch import Launch
 from credit_numba.sim.memory.storage import Memory
 from credit_numba.sim.options import Options
@@ -45,7 +47,6 @@ class Device(sim.Simulation):
         stream: Hashable | None = None,
         *rest: Any,
     ) -> None:
-        __tracebackhide__ = True
         with self.lock, self.journal.reporting(f"the launch of {function.__name__}"):
             self._stream = DEFAULT if isinstance(stream, sim.Stream | None) else stream_handle(stream)
             try:
@@ -110,7 +111,8 @@ class Device(sim.Simulation):
             with self.journal.reporting(operation.name):
                 for request in requests:
                     stack.enter_context(request.watcher())
-                    self.journal.write(Entry("launch", request.function.__name__))
+                    code = request.function.__code__
+                    self.journal.write(Entry("launch", f"{code.co_filename}:{code.co_firstlineno}"))
                 self._launches += len(requests)
                 _Scheduler(self._options, requests, new_memory, self._show_progress).run()
             for footprint in footprints:
@@ -128,6 +130,11 @@ class Device(sim.Simulation):
 
     @contextmanager
     def _issued(self, name: str, stream: int) -> Iterator[Operation]:
+        if running_thread.get(None) is not None:
+            raise CreditError(
+                "the simulator cannot check a device array that a kernel takes from a global or a closure; "
+                "pass it as an argument"
+            )
         with self.lock, self.journal.reporting():
             operation = self.streams.issue(name, calling_line(), stream)
             yield operation

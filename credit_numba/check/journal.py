@@ -16,7 +16,7 @@ from credit_numba.errors import DeadlockError, MemoryAccessError, RaceError
 from credit_numba.location import is_in_package
 
 Kind = Literal["launch", "progress", "finding", "unchecked", "uncompiled", "stopped"]
-_FINDINGS = (RaceError, DeadlockError, MemoryAccessError)
+FINDINGS = (RaceError, DeadlockError, MemoryAccessError)
 _STANDARD_LIBRARY = (sysconfig.get_path("stdlib"), "<frozen")
 _LINE = re.compile(r"^    (\S.*:\d+), (?:in|the kernel) ", re.MULTILINE)
 _OPTION = re.compile(r"credit\.simulate\((seed|max_\w+)=([^)]*)\)")
@@ -48,7 +48,6 @@ class Journal:
     @contextmanager
     def reporting(self, what: str | None = None) -> Iterator[None]:
         """Records an error on its way to the program. `what` names the program's call."""
-        __tracebackhide__ = True
         try:
             yield
         except Exception as error:
@@ -56,8 +55,6 @@ class Journal:
                 self.write(_entry(error, what))
                 self.has_faults = True
                 vars(error)["_is_in_journal"] = True
-            if isinstance(error, _FINDINGS):  # it has the user's lines, and pytest would print all of ours
-                raise error.with_traceback(None) from None
             raise
 
 
@@ -72,7 +69,7 @@ def calling_line() -> str:
 
 
 def _entry(error: Exception, what: str | None) -> Entry:
-    is_finding = isinstance(error, _FINDINGS)
+    is_finding = isinstance(error, FINDINGS)
     parts = [f"{type(error).__name__}: {error}"]
     if not is_finding:
         parts += [_line(*place) for place in traceback.walk_tb(error.__traceback__) if _is_users(place[0])]
@@ -88,8 +85,8 @@ def _entry(error: Exception, what: str | None) -> Entry:
 def _is_users(frame: FrameType) -> bool:
     file = frame.f_code.co_filename
     is_standard = file.startswith(_STANDARD_LIBRARY) and "-packages" not in file
-    is_numbas = frame.f_globals.get("__name__", "").partition(".")[0] in ("numba", "numpy")
-    return not (is_standard or is_numbas or is_in_package(frame.f_code))
+    is_library = frame.f_globals.get("__name__", "").partition(".")[0] in ("cuda", "numba", "numpy")
+    return not (is_standard or is_library or is_in_package(frame.f_code))
 
 
 def _line(frame: FrameType, number: int) -> str:

@@ -17,7 +17,7 @@ from numba.cuda.np.numpy_support import as_dtype
 
 from credit_numba import sim
 from credit_numba.check.driver import Driver
-from credit_numba.check.journal import Entry
+from credit_numba.check.journal import FINDINGS, Entry
 from credit_numba.dispatch import libraries
 from credit_numba.errors import ArgumentError, ArgumentTypeError, MemoryAccessError
 from credit_numba.gpu.numba_streams import stream_beside
@@ -28,6 +28,14 @@ from credit_numba.sim.scheduling import residency
 
 _SCALARS = (types.Number, types.Boolean, types.NPDatetime, types.NPTimedelta)
 _DEFAULT_SHARED_BYTES = 48 << 10  # Numba never asks the driver for more
+
+
+class _MissingCode:
+    def __init__(self, driver: Driver) -> None:
+        self._driver = driver
+
+    def __getattr__(self, name: str) -> Any:
+        self._driver.refuse("queries of compiled code on a machine with no CUDA toolkit")
 
 
 class Kernels:
@@ -46,6 +54,7 @@ class Kernels:
                 with journal.reporting(f"the compilation of {function.__name__}"):
                     return compile_kernel(new, function, argtypes, **options)
             journal.write(Entry("uncompiled"))
+            new._codelibrary = _MissingCode(self._driver)
             vars(new).update(_declared(argtypes, types.void), py_func=function, debug=options.get("debug"))
             new.extensions, new.launch_bounds = options.get("extensions") or [], options.get("launch_bounds")
 
@@ -55,8 +64,15 @@ class Kernels:
             declared = SimpleNamespace(**_declared(argtypes, return_type or types.void))
             return helper.overloads.setdefault(argtypes, declared)
 
+        def launch(*arguments: Any) -> None:
+            __tracebackhide__ = True
+            try:
+                self._launch(*arguments)
+            except FINDINGS as finding:  # it has the user's lines, and pytest would print all of ours
+                raise finding.with_traceback(None) from None
+
         kernel.__init__, jitted.compile_device = new_kernel, new_helper
-        kernel.launch = lambda *arguments: self._launch(*arguments)
+        kernel.launch = launch
         kernel.bind = jitted.enable_caching = lambda _: None
         kernel.max_cooperative_grid_blocks = _resident_blocks
         dispatcher.ForAll._compute_thread_per_block = _forall_threads
@@ -69,7 +85,6 @@ class Kernels:
     def _launch(
         self, kernel: Any, arguments: Sequence[Any], grid: Any, block: Any, stream: int, shared_bytes: int
     ) -> None:
-        __tracebackhide__ = True
         device = self._driver.device
         afterwards: list[Callable[[], Any]] = []
         with device.journal.reporting(f"the launch of {kernel.py_func.__name__}"):
@@ -150,7 +165,7 @@ def _on_device(value: Any, stream: Any, afterwards: list[Any]) -> Any:
 
 
 def _as_declared(view: np.ndarray, kind: Any) -> np.ndarray:
-    """Under a lone signature Numba checks no argument, and the kernel takes the bytes for what it declares."""
+    """Under a lone signature Numba checks no argument, and the kernel reads the bytes as declared."""
     dtype = view.dtype if isinstance(kind.dtype, types.Record) else as_dtype(kind.dtype)
     are_integers = {dtype.kind, view.dtype.kind} <= {"i", "u"} and dtype.itemsize == view.itemsize
     is_laid_out = kind.layout == "A" or view.flags[f"{kind.layout}_CONTIGUOUS"]

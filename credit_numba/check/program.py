@@ -10,8 +10,8 @@ import traceback
 from pathlib import Path
 from typing import Any
 
+from cuda import pathfinder
 from numba.core import config
-from numba.cuda.cudadrv import nvvm
 
 from credit_numba.check.allocations import Heap
 from credit_numba.check.device import Device
@@ -23,6 +23,7 @@ from credit_numba.location import is_in_package
 from credit_numba.sim.options import Options
 
 _heap = Heap()
+_installed: list[tuple[Driver, Kernels]] = []
 
 
 def run_program(command: list[str], options: Options, journal_path: Path, compiles: bool = True) -> Any:
@@ -34,7 +35,7 @@ def run_program(command: list[str], options: Options, journal_path: Path, compil
     device = Device(options, journal, _heap)
     driver, kernels = _install(device)
     driver.device = device
-    kernels.compiles = compiles and nvvm.is_available()
+    kernels.compiles = compiles and _has_toolkit()
     try:
         return _run_as_main(command)
     except Exception as error:
@@ -50,9 +51,6 @@ def run_program(command: list[str], options: Options, journal_path: Path, compil
             atexit.register(_finish, device)
 
 
-_installed: list[tuple[Driver, Kernels]] = []
-
-
 def _install(device: Device) -> tuple[Driver, Kernels]:
     if not _installed:
         driver = Driver(device)
@@ -61,6 +59,15 @@ def _install(device: Device) -> tuple[Driver, Kernels]:
         kernels.install()
         _override_settings()
     return _installed[0]
+
+
+def _has_toolkit() -> bool:
+    try:
+        for library in ("nvvm", "nvrtc"):
+            pathfinder.load_nvidia_dynamic_lib(library)
+    except pathfinder.DynamicLibNotFoundError:
+        return False
+    return True
 
 
 def _override_settings() -> None:

@@ -31,6 +31,7 @@ _ENVIRONMENT = {"CUDA_VISIBLE_DEVICES": "", "NUMBA_ENABLE_CUDASIM": "0"}
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.usage = "credit check [options] (script.py | -m module) [arguments]"
+    parser.allow_abbrev = False  # or a program's own --max would be an ambiguous option of ours
     seeds = parser.add_mutually_exclusive_group()
     seeds.add_argument("--seeds", type=int, metavar="N", help=f"run under this many seeds (default {_SEEDS})")
     seeds.add_argument("--seed", type=int, metavar="S", help="run once, under this seed")

@@ -1,7 +1,6 @@
 """What `credit check` prints, and what it calls clean."""
 
-import subprocess
-import sys
+import os
 
 import pytest
 
@@ -39,6 +38,8 @@ def test_a_program_that_fails_or_launches_nothing_is_not_clean(source, message, 
         ("increment[4096, 1024](np.zeros(4))", "raise the limit with --max-threads 4194304"),
         ("increment[1, 2048](np.zeros(4))", "over the limit of (1024, 1024, 64)"),
         ("increment[1, 4, 0, 50_000](np.zeros(4))", "over this kernel's limit of 49152"),
+        ("x = cuda.to_device([0]); cuda.jit(lambda: x[0])[1, 1]()", "takes from a global or a closure"),
+        ("increment.inspect_asm()", "does not simulate queries of compiled code"),
         ("cuda.device_array(10**11)", "does not fit in the simulated device's 4 GiB"),
         ("cuda.to_device(np.zeros(4)).get_ipc_handle()", "does not simulate the driver's cu"),
     ],
@@ -94,7 +95,19 @@ def test_a_kernel_that_numba_rejects_is_not_clean(check):
     assert "TypingError" in text
 
 
-def test_progress(check, worker, tmp_path):
+def test_a_compiled_kernel_is_checked_even_if_the_program_asks_for_numbas_simulator(check):
+    source = """
+import os
+from unittest import mock
+
+with mock.patch.dict(os.environ, NUMBA_ENABLE_CUDASIM="1"):
+    increment[1, 4](np.zeros(4))
+    cuda.jit(collide.py_func)[1, 2](np.zeros(1))
+"""
+    assert "NOT CLEAN: 1 finding. Ran 2 launches" in check(RACE + source, compiles=True).text
+
+
+def test_progress(check):
     source = """
         from unittest import mock
 
@@ -124,36 +137,35 @@ def test_bad_arguments(arguments, message, capsys):
     assert message in capsys.readouterr().err
 
 
-def test_pytest_in_real_processes_with_input_replayed_and_output_shown_once(tmp_path):
+def test_pytest_in_real_processes_with_input_replayed_and_output_shown_once(tmp_path, monkeypatch, capfd):
     (tmp_path / "test_kernel.py").write_text(
         """
-import os
-os.environ["NUMBA_ENABLE_CUDASIM"] = "1"
-import numpy as np
-from numba import cuda
+import pathlib
+import credit_numba as credit
 from credit_numba.check import device
 
 device.PROGRESS_SECONDS = 0
 
 def test_kernel():
-    @cuda.jit
-    def nothing():
-        pass
-
-    nothing[1, 1]()
-    cuda.jit(nothing.py_func)[1, 1]()
+    credit.jit(lambda: None)[1, 1]()
     print("read", word := input())
-    with open("runs", "a") as runs:
+    with open(pathlib.Path(__file__).with_name("runs"), "a") as runs:
         runs.write(word)
 """
     )
-    arguments = ["check", "--seeds", "2", "-m", "pytest", "-qs", "--disable-plugin-autoload", str(tmp_path)]
-    program = f"import os, sys; from credit_numba.cli import main; sys.exit(main({arguments}))"
-    run = subprocess.run(
-        [sys.executable, "-c", program], input="hello\n", capture_output=True, text=True, cwd=tmp_path
-    )
-    assert run.returncode == 0, run.stdout + run.stderr
-    assert run.stdout.count("read hello") == run.stdout.count("1 passed") == 1
-    assert run.stdout.endswith("credit check: clean. Ran 4 launches of 1 kernel under 2 seeds.\n")
-    assert "credit check: seed 1 (run 2 of 2), " in run.stderr
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+    (typed := tmp_path / "typed").write_text("hello\n")
+    saved = os.dup(0)
+    try:
+        with typed.open() as file:
+            os.dup2(file.fileno(), 0)
+        status = cli.main(["check", "--seeds", "2", "-m", "pytest", "-qs", "--maxfail=1", str(tmp_path)])
+    finally:
+        os.dup2(saved, 0)
+        os.close(saved)
+    output, progress = capfd.readouterr()
+    assert status == 0, output + progress
+    assert output.count("read hello") == output.count("1 passed") == 1
+    assert output.endswith("credit check: clean. Ran 2 launches of 1 kernel under 2 seeds.\n")
+    assert "credit check: seed 1 (run 2 of 2), " in progress
     assert (tmp_path / "runs").read_text() == "hellohello"

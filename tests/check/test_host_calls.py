@@ -160,5 +160,5 @@ def test_clean(name, check):
 def test_found(message, check):
     status, text = check(FOUND[message])
     assert status == 1
-    assert "NOT CLEAN: 1 finding." in text
+    assert "NOT CLEAN: 1 finding" in text
     assert message in text
