@@ -115,6 +115,8 @@ class Device(sim.Simulation):
                     self.journal.write(Entry("launch", f"{code.co_filename}:{code.co_firstlineno}"))
                 self._launches += len(requests)
                 _Scheduler(self._options, requests, new_memory, self._show_progress).run()
+            for _ in requests:
+                self.journal.write(Entry("end"))
             for footprint in footprints:
                 for use in footprint.uses(operation):
                     self._add(footprint.allocation, use)

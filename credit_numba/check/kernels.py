@@ -168,7 +168,7 @@ def _as_declared(view: np.ndarray, kind: Any) -> np.ndarray:
     """Under a lone signature Numba checks no argument, and the kernel reads the bytes as declared."""
     dtype = view.dtype if isinstance(kind.dtype, types.Record) else as_dtype(kind.dtype)
     are_integers = {dtype.kind, view.dtype.kind} <= {"i", "u"} and dtype.itemsize == view.itemsize
-    is_laid_out = kind.layout == "A" or view.flags[f"{kind.layout}_CONTIGUOUS"]
+    is_laid_out = {"C": view.flags.c_contiguous, "F": view.flags.f_contiguous, "A": True}[kind.layout]
     if (dtype == view.dtype or are_integers) and view.ndim == kind.ndim and is_laid_out:
         return view.view(dtype)
     raise MemoryAccessError(

@@ -91,12 +91,14 @@ class Report:
     def add(self, seed: int, entries: list[Entry], status: int) -> None:
         self._seeds += 1
         self._launches.update(entry.text for entry in entries if entry.kind == "launch")
-        kinds = {entry.kind for entry in entries}
+        kinds = Counter(entry.kind for entry in entries)
         self._was_compiled &= "uncompiled" not in kinds
         self._went_on |= "finding" in kinds and not status and "stopped" not in kinds
         if status and "stopped" not in kinds and not self.failure:
             ending = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
             self.failure = f"the program {ending} under seed {seed}"
+        if kinds["launch"] > kinds["end"] and not (kinds["finding"] or kinds["unchecked"] or self.failure):
+            self.failure = f"a launch was cut short under seed {seed}"
         for entry in entries:
             if entry.identity and entry.identity not in self._faults:
                 self._faults[entry.identity] = entry

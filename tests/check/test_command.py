@@ -7,6 +7,14 @@ import pytest
 from credit_numba import cli
 
 LAUNCH = "increment[1, 4](np.zeros(4))\n"
+INTERRUPTED = """
+@cuda.jit
+def interrupt():
+    raise KeyboardInterrupt
+
+with pytest.raises(KeyboardInterrupt):
+    interrupt[1, 1]()
+"""
 RACE = """
 @cuda.jit
 def collide(x):
@@ -22,6 +30,7 @@ def collide(x):
             "cuda.to_device(np.zeros(4))[:] = 1",
             "no kernel was launched. Ran 0 launches of 0 kernels under 1 seed",
         ),
+        (INTERRUPTED, "a launch was cut short under seed 0"),
         (LAUNCH + "raise ValueError", "the program exited with status 1 under seed 0"),
         (LAUNCH + "raise SystemExit(5)", "the program exited with status 5 under seed 0"),
     ],
