@@ -47,6 +47,10 @@ def check_size(value: Any) -> None:
 
 @inlined
 def warp_reduce(value: Any, combine: Combine) -> Any:
+    """The values of the warp's lanes, folded in order by the associative `combine(a, b)`.
+
+    Every lane must call it, and all get the same bits.
+    """
     rank = thread_rank()
     lanes = min(WARP_SIZE, block_size() - (rank & -WARP_SIZE))
     return value_of_first_lane((1 << lanes) - 1, fold_warp(value, combine, rank & 31, lanes))
@@ -62,6 +66,10 @@ def _block_total(value: Any, combine: Combine) -> Any:
 
 @inlined
 def block_reduce(value: Any, combine: Combine) -> Any:
+    """The values of the block's threads, folded in order by the associative `combine(a, b)`.
+
+    Every thread must call it, and all get the same bits.
+    """
     total = _block_total(value, combine)
     cuda.syncthreads()  # the next reduction uses the same slots
     return total
@@ -69,6 +77,10 @@ def block_reduce(value: Any, combine: Combine) -> Any:
 
 @inlined
 def cluster_reduce(value: Any, combine: Combine) -> Any:
+    """The values of the cluster's threads, folded in order by the associative `combine(a, b)`.
+
+    Every thread must call it, and all get the same bits.
+    """
     total = _block_total(value, combine)
     cluster.sync()  # every peer has started, and is done with the last reduction's slots
     slots = cuda.shared.array((MAX_BLOCKS, MAX_WORDS), np.int32, alignment=16)
@@ -89,7 +101,14 @@ _MAX = _elementwise(arithmetic.maximum)
 _MIN = _elementwise(arithmetic.minimum)
 
 
-def _sum_max_min(reduce: DeviceFunction) -> tuple[DeviceFunction, DeviceFunction, DeviceFunction]:
+def described(collective: DeviceFunction, name: str, text: str) -> DeviceFunction:
+    """For one that a factory makes at each scope."""
+    collective.__name__ = name
+    collective.__doc__ = f"{text}\n\nEvery thread must call it. `value` is a scalar, or a tuple of them."
+    return collective
+
+
+def _sum_max_min(reduce: DeviceFunction, scope: str) -> tuple[DeviceFunction, DeviceFunction, DeviceFunction]:
     @inlined
     def total(value: Any) -> Any:
         return reduce(summable(value), SUM)
@@ -102,9 +121,13 @@ def _sum_max_min(reduce: DeviceFunction) -> tuple[DeviceFunction, DeviceFunction
     def lowest(value: Any) -> Any:
         return reduce(value, _MIN)
 
-    return total, highest, lowest
+    return (
+        described(total, f"{scope}_sum", f"The sum over the {scope}. Narrow integers add as int64."),
+        described(highest, f"{scope}_max", f"The largest value in the {scope}, or NaN if there is one."),
+        described(lowest, f"{scope}_min", f"The smallest value in the {scope}, or NaN if there is one."),
+    )
 
 
-warp_sum, warp_max, warp_min = _sum_max_min(warp_reduce)
-block_sum, block_max, block_min = _sum_max_min(block_reduce)
-cluster_sum, cluster_max, cluster_min = _sum_max_min(cluster_reduce)
+warp_sum, warp_max, warp_min = _sum_max_min(warp_reduce, "warp")
+block_sum, block_max, block_min = _sum_max_min(block_reduce, "block")
+cluster_sum, cluster_max, cluster_min = _sum_max_min(cluster_reduce, "cluster")

@@ -12,7 +12,7 @@ from numba import cuda
 from credit_numba.collectives.fold import Combine, combined, fold_slots, read_slot
 from credit_numba.collectives.gather import all_gather, write_slot
 from credit_numba.collectives.position import block_size, thread_rank
-from credit_numba.collectives.reduce import MAX_BLOCKS, MAX_WARPS, MAX_WORDS, SUM, check_size
+from credit_numba.collectives.reduce import MAX_BLOCKS, MAX_WARPS, MAX_WORDS, SUM, check_size, described
 from credit_numba.intrinsics import cluster
 from credit_numba.intrinsics.control import loop, when
 from credit_numba.intrinsics.definition import macro
@@ -62,6 +62,10 @@ def _after_slots(slots: Array, count: int, value: Any, combine: Combine) -> Any:
 
 @inlined
 def warp_scan(value: Any, combine: Combine) -> Any:
+    """The values of the warp's threads up to this one, folded in order by the associative `combine(a, b)`.
+
+    Every thread must call it.
+    """
     rank = thread_rank()
     return _scan_warp(value, combine, rank & 31, min(WARP_SIZE, block_size() - (rank & -WARP_SIZE)))
 
@@ -79,6 +83,10 @@ def _within_block(value: Any, combine: Combine, slots: Array) -> Any:
 
 @inlined
 def block_scan(value: Any, combine: Combine) -> Any:
+    """The values of the block's threads up to this one, folded in order by the associative `combine(a, b)`.
+
+    Every thread must call it.
+    """
     value = _within_block(value, combine, cuda.shared.array((MAX_WARPS, MAX_WORDS), np.int32, alignment=16))
     cuda.syncthreads()  # the next scan uses the same slots
     return value
@@ -86,6 +94,10 @@ def block_scan(value: Any, combine: Combine) -> Any:
 
 @inlined
 def cluster_scan(value: Any, combine: Combine) -> Any:
+    """The values of the cluster's threads up to this one, folded in order by the associative `combine(a, b)`.
+
+    Every thread must call it.
+    """
     of_warps = cuda.shared.array((MAX_WARPS, MAX_WORDS), np.int32, alignment=16)
     of_blocks = cuda.shared.array((MAX_BLOCKS, MAX_WORDS), np.int32, alignment=16)
     value = _within_block(value, combine, of_warps)
@@ -95,12 +107,14 @@ def cluster_scan(value: Any, combine: Combine) -> Any:
     return _after_slots(of_blocks, cluster.rank(), value, combine)
 
 
-def _running_sum(scan: DeviceFunction) -> DeviceFunction:
+def _running_sum(scan: DeviceFunction, scope: str) -> DeviceFunction:
     @inlined
     def cumsum(value: Any) -> Any:
         return scan(summable(value), SUM)
 
-    return cumsum
+    return described(cumsum, f"{scope}_cumsum", f"The sum over the {scope}'s threads up to this one.")
 
 
-warp_cumsum, block_cumsum, cluster_cumsum = map(_running_sum, (warp_scan, block_scan, cluster_scan))
+warp_cumsum = _running_sum(warp_scan, "warp")
+block_cumsum = _running_sum(block_scan, "block")
+cluster_cumsum = _running_sum(cluster_scan, "cluster")

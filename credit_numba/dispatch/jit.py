@@ -9,6 +9,7 @@ from credit_numba import sim
 from credit_numba.dispatch.entry_point import entry_point
 from credit_numba.dispatch.kernel_arguments import signature_of, take_argument
 from credit_numba.dispatch.launch_cache import shortcuts
+from credit_numba.dispatch.overloads import Overloaded, Types
 from credit_numba.dispatch.placement import (
     run,
     select_kernel_backend,
@@ -17,9 +18,10 @@ from credit_numba.dispatch.placement import (
 from credit_numba.dispatch.read_only import naming_read_only
 from credit_numba.errors import ArgumentError, ArgumentTypeError, CreditError
 from credit_numba.gpu import dispatchers
-from credit_numba.gpu.abi import conform, parse_signatures
+from credit_numba.gpu.abi import conform, has_type, parse_signatures, type_of
 from credit_numba.gpu.compiler import compile_kernel
 from credit_numba.intrinsics.device_function import DeviceFunction
+from credit_numba.intrinsics.help_text import call_of
 from credit_numba.intrinsics.machine import Dim3, running_thread
 from credit_numba.kernel.backend import BoundKernel, Source
 from credit_numba.kernel.buffer import Buffer
@@ -104,7 +106,7 @@ def jit(
     return decorate(function_or_signature) if bare else decorate
 
 
-class Kernel(DeviceFunction):
+class Kernel(DeviceFunction, Overloaded):
     """As in Numba, another kernel may call it as a device function."""
 
     def __init__(
@@ -114,17 +116,24 @@ class Kernel(DeviceFunction):
         signatures: Any,
         options: dict[str, Any],
         cache: bool,
+        specialized: bool = False,
     ) -> None:
         super().__init__(function, **{name: options[name] for name in options.keys() & _FUNCTION_OPTIONS})
         self._cluster = cluster
         self._declared = signatures
+        self.specialized = specialized
         self._source = Source(function, options, bool(cache))
+        self._simulated: dict[Types, None] = {}
+        self._specializations: dict[Types, Kernel] = {}
         self._staged: dict[bool, Source] = {}  # as a pipeline's stage, with and without dependent launch
         self._parameters = inspect.signature(function)
         self._bound: BoundedCache[BoundKernel] = BoundedCache()
         # For each configuration, the launch on the arrays' own stream, and the full path on any stream.
         self._configured: BoundedCache[tuple[Callable[..., None], Callable[..., None]]] = BoundedCache()
         self._usual: BoundedCache[Callable[..., None]] = BoundedCache()  # two integers, found with less work
+
+    def __repr__(self) -> str:
+        return f"<kernel {call_of(self.__name__, self.py_func)}>"
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         if running_thread.get(None) is None:
@@ -139,6 +148,7 @@ class Kernel(DeviceFunction):
             "signatures": self._declared,
             "options": self._source.options,
             "cache": self._source.may_be_saved,
+            "specialized": self.specialized,
         }
 
     def __getitem__(self, configuration: Any) -> Callable[..., None]:
@@ -186,6 +196,17 @@ class Kernel(DeviceFunction):
         with naming_read_only(buffers):
             return compile_kernel(self._source, taken, arch).ptx
 
+    @entry_point
+    def specialize(self, /, *arguments: Any, **keywords: Any) -> "Kernel":
+        """The kernel with the types of these arguments as its only signature."""
+        if self.specialized:
+            raise CreditError(f"{self.py_func.__name__} is already specialized; specialize the original")
+        types = tuple(map(type_of, self._take(arguments, **keywords)[0]))
+        if types not in self._specializations:
+            state: dict[str, Any] = self.__getstate__() | {"signatures": [types], "specialized": True}
+            self._specializations[types] = Kernel(**state)
+        return self._specializations[types]
+
     def _take(
         self, arguments: tuple[Any, ...], /, **keywords: Any
     ) -> tuple[tuple[Any, ...], dict[str, Buffer]]:
@@ -214,6 +235,8 @@ class Kernel(DeviceFunction):
         if (kernel := self._bound.get(key)) is None:
             with naming_read_only(buffers):
                 kernel = self._bound.add(key, backend.bind(self._source, launch, taken))
+            if backend.device is None and all(leaf is None or has_type(leaf.dtype) for leaf in leaves(taken)):
+                self._simulated[tuple(map(type_of, taken))] = None
         run(backend, kernel, list(leaves(taken)), stream)
 
 

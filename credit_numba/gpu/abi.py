@@ -27,6 +27,8 @@ def type_of(argument: Any) -> types.Type:
     if isinstance(argument, Buffer):
         element = from_dtype(argument.dtype)
         return types.Array(element, len(argument.shape), argument.order, readonly=not argument.writable)
+    if isinstance(argument, types.Type):
+        return argument
     return types.none if argument is None else from_dtype(argument.dtype)
 
 

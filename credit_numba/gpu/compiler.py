@@ -97,6 +97,11 @@ class Compiled:
             raise DeviceError(f"{headline}\n{error}") from error
 
     @property
+    def sass(self) -> str:
+        with workarounds.compiling_for(self._capability):
+            return self.kernel.inspect_sass()
+
+    @property
     def binary(self) -> Binary:
         kernel = self.kernel
         exception_of = kernel.call_helper.get_exception if kernel.debug else None

@@ -62,6 +62,11 @@ class Device:
             )
             return checked(each) * self.attribute("MULTIPROCESSOR_COUNT")
 
+    def function_attribute(self, source: Source, arguments: tuple[Any, ...], name: str) -> int:
+        loaded = self.load(binary_of(source, arguments, self.limits.target))
+        with on_device(self.device):
+            return loaded.get(name)
+
     def load(self, binary: Binary) -> LoadedKernel:
         if binary not in self._loaded:
             with on_device(self.device):

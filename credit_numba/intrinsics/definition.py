@@ -18,6 +18,7 @@ from numba.cuda.typing.templates import make_intrinsic_template
 from credit_numba.errors import ArgumentError, ArgumentTypeError
 from credit_numba.intrinsics.declared import with_declared_types
 from credit_numba.intrinsics.emitter import I32, Emitter, emitting
+from credit_numba.intrinsics.help_text import with_signature
 from credit_numba.intrinsics.pickling import Picklable
 
 Function = Callable[..., Any]
@@ -34,8 +35,9 @@ class Intrinsic(Picklable):
         self.emit = emit
         self._returns_nothing = returns_nothing
         self.__name__ = getattr(meaning, "__name__", "intrinsic")
-        self.__doc__ = meaning.__doc__
         self.__wrapped__ = meaning
+        # Its `repr` stays short, since Numba names the intrinsic's type after it.
+        self.__doc__ = meaning.__doc__ and with_signature(self, meaning.__doc__)
 
     def __repr__(self) -> str:
         return f"<intrinsic {self.__name__}>"
@@ -147,6 +149,8 @@ def intrinsic(
             raise ArgumentError(
                 f"signature has {len(signature.args)} arguments, but {meaning.__name__} takes {taken}"
             )
-        return Intrinsic(with_declared_types(meaning, signature), emit)
+        defined = Intrinsic(with_declared_types(meaning, signature), emit)
+        defined.__doc__ = with_signature(defined, meaning.__doc__)
+        return defined
 
     return define

@@ -9,11 +9,14 @@ from numba import cuda
 
 from credit_numba.intrinsics.declared import with_declared_types
 from credit_numba.intrinsics.emitter import emitting
+from credit_numba.intrinsics.help_text import call_of
 from credit_numba.intrinsics.machine import thread
 from credit_numba.intrinsics.pickling import Picklable
 
 
 class DeviceFunction(Picklable):
+    __name__: str
+
     def __init__(self, function: Callable[..., Any], signatures: Any = None, **options: Any) -> None:
         functools.update_wrapper(self, function)
         self.py_func = function
@@ -24,6 +27,9 @@ class DeviceFunction(Picklable):
         declared = signatures if isinstance(signatures, list) else [signatures]
         if len(declared) == 1 and signatures is not None:
             self._simulate = with_declared_types(self._simulate, declared[0])
+
+    def __repr__(self) -> str:
+        return f"<device function {call_of(self.__name__, self.py_func)}>"
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         if keywords:

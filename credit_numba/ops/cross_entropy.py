@@ -6,6 +6,7 @@ import numpy as np
 
 from credit_numba.errors import ArgumentError
 from credit_numba.intrinsics.convert import FLOAT_DTYPES
+from credit_numba.intrinsics.help_text import with_signature
 from credit_numba.kernel.buffer import Buffer
 from credit_numba.ops import checks, numbers
 from credit_numba.ops.distribution import capped
@@ -100,7 +101,10 @@ def cross_entropy(
 
 
 cross_entropy_with_grad = value_and_grad(cross_entropy, "logits")
-cross_entropy_with_grad.__doc__ = """`(loss, dlogits)` of `cross_entropy`, in one read and one write.
+cross_entropy_with_grad.__doc__ = with_signature(
+    cross_entropy_with_grad,
+    """`(loss, dlogits)` of `cross_entropy`, in one read and one write.
 
-`upstream` scales the gradient before it is rounded, and `out=logits` writes it over the logits.
-"""
+    `upstream` scales the gradient before it is rounded, and `out=logits` writes it over the logits.
+    """,
+)

@@ -9,6 +9,7 @@ from credit_numba.dispatch.entry_point import entry_point
 from credit_numba.dispatch.launch_cache import shortcuts
 from credit_numba.dispatch.libraries import library_of
 from credit_numba.errors import ArgumentError
+from credit_numba.intrinsics.help_text import call_of, with_signature
 from credit_numba.kernel.integers import as_count
 from credit_numba.rowwise.explain.facts import Explanation
 from credit_numba.rowwise.frontend.tracer import Tracer
@@ -33,10 +34,11 @@ class Op(OpBase):
         """Takes the function's name, docstring and attributes."""
         vars(self).update(getattr(function, "__dict__", {}) | vars(self))
         functools.update_wrapper(self, function, updated=())
+        self.__doc__ = with_signature(self, function.__doc__)
         return self
 
     def __repr__(self) -> str:
-        return f"<row function {self._impl.name}{self._impl.signature}>"
+        return f"<row function {call_of(self._impl.name, self)}>"
 
     def __deepcopy__(self, memo: Any) -> "Op":
         if (origin := self._impl.origin) is None or self._gradient_of is None:

@@ -2,12 +2,11 @@
 
 import math
 import random
-import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from credit_numba.dispatch.jit import Kernel
-from credit_numba.errors import ArgumentError, DeviceError
+from credit_numba.errors import ArgumentError, DeviceError, warn
 from credit_numba.gpu.compiler import compilation_key, compile_kernel
 from credit_numba.kernel.launch import Launch
 from credit_numba.sync.pipeline import Pipeline
@@ -159,7 +158,7 @@ class _Check:
                     if not self._target.is_gpu:
                         compile_kernel(source, arguments, self._arch)
                 except DeviceError as error:
-                    warnings.warn(f"{self._subject.name} was not type-checked: {error}", stacklevel=3)
+                    warn(f"{self._subject.name} was not type-checked: {error}")
                     return None
                 except Exception as error:
                     error.add_note("\nEvery case passed in the simulator, but this one does not compile.")
