@@ -93,6 +93,14 @@ def test_random_numbers_are_those_of_the_whole_batch(chunk_size, own_seed):
     assert_as_unchunked(noisy, 5, own_seed, chunk_size=chunk_size)
 
 
+@each_chunk_size
+@pytest.mark.parametrize("seed", [7, torch.arange(15).view(3, 5)])
+def test_sampled_tokens_are_those_of_the_whole_batch(chunk_size, seed):
+    hidden, weight = torch.randn(3, 5, WIDTH), torch.randn(CLASSES, WIDTH)
+    tokens = credit.linear_head(ops.sample)(hidden, weight, seed=seed, chunk_size=chunk_size)
+    assert torch.equal(tokens, ops.sample(hidden @ weight.T, seed=seed))
+
+
 def test_kernels_that_draw_numbers_or_read_other_columns_work_in_place():
     with credit.simulate():
         assert_as_unchunked(noisy, 5, 6, chunk_size=2, leading=(4,), reduction="sum")

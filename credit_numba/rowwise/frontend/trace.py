@@ -12,7 +12,7 @@ from credit_numba.kernel.buffer import Buffer
 from credit_numba.kernel.nested import check_nesting, leaves, map_leaves
 from credit_numba.rowwise.frontend.arguments import Argument, NumpyNumber, Role, Static
 from credit_numba.rowwise.frontend.batch import ALONG_ROW, Batch, Labels
-from credit_numba.rowwise.frontend.graph import FIRST_ROW, Ask, Graph
+from credit_numba.rowwise.frontend.graph import FIRST_ROW, VARYING, Ask, Graph
 from credit_numba.rowwise.frontend.promotion import float_dtype
 from credit_numba.rowwise.frontend.purity import run_pure
 from credit_numba.rowwise.frontend.tracer import Tracer, call, lift
@@ -70,11 +70,11 @@ def trace(
     }
     graph = Graph(batch.rows, batch.width, set(floats.values()), ask)
     graph.is_users = batch.widens
-    graph.shared_arguments = {
-        name for name, each in arguments.items() if isinstance(each, Buffer) and each.size == 1
-    }
     with np.errstate(all="ignore"):
         stand_ins = {name: _stand_in(graph, batch, name, value) for name, value in arguments.items()}
+        graph.shared_arguments = {
+            name for name, each in arguments.items() if isinstance(each, Buffer) and each.size == 1
+        } - set(stand_ins.get(VARYING, ()))
         if FIRST_ROW in stand_ins:
             graph.renumber_rows((Tracer(graph, graph.add(RowNumber())) + stand_ins[FIRST_ROW]).position)
         graph.arrays_of_scalars = sorted(batch.without_last_axis)
