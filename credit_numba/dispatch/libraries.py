@@ -36,8 +36,10 @@ class Library(Protocol):
 
 class NumPy:
     def describe(self, name: str, array: Any) -> Buffer:
-        if array.dtype.hasobject or array.dtype.kind in "SUT" or isinstance(array, np.ma.MaskedArray):
-            what = "a masked array" if isinstance(array, np.ma.MaskedArray) else f"an array of {array.dtype}"
+        # Naming `np.ma` imports it, which would double a first call's time.
+        is_masked = type(array) is not np.ndarray and isinstance(array, np.ma.MaskedArray)
+        if array.dtype.hasobject or array.dtype.kind in "SUT" or is_masked:
+            what = "a masked array" if is_masked else f"an array of {array.dtype}"
             raise ArgumentTypeError(
                 f"{name} is {what}, which a kernel cannot read; pass a plain numeric array"
             )

@@ -17,7 +17,7 @@ from credit_numba.rowwise.ir.types import Level
 MOST_OPERATIONS = 4096
 MOST_CHAINED_REDUCTIONS = 128
 _MOST_RECOMPUTING_PASSES = 8
-GRADIENT_FACTOR = 4  # a gradient, with the body that it repeats, may be so many times as large
+GRADIENT_FACTOR = 3  # a gradient, with the body that it repeats, may be so many times as large
 _SHORTER = {
     "body": "roll its loop up with credit.fori_loop or credit.while_loop",
     "gradient": "give its loop a credit.custom_grad, since a gradient unrolls the loop",
