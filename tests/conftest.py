@@ -11,6 +11,7 @@ from credit_numba.gpu.compiler import compile_kernel
 from credit_numba.gpu.device import open_device
 from credit_numba.rowwise import compile as compiler
 from credit_numba.rowwise.ir.verify import verify
+from credit_numba.rowwise.runtime import tuned
 
 compiler.observers.append(verify)
 
@@ -54,6 +55,12 @@ def assembled(monkeypatch):
 def assembled_once(assembled):
     """For large kernels of plain arithmetic, which are slow to compile."""
     assembled.remove("sm_120")
+
+
+@pytest.fixture(autouse=True)
+def own_tuned_schedules(request, monkeypatch):
+    """Tests share their kernels, but none runs a schedule that another has tuned."""
+    monkeypatch.setattr(tuned, "_FORMAT", request.node.nodeid)
 
 
 @pytest.fixture(autouse=True, scope="session")

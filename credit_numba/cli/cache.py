@@ -8,7 +8,7 @@ DISTRUST_FIX = "Run `chmod go-w` on it if it is yours, or set CREDIT_NUMBA_CACHE
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("action", nargs="?", choices=["clear"], help="remove every kernel")
+    parser.add_argument("action", nargs="?", choices=["clear"], help="remove every kernel and tuned schedule")
     parser.epilog = "Set CREDIT_NUMBA_CACHE to use another folder."
     parser.set_defaults(run=run)
 

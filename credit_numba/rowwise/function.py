@@ -39,6 +39,7 @@ from credit_numba.rowwise.runtime.layout import Layout
 from credit_numba.rowwise.runtime.op_impl import Arguments, OpBase, OpImpl, impl
 from credit_numba.rowwise.runtime.out import take_out
 from credit_numba.rowwise.runtime.plan import Plan, Target, target_of
+from credit_numba.rowwise.runtime.tuned import Tuned, save
 from credit_numba.rowwise.runtime.tuning import seconds_per_call
 from credit_numba.rowwise.runtime.write_condition import SKIP_WRITES, with_flag
 from credit_numba.rowwise.schedule import Schedule, checked
@@ -213,13 +214,14 @@ class RowFunction(OpImpl):
                 f"{self.name}.tune times kernels, so it needs a GPU, outside credit.simulate(); "
                 f"{self.name}.explain predicts their times"
             )
-        if not plan.is_empty:
+        if not (plan.is_empty or _is_stored(plan, candidates)):
             with_totals, launches = call.totals(taken)
             for launch in launches:
                 launch()
             rivals = [plan.using(variant) for variant in plan.ranking().legal[:candidates]]
             seconds = seconds_per_call(device, rivals, with_totals)
             plan = rivals[seconds.index(min(seconds))]
+            save(device, plan.problem, plan.wanted, Tuned(plan.schedule, candidates))
             run = taken[OUTSIDE].value if OUTSIDE in taken else None
             self._tuned[_key(taken, plan.wanted, device)] = run, Call(plan)
         return plan.schedule
@@ -256,6 +258,12 @@ def _can_run(plan: Plan) -> bool:
         return plan.is_empty or bool(plan.variant)
     except ArgumentError:
         return False
+
+
+def _is_stored(plan: Plan, candidates: int) -> bool:
+    """Whether it already runs the quickest of that many candidates, or more."""
+    stored = plan.stored
+    return stored is not None and stored.candidates >= candidates and stored.schedule == plan.schedule
 
 
 def _key(taken: Taken, wanted: Schedule, backend: Backend | None) -> tuple[Any, ...]:

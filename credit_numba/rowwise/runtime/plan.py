@@ -11,6 +11,7 @@ import numpy as np
 from credit_numba.cost import devices
 from credit_numba.dispatch.placement import run
 from credit_numba.errors import ArgumentError
+from credit_numba.gpu.device import Device
 from credit_numba.intrinsics.convert import FLOAT8
 from credit_numba.kernel.backend import Backend, BoundKernel, Source
 from credit_numba.kernel.buffer import Buffer, blank
@@ -18,6 +19,7 @@ from credit_numba.kernel.limits import Limits
 from credit_numba.rowwise.compile import Compilation
 from credit_numba.rowwise.frontend.arguments import Role
 from credit_numba.rowwise.frontend.batch import ALONG_ROW
+from credit_numba.rowwise.runtime import tuned
 from credit_numba.rowwise.schedule import Schedule
 from credit_numba.rowwise.targets.cuda.schedule import geometry
 from credit_numba.rowwise.targets.cuda.schedule.addressing import merge_leading, plan_addressing
@@ -97,8 +99,25 @@ class Plan:
     @property
     def variant(self) -> Variant:
         if self._variant is None:
-            self._variant = choose(self.problem, self.target.costs.profile, self.target.limits, self.wanted)
+            self._variant = self._tuned_variant() or choose(
+                self.problem, self.target.costs.profile, self.target.limits, self.wanted
+            )
         return self._variant
+
+    @property
+    def stored(self) -> tuned.Tuned | None:
+        """What `tune` picked for a call like this one, in any process."""
+        device = self.target.backend
+        return tuned.load(device, self.problem, self.wanted) if isinstance(device, Device) else None
+
+    def _tuned_variant(self) -> Variant | None:
+        if (stored := self.stored) is None:
+            return None
+        variant = next(
+            (each for each in self.ranking().legal if each.schedule(False) == stored.schedule), None
+        )
+        self.is_tuned = variant is not None
+        return variant
 
     @property
     def schedule(self) -> Schedule:

@@ -1,9 +1,15 @@
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
 import credit_numba as credit
 from credit_numba import Schedule
+from credit_numba.gpu import disk_cache
 from credit_numba.rowwise import function as function_module
+from tests.support.fake_driver import fake  # noqa: F401
 
 
 def make():
@@ -49,3 +55,65 @@ def test_the_quickest_wins_whatever_the_model_says(monkeypatch):
     third = Schedule(**centre.explain(x, 1.0).as_dict()["candidates"][2]["schedule"])
     monkeypatch.setattr(function_module, "seconds_per_call", lambda *_: [3.0, 2.0, 1.0, 4.0])
     assert centre.tune(x, 1.0, candidates=4) == third == centre.schedule(x, 1.0)
+
+
+@pytest.fixture
+def timings(monkeypatch, tmp_path):
+    """The number of candidates in each timing. The last always wins."""
+    counts = []
+
+    def seconds_per_call(_, rivals, __):
+        counts.append(len(rivals))
+        return [*range(len(rivals), 0, -1)]
+
+    monkeypatch.setattr(function_module, "seconds_per_call", seconds_per_call)
+    monkeypatch.setenv("CREDIT_NUMBA_CACHE", str(tmp_path / "cache"))
+    return counts
+
+
+def test_a_winner_is_stored_for_calls_like_its_own(fake, timings):  # noqa: F811
+    x, narrower = fake.array((8, 4096)), fake.array((8, 2048))
+    chosen, winner = make().schedule(x, 1.0), make().tune(x, 1.0, candidates=4)
+    assert make().schedule(x, 2.0) == winner != chosen
+    assert make().explain(x, 2.0).as_dict()["tuned"]
+    assert not make().explain(narrower, 2.0).as_dict()["tuned"]
+    assert not credit.rowwise(lambda x, shift: x - x.sum() + shift).explain(x, 2.0).as_dict()["tuned"]
+    assert make().schedule(x, 2.0, schedule=chosen) == chosen
+    disk_cache.clear()
+    assert make().schedule(x, 1.0) == chosen
+
+
+def test_only_more_candidates_are_timed_again(fake, timings):  # noqa: F811
+    x = fake.array((8, 4096))
+    winners = [make().tune(x, 1.0, candidates=count) for count in (4, 4, 2, 5)]
+    assert timings == [4, 5]
+    assert winners[0] == winners[1] == winners[2] != winners[3] == make().schedule(x, 1.0)
+
+
+_IN_A_PROCESS = """
+import sys
+from credit_numba import ops
+from credit_numba.rowwise import function
+from tests.support.fake_driver import installed
+
+function.seconds_per_call = lambda _, rivals, __: [*range(len(rivals), 0, -1)]
+with installed() as fake:
+    x = fake.array((8, 4096))
+    for op, named in (ops.softmax, {}), (ops.layer_norm, {}), (ops.sample, {"top_k": 5, "seed": 1}):
+        if sys.argv[1] == "tune":
+            op.tune(x, candidates=3, **named)
+        print(op.explain(x, **named).as_dict()["tuned"], op.schedule(x, **named))
+"""
+
+
+def test_another_process_uses_the_winner(timings):
+    first, second = [
+        subprocess.check_output(
+            [sys.executable, "-c", _IN_A_PROCESS, action],
+            env=os.environ | {"PYTHONHASHSEED": seed},
+            text=True,
+        )
+        for action, seed in (("tune", "1"), ("call", "2"))
+    ]
+    assert first == second
+    assert second.count("True Schedule") == 3
