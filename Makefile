@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # The build of PyTorch that the tests use.
 TORCH ?= torch
 
-.PHONY: demo test lint check-install
+.PHONY: demo test lint docs check-install
 
 demo: $(VENV)/runnable
 	$(BIN)/credit demo
@@ -18,6 +18,9 @@ lint: $(VENV)/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+docs: $(VENV)/installed
+	$(BIN)/mkdocs build
+
 # Minutes, so it is not in CI. For other Pythons or extras, see the script's --help.
 check-install:
 	$(PYTHON) tests/install/check.py
@@ -29,5 +32,5 @@ $(VENV)/runnable: pyproject.toml
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --no-compile --editable ".[cu13,test,lint]" "$(TORCH)"
+	$(BIN)/pip install --quiet --no-compile --editable ".[cu13,test,lint,docs]" "$(TORCH)"
 	touch $@ $(VENV)/runnable

@@ -1,4 +1,4 @@
-"""The manual's code blocks run as they stand, and its links lead somewhere."""
+"""The manual's code blocks run as they stand. `make docs` checks its links."""
 
 import importlib
 import re
@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+import credit_numba as credit
 from bench.__main__ import BENCHMARKS
 from credit_numba import cli
 
@@ -40,6 +41,11 @@ def test_python_blocks(page, tmp_path):
     runpy.run_path(str(script))
 
 
+def test_the_recipes_as_kernels(tmp_path):
+    with credit.simulate():
+        test_python_blocks(ROOT / "docs/recipes.md", tmp_path)
+
+
 @pytest.mark.parametrize("arguments", commands("credit "), ids=" ".join)
 def test_credit_commands(arguments, monkeypatch, tmp_path):
     (tmp_path / "my_module.py").write_text("from credit_numba.ops import softmax as my_function")
@@ -59,14 +65,3 @@ def test_benchmarks_take_their_options(arguments, monkeypatch):
     with pytest.raises(StopIteration) as stopped:
         importlib.import_module(BENCHMARKS[arguments[0]]).main(arguments[1:])
     assert stopped.value.value == []
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
-def test_links(page):
-    prose = re.sub(r"```.*?```|`[^`]*`", "code", page.read_text(), flags=re.DOTALL)
-    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
-        target = page.parent / path if path else page
-        assert target.exists()
-        if anchor:
-            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]

@@ -58,8 +58,9 @@ def _bytes_sent(slots: Array, values: Any) -> int:
 
 @inlined
 def all_gather(values: Any, slots: Array) -> None:
-    """With a cluster barrier. Every thread calls it, and the first `size()` hold the block's values.
+    """Put block r's `values` in `slots[r]` of every block, and end with a cluster barrier.
 
+    Every thread calls it, and the first `size()` hold the block's values.
     An earlier cluster barrier must show that every peer has started, and has finished reading its slots.
     """
     _push(slots, values)
@@ -68,7 +69,7 @@ def all_gather(values: Any, slots: Array) -> None:
 
 @inlined
 def all_gather_async(values: Any, slots: Array, barriers: Array, slot: int, parity: int = 0) -> None:
-    """With `st.async` into an mbarrier: a block waits for its peers' values, and not for their threads.
+    """`all_gather` by `st.async`, in which a block waits for its peers' values, and not for their threads.
 
     The mbarrier counts one arrival. An earlier cluster barrier must publish its initialisation, and show
     that every peer has finished reading its slots.

@@ -12,10 +12,12 @@ Order = Callable[[int, int, int], tuple[int, int]]
 
 
 def row_major(position: int, rows: int, columns: int) -> tuple[int, int]:
+    """Tiles start row by row."""
     return divmod(position, columns)
 
 
 def column_major(position: int, rows: int, columns: int) -> tuple[int, int]:
+    """Tiles start column by column."""
     return position % rows, position // rows
 
 

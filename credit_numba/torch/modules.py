@@ -26,6 +26,8 @@ def rms_norm_to_float32(x: Any, weight: Any, eps: float) -> Any:
 
 
 class LayerNorm(torch.nn.LayerNorm):
+    """`torch.nn.LayerNorm`, computed by `ops.layer_norm`."""
+
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         if not torch.jit.is_scripting():  # TorchScript skips this block unread
             if stock.is_leaf(self, input):
@@ -40,6 +42,8 @@ class LayerNorm(torch.nn.LayerNorm):
 
 
 class RMSNorm(torch.nn.RMSNorm):
+    """`torch.nn.RMSNorm`, computed by `ops.rms_norm`."""
+
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         if not torch.jit.is_scripting():
             if stock.is_leaf(self, x):
@@ -51,7 +55,10 @@ class RMSNorm(torch.nn.RMSNorm):
 
 
 class GroupNorm(torch.nn.GroupNorm):
-    """`activation="silu"` applies SiLU in the same kernel."""
+    """`torch.nn.GroupNorm`, computed by `ops.group_norm`.
+
+    `activation="silu"` applies SiLU in the same kernel.
+    """
 
     def __init__(
         self,
@@ -86,7 +93,7 @@ class GroupNorm(torch.nn.GroupNorm):
 
 
 class CrossEntropyLoss(torch.nn.CrossEntropyLoss):
-    """Classes are on axis 1, as in PyTorch. `softcap` and `z_loss` are those of `ops.cross_entropy`."""
+    """`torch.nn.CrossEntropyLoss`, with the `softcap` and `z_loss` of `ops.cross_entropy`."""
 
     def __init__(self, *given: Any, softcap: float | None = None, z_loss: float = 0.0, **named: Any) -> None:
         super().__init__(*given, **named)
