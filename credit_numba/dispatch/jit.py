@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, Literal, overload
 
 from credit_numba import sim
+from credit_numba.dispatch.argument_extensions import Preparation, checked_extensions
 from credit_numba.dispatch.entry_point import entry_point
 from credit_numba.dispatch.kernel_arguments import signature_of, take_argument
 from credit_numba.dispatch.launch_cache import shortcuts
@@ -15,11 +16,13 @@ from credit_numba.dispatch.placement import (
     select_kernel_backend,
     stream_handle,
 )
+from credit_numba.dispatch.pointers import with_memory
 from credit_numba.dispatch.read_only import naming_read_only
 from credit_numba.errors import ArgumentError, ArgumentTypeError, CreditError
 from credit_numba.gpu import dispatchers
-from credit_numba.gpu.abi import conform, has_type, parse_signatures, type_of
+from credit_numba.gpu.abi import type_of
 from credit_numba.gpu.compiler import compile_kernel
+from credit_numba.gpu.signatures import conform, parse_signatures
 from credit_numba.intrinsics.device_function import DeviceFunction
 from credit_numba.intrinsics.help_text import call_of
 from credit_numba.intrinsics.machine import Dim3, running_thread
@@ -32,7 +35,7 @@ from credit_numba.kernel.limits import ARCHITECTURES, limits_of
 from credit_numba.kernel.nested import leaves
 
 _FUNCTION_OPTIONS = {"debug", "fastmath", "forceinline", "inline", "lineinfo", "opt"}
-_KERNEL_OPTIONS = {"launch_bounds", "link", "lto", "max_registers", "shared_memory_carveout"}
+_KERNEL_OPTIONS = {"extensions", "launch_bounds", "link", "lto", "max_registers", "shared_memory_carveout"}
 _FORALL_THREADS = 256
 
 
@@ -78,6 +81,8 @@ def jit(
     if device and shape != (1, 1, 1):
         raise ArgumentError("cluster belongs to a kernel, not to a device function; move it to the kernel")
     options = {name: value for name, value in options.items() if value is not None}
+    if "extensions" in options:
+        options["extensions"] = checked_extensions(options["extensions"])
     if "launch_bounds" in options:
         bounds = options["launch_bounds"]
         listed = bounds if isinstance(bounds, tuple | list) else [bounds]
@@ -122,7 +127,10 @@ class Kernel(DeviceFunction, Overloaded):
         self._cluster = cluster
         self._declared = signatures
         self.specialized = specialized
-        self._source = Source(function, options, bool(cache))
+        self.extensions = list(options.get("extensions", ()))  # as in Numba, more may be appended
+        self._source = Source(
+            function, {name: options[name] for name in options if name != "extensions"}, bool(cache)
+        )
         self._simulated: dict[Types, None] = {}
         self._specializations: dict[Types, Kernel] = {}
         self._staged: dict[bool, Source] = {}  # as a pipeline's stage, with and without dependent launch
@@ -146,7 +154,7 @@ class Kernel(DeviceFunction, Overloaded):
             "function": self.py_func,
             "cluster": self._cluster,
             "signatures": self._declared,
-            "options": self._source.options,
+            "options": self._source.options | {"extensions": self.extensions},
             "cache": self._source.may_be_saved,
             "specialized": self.specialized,
         }
@@ -171,12 +179,12 @@ class Kernel(DeviceFunction, Overloaded):
             shape = as_dim3("grid", grid), as_dim3("block", block), self._cluster
             launch = Launch(*shape, as_integer("shared_bytes", shared_bytes))
             in_full = functools.partial(self._launch, launch)
-            configured = _configured(functools.partial(in_full, None)), in_full
+            configured = _configured(functools.partial(in_full, None), self.extensions), in_full
             if sizes is not None:
                 self._configured.add(sizes, configured)
         if type(stream) is int and stream == 0:
             return configured[0]
-        return functools.partial(_launch_on, configured[1], stream)
+        return functools.partial(_launch_on, configured[1], self.extensions, stream)
 
     def forall(self, ntasks: int, tpb: int = 0, stream: Any = 0, sharedmem: int = 0) -> Callable[..., None]:
         """Numba's launch of at least `ntasks` threads in one dimension."""
@@ -208,7 +216,7 @@ class Kernel(DeviceFunction, Overloaded):
         return self._specializations[types]
 
     def _take(
-        self, arguments: tuple[Any, ...], /, **keywords: Any
+        self, arguments: tuple[Any, ...], preparation: Preparation | None = None, /, **keywords: Any
     ) -> tuple[tuple[Any, ...], dict[str, Buffer]]:
         try:
             given = self._parameters.bind(*arguments, **keywords)
@@ -216,6 +224,9 @@ class Kernel(DeviceFunction, Overloaded):
             raise ArgumentTypeError(f"{self.py_func.__name__}{self._parameters}: {error}") from None
         given.apply_defaults()
         buffers: dict[str, Buffer] = {}
+        if self.extensions:
+            preparation = preparation or Preparation(self.extensions)
+            return preparation.take(given.arguments, self._declared, buffers), buffers
         taken = {name: take_argument(name, value, buffers) for name, value in given.arguments.items()}
         return conform(taken, self._declared) if self._declared else (*taken.values(),), buffers
 
@@ -229,29 +240,38 @@ class Kernel(DeviceFunction, Overloaded):
     @entry_point
     def _launch(self, launch: Launch, stream: Any, /, *arguments: Any, **keywords: Any) -> None:
         self._check_block(launch)
-        taken, buffers = self._take(arguments, **keywords)
+        preparation = Preparation(self.extensions, stream or 0)
+        taken, buffers = self._take(arguments, preparation, **keywords)
         backend = select_kernel_backend(buffers)
+        if backend.device is None:
+            taken = tuple(map(with_memory, self._parameters.parameters, taken, [buffers] * len(taken)))
         key = (backend, launch, signature_of(taken))
         if (kernel := self._bound.get(key)) is None:
             with naming_read_only(buffers):
                 kernel = self._bound.add(key, backend.bind(self._source, launch, taken))
-            if backend.device is None and all(leaf is None or has_type(leaf.dtype) for leaf in leaves(taken)):
+            if backend.device is None:
                 self._simulated[tuple(map(type_of, taken))] = None
         run(backend, kernel, list(leaves(taken)), stream)
+        if preparation.afterwards and isinstance(stream, sim.Stream):
+            stream.synchronize()
+        for step in preparation.afterwards:
+            step()
 
 
-def _configured(in_full: Callable[..., None]) -> Callable[..., None]:
+def _configured(in_full: Callable[..., None], extensions: list[Any]) -> Callable[..., None]:
     """`kernel[grid, block]`. A function is quicker to call than an object."""
 
     def launch(*arguments: Any, **keywords: Any) -> None:
-        if keywords:
+        if keywords or extensions:
             return in_full(*arguments, **keywords)
         return shortcuts.call(in_full, arguments, in_full, arguments)
 
     return launch
 
 
-def _launch_on(in_full: Callable[..., None], stream: Any, /, *arguments: Any, **keywords: Any) -> None:
-    if keywords or stream is None or isinstance(stream, sim.Stream):
+def _launch_on(
+    in_full: Callable[..., None], extensions: list[Any], stream: Any, /, *arguments: Any, **keywords: Any
+) -> None:
+    if keywords or extensions or stream is None or isinstance(stream, sim.Stream):
         return in_full(stream, *arguments, **keywords)
     return shortcuts.call(in_full, arguments, in_full, (stream, *arguments), None, stream_handle(stream))

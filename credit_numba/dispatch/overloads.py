@@ -5,9 +5,9 @@ from typing import IO, Any
 
 from credit_numba.dispatch.placement import select_kernel_backend
 from credit_numba.errors import ArgumentError, DeviceError
-from credit_numba.gpu.abi import parse_signatures
 from credit_numba.gpu.compiler import Compiled, compile_kernel
 from credit_numba.gpu.device import Device
+from credit_numba.gpu.signatures import parse_signatures
 from credit_numba.intrinsics.machine import Dim3
 from credit_numba.kernel.backend import Source
 from credit_numba.kernel.integers import as_integer

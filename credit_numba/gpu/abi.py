@@ -1,27 +1,34 @@
 """How Numba types a kernel's arguments, and lays them out as parameters."""
 
 import ctypes
+import enum
 import functools
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from numba.cuda import types
-from numba.cuda.core import sigutils
 from numba.cuda.descriptor import cuda_target
-from numba.cuda.np.numpy_support import as_dtype, from_dtype
+from numba.cuda.np.numpy_support import from_dtype
+from numba.cuda.typing.typeof import typeof
 
 from credit_numba.errors import ArgumentTypeError
+from credit_numba.intrinsics.emitter import dtype_of
 from credit_numba.kernel.buffer import Buffer
-from credit_numba.kernel.nested import is_branch, leaves
+from credit_numba.kernel.nested import is_branch
+from credit_numba.kernel.typed_arguments import PointerArgument, RecordArgument, Typed
 
+SCALARS = (types.Number, types.Boolean, types.NPDatetime, types.NPTimedelta)
+POINTERS = (types.CPointer, types.RawPointer)
 _SLOT = 8
 _PACKED_BY_STRUCT = {"b1": "?", "f4": "f", "f8": "d"}
 _PACKED_BY_STRUCT |= dict(zip(["i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8"], "bhiqBHIQ", strict=True))
 
 
 def type_of(argument: Any) -> types.Type:
+    if isinstance(argument, Typed):
+        return argument.numba_type
     if is_branch(argument):
         return types.BaseTuple.from_types([type_of(member) for member in argument], type(argument))
     if isinstance(argument, Buffer):
@@ -41,49 +48,61 @@ def has_type(dtype: np.dtype) -> bool:
     return True
 
 
-def parse_signatures(signatures: Any) -> list[tuple[types.Type, ...]]:
-    listed = signatures if isinstance(signatures, list) else [signatures]
+def numbas_type_of(value: Any) -> types.Type | None:
+    """What Numba's `typeof` makes of a Python value, with the rules that extensions have registered."""
     try:
-        return [sigutils.normalize_signature(signature)[0] for signature in listed]
-    except (TypeError, NameError, SyntaxError) as error:
-        raise ArgumentTypeError(f"{signatures!r} is neither a function nor a Numba signature") from error
+        return typeof(value)
+    except Exception:  # any library's array may raise its own
+        return None
 
 
-def conform(arguments: dict[str, Any], signatures: list[tuple[types.Type, ...]]) -> tuple[Any, ...]:
-    """Cast scalars to the types of the signature that Numba would pick."""
-    given = {name: type_of(argument) for name, argument in arguments.items()}
-    cases = [types.void(*signature) for signature in signatures]
-    if (best := cuda_target.typing_context.resolve_overload("kernel", cases, (*given.values(),), {})) is None:
-        nearest = min((_misfits(given, signature) for signature in signatures), key=len)
-        raise ArgumentTypeError(f"the arguments fit none of the kernel's signatures: {'; '.join(nearest)}")
-    return tuple(
-        argument.astype(as_dtype(declared)) if isinstance(argument, np.generic) else argument
-        for argument, declared in zip(arguments.values(), best.args, strict=True)
-    )
+def enum_type(name: str, member: enum.Enum) -> types.Type:
+    if (kind := numbas_type_of(member)) is None:
+        raise ArgumentTypeError(
+            f"{name} is a member of {type(member).__name__}, whose values Numba cannot give one type; "
+            "make them all integers, or pass the member's value"
+        )
+    return kind
 
 
-def _misfits(given: dict[str, types.Type], signature: tuple[types.Type, ...]) -> list[str]:
-    if len(signature) != len(given):
-        return [f"one has {len(signature)} types, so give it one for each of {', '.join(given)}"]
-    return [
-        f"{name} is {_in_words(actual)}, so pass {_in_words(declared)} or change the signature"
-        for (name, actual), declared in zip(given.items(), signature, strict=True)
-        if cuda_target.typing_context.can_convert(actual, declared) is None
-    ]
+def record_type(dtype: np.dtype) -> types.Type:
+    return from_dtype(dtype)
 
 
-def _in_words(kind: types.Type) -> str:
-    if not isinstance(kind, types.Array):
-        return str(kind)
-    order = {"C": "C-contiguous", "F": "Fortran-contiguous", "A": "strided"}[kind.layout]
-    return f"a {'' if kind.mutable else 'read-only '}{order} {kind.ndim}-d array of {kind.dtype}"
+def is_tuple_type(kind: types.Type) -> bool:
+    return isinstance(kind, types.BaseTuple)
+
+
+def pointee_of(pointer: types.Type) -> np.dtype:
+    """Bytes for a `void *`, and addresses for a pointer to pointers."""
+    element = getattr(pointer, "dtype", types.uint8)
+    return dtype_of(types.uintp if isinstance(element, POINTERS) else element)
+
+
+def fields_of(kind: types.Type) -> dict[str, types.Type]:
+    """The members of a type that an extension has given a struct model. Other types have none."""
+    if isinstance(kind, (*SCALARS, types.Array, types.BaseTuple)):
+        return {}
+    model = cuda_target.target_context.data_model_manager[kind]
+    return dict(zip(getattr(model, "_fields", ()), getattr(model, "_members", ()), strict=True))
+
+
+def _as_passed(argument: Any) -> Iterator[Any]:
+    """Its leaves, with an address in place of each buffer that is passed as no more than that."""
+    if isinstance(argument, PointerArgument | RecordArgument):
+        yield np.uint64(0)
+    elif is_branch(argument):
+        for member in argument:
+            yield from _as_passed(member)
+    else:
+        yield argument
 
 
 class Parameters:
     """The driver takes a pointer to each parameter, so those that vary sit together and are set at once."""
 
     def __init__(self, arguments: tuple[Any, ...]) -> None:
-        flat = list(leaves(arguments))
+        flat = list(_as_passed(arguments))
         formats = [_format(leaf) for leaf in flat]
         self._as_bytes = [position for position, code in enumerate(formats) if code.endswith("s")]
         # Two slots a leaf, for complex128.

@@ -12,7 +12,7 @@ from numba.cuda import config, dispatcher
 from numba.cuda.cudadrv import nvrtc
 from numba.cuda.cudadrv.error import NvvmSupportError
 
-from credit_numba.errors import DeviceError
+from credit_numba.errors import ArgumentTypeError, DeviceError
 from credit_numba.gpu import disk_cache, workarounds
 from credit_numba.gpu.abi import type_of
 from credit_numba.gpu.cache_key import cache_key, library_stamp
@@ -38,6 +38,9 @@ class Binary:
     carveout: int | None
     written: Sequence[int]  # positions, among the arguments' leaves, of the arrays that it may write
     exception_of: Callable[[int], Any] | None = None  # under `debug=True`, what an error code stands for
+    # Linked code's `setup_callback`s and `teardown_callback`s.
+    setups: Sequence[Callable[[Any], None]] = ()
+    teardowns: Sequence[Callable[[Any], None]] = ()
 
 
 def _nearest_target(arch: str) -> tuple[int, int, str]:
@@ -67,6 +70,7 @@ class Compiled:
                 workarounds.compiling_for(self._capability),
                 workarounds.naming_plainly(source.function, argument_types),
                 workarounds.keeping_line_information_out_of_subroutines(),
+                workarounds.leaving_types_out_of_line_information(),
                 workarounds.merging_copied_calls(),
                 workarounds.quoting_file_names(),
             ):
@@ -77,6 +81,13 @@ class Compiled:
             raise DeviceError(
                 f"compiling needs {missing}, from CUDA 12.8 or later; "
                 "install this package with its [cu13] extra"
+            ) from error
+        except AttributeError as error:
+            if error.name != "insert_unresolved_ref":
+                raise
+            raise ArgumentTypeError(
+                f"{source.function.__name__} reaches a function that calls itself with other types, or "
+                "through another, which Numba cannot compile; give it a signature, and make the call direct"
             ) from error
         check_peer_addresses(source.function.__name__, self.ptx)
         for size in re.findall(r"(?m)^\s*\.local .*__local_depot\d+\[(\d+)\]", self.ptx):
@@ -106,7 +117,8 @@ class Compiled:
         kernel = self.kernel
         exception_of = kernel.call_helper.get_exception if kernel.debug else None
         carveout, written = kernel.shared_memory_carveout, written_arrays(kernel, self.ptx)
-        return Binary(self.cubin, kernel.entry_name, kernel.cooperative, carveout, written, exception_of)
+        facts = kernel.entry_name, kernel.cooperative, carveout, written, exception_of
+        return Binary(self.cubin, *facts, *workarounds.module_callbacks(kernel.library))
 
 
 def compilation_key(arguments: tuple[Any, ...], arch: str) -> tuple[tuple[Any, ...], str]:
@@ -133,7 +145,7 @@ def _saved_or_compiled(source: Source, arguments: tuple[Any, ...], arch: str) ->
     is_fresh = compilation_key(arguments, arch) not in source.compiled
     compiled = compile_kernel(source, arguments, arch)
     binary = compiled.binary
-    if key and is_fresh and binary.exception_of is None:
+    if key and is_fresh and not (binary.exception_of or binary.setups or binary.teardowns):
         facts = {name: getattr(binary, name) for name in ("entry", "cooperative", "carveout", "written")}
         facts["nvrtc"] = workarounds.links_files(compiled.kernel.library) and library_stamp("nvrtc")
         disk_cache.write(key, facts, binary.cubin)

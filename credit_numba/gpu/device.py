@@ -9,9 +9,10 @@ from cuda.bindings import driver as cu
 
 from credit_numba.gpu.compiler import Binary, binary_of
 from credit_numba.gpu.driver import checked, on_device
-from credit_numba.gpu.launcher import Launcher, LoadedKernel, driver_config
+from credit_numba.gpu.launcher import Launcher, LoadedKernel, driver_config, load
 from credit_numba.kernel import writes
 from credit_numba.kernel.backend import BoundKernel, Source
+from credit_numba.kernel.buffer import Buffer
 from credit_numba.kernel.launch import Launch
 from credit_numba.kernel.limits import MAX_THREADS, WARP_SIZE, Limits
 from credit_numba.kernel.nested import leaves
@@ -49,6 +50,7 @@ class Device:
         """Positions among the arguments' leaves. It refuses a read-only array."""
         written = binary_of(source.optimised, arguments, self.limits.target).written or ()
         flat = list(leaves(arguments))
+        written = [at for at in written if isinstance(flat[at], Buffer)]  # a bare address has no owner
         writes.refuse_read_only([flat[at] for at in written])
         return written
 
@@ -70,7 +72,7 @@ class Device:
     def load(self, binary: Binary) -> LoadedKernel:
         if binary not in self._loaded:
             with on_device(self.device):
-                loaded = LoadedKernel(binary.cubin, binary.entry)
+                loaded = load(binary)
                 loaded.allow(self.limits.shared_bytes, self.limits.has_clusters)
             self._loaded[binary] = loaded
         return self._loaded[binary]

@@ -97,6 +97,10 @@ class _Walk:
             return self._class(value.instance_class), *map(self._plain, value)
         if isinstance(value, types.BaseTuple):
             return "tuple type", *map(self._plain, value)
+        if isinstance(value, types.EnumMember):
+            return "member of", self._class(value.instance_class)
+        if isinstance(value, types.Type) and is_foreign(type(value)):
+            raise UnknownError  # other code decides its layout
         if isinstance(value, np.dtype | types.Type):
             return "type", repr(value)
         if type(value).__name__ == "Signature" and is_versioned(type(value).__module__):  # Numba has two

@@ -2,10 +2,12 @@
 
 import ctypes
 import threading
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from cuda.bindings import driver as cu
+from cuda.core import ObjectCode
 
 from credit_numba.errors import ArgumentError
 from credit_numba.gpu.compiler import Binary
@@ -17,9 +19,12 @@ from credit_numba.kernel.writes import mark_written
 
 
 class LoadedKernel:
-    def __init__(self, image: bytes, name: str) -> None:
-        self.name = name
-        self.module = checked(cu.cuModuleLoadData(image))
+    def __init__(self, image: bytes, name: str, code: Any = None) -> None:
+        """`code` is the image as cuda.core's `ObjectCode`, if linked code's callbacks have to see that."""
+        self.name, self._code = name, code
+        self.module = checked(
+            cu.cuModuleLoadData(image) if code is None else cu.cuLibraryGetModule(code.handle)
+        )
         self.function = checked(cu.cuModuleGetFunction(self.module, name.encode()))
 
     def get(self, attribute: str) -> int:
@@ -33,6 +38,18 @@ class LoadedKernel:
         self.set("MAX_DYNAMIC_SHARED_SIZE_BYTES", shared_bytes - self.get("SHARED_SIZE_BYTES"))
         if clusters:
             self.set("NON_PORTABLE_CLUSTER_SIZE_ALLOWED", 1)
+
+
+def load(binary: Binary) -> LoadedKernel:
+    if not (binary.setups or binary.teardowns):
+        return LoadedKernel(binary.cubin, binary.entry)
+    code = ObjectCode.from_cubin(binary.cubin)
+    loaded = LoadedKernel(binary.cubin, binary.entry, code)
+    for setup in binary.setups:
+        setup(code)
+    for teardown in binary.teardowns:
+        weakref.finalize(loaded, teardown, code)
+    return loaded
 
 
 def _function_attribute(name: str) -> Any:

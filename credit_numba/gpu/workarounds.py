@@ -16,12 +16,15 @@ from numba.cuda.core import bytecode
 from numba.cuda.core.callconv import CUDACallConv
 from numba.cuda.core.compiler_lock import global_compiler_lock
 from numba.cuda.core.targetconfig import ConfigStack
+from numba.cuda.debuginfo import CUDADIBuilder
 from numba.cuda.target import CUDATargetContext
 
 from credit_numba.errors import ArgumentTypeError
 from credit_numba.kernel.bytecode import with_calls_merged
 
 _SYNCHRONISES = re.compile(r"call .*(nvvm\.bar|\bbar(rier)?\.|\.sync\b)")
+_FUNCTION_WITH_LINES = re.compile(r"(?m)^define .*!dbg (!\d+).*\n(?:.*\n)*?}$")
+_CALL_WITH_NO_LINE = re.compile(r'(?m)^(?!.*!dbg)  (?:%\S+ = )?call [^@\n]*@"(?!llvm\.).*$')
 
 if hasattr(os, "register_at_fork"):
     # A child forked during another thread's compilation would keep the lock and the patches for ever.
@@ -135,10 +138,36 @@ def quoting_file_names() -> contextlib.AbstractContextManager[None]:
     return _replaced(ir.Module, "add_debug_info", add_quoted)
 
 
+def leaving_types_out_of_line_information() -> contextlib.AbstractContextManager[None]:
+    """Line information has no use for the arguments' types, and Numba fails to describe some of them."""
+    describe = CUDADIBuilder._di_subroutine_type
+
+    def describe_for_debuggers(builder: Any, line: int, function: Any, arguments: dict[str, Any]) -> Any:
+        return describe(builder, line, function, {} if ConfigStack().top().dbg_directives_only else arguments)
+
+    return _replaced(CUDADIBuilder, "_di_subroutine_type", describe_for_debuggers)
+
+
 def let_line_information_link(library: Any) -> None:
-    """Link-time optimisation refuses modules that disagree on what a clash of this flag would mean."""
+    """Link-time optimisation refuses two things in what Numba writes.
+
+    Modules may not disagree on what a clash of the version flag would mean. And a call that it inlines, such
+    as one that counts an array's references, must have a line.
+    """
     flag = '!"Debug Info Version"'
-    library._llvm_strs = [text.replace(f"i32 2, {flag}", f"i32 1, {flag}") for text in library.llvm_strs]
+
+    def with_lines(function: re.Match[str]) -> str:
+        return _CALL_WITH_NO_LINE.sub(rf"\g<0>, !dbg !DILocation(line: 0, scope: {function[1]})", function[0])
+
+    library._llvm_strs = [
+        _FUNCTION_WITH_LINES.sub(with_lines, text.replace(f"i32 2, {flag}", f"i32 1, {flag}"))
+        for text in library.llvm_strs
+    ]
+
+
+def module_callbacks(library: Any) -> tuple[list[Any], list[Any]]:
+    """What its linked code asks to have called once it is loaded, and once it is dropped."""
+    return library._setup_functions, library._teardown_functions
 
 
 def links_files(library: Any) -> bool:

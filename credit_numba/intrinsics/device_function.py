@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from numba import cuda
+from numba.cuda.core import sigutils
 
 from credit_numba.intrinsics.declared import with_declared_types
 from credit_numba.intrinsics.emitter import emitting
@@ -45,10 +46,26 @@ class DeviceFunction(Picklable):
     def __deepcopy__(self, memo: Any) -> "DeviceFunction":
         return self  # Numba copies its IR, and with it every global
 
+    @property
+    def targetoptions(self) -> dict[str, Any]:
+        """Numba looks here for `inline`."""
+        return self._options
+
     @functools.cached_property
     def _dispatcher(self) -> Any:
         # Made on first use: importing a module of kernels must not start the compiler.
-        return cuda.jit(self._signatures, device=True, **self._options)(self.py_func)
+        dispatcher = cuda.jit(device=True, **self._options)(self.py_func)
+        if self._signatures is not None:
+            vars(self)["_dispatcher"] = dispatcher  # before it is compiled, since it may call itself
+            try:
+                for signature in (
+                    self._signatures if isinstance(self._signatures, list) else [self._signatures]
+                ):
+                    dispatcher.compile_device(*sigutils.normalize_signature(signature))
+            finally:
+                del vars(self)["_dispatcher"]
+            dispatcher.disable_compile()
+        return dispatcher
 
     @property
     def _numba_type_(self) -> Any:

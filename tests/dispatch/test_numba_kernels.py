@@ -46,11 +46,6 @@ def test_a_signature_is_kept(backend, monkeypatch):
         credit.jit(theirs)[1, 1](X, 0.1)
 
 
-def test_argument_extensions_are_refused():
-    with pytest.raises(TypeError, match="has Numba's extensions"):
-        credit.jit(cuda.jit(extensions=[object()])(divide))
-
-
 def test_numbas_reductions_have_their_own_keys(monkeypatch):
     def jit(function=None, **options):
         return numbas(function, **options) if options.get("device") else credit.jit(function, **options)

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from credit_numba.errors import ArgumentTypeError
+from credit_numba.kernel.typed_arguments import EnumArgument, PointerArgument, RecordArgument, Typed
 from credit_numba.sim.language.aggregates import Record
 from credit_numba.sim.language.binding import Binder, same_kind_of_tuple
 from credit_numba.sim.memory.arrays import SimArray
@@ -35,6 +36,24 @@ def argument_names(function: Callable[..., Any], count: int) -> list[str]:
         rest = code.co_varnames[code.co_argcount + code.co_kwonlyargcount]
         names += [f"{rest}[{position}]" for position in range(count - len(names))]
     return names[:count]
+
+
+class Pointer:
+    """A pointer argument. Unlike an array's, its negative indices do not count from the end."""
+
+    def __init__(self, array: SimArray) -> None:
+        self.array = array
+
+    def __getitem__(self, index: int) -> Any:
+        return self.array[self._checked(index)]
+
+    def __setitem__(self, index: int, value: Any) -> None:
+        self.array[self._checked(index)] = value
+
+    def _checked(self, index: int) -> int:
+        if index < 0:
+            raise self.array.out_of_bounds(index)
+        return index
 
 
 class GlobalMemory:
@@ -65,6 +84,13 @@ class GlobalMemory:
         ]
 
     def _wrap(self, value: Any, name: str, binder: Binder, members: Sequence[str] | None = None) -> Any:
+        if isinstance(value, EnumArgument):
+            return value.numba_type.instance_class(*value)
+        if isinstance(value, Typed):
+            part = self._wrap(value[0], name, binder)
+            if isinstance(value, RecordArgument):
+                return Record(part)
+            return Pointer(part) if isinstance(value, PointerArgument) else part
         if isinstance(value, tuple):
             fields = getattr(value, "_fields", None)
             names = members or [
