@@ -27,7 +27,6 @@ def commands(program):
     ]
 
 
-@pytest.mark.filterwarnings("ignore:credit_numba found no CUDA GPU")
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.stem
 )

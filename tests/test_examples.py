@@ -61,7 +61,6 @@ def test_the_walkthroughs_fixed_kernel(backend, assembled):
     assert out.tolist() == [100] * 3
 
 
-@pytest.mark.filterwarnings("ignore:credit_numba found no CUDA GPU")
 def test_fine_tuning_follows_stock(tmp_path, capsys):
     """On a tiny model in a folder, which loads as one on the hub does."""
     transformers = pytest.importorskip("transformers")
@@ -81,7 +80,6 @@ def test_fine_tuning_follows_stock(tmp_path, capsys):
     assert losses[-1] < losses[0] - 0.5
 
 
-@pytest.mark.filterwarnings("ignore:credit_numba found no CUDA GPU")
 def test_generated_text_follows_the_grammar(tmp_path, capsys):
     transformers = pytest.importorskip("transformers")
     from examples import generate

@@ -6,7 +6,7 @@ zero at the maximum. The meanings work on whole NumPy arrays as well as on scala
 """
 
 import functools
-import importlib
+import importlib.util
 import math
 import operator
 from collections.abc import Callable
@@ -173,7 +173,15 @@ def quotient(dividend: Scalar, divisor: Scalar, reciprocal: Scalar) -> Scalar:
 
 
 def _erf(value: Any) -> Any:
+    """SciPy's is many times quicker, and whoever has it installed gets it for arrays."""
+    if isinstance(value, np.ndarray) and _has_scipy():
+        return importlib.import_module("scipy.special").erf(value)
     return np.vectorize(math.erf, otypes=[value.dtype])(value)[()]
+
+
+@functools.cache
+def _has_scipy() -> bool:
+    return importlib.util.find_spec("scipy") is not None
 
 
 def _scipy(name: str, known: str) -> Intrinsic:

@@ -197,7 +197,8 @@ class RowFunction(OpImpl):
 
     def explain(self, name: str, taken: Taken, schedule: Schedule | None, device: Any) -> Explanation:
         if device is None:
-            return Explanation(name, self.plan(taken, schedule))
+            call = self._call(taken, schedule)
+            return Explanation(name, call.plan, call.place(taken))
         costs = devices.named(device)
         target = Target(None, costs.profile.limits, costs)
         return Explanation(name, self.new_plan(taken, checked(schedule), target))

@@ -1,5 +1,4 @@
 import os
-import warnings
 
 import pytest
 
@@ -11,6 +10,5 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 def on_the_cpu():
     """A GPU test puts its arrays on the GPU itself."""
     jax = pytest.importorskip("jax")
-    warnings.filterwarnings("ignore", "credit_numba found no CUDA GPU")
     with jax.default_device(jax.devices("cpu")[0]):
         yield

@@ -11,8 +11,6 @@ from tests.support.autograd import by_autograd, torch
 from tests.support.compare import BFLOAT16
 from tests.support.training_ops import REFERENCES
 
-pytestmark = pytest.mark.filterwarnings("ignore:credit_numba found no CUDA GPU")
-
 
 def normal(*shape, dtype=np.float32, seed=0):
     return np.random.default_rng(seed).standard_normal(shape).astype(dtype)

@@ -1,5 +1,4 @@
 import contextlib
-import warnings
 
 import pytest
 
@@ -9,9 +8,8 @@ from credit_numba.gpu import driver
 @contextlib.contextmanager
 def numpy_route():
     """For wide checks of what is traced. It compiles nothing, and so tests no kernel."""
-    with pytest.MonkeyPatch.context() as patch, warnings.catch_warnings():
+    with pytest.MonkeyPatch.context() as patch:
         patch.setattr(driver, "device_count", lambda: 0)
-        warnings.filterwarnings("ignore", "credit_numba found no CUDA GPU")
         yield
 
 

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 import credit_numba as credit
 from credit_numba import ops
 from credit_numba.intrinsics import cluster
-from credit_numba.rowwise.targets import numpy as numpy_route
+from credit_numba.rowwise.targets.numpy.function import NumpyFunction
 from credit_numba.testing import In, Out, check_rowwise
 
 SMALL = credit.Schedule(cluster=2, threads=32)
@@ -22,7 +22,7 @@ def printed_case(error):
 
 @pytest.fixture(autouse=True)
 def no_numpy_route(monkeypatch):
-    monkeypatch.delattr(numpy_route.NumpyFunction, "__call__")
+    monkeypatch.delattr(NumpyFunction, "__call__")
 
 
 def test_awkward_values(backend):

@@ -1,5 +1,3 @@
-import warnings
-
 import pytest
 
 
@@ -10,9 +8,8 @@ def device(request):
 
 
 @pytest.fixture(autouse=True)
-def seeded_and_quiet():
+def seeded():
     pytest.importorskip("torch").manual_seed(0)
-    warnings.filterwarnings("ignore", "credit_numba found no CUDA GPU")
 
 
 @pytest.fixture

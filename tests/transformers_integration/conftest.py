@@ -1,5 +1,3 @@
-import warnings
-
 import pytest
 
 pytest.importorskip("transformers")
@@ -9,7 +7,6 @@ pytest.importorskip("transformers")
 def seeded_and_quiet():
     torch = pytest.importorskip("torch")
     torch.manual_seed(0)
-    warnings.filterwarnings("ignore", "credit_numba found no CUDA GPU")
     threads = torch.get_num_threads()
     torch.set_num_threads(1)  # on a busy machine, tiny models spend their time waiting for the others
     yield

@@ -7,6 +7,7 @@ from cuda.bindings import driver as cu
 
 from credit_numba.cli.doctor.finding import Finding
 from credit_numba.cost import devices
+from credit_numba.dispatch.threads import core_count
 from credit_numba.errors import DeviceError
 from credit_numba.gpu import driver
 from credit_numba.gpu.device import Device
@@ -48,7 +49,8 @@ def check_device(gpu: Device | None) -> Finding:
     if gpu is None:
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
         why = "" if visible is None else f", with CUDA_VISIBLE_DEVICES={visible!r}"
-        return Finding("note", f"none{why}; row ops run in NumPy, and kernels in the simulator")
+        cores = f"{core_count()} cores" if core_count() > 1 else "one core"
+        return Finding("note", f"none{why}; row ops run in NumPy on {cores}, and kernels in the simulator")
     text = (
         f"{gpu.name}, {gpu.limits.arch}, {gpu.attribute('MULTIPROCESSOR_COUNT')} multiprocessors "
         f"(GPU {gpu.device}; {gpu_count()} visible)"

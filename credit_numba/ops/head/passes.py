@@ -8,8 +8,8 @@ import torch
 
 from credit_numba.ops.head import chunks
 from credit_numba.ops.head.call import BIAS, GRADIENTS, HIDDEN, LOGITS, WEIGHT, HeadCall
-from credit_numba.ops.head.chunks import Chunk
 from credit_numba.ops.head.products import Products, new_logits, sum_dtype
+from credit_numba.rowwise.frontend.chunks import Chunk
 from credit_numba.rowwise.frontend.graph import FIRST_ROW, VARYING
 from credit_numba.rowwise.function import RowFunction
 from credit_numba.rowwise.runtime.op_impl import Arguments

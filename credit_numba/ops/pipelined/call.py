@@ -17,7 +17,6 @@ from credit_numba.ops.pipelined.checks import take
 from credit_numba.ops.pipelined.choose import choose, profile_of
 from credit_numba.ops.pipelined.plan import Plan
 from credit_numba.ops.pipelined.workload import Workload
-from credit_numba.rowwise.targets.numpy import give_notice
 
 SYNCS = ("auto", "stream", "tile", "row")
 _FIRST_WITH_MMA = (8, 0)
@@ -60,7 +59,6 @@ def _call_in_full(
 
 def _without_kernels(workload: Workload, matrices: tuple[Buffer, ...], y: Buffer) -> Any:
     if y.size:
-        give_notice()
         y.as_numpy()[...] = host.evaluate(workload, *[each.as_numpy() for each in matrices]).reshape(y.shape)
     return y.owner
 

@@ -28,12 +28,12 @@ def _reduction_name(fold: Fold) -> str:
 class Explanation:
     """Print it for a report. `schedule` is the choice, `as_dict()` has everything, and `plot` draws it."""
 
-    def __init__(self, name: str, plan: Plan) -> None:
+    def __init__(self, name: str, plan: Plan, place: str | None = None) -> None:
         if plan.is_empty or plan.batch.rows * plan.batch.width == 0:
             raise ArgumentError(
                 "the arrays are empty, so no kernel runs; pass at least one row and one column"
             )
-        self._name, self._plan = name, plan
+        self._name, self._plan, self._place = name, plan, place
         self._profile, self._limits = plan.target.costs.profile, plan.target.limits
         self.schedule = plan.schedule
 
@@ -58,6 +58,7 @@ class Explanation:
             "function": self._name,
             "rows": plan.batch.rows,
             "width": plan.batch.width,
+            "runs": self._place,
             "device": {
                 "name": self._profile.name,
                 "profile": plan.target.costs.origin,

@@ -28,6 +28,8 @@ def _function(facts: Facts) -> Iterator[str]:
     device, traffic = facts["device"], facts["bytes_per_element"]
     yield f"{facts['function']}: {facts['rows']:,} x {facts['width']:,} on {device['name']}"
     yield f"Its costs are from {device['profile']}."
+    if facts.get("runs"):
+        yield f"This call runs {facts['runs']}."
     yield "\nStages"
     for number, (each, sweep) in enumerate(zip(facts["passes"], facts["sweeps"], strict=True), 1):
         yield f"  {number}. {'  ' * sweep['loop_depth']}{_pass(each, sweep, facts['width'])}"

@@ -24,7 +24,7 @@ _MEANINGS = {
     **{f"quick_{name}": getattr(np, name) for name in ("exp", "exp2", "log2")},
 }
 # The second operand with which an operation changes nothing.
-_NEUTRAL = {"multiply": 1, "divide": 1, "subtract": 0}
+NEUTRAL = {"multiply": 1, "divide": 1, "subtract": 0}
 _INSTRUCTIONS = {
     **dict.fromkeys(["exp", "exp2", "quick_exp", "quick_exp2", "quick_log2", "quick_reciprocal"], 3),
     "quotient": 5,
@@ -71,7 +71,7 @@ class Operation(Instruction):
 
     def simplify(self, rewrite: Any, *operands: int) -> int:
         graph, name, node = rewrite.graph, self.name, rewrite.node
-        if name in _NEUTRAL and rewrite.assumed.get(operands[1]) == _NEUTRAL[name]:
+        if name in NEUTRAL and rewrite.assumed.get(operands[1]) == NEUTRAL[name]:
             return operands[0]
         if name == "same" or (name == "where" and operands[1] == operands[2]):
             is_lower = name == "where" and graph.nodes[operands[-1]].level < node.level

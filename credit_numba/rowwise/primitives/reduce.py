@@ -1,5 +1,6 @@
 """Sums, products and extremes along the row, and sums over all rows."""
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,17 +18,17 @@ from credit_numba.rowwise.ir.steps import Fold
 from credit_numba.rowwise.ir.types import Level, Type, require, require_elements
 
 
+@functools.cache
 def identity(operation: str, dtype: np.dtype) -> Any:
     lowest, highest = (-np.inf, np.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
     return dtype.type({"add": 0, "multiply": 1, "maximum": lowest, "minimum": highest}[operation])
 
 
-def folded(operation: str, terms: np.ndarray, axis: int = -1) -> np.ndarray:
-    """In float64, since NumPy sums pairwise only along a contiguous axis."""
-    dtype, initial = FLOAT64 if terms.dtype.kind == "f" else terms.dtype, identity(operation, terms.dtype)
-    return (
-        getattr(np, operation).reduce(terms, axis, dtype, keepdims=True, initial=initial).astype(terms.dtype)
-    )
+def folded(operation: str, terms: np.ndarray) -> np.ndarray:
+    """Sums and products are taken in float64, since NumPy sums pairwise only along a contiguous axis."""
+    dtype = FLOAT64 if terms.dtype.kind == "f" and operation in ("add", "multiply") else terms.dtype
+    initial = identity(operation, terms.dtype)
+    return getattr(np, operation).reduce(terms, -1, dtype, keepdims=True, initial=initial).astype(terms.dtype)
 
 
 def gradient_of_fold(operation: str, g: Any, y: Any, x: Any, total: Any) -> Any:

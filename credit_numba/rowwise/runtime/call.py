@@ -16,6 +16,7 @@ from credit_numba.rowwise.frontend.batch import is_inside_row
 from credit_numba.rowwise.runtime.plan import Plan
 from credit_numba.rowwise.schedule import Schedule
 from credit_numba.rowwise.targets.cuda.summation import Summation
+from credit_numba.rowwise.targets.numpy.function import NumpyFunction
 
 _THREAD_PER_ROW = Schedule(threads=64, rows_per_block=64)
 
@@ -61,6 +62,8 @@ class Call:
     @functools.cached_property
     def _launches(self) -> _Launches:
         plan = self.plan
+        if (backend := plan.target.backend) is None:
+            return _Launches(lambda buffers, parameters: None, {}, [], [])
         kernel = plan.launcher()
         terms = {at: layout for at, layout in enumerate(plan.outputs) if not plan.is_direct(at)}
         alike: dict[Any, list[int]] = {}
@@ -69,8 +72,23 @@ class Call:
         summations = []
         for (layout, summed, scale), positions in alike.items():
             dtypes = tuple(self._results[position][1] for position in positions)
-            summations.append((positions, Summation(plan.target.backend, layout, summed, dtypes, scale)))
+            summations.append((positions, Summation(backend, layout, summed, dtypes, scale)))
         return _Launches(kernel, terms, summations, plan.scratch if plan.has_kernel else [])
+
+    @functools.cached_property
+    def _in_numpy(self) -> NumpyFunction:
+        return NumpyFunction(self.plan.compilation, self.plan.wanted.batch_invariant)
+
+    def place(self, arguments: dict[str, Any]) -> str | None:
+        """Where the call runs, in words. None if its arrays are only layouts."""
+        backend, model = self.plan.target.backend, arguments[self._model]
+        if not model.pointer:
+            return None
+        if backend is None:
+            return f"in NumPy, {self._in_numpy.blocks}"
+        if backend.device is None:
+            return "in the simulator"
+        return f"on GPU {backend.device}" + ", on copies of its arrays" * (model.device is None)
 
     def _summing(self, position: int, terms: Buffer) -> tuple[Buffer, tuple[bool, ...], float]:
         """A result's terms, which of their axes are summed, and the factor that follows."""
@@ -112,9 +130,9 @@ class Call:
         def launch() -> None:
             for launch_earlier in earlier:
                 launch_earlier()
+            if self.plan.target.backend is None:
+                return self._in_numpy(arguments, results, has_out=any(out))
             kernel(buffers, parameters)
-            if self.plan.target.backend is None and not self.plan.is_empty:
-                self.plan.evaluate(arguments, written)
             if self.plan.has_kernel and (recording := listening.get()) is not None:
                 recording.formulas[len(recording.launches) - 1] = self.parameters, len(parameters)
             for positions, summation in summations:

@@ -1,7 +1,6 @@
 """Everything about a row kernel's launch that shapes, types and alignments decide, worked out once."""
 
 import copy
-import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -26,7 +25,6 @@ from credit_numba.rowwise.targets.cuda.schedule.addressing import merge_leading,
 from credit_numba.rowwise.targets.cuda.schedule.candidates import Problem
 from credit_numba.rowwise.targets.cuda.schedule.choose import Ranking, choose, rank
 from credit_numba.rowwise.targets.cuda.schedule.variant import Variant
-from credit_numba.rowwise.targets.numpy import NumpyFunction
 
 
 class Target(NamedTuple):
@@ -217,16 +215,3 @@ class Plan:
         # A shortcut is quickest with the kernel itself, but host arrays are copied once for all launches.
         kernel, (sizes,) = self._bound(backend) if self.variant.launches == 1 else (self.bind(backend), [[]])
         return lambda buffers, parameters: run(backend, kernel, [*sizes, *buffers, *parameters])
-
-    def evaluate(self, arguments: dict[str, Any], outputs: Sequence[Buffer]) -> None:
-        """With NumPy, for a plan that has no backend."""
-        count = len(self.program.inputs)
-        placed = [
-            buffer if at in self.program.column_sums else self._operands[at]._replace(pointer=buffer.pointer)
-            for at, buffer in enumerate(outputs, count)
-        ]
-        self._numpy_function(arguments, placed)
-
-    @functools.cached_property
-    def _numpy_function(self) -> NumpyFunction:
-        return NumpyFunction(self.compilation)

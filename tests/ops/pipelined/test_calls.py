@@ -18,7 +18,6 @@ CASES = {
     "conv": conv_case(2, 2, 3),
 }
 EACH = pytest.mark.parametrize("case", CASES.values(), ids=CASES)
-NO_NOTICE = pytest.mark.filterwarnings("ignore:credit_numba found no CUDA GPU")
 
 
 def with_x(case, x):
@@ -31,7 +30,6 @@ def test_each_sync(backend, case, sync):
     case.check(case(sync))
 
 
-@NO_NOTICE
 @pytest.mark.parametrize(
     "case", [mlp_case(40, 64, 128, 32), attention_case(2, 70, 3, 32, 24), conv_case(2, 5, 4, 16, 24, 8)]
 )
@@ -70,7 +68,6 @@ def test_a_later_token_reaches_no_earlier_one(backend, case, token, value):
     check_causality(case, token, value)
 
 
-@NO_NOTICE
 @pytest.mark.parametrize("value", [np.nan, np.inf])
 @pytest.mark.parametrize("token", [1, 63, 64, 100, 129])
 def test_causality_outside_a_simulation(token, value):
@@ -87,7 +84,6 @@ def test_a_single_value_that_overflows_reaches_no_earlier_token(backend):
     assert not np.isfinite(y[0, 2:]).any()
 
 
-@NO_NOTICE
 def test_numpy_and_the_kernel_share_one_gelu():
     x, identity = np.linspace(-7, -3.5, 8).astype(BFLOAT16)[None], np.eye(8, dtype=BFLOAT16)
     with credit.simulate():
@@ -96,7 +92,6 @@ def test_numpy_and_the_kernel_share_one_gelu():
     assert float(simulated[0, 4]) == pytest.approx(-2.29e-7, rel=0.005)
 
 
-@NO_NOTICE
 def test_attention_in_numpy_takes_memory_in_proportion_to_its_tokens():
     def peak(case):
         tracemalloc.start()
@@ -175,7 +170,6 @@ def test_a_gpu_without_the_instructions_is_refused():
         CASES["mlp"]()
 
 
-@NO_NOTICE
 def test_the_weights_of_pytorch_modules():
     torch = pytest.importorskip("torch")
     attend = torch.nn.MultiheadAttention(32, 2, bias=False, batch_first=True, dtype=torch.float16)

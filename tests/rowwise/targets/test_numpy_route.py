@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 import credit_numba as credit
+from credit_numba import ops
+from credit_numba.dispatch import threads
 from credit_numba.gpu import driver
 from credit_numba.ops.references import WORKLOADS, sample_arguments
 from tests.support.compare import FLOAT_DTYPES, check_op
-
-pytestmark = pytest.mark.filterwarnings("ignore:credit_numba found no CUDA GPU")
 
 
 @pytest.fixture(autouse=True)
@@ -32,17 +32,25 @@ def test_lists_columns_and_indices():
     np.testing.assert_array_equal(constant, [2.5, 2.5])
 
 
-def test_one_notice_per_process(monkeypatch):
+def test_it_gives_no_warning(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    script = "from credit_numba import ops\nops.quantize_rows([1.0])\nops.lars_step([1.0], [1.0], [1.0])"
-    run = subprocess.run(
-        [sys.executable, "-W", "always", "-c", script], capture_output=True, text=True, check=True
+    script = "from credit_numba import ops\nops.quantize_rows([1.0])"
+    run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    assert not run.stderr
+
+
+def test_explain_says_where_it_runs(monkeypatch):
+    monkeypatch.setattr(threads, "core_count", lambda: 3)
+    x = np.zeros((1024, 1024), np.float32)
+    assert "This call runs in NumPy, in 4 blocks of up to 256 rows, on 3 threads." in str(
+        ops.softmax.explain(x)
     )
-    assert run.stderr.count("<string>:2: RuntimeWarning: credit_numba found no CUDA GPU") == 1
-    assert run.stderr.count("found no CUDA GPU") == 1
+    assert ops.softmax.explain(x[:2]).as_dict()["runs"] == "in NumPy, in one block of rows"
+    with credit.simulate():
+        assert ops.softmax.explain(x).as_dict()["runs"] == "in the simulator"
+    assert ops.softmax.explain(x, device="h100").as_dict()["runs"] is None
 
 
-@pytest.mark.filterwarnings("ignore:credit_numba found no CUDA GPU")
 def test_a_callable_objects_attributes_are_copied_but_replace_none_of_the_ops():
     class Doubler:
         def __init__(self):

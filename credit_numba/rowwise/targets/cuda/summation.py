@@ -91,15 +91,13 @@ def _power_of_two(at_least: int) -> int:
 class _Step:
     """Sums arrays of `[outer, count, inner]` over their middle axis, one for each of `dtypes`."""
 
-    def __init__(
-        self, backend: Backend | None, terms: Buffer, dtypes: tuple[np.dtype, ...], scale: float
-    ) -> None:
+    def __init__(self, backend: Backend, terms: Buffer, dtypes: tuple[np.dtype, ...], scale: float) -> None:
         outer, count, inner = terms.shape
         self._backend, self._terms = backend, terms
         self.totals = tuple(blank((outer, inner), dtype) for dtype in dtypes)
         self._sizes, self._scale = (np.int64(count), np.int64(inner)), np.float64(scale)
         self._is_empty = outer * inner == 0
-        if backend is not None and not self._is_empty:
+        if not self._is_empty:
             is_large = outer * inner >= _WIDE_BLOCK * _BLOCKS_TO_FILL
             columns = min(_power_of_two(inner), _WIDE_BLOCK if is_large else _NARROW_BLOCK)
             lanes = min(_power_of_two(-(-count // _TERMS_AT_ONCE)), MAX_THREADS // columns)
@@ -114,11 +112,7 @@ class _Step:
             return
         terms = [_laid_out(each, self._terms)._replace(writable=False) for each in terms]
         totals = list(map(_laid_out, totals, self.totals))
-        if self._backend is not None:
-            return run(self._backend, self._kernel, [*self._sizes, self._scale, *terms, *totals])
-        for source, target in zip(terms, totals, strict=True):
-            with np.errstate(all="ignore"):
-                target.as_numpy()[...] = cast(source.as_numpy().sum(1, FLOAT64) * self._scale, target.dtype)
+        run(self._backend, self._kernel, [*self._sizes, self._scale, *terms, *totals])
 
 
 def _laid_out(buffer: Buffer, like: Buffer) -> Buffer:
@@ -128,7 +122,7 @@ def _laid_out(buffer: Buffer, like: Buffer) -> Buffer:
 class Summation:
     def __init__(
         self,
-        backend: Backend | None,
+        backend: Backend,
         terms: Buffer,
         summed: Sequence[bool],
         dtypes: tuple[np.dtype, ...],

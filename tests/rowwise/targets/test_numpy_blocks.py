@@ -1,0 +1,250 @@
+"""The NumPy route on many blocks and threads."""
+
+import os
+import signal
+import threading
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import credit_numba as credit
+from credit_numba import ops
+from credit_numba.dispatch import threads
+from credit_numba.errors import ArgumentError
+from credit_numba.kernel.nested import leaves
+from credit_numba.rowwise.frontend.chunks import Chunks
+from credit_numba.rowwise.targets.numpy import blocks, function
+from credit_numba.testing.memory import lay_out
+from tests.cases.forms import FULLEST, SELECTIONS, each_of
+from tests.support.routes import without_kernels  # noqa: F401
+
+
+@pytest.fixture(autouse=True)
+def small_blocks(monkeypatch):
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", 512)
+    monkeypatch.setattr(threads, "core_count", lambda: 3)
+
+
+def normal(*shape, dtype=np.float64, seed=0):
+    return np.random.default_rng(seed).normal(size=shape).astype(dtype)
+
+
+def softmax(x, axis=-1):
+    e = np.exp(x - x.max(axis, keepdims=True))
+    return e / e.sum(axis, keepdims=True)
+
+
+def peak_bytes(call):
+    call()
+    tracemalloc.start()
+    try:
+        call()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("leading", [(), (0, 3), (7,), (3, 5), (2, 1, 9), (4, 3, 2)])
+@pytest.mark.parametrize("most", [1, 2, 4, 7, 100])
+def test_chunks_take_each_row_once_and_in_order(leading, most):
+    numbers = np.arange(np.prod(leading, dtype=int)).reshape(leading)
+    chunks = Chunks(leading, most)
+    for chunk in chunks:
+        assert numbers[chunk.slices].shape == chunk.shape and numbers[chunk.slices].size <= most
+        assert numbers[chunk.slices].ravel().tolist() == list(range(chunk.rows.start, chunk.rows.stop))
+    assert [row for chunk in chunks for row in numbers[chunk.slices].ravel()] == list(range(numbers.size))
+    assert {chunk.shape for chunk in chunks.samples} == {chunk.shape for chunk in chunks}
+
+
+@each_of(FULLEST + SELECTIONS)
+def test_every_op_in_blocks_of_one_row(form, monkeypatch):
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", 1)
+    sample = form.sample(44)
+    views = ["padded rows", "fortran", "reversed columns"]
+    form.check(
+        form({name: lay_out(sample[name], views[at % 3]) for at, name in enumerate(sample)}),
+        form.expected(sample),
+    )
+
+
+@pytest.mark.parametrize("shape", [(), (1,), (20,), (5, 1, 1), (1, 60, 1), (5, 1, 20), (60, 20), (5, 60, 20)])
+def test_sums_over_rows_have_the_same_bits_on_any_number_of_cores(shape, monkeypatch):
+    x, dy, w = normal(5, 60, 20), normal(5, 60, 20, seed=1), normal(*shape, seed=2)
+    gradient = credit.grad(credit.rowwise(lambda x, w: np.sin(x * w)), "w")
+    found = []
+    for cores in (1, 2, 7):
+        monkeypatch.setattr(threads, "core_count", lambda cores=cores: cores)
+        found.append(gradient(x, w, upstream=dy))
+    assert found[0].tobytes() == found[1].tobytes() == found[2].tobytes()
+    padded = (1,) * (3 - len(shape)) + shape
+    summed = tuple(axis for axis in range(3) if padded[axis] == 1)
+    np.testing.assert_allclose(found[0], (dy * x * np.cos(x * w)).sum(summed).reshape(shape), atol=1e-11)
+
+
+def test_results_are_consumed_in_order():
+    consumed = []
+    tasks = threads.Tasks(3, consumed.append)
+    for number in (2, 0, 1):
+        tasks.finish(number, number)
+    assert consumed == [0, 1, 2]
+
+
+def test_random_numbers_do_not_depend_on_the_blocks(monkeypatch):
+    def noisy(x, seed):
+        return x + credit.default_rng(seed).normal(size=len(x))
+
+    x = normal(4, 9, 30)
+    in_blocks = credit.rowwise(noisy)(x, 5)
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", 2**20)
+    np.testing.assert_array_equal(in_blocks, credit.rowwise(noisy)(x, 5))
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((700, 3), -1), ((40, 300), 0), ((3, 20, 300), 1)])
+def test_loops_that_run_down_the_columns(shape, axis):
+    x = normal(*shape)
+    np.testing.assert_allclose(ops.softmax(x, axis=axis), softmax(x, axis), rtol=1e-13)
+
+
+def test_batch_invariant_rows_have_the_same_bits_alone():
+    x, invariant = np.asfortranarray(normal(300, 15)), credit.Schedule(batch_invariant=True)
+    alone = [ops.layer_norm(row, schedule=invariant) for row in x[:30]]
+    np.testing.assert_array_equal(ops.layer_norm(x, schedule=invariant)[:30], alone)
+
+
+def test_an_unusual_row_changes_no_other():
+    x = normal(12, 30, dtype=np.float32)
+    usual = ops.layer_norm(x)
+    x[5] *= np.float32(2**100)
+    found = ops.layer_norm(x)
+    np.testing.assert_array_equal(np.delete(found, 5, 0), np.delete(usual, 5, 0))
+    np.testing.assert_allclose(found[5], usual[5], atol=1e-4)
+
+
+def test_a_view_of_a_temporary_outlives_it():
+    def body(x):
+        inner = (x * 2)[..., 1:]
+        return (x + 1) * (x - 1), inner, np.sin(x)[..., ::-1]
+
+    x = normal(20, 9)
+    for found, expected in zip(credit.rowwise(body)(x), body(x), strict=True):
+        np.testing.assert_allclose(found, expected, rtol=1e-15)
+
+
+def test_results_that_replace_inputs():
+    def body(x, y):
+        return x * 2 + y, x[..., ::-1], x * 3
+
+    x, y = normal(20, 30), normal(20, 30, seed=1)
+    expected = [each.copy() for each in body(x, y)]
+    found = credit.rowwise(body)(x, y, out=(x, y, None))
+    assert found[0] is x and found[1] is y
+    np.testing.assert_array_equal(found, expected)
+
+
+def test_a_failed_check_in_the_last_block_leaves_out_as_it_was():
+    x = np.tile(np.arange(30)[::-1], (20, 1))
+    x[-1, -1] = 99
+    before = x.copy()
+    with pytest.raises(ArgumentError, match="outside"):
+        credit.rowwise(lambda x: x + x[x.argmax() + 1])(x, out=x)
+    np.testing.assert_array_equal(x, before)
+
+
+@pytest.mark.filterwarnings("error")
+def test_errstate_is_neither_heeded_nor_changed():
+    with np.errstate(all="raise"):
+        assert np.isposinf(credit.rowwise(lambda x: 1 / x)(np.zeros((200, 30)))).all()
+        assert set(np.geterr().values()) == {"raise"}
+
+
+@pytest.mark.parametrize("failure", [KeyboardInterrupt, MemoryError])
+def test_a_failure_stops_every_thread(failure, monkeypatch):
+    write, visits, has_failed = function._write, [], threading.Event()
+
+    def failing(*arguments):
+        visits.append(None)
+        if threading.current_thread() is threading.main_thread():
+            has_failed.wait(60)
+        elif len(visits) <= 3 and not has_failed.is_set():
+            has_failed.set()
+            if failure is MemoryError:
+                raise MemoryError
+            signal.raise_signal(signal.SIGINT)
+        write(*arguments)
+
+    monkeypatch.setattr(function, "_write", failing)
+    monkeypatch.setattr(threads, "core_count", lambda: 2)
+    before = threading.enumerate()
+    with pytest.raises(failure):
+        ops.logsumexp(np.broadcast_to(normal(50_000, 1), (50_000, 128)))
+    assert threading.enumerate() == before and not threads._working
+    assert len(visits) < 50_000
+
+
+def test_calls_from_a_pool_share_the_cores():
+    """Three threads are at work in one call, so a second call starts no more."""
+    all_started, has_ended, seen = threading.Barrier(4), threading.Event(), []
+
+    def hold():
+        all_started.wait(60)
+        has_ended.wait(60)
+
+    with ThreadPoolExecutor() as pool:
+        first = pool.submit(threads.run_on_threads, hold, threads.Tasks(9, print), 9)
+        all_started.wait(60)
+        threads.run_on_threads(lambda: seen.append(threading.current_thread()), threads.Tasks(9, print), 9)
+        has_ended.set()
+        first.result()
+        x = normal(8, 40, 30)
+        np.testing.assert_allclose(list(pool.map(ops.softmax, x)), softmax(x), rtol=1e-13)
+    assert seen == [threading.current_thread()]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_has_all_the_cores(monkeypatch):
+    x = normal(40, 30)
+    expected = ops.softmax(x)
+    threads._working.add(busy := threading.Thread())
+    if not (child := os.fork()):
+        os._exit(int(bool(threads._working) or not np.array_equal(ops.softmax(x), expected)))
+    threads._working.remove(busy)
+    assert os.waitpid(child, 0)[1] == 0
+
+
+@pytest.mark.parametrize(
+    ("variable", "quota", "cores"), [("", "max 100", 8), ("3,1", "", 3), ("0", "150 100", 2)]
+)
+def test_the_cores_that_a_process_may_use(variable, quota, cores, monkeypatch, tmp_path):
+    monkeypatch.undo()
+    monkeypatch.setenv("OMP_NUM_THREADS", variable)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda process: range(8), raising=False)
+    monkeypatch.setattr(threads, "_CPU_QUOTA", tmp_path / "cpu.max")
+    threads._CPU_QUOTA.write_text(quota)
+    assert threads.core_count() == cores
+
+
+def chain(x, w, dy):
+    y = x
+    for _ in range(25):
+        y = np.where(y > 0, y * w, y) + dy
+    return y
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x, w, dy: ops.softmax(x),
+        lambda x, w, dy: credit.grad(ops.layer_norm, ("x", "weight"))(x, w, upstream=dy),
+        lambda x, w, dy: credit.grad(ops.layer_norm_backward, "dy")(x, dy[:, :1], w, upstream=dy),
+        credit.rowwise(chain),
+    ],
+)
+def test_memory_beyond_the_results_is_a_few_blocks(call, monkeypatch, tmp_path):
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", 2**14)
+    whole = np.lib.format.open_memmap(tmp_path / "x.npy", "w+", np.float32, (4, 513, 300))
+    whole[...] = normal(*whole.shape)
+    x, w, dy = whole[:, :-1, 1:], normal(299, dtype=np.float32), np.asfortranarray(whole[:, 1:, 1:])
+    results = sum(each.nbytes for each in leaves(call(x, w, dy)))
+    assert peak_bytes(lambda: call(x, w, dy)) - results < x.nbytes / 4
