@@ -7,7 +7,7 @@ from credit_numba import ops
 from credit_numba.dispatch.jit import jit
 from credit_numba.errors import CreditError, DeadlockError, RaceError
 from credit_numba.intrinsics.definition import intrinsic
-from credit_numba.namespaces import block, cluster, convert, fence, mbarrier, memory, warp
+from credit_numba.namespaces import block, cluster, convert, fence, grid, mbarrier, memory, warp
 from credit_numba.ops.head import linear_head
 from credit_numba.rowwise.control.custom import custom_grad
 from credit_numba.rowwise.control.generator import default_rng
@@ -34,6 +34,7 @@ __all__ = [
     "fence",
     "fori_loop",
     "grad",
+    "grid",
     "intrinsic",
     "jit",
     "linear_head",

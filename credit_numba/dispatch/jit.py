@@ -61,6 +61,7 @@ def jit(
     cluster: int | tuple[int, ...] = 1,
     device: bool = False,
     cache: bool = True,
+    dependent_launch: bool = False,
     **options: Any,
 ) -> Any:
     """Make a kernel, launched as `kernel[grid, block, stream, shared_bytes](...)`, or a device function.
@@ -68,18 +69,27 @@ def jit(
     `cluster` is the number of blocks in a cluster, or their (x, y, z). Signatures and the other options
     are Numba's. `cache=False` keeps the kernel out of the disk cache. A `@cuda.jit` function keeps its own
     signatures and options, except those given here.
+
+    With `dependent_launch=True` the kernel may start while the one before it on its stream still runs, so it
+    must call `credit.grid.wait()` before it touches what that one uses.
     """
     known = _FUNCTION_OPTIONS | _KERNEL_OPTIONS
     if unknown := sorted(options.keys() - known):
         raise ArgumentTypeError(
-            f"credit.jit has no option {unknown[0]!r}; it has cluster, device, {', '.join(sorted(known))}"
+            f"credit.jit has no option {unknown[0]!r}; "
+            f"it has cluster, dependent_launch, device, {', '.join(sorted(known))}"
         )
     shape = as_dim3("cluster", cluster)
     check_cluster_size(
         shape[0] * shape[1] * shape[2], max(ARCHITECTURES.values(), key=lambda each: each.max_cluster)
     )
-    if device and shape != (1, 1, 1):
-        raise ArgumentError("cluster belongs to a kernel, not to a device function; move it to the kernel")
+    if not isinstance(dependent_launch, bool):
+        raise ArgumentTypeError(
+            f"dependent_launch is a {type(dependent_launch).__name__}; give True or False"
+        )
+    if device and (dependent_launch or shape != (1, 1, 1)):
+        name = "dependent_launch" if dependent_launch else "cluster"
+        raise ArgumentError(f"{name} belongs to a kernel, not to a device function; move it to the kernel")
     options = {name: value for name, value in options.items() if value is not None}
     if "extensions" in options:
         options["extensions"] = checked_extensions(options["extensions"])
@@ -101,10 +111,12 @@ def jit(
             kept = {name: theirs[name] for name in theirs.keys() & known} | options
             is_device = device or bool(theirs.get("device"))
             declared = signatures or dispatchers.signatures_of(function)
+            kept |= {"dependent_launch": dependent_launch}
             return jit(declared, cluster=cluster, device=is_device, cache=cache, **kept)(function.py_func)
         if device:
             return DeviceFunction(function, signatures, **options)
-        return Kernel(function, shape, parse_signatures(signatures) if signatures else None, options, cache)
+        declared = parse_signatures(signatures) if signatures else None
+        return Kernel(function, shape, declared, options, cache, dependent_launch=dependent_launch)
 
     if signatures is not None:
         parse_signatures(signatures)
@@ -122,9 +134,11 @@ class Kernel(DeviceFunction, Overloaded):
         options: dict[str, Any],
         cache: bool,
         specialized: bool = False,
+        dependent_launch: bool = False,
     ) -> None:
         super().__init__(function, **{name: options[name] for name in options.keys() & _FUNCTION_OPTIONS})
         self._cluster = cluster
+        self._is_dependent = dependent_launch
         self._declared = signatures
         self.specialized = specialized
         self.extensions = list(options.get("extensions", ()))  # as in Numba, more may be appended
@@ -157,6 +171,7 @@ class Kernel(DeviceFunction, Overloaded):
             "options": self._source.options | {"extensions": self.extensions},
             "cache": self._source.may_be_saved,
             "specialized": self.specialized,
+            "dependent_launch": self._is_dependent,
         }
 
     def __getitem__(self, configuration: Any) -> Callable[..., None]:
@@ -177,7 +192,7 @@ class Kernel(DeviceFunction, Overloaded):
             configured, sizes = None, None
         if configured is None:
             shape = as_dim3("grid", grid), as_dim3("block", block), self._cluster
-            launch = Launch(*shape, as_integer("shared_bytes", shared_bytes))
+            launch = Launch(*shape, as_integer("shared_bytes", shared_bytes), self._is_dependent)
             in_full = functools.partial(self._launch, launch)
             configured = _configured(functools.partial(in_full, None), self.extensions), in_full
             if sizes is not None:

@@ -17,6 +17,7 @@ from credit_numba.gpu import disk_cache, workarounds
 from credit_numba.gpu.abi import type_of
 from credit_numba.gpu.cache_key import cache_key, library_stamp
 from credit_numba.gpu.fingerprint import watching_helpers
+from credit_numba.gpu.instructions import check_instructions
 from credit_numba.gpu.peer_addresses import check_peer_addresses
 from credit_numba.gpu.written import written_arrays
 from credit_numba.kernel.backend import Source
@@ -89,6 +90,7 @@ class Compiled:
                 f"{source.function.__name__} reaches a function that calls itself with other types, or "
                 "through another, which Numba cannot compile; give it a signature, and make the call direct"
             ) from error
+        check_instructions(source.function.__name__, self.ptx, self._capability[:2])
         check_peer_addresses(source.function.__name__, self.ptx)
         for size in re.findall(r"(?m)^\s*\.local .*__local_depot\d+\[(\d+)\]", self.ptx):
             check_local_bytes(source.function.__name__, int(size))

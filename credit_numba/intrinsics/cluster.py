@@ -13,8 +13,8 @@ from credit_numba.intrinsics.emitter import Emitter, Value
 from credit_numba.intrinsics.machine import Array, Dim3, thread
 
 NOT_A_PEER = (
-    "bulk copies and mbarrier calls take this block's own shared arrays, "
-    "so reach a peer with plain stores, or give its rank to store_async or arrive_peer"
+    "asynchronous copies and mbarrier calls take this block's own shared arrays, "
+    "so reach a peer with plain stores, or give its rank to store_async, bulk_copy_peer or arrive_peer"
 )
 
 

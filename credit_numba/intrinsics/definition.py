@@ -78,7 +78,7 @@ class Intrinsic(Picklable):
         return types.Function(template)
 
     def _lower(self, context: Any, builder: ir.IRBuilder, signature: Any, operands: Any) -> ir.Value:
-        return self._expand(Emitter(context, builder), signature.args, operands).llvm
+        return self._expand(Emitter(context, builder, is_final=True), signature.args, operands).llvm
 
     def _expand(self, code: Emitter, argument_types: Any, operands: Any) -> Any:
         token, place = emitting.set(code), code.builder.debug_metadata

@@ -81,8 +81,10 @@ class _Named(tuple[Any, ...]):
 class Emitter:
     """Python constants stay constants, and tuples stay Python tuples, until an instruction needs them."""
 
-    def __init__(self, context: Any, builder: ir.IRBuilder) -> None:
+    def __init__(self, context: Any, builder: ir.IRBuilder, is_final: bool = False) -> None:
         self.context = context
+        # While it infers types, Numba answers an error by trying again with the constants as variables.
+        self.is_final = is_final
         self.builder = builder
         self._call_site = builder.debug_metadata
 

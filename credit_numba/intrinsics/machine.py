@@ -45,6 +45,8 @@ class Thread(Protocol):
 
     def cluster_wait(self) -> None: ...
 
+    def named_barrier(self, barrier: int, threads: int, waits: bool) -> None: ...
+
     def let_next_kernel_start(self) -> None: ...
 
     def wait_for_previous_kernel(self) -> None: ...
@@ -83,6 +85,12 @@ class Thread(Protocol):
     def bulk_load(self, destination: Array, source: Array, barriers: Array, slot: int) -> None:
         """Copy all of a dense global array into a shared one, counting its bytes on an mbarrier."""
 
+    def bulk_copy_peer(self, destination: Array, source: Array, barriers: Array, slot: int) -> None:
+        """The same from a shared array. `destination` and `barriers` are already mapped to the peer."""
+
+    def copy_groups(self) -> Any:
+        """The thread's `cp.async` copies, with the methods `start`, `commit` and `wait`."""
+
     def bulk_store(self, destination: Array, source: Array) -> None:
         """Copy all of a dense shared array into a global one."""
 
@@ -102,6 +110,11 @@ class Thread(Protocol):
 
     def across_warp(self, operation: str, value: Any, combine: Callable[[list[Any]], Any]) -> Any:
         """This lane's item of `combine(values)`, which runs once, when all 32 lanes have given theirs."""
+
+    def redux(
+        self, name: str, mask: int, value: Scalar, reduce: Callable[[np.dtype, list[int]], int]
+    ) -> Scalar:
+        """`reduce(dtype, values)` of the lanes in `mask`, wrapped to the type of `value`."""
 
     def warpgroup(self) -> Any:
         """The warp's `wgmma` products, with the methods `fence`, `multiply`, `commit` and `wait`."""

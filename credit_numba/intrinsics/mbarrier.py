@@ -56,6 +56,18 @@ def arrive_peer(barriers: Array, slot: int, rank: int) -> None:
     thread().mbarrier_arrive(thread().map_shared(own("barriers", barriers), int(rank)), slot, 0, "cluster")
 
 
+def _emit_arrive_expect_peer(code: Emitter, barriers: Value, slot: Any, nbytes: Any, rank: Any) -> None:
+    operands = [barrier_address(code, barriers, slot, rank), code.u32(nbytes)]
+    code.asm("mbarrier.arrive.expect_tx.release.cluster.shared::cluster.b64 _, [$0], $1;", operands)
+
+
+@lowered_by(_emit_arrive_expect_peer)
+def arrive_expect_peer(barriers: Array, slot: int, nbytes: int, rank: int) -> None:
+    """`arrive_expect` at block `rank`'s twin of this barrier. It publishes as `arrive_peer` does."""
+    twin = thread().map_shared(own("barriers", barriers), int(rank))
+    thread().mbarrier_arrive(twin, slot, nbytes, "cluster")
+
+
 def _emit_wait(code: Emitter, barriers: Value, slot: Any, parity: Any, scope: Any = "cluster") -> None:
     # try_wait may time out, hence the loop.
     ptx = f"""{{ .reg .pred done; retry:

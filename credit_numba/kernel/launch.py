@@ -60,6 +60,10 @@ class Launch:
 
     def check(self, limits: Limits, static_shared_bytes: int = 0) -> None:
         check_cluster_size(self.cluster_size, limits)
+        if self.starts_early and not limits.has_clusters:
+            raise ArgumentError(
+                f"dependent_launch needs sm_90 or later, and this is {limits.arch}; leave it out"
+            )
         if self.shared_bytes + static_shared_bytes > limits.shared_bytes:
             static = f" plus {static_shared_bytes} bytes of static arrays" if static_shared_bytes else ""
             raise ArgumentError(

@@ -9,7 +9,9 @@ if TYPE_CHECKING:
     from credit_numba.sim.scheduling.thread import SimThread
 
 ASYNC_STORE, BULK_LOAD, BULK_STORE = "store_async", "bulk_load", "bulk_store"
+BULK_COPY_PEER, COPY_ASYNC = "bulk_copy_peer", "copy_async"
 MBARRIER_INIT = "mbarrier init"
+DEPENDENT_FIX = "call credit.grid.wait() in each thread before it touches memory that an earlier kernel uses"
 
 
 def coordinates(index: tuple[int, ...], shape: tuple[int, ...]) -> str:
@@ -39,6 +41,16 @@ def _race_fix(earlier: Access, later: Access) -> str:
     verbs = {earlier.verb, later.verb}
     if MBARRIER_INIT in verbs:
         return publish_init_fix(first is second)
+    if first.kernel is not second.kernel and any(
+        each.kernel.is_users and each.kernel.launch.starts_early and each.kernel.previous
+        for each in (first, second)
+    ):
+        return DEPENDENT_FIX
+    if COPY_ASYNC in verbs:
+        return (
+            "run copy_commit() and then copy_wait() in the thread that copies, leaving only later groups "
+            "pending; put a barrier between that and other threads' reads, and another before the next copy"
+        )
     if earlier.verb == BULK_STORE:
         return "wait for the bulk store in the thread that issued it, then tell the others with a barrier"
     if earlier.agent is None:

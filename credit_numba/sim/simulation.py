@@ -15,6 +15,7 @@ from credit_numba.sim.memory.arguments import argument_names, arrays_in
 from credit_numba.sim.options import Options
 from credit_numba.sim.scheduling.hierarchy import Request
 from credit_numba.sim.scheduling.scheduler import Scheduler
+from credit_numba.sim.synchronisation.dependent_launch import DefaultStream
 
 
 class Stream:
@@ -40,6 +41,7 @@ class Simulation:
         self._options = options or Options()
         self._queued: list[Request] = []
         self._lock = threading.Lock()
+        self._default_stream = DefaultStream()
 
     @property
     def limits(self) -> Limits:
@@ -55,6 +57,10 @@ class Simulation:
 
     def synchronize(self) -> None:
         """Run every queued launch to its end."""
+        self._run_queued()
+        self._default_stream.drain()
+
+    def _run_queued(self) -> None:
         with self._lock:
             queued, self._queued = self._queued, []
             if queued:
@@ -64,7 +70,7 @@ class Simulation:
         with ExitStack() as watchers:
             for request in requests:
                 watchers.enter_context(request.watcher())
-            Scheduler(self._options, requests).run()
+            self._default_stream.run(Scheduler(self._options, requests), requests[0].stream is None)
 
     def _discard(self, streams: Sequence[Stream]) -> None:
         """For the last launches to be queued, since others refer to earlier ones by their places."""
@@ -85,7 +91,7 @@ class Simulation:
         argument_names(function, len(arguments))
         self._check_size(launch, arguments)
         if not isinstance(stream, Stream):
-            self.synchronize()
+            self._run_queued()
             self._run([Request(function, launch, tuple(arguments), None, watcher=watcher)])
             return
         if stream._simulation is not self:

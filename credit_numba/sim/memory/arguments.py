@@ -68,10 +68,17 @@ class GlobalMemory:
                 spans[-1][1] = max(spans[-1][1], high)
             else:
                 spans.append([low, high])
-        self._memories = [new_memory(high - low, low, checked) for low, high in spans]
+        self.memories = [new_memory(high - low, low, checked) for low, high in spans]
+
+        self._is_kept = False
+
+    def keep(self) -> list[Memory]:
+        """The caller will free these, after the run."""
+        self._is_kept = True
+        return self.memories
 
     def free(self) -> None:
-        for memory in self._memories:
+        for memory in () if self._is_kept else self.memories:
             memory.free()
 
     def wrap_all(self, function: Callable[..., Any], arguments: Sequence[Any], binder: Binder) -> list[Any]:
@@ -104,8 +111,8 @@ class GlobalMemory:
             return binder.translate(value, name)
         address = value.ctypes.data
         if value.size:
-            position = bisect.bisect_right(self._memories, address, key=lambda memory: memory.address)
-            memory = self._memories[position - 1]
+            position = bisect.bisect_right(self.memories, address, key=lambda memory: memory.address)
+            memory = self.memories[position - 1]
         else:
             memory = Memory(0, address, checked=False)
         return SimArray.declare(np.asarray(value), memory, address - memory.address, name)

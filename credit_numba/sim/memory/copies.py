@@ -18,6 +18,12 @@ if TYPE_CHECKING:
     from credit_numba.sim.scheduling.hierarchy import Block
     from credit_numba.sim.scheduling.thread import SimThread
 
+_DIRECTIONS = {
+    reports.BULK_LOAD: ("global", "shared"),
+    reports.BULK_STORE: ("shared", "global"),
+    reports.BULK_COPY_PEER: ("shared", "shared"),
+}
+
 
 class Copy:
     """A copy in flight, which is an agent of its own in the clocks."""
@@ -95,11 +101,31 @@ def store_async(
 def bulk_load(
     thread: "SimThread", destination: SimArray, source: SimArray, barriers: SimArray, slot: int
 ) -> None:
-    _check_bulk(reports.BULK_LOAD, destination, source, shared=destination, other=source)
+    """A multicast makes one of these for each block that it reaches."""
+    _check_bulk(reports.BULK_LOAD, destination, source)
+    _load(thread, reports.BULK_LOAD, destination, source, barriers, slot)
+
+
+def bulk_copy_peer(
+    thread: "SimThread", destination: SimArray, source: SimArray, barriers: SimArray, slot: int
+) -> None:
+    if destination.memory.owner is thread.block:
+        raise ArgumentError(
+            "rank is this block's own, and bulk_copy_peer needs another; use plain stores here"
+        )
+    _check_bulk(reports.BULK_COPY_PEER, destination, source)
+    _load(thread, reports.BULK_COPY_PEER, destination, source, barriers, slot)
+
+
+def _load(
+    thread: "SimThread", verb: str, destination: SimArray, source: SimArray, barriers: SimArray, slot: int
+) -> None:
     owner = destination.memory.owner
     if owner is not barriers.memory.owner:
-        raise ArgumentError("bulk_load needs its destination and its mbarrier in one block's shared memory")
-    copy, access, barrier = _start(thread, reports.BULK_LOAD, destination, destination.start, barriers, slot)
+        raise ArgumentError(f"{verb} needs its destination and its mbarrier in one block's shared memory")
+    copy, access, barrier = _start(thread, verb, destination, destination.start, barriers, slot)
+    if source.memory.owner is not None and source.memory.checked and source.size:
+        thread.block.admit_visitor(access, source, source.start)
     _record_bulk(access, destination, source)
     known = thread.order.snapshot()
 
@@ -158,7 +184,7 @@ def load_rows(
 
 
 def bulk_store(thread: "SimThread", destination: SimArray, source: SimArray) -> Copy:
-    _check_bulk(reports.BULK_STORE, destination, source, shared=source, other=destination)
+    _check_bulk(reports.BULK_STORE, destination, source)
     destination.check_writable()
     copy = Copy(source.memory.owner or thread.block)
     access = thread.order.asynchronous_access(reports.BULK_STORE, (copy, 0))
@@ -186,12 +212,13 @@ def _start(
     return copy, access, barrier
 
 
-def _check_bulk(
-    verb: str, destination: SimArray, source: SimArray, shared: SimArray, other: SimArray
-) -> None:
-    if shared.memory.owner is None or other.memory.owner is not None or other.is_private:
-        direction = "from global to shared" if verb == reports.BULK_LOAD else "from shared to global"
-        raise ArgumentTypeError(f"{verb} copies {direction} memory")
+def _space(array: SimArray) -> str:
+    return "shared" if array.memory.owner is not None else "local" if array.is_private else "global"
+
+
+def _check_bulk(verb: str, destination: SimArray, source: SimArray) -> None:
+    if (_space(source), _space(destination)) != _DIRECTIONS[verb]:
+        raise ArgumentTypeError("{} copies from {} to {} memory".format(verb, *_DIRECTIONS[verb]))
     if destination.nbytes < source.nbytes:
         raise destination.out_of_bounds(f"0:{source.nbytes // destination.itemsize}")
     for array in (destination, source):

@@ -206,7 +206,9 @@ class Memory:
                 continue
             last_write, last_reads = write, reads
             for access in (write, *entries(reads), *entries(location.writes if location else None)):
-                if access is None or access.agent is None or not order.follows(access):
+                if access is None or not order.follows(access):
+                    continue
+                if access.agent is None and access.verb != reports.COPY_ASYNC:  # the copy engine's own
                     continue
                 if visible is None or not visible.covers(access.keys):
                     place = array.place(cell * self.cell_bytes)

@@ -14,6 +14,7 @@ from credit_numba.sim import reports
 from credit_numba.sim.memory.shared import SharedMemory, StaticLayout
 from credit_numba.sim.synchronisation.barriers import BlockBarrier, ClusterBarrier, GridBarrier
 from credit_numba.sim.synchronisation.clocks import Clock, behind_proxy_fence, distinct, join
+from credit_numba.sim.synchronisation.named_barriers import NamedBarrier
 from credit_numba.sim.synchronisation.ordering import GPU, Access
 from credit_numba.sim.synchronisation.warp import Warp
 
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from credit_numba.sim.synchronisation.mbarrier import MBarrier
 
 FOREVER = 1 << 62
+DEVICE = object()  # the widest domain, which outlasts a run
 
 
 class Dim3(NamedTuple):
@@ -75,6 +77,7 @@ class Kernel:
         self.end = (self, FOREVER)
         self.withholding_blocks = math.prod(launch.grid)  # they keep the next kernel from starting early
         self.consents_after_previous = False
+        self.has_waited = self.has_let_next_start = False  # in any thread
         self.awaited_by: list[SimThread] = []
         self.whole_stream: Clock = Clock({self: FOREVER}, (previous.whole_stream,) if previous else ())
 
@@ -123,7 +126,7 @@ class Cluster:
         self.parcels.clear()
         for block in self.blocks:
             block.shared.free()
-            block.threads, block.warps = [], []
+            block.threads, block.warps, block.named_barriers = [], [], {}
 
 
 class Block:
@@ -131,11 +134,12 @@ class Block:
         self.cluster = cluster
         self.kernel = kernel = cluster.kernel
         self.index = index
-        self.domains = (self, cluster, kernel.scheduler)
+        self.domains = (self, cluster, DEVICE)
         self.unfinished_threads = count = kernel.launch.threads
         self.threads: list[SimThread] = []
         self.warps = [Warp(min(WARP_SIZE, count - first)) for first in range(0, count, WARP_SIZE)]
         self.barrier = BlockBarrier(self, count)
+        self.named_barriers: dict[int, NamedBarrier] = {}
         self.shared = SharedMemory(self)
         # Its threads' `fenced` and `observed` as of the last barrier, which any of them may now use.
         self.fenced: dict[int, Clock] = {}

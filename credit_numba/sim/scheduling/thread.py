@@ -14,9 +14,12 @@ from credit_numba.sim import reports
 from credit_numba.sim.language.scalars import as_dtype
 from credit_numba.sim.memory import atomics, copies
 from credit_numba.sim.memory.arrays import SimArray
+from credit_numba.sim.memory.copy_groups import CopyGroups
 from credit_numba.sim.sites import Site, is_at_prompt, kernel_frame, new_site, users_calls
 from credit_numba.sim.synchronisation import mbarrier
 from credit_numba.sim.synchronisation.clocks import Clock, behind_proxy_fence
+from credit_numba.sim.synchronisation.dependent_launch import check_has_waited
+from credit_numba.sim.synchronisation.named_barriers import NamedBarrier
 from credit_numba.sim.synchronisation.ordering import LEVELS, Ordering
 
 if TYPE_CHECKING:
@@ -41,6 +44,7 @@ class SimThread:
         "cluster_shape",
         "fuel",
         "grid_shape",
+        "groups",
         "helper",
         "lane",
         "last_time",
@@ -75,6 +79,7 @@ class SimThread:
         self.waiting: str | Callable[[], str] | None = None
         self.arrived_at: Site | None = None  # between a cluster arrive and its wait
         self.bulk_stores: tuple[copies.Copy, ...] = ()
+        self.groups: CopyGroups | None = None
         self.runs_users_kernel = kernel.is_users
         # Spin loops: accesses left in this turn, what polls have seen, and how many in a row saw nothing new.
         self.fuel = TURN_ACCESSES
@@ -140,7 +145,7 @@ class SimThread:
 
     def finish(self) -> None:
         block = self.block
-        self.worker = self.base = self.helper = self.polled = self.watched = None
+        self.worker = self.base = self.helper = self.polled = self.watched = self.groups = None
         self.order.forget_accesses()
         self.loops.clear()
         self.warp.leave(self)
@@ -151,6 +156,8 @@ class SimThread:
         if not block.unfinished_threads:
             block.finish(self)
             self.scheduler.finish_block(block)
+            if not block.kernel.unfinished_clusters:
+                check_has_waited(block.kernel, self)
 
     def call(self, function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
         return self.scheduler.binder.bind(function)(*arguments)
@@ -172,16 +179,23 @@ class SimThread:
         return array if blocks[rank] is owner else blocks[rank].shared.counterpart(array, owner.shared)
 
     def cluster_arrive(self, release: bool) -> None:
-        self._need_sm_90("a cluster barrier")
+        self._need(90, "a cluster barrier")
         self.block.cluster.barrier.arrive(self, release)
 
     def cluster_wait(self) -> None:
         self.block.cluster.barrier.wait(self)
 
+    def named_barrier(self, barrier: int, threads: int, waits: bool) -> None:
+        self.block.named_barriers.setdefault(barrier, NamedBarrier(barrier)).arrive(self, threads, waits)
+
     def let_next_kernel_start(self) -> None:
+        self._need(90, "a dependent launch")
+        self.block.kernel.has_let_next_start = True
         self.block.let_next_kernel_start(self)
 
     def wait_for_previous_kernel(self) -> None:
+        self._need(90, "a dependent launch")
+        self.block.kernel.has_waited = True
         if (previous := self.block.kernel.previous) is not None:
             if previous.unfinished_clusters:
                 previous.awaited_by.append(self)
@@ -222,6 +236,8 @@ class SimThread:
         mbarrier.initialise(self, barriers, slot, arrivals)
 
     def mbarrier_arrive(self, barriers: SimArray, slot: int, expected_bytes: int, scope: Scope) -> None:
+        if expected_bytes:
+            self._need(90, "an mbarrier's byte count")
         mbarrier.find(self, barriers, slot, "mbarrier arrive").arrive(
             self, int(expected_bytes), LEVELS[scope]
         )
@@ -235,11 +251,21 @@ class SimThread:
         copies.store_async(self, array, index, value, barriers, slot)
 
     def bulk_load(self, destination: SimArray, source: SimArray, barriers: SimArray, slot: int) -> None:
-        self._need_sm_90("a bulk copy")
+        self._need(90, "a bulk copy")
         copies.bulk_load(self, destination, source, barriers, slot)
 
+    def bulk_copy_peer(self, destination: SimArray, source: SimArray, barriers: SimArray, slot: int) -> None:
+        self._need(90, "a bulk copy")
+        copies.bulk_copy_peer(self, destination, source, barriers, slot)
+
+    def copy_groups(self) -> CopyGroups:
+        if self.groups is None:
+            self._need(80, "copy_async")
+            self.groups = CopyGroups(self)
+        return self.groups
+
     def bulk_store(self, destination: SimArray, source: SimArray) -> None:
-        self._need_sm_90("a bulk copy")
+        self._need(90, "a bulk copy")
         self.bulk_stores += (copies.bulk_store(self, destination, source),)
 
     def bulk_wait(self) -> None:
@@ -257,16 +283,20 @@ class SimThread:
         barriers: SimArray,
         slot: int,
     ) -> None:
-        self._need_sm_90("a bulk copy")
+        self._need(90, "a bulk copy")
         copies.load_rows(self, destination, source, rows, column, barriers, slot)
 
     def across_warp(self, operation: str, value: Any, combine: Callable[[list[Any]], Any]) -> Any:
         return self.warp.combine(self, operation, value, combine)
 
+    def redux(self, name: str, mask: int, value: Any, reduce: Callable[[np.dtype, list[int]], int]) -> Any:
+        self._need(80, "redux")
+        return self.warp.redux(self, name, mask, value, reduce)
+
     def warpgroup(self) -> Any:
         return self.warp.products(self)
 
-    def _need_sm_90(self, what: str) -> None:
+    def _need(self, arch: int, what: str) -> None:
         limits = self.scheduler.limits
-        if not limits.has_clusters:
-            raise ArgumentError(f"{what} needs sm_90 or later, and the simulated GPU is {limits.arch}")
+        if limits.capability < divmod(arch, 10):
+            raise ArgumentError(f"{what} needs sm_{arch} or later, and the simulated GPU is {limits.arch}")

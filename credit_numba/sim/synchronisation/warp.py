@@ -78,15 +78,21 @@ class Warp:
                 thread.scheduler.ready += meeting.threads
 
     def sync(self, thread: "SimThread", mask: int) -> None:
+        clock = self.gather(thread, "syncwarp", mask).clock
+        assert clock is not None
+        thread.order.pass_barrier(clock)
+
+    def gather(self, thread: "SimThread", operation: str, mask: int) -> Meeting:
+        """A meeting whose clock has all that its lanes have done."""
         order = thread.order
-        meeting = self.meet(thread, "syncwarp", mask, (thread, order.advance(), order.clock))
+        meeting = self.meet(thread, operation, mask, (thread, order.advance(), order.clock))
         if meeting.clock is None:
             gone = [each for each in self._exited if int(mask) >> each.lane & 1]
             lanes = [*meeting.values.values(), *((each, each.order.time, each.order.clock) for each in gone)]
             meeting.clock = Clock(
                 {each: time for each, time, _ in lanes}, distinct(each[2] for each in lanes)
             )
-        order.pass_barrier(meeting.clock)
+        return meeting
 
     def shuffle(self, thread: "SimThread", operation: str, mask: int, value: Any, source: int) -> Any:
         values = self.meet(thread, operation, mask, value).values
@@ -111,6 +117,15 @@ class Warp:
         values = self.meet(thread, operation, mask, bits).values
         same = [lane for lane, theirs in values.items() if theirs == bits]
         return INT32(sum(1 << lane for lane in same)), len(same) == len(values)
+
+    def redux(
+        self, thread: "SimThread", name: str, mask: int, value: Any, reduce: Callable[[Any, list[int]], int]
+    ) -> Any:
+        dtype = typed(value).dtype
+        meeting = self.meet(thread, f"{name} of {dtype}", mask, value)
+        if meeting.results is None:
+            meeting.results = cast_to(dtype)(reduce(dtype, [int(each) for each in meeting.values.values()]))
+        return meeting.results
 
     def combine(
         self, thread: "SimThread", operation: str, value: Any, function: Callable[[list[Any]], Any]
