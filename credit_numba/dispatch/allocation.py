@@ -1,11 +1,12 @@
 """A call's new arrays: its results, and the scratch that it drops on return."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
 from credit_numba.dispatch.launch_cache.recording import listening
-from credit_numba.dispatch.libraries import Torch, owner_library
+from credit_numba.dispatch.libraries import CuPy, Numba, NumPy, Torch, owner_library
 from credit_numba.errors import ArgumentError
 from credit_numba.gpu import driver
 from credit_numba.kernel.buffer import Buffer, dense_strides
@@ -16,12 +17,20 @@ def model_among(buffers: Iterable[Buffer]) -> Buffer:
     return max(buffers, key=lambda buffer: buffer.device is not None)
 
 
-def allocate(like: Buffer, shape: tuple[int, ...], dtype: np.dtype) -> Buffer:
-    """A dense array of the same library as `like`, and beside it."""
+def can_permute(like: Buffer) -> bool:
+    """Whether `allocate` takes axes in any order. DLPack has no way to ask for that."""
+    return like.owner is None or isinstance(owner_library(like), NumPy | Torch | CuPy | Numba)
+
+
+def allocate(like: Buffer, shape: tuple[int, ...], dtype: np.dtype, axes: Sequence[int] = ()) -> Buffer:
+    """A dense array of the same library as `like`, and beside it. `axes` are as in `dense_strides`."""
     if all(shape):
         check_scratch(like)
-    array, pointer = owner_library(like).empty(like, shape, dtype)
-    made = Buffer(pointer, shape, dense_strides(shape, dtype.itemsize), dtype, like.device, True, array)
+    library: Any = owner_library(like)
+    strides = dense_strides(shape, dtype.itemsize, axes)
+    permuted = () if list(axes) == sorted(axes) else (strides,)
+    array, pointer = library.empty(like, shape, dtype, *permuted)
+    made = Buffer(pointer, shape, strides, dtype, like.device, True, array)
     if (recording := listening.get()) is not None:
         recording.allocations.append(made)
     return made

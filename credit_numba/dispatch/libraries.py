@@ -28,7 +28,7 @@ class Library(Protocol):
     def describe(self, name: str, array: Any) -> Buffer: ...
 
     def empty(self, like: Buffer, shape: tuple[int, ...], dtype: np.dtype) -> tuple[Any, int]:
-        """A dense array beside `like`, and its pointer."""
+        """A dense array beside `like`, and its pointer. Most libraries also take permuted `strides`."""
 
     def stream(self, buffer: Buffer) -> int:
         """The stream on which the owner expects its device array to be used."""
@@ -51,8 +51,10 @@ class NumPy:
             array.ctypes.data, array.shape, array.strides, array.dtype, None, array.flags.writeable, array
         )
 
-    def empty(self, like: Buffer, shape: tuple[int, ...], dtype: np.dtype) -> tuple[Any, int]:
-        array = aligned_empty(shape, dtype)
+    def empty(
+        self, like: Buffer, shape: tuple[int, ...], dtype: np.dtype, strides: Any = None
+    ) -> tuple[Any, int]:
+        array = aligned_empty(shape, dtype, strides)
         return array, array.ctypes.data
 
     def stream(self, buffer: Buffer) -> int:
@@ -85,8 +87,12 @@ class Torch:
         device = array.get_device() if array.is_cuda else None
         return Buffer(array.data_ptr(), tuple(array.shape), strides, dtype, device, not is_copy, array)
 
-    def empty(self, like: Buffer, shape: tuple[int, ...], dtype: np.dtype) -> tuple[Any, int]:
-        tensor = self._torch.empty(shape, dtype=self._from_numpy[dtype], device=like.owner.device)
+    def empty(
+        self, like: Buffer, shape: tuple[int, ...], dtype: np.dtype, strides: Any = None
+    ) -> tuple[Any, int]:
+        steps = [stride // dtype.itemsize for stride in strides or ()]
+        make = functools.partial(self._torch.empty_strided, stride=steps) if strides else self._torch.empty
+        tensor = make(shape, dtype=self._from_numpy[dtype], device=like.owner.device)
         if type(tensor) is not self._torch.Tensor and not tensor_memory.has_storage(tensor):
             raise ArgumentTypeError(
                 f"a PyTorch mode makes each new tensor a {type(tensor).__name__}, which has no memory "
@@ -108,13 +114,16 @@ class CuPy:
             raise tensor_memory.amd_refusal(name)
         return Buffer(array.data.ptr, array.shape, array.strides, array.dtype, array.device.id, True, array)
 
-    def empty(self, like: Buffer, shape: tuple[int, ...], dtype: np.dtype) -> tuple[Any, int]:
+    def empty(
+        self, like: Buffer, shape: tuple[int, ...], dtype: np.dtype, strides: Any = None
+    ) -> tuple[Any, int]:
         if dtype == FLOAT8:
             raise ArgumentTypeError(
                 f"the result is {FLOAT8}, which CuPy lacks; pass numba.cuda.as_cuda_array(x) instead"
             )
         with like.owner.device:
             array = self._cupy.empty(shape, dtype)
+            array = self._cupy.ndarray(shape, dtype, array.data, strides) if strides else array
         return array, array.data.ptr
 
     def stream(self, buffer: Buffer) -> int:
@@ -140,9 +149,11 @@ class Numba:
         strides = tuple(interface.get("strides") or dense_strides(shape, dtype.itemsize))
         return Buffer(pointer or 0, shape, strides, dtype, driver.device_of(pointer), not read_only, array)
 
-    def empty(self, like: Buffer, shape: tuple[int, ...], dtype: np.dtype) -> tuple[Any, int]:
+    def empty(
+        self, like: Buffer, shape: tuple[int, ...], dtype: np.dtype, strides: Any = None
+    ) -> tuple[Any, int]:
         with cuda.gpus[like.device]:
-            array = cuda.device_array(shape, dtype, stream=stream_beside(like.owner))
+            array = cuda.device_array(shape, dtype, strides, stream=stream_beside(like.owner))
         return array, array.__cuda_array_interface__["data"][0] or 0
 
     def stream(self, buffer: Buffer) -> int:

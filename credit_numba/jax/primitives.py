@@ -30,6 +30,7 @@ _call_p.multiple_results = _tangent_p.multiple_results = True
 class _Jax:
     stand_ins = staticmethod(calls.stand_ins)
     broadcast = staticmethod(jnp.broadcast_to)
+    permute = staticmethod(jnp.transpose)
 
     def apply(self, op: OpImpl, arguments: Arguments, schedule: Schedule | None) -> Sequence[Any]:
         call = StaticCall(op, arguments, schedule)

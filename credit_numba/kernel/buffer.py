@@ -1,6 +1,7 @@
 """Where an array's elements are, whichever library owns them."""
 
 import math
+from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -68,16 +69,20 @@ class Buffer(NamedTuple):
         return np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner)).view(self.dtype)
 
 
-def dense_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
+def dense_strides(shape: tuple[int, ...], itemsize: int, axes: Sequence[int] = ()) -> tuple[int, ...]:
+    """`axes` go from the outermost in memory to the innermost. The default is C order."""
+    if axes:
+        strides = dense_strides(tuple([shape[axis] for axis in axes]), itemsize)
+        return tuple([strides[axes.index(axis)] for axis in range(len(shape))])
     return tuple(itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
-def blank(shape: tuple[int, ...], dtype: np.dtype) -> Buffer:
+def blank(shape: tuple[int, ...], dtype: np.dtype, axes: Sequence[int] = ()) -> Buffer:
     """A dense layout, with no memory behind it."""
-    return Buffer(0, shape, dense_strides(shape, dtype.itemsize), dtype)
+    return Buffer(0, shape, dense_strides(shape, dtype.itemsize, axes), dtype)
 
 
-def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+def aligned_empty(shape: tuple[int, ...], dtype: np.dtype, strides: Any = None) -> np.ndarray:
     nbytes = math.prod(shape) * dtype.itemsize
     memory = np.empty(nbytes + ALLOCATION_ALIGNMENT, np.uint8)
-    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % ALLOCATION_ALIGNMENT)
+    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % ALLOCATION_ALIGNMENT, strides)

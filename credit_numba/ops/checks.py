@@ -48,7 +48,7 @@ def one_per_row(arguments: Taken, name: str, main: str) -> None:
         raise ArgumentTypeError(f"{name} is {shown(given)}; pass integers")
     if isinstance(given, Buffer) and given.shape not in (leading, (*leading, 1)):
         raise ArgumentError(
-            f"{name} has shape {given.shape}; the classes lie along the last axis of {main}, "
+            f"{name} has shape {given.shape}; the classes lie along the last axis of {main}, or along axis=, "
             f"so it needs {leading}"
         )
 

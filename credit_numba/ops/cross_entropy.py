@@ -57,10 +57,11 @@ def cross_entropy(
     softcap: float | None = None,
     z_loss: float = 0.0,
 ) -> Any:
-    """PyTorch's cross-entropy, with the classes along the last axis. `target` is classes or probabilities.
+    """PyTorch's cross-entropy, with the classes along the last axis, or along `axis`.
 
-    `softcap` first replaces the logits by `softcap * tanh(logits / softcap)`, but for masks of -inf. `z_loss`
-    adds that multiple of the square of each counted row's logsumexp.
+    `target` is classes or probabilities. `softcap` first replaces the logits by
+    `softcap * tanh(logits / softcap)`, but for masks of -inf. `z_loss` adds that multiple of the square of
+    each counted row's logsumexp.
     """
     label_smoothing = numbers.checked("label_smoothing", label_smoothing)
     softcap = None if softcap is None else numbers.checked("softcap", softcap)

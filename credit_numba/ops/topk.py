@@ -30,7 +30,7 @@ def _check(arguments: Taken) -> None:
         )
     if type(arguments["largest"]) is int:
         raise ArgumentTypeError(
-            f"largest is {arguments['largest']}; pass a bool. topk has no dim: it takes the last axis"
+            f"largest is {arguments['largest']}; pass a bool. topk has no dim: pass axis= by name"
         )
     arguments["k"] = Static(int(arguments["k"]))
     if not checks.is_none(arguments["lengths"]):

@@ -10,10 +10,10 @@ import numpy as np
 from credit_numba.cost import devices
 from credit_numba.dispatch.launch_cache.recording import Numbers
 from credit_numba.dispatch.placement import select_backend
-from credit_numba.errors import ArgumentError, DeviceError
+from credit_numba.errors import ArgumentError, CreditError, DeviceError
 from credit_numba.gpu.compiler import Compiled, compile_kernel
 from credit_numba.gpu.device import Device
-from credit_numba.kernel.backend import Backend, Source
+from credit_numba.kernel.backend import Source
 from credit_numba.kernel.buffer import Buffer
 from credit_numba.kernel.cache import BoundedCache
 from credit_numba.kernel.limits import limits_of
@@ -24,10 +24,9 @@ from credit_numba.rowwise.autodiff.origin import Origin
 from credit_numba.rowwise.compile import Compilation, compile_body
 from credit_numba.rowwise.explain.facts import Explanation
 from credit_numba.rowwise.frontend import refusals
-from credit_numba.rowwise.frontend.arguments import Argument, Static, take
+from credit_numba.rowwise.frontend.arguments import Static, take
 from credit_numba.rowwise.frontend.definition import Definition, Rules, Taken, Written
 from credit_numba.rowwise.frontend.graph import VARYING
-from credit_numba.rowwise.frontend.outside.recorded import Recorded
 from credit_numba.rowwise.frontend.outside.watch import OUTSIDE, Watched
 from credit_numba.rowwise.frontend.questions import Answered, agree
 from credit_numba.rowwise.frontend.trace import trace
@@ -35,7 +34,10 @@ from credit_numba.rowwise.frontend.tracer import Tracer
 from credit_numba.rowwise.functions.inlining import inlined
 from credit_numba.rowwise.primitives.reduce import TOTAL
 from credit_numba.rowwise.runtime.call import Call, Pending
+from credit_numba.rowwise.runtime.keys import call_key, layout_key, plan_key
 from credit_numba.rowwise.runtime.layout import Layout
+from credit_numba.rowwise.runtime.memory_order import ORDER, is_in_c_order, order_of
+from credit_numba.rowwise.runtime.moved import RESULTS, Copy, Moved, MovedResults
 from credit_numba.rowwise.runtime.op_impl import Arguments, OpBase, OpImpl, impl
 from credit_numba.rowwise.runtime.out import take_out
 from credit_numba.rowwise.runtime.plan import Plan, Target, target_of
@@ -44,7 +46,6 @@ from credit_numba.rowwise.runtime.tuning import seconds_per_call
 from credit_numba.rowwise.runtime.write_condition import SKIP_WRITES, with_flag
 from credit_numba.rowwise.schedule import Schedule, checked
 from credit_numba.rowwise.targets.cuda.emit.kernel import kernel_source
-from credit_numba.rowwise.targets.cuda.schedule.addressing import ADDRESS_PERIOD
 from credit_numba.rowwise.targets.cuda.schedule.variant import Variant
 
 
@@ -54,6 +55,7 @@ class RowFunction(OpImpl):
     def __init__(self, definition: Definition, origin: Origin | None = None) -> None:
         super().__init__(definition.name, definition.signature, origin)
         self.definition = definition
+        self.takes_axis = definition.rules.has_axis or "axis" not in self.names
         if isinstance(definition, Watched):
             self.watched = definition
         self._calls: BoundedCache[Call] = BoundedCache()
@@ -71,9 +73,32 @@ class RowFunction(OpImpl):
         return made
 
     def start(self, arguments: Arguments, schedule: Schedule | None, out: Any) -> Pending:
-        taken = self._taken(arguments, schedule)
-        call, given = self.prepared(taken, schedule, out)
-        return call.start(taken, given)
+        taken, moved = self._moved_last(arguments, schedule)
+        if (results := self._moved_results(arguments, taken, moved)) is None:
+            call, given = self.prepared(taken, schedule, out)
+            return call.start(taken, given)
+        return self._start_moved(taken | {RESULTS: results.layouts()}, moved, results, schedule, out)
+
+    def _start_moved(
+        self, taken: Taken, moved: Moved | None, results: MovedResults, schedule: Schedule | None, out: Any
+    ) -> Pending:
+        given = taken if moved is None else moved.given
+        targets, overwritten = ((), ()) if out is None else take_out(out, results.outer, given)
+        returned, written, after = results.allocate(given, targets)
+        call, launches = self._call(taken, schedule, () if out is None else written, overwritten), []
+        for name, (scratch, copy) in ({} if moved is None else moved.copies()).items():
+            taken[name] = scratch
+            launches.append(start_copy(copy))
+            if scratch.device is None and scratch.dtype.kind in "iu":  # `call.start` checks such indices
+                launches.pop()()
+        pending = call.start(taken, written)
+        launches += [pending.launch, *map(start_copy, after)]
+
+        def launch() -> None:
+            for each in launches:
+                each()
+
+        return pending._replace(results=returned, launch=launch)
 
     def prepared(
         self, taken: Taken, schedule: Schedule | None, out: Any
@@ -83,7 +108,7 @@ class RowFunction(OpImpl):
         return self._call(taken, schedule, given, overwritten), given
 
     def numbers(self, arguments: Arguments) -> Numbers | None:
-        rules, given = self.definition.rules, _take_all(arguments)
+        rules, (given, _) = self.definition.rules, self._as_rows(arguments)
         if any(isinstance(each, Buffer) and not each.size for each in given.values()):
             return None  # with no kernel, no formula would check an index
         given |= {name: each._replace(owner=None) for name, each in given.items() if isinstance(each, Buffer)}
@@ -103,10 +128,13 @@ class RowFunction(OpImpl):
         return Numbers([name for name in is_number if is_number[name]], checked_with)
 
     def layout(self, arguments: Arguments) -> Layout:
-        return self._layout_of(self._taken(arguments))
+        taken, moved = self._moved_last(arguments)
+        return self._layout_of(taken) if moved is None else moved.layout(self._layout_of(taken))
 
     def main(self, arguments: Arguments, schedule: Schedule | None) -> tuple["RowFunction", Taken]:
-        return self, self._taken(arguments, schedule)
+        taken, moved = self._moved_last(arguments, schedule)
+        results = self._moved_results(arguments, taken, moved)
+        return self, taken if results is None else taken | {RESULTS: results.layouts()}
 
     def inline(self, arguments: Arguments, out: Any) -> Any:
         if out is not None:
@@ -114,7 +142,8 @@ class RowFunction(OpImpl):
                 f"{self.name} takes no `out` inside a row function; use the returned value"
             )
         body = functools.partial(self.definition.body, is_inlined=True)
-        returned = inlined(body, arguments, self.definition.rules, self.origin is not None)
+        axis = arguments.get("axis", -1) if self.takes_axis else None
+        returned = inlined(body, arguments, self.definition.rules, axis, self.origin is not None)
         if any(isinstance(value, Tracer) and value.node.op == "over_rows" for value in leaves(returned)):
             raise refusals.refusal(f'the body sees one row, so call {self.name} with reduction="none"')
         return returned
@@ -123,9 +152,44 @@ class RowFunction(OpImpl):
         return RowFunction(Derivative(self.definition, origin), origin)
 
     def take(self, given: tuple[Any, ...], named: dict[str, Any]) -> Taken:
-        return self._taken(self.bind(given, named)[0])
+        return self.main(self.bind(given, named)[0], None)[1]
 
-    def _taken(self, arguments: Arguments, schedule: Schedule | None = None) -> Taken:
+    def _as_rows(self, arguments: Arguments) -> tuple[Taken, Moved | None]:
+        """Unchecked, with the rows along the last axis. The second says how they got there, if they moved."""
+        rules = self.definition.rules
+        given = {name: take(name, value) for name, value in arguments.items() if name not in (OUTSIDE, ORDER)}
+        if not self.takes_axis or "axis" not in given:
+            return given, None
+        if rules.has_axis:
+            given["axis"] = Static(-1)
+        else:
+            del given["axis"]
+        if (axis := arguments["axis"]) == -1:
+            return given, None
+        own = [name for name in self.names if name not in self._keywords]
+        moved = Moved(axis, given, own, rules.per_row_among(given))
+        if moved.axes.is_last:
+            return given, None
+        if (origin := self.origin) is not None:
+            upstreams = origin.upstream_names(given)
+            rest = {name: value for name, value in arguments.items() if name not in upstreams}
+            moved.add_gradient(origin, origin.op.layout(rest))
+        return moved.arguments(), moved
+
+    def _moved_results(self, arguments: Arguments, taken: Taken, moved: Moved | None) -> MovedResults | None:
+        """None if the results are just what the kernel writes, in C order."""
+        order = arguments.get(ORDER)
+        if moved is None and (order == () or (order is None and all(map(is_in_c_order, _arrays(taken))))):
+            return None
+        inner = self._layout_of(taken)
+        outer, given = (inner, taken) if moved is None else (moved.layout(inner), moved.given)
+        order = order_of(outer, given) if order is None else order
+        return MovedResults(inner, outer, order) if moved or order else None
+
+    def _moved_last(
+        self, arguments: Arguments, schedule: Schedule | None = None
+    ) -> tuple[Taken, Moved | None]:
+        """The arguments as taken and checked."""
         rules = self.definition.rules
         if schedule is not None and checked(schedule).batch_invariant:
             # One row's value, `values[row]`, must take the path that the whole array takes.
@@ -134,14 +198,22 @@ class RowFunction(OpImpl):
                 name: np.asarray(arguments[name]) for name in names if isinstance(arguments[name], np.generic)
             }
             arguments = arguments | lone
-        taken = rules.apply(_take_all(arguments))
-        if self.watched is not None:
-            layout, own = _own(self.watched, taken)
-            taken[OUTSIDE] = Static(self.watched.recorded(arguments[OUTSIDE], own, layout))
-        return taken
+        taken, moved = self._as_rows(arguments)
+        try:
+            rules.apply(taken)
+            if self.watched is not None:
+                layout, own = _own(self.watched, taken)
+                taken[OUTSIDE] = Static(self.watched.recorded(arguments[OUTSIDE], own, layout))
+            if moved is not None:
+                self._layout_of(taken)
+        except CreditError as error:
+            if moved is not None:
+                moved.explain(error)
+            raise
+        return taken, moved
 
     def _layout_of(self, taken: Taken) -> Layout:
-        key = tuple([(name, _what_a_layout_depends_on(value)) for name, value in taken.items()])
+        key = tuple([(name, layout_key(value)) for name, value in taken.items()])
         if (layout := self._layouts.get(key)) is not None:
             return layout
         taken = _for_body(taken)
@@ -162,7 +234,7 @@ class RowFunction(OpImpl):
     ) -> Call:
         backend = select_backend({name: value for name, value in taken.items() if isinstance(value, Buffer)})
         wanted = checked(schedule)
-        key = _key(taken, wanted, backend)
+        key = call_key(taken, wanted, backend)
         run, calls = None, self._calls
         if OUTSIDE in taken:
             run = taken[OUTSIDE].value
@@ -170,13 +242,13 @@ class RowFunction(OpImpl):
         timed_with, tuned = self._tuned.get(key, (None, None)) if self._tuned else (None, None)
         if out or timed_with is not run:
             wanted = tuned.plan.schedule if tuned else wanted
-            key = (key, wanted, *overwritten, *[each and _what_a_plan_depends_on(each) for each in out])
+            key = (key, wanted, *overwritten, *[each and plan_key(each) for each in out])
         elif tuned:
             return tuned
         if (call := calls.get(key)) is not None:
             return call
         compilation, target = self.compilation(taken, overwritten), target_of(backend)
-        plan = Plan(compilation, target, wanted, self._source, out)
+        plan = Plan(compilation, target, wanted, self._source, out := out or _results(taken))
         if (tuned or SKIP_WRITES in taken) and not _can_run(plan):
             # The schedule was chosen for a kernel that needs a little less room.
             plan = Plan(compilation, target, Schedule(), self._source, out)
@@ -190,7 +262,7 @@ class RowFunction(OpImpl):
         return self._call(taken, schedule).plan
 
     def new_plan(self, taken: Taken, wanted: Schedule, target: Target) -> Plan:
-        return Plan(self.compilation(taken), target, wanted, self._source)
+        return Plan(self.compilation(taken), target, wanted, self._source, _results(taken))
 
     def _source(self, variant: Variant) -> Source:
         return self._sources.get(variant) or self._sources.add(variant, kernel_source(variant, self.name))
@@ -224,7 +296,7 @@ class RowFunction(OpImpl):
             plan = rivals[seconds.index(min(seconds))]
             save(device, plan.problem, plan.wanted, Tuned(plan.schedule, candidates))
             run = taken[OUTSIDE].value if OUTSIDE in taken else None
-            self._tuned[_key(taken, plan.wanted, device)] = run, Call(plan)
+            self._tuned[call_key(taken, plan.wanted, device)] = run, Call(plan)
         return plan.schedule
 
 
@@ -239,19 +311,25 @@ def is_row_function(value: Any) -> bool:
     return isinstance(value, OpBase) and isinstance(impl(value), RowFunction)
 
 
-def _take_all(arguments: Arguments) -> Taken:
-    return {name: take(name, value) for name, value in arguments.items() if name != OUTSIDE}
+def _arrays(taken: Taken) -> list[Buffer]:
+    return [value for value in taken.values() if isinstance(value, Buffer)]
+
+
+def _results(taken: Taken) -> Sequence[Buffer | None]:
+    return taken[RESULTS].value if RESULTS in taken else ()
 
 
 def _for_body(taken: Taken) -> Taken:
-    """Without what only the kernel reads: the flag that skips its writes, and totals that are known."""
-    return {name: value for name, value in taken.items() if not name.startswith((SKIP_WRITES, TOTAL))}
+    """Without what only the kernel reads: the flag that skips its writes, totals and results' layouts."""
+    return {
+        name: value for name, value in taken.items() if not name.startswith((SKIP_WRITES, TOTAL, RESULTS))
+    }
 
 
 def _own(watched: Watched, taken: Taken) -> tuple[Hashable, Taken]:
     """The function's own arguments, without any upstream, after what a trace of them depends on."""
     own = {name: taken[name] for name in (*watched.signature.parameters, VARYING) if name in taken}
-    return tuple(map(_what_a_layout_depends_on, own.values())), own
+    return tuple(map(layout_key, own.values())), own
 
 
 def _can_run(plan: Plan) -> bool:
@@ -267,33 +345,17 @@ def _is_stored(plan: Plan, candidates: int) -> bool:
     return stored is not None and stored.candidates >= candidates and stored.schedule == plan.schedule
 
 
-def _key(taken: Taken, wanted: Schedule, backend: Backend | None) -> tuple[Any, ...]:
-    """It leaves out the outside values, so that a tuned schedule outlasts them."""
-    if OUTSIDE in taken:
-        taken = {name: value for name, value in taken.items() if name != OUTSIDE}
-    return (backend, wanted, *taken, *map(_what_a_plan_depends_on, taken.values()))
+@functools.partial(RowFunction.of, widens=True)
+def _copy(x: Any) -> Any:
+    return x
 
 
-def _what_a_plan_depends_on(argument: Argument) -> Any:
-    if isinstance(argument, Buffer):
-        return (
-            argument.shape,
-            argument.strides,
-            argument.dtype,
-            argument.pointer % ADDRESS_PERIOD,
-            argument.device,
-        )
-    return _what_a_layout_depends_on(argument)
+@RowFunction.of
+def _total(x: Any) -> Any:
+    return x.sum().astype(x.dtype)
 
 
-def _what_a_layout_depends_on(argument: Argument) -> Any:
-    if isinstance(argument, Buffer):
-        return argument.shape, argument.dtype
-    if not isinstance(argument, Static):
-        return type(argument)
-    if isinstance(argument.value, Recorded):
-        return argument.value.digest
-    # With its type or text, because a dtype equals its own name, and (1,) equals (1.0,).
-    return (
-        repr(argument.value) if isinstance(argument.value, tuple) else (type(argument.value), argument.value)
-    )
+def start_copy(copy: Copy) -> Callable[[], None]:
+    """Returns its launch."""
+    arguments, destination = copy.as_rows()
+    return (_total if "axis" in arguments else _copy).start(arguments, None, destination).launch

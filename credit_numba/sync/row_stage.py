@@ -68,7 +68,7 @@ class RowStage(AnyStage):
         for key, value in self._constants.items():
             if library_of(value) is not None:
                 raise ArgumentTypeError(f"constants has an array for {key}; name it in arguments instead")
-        if (axis := self._constants.get("axis", -1)) != -1:
+        if self._function.takes_axis and (axis := self._constants.get("axis", -1)) != -1:
             raise ArgumentError(f"axis is {axis!r}, but a stage waits for rows along the last; leave it out")
         self._schedule = dataclasses.replace(wanted, rows_per_block=1, split=1)
         self._inputs, self.outputs = as_names("arguments", arguments), as_names("out", out)

@@ -127,8 +127,10 @@ def _by_parameter(function: Any, arguments: tuple[Any, ...], keywords: Mapping[s
         for name, parameter in signature.parameters.items()
         if parameter.default is parameter.empty and name not in keywords
     )
+    axis = {"axis": keywords["axis"]} if "axis" in keywords and "axis" not in signature.parameters else {}
     try:
-        named = dict(signature.bind(*arguments, **keywords).arguments)
+        own = {name: value for name, value in keywords.items() if name not in axis}
+        named = dict(signature.bind(*arguments, **own).arguments) | axis
     except TypeError as error:
         raise ArgumentTypeError(
             f"{function!r}: {error}; describe each argument after the reference"

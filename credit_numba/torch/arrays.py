@@ -83,6 +83,16 @@ def stand_ins(arguments: Arguments) -> Arguments:
     return {name: stand_in(name, value) for name, value in arguments.items()}
 
 
+def strided_stand_ins(tensors: Arguments) -> Arguments:
+    """A tensor whose strides depend on data counts as dense."""
+    blanks = stand_ins(tensors)
+    for name, tensor in tensors.items():
+        if not any([isinstance(step, torch.SymInt) and step.node.hint is None for step in tensor.stride()]):
+            strides = tuple([_example(step) * tensor.itemsize for step in tensor.stride()])
+            blanks[name] = blanks[name]._replace(strides=strides)
+    return blanks
+
+
 def stand_in(name: str, value: Any) -> Any:
     if not isinstance(value, torch.Tensor):
         return value

@@ -7,9 +7,11 @@ from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
 from credit_numba.dispatch.entry_point import entry_point
 from credit_numba.errors import ArgumentError
+from credit_numba.kernel.buffer import dense_strides
 from credit_numba.kernel.cache import BoundedCache
 from credit_numba.rowwise.frontend.outside.watch import OUTSIDE
 from credit_numba.rowwise.runtime.layout import Layout
+from credit_numba.rowwise.runtime.memory_order import ORDER, order_of, result_axes
 from credit_numba.rowwise.runtime.op_impl import Arguments, OpImpl, Results
 from credit_numba.rowwise.schedule import Schedule, checked
 from credit_numba.torch import backward, lengths, saved
@@ -20,6 +22,7 @@ from credit_numba.torch.arrays import (
     packable,
     result_shapes,
     stand_ins,
+    strided_stand_ins,
     torch_dtype,
 )
 from credit_numba.torch.backward import TensorCall
@@ -41,8 +44,12 @@ def operands(op: OpImpl, arguments: Arguments, schedule: Schedule | None) -> tup
     tensors = {name: as_tensor(arguments[name]) for name in layout.arguments}
     if saved.is_recorded(arguments):  # autograd would not see another library write to them
         tensors |= {name: each.clone() for name, each in tensors.items() if each is not arguments[name]}
-    call = TensorCall(op, arguments | dict.fromkeys(tensors), tuple(tensors), schedule)
+    # Decided now, since a compiler may yet change the tensors' strides, and relies on those of the results.
+    arguments = dict(arguments)
+    order = arguments.pop(ORDER) if ORDER in arguments else order_of(layout, strided_stand_ins(tensors))
+    call = TensorCall(op, arguments | dict.fromkeys(tensors) | {ORDER: order}, tuple(tensors), schedule)
     shown = [name if name in tensors else f"{name}={value!r}" for name, value in arguments.items()]
+    shown += [f"order={order}"] if order else []
     results = [f"{dtype}{list(labels)}" for labels, dtype in layout.results]
     # Inductor's disk cache and exported programs take this text to other processes. So it has all that
     # compiled code assumes of the results, and calls that share it compute the same.
@@ -95,9 +102,12 @@ def _fake(key: str, tensors: list[torch.Tensor]) -> list[torch.Tensor]:
     model = max(tensors, key=lambda tensor: tensor.device.type != "cpu")
     if model.device.type == "meta" and any([tensor.device != model.device for tensor in tensors]):
         raise ArgumentError(f"{call.op.name} got meta tensors beside real ones; move them to one device")
+    results = zip(
+        result_shapes(layout, arguments), result_axes(layout, arguments[ORDER]), layout.results, strict=True
+    )
     return [
-        model.new_empty(shape, dtype=torch_dtype(dtype))
-        for shape, (_, dtype) in zip(result_shapes(layout, arguments), layout.results, strict=True)
+        model.new_empty_strided(shape, dense_strides(shape, 1, axes), dtype=torch_dtype(dtype))
+        for shape, axes, (_, dtype) in results
     ]
 
 

@@ -11,6 +11,7 @@ from credit_numba import ops
 from credit_numba.errors import ArgumentError
 from credit_numba.ops.norm_arguments import check_norm
 from credit_numba.rowwise.decorator import row_op
+from credit_numba.rowwise.runtime.memory_order import ORDER
 from credit_numba.torch import stock
 
 
@@ -36,7 +37,7 @@ class LayerNorm(torch.nn.LayerNorm):
             if not stock.is_needed(input, weight):
                 rows = _as_rows(input, self.normalized_shape)
                 norm = layer_norm_to_float32 if _is_half_under_autocast(input) else ops.layer_norm
-                result = norm(rows, _flat(weight), _flat(self.bias), self.eps)
+                result = norm(rows, _flat(weight), _flat(self.bias), self.eps, **_contiguous_result(rows))
                 return result if rows is input else result.view(input.shape)
         return F.layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
 
@@ -105,16 +106,16 @@ class CrossEntropyLoss(torch.nn.CrossEntropyLoss):
             if stock.is_leaf(self, input):
                 return stock.record(self, input, target)
             if not stock.is_needed(input, target):
-                input, target = _classes_last(input, target)
                 return ops.cross_entropy(
                     input,
-                    target,
+                    _checked_target(input, target),
                     self.weight,
                     self.ignore_index,
                     self.reduction,
                     smoothing,
                     softcap,
                     self.z_loss,
+                    **({"axis": 1} if input.ndim > 2 else {}),
                 )
         cap = None if softcap is None else float(softcap)
         return stock.cross_entropy(
@@ -134,17 +135,28 @@ def _rms_norm(input: torch.Tensor, normalized_shape: tuple[int, ...], weight: An
     if eps is None:  # PyTorch's default is that of the type that it computes in, and not the input's
         eps = 2.0**-52 if input.dtype == torch.float64 else 2.0**-23
     is_widened = _is_half_under_autocast(input) and _autocast_widens_rms_norm(input.device)
-    result = (rms_norm_to_float32 if is_widened else ops.rms_norm)(rows, _flat(weight), eps)
+    result = (rms_norm_to_float32 if is_widened else ops.rms_norm)(
+        rows, _flat(weight), eps, **_contiguous_result(rows)
+    )
     return result if rows is input else result.view(input.shape)
 
 
-def _classes_last(input: torch.Tensor, target: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+def _contiguous_result(rows: torch.Tensor) -> dict[str, Any]:
+    """PyTorch's norms return contiguous tensors, and models call `view` on them."""
+    return {} if rows.is_contiguous() else {ORDER: ()}
+
+
+def _checked_target(input: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
+    """The op would broadcast a target that PyTorch refuses."""
     if input.ndim == 1 and target.shape == (1,) and not target.is_floating_point():
         target = target[0]
-    _check_target(input, target)
-    if input.ndim <= 2:
-        return input, target
-    return input.movedim(1, -1), target.movedim(1, -1) if target.is_floating_point() else target
+    labels = (input.shape[0], *input.shape[2:]) if input.ndim > 1 else ()
+    if target.shape != (input.shape if target.is_floating_point() else labels):
+        raise ArgumentError(
+            f"target is {target.dtype} of shape {tuple(target.shape)}; pass integer labels of shape "
+            f"{labels}, or probabilities of shape {tuple(input.shape)}"
+        )
+    return target
 
 
 def _is_half_under_autocast(input: torch.Tensor) -> bool:
@@ -177,13 +189,3 @@ def _as_rows(input: torch.Tensor, normalized_shape: tuple[int, ...]) -> torch.Te
 
 def _flat(parameter: torch.Tensor | None) -> torch.Tensor | None:
     return parameter if parameter is None or parameter.ndim == 1 else parameter.flatten()
-
-
-def _check_target(input: torch.Tensor, target: torch.Tensor) -> None:
-    """The op would broadcast a target that PyTorch refuses."""
-    labels = (input.shape[0], *input.shape[2:]) if input.ndim > 1 else ()
-    if target.shape != (input.shape if target.is_floating_point() else labels):
-        raise ArgumentError(
-            f"target is {target.dtype} of shape {tuple(target.shape)}; pass integer labels of shape "
-            f"{labels}, or probabilities of shape {tuple(input.shape)}"
-        )

@@ -7,7 +7,8 @@ import torch
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
 
 from credit_numba.errors import ArgumentError
-from credit_numba.rowwise.frontend.batch import ALONG_ROW, Labels
+from credit_numba.kernel.buffer import dense_strides
+from credit_numba.rowwise.frontend.batch import ALONG_ROW, Labels, is_inside_row
 from credit_numba.rowwise.runtime.op_impl import Arguments, OpImpl
 from credit_numba.torch.arrays import as_tensor, axis_lengths, layout_of, result_shapes
 
@@ -34,8 +35,12 @@ class Split:
         lengths = axis_lengths(self.layout, self.arguments)
         return math.prod([length for label, length in lengths.items() if label is not None and label >= 0])
 
+    @property
+    def width(self) -> int:
+        return axis_lengths(self.layout, self.arguments)[ALONG_ROW]
+
     def spans_columns(self, name: str) -> bool:
-        return ALONG_ROW in self.layout.arguments.get(name, ())
+        return any(map(is_inside_row, self.layout.arguments.get(name, ())))
 
     def _deciding(self, given: Arguments, dimension: int) -> tuple[str, int | None]:
         """The largest arrays stay where they are, and a parameter that is sharded is gathered."""
@@ -76,7 +81,10 @@ class Split:
         return self._joined(local, (), ()).redistribute(placements=[Replicate()] * self.mesh.ndim)
 
     def _joined(self, local: torch.Tensor, labels: Labels, shape: Any) -> DTensor:
-        strides = tuple([math.prod(shape[axis + 1 :]) for axis in range(len(shape))])
+        axes = (
+            () if local.is_contiguous() else sorted(range(local.ndim), key=lambda axis: -local.stride(axis))
+        )
+        strides = dense_strides(shape, 1, axes)
         placements = self._placements(labels, self._by_rows, Partial())
         return DTensor.from_local(local, self.mesh, placements, shape=torch.Size(shape), stride=strides)
 

@@ -50,6 +50,9 @@ class _Torch:
     def broadcast(self, array: Any, shape: tuple[int, ...]) -> Any:
         return array.expand(shape)
 
+    def permute(self, array: Any, axes: tuple[int, ...]) -> Any:
+        return array.permute(axes)
+
     def cast(self, array: Any, dtype: np.dtype) -> Any:
         return array.to(torch_dtype(dtype))
 

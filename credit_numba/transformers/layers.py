@@ -23,9 +23,6 @@ def llama_norm(self: Any, hidden_states: torch.Tensor) -> torch.Tensor:
 
 
 def gemma_norm(self: Any, x: torch.Tensor) -> torch.Tensor:
-    if x.ndim == 4 and not x.is_contiguous():
-        # Gemma 3 transposes its heads first. Attention is quickest if they stay in the tokens' order.
-        return kernels.gemma_norm(x.transpose(1, 2), self.weight, self.eps).transpose(1, 2)
     return kernels.gemma_norm(x, self.weight, self.eps)
 
 

@@ -119,9 +119,9 @@ class FakeDriver:
         """A context on that device which is not the primary one."""
         return self.on(DEVICES + ordinal)
 
-    def array(self, shape, dtype=np.float32, device=0, stream=0):
+    def array(self, shape, dtype=np.float32, device=0, stream=0, strides=None):
         nbytes = math.prod(shape) * np.dtype(dtype).itemsize
-        array = FakeArray(self._allocate(device, nbytes) if nbytes else 0, shape, dtype, stream=stream)
+        array = FakeArray(self._allocate(device, nbytes) if nbytes else 0, shape, dtype, strides, stream)
         weakref.finalize(array, self.live.pop, array.pointer, None)
         return array
 
@@ -315,8 +315,8 @@ class FakeDriver:
         self._mapped[array.ctypes.data] = self._context()
         return array
 
-    def _device_array(self, shape, dtype, stream=0):
-        return self.array(shape, dtype, self.current or 0, stream)
+    def _device_array(self, shape, dtype, strides=None, stream=0):
+        return self.array(shape, dtype, self.current or 0, stream, strides)
 
 
 def _launch_attributes(config):

@@ -109,10 +109,15 @@ def _cupy_kind() -> Kind:
         data = array.data
         return (array.shape, array.strides, array.dtype, data.device_id, data.ptr & ALIGNMENT_BITS), data.ptr
 
+    def allocator(like: Buffer) -> Callable[[], Any]:
+        shape, strides = like.shape, like.strides
+        dense = functools.partial(cupy.ndarray, shape, dtype := like.dtype)
+        return dense if like.order == "C" else lambda: cupy.ndarray(shape, dtype, dense().data, strides)
+
     return Kind(
         key_and_address,
         operator.attrgetter("data.ptr"),
-        lambda like: functools.partial(cupy.ndarray, like.shape, like.dtype),
+        allocator,
         lambda like: lambda: cupy.cuda.get_current_stream().ptr,
     )
 
@@ -136,7 +141,9 @@ def _numba_address(array: Any) -> int:
 
 
 def _numba_allocator(like: Buffer) -> Callable[[], Any]:
-    return functools.partial(cuda.device_array, like.shape, like.dtype, stream=like.owner.stream)
+    return functools.partial(
+        cuda.device_array, like.shape, like.dtype, like.strides, stream=like.owner.stream
+    )
 
 
 def _numba_stream(like: Buffer) -> Callable[[], int]:
@@ -195,6 +202,8 @@ def at_call(site: Hashable, values: Sequence[Any]) -> tuple[Kind | None, Hashabl
             of_value in (bool, str, type(None)) or isinstance(value, np.dtype) or of_value.__name__ == "dtype"
         ):
             key.append((of_value, value))
+        elif of_value is tuple and all([type(each) is int for each in value]):
+            key.append(value)
         else:
             return None, None
     return found, tuple(key)

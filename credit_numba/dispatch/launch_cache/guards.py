@@ -45,6 +45,8 @@ class Guards:
             self._require(f"a{at} is None")
             return
         self._require(f"type(a{at}) is {script.constant(type(value))}")
+        if type(value) is tuple:  # of ints, which equal some floats and bools
+            self._require(f"{{*map(type, a{at})}} <= {script.constant({int})}")
         if not is_changing:
             self._require(
                 f"{script.call(array_keys.exactly, f'a{at}')} == {script.constant(array_keys.exactly(value))}"

@@ -63,7 +63,7 @@ def of_kernel(recording: Recording, values: Sequence[Any], kind: Kind) -> Shortc
     if kind.is_watched() or not recording.is_whole:
         return None
     ((kernel, arguments),) = recording.launches
-    if not _takes_words(kernel) or len(arguments) != len(values):
+    if not _takes_words(kernel) or len(arguments) != len(values) or tuple in map(type, values):
         return _in_full(values, kind)
     buffers = [each for each in arguments if type(each) is Buffer]
     if any(

@@ -43,6 +43,8 @@ def run(op: OpImpl, given: tuple[Any, ...], named: Arguments, schedule: Schedule
         raise ArgumentTypeError("a linear head takes no out=; use the returned value")
     layout = layout_of(op, arguments)
     _check_rows(op, layout, hidden.ndim, how)
+    if op.takes_axis and "axis" in arguments:
+        arguments["axis"] = -1  # a chunk has two axes, however many the logits have
     names = (op.names[0], *[name for name in layout.arguments if name != op.names[0]])
     arguments |= {name: as_tensor(saved.copy_of(name, arguments[name])) for name in names}
     layer.check_companions(hidden, arguments)

@@ -56,6 +56,7 @@ def _denominator(split: Split, local: Arguments, has_labels: bool) -> torch.Tens
     options = {"dtype": torch.float64 if is_double else torch.float32, "device": tensors[0].device}
     if not has_labels:
         return torch.full((), split.rows, **options)
+    local = vocabulary.classes_last(split, local)
     target = vocabulary.labels(local, "target")
     shares = (target != local["ignore_index"]).to(**options)
     if (weight := local["weight"]) is not None:

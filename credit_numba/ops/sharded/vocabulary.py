@@ -4,7 +4,7 @@ import math
 
 import torch
 
-from credit_numba.errors import ArgumentTypeError
+from credit_numba.errors import ArgumentError, ArgumentTypeError
 from credit_numba.ops.sharded import partials
 from credit_numba.rowwise.runtime.op_impl import Arguments, OpBase, impl
 from credit_numba.rowwise.schedule import Schedule
@@ -37,6 +37,20 @@ class _Softmax:
         self.logprob = (picked.sum(0) - top) - self.log_total
 
 
+def classes_last(split: Split, local: Arguments) -> Arguments:
+    """This rank's arguments as a call with no `axis` takes them."""
+    moved = dict(local)
+    for name, move in split.layout.argument_moves.items():
+        if len(move.groups[-1]) > 1 and split.cut_rows:
+            raise ArgumentError(
+                f"axis is {local['axis']}, and the logits are sharded along one of those; flatten them, "
+                "or redistribute to Replicate()"
+            )
+        shard = move._replace(shape=local[name].shape)
+        moved[name] = shard._replace(full=shard.padded).apply(local[name], torch.broadcast_to, torch.permute)
+    return moved
+
+
 def labels(local: Arguments, name: str) -> torch.Tensor:
     """One int64 for each row, from `[...]`, `[..., 1]` or a number."""
     given, logits = local[name], local["logits"]
@@ -50,7 +64,7 @@ def cross_entropy(split: Split, schedule: Schedule | None) -> tuple[torch.Tensor
     for name in ("label_smoothing", "z_loss"):
         if name in split.layout.arguments:
             raise ArgumentTypeError(f"{name} is an array; with a sharded vocabulary, pass a number")
-    local, width = split.local_arguments(), split.arguments["logits"].shape[-1]
+    local, width = classes_last(split, split.local_arguments()), split.width
     target, smoothing = labels(local, "target"), local["label_smoothing"]
     is_kept = target != local["ignore_index"]
     arguments = {
@@ -75,7 +89,7 @@ def cross_entropy(split: Split, schedule: Schedule | None) -> tuple[torch.Tensor
 
 
 def logprob_entropy(split: Split, schedule: Schedule | None) -> list[torch.Tensor]:
-    local, width = split.local_arguments(), split.arguments["logits"].shape[-1]
+    local, width = classes_last(split, split.local_arguments()), split.width
     index = labels(local, "index")
     is_kept = index != local["ignore_index"]
     index = torch.where(index < 0, index + width, index)

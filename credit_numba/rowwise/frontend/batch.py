@@ -1,7 +1,7 @@
 """The rows of one call: the shape that its arrays broadcast to, and where each array's axes fall in it."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -32,7 +32,6 @@ def is_inside_row(label: int | None) -> bool:
 class Batch:
     leading: tuple[int, ...]
     width: int  # of the widest row
-    row_labels: Labels  # of a whole array of rows
     roles: dict[str, Role] = field(default_factory=dict)
     labels: dict[str, Labels] = field(default_factory=dict)
     buffers: dict[str, Buffer] = field(default_factory=dict)  # as `view` gives them
@@ -45,6 +44,11 @@ class Batch:
     @property
     def rows(self) -> int:
         return math.prod(self.leading)
+
+    @property
+    def row_labels(self) -> Labels:
+        """Of a whole array of rows."""
+        return (*range(len(self.leading)), ALONG_ROW)
 
     def full_labels(self, role: Role, shape: tuple[int, ...] | None = None) -> Labels:
         """Of an array that has every row. `shape` is that of one row."""
@@ -134,25 +138,28 @@ def _block(
     return shape, strides
 
 
+def rank_of(shapes: Mapping[str, tuple[int, ...]], per_row: Collection[str]) -> int:
+    """The number of axes in a whole array of rows."""
+    rank = max((len(shape) for name, shape in shapes.items() if name not in per_row), default=0)
+    if rank == 0:
+        raise ArgumentTypeError(f"none of {', '.join(shapes)} is a row; pass an array of shape [..., N]")
+    for name, shape in shapes.items():
+        if len(shape) > MOST_AXES:
+            raise ArgumentError(
+                f"{name} has {len(shape)} axes, over the limit of {MOST_AXES}; reshape it to [rows, N]"
+            )
+    return rank
+
+
 def broadcast(
     arguments: dict[str, Argument],
     per_row: Collection[str],
     segments: Collection[str] = (),
-    axis: int = -1,
     widens: bool = False,
 ) -> Batch:
-    """`axis` is the one that rows lie along. With `widens`, the arrays' rows may differ in length."""
+    """With `widens`, the arrays' rows may differ in length."""
     buffers = {name: value for name, value in arguments.items() if isinstance(value, Buffer)}
-    rank = max((len(buffer.shape) for name, buffer in buffers.items() if name not in per_row), default=0)
-    if rank == 0:
-        raise ArgumentTypeError(f"none of {', '.join(arguments)} is a row; pass an array of shape [..., N]")
-    for name, buffer in buffers.items():
-        if len(buffer.shape) > MOST_AXES:
-            raise ArgumentError(
-                f"{name} has {len(buffer.shape)} axes, over the limit of {MOST_AXES}; reshape it to [rows, N]"
-            )
-    if not -rank <= axis < rank:
-        raise ArgumentError(f"axis is {axis}, but the array has {rank} axes; use {-rank} to {rank - 1}")
+    rank = rank_of({name: getattr(value, "shape", ()) for name, value in arguments.items()}, per_row)
     shapes = {name: buffer.shape for name, buffer in buffers.items()}
     for name in buffers.keys() & per_row:
         shapes[name] = _with_unit_axis(name, shapes[name], rank)
@@ -170,9 +177,8 @@ def broadcast(
             f"the shapes {given} do not broadcast; rows are [..., N], an array shared by all rows is [N], "
             f"and one value per row is [..., 1]{_forgotten_per_row(buffers, per_row, widens)}"
         ) from None
-    axis %= len(leading)
-    width = leading.pop(axis)
-    batch = Batch(tuple(leading), width, (*range(axis), ALONG_ROW, *range(axis, len(leading))), widens=widens)
+    width = leading.pop()
+    batch = Batch(tuple(leading), width, widens=widens)
     short = [name for name in buffers.keys() & per_row if 0 < len(buffers[name].shape) < rank]
     batch = replace(batch, without_last_axis=frozenset(short))
     for name, buffer in buffers.items():

@@ -9,10 +9,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from credit_numba.errors import ArgumentError, ArgumentTypeError
-from credit_numba.kernel.integers import as_integer
 from credit_numba.rowwise.frontend.arguments import Argument, Static
 from credit_numba.rowwise.frontend.batch import Batch, broadcast
-from credit_numba.rowwise.frontend.refusals import check_axis
 
 Taken = dict[str, Any]
 
@@ -24,7 +22,7 @@ class Rules:
     per_row: Collection[str] = ()
     per_row_if_integer: Collection[str] = ()
     segments: Collection[str] = ()
-    has_axis: bool = False  # its argument `axis` names the axis of its one array that rows lie along
+    has_axis: bool = False  # `axis=` is among its parameters, and so can be passed by position
     is_numeric: bool = False  # every argument but `axis` is an array or a number
     widens: bool = False  # float rows come out in the widest row's dtype, and not in the first's
     # It raises for bad shapes or numbers, and may make an argument specialise. It must not read an array.
@@ -34,11 +32,14 @@ class Rules:
     inlined: Callable[[Taken], Taken] = lambda stand_ins: stand_ins
 
     def apply(self, arguments: Taken) -> Taken:
-        if self.has_axis:
-            axis = arguments["axis"]
-            arguments["axis"] = Static(as_integer("axis", axis.value if isinstance(axis, Static) else axis))
         self.check(arguments)
         return arguments
+
+    def per_row_among(self, arguments: Taken) -> list[str]:
+        return [
+            *self.per_row,
+            *[name for name in self.per_row_if_integer if is_integer_array(arguments[name])],
+        ]
 
 
 class Definition(Protocol):
@@ -86,15 +87,11 @@ class Written:
         for name, value in own.items():
             if rules.is_numeric and name != "axis" and isinstance(value, Static):
                 raise ArgumentTypeError(f"{name} is {value.value!r}; pass an array or a number")
-        integers = [name for name in rules.per_row_if_integer if is_integer_array(own[name])]
-        axis = own["axis"].value if rules.has_axis else -1
-        return broadcast(own, [*rules.per_row, *integers], rules.segments, axis, rules.widens)
+        return broadcast(own, rules.per_row_among(own), rules.segments, rules.widens)
 
     def body(self, stand_ins: dict[str, Any], is_inlined: bool = False) -> Any:
         if is_inlined:
             stand_ins = self.rules.inlined(stand_ins)
-        if is_inlined and self.rules.has_axis:
-            check_axis(stand_ins["axis"])
         bound = inspect.BoundArguments(
             self.signature, {name: stand_ins[name] for name in self.signature.parameters}
         )

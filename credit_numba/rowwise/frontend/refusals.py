@@ -4,8 +4,6 @@ import sys
 import traceback
 from pathlib import Path
 
-import numpy as np
-
 from credit_numba.errors import RowFunctionError
 from credit_numba.location import PACKAGE
 
@@ -121,9 +119,3 @@ def require_constant(name: str, value: object) -> None:
             f"{name} must be known at compile time, and a number passed as an argument is not; "
             "write it out, or take it from a closure"
         )
-
-
-def check_axis(axis: object) -> None:
-    require_constant("axis", axis)
-    if isinstance(axis, np.ndarray) or axis not in (None, -1, 0, (-1,), (0,)):
-        raise refusal(f"axis is {axis!r}, but the body sees one row; leave it out, or use -1")

@@ -6,13 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from credit_numba.errors import ArgumentError
 from credit_numba.kernel.nested import leaves, map_leaves
 from credit_numba.rowwise.frontend import refusals
+from credit_numba.rowwise.frontend.axes import Axis, RowAxes
 from credit_numba.rowwise.frontend.definition import Rules, is_integer_array
 from credit_numba.rowwise.frontend.graph import Graph
 from credit_numba.rowwise.frontend.purity import unwatched
 from credit_numba.rowwise.frontend.tracer import Tracer, bind, copies, lift, tracers_in
-from credit_numba.rowwise.functions.shapes import Shape, Window, as_row, axis_of, broadcast, by_numpy, read
+from credit_numba.rowwise.functions.shapes import Shape, Window, as_row, broadcast, by_numpy, read
 from credit_numba.rowwise.ir.node import ancestors
 from credit_numba.rowwise.ir.primitive import Reach
 from credit_numba.rowwise.ir.types import Level
@@ -25,8 +27,10 @@ from credit_numba.rowwise.primitives.window import Layout, embed, view
 Arguments = dict[str, Any]
 
 
-def inlined(body: Callable[[Arguments], Any], arguments: Arguments, rules: Rules, is_gradient: bool) -> Any:
-    """It writes no argument, and its results are new."""
+def inlined(
+    body: Callable[[Arguments], Any], arguments: Arguments, rules: Rules, axis: Axis | None, is_gradient: bool
+) -> Any:
+    """It writes no argument, and its results are new. `axis` is None if the function has its own."""
     arguments, graph = copies(arguments), next(tracers_in(arguments.values())).graph
     arrays: dict[str, Any] = {
         name: lift(graph, value, list(arguments.values()))
@@ -38,17 +42,30 @@ def inlined(body: Callable[[Arguments], Any], arguments: Arguments, rules: Rules
         *[name for name in rules.per_row_if_integer if is_integer_array(arrays.get(name))],
     }
     rank = max([value.ndim for name, value in arrays.items() if name not in per_row], default=0)
+    shapes = {name: value.shape for name, value in arrays.items()}
+    try:
+        axes = None if axis is None or axis == -1 or not rank else RowAxes(axis, shapes, per_row)
+        moves = {} if axes is None else axes.arguments()
+    except ArgumentError as error:
+        raise refusals.refusal(f"the body sees one row, in which {error}") from None
+    arguments |= {} if axis is None else {"axis": -1}
     if rank < 2:
         return copies({"the result": body(arguments | arrays)})["the result"]
     if is_gradient:
         raise refusals.refusal(
             "inside a row function, a gradient takes arrays with one axis; loop over the others"
         )
-    axis = axis_of(arguments["axis"], rank) if rules.has_axis else rank - 1
-    if axis != rank - 1:
-        moved = {name: np.moveaxis(value, axis, -1) for name, value in arrays.items() if value.ndim == rank}
-        return np.moveaxis(inlined(body, arguments | moved | {"axis": -1}, rules, False), -1, axis).renewed()
-    arguments |= {"axis": -1} if rules.has_axis else {}
+    if axes is not None and not axes.is_last:
+        moved = {
+            name: move.apply(arrays[name], np.broadcast_to, np.transpose) for name, move in moves.items()
+        }
+        count = rank - len(axes.axes)
+
+        def restored(result: Tracer) -> Tracer:
+            move = axes.result(result.shape[:count], result.shape[count:])
+            return move.undo(result, np.transpose).renewed() if result.ndim > count else result
+
+        return map_leaves(restored, inlined(body, arguments | moved, rules, -1, False))
     scalars = {name for name in per_row & arrays.keys() if arrays[name].ndim < rank}
     leading = {name: value.shape if name in scalars else value.shape[:-1] for name, value in arrays.items()}
     rows = _Rows(graph, by_numpy(np.broadcast_shapes, *leading.values()))

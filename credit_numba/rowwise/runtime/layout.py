@@ -1,10 +1,11 @@
 """How a call's results relate to its arguments, axis by axis."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from credit_numba.rowwise.frontend.axes import Move
 from credit_numba.rowwise.frontend.batch import Labels, is_inside_row
 
 
@@ -18,6 +19,9 @@ class Layout(NamedTuple):
     row_labels: Labels  # of a whole array of rows
     numbers_rows: bool = False  # a result depends on its row's place in the batch, as random numbers do
     flattens_rows: bool = True  # a kernel takes the axes inside a result's row as one
+    # If the rows do not lie along the last axis: how the arrays become ones where they do.
+    argument_moves: Mapping[str, Move] = {}
+    result_moves: Sequence[Move] = ()
 
     def is_full(self, labels: Labels) -> bool:
         return labels == self.row_labels

@@ -11,9 +11,11 @@ from credit_numba.errors import ArgumentTypeError
 from credit_numba.kernel.cache import BoundedCache
 from credit_numba.kernel.nested import check_nesting, is_branch, leaves
 from credit_numba.rowwise.autodiff.origin import Origin
+from credit_numba.rowwise.frontend.axes import as_axis
 from credit_numba.rowwise.frontend.outside.watch import OUTSIDE, Watched
 from credit_numba.rowwise.runtime.call import Pending
 from credit_numba.rowwise.runtime.layout import Layout
+from credit_numba.rowwise.runtime.memory_order import ORDER
 from credit_numba.rowwise.schedule import Schedule
 
 _OPTIONS = ("arch", "candidates", "device")
@@ -50,13 +52,15 @@ class OpImpl(abc.ABC):
         self.watched: Watched | None = None if origin is None else origin.op.watched
         # Runs this op or its gradients on DTensors, if running it on each rank's rows is not enough.
         self.sharding_rule: Callable[..., Any] | None = None if origin is None else origin.op.sharding_rule
+        # Whether the flat argument `axis` says where the rows lie. A user's parameter of that name does not.
+        self.takes_axis: bool = origin is not None and origin.op.takes_axis
         self._keywords: tuple[str, ...] = () if origin is None else (*origin.op._keywords, origin.keyword)
         self._gradients: dict[Any, OpImpl] = {}
         # For each count of positional arguments and set of keywords that fits the signature.
         self._defaults: BoundedCache[Arguments] = BoundedCache()
 
     def bind(self, given: tuple[Any, ...], named: dict[str, Any]) -> tuple[Arguments, Any]:
-        """The flat arguments, and `out`. A function with a parameter of that name keeps it."""
+        """The flat arguments, and `out`. A function with a parameter named `out` or `axis` keeps it."""
         out = None
         if "out" in named and "out" not in self.signature.parameters:
             named = dict(named)
@@ -67,6 +71,8 @@ class OpImpl(abc.ABC):
         arguments = {**defaults, **dict(zip(self.names, given, strict=False)), **named}
         if self.watched is not None:
             self.watched.complete(arguments, [name for name in self.names[len(given) :] if name not in named])
+        if self.takes_axis and "axis" in arguments:
+            arguments["axis"] = as_axis(arguments["axis"])
         for keyword in self._keywords:
             if is_branch(arguments[keyword]):
                 check_nesting(keyword, arguments[keyword])
@@ -75,6 +81,8 @@ class OpImpl(abc.ABC):
 
     def _bind_blanks(self, count: int, keywords: Collection[str]) -> Arguments:
         """Every parameter in order, with None for those that are given."""
+        options = {ORDER, "axis"} if self.takes_axis else {ORDER}
+        keywords = [name for name in keywords if name in self.names or name not in options]
         try:
             bound = self.signature.bind(*[None] * count, **dict.fromkeys(keywords))
         except TypeError as error:

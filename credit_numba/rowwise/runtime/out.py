@@ -35,7 +35,7 @@ def take_out(out: Any, layout: Layout, arguments: dict[str, Any]) -> tuple[list[
         buffer = _checked(name, array, layout.shapes[position], dtype, device)
         if layout.is_summed(labels) and buffer.order != "C":
             raise ArgumentError(f"{name} takes a sum over rows, so it must be dense; pass a contiguous array")
-        if layout.flattens_rows and buffer.size and not _is_flat(buffer, labels):
+        if layout.flattens_rows and buffer.size and not is_flat(buffer, labels):
             raise ArgumentError(
                 f"the axes of each row of {name} cannot be read as one; pass a contiguous array"
             )
@@ -103,7 +103,7 @@ def _described(name: str, array: Any, dtype: np.dtype) -> Buffer:
     return buffer if buffer.owner is array else buffer._replace(owner=array)
 
 
-def _is_flat(buffer: Buffer, labels: Labels) -> bool:
+def is_flat(buffer: Buffer, labels: Labels) -> bool:
     axes = zip(labels, buffer.shape, buffer.strides, strict=True)
     inside = [(length, stride) for label, length, stride in axes if is_inside_row(label) and length > 1]
     return all(outer == length * stride for (_, outer), (length, stride) in itertools.pairwise(inside))

@@ -22,11 +22,28 @@ def batched(samples: Samples) -> Sequence[Any]:
         ]
     if not isinstance(root, RowFunction):
         return _as_more_images(samples)
+    own = own_arguments(samples.op, root, samples.arrays)
+    if layout.result_moves and sum([bool(each.shape) for each in own.values()]) > 1:
+        return _moved_last(samples)
     is_reduced = root.watched is None and samples.one.get("reduction") in ("mean", "sum")
     results = _as_unreduced(samples, root) if is_reduced else as_leading_axis(samples, root)
     if results is not None:
         return results
     return framework.loop(samples.apply, {name: samples.arguments[name] for name in samples.mapped})
+
+
+def _moved_last(samples: Samples) -> list[Any]:
+    """With one more axis, arrays of lower rank would no longer line up with `axis`, so it goes last first."""
+    framework, layout, size = samples.framework, samples.layout, samples.size
+    arguments = samples.arguments | {"axis": -1}
+    for name, move in layout.argument_moves.items():
+        whole = move.stacked(size) if name in samples.mapped else move
+        arguments[name] = whole.apply(arguments[name], framework.broadcast, framework.permute)
+    results = zip(batched(replace(samples, arguments=arguments)), layout.result_moves, strict=True)
+    return [
+        move.stacked(size).undo(result, framework.permute).reshape((size, *move.shape))
+        for result, move in results
+    ]
 
 
 def _as_unreduced(samples: Samples, root: RowFunction) -> list[Any] | None:

@@ -8,6 +8,7 @@ import numpy as np
 
 from credit_numba.errors import CreditError
 from credit_numba.kernel.buffer import blank
+from credit_numba.rowwise.frontend.axes import from_end
 from credit_numba.rowwise.frontend.definition import is_integer_array
 from credit_numba.rowwise.frontend.outside.watch import OUTSIDE
 from credit_numba.rowwise.function import RowFunction
@@ -41,7 +42,8 @@ class _Batch:
             name: rank - (name in self._per_row and len(each.shape) < rank)
             for name, each in self._own.items()
         }
-        self._axis = {"axis": samples.one["axis"] % rank - rank} if rules.has_axis else {}
+        is_named = root.takes_axis and "axis" in samples.one
+        self._axis = {"axis": from_end(samples.one["axis"], rank)} if is_named else {}
 
     def choices(self) -> Iterator[Collection[str]]:
         """The arrays to give the samples' axis, fewest first. An op may need it on rows and labels."""

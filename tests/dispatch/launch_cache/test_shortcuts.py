@@ -45,7 +45,9 @@ def full_calls(fake, monkeypatch):
         return layout, array.pointer
 
     def allocator(like):
-        return functools.partial(fake.array, like.shape, like.dtype, like.device, like.owner.stream)
+        return functools.partial(
+            fake.array, like.shape, like.dtype, like.device, like.owner.stream, like.strides
+        )
 
     address = operator.attrgetter("pointer")
     kind = array_keys.Kind(key_and_address, address, allocator, array_keys._numba_stream, keeps_scratch=True)
@@ -70,6 +72,8 @@ CALLS = {
         new((8, 64)), new((64,)), upstream=new((8, 64))
     ),
     "several ops": lambda new: ops.group_norm(new((2, 4, 8, 8)), 2, new((4,)), activation="silu"),
+    "another axis": lambda new: ops.layer_norm(new((4, 8, 64)), new((8,)), axis=1),
+    "axes that need copies": lambda new: ops.softmax(new((4, 8, 64)), (0, 2)),
     "a pipeline": lambda new: ops.mlp(new((8, 64), HALF), new((64, 64), HALF), new((64, 64), HALF), "row"),
     "one array twice": lambda new: ops.layer_norm(new((8, 64)), both := new((64,)), both),
     "out": lambda new: ops.rms_norm(new((8, 64)), out=new((8, 64)), weight=new((64,))),
@@ -83,7 +87,7 @@ CALLS = {
 def layout_of(result):
     if isinstance(result, tuple):
         return tuple(map(layout_of, result))
-    return result and (result.shape, result.dtype, result.pointer)
+    return result and (result.shape, result.strides, result.dtype, result.pointer)
 
 
 @pytest.mark.parametrize("name", CALLS)
@@ -110,6 +114,7 @@ def test_whatever_a_decision_depends_on_takes_the_full_path_once(fake, full_call
         *[((each,), {}) for each in (x, *views, fake.array((7, 64)), fake.array((8, 64), HALF))],
         *[((x,), {"eps": eps}) for eps in (1, 1.0, np.float32(1))],
         ((x,), {"schedule": credit.Schedule(threads=32)}),
+        *[((x,), {"axis": axis}) for axis in (0, 1, (0,), (1,))],
         ((x, fake.array((8, 64))), {}),
         ((x,), {"residual": fake.array((8, 64))}),
     ]
@@ -118,6 +123,8 @@ def test_whatever_a_decision_depends_on_takes_the_full_path_once(fake, full_call
     assert len(full_calls) == len(calls)
     with pytest.raises(ArgumentError, match="eps"):
         ops.rms_norm(x, eps=-1.0)
+    with pytest.raises(ArgumentTypeError, match="axis"):
+        ops.rms_norm(x, axis=(1.0,))
 
 
 def same_as_in_full(fake, call):
