@@ -50,9 +50,7 @@ def stay_dynamic(op: OpImpl, layout: Layout, arguments: Arguments) -> bool:
 
 
 def _verdicts(op: OpImpl, layout: Layout, blanks: Arguments, changing: set[Any]) -> Iterator[bool]:
-    width = max(
-        np.shape(blanks[name])[-1] for name, labels in layout.arguments.items() if changing & {*labels}
-    )
+    width = max(length for label, length in axis_lengths(layout, blanks).items() if label in changing)
     for trial in _TRIALS:
         others = dict(blanks)
         for name, labels in layout.arguments.items():
@@ -79,5 +77,5 @@ def check_promise(op: OpImpl, layout: Layout, arguments: Arguments, results: lis
     if not _is_like(layout, arguments, [result.shape for result in results]):
         raise ArgumentError(
             f"{op.name} returns other shapes at this length of row than the graph was compiled for; "
-            "compile it with dynamic=False, or use torch._dynamo.mark_static on the last axis"
+            "compile it with dynamic=False, or use torch._dynamo.mark_static on the rows' axis"
         )

@@ -50,16 +50,21 @@ def place(monkeypatch):
     lower_with(execution.on_cpu)
 
 
-def test_the_kernels_fill_xlas_buffers(place, monkeypatch):
+@pytest.fixture
+def simulated(place, monkeypatch):
     placed = placement._placed
 
     def at_address(leaf, value):
         return leaf._replace(pointer=value) if isinstance(leaf, Buffer) else placed(leaf, value)
 
     monkeypatch.setattr(placement, "_placed", at_address)
-    given = arrays(3, 16)
     with credit.simulate():
-        actual = jax.jit(step(ops.rms_norm, ops.cross_entropy))(*given)
+        yield
+
+
+def test_the_kernels_fill_xlas_buffers(simulated):
+    given = arrays(3, 16)
+    actual = jax.jit(step(ops.rms_norm, ops.cross_entropy))(*given)
     assert_near(actual, in_float64(step(support.rms_norm, support.cross_entropy), *given))
 
 
@@ -151,3 +156,17 @@ def test_a_call_is_ordered_with_xlas_kernels_and_does_not_wait_for_them():
         was_ready = result.is_ready()
         assert (result == 2 * spread * identity).all()
     assert not was_ready
+
+
+@pytest.mark.parametrize("axis", [1, (0, 2)])
+def test_other_axes_under_vmap_and_grad(simulated, axis):
+    def reference(x, weight):
+        return x * jax.lax.rsqrt((x * x).mean(axis, keepdims=True) + 1e-6) * weight
+
+    def transformed(function):
+        return jax.vmap(jax.value_and_grad(scalar(function), (0, 1)), (0, None))
+
+    x, weight = normal(2, 2, 3, 4), normal(3, 1) if axis == 1 else normal(2, 1, 4)
+    expected = in_float64(transformed(reference), x, weight)
+    assert_near(jax.jit(transformed(lambda *both: ops.rms_norm(*both, 1e-6, axis=axis)))(x, weight), expected)
+    assert_near(jax.jit(lambda x: ops.softmax(x, axis))(x), jax.nn.softmax(x, axis))

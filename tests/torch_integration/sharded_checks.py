@@ -220,6 +220,22 @@ def check_rows_of_several_lengths(mesh):
         op(torch.rand(5, 8), spread(mesh, ids, COLUMNS), torch.rand(2))
 
 
+def check_other_axes(mesh):
+    logits, target, weight = leaf(4, 5, 3), torch.randint(5, (4, 3)), torch.rand(5)
+    for placements in (ROWS, COLUMNS, [Shard(2)]):
+        compare(
+            mesh,
+            lambda *given: ops.cross_entropy(*given, axis=1),
+            functional.cross_entropy,
+            *[(logits, placements), (target, WHOLE), (weight, WHOLE)],
+        )
+    compare(mesh, lambda x: ops.logsumexp(x, (0, 2)), lambda x: x.logsumexp((0, 2)), (logits, COLUMNS))
+    result = ops.softmax(spread(mesh, torch.rand(6, 4), COLUMNS).T)
+    assert result.stride() == (1, 4) and result.to_local().stride() == (1, 2)
+    with pytest.raises(credit.CreditError, match="is sharded along its rows"):
+        ops.softmax(spread(mesh, logits, ROWS), (0, 2))
+
+
 def check_random_numbers(mesh):
     noisy, x = credit.rowwise(lambda x: x + credit.default_rng(3).random(len(x))), torch.rand(4, 6)
     assert torch.equal(noisy(spread(mesh, x, WHOLE)).full_tensor(), noisy(x))
