@@ -96,6 +96,17 @@ def new_stream() -> int:
     return int(checked(cu.cuStreamCreate(cu.CUstream_flags.CU_STREAM_NON_BLOCKING)))
 
 
+@contextlib.contextmanager
+def own_stream() -> Iterator[int]:
+    """A new stream, whose work has ended when the block has."""
+    stream = new_stream()
+    try:
+        yield stream
+    finally:
+        cu.cuStreamSynchronize(stream)
+        cu.cuStreamDestroy(stream)
+
+
 def is_capturing(stream: int) -> bool:
     return bool(checked(cu.cuStreamIsCapturing(stream)))
 
@@ -125,8 +136,12 @@ def allocation(nbytes: int) -> Iterator[int]:
 
 def copy(destination: int, source: int, nbytes: int, stream: int) -> None:
     """Between host and device, in either direction, after the stream's earlier work. It waits for the end."""
-    checked(cu.cuMemcpyAsync(destination, source, nbytes, stream))
+    start_copy(destination, source, nbytes, stream)
     synchronize(stream)
+
+
+def start_copy(destination: int, source: int, nbytes: int, stream: int) -> None:
+    checked(cu.cuMemcpyAsync(destination, source, nbytes, stream))
 
 
 def synchronize_device(device: int) -> None:

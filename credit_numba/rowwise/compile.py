@@ -38,10 +38,10 @@ def compile_body(
     body: Callable[..., Any], arguments: dict[str, Argument], batch: Batch, overwritten: Collection[str] = ()
 ) -> Compilation:
     """A gradient's body differentiates as it is traced. The outputs replace the `overwritten` inputs."""
-    return _compile(trace(body, arguments, batch), overwritten)
+    return compile_traced(trace(body, arguments, batch), overwritten)
 
 
-def _compile(traced: Traced, overwritten: Collection[str] = ()) -> Compilation:
+def compile_traced(traced: Traced, overwritten: Collection[str] = ()) -> Compilation:
     graph, batch = traced.graph, traced.batch
     on_host, in_kernel = run_time_checks(traced)
     form = Form(traced.outputs, in_kernel)
@@ -49,7 +49,7 @@ def _compile(traced: Traced, overwritten: Collection[str] = ()) -> Compilation:
 
     simplified, totals = simplify(graph, form, traced.is_quick)
     _observe("simplifying", simplified.graph.nodes, simplified.roots)
-    earlier = {name: _compile(traced.of_total(position)) for name, position in totals.items()}
+    earlier = {name: compile_traced(traced.of_total(position)) for name, position in totals.items()}
     for name, of_total in earlier.items():
         batch = batch.with_passive(name, blank((), of_total.results[0].dtype))
 

@@ -156,7 +156,7 @@ class FakeDriver:
             try:
                 value = getattr(self, name)(*arguments)
             except _Refused as refused:
-                return cu.CUresult[f"CUDA_ERROR_{refused}"], None
+                return getattr(cu.CUresult, f"CUDA_ERROR_{refused}"), None
             return (cu.CUresult.CUDA_SUCCESS, *(() if value is None else (value,)))
 
         return call
@@ -363,9 +363,9 @@ def _forget_devices():
 
 
 @contextlib.contextmanager
-def installed(compiles=False):
+def installed(compiles=False, kind=FakeDriver):
     """Unless `compiles`, a kernel gets a blank binary, which takes no time and is kept in no cache."""
-    fake, blanks, binary_of = FakeDriver(), {}, device.binary_of
+    fake, blanks, binary_of = kind(), {}, device.binary_of
 
     def binary_with_known_parameters(source, arguments, arch):
         if compiles:

@@ -14,6 +14,7 @@ from credit_numba.kernel.buffer import Buffer
 from credit_numba.rowwise.frontend.arguments import Role
 from credit_numba.rowwise.frontend.batch import is_inside_row
 from credit_numba.rowwise.runtime.plan import Plan
+from credit_numba.rowwise.runtime.streaming import Streamed, is_streamed
 from credit_numba.rowwise.schedule import Schedule
 from credit_numba.rowwise.targets.cuda.summation import Summation
 from credit_numba.rowwise.targets.numpy.function import NumpyFunction
@@ -61,9 +62,8 @@ class Call:
 
     @functools.cached_property
     def _launches(self) -> _Launches:
-        plan = self.plan
-        if (backend := plan.target.backend) is None:
-            return _Launches(lambda buffers, parameters: None, {}, [], [])
+        plan, backend = self.plan, self.plan.target.backend
+        assert backend is not None
         kernel = plan.launcher()
         terms = {at: layout for at, layout in enumerate(plan.outputs) if not plan.is_direct(at)}
         alike: dict[Any, list[int]] = {}
@@ -79,6 +79,10 @@ class Call:
     def _in_numpy(self) -> NumpyFunction:
         return NumpyFunction(self.plan.compilation, self.plan.wanted.batch_invariant)
 
+    @functools.cached_property
+    def _streamed(self) -> Streamed | None:
+        return Streamed(self.plan, Call) if is_streamed(self.plan) else None
+
     def place(self, arguments: dict[str, Any]) -> str | None:
         """Where the call runs, in words. None if its arrays are only layouts."""
         backend, model = self.plan.target.backend, arguments[self._model]
@@ -88,6 +92,8 @@ class Call:
             return f"in NumPy, {self._in_numpy.blocks}"
         if backend.device is None:
             return "in the simulator"
+        if self._streamed is not None:
+            return f"on GPU {backend.device}, {self._streamed}. The schedule below is for the whole array"
         return f"on GPU {backend.device}" + ", on copies of its arrays" * (model.device is None)
 
     def _summing(self, position: int, terms: Buffer) -> tuple[Buffer, tuple[bool, ...], float]:
@@ -110,10 +116,9 @@ class Call:
         return arguments | totals, [each.launch for each in pending.values()]
 
     def start(self, arguments: dict[str, Any], out: Sequence[Buffer | None] = ()) -> Pending:
-        compilation, model = self.plan.compilation, arguments[self._model]
-        parameters = self.parameters(arguments)
-        kernel, terms, summations, scratch = self._launches
-        if terms or scratch or self._earlier:
+        model, parameters = arguments[self._model], self.parameters(arguments)
+        is_whole = self.plan.target.backend is not None and self._streamed is None
+        if self._earlier or (is_whole and (self._launches.terms or self._launches.scratch)):
             check_scratch(model)
         computed = [name for name in self._reusable if name not in arguments]
         arguments, earlier = self.totals(arguments) if self._earlier else (arguments, [])
@@ -121,25 +126,40 @@ class Call:
             allocate(model, *result) if given is None else given
             for result, given in zip(self._results, out or [None] * len(self._results), strict=True)
         ]
-        written = results.copy()
-        for position, layout in terms.items():
-            written[position] = allocate(model, layout.shape, layout.dtype)
-        buffers = [arguments[name]._replace(writable=False) for name in compilation.input_names]
-        buffers += [*written, *[allocate(model, each.shape, each.dtype) for each in scratch]]
+        if is_whole:
+            launch_own = self._on_whole_arrays(arguments, parameters, results)
+        elif self._streamed is not None:
+            launch_own = self._streamed.prepare(arguments, results)
+        else:
+            launch_own = functools.partial(self._in_numpy, arguments, results, has_out=any(out))
 
         def launch() -> None:
             for launch_earlier in earlier:
                 launch_earlier()
-            if self.plan.target.backend is None:
-                return self._in_numpy(arguments, results, has_out=any(out))
+            launch_own()
+
+        totals = tuple([(name, arguments[name]) for name in computed])
+        return Pending(results, launch, self.plan.compilation.traced.pack, totals)
+
+    def _on_whole_arrays(
+        self, arguments: dict[str, Any], parameters: tuple[Any, ...], results: list[Buffer]
+    ) -> Callable[[], None]:
+        """Allocates the kernels' scratch, and returns their launch."""
+        (kernel, terms, summations, scratch), model = self._launches, arguments[self._model]
+        written = results.copy()
+        for position, layout in terms.items():
+            written[position] = allocate(model, layout.shape, layout.dtype)
+        buffers = [arguments[name]._replace(writable=False) for name in self.plan.compilation.input_names]
+        buffers += [*written, *[allocate(model, each.shape, each.dtype) for each in scratch]]
+
+        def launch() -> None:
             kernel(buffers, parameters)
             if self.plan.has_kernel and (recording := listening.get()) is not None:
                 recording.formulas[len(recording.launches) - 1] = self.parameters, len(parameters)
             for positions, summation in summations:
                 summation([written[at] for at in positions], [results[at] for at in positions])
 
-        totals = tuple([(name, arguments[name]) for name in computed])
-        return Pending(results, launch, compilation.traced.pack, totals)
+        return launch
 
     def parameters(self, arguments: dict[str, Any]) -> tuple[Any, ...]:
         """What the kernel takes from the call's numbers, once any indices are checked."""
