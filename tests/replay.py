@@ -62,11 +62,14 @@ def normalised(ptx):
 
 
 def record(path):
+    from credit_numba import Schedule
+
     kernels = {}
     for name, op, arguments in calls():
         facts = op.explain(**arguments).as_dict()
-        choices = [f"{each['schedule']} {each['seconds']:.4e}" for each in facts["candidates"]]
-        kernels[name] = [str(facts["schedule"]), *choices, *normalised(op.ptx(**arguments)).splitlines()]
+        choices = [f"{Schedule(**each['schedule'])} {each['seconds']:.4e}" for each in facts["candidates"]]
+        ptx = normalised(op.ptx(**arguments)).splitlines()
+        kernels[name] = [str(Schedule(**facts["schedule"])), *choices, *ptx]
     Path(path).write_text(json.dumps(kernels))
 
 

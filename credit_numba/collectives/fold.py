@@ -65,12 +65,13 @@ def fold_warp(value: Any, combine: Combine, lane: int, lanes: int) -> Any:
     return value
 
 
-def fold_team(value: Any, combine: Combine, lanes: int, mask: Any = ALL_LANES) -> Any:
+def fold_team(value: Any, combine: Combine, lanes: int, mask: Any = ALL_LANES, apart: int = 1) -> Any:
     """For macros: over each aligned run of `lanes` lanes, a power of two. All of them get the total.
 
     Partners combine in opposite orders, so `combine` must commute. The lanes in `mask` call it together.
+    With `apart`, another power of two, only lanes that are a multiple of that apart are combined.
     """
-    for step in range(lanes.bit_length() - 1):
+    for step in range(apart.bit_length() - 1, lanes.bit_length() - 1):
         words = tuple([_word_of_partner(mask, word, 1 << step) for word in to_words(value)])
         value = combine(value, from_words(words, value))
     return value

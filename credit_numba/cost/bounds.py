@@ -80,6 +80,12 @@ class Constants(NamedTuple):
     sharpness_per_wave: float = 0.2
 
 
+def soft_maximum(times: np.ndarray, exponent: Column | float) -> Column:
+    """Down the first axis. It is their sum with an exponent of 1, and nears the largest as that grows."""
+    worst = np.maximum(times.max(axis=0), 1e-12)
+    return worst * ((times / worst) ** exponent).sum(axis=0) ** (1 / exponent)
+
+
 class Bounds:
     def __init__(self, features: Features, profile: Profile, constants: Constants) -> None:
         self.features, self._profile, self._k = features, profile, constants
@@ -126,8 +132,7 @@ class Bounds:
         )
         # The limits overlap the better, the more waves there are.
         exponent = constants.sharpness + constants.sharpness_per_wave * np.log(waves)
-        worst = self.limits.max(axis=0)
-        self.seconds = worst * ((self.limits / worst) ** exponent).sum(axis=0) ** (1 / exponent)
+        self.seconds = soft_maximum(self.limits, exponent)
 
     def _hit_rate(self) -> Column:
         """Of rereads, in L2. It must hold the rows in flight, or for split rows everything."""
@@ -207,8 +212,8 @@ class Bounds:
         exchanges = np.where(
             features.two_barriers > 0,
             np.maximum(0, 2 * features.stages - 1)
-            * by_cluster_size(features, [c.barrier_cycles for c in clusters]),
-            features.stages * by_cluster_size(features, [c.exchange_cycles for c in clusters]),
+            * by_cluster_size(features.cluster, [c.barrier_cycles for c in clusters]),
+            features.stages * by_cluster_size(features.cluster, [c.exchange_cycles for c in clusters]),
         )
         collections = (features.split > 1) * features.stages * (features.stages + 1) / 2
         return (
@@ -266,5 +271,5 @@ class Bounds:
         return nbytes * np.ceil(clusters / groups) * groups / clusters / (k.l2_rate * profile.l2_bandwidth)
 
     def _start_seconds(self) -> Column:
-        per_block = by_cluster_size(self.features, self._profile.block_start_seconds)
+        per_block = by_cluster_size(self.features.cluster, self._profile.block_start_seconds)
         return self._k.start_rate * per_block * self.occupancy.blocks * self.occupancy.launches

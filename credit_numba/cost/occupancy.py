@@ -14,9 +14,9 @@ WARP_SCHEDULERS = 4  # on a multiprocessor
 _REGISTER_ERRORS = np.array([[0.84], [0.92], [1.0], [1.08]])
 
 
-def by_cluster_size(features: Features, values: list[float]) -> Column:
+def by_cluster_size(cluster: Column, values: list[float]) -> Column:
     """`values` has one for each of `CLUSTER_SIZES`."""
-    return np.take(values, np.log2(features.cluster).astype(int))
+    return np.take(values, np.log2(cluster).astype(int))
 
 
 class Occupancy:
@@ -61,7 +61,7 @@ class Occupancy:
         )
         self.blocks_per_multiprocessor: Column = np.maximum(1, most)
 
-        usable = by_cluster_size(features, [each.multiprocessors for each in profile.by_cluster_size])
+        usable = by_cluster_size(features.cluster, [each.multiprocessors for each in profile.by_cluster_size])
         self.waves = self.blocks / (usable * self.blocks_per_multiprocessor)
         self.resident = self.blocks / np.maximum(1, self.waves)
         # The blocks of the busiest multiprocessor: over the whole kernel, and at one time.

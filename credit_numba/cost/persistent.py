@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from credit_numba.cost.bounds import LIMITS
+from credit_numba.cost.bounds import LIMITS, soft_maximum
 from credit_numba.cost.features import Column, Features
 from credit_numba.cost.model import Estimate
 from credit_numba.cost.occupancy import WARP_SCHEDULERS, Occupancy, by_cluster_size
@@ -69,7 +69,7 @@ def fitted() -> Constants:
 def estimate(features: Features, extra: PersistentFeatures, profile: Profile, k: Constants) -> Estimate:
     fill = Occupancy(features, profile)
     count = np.ceil(features.rows / np.maximum(1, extra.workers))
-    usable = by_cluster_size(features, [each.multiprocessors for each in profile.by_cluster_size])
+    usable = by_cluster_size(features.cluster, [each.multiprocessors for each in profile.by_cluster_size])
     together = np.maximum(1, np.ceil(extra.workers / features.rows_per_block * fill.slices / usable))
 
     accesses = (
@@ -94,8 +94,10 @@ def estimate(features: Features, extra: PersistentFeatures, profile: Profile, k:
         (features.broadcast_bytes > extra.kept_shared_bytes) * features.loading_passes * fill.thread_vectors
     )
     fetches = fetches * np.where(features.cluster > 1, k.l2_fetch, k.l1_fetch)
-    exchange = by_cluster_size(features, [each.exchange_cycles for each in profile.by_cluster_size])
-    barriers = 2 * by_cluster_size(features, [each.barrier_cycles for each in profile.by_cluster_size])
+    exchange = by_cluster_size(features.cluster, [each.exchange_cycles for each in profile.by_cluster_size])
+    barriers = 2 * by_cluster_size(
+        features.cluster, [each.barrier_cycles for each in profile.by_cluster_size]
+    )
     chain = (
         k.per_instruction * instructions
         + k.load_latency * profile.memory_latency_cycles * trips
@@ -116,12 +118,7 @@ def estimate(features: Features, extra: PersistentFeatures, profile: Profile, k:
     )
     memory *= k.memory + k.tiles * (features.tile_bytes > 0) + k.small_blocks / features.threads
     limits = np.stack([memory, count * issue / profile.clock_hz, count * chain / profile.clock_hz])
-    seconds = _soft_maximum(np.stack([memory, _soft_maximum(limits[1:], k.iteration_sharpness)]), k.sharpness)
+    seconds = soft_maximum(np.stack([memory, soft_maximum(limits[1:], k.iteration_sharpness)]), k.sharpness)
     seconds += k.partials * extra.workers * features.width * extra.summed_bytes / profile.l2_bandwidth
     seconds += profile.launch_seconds * (k.launches + fill.launches)
     return Estimate(seconds, _LIMITS[limits.argmax(axis=0)], together, count, memory_bytes)
-
-
-def _soft_maximum(times: np.ndarray, exponent: float) -> Column:
-    worst = np.maximum(times.max(axis=0), 1e-12)
-    return worst * ((times / worst) ** exponent).sum(axis=0) ** (1 / exponent)

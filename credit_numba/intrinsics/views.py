@@ -14,7 +14,7 @@ from credit_numba.intrinsics.machine import Array, thread
 _DYNAMIC_SYMBOL = "dynamic_shared"
 
 
-def _new_array(code: Emitter, dtype: Any, data: Any, shape: tuple[Any, ...], stride: Any = None) -> Value:
+def new_array(code: Emitter, dtype: Any, data: Any, shape: tuple[Any, ...], stride: Any = None) -> Value:
     """A dense array, or a 1-D one with the given byte stride."""
     array_type = types.Array(dtype, len(shape), "C" if stride is None else "A")
     fields = code.context.make_array(array_type)(code.context, code.builder)
@@ -33,7 +33,7 @@ def _new_array(code: Emitter, dtype: Any, data: Any, shape: tuple[Any, ...], str
 def _emit_window(code: Emitter, array: Value, start: Any, count: Any, dense: bool = False) -> Value:
     strided = array.type.layout == "A" and not dense
     stride = code.builder.extract_value(code.array(array).strides, 0) if strided else None
-    return _new_array(code, array.type.dtype, code.pointer(array, start, wraparound=False), (count,), stride)
+    return new_array(code, array.type.dtype, code.pointer(array, start, wraparound=False), (count,), stride)
 
 
 @lowered_by(_emit_window)
@@ -68,7 +68,7 @@ def _emit_dynamic_shared(code: Emitter, offset: int, shape: tuple[int, ...], dty
     if _DYNAMIC_SYMBOL not in module.globals:
         ir.GlobalVariable(module, ir.ArrayType(I8, 0), _DYNAMIC_SYMBOL, ADDRSPACE_SHARED).align = 128
     base = code.builder.addrspacecast(module.globals[_DYNAMIC_SYMBOL], I8.as_pointer())
-    return _new_array(code, numba_type(dtype), code.builder.gep(base, [code.value(offset).llvm]), shape)
+    return new_array(code, numba_type(dtype), code.builder.gep(base, [code.value(offset).llvm]), shape)
 
 
 @lowered_by(_emit_dynamic_shared)

@@ -12,6 +12,7 @@ Exchange = Literal["barrier", "async"]
 # Threads per row, when a block has several rows. They reduce by shuffles, so they lie within a warp.
 TEAM_SIZES = (1, 2, 4, 8, 16, 32)
 MAX_SPLIT = 4096
+MAX_STRIP = 4096
 
 
 @dataclass(frozen=True, repr=False)
@@ -26,6 +27,8 @@ class Schedule:
     split: clusters that share a row. Each pass is then a launch of its own, and rereads.
     retain: the most arrays to keep on chip. The rest are reread.
     batch_invariant: make a row's bits independent of the number of rows, and of its address.
+    strip: neighbouring rows that a cluster reads together. Strided rows get strips, unless `rows_per_block`
+        or `batch_invariant` is set.
     """
 
     cluster: int | None = None
@@ -36,9 +39,10 @@ class Schedule:
     split: int | None = None
     retain: int | None = None
     batch_invariant: bool = False
+    strip: int | None = None
 
     def __post_init__(self) -> None:
-        for name in ("cluster", "threads", "rows_per_block", "split", "retain"):
+        for name in ("cluster", "threads", "rows_per_block", "split", "retain", "strip"):
             if getattr(self, name) is not None:
                 object.__setattr__(self, name, as_integer(name, getattr(self, name)))
         if not isinstance(self.batch_invariant, bool):
@@ -69,6 +73,8 @@ class Schedule:
             )
         if self.split is not None and not 1 <= self.split <= MAX_SPLIT:
             raise ArgumentError(f"split is {self.split}; use 1 to {MAX_SPLIT}")
+        if self.strip is not None and not (2 <= self.strip <= MAX_STRIP and self.strip.bit_count() == 1):
+            raise ArgumentError(f"strip is {self.strip}; use a power of two, from 2 to {MAX_STRIP}")
         if self.retain is not None and self.retain < 0:
             raise ArgumentError(f"retain is {self.retain}; it counts arrays, so use 0 or more")
 
@@ -77,6 +83,12 @@ class Schedule:
             raise ArgumentError(
                 f"split is {self.split} and keep is {self.keep!r}, but nothing stays on chip between "
                 'launches; use keep="reread", or split=1'
+            )
+        if self.strip and self.rows_per_block:
+            raise ArgumentError("strip and rows_per_block both count a block's rows; leave one of them out")
+        if self.strip and self.batch_invariant:
+            raise ArgumentError(
+                "a row has other bits in a strip than it has alone; leave out strip or batch_invariant"
             )
         if (rows := self.rows_per_block or 1) == 1:
             return

@@ -23,9 +23,10 @@ def completed(complete: Complete, schedule: Schedule | None) -> Schedule | None:
 
 def threads_per_row(complete: Schedule) -> int:
     """What a row costs to simulate. Split rows count double, since each pass is a launch."""
-    assert complete.cluster and complete.threads and complete.split and complete.rows_per_block
+    rows = complete.strip or complete.rows_per_block
+    assert complete.cluster and complete.threads and complete.split and rows
     blocks = complete.cluster * complete.split * (2 if complete.split > 1 else 1)
-    return blocks * complete.threads // complete.rows_per_block
+    return -(-blocks * complete.threads // rows)
 
 
 def capacity_edges(at_width: Callable[[int], Complete], schedule: Schedule | None, widest: int) -> list[int]:

@@ -114,6 +114,7 @@ def paper_prediction(problem: Problem, profile: Profile, limits: Limits) -> publ
     )
     if paper_screen(program, problem.sizes):
         return published.Prediction({})
+    problem = problem._replace(across=None)
     one_block = rank(problem, profile, limits, Schedule(cluster=1, keep="reread")).estimates.seconds[0]
     barriers = 2 * len(program.stages)
     twin = profile.control_seconds(1, 0, barriers)

@@ -6,6 +6,7 @@ from typing import Any
 from credit_numba.rowwise.schedule import Schedule
 
 Facts = dict[str, Any]
+_MOST_STRIP_LAYOUTS = 16
 
 
 def render(facts: Facts) -> str:
@@ -73,6 +74,8 @@ def _choice(facts: Facts) -> Iterator[str]:
         return
     if chosen is not facts["candidates"][0] and not facts["tuned"]:
         yield "  It is the best for a large batch, and near enough here that other batches share its kernel."
+    if strip := facts["schedule"]["strip"]:
+        yield f"  A cluster reads {strip} neighbouring rows together. No timings stand behind this estimate."
     yield (
         f"  Predicted: {_microseconds(chosen['seconds'])} us, "
         f"{facts['ceiling_seconds'] / chosen['seconds']:.0%} of the bandwidth ceiling, "
@@ -87,7 +90,10 @@ def _choice(facts: Facts) -> Iterator[str]:
 def _layout(candidate: Facts) -> str:
     """All of a schedule but its block size."""
     schedule = candidate["schedule"]
-    if schedule["rows_per_block"] > 1:
+    if schedule["strip"]:
+        place = f"strips of {schedule['strip']}, cluster {schedule['cluster']}"
+        place += f", split {schedule['split']}" * (schedule["split"] > 1)
+    elif schedule["rows_per_block"] > 1:
         place = f"{schedule['threads'] // schedule['rows_per_block']}-thread rows"
     else:
         place = f"split {schedule['split']}" if schedule["split"] > 1 else f"cluster {schedule['cluster']}"
@@ -95,10 +101,18 @@ def _layout(candidate: Facts) -> str:
     return f"{place}, {schedule['keep']}{on_chip}" + ", barrier" * (schedule["exchange"] == "barrier")
 
 
+def _is_left_out(candidate: Facts, shown: int, facts: Facts) -> bool:
+    """Strips have over a hundred layouts."""
+    is_chosen = candidate["schedule"] == facts["schedule"]
+    return bool(candidate["schedule"]["strip"]) and shown >= _MOST_STRIP_LAYOUTS and not is_chosen
+
+
 def _candidates(facts: Facts) -> Iterator[str]:
     sizes = sorted({each["schedule"]["threads"] for each in facts["candidates"]})
     times: dict[str, dict[int, str]] = {}
     for each in facts["candidates"]:
+        if _layout(each) not in times and _is_left_out(each, len(times), facts):
+            continue
         mark = "*" * (each["schedule"] == facts["schedule"])
         times.setdefault(_layout(each), {})[each["schedule"]["threads"]] = mark + _microseconds(
             each["seconds"]
@@ -115,7 +129,10 @@ def _illegal(facts: Facts) -> Iterator[str]:
         by_layout.setdefault(_layout(each).removesuffix(", barrier"), []).append(each)
     if by_layout:
         yield "Illegal"
-    for layout, refused in by_layout.items():
+    for shown, (layout, refused) in enumerate(by_layout.items()):
+        if _is_left_out(refused[0], shown, facts):
+            yield f"  and {len(by_layout) - shown} more, which as_dict() lists"
+            return
         sizes = ", ".join(map(str, sorted({each["schedule"]["threads"] for each in refused})))
         yield f"  {layout}, {sizes} threads: {refused[-1]['reason'].partition(';')[0]}"
 
@@ -127,7 +144,8 @@ def _crossover(facts: Facts) -> Iterator[str]:
         )
 
     paper = facts["published_model"]
-    yield f"Crossover: with these rows, a cluster is 10% ahead of one block {from_width(facts['crossover'])}."
+    rows = "as many dense rows" if facts["schedule"]["strip"] else "these rows"
+    yield f"Crossover: with {rows}, a cluster is 10% ahead of one block {from_width(facts['crossover'])}."
     if not paper["terms"]:
         return
     verdict = "pays" if paper["cluster_pays"] else "does not pay"

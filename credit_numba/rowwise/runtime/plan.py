@@ -24,6 +24,8 @@ from credit_numba.rowwise.targets.cuda.schedule import geometry
 from credit_numba.rowwise.targets.cuda.schedule.addressing import merge_leading, plan_addressing
 from credit_numba.rowwise.targets.cuda.schedule.candidates import Problem
 from credit_numba.rowwise.targets.cuda.schedule.choose import Ranking, choose, rank
+from credit_numba.rowwise.targets.cuda.schedule.strips.addressing import arrange
+from credit_numba.rowwise.targets.cuda.schedule.strips.variant import Strip
 from credit_numba.rowwise.targets.cuda.schedule.variant import Variant
 
 
@@ -63,8 +65,9 @@ class Plan:
         if batch.width == 0 and not self.is_empty:
             raise ArgumentError("the rows have width 0, and so no statistics; pass at least one column")
         inputs = [batch.buffers[name] for name in compilation.input_names]
-        self._operands = merge_leading([*inputs, *(view for _, view in written)])
-        self._inner = tuple(np.int64(length) for length in self._operands[0].shape[1:-1])
+        views = [*inputs, *(view for _, view in written)]
+        self._operands = merge_leading(views)
+        self._for_strips = None if self.is_empty else arrange(self.program, views, wanted)
         self.is_tuned = False
         self._variant: Variant | None = None
         self._workers: int | None = None
@@ -89,7 +92,16 @@ class Plan:
     @property
     def problem(self) -> Problem:
         addressing = plan_addressing(self.program, self._operands, self.sizes, self.wanted.batch_invariant)
-        return Problem(self.program, addressing, self.batch.rows, self.sizes)
+        across = self._for_strips.across if self._for_strips else None
+        return Problem(self.program, addressing, self.batch.rows, self.sizes, across)
+
+    @property
+    def _arranged(self) -> tuple[list[Buffer], tuple[Any, ...]]:
+        """The operands as the kernel indexes them, and the sizes from which it finds a row's indices."""
+        operands, numbering = self._operands, tuple[int, ...]()
+        if self._for_strips and isinstance(self.variant, Strip):
+            _, operands, numbering = self._for_strips
+        return operands, tuple(map(np.int64, (*operands[0].shape[1:-1], *numbering)))
 
     def ranking(self) -> Ranking:
         return rank(self.problem, self.target.costs.profile, self.target.limits, self.wanted)
@@ -143,7 +155,7 @@ class Plan:
         if self.target.backend is None or self.is_empty:
             return min(rows, 1)
         if not self.variant.loops:
-            return rows
+            return -(-rows // self.variant.rows_per_worker)
         if self._workers is None:
             launch = geometry.launch_of(self.variant, 1, self.sizes)
             resident = self.target.backend.resident(self.source, launch, self.kernel_arguments(workers=1))
@@ -178,11 +190,11 @@ class Plan:
 
     def kernel_arguments(self, workers: int = 1) -> tuple[Any, ...]:
         """Of the right types and layouts, without pointers or the parameters' values."""
-        program = self.program
+        program, (operands, inner) = self.program, self._arranged
         kept = {Role.SHARED: slice(-1, None), Role.PER_ROW: slice(-1)}
 
         def array(position: int, role: Role) -> Buffer:
-            buffer, axes = self._operands[position], kept.get(role, slice(None))
+            buffer, axes = operands[position], kept.get(role, slice(None))
             if position in program.column_sums:
                 return geometry.partial_sums(workers, self.batch.width, buffer.dtype)
             return buffer._replace(shape=buffer.shape[axes], strides=buffer.strides[axes])
@@ -190,13 +202,13 @@ class Plan:
         arrays = [array(at, operand.role) for at, operand in enumerate(program.operands)]
         parameters = tuple(program.nodes[at].dtype.type(0) for at in program.parameters)
         parameters += (np.int64(0),) * (len(self.sizes) - 1)
-        return self._extents(workers)[0], self._inner, (*arrays, *self.scratch), parameters
+        return self._extents(workers)[0], inner, (*arrays, *self.scratch), parameters
 
     def _bound(self, backend: Backend) -> tuple[BoundKernel, list[list[Any]]]:
         """The kernel, and the first values of each of its launches."""
         launch = geometry.launch_of(self.variant, self.workers, self.sizes)
         kernel = backend.bind(self.source, launch, self.kernel_arguments(self.workers))
-        return kernel, [[*extent, *self._inner] for extent in self._extents(self.workers)]
+        return kernel, [[*extent, *self._arranged[1]] for extent in self._extents(self.workers)]
 
     def bind(self, backend: Backend) -> BoundKernel:
         """All of a call's launches. They take the inputs, the outputs, the scratch, and the parameters."""

@@ -65,6 +65,11 @@ class Program:
         """Whether skipping the rows leaves nothing to do."""
         return self.skip_flag is not None and all(output.role is Role.ROW for output in self.outputs)
 
+    @property
+    def numbers_rows(self) -> bool:
+        """Whether a result depends on its row's place in the batch, as random numbers do."""
+        return any(node.op == "row_number" for node in self.nodes)
+
     @functools.cached_property
     def longest_pass(self) -> int:
         """In operations on each element."""

@@ -23,14 +23,14 @@ from credit_numba.rowwise.staging.program import Program
 from credit_numba.rowwise.targets.cuda.emit.column_sums import ColumnSums, Held
 from credit_numba.rowwise.targets.cuda.emit.ordered_slice import OrderedSlice
 from credit_numba.rowwise.targets.cuda.emit.passes import Kernel, Passes, Row
+from credit_numba.rowwise.targets.cuda.emit.places import INDEX_BITS, unravel, worker_and_part
 from credit_numba.rowwise.targets.cuda.emit.reduction import alternate
 from credit_numba.rowwise.targets.cuda.emit.row_slice import RowSlice
+from credit_numba.rowwise.targets.cuda.emit.strips.kernel import StripWorker
 from credit_numba.rowwise.targets.cuda.schedule.geometry import Extent
 from credit_numba.rowwise.targets.cuda.schedule.memory import shared_layout
+from credit_numba.rowwise.targets.cuda.schedule.strips.variant import Strip
 from credit_numba.rowwise.targets.cuda.schedule.variant import Variant
-
-# Clearing an index's top bits shows LLVM that it is not negative.
-_INDEX_BITS = 2**62 - 1
 
 
 class _Place(NamedTuple):
@@ -49,8 +49,15 @@ def block_body(variant: Variant, follows_stream: bool = True) -> Intrinsic:
 
     def run(block: int, thread: int, extent: Any, inner: Any, arrays: Any, parameters: Any) -> None:
         extent = Extent(*extent)
+        if isinstance(variant, Strip):
+            worker = StripWorker(
+                variant, block // variant.blocks, thread + 0, extent, inner, arrays, parameters
+            )
+            return when(worker.has_work, worker.run)
         has_work, place = _locate(variant, block // variant.blocks, thread + 0, extent)
-        when(has_work, lambda: _Worker(variant, place, extent, inner, arrays, parameters).run(follows_stream))
+        return when(
+            has_work, lambda: _Worker(variant, place, extent, inner, arrays, parameters).run(follows_stream)
+        )
 
     return macro(run, returns_nothing=True)
 
@@ -70,21 +77,8 @@ def _locate(variant: Variant, cluster_index: Any, thread: Any, extent: Extent) -
     if variant.rows_per_block > 1:
         worker = cluster_index * variant.rows_per_block + thread // variant.team
         return worker < extent.workers, _Place(worker, 0, thread & (variant.team - 1))
-    if variant.split == 1:
-        return cluster_index < extent.workers, _Place(cluster_index, 0, thread)
-    clusters = extent.workers * extent.split
-    # Every other pass runs backwards, and so starts with what the last one left in L2.
-    index = where(extent.phase & 1 > 0, clusters - 1 - cluster_index, cluster_index) & _INDEX_BITS
-    return cluster_index < clusters, _Place(index // extent.split, index % extent.split, thread)
-
-
-def _unravel(row: Any, inner: tuple[Any, ...]) -> tuple[Any, ...]:
-    row = row & _INDEX_BITS
-    indices = []
-    for length in inner[::-1]:
-        indices.append(row % length)
-        row = row // length
-    return (row, *indices[::-1])
+    has_work, worker, part = worker_and_part(variant, cluster_index, extent.workers, extent)
+    return has_work, _Place(worker, part, thread)
 
 
 class _Worker:
@@ -176,15 +170,15 @@ class _Worker:
                 minimum(number, self.extent.rows - 1),
             )
         # From the last row, since that is the end of its input that the previous kernel left in L2.
-        indices = _unravel(self.extent.rows - 1 - number if self.variant.loops else number, self.inner)
-        return Row(number & _INDEX_BITS, indices, self._slices(indices, exists), exists)
+        indices = unravel(self.extent.rows - 1 - number if self.variant.loops else number, self.inner)
+        return Row(number & INDEX_BITS, indices, self._slices(indices, exists), exists)
 
     def _slices(self, indices: tuple[Any, ...], exists: Any) -> list[RowSlice]:
         operands = self.program.operands
 
         def row_of(position: int) -> Array:
             if position in self.program.column_sums:
-                return self.arrays[position][self.worker & _INDEX_BITS]
+                return self.arrays[position][self.worker & INDEX_BITS]
             is_shared = operands[position].role is Role.SHARED
             return self.arrays[position] if is_shared else self.arrays[position][indices]
 

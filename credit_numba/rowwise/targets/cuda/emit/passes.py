@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from credit_numba.collectives.fold import lane_number, team_mask
 from credit_numba.collectives.reduce import sync_block
 from credit_numba.intrinsics import cluster
-from credit_numba.intrinsics.arithmetic import OPERATIONS, multiply_add
+from credit_numba.intrinsics.arithmetic import OPERATIONS
 from credit_numba.intrinsics.assertion import fail
 from credit_numba.intrinsics.control import either, repeat, when
 from credit_numba.intrinsics.convert import BOOL, cast, cast_all
@@ -18,8 +18,7 @@ from credit_numba.rowwise.ir.steps import Collector, Elements, Lanes, Site
 from credit_numba.rowwise.staging.passes import Pass, Region
 from credit_numba.rowwise.staging.program import Sizes
 from credit_numba.rowwise.staging.sweeps import swept_operands, table_operands
-from credit_numba.rowwise.targets.cuda.emit.column_sums import ColumnSums
-from credit_numba.rowwise.targets.cuda.emit.reduction import ClusterReduction
+from credit_numba.rowwise.targets.cuda.emit.reduction import ClusterReduction, combined, folded
 from credit_numba.rowwise.targets.cuda.emit.sweep import Computed, Sweeper, Values, on_real_pieces
 from credit_numba.rowwise.targets.cuda.emit.tables import Distributed, InMemory, Private, store_each
 from credit_numba.rowwise.targets.cuda.schedule.geometry import Extent
@@ -48,7 +47,7 @@ class Kernel(NamedTuple):
     thread: Any
     rank: Any  # of its block, in the cluster
     part: Any  # of its cluster, in a split row
-    sums: ColumnSums | None
+    sums: Any  # its column sums, if it has any
 
 
 class Passes:
@@ -225,12 +224,6 @@ class Passes:
         place = kernel.thread, kernel.rank, kernel.part, sweeper.lanes
         return Site(room, operands, table, arrays, *place, is_repeated, self._sync, sweep, sample, sweep_run)
 
-    def _combine(self, operation: str, total: Any, term: int, values: Values) -> Any:
-        node = self.program.nodes[term]
-        if (operation, node.op, node.dtype.kind) == ("add", "multiply", "f"):
-            return multiply_add(*[values[factor] for factor in node.operands], total)
-        return OPERATIONS[operation](total, values[term])
-
     def _collect(
         self, stage: Pass, reduction: ClusterReduction, collectors: dict[int, Collector]
     ) -> tuple[Any, ...]:
@@ -238,10 +231,7 @@ class Passes:
         nodes, count = self.program.nodes, len(stage.reductions)
 
         def fold(reduction: int, elements: Sequence[Values]) -> Any:
-            (term,), total = nodes[reduction].operands, elements[0][nodes[reduction].operands[0]]
-            for values in elements[1:]:
-                total = self._combine(nodes[reduction].primitive.operation, total, term, values)
-            return total
+            return folded(nodes, nodes[reduction].primitive.operation, nodes[reduction].operands[0], elements)
 
         def add_folds(pieces: Sequence[Computed], partials: Any) -> Any:
             elements = [values for each in pieces for values in each.elements]
@@ -295,7 +285,7 @@ class Passes:
                 added = [
                     tuple(
                         [
-                            self._combine("add", total, program.operands[at].node, values)
+                            combined(program.nodes, "add", total, program.operands[at].node, values)
                             for total, values in zip(totals, elements, strict=True)
                         ]
                     )

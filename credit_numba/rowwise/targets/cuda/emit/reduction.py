@@ -4,18 +4,20 @@ This is macro code.
 """
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 from credit_numba.collectives.fold import deposit_warp_totals, fold_slots, fold_team, team_mask
 from credit_numba.collectives.gather import all_gather, all_gather_async
 from credit_numba.collectives.reduce import sync_block
 from credit_numba.intrinsics import cluster
-from credit_numba.intrinsics.arithmetic import OPERATIONS, minimum, where
+from credit_numba.intrinsics.arithmetic import OPERATIONS, minimum, multiply_add, where
 from credit_numba.intrinsics.control import loop, when
 from credit_numba.intrinsics.definition import Intrinsic, macro
 from credit_numba.intrinsics.machine import Array
 from credit_numba.intrinsics.words import to_words
 from credit_numba.kernel.limits import ALL_LANES, WARP_SIZE
+from credit_numba.rowwise.ir.node import Node
 from credit_numba.rowwise.staging.passes import Pass
 from credit_numba.rowwise.targets.cuda.schedule.variant import Variant
 
@@ -24,13 +26,29 @@ _PARTS_AT_ONCE = 4
 
 
 @functools.cache
-def _combiner(operations: tuple[str, ...]) -> Intrinsic:
+def combiner(operations: tuple[str, ...]) -> Intrinsic:
     """Cached, so that stages with the same reductions share Numba's compiled collectives."""
 
     def combine(left: Any, right: Any) -> Any:
         return tuple([OPERATIONS[name](a, b) for name, a, b in zip(operations, left, right, strict=True)])
 
     return macro(combine)
+
+
+def combined(nodes: Sequence[Node], operation: str, total: Any, term: int, values: dict[int, Any]) -> Any:
+    """`total` with the node `term` folded in. A product is added with one rounding."""
+    node = nodes[term]
+    if (operation, node.op, node.dtype.kind) == ("add", "multiply", "f"):
+        return multiply_add(*[values[factor] for factor in node.operands], total)
+    return OPERATIONS[operation](total, values[term])
+
+
+def folded(nodes: Sequence[Node], operation: str, term: int, elements: Sequence[dict[int, Any]]) -> Any:
+    """The node `term` of each element, folded in order."""
+    total = elements[0][term]
+    for values in elements[1:]:
+        total = combined(nodes, operation, total, term, values)
+    return total
 
 
 def alternate(iteration: Any, sets: int) -> tuple[Any, Any]:
@@ -56,7 +74,7 @@ class ClusterReduction:
         # Only some rows, or some iterations of a row, come to these stages. They share one set of slots.
         self._is_irregular = variant.is_fallback or stage.is_in_loop
         nodes = [variant.program.nodes[position] for position in stage.reductions]
-        self.combine = _combiner(tuple(node.primitive.operation for node in nodes))
+        self.combine = combiner(tuple(node.primitive.operation for node in nodes))
         self.start = tuple(node.primitive.identity(node.dtype) for node in nodes)
 
     def over_cluster(self, partials: Any) -> Any:

@@ -9,7 +9,7 @@ from credit_numba.intrinsics.arithmetic import OPERATIONS, where
 from credit_numba.intrinsics.control import when
 from credit_numba.intrinsics.convert import INT32, INT64, cast
 from credit_numba.intrinsics.literals import literal_element
-from credit_numba.rowwise.ir.steps import Elements, Lanes
+from credit_numba.rowwise.ir.steps import Elements
 from credit_numba.rowwise.staging.program import Program
 from credit_numba.rowwise.staging.sweeps import StraightLine, swept_nodes, swept_operands
 from credit_numba.rowwise.targets.cuda.emit.row_slice import Piece
@@ -27,10 +27,10 @@ Collect = Callable[[Sequence[Computed], Any], Any]
 
 
 class Sweeper:
-    """`values` has the per-row values that are known so far."""
+    """`values` has the per-row values that are known so far. Only lane steps use the `Lanes`."""
 
     def __init__(
-        self, program: Program, slices: Sequence[Any], tables: Sequence[Any], lanes: Lanes, values: Values
+        self, program: Program, slices: Sequence[Any], tables: Sequence[Any], lanes: Any, values: Values
     ) -> None:
         self._program, self._slices, self._tables = program, slices, tables
         self.lanes, self.values = lanes, values

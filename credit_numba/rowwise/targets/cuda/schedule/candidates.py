@@ -14,6 +14,7 @@ from credit_numba.rowwise.schedule import MAX_SPLIT, TEAM_SIZES, Exchange, Keep,
 from credit_numba.rowwise.staging.program import Program, Traffic
 from credit_numba.rowwise.targets.cuda.schedule.addressing import Access, Addressing
 from credit_numba.rowwise.targets.cuda.schedule.memory import shared_bytes
+from credit_numba.rowwise.targets.cuda.schedule.strips.addressing import Across
 from credit_numba.rowwise.targets.cuda.schedule.variant import (
     HELD_VECTOR_BUCKETS,
     Variant,
@@ -40,6 +41,7 @@ class Problem(NamedTuple):
     addressing: Addressing
     rows: int
     sizes: tuple[int, ...]
+    across: Across | None = None  # how the arrays lie across the rows, if strips are to be ranked
 
     @property
     def width(self) -> int:
@@ -63,13 +65,13 @@ def candidates(problem: Problem, limits: Limits, wanted: Schedule) -> list[Varia
     return [*packed, *(space.split() if may_split and problem.program.splits else ()), *space.whole()]
 
 
-def _either(given: Value | None, options: Sequence[Value]) -> Sequence[Value]:
+def either(given: Value | None, options: Sequence[Value]) -> Sequence[Value]:
     return options if given is None else [given]
 
 
 class _Space:
     def __init__(self, problem: Problem, limits: Limits, wanted: Schedule) -> None:
-        self._program, self._addressing, self._rows, self._sizes = problem
+        self._program, self._addressing, self._rows, self._sizes, _ = problem
         self._width, self._granule, self._retained = (
             problem.width,
             granule_of(problem.program),
@@ -83,13 +85,13 @@ class _Space:
         sizes = cluster_sizes(self._limits)
         useful = [size for size in sizes if size == 1 or self._vectors >= size * WARP_SIZE]
         for keep, kept in self._retentions(("registers", "shared", "reread")):
-            for blocks in _either(self._wanted.cluster, useful):
+            for blocks in either(self._wanted.cluster, useful):
                 vectors = slice_vectors(self._width, self._addressing.lanes, blocks, self._granule)
                 # The paper's exchange is seldom the quicker, so it is ranked only in the paper's design.
                 both = keep == "shared" and blocks > 1
                 exchanges: Sequence[Exchange] = ("async", "barrier") if both else ("async",)
-                sizes_of_block = _either(self._wanted.threads, self._block_sizes(vectors, keep))
-                for threads, exchange in product(sizes_of_block, _either(self._wanted.exchange, exchanges)):
+                sizes_of_block = either(self._wanted.threads, self._block_sizes(vectors, keep))
+                for threads, exchange in product(sizes_of_block, either(self._wanted.exchange, exchanges)):
                     yield self._variant(blocks, threads, keep, exchange, kept)
 
     def packed(self) -> Iterator[Variant]:
@@ -99,7 +101,7 @@ class _Space:
             longest = _LONGEST_SWEEP["registers"]
             useful = [team for team in TEAM_SIZES if team / 2 < self._vectors <= team * longest]
             if rows is None:
-                shapes = [(size, team) for size in _either(threads, _PACKED_BLOCK_SIZES) for team in useful]
+                shapes = [(size, team) for size in either(threads, _PACKED_BLOCK_SIZES) for team in useful]
             else:
                 shapes = [(rows * team, team) for team in TEAM_SIZES if threads in (None, rows * team)]
                 shapes = [(size, team) for size, team in shapes if WARP_SIZE <= size <= MAX_THREADS]
@@ -111,9 +113,9 @@ class _Space:
     def split(self) -> Iterator[Variant]:
         """Many clusters to a row."""
         blocks, exchange = self._wanted.cluster or 1, self._wanted.exchange or "async"
-        for threads in _either(self._wanted.threads, _SPLIT_BLOCK_SIZES):
+        for threads in either(self._wanted.threads, _SPLIT_BLOCK_SIZES):
             most = min(self._vectors // threads, _MOST_SPLIT_BLOCKS // max(1, self._rows))
-            for split in _either(self._wanted.split, [split for split in _SPLITS if split <= most]):
+            for split in either(self._wanted.split, [split for split in _SPLITS if split <= most]):
                 yield self._variant(blocks, threads, "reread", exchange, (), split=split)
 
     def _variant(
@@ -182,9 +184,9 @@ class _Space:
             counts += range(len(rows) - 1, 0, -1)
         arrays = [*rows, *shared]
         choices = dict.fromkeys(
-            tuple(sorted(arrays[:count])) for count in _either(self._wanted.retain, counts)
+            tuple(sorted(arrays[:count])) for count in either(self._wanted.retain, counts)
         )
-        for keep in _either(self._wanted.keep, keeps):
+        for keep in either(self._wanted.keep, keeps):
             if keep == "reread":
                 yield keep, ()
             else:

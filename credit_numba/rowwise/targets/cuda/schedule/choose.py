@@ -2,12 +2,14 @@
 
 import functools
 import math
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from credit_numba.cost import persistent
+from credit_numba.cost import strips as strip_model
 from credit_numba.cost.model import Estimate, estimate
 from credit_numba.cost.profile import Profile
 from credit_numba.errors import ArgumentError
@@ -18,6 +20,7 @@ from credit_numba.rowwise.targets.cuda.schedule.addressing import aligned_addres
 from credit_numba.rowwise.targets.cuda.schedule.candidates import Problem, candidates
 from credit_numba.rowwise.targets.cuda.schedule.features import features_of, persistent_features_of
 from credit_numba.rowwise.targets.cuda.schedule.legality import obstacle
+from credit_numba.rowwise.targets.cuda.schedule.strips import candidates as strips
 from credit_numba.rowwise.targets.cuda.schedule.variant import Variant
 
 # A batch-invariant schedule is the best one for a batch that moves this much.
@@ -37,24 +40,30 @@ def rank(problem: Problem, profile: Profile, limits: Limits, wanted: Schedule) -
     """It raises if no schedule like `wanted` can run."""
     actual, problem = problem, _nominal(problem) if wanted.batch_invariant else problem
     legal, illegal = [], []
-    for variant in candidates(problem, limits, wanted):
+    for variant in (strips.candidates if problem.across else candidates)(problem, limits, wanted):
         if (reason := obstacle(variant, problem.sizes, limits)) is None:
             legal.append(variant)
         else:
             illegal.append((variant, reason))
+    if not legal and problem.across and not wanted.strip:
+        return rank(problem._replace(across=None), profile, limits, wanted)
     if not legal:
         raise ArgumentError(f"schedule {wanted} cannot run rows of width {problem.width}: {illegal[-1][1]}")
-    features = features_of(problem, legal, limits)
-    if legal[0].persistent:
-        estimates = persistent.estimate(
-            features, persistent_features_of(problem, legal, profile), profile, persistent.fitted()
-        )
-    else:
-        estimates = estimate(features, profile, is_familiar=not problem.program.steps)
+    estimates = _estimates(problem, legal, profile, limits)
     order = np.argsort(estimates.seconds, kind="stable")
     if wanted.batch_invariant:
         legal = [replace(each, addressing=actual.addressing.for_team(each.team)) for each in legal]
     return Ranking([legal[at] for at in order], Estimate._make(each[order] for each in estimates), illegal)
+
+
+def _estimates(problem: Problem, legal: Sequence[Any], profile: Profile, limits: Limits) -> Estimate:
+    if problem.across:
+        return strip_model.estimate(strips.features_of(problem, legal), profile)
+    features = features_of(problem, legal, limits)
+    if legal[0].persistent:
+        extra = persistent_features_of(problem, legal, profile)
+        return persistent.estimate(features, extra, profile, persistent.fitted())
+    return estimate(features, profile, is_familiar=not problem.program.steps)
 
 
 def choose(problem: Problem, profile: Profile, limits: Limits, wanted: Schedule) -> Variant:

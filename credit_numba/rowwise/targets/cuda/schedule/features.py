@@ -30,18 +30,18 @@ _OF_VARIANT = (
 )
 
 
-def features_of(problem: Problem, variants: Sequence[Variant], limits: Limits) -> Features:
-    program, width = problem.program, problem.width
-    traffic, sizes = problem.traffic, problem.sizes
+def work_of(problem: Problem) -> dict[str, float]:
+    """The features that no schedule changes."""
+    program, width, sizes = problem.program, problem.width, problem.sizes
     written = sum(
         each.dtype.itemsize * sizes[each.domain] / width for each in program.outputs if each.role is Role.ROW
     )
     passes = [(each, _times(program, each)) for each in program.all_passes]
     swept = [(times * sizes[each.domain or 0] / width, each) for each, times in passes]
-    common = {
+    return {
         "rows": problem.rows,
         "width": width,
-        "read_bytes": traffic.least - written,
+        "read_bytes": problem.traffic.least - written,
         "written_bytes": written,
         "stages": sum(times * bool(each.reductions) for each, times in passes),
         "words": sum(times * program.words(each) for each, times in passes),
@@ -50,6 +50,11 @@ def features_of(problem: Problem, variants: Sequence[Variant], limits: Limits) -
         ),
         "row_instructions": sum(times * _instructions(program, each.prologue) for each, times in passes),
     }
+
+
+def features_of(problem: Problem, variants: Sequence[Variant], limits: Limits) -> Features:
+    program, width, common = problem.program, problem.width, work_of(problem)
+    traffic, sizes = problem.traffic, problem.sizes
     # What the passes read again at other lengths or columns, and what they move to and from their tables.
     reads = program.reads(Role.ROW).items()
     elsewhere = max(

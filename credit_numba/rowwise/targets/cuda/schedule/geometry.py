@@ -12,6 +12,7 @@ from credit_numba.rowwise.frontend.arguments import Role
 from credit_numba.rowwise.staging.program import Sizes
 from credit_numba.rowwise.targets.cuda.schedule.addressing import ADDRESS_PERIOD
 from credit_numba.rowwise.targets.cuda.schedule.memory import scratch_layout, shared_bytes
+from credit_numba.rowwise.targets.cuda.schedule.strips.variant import Strip
 from credit_numba.rowwise.targets.cuda.schedule.variant import Variant
 
 # The grid's first dimension ends at 2**31 blocks; further clusters go to its second.
@@ -35,7 +36,7 @@ class Extent(NamedTuple):
     workers: int  # clusters or teams. Each takes one row, or in a kernel that loops every so many.
     width: int
     early_rows: int  # these rows prefetch themselves, before the previous kernel has ended
-    lookahead: int  # each block prefetches its slice of the row this far ahead; 0 for none
+    lookahead: int  # each block prefetches its slice of the row, or the strip, this far ahead; 0 for none
     split: int
     phase: int  # the pass that this launch makes, if rows are split
     # 1 if the call's next launch follows, which may then start early. Other libraries' kernels may not, since
@@ -45,7 +46,7 @@ class Extent(NamedTuple):
 
 
 def launch_of(variant: Variant, workers: int, sizes: Sizes) -> Launch:
-    clusters = -(-workers // variant.rows_per_block) * variant.split
+    clusters = -(-workers // variant.workers_per_block) * variant.split
     lines = -(-clusters // _CLUSTERS_PER_GRID_LINE)
     return Launch(
         grid=(variant.blocks * -(-clusters // lines), lines, 1),
@@ -64,7 +65,9 @@ def extents(
     row_bytes = max(1, width * variant.program.bytes_per_element(variant.prefetched))
     ahead = _LOOKAHEAD_BYTES * looks_ahead(variant, variant.tile_bytes(width), limits)
     lookahead = ahead // row_bytes
-    if variant.persistent:
+    if isinstance(variant, Strip):
+        lookahead //= variant.rows_per_block
+    elif variant.persistent:
         lookahead = workers * (variant.buffers == 1 and bool(variant.kept))
     early, last = _EARLY_BYTES // row_bytes, variant.launches - 1
     counts = [
@@ -86,6 +89,8 @@ def extents(
 
 def looks_ahead(variant: Variant, tile_bytes: int, limits: Limits) -> bool:
     """It costs a few percent if the memory is busy anyway, so it is for kernels that leave it idle."""
+    if isinstance(variant, Strip):
+        return variant.bounded_blocks == 1 or 2 * tile_bytes > limits.shared_bytes
     if not variant.kept or variant.rows_per_block > 1:
         return False
     is_alone = 2 * tile_bytes > limits.shared_bytes
@@ -96,18 +101,18 @@ def looks_ahead(variant: Variant, tile_bytes: int, limits: Limits) -> bool:
 def workers_of(variant: Variant, rows: int, width: int, resident_clusters: int, profile: Profile) -> int:
     """For a kernel that loops: the fewest workers that need no more iterations than a full GPU would."""
     clusters = resident_clusters
-    if variant.persistent and variant.kept:
+    if variant.persistent and variant.kept and not isinstance(variant, Strip):
         read = variant.program.bytes_per_element(variant.program.reads(Role.ROW))
         blocks = -(-_BUSY_BYTES * variant.blocks // max(1, variant.rows_per_block * width * read))
         usable = profile.by_cluster_size[CLUSTER_SIZES.index(variant.blocks)].multiprocessors
         clusters = min(clusters, max(_BUSY_BLOCKS, blocks) * usable // variant.blocks)
     if not variant.persistent:
         clusters *= _WAVES_THAT_MAY_EXIT
-    most = clusters * variant.rows_per_block // variant.split
+    most = clusters * variant.workers_per_block // variant.split
     if row_bytes := width * variant.program.summed_bytes:
         most = min(most, _MOST_PARTIAL_ROWS, _MOST_PARTIAL_BYTES // row_bytes)
-    iterations = max(1, -(-rows // max(1, most)))
-    return -(-rows // (iterations * variant.rows_per_block)) * variant.rows_per_block
+    iterations = max(1, -(-rows // (max(1, most) * variant.rows_per_worker)))
+    return -(-rows // (iterations * variant.rows_per_block)) * variant.workers_per_block
 
 
 def partial_sums(workers: int, width: int, dtype: np.dtype) -> Buffer:
@@ -118,6 +123,9 @@ def partial_sums(workers: int, width: int, dtype: np.dtype) -> Buffer:
 
 
 def scratch_of(variant: Variant, rows: int, sizes: Sizes) -> list[Buffer]:
+    if isinstance(variant, Strip):
+        groups = variant.program.reductions_by_dtype if variant.split > 1 else {}
+        return [blank((len(group), variant.split, rows), dtype) for dtype, group in groups.items()]
     return [
         blank((rows, *shape), dtype)
         for shape, dtype in scratch_layout(variant, sizes, variant.split).values()

@@ -3,6 +3,8 @@
 from credit_numba.kernel.limits import KIB, Limits
 from credit_numba.rowwise.staging.program import Sizes
 from credit_numba.rowwise.targets.cuda.schedule.memory import shared_bytes
+from credit_numba.rowwise.targets.cuda.schedule.strips import addressing as strips
+from credit_numba.rowwise.targets.cuda.schedule.strips.variant import HELD_COLUMN_BUCKETS, Strip
 from credit_numba.rowwise.targets.cuda.schedule.variant import HELD_VECTOR_BUCKETS, Variant, register_limit
 
 _WORKING_REGISTERS = 24
@@ -12,9 +14,33 @@ def obstacle(variant: Variant, sizes: Sizes, limits: Limits) -> str | None:
     """None if it can run."""
     if variant.blocks > limits.max_cluster:
         return f"{limits.arch} allows clusters of at most {limits.max_cluster}; use a smaller cluster"
+    if isinstance(variant, Strip):
+        return _for_strip(variant, sizes, limits)
     return (
         _for_steps(variant) or _for_shared_memory(variant, sizes, limits) or _for_registers(variant, limits)
     )
+
+
+def _for_strip(variant: Strip, sizes: Sizes, limits: Limits) -> str | None:
+    if reason := strips.obstacle(variant.program):
+        return reason
+    if variant.threads % variant.across:
+        return (
+            f"a strip of {variant.rows_per_block} rows is {variant.across} threads wide, which does not "
+            f"divide {variant.threads}; use a narrower strip, or a multiple of that many threads"
+        )
+    most = register_limit(variant.threads)
+    if variant.held_vectors > HELD_COLUMN_BUCKETS[-1]:
+        return (
+            f"each thread would hold {variant.held_vectors} columns, over the limit of "
+            f"{HELD_COLUMN_BUCKETS[-1]}; {_remedies(variant, limits)}"
+        )
+    if variant.held_vectors and variant.needed_registers > most:
+        return (
+            f"each thread would need {variant.needed_registers} registers, over the limit of {most} "
+            f"with {variant.threads} threads; {_remedies(variant, limits)}"
+        )
+    return _for_shared_memory(variant, sizes, limits)
 
 
 def _for_steps(variant: Variant) -> str | None:
@@ -37,7 +63,8 @@ def _for_shared_memory(variant: Variant, sizes: Sizes, limits: Limits) -> str | 
     program = variant.program
     # No word of totals, and no tile's padding, takes as much as this.
     rest = 384 * (sum(program.stage_words) + program.reused_words + len(variant.kept))
-    is_near = bool(program.steps) or variant.tile_bytes(sizes[0]) + rest > limits.shared_bytes
+    is_near = isinstance(variant, Strip) or bool(program.steps)
+    is_near = is_near or variant.tile_bytes(sizes[0]) + rest > limits.shared_bytes
     if is_near and (needed := shared_bytes(variant, sizes)) > limits.shared_bytes:
         return (
             f"each block needs {needed / KIB:.1f} KiB of shared memory, over the limit of "
@@ -62,9 +89,12 @@ def _for_registers(variant: Variant, limits: Limits) -> str | None:
 
 
 def _remedies(variant: Variant, limits: Limits) -> str:
+    is_strip = isinstance(variant, Strip)
+    is_packed = variant.rows_per_block > 1 and not is_strip
     helps = {
-        "fewer rows_per_block": variant.rows_per_block > 1,
-        "a larger cluster": variant.rows_per_block == 1 and variant.blocks < limits.max_cluster,
+        "a narrower strip": is_strip,
+        "fewer rows_per_block": is_packed,
+        "a larger cluster": not is_packed and variant.blocks < limits.max_cluster,
         "a smaller retain": len(variant.kept) > 1,
         'keep="reread"': True,
     }

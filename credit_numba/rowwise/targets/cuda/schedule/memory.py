@@ -16,6 +16,7 @@ from credit_numba.rowwise.ir.steps import Arrays, Room
 from credit_numba.rowwise.staging.passes import Pass
 from credit_numba.rowwise.staging.program import Program, Sizes
 from credit_numba.rowwise.staging.sweeps import swept_operands
+from credit_numba.rowwise.targets.cuda.schedule.strips.variant import Strip
 from credit_numba.rowwise.targets.cuda.schedule.variant import Variant
 
 EDGE_ROOM = WARP_SIZE  # elements, before the vectors of a private table
@@ -64,6 +65,8 @@ def _for_totals(variant: Variant) -> Iterator[tuple[str, tuple[Any, ...], np.dty
     program, warps = variant.program, variant.threads // WARP_SIZE
     if variant.barrier_count:
         yield "barriers", (variant.barrier_count,), _BARRIER
+    if isinstance(variant, Strip):
+        yield from variant.slots()
     if variant.rows_per_block > 1:
         return
     for stage, count in enumerate(program.stage_words):

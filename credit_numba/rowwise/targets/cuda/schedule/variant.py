@@ -2,7 +2,7 @@
 
 import functools
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Self
 
 from credit_numba.collectives.staging import slice_length
 from credit_numba.intrinsics.vector import VECTOR_BYTES
@@ -61,7 +61,7 @@ class Variant:
         return replace(self, split=2) if self.split > 2 else self
 
     @functools.cached_property
-    def fallback(self) -> "Variant | None":
+    def fallback(self) -> Self | None:
         """For unusual rows. One cluster rereads the whole row, so that the usual rows need no more room."""
         if (program := self.program.fallback) is None:
             return None
@@ -85,6 +85,16 @@ class Variant:
     def team(self) -> int:
         """The threads of a block that work on one row."""
         return self.threads // self.rows_per_block
+
+    @property
+    def workers_per_block(self) -> int:
+        """A worker takes its rows in turn, and keeps their column sums."""
+        return self.rows_per_block
+
+    @property
+    def rows_per_worker(self) -> int:
+        """At one time."""
+        return self.rows_per_block // self.workers_per_block
 
     @property
     def persistent(self) -> bool:

@@ -1,0 +1,189 @@
+"""One thread's work on a strip: each stage, and then the writes."""
+
+import copy
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numba import cuda
+
+from credit_numba.intrinsics.arithmetic import OPERATIONS, where
+from credit_numba.intrinsics.assertion import fail
+from credit_numba.intrinsics.control import either, when
+from credit_numba.intrinsics.convert import BOOL, cast, cast_all
+from credit_numba.intrinsics.device_function import inlined
+from credit_numba.intrinsics.indices import opaque
+from credit_numba.rowwise.frontend.arguments import Role
+from credit_numba.rowwise.staging.passes import Pass
+from credit_numba.rowwise.staging.program import Program
+from credit_numba.rowwise.targets.cuda.emit.passes import Kernel
+from credit_numba.rowwise.targets.cuda.emit.reduction import folded
+from credit_numba.rowwise.targets.cuda.emit.row_slice import Piece
+from credit_numba.rowwise.targets.cuda.emit.strips.reduction import StripReduction, Totals
+from credit_numba.rowwise.targets.cuda.emit.strips.slice import Column, Rows, StripSlice
+from credit_numba.rowwise.targets.cuda.emit.sweep import Sweeper, Values
+from credit_numba.rowwise.targets.cuda.schedule.strips.variant import Strip
+
+_not = OPERATIONS["invert"]
+
+
+@inlined
+def _in_any_thread(flag: bool) -> bool:
+    return cuda.syncthreads_or(int(flag)) != 0
+
+
+class _RowOf:
+    """One of a thread's rows, as a `Sweeper` reads it at any column."""
+
+    def __init__(self, part: StripSlice, lane: int) -> None:
+        self.element = lambda position, column: part.element(position, lane, column)
+
+
+class _RowSweeper(Sweeper):
+    def __init__(self, program: Program, slices: Sequence[_RowOf], values: Values, is_active: Any) -> None:
+        super().__init__(program, slices, (), None, values)
+        self._is_active = is_active
+
+    def load(self, node: int, index: Any) -> Any:
+        """An idle row's totals mean nothing, so an index that follows from them may lie anywhere."""
+        return super().load(node, where(self._is_active, index, np.int64(0)))
+
+
+class StripPasses:
+    def __init__(self, variant: Strip, kernel: Kernel, rows: Rows, iteration: Any, given: Any) -> None:
+        """`given(program, rows, lane)` is what a row starts with. `iteration` counts finished strips."""
+        self._variant, self._program, self._kernel = variant, variant.program, kernel
+        self._iteration, self._given, self._lanes = iteration, given, range(variant.addressing.lanes)
+        self._values: list[Values] = [given(self._program, rows, lane) for lane in self._lanes]
+        self._take(rows)
+
+    def _take(self, rows: Rows) -> None:
+        domains = map(self._variant.in_domain, range(self._program.domains))
+        self._rows, self.slices = rows, [StripSlice(each, self._kernel, rows) for each in domains]
+        self._sweepers = [
+            _RowSweeper(
+                self._program, [_RowOf(each, lane) for each in self.slices], values, rows.is_active(lane)
+            )
+            for lane, values in enumerate(self._values)
+        ]
+
+    def run(self, number: int = 0) -> None:
+        """From stage `number` on. With split rows, one launch runs each, and later ones know its totals."""
+        stages, phase = self._program.stages, self._kernel.extent.phase
+        for sweeper in self._sweepers:
+            (*stages, *self._program.region.writes)[number].prologue.run(sweeper.values, sweeper.load)
+        if number == len(stages):
+            return self._finish()
+        reduction = StripReduction(self._variant, number, self._kernel, self._rows, self._iteration)
+
+        def go_on(totals: Totals) -> None:
+            for values, of_row in zip(self._values, totals, strict=True):
+                values.update(zip(stages[number].reductions, of_row, strict=True))
+            self.run(number + 1)
+
+        if self._variant.split == 1:
+            return go_on(self._reduce(stages[number], reduction))
+        return either(
+            phase > number,
+            lambda: go_on(reduction.collect()),
+            lambda: reduction.publish(self._reduce(stages[number], reduction)),
+        )
+
+    def _elements(self, sweep: Pass, column: Column) -> list[Values]:
+        """The pass's values in one column, for each row."""
+
+        def of_row(lane: int) -> Values:
+            inputs = {at: values[lane : lane + 1] for at, values in column.inputs.items()}
+            return self._sweepers[lane].computed(sweep.body, Piece(column.number, 1, inputs)).elements[0]
+
+        return list(map(of_row, self._lanes))
+
+    def _reduce(self, stage: Pass, reduction: StripReduction) -> Totals:
+        nodes = self._program.nodes
+
+        def add(columns: Sequence[Column], partials: Totals) -> Totals:
+            by_row = zip(*[self._elements(stage, each) for each in columns], strict=True)
+            terms = [(nodes[at].primitive.operation, nodes[at].operands[0]) for at in stage.reductions]
+            folds = [tuple([folded(nodes, *term, row) for term in terms]) for row in by_row]
+            return reduction.combine(partials, tuple(folds))
+
+        part = self.slices[stage.domain or 0]
+        return reduction.over_cluster(part.sweep(stage.inputs, add, reduction.start, reduction.combine))
+
+    def _finish(self) -> None:
+        if (fallback := self._variant.fallback) is None:
+            return self._write()
+        rows, kernel = self._rows, self._kernel
+        is_usual = [values[self._program.is_usual] for values in self._values]
+        is_unusual = tuple([rows.exists & _not(each) for each in is_usual])
+
+        def fall_back() -> None:
+            # Values that it shared with the usual rows' code would take registers from that.
+            apart = kernel._replace(thread=opaque(kernel.thread), part=0)
+            unusual = rows._replace(line=opaque(rows.line), chosen=is_unusual)
+            StripPasses(fallback, apart, unusual, self._iteration, self._given).run()
+
+        def row_by_row() -> None:
+            """The usual rows keep their bits. The first cluster of a split strip takes all of the others."""
+            usual, chosen = copy.copy(self), tuple([rows.exists & each for each in is_usual])
+            usual._take(rows._replace(line=opaque(rows.line), chosen=chosen))
+            usual._write()
+            when(kernel.part < 1, fall_back) if self._variant.split > 1 else fall_back()
+
+        has_unusual = _in_any_thread(functools.reduce(OPERATIONS["bitwise_or"], is_unusual))
+        return either(_not(has_unusual), self._write, row_by_row)
+
+    def _write(self) -> None:
+        program, kernel, rows = self._program, self._kernel, self._rows
+        outputs = enumerate(program.outputs, len(program.inputs))
+        per_row = {at: output for at, output in outputs if output.role is Role.PER_ROW}
+
+        def write_per_row_values(lane: int) -> None:
+            values = self._values[lane]
+            for check, message in program.checks:
+                when(_not(values[check]), functools.partial(fail, message))
+            for position, output in per_row.items():
+                kernel.arrays[position][rows.at(lane)] = cast(values[output.node], output.dtype)
+
+        def write_rows() -> None:
+            for sweep in filter(lambda sweep: sweep.writes, program.region.writes):
+                part, visit = self.slices[sweep.domain or 0], functools.partial(self._write_columns, sweep)
+                if kernel.sums and sweep.domain == 0:
+                    part.sweep_together(sweep.inputs, visit, kernel.sums.so_far)
+                else:
+                    part.sweep(sweep.inputs, visit)
+
+        is_first = rows.line + kernel.rank + kernel.part < 1
+        for lane in self._lanes if per_row or program.checks else ():
+            when(is_first & rows.is_active(lane), functools.partial(write_per_row_values, lane))
+        if program.skip_flag is None or program.may_exit:
+            return write_rows()
+        return when(_not(cast(self._values[0][program.inputs[program.skip_flag].node], BOOL)), write_rows)
+
+    def _write_columns(self, sweep: Pass, columns: Sequence[Column], state: None) -> None:
+        program = self._program
+
+        def store(column: Column, elements: Sequence[Values]) -> None:
+            for number in sweep.writes:
+                if (output := program.outputs[number]).role is Role.ROW:
+                    results = cast_all([values[output.node] for values in elements], output.dtype)
+                    self.slices[output.domain].store(len(program.inputs) + number, column, results)
+
+        for column in columns:
+            elements = self._elements(sweep, column)
+            if column.extra is None:
+                store(column, elements)
+                continue
+            when(self._rows.exists, functools.partial(store, column, elements))
+            terms = [self._summed(program.operands[at].node, elements) for at in program.column_sums]
+            self._kernel.sums.add(column, tuple(terms))
+
+    def _summed(self, term: int, elements: Sequence[Values]) -> Any:
+        """Over those of this thread's rows that count."""
+        nodes, chosen = self._program.nodes, self._rows.chosen
+        zero = nodes[term].dtype.type(0)
+        if chosen is None:
+            return where(self._rows.exists, folded(nodes, "add", term, elements), zero)
+        terms = [where(counts, values[term], zero) for counts, values in zip(chosen, elements, strict=True)]
+        return functools.reduce(OPERATIONS["add"], terms)

@@ -1,0 +1,171 @@
+"""From each thread's partials to the totals of a strip's rows: in a warp, a block, a cluster, and scratch.
+
+Totals are a tuple with an entry for each of the thread's rows, each a tuple with one for each reduction.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from credit_numba.collectives.fold import fold_team
+from credit_numba.collectives.reduce import sync_block
+from credit_numba.intrinsics import cluster, mbarrier
+from credit_numba.intrinsics.arithmetic import minimum, where
+from credit_numba.intrinsics.asynchronous import store_async
+from credit_numba.intrinsics.control import loop, when
+from credit_numba.intrinsics.machine import Array
+from credit_numba.intrinsics.vector import load_vector, store_vector
+from credit_numba.intrinsics.views import window
+from credit_numba.kernel.limits import WARP_SIZE
+from credit_numba.rowwise.targets.cuda.emit.passes import Kernel
+from credit_numba.rowwise.targets.cuda.emit.reduction import alternate, combiner
+from credit_numba.rowwise.targets.cuda.emit.strips.slice import Rows
+from credit_numba.rowwise.targets.cuda.schedule.strips.variant import Strip
+
+Totals = tuple[tuple[Any, ...], ...]
+# A thread loads this many parts' totals before it uses any, to hide the latency.
+_PARTS_AT_ONCE = 4
+
+
+class StripReduction:
+    """The reductions of stage `number`. All the threads of a row get the same bits."""
+
+    def __init__(self, variant: Strip, number: int, kernel: Kernel, rows: Rows, iteration: Any) -> None:
+        """`iteration` counts the strips that this cluster has finished."""
+        self._variant, self._number, self._kernel, self._rows = variant, number, kernel, rows
+        self._iteration, self._reductions = iteration, variant.program.stages[number].reductions
+        self._nodes = [variant.program.nodes[at] for at in self._reductions]
+        self._lanes, self._strip = variant.addressing.lanes, variant.rows_per_block
+        self._own = (kernel.thread & variant.across - 1) * self._lanes  # its first row, in the strip
+        self.combine_row = combiner(tuple(node.primitive.operation for node in self._nodes))
+        self.start: Totals = (
+            tuple(node.primitive.identity(node.dtype) for node in self._nodes),
+        ) * self._lanes
+
+    def combine(self, left: Totals, right: Totals) -> Totals:
+        return tuple([self.combine_row(*pair) for pair in zip(left, right, strict=True)])
+
+    def over_cluster(self, partials: Totals) -> Totals:
+        variant = self._variant
+        if variant.blocks == 1:
+            return self._over_block(partials)
+        self._deposit(self._over_warp(partials))
+        return self._fold("block", self._gather(), variant.blocks)
+
+    def _over_warp(self, partials: Totals) -> Totals:
+        apart = self._variant.across
+        return tuple([fold_team(each, self.combine_row, WARP_SIZE, apart=apart) for each in partials])
+
+    def _over_block(self, partials: Totals) -> Totals:
+        totals = self._over_warp(partials)
+        if self._variant.layers == 1:
+            return totals
+        self._deposit(totals)
+        return self._fold("warp", 0, self._variant.layers)
+
+    def _slots(self, level: str) -> list[Array]:
+        return [self._kernel.shared[self._variant.slot_name(level, at)] for at in self._reductions]
+
+    def _read(self, level: str, index: Any, rows: int) -> Totals:
+        return tuple(zip(*[load_vector(slots, index, rows) for slots in self._slots(level)], strict=True))
+
+    def _write(self, level: str, index: Any, totals: Totals) -> None:
+        for slots, values in zip(self._slots(level), zip(*totals, strict=True), strict=True):
+            store_vector(slots, index, values)
+
+    def _deposit(self, totals: Totals) -> None:
+        across, thread = self._variant.across, self._kernel.thread
+        index = thread // max(across, WARP_SIZE) * self._strip + self._own
+        when(thread & WARP_SIZE - 1 < across, lambda: self._write("warp", index, totals))
+        sync_block()
+
+    def _combined(self, level: str, index: Any, count: int, rows: int) -> Totals:
+        parts = [self._read(level, index + each * self._strip, rows) for each in range(count)]
+        return functools.reduce(self.combine, parts)
+
+    def _fold(self, level: str, first: Any, count: int) -> Totals:
+        """Of `count` sets of partial totals, from element `first` of the level's slots."""
+        if self._variant.folds_alone(count):
+            return self._combined(level, first + self._own, count, self._lanes)
+
+        def one_row(row: Any, state: None) -> None:
+            self._write("row", row, self._combined(level, first + row, count, 1))
+
+        loop(self._kernel.thread, self._strip, self._variant.threads, one_row)
+        sync_block()
+        return self._read("row", self._own, self._lanes)
+
+    def _gather(self) -> Any:
+        """Push the block's totals to every peer, and return where all the blocks' start in the slots.
+
+        No block can exit early: each waits here for all that its peers will ever send it.
+        """
+        variant, kernel, strip = self._variant, self._kernel, self._strip
+        is_async = variant.exchange == "async"
+        which, parity = alternate(self._iteration, variant.slot_sets if is_async else 1)
+        first, barrier = which * variant.blocks * strip, self._number * variant.slot_sets + which
+
+        def push(task: Any, state: None) -> None:
+            peer, row = task // strip, task & strip - 1
+            index, (totals,) = (
+                first + kernel.rank * strip + row,
+                self._combined("warp", row, variant.layers, 1),
+            )
+            for slots, total in zip(self._slots("block"), totals, strict=True):
+                if is_async:
+                    store_async(slots, index, total, kernel.shared["barriers"], barrier, peer)
+                else:
+                    store_vector(cluster.map_shared(slots, peer), index, (total,))
+
+        if is_async:
+            nbytes = variant.blocks * strip * sum(node.dtype.itemsize for node in self._nodes)
+            when(
+                kernel.thread < 1, lambda: mbarrier.arrive_expect(kernel.shared["barriers"], barrier, nbytes)
+            )
+        elif variant.loops:
+            cluster.sync()  # every peer has read the last strip's totals
+        loop(kernel.thread, variant.blocks * strip, variant.threads, push)
+        if is_async:
+            mbarrier.wait(kernel.shared["barriers"], barrier, parity, "cluster")
+        else:
+            cluster.sync()
+        return first
+
+    def _cells(self, part: Any) -> Sequence[Array]:
+        """For each reduction, one part's totals of this thread's rows. Scratch is `[totals, split, rows]`."""
+        program, cells = self._variant.program, {}
+        arrays = self._kernel.arrays[len(program.operands) :]
+        for array, group in zip(arrays, program.reductions_by_dtype.values(), strict=True):
+            cells |= {at: (array, number) for number, at in enumerate(group)}
+        return [
+            window(array[number, part], self._rows.position, self._lanes, True)
+            for array, number in map(cells.__getitem__, self._reductions)
+        ]
+
+    def publish(self, totals: Totals) -> None:
+        """Leave the cluster's totals for the later launches."""
+
+        def write() -> None:
+            for cells, values in zip(self._cells(self._kernel.part), zip(*totals, strict=True), strict=True):
+                store_vector(cells, 0, values)
+
+        when(self._rows.exists & (self._rows.line + self._kernel.rank < 1), write)
+
+    def collect(self) -> Totals:
+        """Combine what an earlier launch published."""
+        split, team = self._kernel.extent.split, self._variant.team
+
+        def load(part: Any) -> Totals:
+            loaded = [load_vector(cells, 0, self._lanes) for cells in self._cells(minimum(part, split - 1))]
+            return tuple(
+                [
+                    tuple([where(part < split, *pair) for pair in zip(of_row, self.start[0], strict=True)])
+                    for of_row in zip(*loaded, strict=True)
+                ]
+            )
+
+        def add_batch(first: Any, totals: Totals) -> Totals:
+            loaded = [load(first + step * team) for step in range(_PARTS_AT_ONCE)]
+            return functools.reduce(self.combine, loaded, totals)
+
+        return self._over_block(loop(self._rows.line, split, _PARTS_AT_ONCE * team, add_batch, self.start))

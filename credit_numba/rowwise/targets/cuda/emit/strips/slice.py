@@ -1,0 +1,258 @@
+"""One thread's part of a strip: loading it, keeping it on chip, and sweeping along it.
+
+The thread has `lanes` neighbouring rows, and evenly spaced columns of them. No other thread touches those
+elements, so it may read what it staged without a barrier.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from credit_numba.collectives.staging import share_of
+from credit_numba.intrinsics.arithmetic import minimum, where
+from credit_numba.intrinsics.control import loop, when
+from credit_numba.intrinsics.convert import FLOAT64, INT32, INT64, cast
+from credit_numba.intrinsics.indices import as_index
+from credit_numba.intrinsics.machine import Array
+from credit_numba.intrinsics.neighbours import neighbours, prefetch_start
+from credit_numba.intrinsics.vector import load_vector, store_vector
+from credit_numba.intrinsics.views import window
+from credit_numba.rowwise.frontend.arguments import Role
+from credit_numba.rowwise.targets.cuda.emit.passes import Kernel
+from credit_numba.rowwise.targets.cuda.schedule.addressing import Access
+from credit_numba.rowwise.targets.cuda.schedule.strips.variant import Strip
+
+# A long sweep is summed in runs of this many batches, so that rounding errors do not pile up.
+_RUN_BATCHES = 64
+_TILE_BATCH = 8  # elements
+
+
+class Rows(NamedTuple):
+    """A thread's neighbouring rows."""
+
+    indices: tuple[Any, ...]  # of the first, along the leading axes
+    position: Any  # of the first, in the order of the strips
+    exists: Any  # false past the last row. The indices are then those of some other rows.
+    line: Any  # the thread's place among those of its block that have these rows
+    chosen: tuple[Any, ...] | None = None  # on a rare branch: whether it is to touch each row
+
+    def is_active(self, lane: int) -> Any:
+        return self.exists if self.chosen is None else self.chosen[lane]
+
+    def at(self, lane: int) -> tuple[Any, ...]:
+        return *self.indices[:-1], self.indices[-1] + lane
+
+
+class Column(NamedTuple):
+    """One column of a thread's rows."""
+
+    number: Any
+    step: Any  # which of the thread's columns it is
+    inputs: dict[int, tuple[Any, ...]]  # each with a value for each row
+    extra: Any = None  # what the sweep's `also_load` gave
+
+
+# Takes columns and the state so far, and returns the new state.
+Visit = Callable[[Sequence[Column], Any], Any]
+AlsoLoad = Callable[[Sequence[Any]], Sequence[Any]]
+
+
+class _Sweep(NamedTuple):
+    inputs: Sequence[int]
+    visit: Visit
+    also_load: AlsoLoad | None
+    batch: int  # a power of two
+    condition: Any = None  # for its loads
+
+
+class StripSlice:
+    def __init__(self, variant: Strip, kernel: Kernel, rows: Rows) -> None:
+        self._variant, self._kernel, self._rows = variant, kernel, rows
+        self._lanes, self._spacing = variant.addressing.lanes, variant.spacing
+        start, length = 0, kernel.sizes[variant.domain]
+        if variant.split > 1:
+            start, length = share_of(length, kernel.part, kernel.extent.split, self._spacing)
+        own = kernel.rank * variant.team + rows.line
+        self._first, self._count = start + own, (length - own + (self._spacing - 1)) // self._spacing
+        self._batch = variant.batch if rows.chosen is None else 1
+        self._held: list[dict[int, tuple[Any, ...]]] = []
+        self._tiles: dict[int, Array] = {}
+
+    def _vector(self, position: int, column: Any, offset: Any, lane: int, count: int) -> Array:
+        program, kernel = self._variant.program, self._kernel
+        operand = program.operands[position]
+        if operand.role is Role.SEGMENTS:
+            # Exact from the column's middle, and far quicker than an integer division.
+            middle = cast(column + offset, FLOAT64) + 0.5
+            column, offset = cast(middle * kernel.extent.segments_per_column, INT64), 0
+        elif position < len(program.inputs) and program.nodes[operand.node].primitive.start is not None:
+            column = column + kernel.sizes[program.nodes[operand.node].primitive.start]
+        if operand.role is Role.SHARED:
+            return window(kernel.arrays[position], column + offset, 1)
+        return neighbours(kernel.arrays[position], (*self._rows.at(lane), column), offset, count)
+
+    def element(self, position: int, lane: int, column: Any) -> Any:
+        return load_vector(self._vector(position, column, 0, lane, 1), 0, 1)[0]
+
+    def _zero(self, position: int) -> Any:
+        return cast(np.float32(0), self._variant.program.inputs[position].dtype)
+
+    def _own(self, position: int, step: Any, lane: int, count: int) -> Array:
+        return self._vector(position, self._first, step * self._spacing, lane, count)
+
+    def _load(self, position: int, step: Any) -> tuple[Any, ...]:
+        def elements(lane: int, count: int) -> tuple[Any, ...]:
+            return load_vector(self._own(position, step, lane, count), 0, count)
+
+        if position in self._tiles:
+            return load_vector(self._tiles[position], self._tile_index(step), self._lanes)
+        access, chosen = self._variant.addressing.accesses[position], self._rows.chosen
+        if access is Access.REPEATED:
+            return elements(0, 1) * self._lanes
+        if chosen is not None:  # another cluster may be replacing the other rows
+            zero = (self._zero(position),)
+            loads = [functools.partial(elements, lane, 1) for lane in range(self._lanes)]
+            return tuple([when(*pair, otherwise=zero)[0] for pair in zip(chosen, loads, strict=True)])
+        if access is Access.WIDE:
+            return elements(0, self._lanes)
+        return tuple([elements(lane, 1)[0] for lane in range(self._lanes)])
+
+    def _load_all(
+        self, positions: Sequence[int], steps: Sequence[Any], condition: Any = None
+    ) -> list[dict[int, tuple[Any, ...]]]:
+        """Under one branch at most, so that the loads overlap."""
+
+        def load() -> tuple[Any, ...]:
+            return tuple([tuple([self._load(at, step) for at in positions]) for step in steps])
+
+        if condition is None or not positions:
+            loaded = load()
+        else:
+            zeros = tuple([(self._zero(at),) * self._lanes for at in positions])
+            loaded = when(condition, load, otherwise=(zeros,) * len(steps))
+        return [dict(zip(positions, each, strict=True)) for each in loaded]
+
+    def store(self, position: int, column: Column, values: Sequence[Any]) -> None:
+        def put(lane: int, count: int) -> None:
+            store_vector(self._own(position, column.step, lane, count), 0, values[lane : lane + count])
+
+        if self._rows.chosen is not None:
+            for lane, is_chosen in enumerate(self._rows.chosen):
+                when(is_chosen, functools.partial(put, lane, 1))
+            return
+        count = self._lanes if self._variant.addressing.accesses[position] is Access.WIDE else 1
+        for lane in range(0, self._lanes, count):
+            put(lane, count)
+
+    def _tile_index(self, step: Any) -> Any:
+        return (step * self._variant.threads + self._kernel.thread) * self._lanes
+
+    def _guarded(self, first: Any, steps: Sequence[int], certain: int) -> list[tuple[Any, Any]]:
+        """Whether each step after `first` exists, and one that does: a branch would hold up its load.
+
+        The first `certain` are known to.
+        """
+        left = cast(self._count - first, INT32)
+
+        def guarded(step: int) -> tuple[Any, Any]:
+            exists = left > np.int32(step)
+            return exists, first + as_index(where(exists, np.uint32(step), np.uint32(0)))
+
+        return [(True, first + step) if step < certain else guarded(step) for step in steps]
+
+    def stage(self) -> None:
+        """Load what stays on chip."""
+        variant = self._variant
+        if variant.held_vectors:
+            steps = self._guarded(0, range(variant.held_vectors), variant.certain_vectors)
+            self._held = self._load_all(variant.kept, [step for _, step in steps], self._has_any)
+        elif variant.tiled:
+            tiles = {at: self._kernel.shared[f"tile_{at}"][0] for at in variant.tiled}
+
+            def keep(columns: Sequence[Column], state: None) -> None:
+                for column in columns:
+                    for at, values in column.inputs.items():
+                        store_vector(tiles[at], self._tile_index(column.step), values)
+
+            sweep = _Sweep(variant.tiled, keep, None, self._batch * (2 if len(tiles) == 1 else 1))
+            when(self._rows.exists, lambda: self._sweep_range(sweep, None, 0, self._count))
+            self._tiles = tiles
+
+    @property
+    def _has_any(self) -> Any:
+        return self._rows.exists & (self._count > 0)
+
+    def prefetch(self) -> None:
+        def one_column(step: Any, state: None) -> None:
+            for at in self._variant.prefetched:
+                prefetch_start(self._own(at, step, 0, 1))
+
+        when(self._rows.exists, lambda: loop(0, self._count, 1, one_column))
+
+    def sweep(self, inputs: Sequence[int], visit: Visit, start: Any = None, merge: Any = None) -> Any:
+        """Visit this thread's columns, if it has rows. `merge` combines two states that began as `start`."""
+        sweep = _Sweep(inputs, visit, None, self._batch_of(inputs))
+        run = _RUN_BATCHES * sweep.batch
+
+        def one_run(first: Any, total: Any) -> Any:
+            return merge(total, self._sweep_range(sweep, start, first, minimum(first + run, self._count)))
+
+        if merge is None or self._held or self._tiles:
+            return when(self._has_any, lambda: self._sweep_all(sweep, start), otherwise=start)
+        return when(self._has_any, lambda: loop(0, self._count, run, one_run, start), otherwise=start)
+
+    def sweep_together(self, inputs: Sequence[int], visit: Visit, also_load: AlsoLoad | None = None) -> None:
+        """With all the threads of a line, even those that have no rows, whose inputs are zeros.
+
+        `also_load` takes a batch's column numbers before any is visited, and returns an `extra` for each.
+        """
+        sweep = _Sweep(inputs, visit, also_load, self._batch_of(inputs), self._rows.exists)
+        when(self._count > 0, lambda: self._sweep_all(sweep, None))
+
+    def _batch_of(self, inputs: Sequence[int]) -> int:
+        """Shared memory has little latency to hide."""
+        is_on_chip = self._tiles and all(at in self._tiles for at in inputs)
+        return min(self._batch, _TILE_BATCH // self._lanes) if is_on_chip else self._batch
+
+    def _sweep_all(self, sweep: _Sweep, state: Any) -> Any:
+        if not self._held:
+            return self._sweep_range(sweep, state, 0, self._count)
+        for first in range(0, len(self._held), sweep.batch):
+            steps = range(first, min(first + sweep.batch, len(self._held)))
+            state = self._ragged_batch(sweep, 0, steps, self._variant.certain_vectors, state)
+        return state
+
+    def _sweep_range(self, sweep: _Sweep, state: Any, first: Any, end: Any) -> Any:
+        def whole_batch(step: Any, state: Any) -> Any:
+            return sweep.visit(self._columns(sweep, [step + each for each in range(sweep.batch)]), state)
+
+        rest = end & -sweep.batch
+        state = loop(first, rest, sweep.batch, whole_batch, state)
+        if sweep.batch == 1:
+            return state
+        steps = range(sweep.batch - 1)
+        return when(rest < end, lambda: self._ragged_batch(sweep, rest, steps, 1, state), otherwise=state)
+
+    def _ragged_batch(self, sweep: _Sweep, first: Any, steps: Sequence[int], certain: int, state: Any) -> Any:
+        guarded, columns = self._guarded(first, steps, certain), []
+        for step, column in zip(steps, self._columns(sweep, [safe for _, safe in guarded]), strict=True):
+            held = self._held[step] if self._held else {}
+            inputs = column.inputs | {at: held[at] for at in sweep.inputs if at in held}
+            columns.append(
+                Column(self._first + (first + step) * self._spacing, first + step, inputs, column.extra)
+            )
+        if count := sum(step < certain for step in steps):
+            state = sweep.visit(columns[:count], state)
+        for (exists, _), column in zip(guarded[count:], columns[count:], strict=True):
+            state = when(exists, functools.partial(sweep.visit, [column], state), otherwise=state)
+        return state
+
+    def _columns(self, sweep: _Sweep, steps: Sequence[Any]) -> list[Column]:
+        """With all their inputs but those in registers."""
+        held = self._held[0] if self._held else {}
+        loaded = self._load_all([at for at in sweep.inputs if at not in held], steps, sweep.condition)
+        numbers = [self._first + step * self._spacing for step in steps]
+        extras = sweep.also_load(numbers) if sweep.also_load else [None] * len(steps)
+        return [Column(*each) for each in zip(numbers, steps, loaded, extras, strict=True)]

@@ -1,0 +1,1 @@
+"""Schedules for strided rows, in which a cluster takes a strip of neighbouring rows."""

@@ -1,0 +1,118 @@
+"""Whether a call's rows are best read in strips, and how its arrays lie across them."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from credit_numba.intrinsics.vector import VECTOR_BYTES
+from credit_numba.kernel.buffer import Buffer, blank
+from credit_numba.kernel.limits import SECTOR_BYTES
+from credit_numba.rowwise.frontend.arguments import Role
+from credit_numba.rowwise.schedule import MAX_STRIP, Schedule
+from credit_numba.rowwise.staging.program import Program
+from credit_numba.rowwise.targets.cuda.schedule.addressing import Access, Addressing, merge_leading
+
+# A thread holds each of its rows' totals, so more rows would cost registers, and save little.
+_MOST_LANES = 4
+# Strips pay if the arrays that suit them have this share of the bytes, since rows would fetch a whole sector
+# for each of their elements.
+_LEAST_SHARE = 1 / 8
+
+
+class Spacing(NamedTuple):
+    """An array's strides, in bytes. Both stop at a sector, since any longer one costs the same."""
+
+    across: int  # from a row to the next
+    along: int  # from a column to the next
+
+
+class Across(NamedTuple):
+    """What the choice of a strip depends on."""
+
+    addressing: Addressing  # a vector is one column of `lanes` neighbouring rows
+    spacings: tuple[Spacing, ...]  # of each operand
+    run: int  # the rows that are evenly spaced in the main array, up to the widest strip
+    is_dense: bool  # there, the next column starts where a run ends
+
+
+class Arranged(NamedTuple):
+    across: Across
+    operands: list[Buffer]  # with the fewest leading axes. Neighbouring rows lie along the last of those.
+    numbering: tuple[int, ...]  # the step in the row's number along each, if the program needs that
+
+
+def obstacle(program: Program) -> str | None:
+    """Why no strip can run this program."""
+    if any(each.steps or each.direction for each in program.all_passes):
+        return "a strip runs only elementwise code, indexing and reductions; leave out strip"
+    return None
+
+
+def arrange(program: Program, buffers: Sequence[Buffer], wanted: Schedule) -> Arranged | None:
+    """None if strips are not to be ranked. `buffers` are the operands, as `[*leading, columns]`."""
+    if wanted.strip is None and (wanted.rows_per_block or wanted.batch_invariant or obstacle(program)):
+        return None
+    rows = [at for at, operand in enumerate(program.operands) if operand.role is Role.ROW]
+    suited = [at for at in rows if _is_strided(buffers[at])]
+    nbytes = {at: _distinct_bytes(buffers[at]) for at in rows}
+    pays = bool(suited) and sum(map(nbytes.__getitem__, suited)) >= _LEAST_SHARE * sum(nbytes.values())
+    if wanted.strip is None and not pays:
+        return None
+    # Narrow stores cost more than narrow loads, so an output decides if there is one.
+    main = max(suited or rows, key=lambda at: (at >= len(program.inputs), nbytes[at], -at), default=0)
+    leading = buffers[main].shape[:-1]
+    order = sorted(range(len(leading)), key=lambda axis: -(abs(buffers[main].strides[axis]) or math.inf))
+    numbers = [blank((*leading, 1), np.dtype(np.uint8))] * program.numbers_rows
+    merged = merge_leading([_permuted(each, order) for each in (*buffers, *numbers)])
+    operands, (alone,) = merged[: len(buffers)], merge_leading([_permuted(buffers[main], order)])
+    run, step = alone.shape[-2], alone.strides[-2]
+    spacings = [
+        Spacing(*[min(abs(stride), SECTOR_BYTES) for stride in each.strides[-2:]]) for each in operands
+    ]
+    across = Across(
+        _addressing(program, operands), tuple(spacings), min(run, MAX_STRIP), alone.strides[-1] == run * step
+    )
+    return Arranged(across, operands, merged[-1].strides[:-1] if numbers else ())
+
+
+def _is_strided(buffer: Buffer) -> bool:
+    """Whether a sector holds several rows' elements, and those lie closer together than a row's own."""
+    steps = [abs(stride) for length, stride in zip(buffer.shape, buffer.strides, strict=True) if length > 1]
+    if buffer.shape[-1] < 2:
+        return False
+    return any(0 < step < min(SECTOR_BYTES, steps[-1]) for step in steps[:-1])
+
+
+def _distinct_bytes(buffer: Buffer) -> int:
+    lengths = [length for length, stride in zip(buffer.shape, buffer.strides, strict=True) if stride]
+    return math.prod(lengths) * buffer.dtype.itemsize
+
+
+def _permuted(buffer: Buffer, order: Sequence[int]) -> Buffer:
+    shape, strides = [(*[each[axis] for axis in order], each[-1]) for each in (buffer.shape, buffer.strides)]
+    return buffer._replace(shape=shape, strides=strides)
+
+
+def _addressing(program: Program, buffers: Sequence[Buffer]) -> Addressing:
+    """Vectors are as long as all the contiguous arrays' alignments allow, so that no access has gaps."""
+    dense = [
+        at
+        for at, (operand, buffer) in enumerate(zip(program.operands, buffers, strict=True))
+        if operand.role in (Role.ROW, Role.SEGMENTS) and buffer.strides[-2] == buffer.dtype.itemsize
+    ]
+    smallest = min([buffers[at].dtype.itemsize for at in dense], default=VECTOR_BYTES)
+    lanes = math.gcd(_MOST_LANES, VECTOR_BYTES // smallest, buffers[0].shape[-2])
+    for buffer in map(buffers.__getitem__, dense):
+        itemsize, (*outer, _, along) = buffer.dtype.itemsize, buffer.strides
+        alignment = math.gcd(VECTOR_BYTES, buffer.pointer, *outer, along)
+        if alignment < VECTOR_BYTES:
+            lanes = min(lanes, max(1, alignment // itemsize))
+
+    def access(position: int) -> Access:
+        if position in dense:
+            return Access.WIDE
+        return Access.STRIDED if buffers[position].strides[-2] else Access.REPEATED
+
+    return Addressing(lanes, tuple(map(access, range(len(buffers)))), False, None)

@@ -1,0 +1,142 @@
+"""All that one compiled strip kernel depends on."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from credit_numba.kernel.limits import REGISTERS_PER_BLOCK, WARP_SIZE
+from credit_numba.rowwise.frontend.arguments import Role
+from credit_numba.rowwise.schedule import Schedule
+from credit_numba.rowwise.targets.cuda.schedule.variant import Variant, register_limit
+
+# A thread loads up to so many bytes of each array before it uses any, to hide the latency.
+_BATCH_BYTES, _MOST_BATCHED = 64, 8
+# Up to this many of its rows' partial totals, a thread combines them itself, and saves a barrier.
+_MOST_FOLDED_ALONE = 16
+# Widths that need the same one of these counts of columns per thread share a kernel.
+HELD_COLUMN_BUCKETS = (1, 2, 3, 4, 5, 6, 8, 10, 12, 14, 16, 20, 24, 28, 32)
+_WORKING_REGISTERS = 32
+_MOST_THREADS_PER_MULTIPROCESSOR, _MOST_BLOCKS_PER_MULTIPROCESSOR = 1536, 16  # on every GPU with clusters
+
+
+@dataclass(unsafe_hash=True)
+class Strip(Variant):
+    """A cluster takes `rows_per_block` neighbouring rows.
+
+    A block's threads form a grid. Each of the `across` in a line has `lanes` of the rows, and the lines
+    of all the blocks take the columns in turn.
+    """
+
+    def schedule(self, batch_invariant: bool = False) -> Schedule:
+        staging: dict[str, Any] = {"keep": self.keep, "exchange": self.exchange, "retain": len(self.kept)}
+        return Schedule(self.blocks, self.threads, split=self.split, strip=self.rows_per_block, **staging)
+
+    @property
+    def across(self) -> int:
+        return self.rows_per_block // self.addressing.lanes
+
+    @property
+    def team(self) -> int:
+        return self.threads // self.across
+
+    @property
+    def spacing(self) -> int:
+        """From one of a thread's columns to the next."""
+        return self.team * self.blocks
+
+    @property
+    def certain_vectors(self) -> int:
+        """Of those that it holds, every thread has so many, or the kernel would be the next smaller one."""
+        return max([count for count in HELD_COLUMN_BUCKETS if count < self.held_vectors], default=0)
+
+    @property
+    def layers(self) -> int:
+        """How many warps of a block work on each row."""
+        return self.threads // max(WARP_SIZE, self.across)
+
+    @property
+    def workers_per_block(self) -> int:
+        """Each warp of a line keeps column sums of its own."""
+        return max(1, self.across // WARP_SIZE)
+
+    def in_domain(self, domain: int) -> "Strip":
+        return replace(self, keep="reread", kept=(), held_vectors=0, domain=domain) if domain else self
+
+    @property
+    def bulk_loaded(self) -> tuple[int, ...]:
+        return ()
+
+    @property
+    def loaded_once(self) -> tuple[int, ...]:
+        return ()
+
+    @property
+    def prefetched(self) -> tuple[int, ...]:
+        """A cluster that waits for its peers leaves memory idle, unless it fetches a later strip."""
+        return self.kept if self.blocks > 1 and not self.loops else ()
+
+    @property
+    def batch(self) -> int:
+        """The vectors that a thread loads at once, in a sweep that reads memory."""
+        program = self.program
+        smallest = min([program.inputs[at].dtype.itemsize for at in program.reads(Role.ROW)], default=4)
+        return (
+            1 if self.is_fallback else min(_MOST_BATCHED, _BATCH_BYTES // (smallest * self.addressing.lanes))
+        )
+
+    @property
+    def needed_registers(self) -> int:
+        """A thread's rows, their totals, and the widest batch of loads."""
+        program, lanes = self.program, self.addressing.lanes
+
+        def words(positions: Any) -> int:
+            inputs = [program.inputs[at] for at in positions]
+            return sum(
+                -(-each.dtype.itemsize * (lanes if each.role is Role.ROW else 1) // 4) for each in inputs
+            )
+
+        held = self.kept if self.held_vectors else ()
+        # The compiler widens a held row once, and keeps that.
+        widened = lanes * sum(max(1, program.inputs[at].dtype.itemsize // 4) for at in held)
+        loaded = max(words(set(each.inputs) - set(held)) for each in program.all_passes)
+        batch = min(self.batch, self.held_vectors or self.batch)
+        per_row = 2 + sum(program.stage_words) + len([op for op in program.inputs if op.role is Role.PER_ROW])
+        summed = batch * len(program.column_sums)
+        return _WORKING_REGISTERS + self.held_vectors * widened + batch * loaded + summed + lanes * per_row
+
+    @property
+    def bounded_blocks(self) -> int:
+        """So many fit on a multiprocessor, as far as registers go."""
+        registers = min(-(-self.needed_registers // 8) * 8, register_limit(self.threads))
+        most = _MOST_THREADS_PER_MULTIPROCESSOR if self.has_clusters else 1024
+        blocks = min(REGISTERS_PER_BLOCK // registers, most) // self.threads
+        return max(1, min(blocks, _MOST_BLOCKS_PER_MULTIPROCESSOR))
+
+    @property
+    def launch_bounds(self) -> tuple[int, int]:
+        return self.threads, self.bounded_blocks
+
+    def slice_elements(self, extent: Any) -> Any:
+        return (extent + (self.spacing - 1)) // self.spacing * (self.threads * self.addressing.lanes)
+
+    def folds_alone(self, count: int) -> bool:
+        """Whether each thread combines `count` partial totals for each of its own rows."""
+        return count * self.addressing.lanes <= _MOST_FOLDED_ALONE
+
+    def slots(self) -> Iterator[tuple[str, tuple[Any, ...], np.dtype]]:
+        """The shared arrays of its reductions. Each holds a strip's partial totals, one set after another."""
+        sets = {"warp": self.layers * (self.layers > 1 or self.blocks > 1)}
+        sets["block"] = self.blocks * (self.blocks > 1) * (self.slot_sets if self.exchange == "async" else 1)
+        sets["row"] = not (self.folds_alone(self.layers) and self.folds_alone(self.blocks))
+        for stage in self.program.stages:
+            for at in stage.reductions:
+                for level in filter(sets.__getitem__, sets):
+                    shape = (sets[level] * self.rows_per_block,)
+                    yield self.slot_name(level, at), shape, self.program.nodes[at].dtype
+        if self.fallback:
+            yield from self.fallback.slots()
+
+    def slot_name(self, level: str, reduction: int) -> str:
+        return f"{'fallback_' * self.is_fallback}{level}_totals_{reduction}"
