@@ -139,8 +139,17 @@ def schedules(
         rows_per_block=st.sampled_from([2, 4, 16, 32]),
     )
     split = st.builds(Schedule, cluster=st.sampled_from([1, 2]), split=st.sampled_from([2, 3]), **common)
+    strips = st.builds(
+        Schedule,
+        cluster=st.sampled_from([1, 1, 2, 4]),
+        threads=common["threads"],
+        keep=st.sampled_from(["shared", "registers", "reread", None]),
+        exchange=common["exchange"],
+        strip=st.sampled_from([2, 8, 32, 128]),
+    )
+    split_strips = st.builds(Schedule, threads=st.just(WARP_SIZE), split=st.just(2), strip=st.just(8))
     # One list, so that a failure shrinks towards a plain block.
-    kinds = st.sampled_from([whole, whole, whole, packed, split])
+    kinds = st.sampled_from([whole, whole, whole, packed, split, st.one_of(strips, split_strips)])
     return kinds.flatmap(lambda kind: kind).filter(lambda schedule: completed(complete, schedule) is not None)
 
 

@@ -133,7 +133,7 @@ class StripReduction:
 
     def _cells(self, part: Any) -> Sequence[Array]:
         """For each reduction, one part's totals of this thread's rows. Scratch is `[totals, split, rows]`."""
-        program, cells = self._variant.program, {}
+        program, cells = self._variant.program, dict[int, tuple[Array, int]]()
         arrays = self._kernel.arrays[len(program.operands) :]
         for array, group in zip(arrays, program.reductions_by_dtype.values(), strict=True):
             cells |= {at: (array, number) for number, at in enumerate(group)}
