@@ -1,10 +1,19 @@
 """Every error that the package raises on purpose, and its way to warn."""
 
 import inspect
+import reprlib
 import traceback
 import warnings
 
 from credit_numba.location import is_in_package
+
+_BRIEF = reprlib.Repr()
+_BRIEF.maxlevel, _BRIEF.maxstring, _BRIEF.maxother = 3, 80, 120
+
+
+def brief(value: object) -> str:
+    """A `repr` for a message. It is short, however long or deeply nested the value is."""
+    return _BRIEF.repr(value)
 
 
 def warn(message: str) -> None:

@@ -18,7 +18,7 @@ from credit_numba.dispatch.placement import (
 )
 from credit_numba.dispatch.pointers import with_memory
 from credit_numba.dispatch.read_only import naming_read_only
-from credit_numba.errors import ArgumentError, ArgumentTypeError, CreditError
+from credit_numba.errors import ArgumentError, ArgumentTypeError, CreditError, brief
 from credit_numba.gpu import dispatchers
 from credit_numba.gpu.abi import type_of
 from credit_numba.gpu.compiler import compile_kernel
@@ -180,7 +180,7 @@ class Kernel(DeviceFunction, Overloaded):
             return self._usual.get(configuration) or self._usual.add(configuration, self[*configuration, 0])
         if not isinstance(configuration, tuple) or not 2 <= len(configuration) <= 4:
             raise ArgumentError(
-                f"the configuration is {configuration!r}; "
+                f"the configuration is {brief(configuration)}; "
                 "give [grid, block, stream, shared_bytes], the last two optional"
             )
         grid, block, stream, shared_bytes = (*configuration, 0, 0)[:4]

@@ -12,7 +12,7 @@ from credit_numba.dispatch.dlpack import awaited
 from credit_numba.dispatch.host_copies import copied_to
 from credit_numba.dispatch.launch_cache.recording import listening
 from credit_numba.dispatch.libraries import DLPack, Library, Numba, Torch, owner_library
-from credit_numba.errors import ArgumentError, ArgumentTypeError
+from credit_numba.errors import ArgumentError, ArgumentTypeError, brief
 from credit_numba.gpu import driver
 from credit_numba.gpu.device import open_device
 from credit_numba.kernel import writes
@@ -88,7 +88,7 @@ def stream_handle(stream: Any) -> int:
     if isinstance(stream, int) and not isinstance(stream, bool):
         return stream
     raise ArgumentTypeError(
-        f"stream is {stream!r}; pass a Numba, CuPy or PyTorch stream, or 0 for the arrays' own"
+        f"stream is {brief(stream)}; pass a Numba, CuPy or PyTorch stream, or 0 for the arrays' own"
     )
 
 

@@ -3,7 +3,7 @@
 import operator
 from typing import Any
 
-from credit_numba.errors import ArgumentError, ArgumentTypeError
+from credit_numba.errors import ArgumentError, ArgumentTypeError, brief
 
 
 def as_integer(name: str, value: Any) -> int:
@@ -12,7 +12,7 @@ def as_integer(name: str, value: Any) -> int:
             return operator.index(value)
         except TypeError:
             pass
-    raise ArgumentTypeError(f"{name} must be an integer, not {value!r}")
+    raise ArgumentTypeError(f"{name} must be an integer, not {brief(value)}")
 
 
 def as_count(name: str, value: Any, least: int = 1) -> int:

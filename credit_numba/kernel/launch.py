@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from credit_numba.errors import ArgumentError
+from credit_numba.errors import ArgumentError, brief
 from credit_numba.intrinsics.machine import Dim3
 from credit_numba.kernel.integers import as_integer
 from credit_numba.kernel.limits import MAX_BLOCK_SHAPE, MAX_GRID_SHAPE, MAX_THREADS, Limits
@@ -13,7 +13,7 @@ from credit_numba.kernel.limits import MAX_BLOCK_SHAPE, MAX_GRID_SHAPE, MAX_THRE
 def as_dim3(name: str, value: Any) -> Dim3:
     sizes = [as_integer(name, size) for size in (value if isinstance(value, tuple | list) else [value])]
     if not 1 <= len(sizes) <= 3 or min(sizes) < 1:
-        raise ArgumentError(f"{name} is {value!r}; give one to three sizes, each at least 1")
+        raise ArgumentError(f"{name} is {brief(value)}; give one to three sizes, each at least 1")
     x, y, z = (*sizes, 1, 1)[:3]
     return x, y, z
 
