@@ -27,7 +27,7 @@ MODULES = [
 ]
 PROTOCOLS = ("__call__", "__getitem__")
 # Users only make these, and hand them back.
-OPAQUE = {"In", "InOut", "Out", "RowStage", "Stage"}
+OPAQUE = {"Copy", "In", "InOut", "Out", "RowStage", "Stage"}
 
 
 class Shown(str):

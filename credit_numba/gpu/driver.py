@@ -112,17 +112,26 @@ def is_capturing(stream: int) -> bool:
 
 
 @contextlib.contextmanager
-def outside_any_graph() -> Iterator[int]:
-    """A stream for setting up, on which work runs at once, even while a graph is being captured."""
+def relaxed_capture() -> Iterator[None]:
+    """Calls made inside it do not invalidate a graph that any thread is capturing."""
     mode = checked(
         cu.cuThreadExchangeStreamCaptureMode(cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
     )
-    stream = new_stream()
     try:
-        yield stream
+        yield
     finally:
-        cu.cuStreamDestroy(stream)
         cu.cuThreadExchangeStreamCaptureMode(mode)
+
+
+@contextlib.contextmanager
+def outside_any_graph() -> Iterator[int]:
+    """A stream for setting up, on which work runs at once, even while a graph is being captured."""
+    with relaxed_capture():
+        stream = new_stream()
+        try:
+            yield stream
+        finally:
+            cu.cuStreamDestroy(stream)
 
 
 @contextlib.contextmanager

@@ -23,7 +23,13 @@ def method_of(kind: type) -> Callable[[Callable[..., Any]], DeviceFunction]:
         overload_method(types.BaseNamedTuple, function.__name__, jit_options={"forceinline": True})(
             implementation
         )
-        setattr(kind, function.__name__, functools.partialmethod(device_function))
+
+        # Not `partialmethod`, whose frame the simulator's reports would take for the user's.
+        @functools.wraps(function)
+        def method(*arguments: Any, **keywords: Any) -> Any:
+            return device_function(*arguments, **keywords)
+
+        setattr(kind, function.__name__, method)
         return device_function
 
     return attach

@@ -29,8 +29,13 @@ class Picklable:
     def __reduce__(self) -> tuple[Any, ...]:
         if name := _importable_name(self):
             return pkgutil.resolve_name, (name,)
-        _Pickler(file := io.BytesIO()).dump(self)
-        return _load, (_VERSION, file.getvalue())
+        return reduced_by_value(self)
+
+
+def reduced_by_value(value: Any) -> tuple[Any, ...]:
+    """What `__reduce__` returns for a value that may hold lambdas, closures and kernels."""
+    _Pickler(file := io.BytesIO()).dump(value)
+    return _load, (_VERSION, file.getvalue())
 
 
 class _Pickler(cloudpickle.Pickler):
@@ -53,7 +58,7 @@ def _importable_name(value: Picklable) -> str | None:
 def _load(version: tuple[int, int, int], pickled: bytes) -> Any:
     if version != _VERSION:
         raise CreditError(
-            "this kernel was pickled in format {} by Python {}.{}, and only those can load it; "
+            "this kernel or pipeline was pickled in format {} by Python {}.{}, and only those can load it; "
             "define it in a module that both sides import".format(*version)
         )
     return pickle.loads(pickled)

@@ -1,5 +1,6 @@
 """Tile semaphores, with which a kernel starts on the tiles that an earlier one has finished."""
 
+from credit_numba.sync.copy_stage import Copy
 from credit_numba.sync.graph import Dependency
 from credit_numba.sync.orders import column_major, grouped, row_major, strided
 from credit_numba.sync.pipeline import Pipeline
@@ -9,6 +10,7 @@ from credit_numba.sync.stage import Stage
 
 __all__ = [
     "Conv2D",
+    "Copy",
     "Dependency",
     "Pipeline",
     "Row",

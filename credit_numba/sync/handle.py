@@ -16,6 +16,7 @@ from credit_numba.intrinsics.methods import method_of
 from credit_numba.intrinsics.ordered import add_release, load_acquire
 from credit_numba.intrinsics.views import address
 from credit_numba.kernel.limits import ALL_LANES, WARP_SIZE
+from credit_numba.sync.journal import note_post, note_wait
 from credit_numba.sync.semaphores import NO_FAULT, NO_SUCH_TILE, OWN_TILES, await_count, stop
 
 # The columns of a stage's times.
@@ -42,6 +43,7 @@ class Context(NamedTuple):
     producers: tuple[Scalar, ...]
     waits: tuple[Array, ...]
     sources: tuple[tuple[Array, Scalar, Scalar], ...]
+    copied: tuple[Scalar, ...]  # the start and end of the counters that copies wait on, or nothing
 
 
 class Handle(NamedTuple):
@@ -76,7 +78,7 @@ def split(stage: Handle) -> int:
 def _fail(stage: Handle, kind: int, source: int, row: int, column: int) -> None:
     own_row, own_column = tile(stage)
     details = stage.context.label, own_row, own_column, int64(source), int64(row), int64(column)
-    stop(stage.context.counters, stage.context.report, kind, details)
+    stop(stage.context.counters, stage.context.report, kind, details, stage.context.copied)
 
 
 @inlined
@@ -84,6 +86,7 @@ def _await_entry(stage: Handle, source: int, row: int, column: int, entry: int) 
     context = stage.context
     table = context.waits[source]
     semaphore, posts = table[row, column, entry, 0], table[row, column, entry, 1]
+    note_wait(source, row, column)
     fault = await_count(context.counters, semaphore, posts, context.producers[source], context.limit)
     if fault != NO_FAULT:
         _fail(stage, fault, source, row, column)
@@ -103,7 +106,7 @@ def _time_if_traced(stage: Handle) -> int:
 
 
 @inlined
-def _note_wait(stage: Handle, began: int) -> None:
+def _time_wait(stage: Handle, began: int) -> None:
     if len(stage.context.times):
         cuda.atomic.add(stage.context.times, (stage.ticket, WAITED), nanoseconds() - began)
         cuda.atomic.max(stage.context.times, (stage.ticket, LAST_WAIT_ENDED), nanoseconds())
@@ -118,7 +121,7 @@ def await_tile(stage: Handle, source: int, row: int, column: int) -> None:
     began = _time_if_traced(stage)
     for entry in range(table.shape[2]):
         _await_entry(stage, source, row, column, entry)
-    _note_wait(stage, began)
+    _time_wait(stage, began)
 
 
 @inlined
@@ -138,7 +141,7 @@ def _await_rectangle(
         position += team[1]
     meet()
     if team[0] == 0:
-        _note_wait(stage, began)
+        _time_wait(stage, began)
 
 
 def await_tiles(stage: Handle, source: int, rows: Any, columns: Any, team: Any, meet: Any) -> None:
@@ -189,6 +192,12 @@ def wait_for_row(stage: Handle, row: int) -> None:
         _await_rectangle(stage, source, (row, row), columns, team, sync_block, _await_entry)
 
 
+@macro
+def _add_post(counters: Array, semaphore: int, copied: Any) -> None:
+    """The copy engine lies outside the scope of the GPU's threads."""
+    add_release(counters, semaphore, 1, "system" if copied else "gpu")
+
+
 @method_of(Handle)
 def post_alone(stage: Handle, row: int, column: int) -> None:
     """`post` from one thread of the block, which a barrier has ordered after the tile's writers."""
@@ -196,8 +205,9 @@ def post_alone(stage: Handle, row: int, column: int) -> None:
     if not (0 <= row < posts.shape[0] and 0 <= column < posts.shape[1]):
         _fail(stage, NO_SUCH_TILE, OWN_TILES, row, column)
         return
+    note_post(row, column)
     for consumer in range(posts.shape[2]):
-        add_release(stage.context.counters, posts[row, column, consumer], 1)
+        _add_post(stage.context.counters, posts[row, column, consumer], stage.context.copied)
 
 
 @method_of(Handle)
@@ -220,4 +230,4 @@ def post_to(stage: Handle, semaphore: int) -> None:
     if stage.context.posts.shape[2]:
         cuda.syncthreads()
         if thread_rank() == 0:
-            add_release(stage.context.counters, semaphore, 1)
+            _add_post(stage.context.counters, semaphore, stage.context.copied)

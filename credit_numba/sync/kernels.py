@@ -1,4 +1,4 @@
-"""The kernels that a pipeline launches: the reset, each stage inside its wrapper, and the wait kernel."""
+"""The kernels that a pipeline launches: the reset, each stage in its wrapper, and their watchers."""
 
 import functools
 import inspect
@@ -13,11 +13,14 @@ from credit_numba.intrinsics.control import ensure
 from credit_numba.intrinsics.definition import macro
 from credit_numba.intrinsics.device_function import inlined
 from credit_numba.intrinsics.machine import Array
-from credit_numba.intrinsics.ordered import add_release
+from credit_numba.intrinsics.ordered import add_release, load_acquire
 from credit_numba.kernel.backend import Source
 from credit_numba.sync.handle import ENDED, STARTED, Context, Handle
+from credit_numba.sync.journal import note_start
 from credit_numba.sync.semaphores import (
     ALL_EXITED,
+    BAND_INCOMPLETE,
+    BAND_OVERPOSTED,
     EXITS,
     NO_FAULT,
     NOT_STARTED,
@@ -27,14 +30,44 @@ from credit_numba.sync.semaphores import (
     stop,
 )
 
+# The columns of a copy's table of bands. Rows are those of its producer's tiles.
+SEMAPHORE, POSTS, FIRST_ROW, LAST_ROW = range(4)
 
-def wait_for_start(counters: Array, report: Array, stage: int, label: int, tickets: int, limit: int) -> None:
+
+def wait_for_start(
+    counters: Array, report: Array, stage: int, label: int, tickets: int, limit: int, copied: Any
+) -> None:
     """It ends once every block of a stage has started. Waiting for one would let the rest starve."""
     if await_count(counters, TICKETS + PER_STAGE * stage, tickets, stage, limit) != NO_FAULT:
-        stop(counters, report, NOT_STARTED, (label,))
+        stop(counters, report, NOT_STARTED, (label,), copied)
 
 
-WAIT_FOR_START = Source(wait_for_start)
+def check_bands(counters: Array, report: Array, label: int, bands: Array, copied: Any) -> None:
+    """It follows every stage, so a copy whose band lacks a post by now would wait for ever."""
+    for band in range(cuda.threadIdx.x, len(bands), cuda.blockDim.x):
+        posts, needed = load_acquire(counters, bands[band, SEMAPHORE]), bands[band, POSTS]
+        if posts != needed:
+            rows = int64(bands[band, FIRST_ROW]), int64(bands[band, LAST_ROW])
+            kind = BAND_INCOMPLETE if posts < needed else BAND_OVERPOSTED
+            stop(counters, report, kind, (label, int64(0), int64(0), int64(0), rows[0], rows[1]), copied)
+
+
+def copy_bands(
+    counters: Array, number: int, bands: Array, step: int, source: Array, destination: Array
+) -> None:
+    """The simulator's copy engine. A row of tiles has `step` elements.
+
+    It runs once the stages have ended, but is ordered only after the posts to each band. So it races with
+    any write that a real copy could miss.
+    """
+    for band in range(len(bands)):
+        note_start(number, band)
+        load_acquire(counters, bands[band, SEMAPHORE], "system")
+        for at in range(bands[band, FIRST_ROW] * step, min((bands[band, LAST_ROW] + 1) * step, len(source))):
+            destination[at] = source[at]
+
+
+WAIT_FOR_START, CHECK_BANDS, COPY_BANDS = Source(wait_for_start), Source(check_bands), Source(copy_bands)
 
 
 @inlined
@@ -162,6 +195,7 @@ def stage_source(
     def staged(context: Context, arguments: Any) -> None:
         join(context)
         ticket = take_ticket(context)
+        note_start(context.number, ticket)
         if len(context.times) and thread_rank() == 0:
             cuda.atomic.max(context.times, (ticket, STARTED), nanoseconds())
         if counted is not None:
@@ -176,4 +210,6 @@ def stage_source(
 
     staged.__name__ = staged.__qualname__ = kernel.__name__
     vars(staged)["member_names"] = {"arguments": list(inspect.signature(kernel).parameters)[1:]}
+    if counts_exits:
+        vars(staged)["runs_users_code"] = True
     return Source(staged, options, getattr(kernel, "_source", Source).may_be_saved)

@@ -5,6 +5,7 @@ import math
 import threading
 import weakref
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from cuda.bindings import driver as cu
@@ -16,7 +17,9 @@ from credit_numba.kernel.buffer import Buffer
 from credit_numba.kernel.launch import Launch
 from credit_numba.kernel.nested import leaves
 from credit_numba.sync import kernels
+from credit_numba.sync.reports import Report
 from credit_numba.sync.stage import KernelCall
+from credit_numba.sync.transfers import Copier, Transfer
 
 Mode = Literal["dependent", "streams", "stream"]
 MODES: tuple[Mode, ...] = ("dependent", "streams", "stream")
@@ -33,11 +36,13 @@ class Launches(NamedTuple):
     counters: Buffer
     stages: list[KernelCall]
     waits: list[tuple[Any, ...]]
+    copies: list[Transfer]
 
     def values(self) -> list[list[Any]]:
-        """What a `Launcher` takes: the leaves of the reset, of each stage, and then of each wait kernel."""
+        """What a `Launcher` takes: the leaves of the reset, each stage, each wait kernel and each copy."""
         of_each = [(self.counters,), *[stage.arguments for stage in self.stages], *self.waits]
-        return [list(leaves(arguments)) for arguments in of_each]
+        of_copies = [part for copy in self.copies for part in (copy.check, copy.copy)]
+        return [list(leaves(arguments)) for arguments in [*of_each, *of_copies]]
 
 
 class SideStreams:
@@ -55,78 +60,134 @@ class SideStreams:
             while len(self._streams) < count:
                 self._streams.append(driver.new_stream())
                 weakref.finalize(self, cu.cuStreamDestroy, self._streams[-1])
-            for side in self._streams:
+            sides = self._streams[:count]
+            for side in sides:
                 driver.order_streams(main, then=side)
             try:
-                yield self._streams
+                yield sides
             finally:
-                for side in self._streams:
+                for side in sides:
                     driver.order_streams(side, then=main)
 
 
-class Launcher:
-    """It loads every kernel before it launches any, since a load may wait for those that are running."""
+@dataclass(frozen=True)
+class Station:
+    """What a pipeline keeps on one backend, for all its sizes."""
 
-    def __init__(self, backend: Backend, like: Launches, side_streams: SideStreams, tables: Any) -> None:
-        self._backend, self._mode, self._side_streams, self._tables = backend, like.mode, side_streams, tables
+    backend: Backend
+    mode: Mode
+    report: Report | None
+    stage_streams: SideStreams = field(default_factory=SideStreams)
+    copy_streams: SideStreams = field(default_factory=SideStreams)
+
+
+class Launcher:
+    """It loads every kernel before it launches any, since a load may wait for those that are running.
+
+    Its caller keeps `tables` alive. The launch cache may keep the launcher for much longer.
+    """
+
+    def __init__(self, station: Station, like: Launches, tables: Any) -> None:
+        backend = station.backend
+        self._station, self._device, self._mode = station, backend.device, like.mode
+        self._tables = weakref.ref(tables)
         self._reset: BoundKernel | None = None
         self._wait: BoundKernel | None = None
         is_modern = backend.limits.has_clusters
         if count := like.counters.size:
             launch = Launch((-(-count // _RESET_THREADS), 1, 1), (_RESET_THREADS, 1, 1))
             self._reset = backend.bind(kernels.reset_source(is_modern), launch, (like.counters,))
-        self._stages = [backend.bind(*stage) for stage in like.stages]
+        self.stages = [backend.bind(*stage) for stage in like.stages]
         # Each simulation has its own number of places, so there that is decided at the launch.
         if like.mode == "streams" and (backend.device is None or not _fit_in_one_wave(backend, like.stages)):
             self._wait = backend.bind(kernels.WAIT_FOR_START, _ONE_THREAD, like.waits[0])
+        self._copiers = [Copier(backend, each) for each in like.copies]
         self._simulated = [each._replace(arguments=()) for each in like.stages if backend.device is None]
 
     def __call__(self, values: Sequence[Sequence[Any]], stream: Any) -> None:
-        count = len(self._stages)
-        is_captured = self._backend.device is not None and bool(stream) and driver.is_capturing(stream)
+        if self._device is None:
+            return self._simulate(values)
+        is_captured = bool(stream) and driver.is_capturing(stream)
         if is_captured:
-            _IN_GRAPHS[id(self._tables)] = self._tables
-        # A graph may run its branches in any order, and so a wait kernel before what it waits for.
-        if is_captured or (self._backend.device is not None and self._mode != "streams"):
-            if self._reset is not None:
-                self._reset(values[0], stream)
-            for kernel, own in zip(self._stages, values[1:], strict=False):
-                kernel(own, stream)
-            return
-        wait = None if self._simulated and _fit_in_one_wave(self._backend, self._simulated) else self._wait
-        with self._streams(stream, values[0]) as streams:
-            for at, (kernel, on) in enumerate(zip(self._stages, streams, strict=True)):
-                if wait is not None and on != streams[0]:
-                    wait(values[count + at], on)
-                    # One wait kernel at a time, or they could fill the device themselves.
-                    for following in streams[at + 1 : at + 2]:
-                        _order(on, then=following)
-                kernel(values[1 + at], on)
+            _IN_GRAPHS[id(self._tables())] = self._tables()
+        if self._reset is not None:
+            self._reset(values[0], stream)
+        if self._copiers:
+            self._launch_and_copy(values, stream, is_captured)
+        else:
+            self._launch(values, stream, is_captured)
 
-    @contextlib.contextmanager
-    def _streams(self, main: Any, counters: Sequence[Any]) -> Iterator[list[Any]]:
-        """One for each stage, which follows the reset."""
-        count, device = len(self._stages), self._backend.device
-        reset = self._reset or (lambda values, stream: None)
-        if device is None:
-            with contextlib.nullcontext(sim.active()) if sim.active() else sim.simulate() as simulation:
-                assert simulation is not None
-                # A wait kernel would take a lone place from the stage that it waits for.
-                is_spread = self._mode == "streams" and simulation._resident_blocks != 1
-                first = simulation.stream()
-                reset(counters, None if is_spread else first)
-                streams = [simulation.stream() if at and is_spread else first for at in range(count)]
-                try:
-                    yield streams
-                except BaseException:  # a stage was refused, so those before it must not run
-                    simulation._discard(streams)
-                    raise
-                simulation.synchronize()
+    def _launch(self, values: Sequence[Sequence[Any]], main: int, is_captured: bool) -> None:
+        # A graph may run its branches in any order, and so a wait kernel before what it waits for.
+        if is_captured or self._mode != "streams":
+            for kernel, own in zip(self.stages, values[1:], strict=False):
+                kernel(own, main)
             return
-        with driver.on_device(device):
-            reset(counters, main)
-            with self._side_streams.beside(main, count - 1) as sides:
-                yield [main, *sides]
+        assert self._device is not None
+        with (
+            driver.on_device(self._device),
+            self._station.stage_streams.beside(main, len(self.stages) - 1) as sides,
+        ):
+            self._spread(values, [main, *sides], self._wait)
+
+    def _spread(self, values: Sequence[Sequence[Any]], streams: Sequence[Any], wait: Any) -> None:
+        for at, (kernel, on) in enumerate(zip(self.stages, streams, strict=True)):
+            if wait is not None and on != streams[0]:
+                wait(values[len(self.stages) + at], on)
+                # One wait kernel at a time, or they could fill the device themselves.
+                for following in streams[at + 1 : at + 2]:
+                    _order(on, then=following)
+            kernel(values[1 + at], on)
+
+    def _of_copies(self, values: Sequence[Sequence[Any]]) -> list[tuple[Copier, Any, Any]]:
+        """Each copier, with the values of its check and of its copy."""
+        first = 1 + 2 * len(self.stages)
+        return list(zip(self._copiers, values[first::2], values[first + 1 :: 2], strict=True))
+
+    def _launch_and_copy(self, values: Sequence[Sequence[Any]], main: int, is_captured: bool) -> None:
+        """The driver cannot see what a copy waits for, and may put two streams in one queue.
+
+        So every kernel is submitted before any wait. A graph promises no such order, and gets no waits.
+        """
+        assert self._device is not None
+        copies = self._of_copies(values)
+        overlaps = not is_captured and self._station.mode != "stream"
+        with (
+            driver.on_device(self._device),
+            self._station.copy_streams.beside(main, len(copies) if overlaps else 0) as sides,
+        ):
+            self._launch(values, main, is_captured)
+            for copier, of_check, _ in copies:
+                copier.check(of_check, main)
+            for at, (copier, _, of_copy) in enumerate(copies):
+                if overlaps:
+                    copier.in_bands(of_copy, sides[at])
+                else:
+                    copier.whole(of_copy, main)
+
+    def _simulate(self, values: Sequence[Sequence[Any]]) -> None:
+        with contextlib.nullcontext(sim.active()) if sim.active() else sim.simulate() as simulation:
+            assert simulation is not None
+            # A wait kernel would take a lone place from the stage that it waits for.
+            is_spread = self._mode == "streams" and simulation._resident_blocks != 1
+            first = simulation.stream()
+            if self._reset is not None:
+                self._reset(values[0], None if is_spread or self._copiers else first)
+            streams = [simulation.stream() if at and is_spread else first for at in range(len(self.stages))]
+            fits = _fit_in_one_wave(self._station.backend, self._simulated)
+            try:
+                self._spread(values, streams, None if fits else self._wait)
+                for copier, of_check, of_copy in self._of_copies(values):
+                    for kernel, own in ((copier.check, of_check), (copier.simulated, of_copy)):
+                        on = first if self._station.mode == "stream" else simulation.stream()
+                        for earlier in set(streams) - {on}:
+                            _order(earlier, then=on)
+                        streams.append(on)
+                        kernel(own, on)
+            except BaseException:  # a stage was refused, so those before it must not run
+                simulation._discard(streams)
+                raise
+            simulation.synchronize()
 
 
 def _order(first: Any, then: Any) -> None:

@@ -1,59 +1,43 @@
 """`Pipeline`: stages that run together, each waiting only for the tiles that it reads."""
 
-import contextlib
-import dataclasses
-import itertools
-import math
 import numbers
-from collections.abc import Collection, Iterator, Sequence
-from typing import Any, NamedTuple
+import threading
+from collections.abc import Sequence
+from typing import Any, NoReturn
 
 import numpy as np
-from numba import cuda
 
 from credit_numba import sim
-from credit_numba.dispatch.allocation import allocate, model_for_scratch
 from credit_numba.dispatch.entry_point import entry_point
-from credit_numba.dispatch.kernel_arguments import signature_of, take_argument
+from credit_numba.dispatch.kernel_arguments import take_argument
+from credit_numba.dispatch.launch_cache import shortcuts
 from credit_numba.dispatch.libraries import describe
-from credit_numba.dispatch.placement import run, select_kernel_backend
+from credit_numba.dispatch.placement import select_kernel_backend
 from credit_numba.dispatch.read_only import naming_read_only
-from credit_numba.errors import ArgumentError, ArgumentTypeError
+from credit_numba.errors import ArgumentError, ArgumentTypeError, brief
 from credit_numba.gpu import driver
 from credit_numba.gpu.compiler import compile_kernel
 from credit_numba.intrinsics.convert import INT32, INT64
+from credit_numba.intrinsics.pickling import reduced_by_value
 from credit_numba.kernel.backend import Backend
 from credit_numba.kernel.buffer import Buffer, blank
-from credit_numba.kernel.cache import BoundedCache
-from credit_numba.kernel.nested import leaves, map_leaves
-from credit_numba.sync.graph import Dependency, in_launch_order
-from credit_numba.sync.handle import TIMES, Context
-from credit_numba.sync.hazards import Accesses, held_back, regions_of
-from credit_numba.sync.launching import MODES, Launcher, Launches, Mode, SideStreams
-from credit_numba.sync.reports import Description, Producer, Report, label_of, report_for
-from credit_numba.sync.semaphores import NO_LIMIT
-from credit_numba.sync.stage import AnyStage, KernelCall
-from credit_numba.sync.tables import StageTables, tables_of
+from credit_numba.kernel.writes import mark_written
+from credit_numba.sync import destinations, warm
+from credit_numba.sync.call import Call, check_arguments
+from credit_numba.sync.copy_stage import Copy
+from credit_numba.sync.graph import Dependency, graph_of
+from credit_numba.sync.handle import TIMES
+from credit_numba.sync.launching import MODES, Mode, Station
+from credit_numba.sync.lines import shown
+from credit_numba.sync.reports import Report, report_for
+from credit_numba.sync.sized import Sized
+from credit_numba.sync.sizes import Sizes
+from credit_numba.sync.stage import MAX_TILES, AnyStage, KernelCall
 from credit_numba.sync.timeline import Timeline
 
 _LONGEST_LIMIT = 86_400
-
-
-class _Placed(NamedTuple):
-    """What a pipeline keeps on one backend."""
-
-    backend: Backend
-    mode: Mode
-    tables: tuple[StageTables, ...]
-    report: Report | None
-    side_streams: SideStreams
-
-
-def _uploaded(table: np.ndarray, stream: int) -> Any:
-    copy = cuda.device_array(table.shape, table.dtype)
-    if table.size:
-        driver.copy(copy.__cuda_array_interface__["data"][0], table.ctypes.data, table.nbytes, stream)
-    return copy
+_SIZES_KEPT = 256
+_STAGES_SHOWN = 8
 
 
 def _as_seconds(time_limit: Any) -> float | None:
@@ -62,18 +46,15 @@ def _as_seconds(time_limit: Any) -> float | None:
     is_number = isinstance(time_limit, numbers.Real) and not isinstance(time_limit, bool)
     if not (is_number and 0 < time_limit <= _LONGEST_LIMIT):
         raise ArgumentError(
-            f"time_limit is {time_limit!r}; give seconds, above 0 and at most {_LONGEST_LIMIT}, or None"
+            f"time_limit is {brief(time_limit)}; give seconds, above 0 and at most {_LONGEST_LIMIT}, or None"
         )
     return float(time_limit)
 
 
-def _described(stage: AnyStage, sources: Sequence[Dependency], time_limit: float | None) -> Description:
-    producers = tuple(Producer(array, producer.name, producer.tiles) for producer, array, *_ in sources)
-    return Description(stage.name, stage.tiles, producers, time_limit)
-
-
 class Pipeline:
-    """Call it with every stage's arguments, by name. It is ordered with the arrays' stream on both sides.
+    """Stages that run together, each waiting only for the tiles that it reads.
+
+    Call it with every stage's arguments, by name. It is ordered with the arrays' stream on both sides.
 
     launch: "dependent" (sm_90 and later), "streams" with wait kernels, or "stream" for no overlap.
         By default it is the first of these that the GPU has.
@@ -89,42 +70,63 @@ class Pipeline:
         launch: Mode | None = None,
         time_limit: float | None = None,
     ) -> None:
-        if launch not in (None, *MODES):
-            raise ArgumentError(f"launch is {launch!r}; use None, or one of {', '.join(map(repr, MODES))}")
-        time_limit = _as_seconds(time_limit)
-        self._limit = np.int64(NO_LIMIT if time_limit is None else math.ceil(1e9 * time_limit))
-        self._stages, self._mode = in_launch_order(stages, dependencies), launch
-        self._numbers = {stage: number for number, stage in enumerate(self._stages)}
-        self._sources: list[list[Dependency]] = [[] for _ in self._stages]
-        for each in dependencies:
-            self._sources[self._numbers[each.consumer]].append(each)
-        self._tables = tables_of(self._stages, dependencies)
-        self._labels = [
-            np.int64(label_of(_described(*each, time_limit)))
-            for each in zip(self._stages, self._sources, strict=True)
+        if not isinstance(launch, str | None) or launch not in (None, *MODES):
+            raise ArgumentError(
+                f"launch is {brief(launch)}; use None, or one of {', '.join(map(repr, MODES))}"
+            )
+        self._mode, self._time_limit = launch, _as_seconds(time_limit)
+        self._graph = graph = graph_of(stages, dependencies)
+        self._names = dict.fromkeys(name for stage in graph.stages for name in stage.arguments)
+        self._destinations = [each.destination for each in graph.stages if isinstance(each, Copy)]
+        self._sizes = Sizes(graph, list(self._names))
+        self._sized: dict[tuple[Any, ...], Sized] = {}  # oldest first
+        self._lock = threading.Lock()
+        self._stations: dict[Backend, Station] = {}
+        if self._sizes.are_fixed:
+            self._at(())
+
+    def __repr__(self) -> str:
+        stages, dependencies = self._graph
+        edges = [
+            f"{shown(array)}: {shown(producer.name)} -> {shown(consumer.name)}"
+            for producer, array, consumer, _ in dependencies
         ]
-        self._names = list(dict.fromkeys(name for stage in self._stages for name in stage.arguments))
-        self._placed: dict[Backend, _Placed] = {}
-        self._held: BoundedCache[frozenset[int]] = BoundedCache()
-        self._launchers: BoundedCache[Launcher] = BoundedCache()
+        parts = [_listed([stage.call_text for stage in stages]), _listed(edges)]
+        return f"<pipeline {'; '.join(filter(None, parts))}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Its declaration, with any lambdas in it, and nothing that was compiled or placed on a GPU."""
+        return reduced_by_value(_Declaration(*self._graph, self._mode, self._time_limit))
 
     @entry_point
     def __call__(self, /, **arguments: Any) -> None:
         """With device arrays it returns at once, and a fault fails the next synchronisation."""
-        with self._explaining_faults():
-            self._run(arguments, ())
+        self._raise_any_fault()
+        try:
+            sized = self._for(arguments)
+            values, site, on_host = self._for_launch_cache(sized, arguments)
+            place = shortcuts.call(site, values, self._run, (sized, arguments), None, None, warm.shortcut_of)
+            if on_host and place is not None:
+                mark_written(on_host)
+                destinations.hold(on_host, *place)
+        except Exception as failure:
+            self._raise_fault_or(failure)
 
     @entry_point
     def trace(self, /, **arguments: Any) -> Timeline:
         """Run it once, wait for it, and return when each tile waited and ran."""
-        times = [np.zeros((stage.tickets, TIMES), INT64) for stage in self._stages]
-        with self._explaining_faults():
-            self._run(arguments, times)
-        return self._timeline(times)
+        self._raise_any_fault()
+        try:
+            sized = self._for(arguments)
+            times = [np.zeros((stage.tickets, TIMES), INT64) for stage in sized.stages]
+            self._run(sized, arguments, times)
+        except Exception as failure:
+            self._raise_fault_or(failure)
+        return sized.timeline(times)
 
     @entry_point
     def ptx(self, arch: str = "sm_90", /, **arguments: Any) -> list[str]:
-        """Each stage's PTX for arguments like these, in the order of their launches. It needs no GPU.
+        """Each kernel's PTX for arguments like these, in the order of their launches. It needs no GPU.
 
         `arch` may be given by name, unless one of the pipeline's arguments has that name.
         """
@@ -132,185 +134,139 @@ class Pipeline:
             arch = arguments.pop("arch", arch)
         calls, buffers = self._calls(arch, arguments)
         with naming_read_only(buffers):
-            return [compile_kernel(source, own, arch).ptx for source, _, own in calls]
-
-    def _calls(self, arch: str, given: dict[str, Any]) -> tuple[Sequence[KernelCall], dict[str, Buffer]]:
-        taken, buffers = self._take(given)
-        with sim.simulate(arch=arch):
-            placed = self._place(select_kernel_backend(buffers), Report(None))
-            return self._launches(placed, taken, blank((self._tables.counters,), INT32), ()).stages, buffers
-
-    def _timeline(self, times: Sequence[np.ndarray]) -> Timeline:
-        tiles = [
-            np.repeat(each.order, stage.splits, 0)
-            for each, stage in zip(self._tables.stages, self._stages, strict=True)
-        ]
-        return Timeline([stage.name for stage in self._stages], tiles, times)
+            return [compile_kernel(source, own, arch).ptx for source, _, own in calls.values()]
 
     @entry_point
     def check(self) -> None:
         """Wait for the GPU, and raise the fault that has stopped it, if one has."""
-        with self._explaining_faults():
-            for backend in list(self._placed):
+        self._raise_any_fault()
+        try:
+            for backend in list(self._stations):
                 if backend.device is not None:
                     driver.synchronize_device(backend.device)
+        except Exception as failure:
+            self._raise_fault_or(failure)
 
-    def _run(self, given: dict[str, Any], times: Sequence[np.ndarray]) -> None:
-        taken, buffers = self._take(given)
-        backend = select_kernel_backend(buffers)
-        model = model_for_scratch(buffers.values())
-        placed = self._placed.get(backend) or self._placed.setdefault(
-            backend, self._place(backend, report_for(backend))
-        )
-        # A call's own, so that calls on different streams cannot disturb each other.
-        counters = allocate(model, (self._tables.counters,), INT32)
-        varying: Any = taken, counters, tuple(describe("times", each) for each in times)
-        held = self._held_back(placed, varying)
-        like = self._launches(placed, *varying, held=held)
-        key = backend, held, *[(source, launch, signature_of(each)) for source, launch, each in like.stages]
-        if (launcher := self._launchers.get(key)) is None:
-            with naming_read_only(buffers):
-                launcher = self._launchers.add(key, Launcher(backend, like, placed.side_streams, placed))
+    def _calls(
+        self, arch: str, given: dict[str, Any]
+    ) -> tuple[dict[AnyStage, KernelCall], dict[str, Buffer]]:
+        sized = self._for(given)
+        named, buffers = self._take(given)
+        check_arguments(sized, named)
+        self._drop_old_sizes()
+        with sim.simulate(arch=arch):
+            station = self._station(self._backend(buffers), Report(None))
+            calls = sized.launches(station, named, blank((sized.tables.counters,), INT32)).stages
+        return dict(zip(sized.stages, calls, strict=True)), buffers
 
-        def launch(values: Sequence[Any], stream: Any) -> None:
-            moved = iter(values)  # host arrays have been copied to the GPU
-            there = map_leaves(lambda _: next(moved), varying)
-            has_moved = any(buffer.device != backend.device for buffer in (*buffers.values(), *varying[2]))
-            launcher((self._launches(placed, *there, held=held) if has_moved else like).values(), stream)
+    def _timeline(self, times: Sequence[np.ndarray]) -> Timeline:
+        return self._at(()).timeline(times)
 
-        run(backend, launch, list(leaves(varying)))
-
-    def _held_back(self, placed: _Placed, varying: Any) -> frozenset[int]:
-        """The stages that share memory with an earlier one, which either writes, with no `Dependency`."""
-        if placed.mode == "stream":
-            return frozenset()
-        regions = regions_of(dict(zip(self._names, varying[0], strict=True)))
-
-        def given(writes: Sequence[Collection[str]]) -> frozenset[int]:
-            stages = [
-                Accesses(
-                    stage.arguments,
-                    set(written),
-                    {each.array: self._numbers[each.producer] for each in sources},
-                )
-                for stage, written, sources in zip(self._stages, writes, self._sources, strict=True)
-            ]
-            return held_back(stages, regions)
-
-        key = placed.backend, tuple(regions.values()), signature_of(varying[0])
-        if (held := self._held.get(key)) is None:
-            # Learning what a kernel writes means compiling it, which a simulation can often do without.
-            if held := given([stage.outputs for stage in self._stages]):
-                calls = zip(self._stages, self._launches(placed, *varying).stages, strict=True)
-                held = given([stage.written(placed.backend, call) for stage, call in calls])
-            self._held.add(key, held)
-        return held
-
-    def _take(self, given: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Buffer]]:
-        if given.keys() != set(self._names):
+    def _for(self, given: dict[str, Any]) -> Sized:
+        if given.keys() != self._names.keys():
             raise ArgumentTypeError(
                 f"the pipeline takes {', '.join(self._names)}, and was given {', '.join(given) or 'nothing'}"
             )
+        try:
+            sizes = self._sizes(given)
+        except Exception:
+            self._take(given)  # an argument that no stage could take is the likelier cause
+            raise
+        return self._sized.get(sizes) or self._at(sizes)
+
+    def _at(self, sizes: tuple[Any, ...]) -> Sized:
+        with self._lock:
+            if sizes not in self._sized:
+                self._sized[sizes] = Sized(self._sizes.graph_at(sizes), self._time_limit)
+            return self._sized[sizes]
+
+    def _drop_old_sizes(self) -> None:
+        """Together they hold no more tiles than one pipeline may."""
+        with self._lock:
+            entries = sum(each.tables.entries for each in self._sized.values())
+            while len(self._sized) > _SIZES_KEPT or entries > MAX_TILES:
+                entries -= self._sized.pop(next(iter(self._sized))).tables.entries
+
+    def _for_launch_cache(self, sized: Sized, given: dict[str, Any]) -> tuple[list[Any], Any, list[Buffer]]:
+        """The values and the site, and the host destinations. The cache takes their addresses."""
+        site, on_host = [sized.key], {}
+        for name in self._destinations:
+            if (array := describe(name, given[name])) is not None and array.device is None:
+                on_host[name] = array
+                site.append((name, array.shape, array.strides, array.dtype, array.writable))
+        values = [on_host[name].pointer if name in on_host else given[name] for name in self._names]
+        return values, tuple(site), [*on_host.values()]
+
+    def _run(self, sized: Sized, given: dict[str, Any], times: Sequence[np.ndarray] = ()) -> Any:
+        """Returns the (device, stream), if it ran on a GPU."""
+        named, buffers = self._take(given)
+        check_arguments(sized, named)
+        backend = self._backend(buffers)
+        if backend.device is None:
+            select_kernel_backend(buffers)  # a simulation moves the destinations too, from one GPU at most
+        station = self._stations.get(backend) or self._stations.setdefault(
+            backend, self._station(backend, report_for(backend))
+        )
+        stream = None
+        if sized.stages:
+            call = Call(sized, station, named, times)
+            call.run(buffers)
+            stream = call.stream
+        if backend.device is None or stream is None:
+            self._drop_old_sizes()
+            return None
+        mark_written([named[name] for name in self._destinations])
+        if len(self._sized) > 1:
+            with driver.on_device(backend.device):
+                if not (stream and driver.is_capturing(stream)):  # freeing memory would end the capture
+                    self._drop_old_sizes()
+        return backend.device, stream
+
+    def _take(self, given: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Buffer]]:
         buffers: dict[str, Buffer] = {}
-        taken = tuple(take_argument(name, given[name], buffers) for name in self._names)
-        for sources in self._sources:
-            if scalars := [each.array for each in sources if each.array not in buffers]:
-                raise ArgumentTypeError(
-                    f"{scalars[0]} is {given[scalars[0]]!r}, but a stage waits on it; pass an array"
-                )
-            for each in sources:
-                each.consumer.check_awaited(each.array, buffers[each.array])
-            for first, second in itertools.combinations([each.array for each in sources], 2):
-                (low, high), (other_low, other_high) = buffers[first].extent, buffers[second].extent
-                if low < other_high and other_low < high:
-                    raise ArgumentError(
-                        f"{first} and {second} interleave in memory, so a wait is ambiguous; separate them"
-                    )
+        named = {name: take_argument(name, given[name], buffers) for name in self._names}
         if not buffers:
             raise ArgumentTypeError("none of the pipeline's arguments is an array; pass at least one")
-        return taken, buffers
+        return named, buffers
 
-    def _place(self, backend: Backend, report: Report | None) -> _Placed:
+    def _backend(self, buffers: dict[str, Buffer]) -> Backend:
+        return select_kernel_backend(
+            {name: buffers[name] for name in buffers if name not in self._destinations}
+        )
+
+    def _station(self, backend: Backend, report: Report | None) -> Station:
         limits = backend.limits
         if self._mode == "dependent" and not limits.has_clusters:
             raise ArgumentError(
                 f'launch is "dependent", which needs sm_90, and the GPU is {limits.arch}; use "streams"'
             )
-        mode = self._mode or ("dependent" if limits.has_clusters else "streams")
-        tables = self._tables.stages
-        if backend.device is not None:
-            with cuda.gpus[backend.device], driver.outside_any_graph() as stream:
-                tables = map_leaves(lambda table: _uploaded(table, stream), tables)
-        tables = map_leaves(lambda table: describe("table", table), tables)
-        return _Placed(backend, mode, tables, report, SideStreams())
+        return Station(backend, self._mode or ("dependent" if limits.has_clusters else "streams"), report)
 
-    def _launches(
-        self,
-        placed: _Placed,
-        taken: tuple[Any, ...],
-        counters: Buffer,
-        times: Sequence[Buffer],
-        *,
-        held: Collection[int] = (),
-    ) -> Launches:
-        named, mode = dict(zip(self._names, taken, strict=True)), placed.mode
-        if held and mode == "streams":
-            mode = "stream"
-        report = placed.report.buffer if placed.report else blank((0,), INT64)
-        # The first stage may overlap the reset, but not the caller's work. Nothing of ours follows the last.
-        starts_early = [
-            bool(counters.size) and placed.backend.limits.has_clusters and mode != "streams",
-            *[mode == "dependent" and number not in held for number in range(1, len(self._stages))],
-            False,
-        ]
-
-        def around(array: Buffer) -> tuple[Buffer, np.int64, np.int64]:
-            low, high = array.extent
-            return array, np.int64(array.pointer - low), np.int64(high - array.pointer)
-
-        def of_stage(number: int, stage: AnyStage) -> KernelCall:
-            order, posts, waits = placed.tables[number]
-            own_times = times[number] if times else blank((0, TIMES), INT64)
-            # Numba cannot index an empty tuple, so each ends with an entry that matches no array.
-            sources = [
-                *(around(named[each.array]) for each in self._sources[number]),
-                around(blank((0,), INT32)),
-            ]
-            sizes = (
-                np.int64(number),
-                self._labels[number],
-                np.int64(starts_early[number + 1]),
-                np.int64(stage.splits),
-                self._limit,
-                np.int64(self._tables.first_own_counters[number]),
-            )
-            producers = [np.int64(self._numbers[each.producer]) for each in self._sources[number]]
-            tables = order, posts, (*producers, np.int64(0)), (*waits, blank((0, 0, 0, 2), INT32))
-            context = Context(*sizes, counters, report, own_times, *tables, tuple(sources))
-            source, launch, own = stage.call(placed.backend, named)
-            launch = dataclasses.replace(launch, starts_early=starts_early[number])
-            return KernelCall(source, launch, (context, own))
-
-        stages = list(enumerate(self._stages))
-        waits = [
-            (counters, report, np.int64(number), self._labels[number], np.int64(stage.tickets), self._limit)
-            for number, stage in stages
-        ]
-        return Launches(mode, counters, list(itertools.starmap(of_stage, stages)), waits)
-
-    @contextlib.contextmanager
-    def _explaining_faults(self) -> Iterator[None]:
+    def _raise_fault_or(self, failure: Exception) -> NoReturn:
         """The driver says only that a launch failed, so the report takes the place of its error."""
         self._raise_any_fault()
-        try:
-            yield
-        except Exception as failure:
-            self._raise_any_fault(*getattr(failure, "__notes__", ()))
-            raise
+        raise failure
 
-    def _raise_any_fault(self, *notes: str) -> None:
-        for placed in list(self._placed.values()):
-            if placed.report and (error := placed.report.take_error()):
-                for note in notes:
-                    error.add_note(note)
+    def _raise_any_fault(self) -> None:
+        for station in [*self._stations.values()]:
+            if station.report and (error := station.report.take_error()):
                 raise error from None
+
+
+def _listed(parts: Sequence[str]) -> str:
+    more = [f"and {len(parts) - _STAGES_SHOWN} more"] if len(parts) > _STAGES_SHOWN else []
+    return ", ".join([*parts[:_STAGES_SHOWN], *more])
+
+
+class _Declaration:
+    """It is unpickled as a pipeline."""
+
+    def __init__(self, *parts: Any) -> None:
+        self._parts = parts
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _declared, self._parts
+
+
+def _declared(stages: Any, dependencies: Any, launch: Mode | None, time_limit: float | None) -> Pipeline:
+    return Pipeline(stages, dependencies, launch=launch, time_limit=time_limit)

@@ -1,28 +1,34 @@
 """Which of a producer's tiles share a semaphore.
 
 A policy is a function of `(row, column, rows, columns)` that returns a tile's semaphore, as any integer, and
-how many tiles post to it. It runs on the host.
+how many tiles post to it. It runs on the host. Those here also take arrays of rows and columns.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
 
 from credit_numba.errors import ArgumentError
 from credit_numba.kernel.integers import as_count
 from credit_numba.sync.orders import slice_width
 
 Policy = Callable[[int, int, int, int], tuple[int, int]]
+IMAGE_SIZES = "height", "width"
 _CONV2D_LIMITS = {"pixels": 2**20, "filter_height": 255, "filter_width": 255}
 
 
 @dataclass(frozen=True)
 class Tile:
-    """A semaphore for each tile: the most overlap, and the most waits."""
+    """The policy with a semaphore for each tile: the most overlap, and the most waits."""
 
     def __post_init__(self) -> None:
         for field in fields(self):
-            # Python's own integers, since NumPy's could overflow.
-            object.__setattr__(self, field.name, as_count(field.name, getattr(self, field.name)))
+            value = getattr(self, field.name)
+            if not (field.name in IMAGE_SIZES and callable(value)):
+                # Python's own integers, since NumPy's could overflow.
+                object.__setattr__(self, field.name, as_count(field.name, value))
 
     def __call__(self, row: int, column: int, rows: int, columns: int) -> tuple[int, int]:
         return row * columns + column, 1
@@ -30,7 +36,7 @@ class Tile:
 
 @dataclass(frozen=True)
 class Row:
-    """A semaphore for each row of tiles."""
+    """The policy with a semaphore for each row of tiles."""
 
     def __call__(self, row: int, column: int, rows: int, columns: int) -> tuple[int, int]:
         return row, columns
@@ -38,7 +44,7 @@ class Row:
 
 @dataclass(frozen=True)
 class Strided(Tile):
-    """Tiles at one place in each of a row's equal `slices`, such as Q, K and V, share a semaphore."""
+    """The policy with one semaphore for a place in all of a row's equal `slices`, such as Q, K and V."""
 
     slices: int
 
@@ -49,13 +55,14 @@ class Strided(Tile):
 
 @dataclass(frozen=True)
 class Conv2D(Tile):
-    """As `Tile`, and a wait also covers every row of tiles that a filter reaches from that one.
+    """The policy for a filter: as `Tile`, and a wait also covers every row of tiles that the filter reaches.
 
     The rows are the pixels of `height` by `width` images, in order, with `pixels` of them to a tile.
+    `height` and `width` may be functions of the pipeline's arguments, as a stage's `tiles` may.
     """
 
-    height: int
-    width: int
+    height: Any
+    width: Any
     pixels: int
     filter_height: int = 3
     filter_width: int = 3
@@ -85,6 +92,21 @@ class Conv2D(Tile):
                 first, last = ((other * self.width + x) // self.pixels for x in (left, right))
                 touched.update(range(first, min(last + 1, rows)))
         return touched
+
+
+@dataclass(frozen=True)
+class Bands:
+    """A semaphore for each band of `height` rows of tiles, which one copy moves."""
+
+    height: int
+
+    def __call__(self, row: int, column: int, rows: int, columns: int) -> tuple[int, int]:
+        band = row // self.height
+        return band, np.minimum(self.height, rows - band * self.height) * columns
+
+
+def is_built_in(policy: Policy) -> bool:
+    return type(policy) in (Tile, Row, Strided, Conv2D, Bands)
 
 
 def longest_halo(policy: Policy) -> int:

@@ -27,13 +27,14 @@ class Prepared:
         layouts: dict[str, Buffer],
         is_traced: bool = False,
     ) -> None:
-        times = {stage.name: blank((stage.tickets, TIMES), INT64) for stage in pipeline._stages if is_traced}
-        self.layouts = layouts | {"counters": blank((pipeline._tables.counters,), INT32)} | times
+        sized, station = pipeline._at(()), pipeline._station(backend, None)
+        times = {stage.name: blank((stage.tickets, TIMES), INT64) for stage in sized.stages if is_traced}
+        self.layouts = layouts | {"counters": blank((sized.tables.counters,), INT32)} | times
         # A stage may reshape an array, but keeps its owner. So that marks where each one goes.
         marked = {name: each._replace(owner=at) for at, (name, each) in enumerate(self.layouts.items())}
-        placed, taken = pipeline._place(backend, None), tuple(marked[name] for name in pipeline._names)
-        launches = pipeline._launches(placed, taken, marked["counters"], [marked[name] for name in times])
-        self._launcher = Launcher(backend, launches, placed.side_streams, placed)
+        launches = sized.launches(station, marked, marked["counters"], [marked[name] for name in times])
+        self._tables = sized.placed(backend.device)
+        self._launcher = Launcher(station, launches, self._tables)
         self._kernels = [(values, _marks(values)) for values in launches.values()]
 
     def __call__(self, arrays: Sequence[Buffer], stream: Any) -> None:

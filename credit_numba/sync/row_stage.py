@@ -3,21 +3,23 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numba import cuda
 
 from credit_numba.collectives.reduce import sync_block
+from credit_numba.dispatch.launch_cache.recording import listening
 from credit_numba.dispatch.libraries import library_of
-from credit_numba.errors import ArgumentError, ArgumentTypeError
+from credit_numba.errors import ArgumentError, ArgumentTypeError, brief
 from credit_numba.intrinsics import cluster, fence
 from credit_numba.intrinsics.definition import macro
 from credit_numba.intrinsics.device_function import inlined
 from credit_numba.kernel.backend import Backend, Source
 from credit_numba.kernel.buffer import Buffer
 from credit_numba.kernel.integers import as_count
+from credit_numba.rowwise.frontend.outside.watch import OUTSIDE
 from credit_numba.rowwise.function import is_row_function, row_function
 from credit_numba.rowwise.runtime.plan import Plan
 from credit_numba.rowwise.schedule import Schedule, checked
@@ -31,20 +33,25 @@ from credit_numba.sync.stage import MAX_TILES, AnyStage, KernelCall, as_name, as
 
 
 class RowStage(AnyStage):
-    """Its tiles are its rows, `(rows, 1)`. Each waits for that row of every array that the stage depends on.
+    """A stage that runs a row function, and starts on each row as soon as that row is ready.
+
+    Its tiles are its rows, `(rows, 1)`. Each waits for that row of every array that the stage depends on.
 
     arguments: the names under which the pipeline is given the function's first arguments.
     out: the same for the arrays that take its results.
+    rows: their number, or a function of the pipeline's arguments that returns it, as for a `Stage`'s tiles.
     tile_rows: the rows in each of its producers' tiles.
     constants: the function's other arguments, by name. None is an array.
     """
+
+    tile_height = 1
 
     def __init__(
         self,
         function: Any,
         arguments: Sequence[str],
         out: Sequence[str],
-        rows: int,
+        rows: int | Callable[..., int],
         tile_rows: int,
         *,
         constants: dict[str, Any] | None = None,
@@ -54,7 +61,7 @@ class RowStage(AnyStage):
     ) -> None:
         if not is_row_function(function):
             raise ArgumentTypeError(
-                f"function is {function!r}; pass a row function, or an op other than group_norm"
+                f"function is {brief(function)}; pass a row function, or an op other than group_norm"
             )
         wanted = checked(schedule)
         if (wanted.rows_per_block or 1) > 1 or (wanted.split or 1) > 1:
@@ -63,24 +70,32 @@ class RowStage(AnyStage):
                 "leave out rows_per_block and split"
             )
         if not isinstance(constants, Mapping | None):
-            raise ArgumentTypeError(f"constants is {constants!r}; pass a dict of arguments by name")
-        self._function, self._constants = row_function(function), dict(constants or {})
+            raise ArgumentTypeError(f"constants is {brief(constants)}; pass a dict of arguments by name")
+        self._op, self._constants = function, dict(constants or {})
         for key, value in self._constants.items():
             if library_of(value) is not None:
                 raise ArgumentTypeError(f"constants has an array for {key}; name it in arguments instead")
-        if self._function.takes_axis and (axis := self._constants.get("axis", -1)) != -1:
-            raise ArgumentError(f"axis is {axis!r}, but a stage waits for rows along the last; leave it out")
+        if row_function(function).takes_axis and (axis := self._constants.get("axis", -1)) != -1:
+            raise ArgumentError(
+                f"axis is {brief(axis)}, but a stage waits for rows along the last; leave it out"
+            )
         self._schedule = dataclasses.replace(wanted, rows_per_block=1, split=1)
         self._inputs, self.outputs = as_names("arguments", arguments), as_names("out", out)
         self.name, self.arguments, self.order = (
-            as_name(name, self._function.name),
+            as_name(name, row_function(function).name),
             self._inputs + self.outputs,
             order,
         )
-        self.tiles = as_count("rows", rows), 1
-        if self.tickets > MAX_TILES:
-            raise ArgumentError(f"rows is {rows:,}, over the limit of {MAX_TILES:,}; run the batch in parts")
+        self._kernel_name = self.name  # a pipeline may add a number to the other
+        self._size("rows", rows)
         self._tile_rows = np.int64(min(as_count("tile_rows", tile_rows), MAX_TILES))
+
+    def as_tiles(self, what: str, value: Any, least: int) -> tuple[int, int]:
+        if (rows := as_count(what, value, least)) > MAX_TILES:
+            raise ArgumentError(
+                f"{what} is {rows:,}, over the limit of {MAX_TILES:,}; run the batch in parts"
+            )
+        return rows, 1
 
     def check_producer(self, producer: AnyStage) -> None:
         if (needed := -(-self.tiles[0] // self._tile_rows)) != producer.tiles[0]:
@@ -99,15 +114,21 @@ class RowStage(AnyStage):
     def call(self, backend: Backend, named: dict[str, Any]) -> KernelCall:
         if missing := [name for name in self.outputs if not isinstance(named[name], Buffer)]:
             raise ArgumentTypeError(f"{missing[0]} takes a result of {self.name}; pass an array")
-        function = self._function
-        taken = function.take(tuple(named[name] for name in self._inputs), self._constants)
+        function = row_function(self._op)
+        given = tuple(named[name] for name in self._inputs)
+        if function.watched is not None and (recording := listening.get()) is not None:
+            # A warm call holds only while what the function reads from outside stays as it is.
+            reads = function.bind(given, self._constants)[0][OUTSIDE].reads
+            recording.is_whole &= not reads.obstacle
+            recording.conditions.add(reads.are_unchanged)
+        taken = function.take(given, self._constants)
         call, results = function.prepared(taken, self._schedule, [named[name] for name in self.outputs])
         self._check(call.plan)
         plan = self._without_scratch(call.plan)
         extent, inner, layouts, _ = plan.kernel_arguments(plan.batch.rows)
         buffers = [*(taken[name] for name in plan.compilation.input_names), *results]
         arrays = tuple(_placed(*pair) for pair in zip(layouts, buffers, strict=True))
-        source = _source(plan.variant, self.name)
+        source = _source(plan.variant, self._kernel_name)
         launch = geometry.launch_of(plan.variant, plan.batch.rows, plan.sizes)
         return KernelCall(
             source, launch, (self._tile_rows, extent, inner, arrays, plan.compilation.parameters(taken))

@@ -6,7 +6,8 @@ from numba import cuda
 
 from credit_numba.intrinsics import fence
 from credit_numba.intrinsics.clock import nanoseconds
-from credit_numba.intrinsics.control import trap
+from credit_numba.intrinsics.control import loop, trap
+from credit_numba.intrinsics.definition import macro
 from credit_numba.intrinsics.device_function import inlined
 from credit_numba.intrinsics.machine import Array
 from credit_numba.intrinsics.ordered import load_acquire, store_release
@@ -17,7 +18,9 @@ TICKETS, EXITS = FIRST_OF_STAGES, FIRST_OF_STAGES + 1  # of stage 0
 # A stage's blocks add up to this as they exit, so that a consumer need not know how many there are.
 ALL_EXITED = 2**30
 NO_LIMIT = 2**62
-NO_FAULT, NEVER_POSTED, OUT_OF_TIME, NO_SUCH_TILE, NOT_STARTED = range(5)
+NO_FAULT, NEVER_POSTED, OUT_OF_TIME, NO_SUCH_TILE, NOT_STARTED, BAND_INCOMPLETE, BAND_OVERPOSTED = range(7)
+# More posts than any copy waits for. Its comparison wraps around at 2**31.
+_RELEASED = 2**30
 # What a fault names in place of a dependency, if it is a post's.
 OWN_TILES = -1
 # Each check is a trip to L2, during which the wait cannot end.
@@ -34,7 +37,7 @@ class Fault(NamedTuple):
     own_column: int
     source: int  # among the stage's dependencies
     row: int
-    column: int
+    column: int  # for a copy's band, these two are its first and last rows of tiles
 
 
 @inlined
@@ -57,9 +60,16 @@ def await_count(counters: Array, index: int, target: int, producer: int, limit: 
     return NO_FAULT
 
 
+@macro
+def _release_copies(counters: Array, copied: Any) -> None:
+    """A copy's stream waits outside any kernel, where a trap need not reach it."""
+    if copied:
+        loop(*copied, 1, lambda at, _: store_release(counters, at, _RELEASED, "system"))
+
+
 @inlined
-def stop(counters: Array, report: Array, kind: int, details: Any) -> None:
-    """Report a fault and end all the GPU's work. It never returns.
+def stop(counters: Array, report: Array, kind: int, details: Any, copied: Any) -> None:
+    """Report a fault and end all the GPU's work. It never returns. `copied` is as in a `Context`.
 
     One thread of each call tries to claim the report, which all calls share. The rest wait for its trap,
     since one of their own could cut the report short.
@@ -68,6 +78,7 @@ def stop(counters: Array, report: Array, kind: int, details: Any) -> None:
         for position in range(len(details)):
             report[2 + position] = details[position]
         store_release(report, 0, kind, "system")
+        _release_copies(counters, copied)
         fence.system()
         trap()
     while load_acquire(counters, HAS_FAILED):

@@ -1,13 +1,15 @@
 """A stage: one kernel of a pipeline, and its tiles."""
 
 import abc
+import copy
+import dataclasses
 import inspect
 import math
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Self
 
 from credit_numba.dispatch.jit import Kernel
-from credit_numba.errors import ArgumentError, ArgumentTypeError
+from credit_numba.errors import ArgumentError, ArgumentTypeError, brief
 from credit_numba.gpu.compiler import binary_of
 from credit_numba.kernel.backend import Backend, Source
 from credit_numba.kernel.buffer import Buffer
@@ -15,6 +17,7 @@ from credit_numba.kernel.integers import as_count, as_integer
 from credit_numba.kernel.launch import Launch, as_dim3
 from credit_numba.kernel.nested import leaves
 from credit_numba.sync.kernels import stage_source
+from credit_numba.sync.lines import Line, posts_in, shown
 from credit_numba.sync.orders import Order, row_major
 
 # The host makes tables with an entry for each tile.
@@ -40,9 +43,42 @@ class AnyStage(abc.ABC):
     takes_tickets: bool = True
     most_consumers: int | None = None
     own_counters: int = 0  # which start each call at zero
+    tile_height: int | None = None  # the rows of its results in each tile, if the stage itself decides that
+    post_lines: tuple[Line, ...] = ()  # where a user's kernel posts, or else where it is defined
+    # The parameter that was given as a function, and that function. Only `with_tiles` then sets `tiles`.
+    sized_by: tuple[str, Callable[..., Any]] | None = None
 
     def __repr__(self) -> str:
-        return f"<stage {self.name}>"
+        tiles = f"{self.sized_by[0]} from the arguments" if self.sized_by else f"{self.tiles} tiles"
+        return f"<stage {self.call_text}, {tiles}>"
+
+    @property
+    def call_text(self) -> str:
+        return f"{shown(self.name)}({', '.join(map(shown, self.arguments))})"
+
+    def as_tiles(self, what: str, value: Any, least: int) -> tuple[int, int]:
+        """Checks a value of the parameter that `sized_by` names."""
+        if not (isinstance(value, tuple | list) and len(value) == 2) or any(map(callable, value)):
+            ending = ", or one function of the arguments that returns both" if least else ""
+            raise ArgumentError(f"{what} is {brief(value)}; give (rows, columns){ending}")
+        tiles = as_count(what, value[0], least), as_count(what, value[1], least)
+        if (tickets := tiles[0] * tiles[1] * self.splits) > MAX_TILES:
+            raise ArgumentError(
+                f"{what} is {tiles} and splits is {self.splits}, which make {tickets:,} tiles, "
+                f"over the limit of {MAX_TILES:,}; use larger tiles"
+            )
+        return tiles
+
+    def with_tiles(self, tiles: tuple[int, int]) -> Self:
+        sized = copy.copy(self)
+        sized.tiles, sized.sized_by = tiles, None
+        return sized
+
+    def _size(self, what: str, value: Any) -> None:
+        if callable(value):
+            self.sized_by = what, value
+        else:
+            self.tiles = self.as_tiles(what, value, 1)
 
     @property
     def tickets(self) -> int:
@@ -54,8 +90,8 @@ class AnyStage(abc.ABC):
     def check_awaited(self, name: str, array: Buffer) -> None:  # noqa: B027
         """The same for an array that it depends on."""
 
-    def written(self, backend: Backend, call: KernelCall) -> set[str]:
-        """Those of its `outputs` that this call can write. Finding out may compile its kernel."""
+    def written(self, backend: Backend, call: KernelCall) -> set[str] | None:
+        """Those of its `outputs` that this call can write. Finding out may compile its kernel, or fail."""
         return set(self.outputs)
 
     @abc.abstractmethod
@@ -64,10 +100,13 @@ class AnyStage(abc.ABC):
 
 
 class Stage(AnyStage):
-    """A `credit.jit` kernel that takes a stage first, and works on one tile in each block or cluster.
+    """A stage that runs a `credit.jit` kernel, with one block or cluster for each tile.
+
+    The kernel takes a stage first, and then its own arguments.
 
     arguments: the names under which the pipeline is given the kernel's other arguments.
-    tiles: their (rows, columns).
+    tiles: their (rows, columns), or a function that returns them. Its parameters name the pipeline's
+        arguments, as in `lambda y: (len(y) // 16, y.shape[1] // 16)`.
     splits: blocks or clusters to a tile, as for split-K. Every block posts its tile.
     """
 
@@ -75,7 +114,7 @@ class Stage(AnyStage):
         self,
         kernel: Any,
         arguments: Sequence[str],
-        tiles: tuple[int, int],
+        tiles: tuple[int, int] | Callable[..., tuple[int, int]],
         block: int | tuple[int, ...],
         *,
         order: Order = row_major,
@@ -84,7 +123,7 @@ class Stage(AnyStage):
         name: str | None = None,
     ) -> None:
         if not isinstance(kernel, Kernel):
-            raise ArgumentTypeError(f"kernel is {kernel!r}; pass a kernel under credit.jit")
+            raise ArgumentTypeError(f"kernel is {brief(kernel)}; pass a kernel under credit.jit")
         self._kernel, self.order = kernel, order
         self.name, self.arguments = as_name(name, kernel.py_func.__name__), as_names("arguments", arguments)
         self.outputs = self.arguments
@@ -93,26 +132,23 @@ class Stage(AnyStage):
                 f"{self.name} takes ({', '.join(parameters)}), and arguments has {len(arguments)} names; "
                 "give it a stage first, and name each of the rest"
             )
-        if not (isinstance(tiles, tuple | list) and len(tiles) == 2):
-            raise ArgumentError(f"tiles is {tiles!r}; give (rows, columns)")
-        self.tiles = as_count("tiles", tiles[0]), as_count("tiles", tiles[1])
         self.splits = as_count("splits", splits)
-        if self.tickets > MAX_TILES:
-            raise ArgumentError(
-                f"tiles is {self.tiles} and splits is {self.splits}, which make {self.tickets:,} tiles, "
-                f"over the limit of {MAX_TILES:,}; use larger tiles"
-            )
-        x, y, z = cluster = kernel._cluster
-        sizes = (self.tickets * x, y, z), as_dim3("block", block), cluster
-        self._launch = Launch(*sizes, as_integer("shared_bytes", shared_bytes))
-        kernel._check_block(self._launch)
-        self.posts_per_tile = self.splits * self._launch.cluster_size
+        self._size("tiles", tiles)
+        sizes = kernel._cluster, as_dim3("block", block), kernel._cluster
+        self._one_tile = Launch(*sizes, as_integer("shared_bytes", shared_bytes))
+        kernel._check_block(self._one_tile)
+        self.posts_per_tile = self.splits * self._one_tile.cluster_size
+        self.post_lines = posts_in(kernel.py_func.__code__)
 
-    def written(self, backend: Backend, call: KernelCall) -> set[str]:
+    def parameter_for(self, name: str) -> str:
+        """What the kernel calls one of the pipeline's arguments."""
+        return list(inspect.signature(self._kernel.py_func).parameters)[1 + self.arguments.index(name)]
+
+    def written(self, backend: Backend, call: KernelCall) -> set[str] | None:
         try:
             written = binary_of(call.source, call.arguments, backend.limits.target).written
         except Exception:  # the simulator runs with no compiler, and a GPU reports the error when it binds
-            return set(self.outputs)
+            return None
         context, own = call.arguments
         names = [name for name, value in zip(self.arguments, own, strict=True) for _ in leaves((value,))]
         first = len(list(leaves(context)))
@@ -120,21 +156,23 @@ class Stage(AnyStage):
 
     def call(self, backend: Backend, named: dict[str, Any]) -> KernelCall:
         kernel, is_modern = self._kernel, backend.limits.has_clusters
-        taker: Any = "cluster" if self._launch.cluster_size > 1 else "block"
+        taker: Any = "cluster" if self._one_tile.cluster_size > 1 else "block"
         # Kept on the kernel, so that all its stages, in all pipelines, share what is compiled.
         source = kernel._staged.get(is_modern) or kernel._staged.setdefault(
             is_modern, stage_source(kernel, kernel._source.options, is_modern, taker, counts_exits=True)
         )
-        return KernelCall(source, self._launch, tuple(named[name] for name in self.arguments))
+        x, y, z = kernel._cluster
+        launch = dataclasses.replace(self._one_tile, grid=(self.tickets * x, y, z))
+        return KernelCall(source, launch, tuple(named[name] for name in self.arguments))
 
 
 def as_name(name: Any, default: str) -> str:
     if not isinstance(name, str | None):
-        raise ArgumentTypeError(f"name is {name!r}; pass a string")
+        raise ArgumentTypeError(f"name is {brief(name)}; pass a string")
     return name or default
 
 
 def as_names(what: str, names: Any) -> tuple[str, ...]:
     if not isinstance(names, tuple | list) or not all(isinstance(each, str) for each in names):
-        raise ArgumentTypeError(f"{what} is {names!r}; pass a list of names")
+        raise ArgumentTypeError(f"{what} is {brief(names)}; pass a list of names")
     return tuple(names)

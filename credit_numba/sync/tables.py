@@ -8,9 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from credit_numba.errors import ArgumentError, ArgumentTypeError
+from credit_numba.errors import ArgumentError, ArgumentTypeError, brief
+from credit_numba.sync import orders, policies
+from credit_numba.sync.copy_stage import Copy
 from credit_numba.sync.graph import Dependency
-from credit_numba.sync.policies import Conv2D, longest_halo
+from credit_numba.sync.policies import Bands, Conv2D, longest_halo
 from credit_numba.sync.semaphores import FIRST_OF_STAGES, PER_STAGE
 from credit_numba.sync.stage import MAX_TILES, AnyStage
 
@@ -25,14 +27,23 @@ class Tables(NamedTuple):
     stages: tuple[StageTables, ...]
     first_own_counters: tuple[int, ...]
     counters: int  # 0 if no stage uses any
+    bands: tuple[np.ndarray, ...]  # for each copy, as `kernels.check_bands` reads them, earliest first
+    copied: tuple[int, ...]  # the start and end of the counters that copies wait on, or nothing
+    entries: int
 
 
 def tables_of(stages: Sequence[AnyStage], dependencies: Sequence[Dependency]) -> Tables:
-    _check_size(stages, dependencies)
+    """`stages` are the kernels. A dependency's consumer may also be a `Copy`."""
+    entries = _checked_size(stages, dependencies)
     counters = FIRST_OF_STAGES + PER_STAGE * len(stages)
     posts: dict[AnyStage, list[np.ndarray]] = defaultdict(list)
     waits: dict[AnyStage, list[np.ndarray]] = defaultdict(list)
-    for dependency in dependencies:
+    first_copied = None
+    to_copies = [each for each in dependencies if isinstance(each.consumer, Copy)]
+    for dependency in [*[each for each in dependencies if not isinstance(each.consumer, Copy)], *to_copies]:
+        if isinstance(copy := dependency.consumer, Copy):
+            first_copied = first_copied or counters
+            dependency = dependency._replace(policy=Bands(copy.band_height(dependency.producer)))
         producer, (numbers, counts) = dependency.producer, _semaphores(dependency)
         posts[producer].append(_packed(counters + numbers))
         own = _packed(np.stack([counters + numbers, counts * producer.posts_per_tile], -1))
@@ -49,10 +60,23 @@ def tables_of(stages: Sequence[AnyStage], dependencies: Sequence[Dependency]) ->
 
     *firsts, end = itertools.accumulate([stage.own_counters for stage in stages], initial=counters)
     are_used = dependencies or any(stage.takes_tickets or stage.own_counters for stage in stages)
-    return Tables(tuple(map(of_stage, stages)), tuple(firsts), end if are_used else 0)
+    own_tables = {stage: of_stage(stage) for stage in stages}
+    bands = [_bands(waits[each.consumer][0], own_tables[each.producer].order) for each in to_copies]
+    copied = (first_copied, counters) if first_copied else ()
+    return Tables((*own_tables.values(),), (*firsts,), end if are_used else 0, (*bands,), copied, entries)
 
 
-def _check_size(stages: Sequence[AnyStage], dependencies: Sequence[Dependency]) -> None:
+def _bands(waits: np.ndarray, order: np.ndarray) -> np.ndarray:
+    """One stream copies them in turn, so they are in the order in which the producer finishes them."""
+    semaphores, posts = waits[:, 0, 0].T
+    firsts = np.flatnonzero(np.diff(semaphores, prepend=-1))
+    lasts = np.append(firsts[1:], len(semaphores)) - 1
+    finished = np.zeros(len(firsts), np.int64)
+    np.maximum.at(finished, semaphores[order[:, 0]] - semaphores[0], np.arange(len(order)))
+    return _packed(np.stack([semaphores[firsts], posts[firsts], firsts, lasts], -1)[np.argsort(finished)])
+
+
+def _checked_size(stages: Sequence[AnyStage], dependencies: Sequence[Dependency]) -> int:
     entries = sum(stage.tickets for stage in stages)
     for producer, _, _, policy in dependencies:
         rows, columns = producer.tiles
@@ -62,6 +86,7 @@ def _check_size(stages: Sequence[AnyStage], dependencies: Sequence[Dependency]) 
             f"the stages, and the dependencies with their halos, have {entries:,} tiles in all, "
             f"over the limit of {MAX_TILES:,}; use larger tiles, or run the batch in parts"
         )
+    return entries
 
 
 def _packed(table: Any) -> np.ndarray:
@@ -72,7 +97,7 @@ def _pair(
     what: str, function: Callable[..., Any], arguments: tuple[int, ...], meaning: str
 ) -> tuple[int, int]:
     if not callable(function) or isinstance(function, type):
-        raise ArgumentTypeError(f"{what} is {function!r}; pass a function, or an instance such as Row()")
+        raise ArgumentTypeError(f"{what} is {brief(function)}; pass a function, or an instance such as Row()")
     try:
         returned = function(*arguments)
     except TypeError as error:
@@ -82,12 +107,15 @@ def _pair(
     try:
         first, second = map(operator.index, returned)
     except (TypeError, ValueError):
-        raise ArgumentTypeError(f"{what} returns {returned!r}; return two integers, {meaning}") from None
+        raise ArgumentTypeError(f"{what} returns {brief(returned)}; return two integers, {meaning}") from None
     return first, second
 
 
 def _order(stage: AnyStage) -> np.ndarray:
     what, (rows, columns) = f"the order of {stage.name}", stage.tiles
+    if orders.is_built_in(stage.order):
+        positions: Any = np.arange(rows * columns, dtype=np.int32)
+        return _packed(np.stack(stage.order(positions, rows, columns), -1))
 
     def places() -> Iterator[int]:
         for position in range(rows * columns):
@@ -107,6 +135,10 @@ def _order(stage: AnyStage) -> np.ndarray:
 def _semaphores(dependency: Dependency) -> tuple[np.ndarray, np.ndarray]:
     """For each of the producer's tiles, its semaphore from 0 up, and the tiles that post to that."""
     stage, what = dependency.producer, f"the policy for {dependency.array}"
+    if policies.is_built_in(dependency.policy):
+        places: Any = np.indices(stage.tiles, np.int32)
+        semaphores, tiles = dependency.policy(places[0], places[1], *stage.tiles)
+        return np.asarray(semaphores), np.broadcast_to(tiles, stage.tiles)
     numbers: dict[int, int] = {}
     numbered, counts = [], []
     for tile in itertools.product(*map(range, stage.tiles)):

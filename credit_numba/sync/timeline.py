@@ -38,7 +38,7 @@ class Timeline:
         self, names: Sequence[str], tiles: Sequence[np.ndarray], times: Sequence[np.ndarray]
     ) -> None:
         """For each stage: its name, and each ticket's tile and times."""
-        origin = min(each[:, STARTED].min() for each in times)
+        origin = min((each[:, STARTED].min() for each in times), default=0)
         self._stages = [_spans(*stage, origin) for stage in zip(names, tiles, times, strict=True)]
         self.spans = [span for spans in self._stages for span in spans]
 
@@ -59,7 +59,7 @@ class Timeline:
 
     def plot(self, path: str | os.PathLike[str]) -> None:
         """In the format that the path's suffix names. It needs matplotlib."""
-        stages = len(self._stages)
+        stages = max(1, len(self._stages))
         figure = new_figure(9, min(1 + 1.6 * stages, _TALLEST_INCHES))
         axes = figure.subplots()
         from matplotlib.collections import PolyCollection  # `new_figure` has found it
@@ -76,7 +76,7 @@ class Timeline:
         axes.add_collection(PolyCollection(runs, facecolors=colours, linewidths=0))
         axes.add_collection(PolyCollection(waits, facecolors="0.8", linewidths=0))
         axes.autoscale_view()
-        named = range(0, stages, -(-stages // _MOST_NAMES))
+        named = range(0, len(self._stages), -(-stages // _MOST_NAMES))
         names = [self._stages[number][0].stage for number in named]
         axes.set_yticks([number + 0.5 for number in named], names, parse_math=False, usetex=False)
         axes.set(ylim=(stages, 0), xlabel="microseconds; waits are grey")

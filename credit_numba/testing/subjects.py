@@ -107,6 +107,5 @@ class _Stages:
         self._at(sizes)(**values)
 
     def calls(self, sizes: Sizes, values: dict[str, Any], arch: str) -> list[KernelCall]:
-        pipeline = self._at(sizes)
-        calls, _ = pipeline._calls(arch, values)
-        return [call for stage, call in zip(pipeline._stages, calls, strict=True) if isinstance(stage, Stage)]
+        calls, _ = self._at(sizes)._calls(arch, values)
+        return [call for stage, call in calls.items() if isinstance(stage, Stage)]

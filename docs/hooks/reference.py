@@ -20,7 +20,7 @@ from credit_numba.testing.coverage import Coverage
 _log = logging.getLogger("mkdocs.hooks.reference")
 _MODULES = ["", ".sync", ".testing", ".torch", ".transformers"]
 # Users only make these, and hand them back.
-_OPAQUE = {"In", "InOut", "Out", "RowStage", "Stage"}
+_OPAQUE = {"Copy", "In", "InOut", "Out", "RowStage", "Stage"}
 # Users hold these, and never name their classes.
 _RETURNED = {
     "op": ("A row function or an op", Op),

@@ -19,7 +19,9 @@ from tests.sync.faulty import after, produce
 from tests.sync.kernels import BLOCK, poison
 
 NEVER_POSTED = r"tile \(1, 1\) of double waited for tile \(1, 1\) of h, but every block of produce has exited"
-OUT_OF_TIME = r"tile \(1, 1\) of double waited .* s for tile \(1, 1\) of h, from produce; raise time_limit"
+OUT_OF_TIME = (
+    r"tile \(1, 1\) of double waited .* s for tile \(1, 1\) of h, from produce(?s:.*)raise time_limit"
+)
 OUTSIDE = r"waited for tile \([01], 2\) of h, outside the \(2, 2\) tiles of produce"
 
 
@@ -142,9 +144,9 @@ def test_a_report_is_printed_once_if_nobody_asks_for_it(stopped, capsys):
     assert len(re.findall(NEVER_POSTED, capsys.readouterr().err)) == 1
 
 
-def on_gpu(scenario):
+def on_gpu(scenario, script="faulty"):
     pytest.importorskip("torch")
-    command = [sys.executable, "-m", "tests.sync.faulty", scenario]
+    command = [sys.executable, "-m", f"tests.sync.{script}", scenario]
     return subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True, timeout=120)
 
 

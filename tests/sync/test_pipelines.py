@@ -245,9 +245,13 @@ def test_consumers_that_starve_their_producer_are_caught(monkeypatch):
         run_on_some_seeds()
 
 
-def test_a_race_names_the_kernels_own_parameter():
-    with pytest.raises(credit.RaceError, match=r"race on `?[xy]\["), credit.simulate():
-        filtered(sync.Tile(), 2, 3)
+def test_a_race_within_a_stage_names_the_kernels_own_parameter():
+    @credit.jit
+    def all_write(stage, own):
+        own[0] = 1
+
+    with pytest.raises(credit.RaceError, match=r"race on own\[0\](?s:.*)tile \(0, 1\)"), credit.simulate():
+        sync.Pipeline([sync.Stage(all_write, ["x"], (1, 2), 1)])(x=np.zeros(1))
 
 
 def test_ptx_shows_what_numba_would_refuse():
@@ -257,7 +261,7 @@ def test_ptx_shows_what_numba_would_refuse():
 
     pipeline, arguments = chain((2, 2))
     rows = sync.RowStage(ops.softmax, ["y"], ["z"], 4, SIDE)
-    texts = sync.Pipeline([*pipeline._stages, rows]).ptx(**arguments, z=poison((2, 2)), arch="sm_80")
+    texts = sync.Pipeline([*pipeline._graph.stages, rows]).ptx(**arguments, z=poison((2, 2)), arch="sm_80")
     assert [".target sm_80" in text for text in texts] == [True] * 3
     assert ["softmax" in text for text in texts] == [False, False, True]
     with pytest.raises(Exception, match="DictType"):
@@ -266,7 +270,7 @@ def test_ptx_shows_what_numba_would_refuse():
 
 def test_a_post_with_no_release_is_caught(monkeypatch):
     @credit.jit(device=True)
-    def relaxed(array, index, value):
+    def relaxed(array, index, value, scope):
         cuda.atomic.add(array, index, value)
 
     monkeypatch.setattr("credit_numba.sync.handle.add_release", relaxed)

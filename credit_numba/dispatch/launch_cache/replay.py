@@ -38,14 +38,14 @@ def _word(kernel: BoundKernel, value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) and _takes_words(kernel) else value
 
 
-def _in_full(values: Sequence[Any], kind: Kind) -> Shortcut:
+def to_full_path(values: Sequence[Any], kind: Kind) -> Shortcut:
     """A shortcut that sends its calls down the full path, so that they are not recorded again."""
     script = Guards(values, kind, _numbers_among(values)).script
     script.add(f"return {script.constant(IN_FULL)}")
     return script.function()
 
 
-def _require_setting(script: Script, kind: Kind, like: Buffer) -> None:
+def require_setting(script: Script, kind: Kind, like: Buffer) -> None:
     """Adds checks that no tracer must see the call, and that its device is the current one."""
     script.require(f"not {script.call(kind.must_miss(like))}", IN_FULL)
     context = int(driver.primary_context(like.device))
@@ -54,7 +54,7 @@ def _require_setting(script: Script, kind: Kind, like: Buffer) -> None:
     )
 
 
-def _mark_written(script: Script, kind: Kind, places: Sequence[int]) -> None:
+def mark_written(script: Script, kind: Kind, places: Sequence[int]) -> None:
     if places and kind.mark_written is not None:
         script.add(script.call(kind.mark_written, tuple_of([f"a{at}" for at in places])))
 
@@ -64,7 +64,7 @@ def of_kernel(recording: Recording, values: Sequence[Any], kind: Kind) -> Shortc
         return None
     ((kernel, arguments),) = recording.launches
     if not _takes_words(kernel) or len(arguments) != len(values) or tuple in map(type, values):
-        return _in_full(values, kind)
+        return to_full_path(values, kind)
     buffers = [each for each in arguments if type(each) is Buffer]
     if any(
         each.owner is not value for value, each in zip(values, arguments, strict=True) if type(each) is Buffer
@@ -76,16 +76,16 @@ def of_kernel(recording: Recording, values: Sequence[Any], kind: Kind) -> Shortc
         if isinstance(value, int | np.integer) and type(value) is not bool
     ]
     if any(each.dtype.kind not in "iu" for _, each in integers):
-        return _in_full(values, kind)  # packing would check and round a large one differently
+        return to_full_path(values, kind)  # packing would check and round a large one differently
     if any(type(value) is int and value >= 2**63 for value, _ in integers):
         return None  # this kernel took it as unsigned
     guards = Guards(values, kind, [at for at, value in enumerate(values) if value is not None])
     script = guards.script
-    _require_setting(script, kind, buffers[0])
+    require_setting(script, kind, buffers[0])
     script.add(f"if stream is None: stream = {script.call(kind.stream(buffers[0]))}")
     words = tuple_of([f"{'p' if at in guards.arrays else 'a'}{at}" for at in range(len(values))])
     script.add(script.call(cast(Launcher, kernel).send, words, "stream"))
-    _mark_written(script, kind, cast(Launcher, kernel).written)
+    mark_written(script, kind, cast(Launcher, kernel).written)
     return script.function()
 
 
@@ -96,7 +96,7 @@ def of_op(
     if (tracked := recording.tracked) is not None:
         result = tracked.made
     elif any(array_keys.array_kind(type(value)) and kind.needs_autograd(value) for value in values):
-        return _in_full(values, kind)
+        return to_full_path(values, kind)
     if kind.is_watched() or not recording.is_whole:
         return None
     free = recording.numbers.names if recording.numbers else ()
@@ -119,13 +119,13 @@ def of_op(
         or (made.keys() - returned and not kind.keeps_scratch)
         or not all(map(kind.can_allocate, made.values()))
     ):
-        return _in_full(values, kind)
+        return to_full_path(values, kind)
     writes_out = out is not None and out in returned - private
     if writes_out and not guards.keep_clear_of(len(values) - 1):
         return None
 
     script = guards.script
-    _require_setting(script, kind, used[0])
+    require_setting(script, kind, used[0])
     tails = _add_parameters(script, recording, values, changing) if changing else {}
     script.add(f"stream = {script.call(kind.stream(used[0]))}")
     if made and not kind.keeps_scratch:
@@ -137,7 +137,7 @@ def of_op(
         script.add(f"p{places[id(each)]} = {script.call(kind.address, script.constant(each))}")
     _add_launches(script, recording, kind, places, tails)
     if writes_out:
-        _mark_written(script, kind, [len(values) - 1])
+        mark_written(script, kind, [len(values) - 1])
     rebuilt = _rebuilt(script, result, places)
     script.add(
         f"return {rebuilt if tracked is None else _attached(script, tracked, rebuilt, names[: len(values)])}"
@@ -157,7 +157,7 @@ def _add_launches(
     for position, (kernel, arguments) in enumerate(recording.launches):
         tail = tails.get(position, [])
         words = [
-            _address(script, each, places[id(each.owner)], kind)
+            address_of(script, each, places[id(each.owner)], kind)
             if type(each) is Buffer
             else script.constant(_word(kernel, each))
             for each in arguments[: len(arguments) - len(tail)]
@@ -166,7 +166,7 @@ def _add_launches(
         script.add(script.call(launch, tuple_of(words + tail), "stream"))
 
 
-def _address(script: Script, buffer: Buffer, place: int, kind: Kind) -> str:
+def address_of(script: Script, buffer: Buffer, place: int, kind: Kind) -> str:
     offset = buffer.pointer - kind.address(buffer.owner)
     return f"p{place} + {script.constant(offset)}" if offset else f"p{place}"
 

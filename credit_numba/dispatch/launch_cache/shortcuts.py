@@ -10,6 +10,7 @@ from typing import Any
 
 from credit_numba import sim
 from credit_numba.dispatch.launch_cache import array_keys, replay
+from credit_numba.dispatch.launch_cache.array_keys import Kind
 from credit_numba.dispatch.launch_cache.guards import IN_FULL, UNLIKE
 from credit_numba.dispatch.launch_cache.recording import Recording, listening
 from credit_numba.dispatch.launch_cache.replay import Shortcut
@@ -36,11 +37,13 @@ def call(
     arguments: tuple[Any, ...],
     names: Sequence[str] | None = None,
     stream: int | None = None,
+    replayer: Callable[[Recording, Sequence[Any], Kind], Shortcut | None] | None = None,
 ) -> Any:
     """Returns `in_full(*arguments)`, through a shortcut if there is one.
 
     That call may depend only on `site`, `values` and its recording's `conditions`.
     An op gives its values' `names`, as far as it knows them. A kernel gives None, and perhaps a `stream`.
+    A pipeline makes its own shortcuts, with `replayer`.
     """
     # Dynamo may have given up on this function, and then it would still trace the shortcut.
     if is_loaded("torch._dynamo"):
@@ -74,7 +77,7 @@ def call(
     finally:
         listening.reset(token)
     if names is None:
-        found = replay.of_kernel(recording, values, kind)
+        found = (replayer or replay.of_kernel)(recording, values, kind)
     else:
         found = replay.of_op(recording, values, kind, names, result)
     if found:

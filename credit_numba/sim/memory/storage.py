@@ -250,4 +250,5 @@ class Memory:
             cluster.suspicion = MemoryAccessError(reports.fault(headline, [access], fix))
 
     def _race(self, array: "SimArray", cell: int, earlier: Access, later: Access) -> RaceError:
+        later.thread.scheduler.race = earlier, later, self.address + cell * self.cell_bytes
         return reports.race(array.place(cell * self.cell_bytes), earlier, later)

@@ -58,7 +58,8 @@ class Kernel:
         self.scheduler = scheduler
         self.options = scheduler.options
         self.name = request.function.__name__
-        self.is_users = not is_in_package(request.function.__code__)
+        wraps_users = hasattr(request.function, "runs_users_code")
+        self.is_users = wraps_users or not is_in_package(request.function.__code__)
         self.function = scheduler.binder.bind(request.function)
         self.arguments = scheduler.memory.wrap_all(request.function, request.arguments, scheduler.binder)
         self.launch = launch = request.launch
@@ -134,6 +135,7 @@ class Block:
         self.cluster = cluster
         self.kernel = kernel = cluster.kernel
         self.index = index
+        self.label: str | None = None  # a pipeline names its blocks by their tiles
         self.domains = (self, cluster, DEVICE)
         self.unfinished_threads = count = kernel.launch.threads
         self.threads: list[SimThread] = []
@@ -152,7 +154,7 @@ class Block:
         self._is_withholding = True
 
     def __str__(self) -> str:
-        return f"block {reports.coordinates(self.index, self.kernel.grid_shape)}"
+        return self.label or f"block {reports.coordinates(self.index, self.kernel.grid_shape)}"
 
     def let_next_kernel_start(self, thread: "SimThread") -> None:
         if self._is_withholding:

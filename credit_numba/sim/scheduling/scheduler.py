@@ -52,6 +52,9 @@ class Scheduler:
         self.residency = Residency(options, self.kernels, self.random)
         self.watchdog = Watchdog(options.max_polls)
         self.rounds = 0
+        self.race: tuple[object, object, int] | None = (
+            None  # its accesses and address, for a pipeline's report
+        )
         self.hub = getcurrent()
         self.ready: list[SimThread] = []
         self.polling: list[SimThread] = []  # ready too, but perhaps only spinning
