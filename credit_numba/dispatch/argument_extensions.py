@@ -28,7 +28,7 @@ class Preparation:
 
     extensions: Sequence[Any]
     stream: Any = 0
-    afterwards: list[Callable[[], Any]] = field(default_factory=list)  # what they ask to run after the launch
+    afterwards: list[Callable[[], Any]] = field(default_factory=list)  # to run after the launch
 
     def take(
         self, values: dict[str, Any], signatures: list[Signature] | None, buffers: dict[str, Buffer]

@@ -8,7 +8,7 @@ from typing import Any, Literal, overload
 from credit_numba import sim
 from credit_numba.dispatch.argument_extensions import Preparation, checked_extensions
 from credit_numba.dispatch.entry_point import entry_point
-from credit_numba.dispatch.kernel_arguments import signature_of, take_argument
+from credit_numba.dispatch.kernel_arguments import realign, signature_of, take_argument
 from credit_numba.dispatch.launch_cache import shortcuts
 from credit_numba.dispatch.overloads import Overloaded, Types
 from credit_numba.dispatch.placement import (
@@ -239,8 +239,9 @@ class Kernel(DeviceFunction, Overloaded):
             raise ArgumentTypeError(f"{self.py_func.__name__}{self._parameters}: {error}") from None
         given.apply_defaults()
         buffers: dict[str, Buffer] = {}
+        preparation = preparation or Preparation(self.extensions)
+        realign(given.arguments, preparation.afterwards)
         if self.extensions:
-            preparation = preparation or Preparation(self.extensions)
             return preparation.take(given.arguments, self._declared, buffers), buffers
         taken = {name: take_argument(name, value, buffers) for name, value in given.arguments.items()}
         return conform(taken, self._declared) if self._declared else (*taken.values(),), buffers

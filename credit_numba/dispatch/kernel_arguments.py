@@ -2,6 +2,8 @@
 
 import ctypes
 import enum
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -35,6 +37,18 @@ def _tuple_types(argument: tuple[Any, ...]) -> tuple[Any, ...]:
     """Named tuples of different classes compare equal, yet compile differently."""
     kind = argument.numba_type if isinstance(argument, Typed) else type(argument)
     return (kind, *[_tuple_types(member) for member in argument if is_branch(member)])
+
+
+def realign(values: dict[str, Any], afterwards: list[Callable[[], Any]]) -> None:
+    """Replaces each misaligned NumPy array that overlaps no other argument with a copy, as Numba does."""
+    on_host = {name: value for name, value in values.items() if type(value) is np.ndarray}
+    for name, array in on_host.items():
+        others = (other for each, other in on_host.items() if each != name)
+        if not (array.flags.aligned or any(np.may_share_memory(array, other) for other in others)):
+            values[name] = copy = array.copy(order="A")
+            if array.flags.writeable:
+                afterwards.append(functools.partial(np.copyto, array, copy))
+            copy.flags.writeable = array.flags.writeable
 
 
 def take_argument(name: str, value: Any, buffers: dict[str, Buffer]) -> Any:

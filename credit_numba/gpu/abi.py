@@ -87,13 +87,13 @@ def fields_of(kind: types.Type) -> dict[str, types.Type]:
     return dict(zip(getattr(model, "_fields", ()), getattr(model, "_members", ()), strict=True))
 
 
-def _as_passed(argument: Any) -> Iterator[Any]:
+def as_passed(argument: Any) -> Iterator[Any]:
     """Its leaves, with an address in place of each buffer that is passed as no more than that."""
     if isinstance(argument, PointerArgument | RecordArgument):
         yield np.uint64(0)
     elif is_branch(argument):
         for member in argument:
-            yield from _as_passed(member)
+            yield from as_passed(member)
     else:
         yield argument
 
@@ -102,7 +102,7 @@ class Parameters:
     """The driver takes a pointer to each parameter, so those that vary sit together and are set at once."""
 
     def __init__(self, arguments: tuple[Any, ...]) -> None:
-        flat = list(_as_passed(arguments))
+        flat = list(as_passed(arguments))
         formats = [_format(leaf) for leaf in flat]
         self._as_bytes = [position for position, code in enumerate(formats) if code.endswith("s")]
         # Two slots a leaf, for complex128.

@@ -206,6 +206,18 @@ def test_string_arrays(run):
     assert (out.tolist(), raw_out.tolist()) == (["b", "añ€"], [b"yz", b"x"])
 
 
+def test_a_misaligned_host_array_is_copied_unless_another_overlaps_it(run):
+    @credit.jit
+    def add(out, x):
+        out[1] += x[0]
+
+    shifted = np.ndarray(2, np.float64, np.zeros(3).view(np.uint8)[4:20])
+    run(add, shifted, np.full(1, 7.0))
+    assert shifted.tolist() == [0, 7]
+    with pytest.raises(TypeError, match="out has elements that are not aligned"):
+        add[1, 1](shifted, shifted)
+
+
 def test_tuples_are_converted_to_their_declared_types(run):
     @credit.jit("void(float64[:], UniTuple(float32, 2))")
     def first(out, pair):

@@ -212,11 +212,6 @@ OUT = np.zeros(4)
         (lambda: fill[2, 1]([0.0], 1), TypeError, "out is a list"),
         (lambda: fill[2, 1](OUT, 2**64), ValueError, "value is .* 64 bits"),
         (lambda: fill[2, 1](OUT.astype(">f8"), 1), TypeError, "out has the other byte order"),
-        (
-            lambda: fill[2, 1](np.zeros(9, np.uint8)[1:].view(float), 1),
-            TypeError,
-            "out has elements that are not aligned",
-        ),
         (lambda: fill[2, 1, "x"](OUT, 1), TypeError, "stream is .x."),
         (lambda: fill(OUT, 1), credit.CreditError, "needs a launch configuration"),
         (lambda: credit.jit(cluster=32), ValueError, "cluster has 32 blocks, over the limit of 16"),

@@ -1,14 +1,19 @@
 """Kernels that Numba's decorators and factories made keep their options, and are told apart."""
 
+import gc
+from types import SimpleNamespace
+
 import numba
 import numpy as np
 import pytest
+from cuda.bindings import driver as cu
 from numba import cuda
 from numba.cuda import config, dispatcher
 from numba.cuda.kernels import reduction
 
 import credit_numba as credit
-from credit_numba.gpu import cache_key, compiler, workarounds
+from credit_numba.gpu import cache_key, compiler, launcher, workarounds
+from tests.support.fake_driver import installed
 
 X = np.zeros(4, np.float32)
 
@@ -80,3 +85,44 @@ def test_a_setting_that_a_kernel_reads_is_in_its_key(monkeypatch):
     before = key_of(read, X)
     monkeypatch.setattr(np, "euler_gamma", 0.5)
     assert key_of(read, X) not in (before, None)
+
+
+def linking_with(**callbacks):
+    code = cuda.CUSource(
+        "__device__ int number = 0;"
+        'extern "C" __device__ int read_number(int *out) { *out = number; return 0; }',
+        **callbacks,
+    )
+    read_number = cuda.declare_device("read_number", "int32()", link=code)
+
+    @credit.jit
+    def read(out):
+        out[0] = read_number()
+
+    return read
+
+
+def test_linked_codes_callbacks_run_once_around_its_module(monkeypatch):
+    events = []
+    kernel = linking_with(setup_callback=events.append, teardown_callback=lambda code: events.append(None))
+    with installed(compiles=True) as fake, fake.on(0):
+        monkeypatch.setattr(
+            launcher, "ObjectCode", SimpleNamespace(from_cubin=lambda image: SimpleNamespace(handle=image))
+        )
+        fake.cuLibraryGetModule = fake.cuModuleLoadData
+        for _ in range(2):
+            kernel[1, 1](fake.array((1,)))
+        assert len(events) == 1 and "cuLibraryGetModule" in fake.calls and len(fake.launches) == 2
+    del kernel
+    gc.collect()
+    assert events[1:] == [None]
+
+
+@pytest.mark.gpu
+def test_a_setup_callback_writes_the_loaded_modules_global():
+    def setup(code):
+        _, address, _ = cu.cuLibraryGetGlobal(code.handle, b"number")
+        assert not cu.cuMemsetD32(address, 42, 1)[0]
+
+    linking_with(setup_callback=setup)[1, 1](out := np.zeros(1))
+    assert out[0] == 42

@@ -22,8 +22,8 @@ from numba import cuda
 from credit_numba.dispatch import dlpack
 from credit_numba.dispatch.launch_cache import shortcuts
 from credit_numba.gpu import compiler, device, driver
+from credit_numba.gpu.abi import as_passed
 from credit_numba.kernel.buffer import Buffer, dense_strides
-from credit_numba.kernel.nested import leaves
 
 DEVICES = 2
 # The calls that may wait for a stream's earlier work. The product's copies always end in such a wait.
@@ -377,7 +377,7 @@ def installed(compiles=False, kind=FakeDriver):
             binary = blanks.setdefault(key, compiler.Binary(**fields))
         fake._signatures[binary.cubin] = [
             (len(leaf.shape) if isinstance(leaf, Buffer) else None, getattr(leaf, "dtype", None))
-            for leaf in leaves(arguments)
+            for leaf in as_passed(arguments)
         ]
         return binary
 

@@ -70,4 +70,4 @@ def _elements(array: SimArray, index: Any, nbytes: int, alignment: int) -> tuple
         headline = f"{reports.COPY_ASYNC} of {array.declaration.name}, with strides {array.strides}"
         raise MemoryAccessError(array.fault(headline, "use a dense array, or copy one element at a time"))
     array.check_aligned(address, alignment)
-    return array.data[(*outer, slice(first, first + count))], address
+    return array.data[tuple(outer)][first : first + count], address

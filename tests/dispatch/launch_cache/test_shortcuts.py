@@ -5,6 +5,7 @@ import gc
 import operator
 import sys
 import weakref
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -277,6 +278,23 @@ def test_an_unused_array_does_not_give_the_stream(fake, full_calls):
     for _ in range(2):
         first(fake.array((64,), stream=0x11), fake.array((8, 64), stream=0x22))
     assert fake.launches[0].stream == fake.launches[1].stream
+
+
+def test_addresses_have_a_shortcut_and_extensions_have_none(fake, full_calls):
+    kernel, x = credit.jit("void(CPointer(float32), CPointer(int32))")(lambda x, at: None), fake.array((4,))
+    for address in (64, 128, 256):
+        kernel[1, 1](x, address)
+    with pytest.raises(ArgumentError, match="at is -1, which is no address"):
+        kernel[1, 1](x, -1)
+    assert len(full_calls) == 1
+    kernel.extensions.append(SimpleNamespace(prepare_args=lambda ty, val, **_: (ty, 8 if val is x else val)))
+    kernel[1, 1](x, 512)
+    assert [each.arguments for each in fake.launches] == [
+        (x.pointer, 64),
+        (x.pointer, 128),
+        (x.pointer, 256),
+        (8, 512),
+    ]
 
 
 def test_an_integer_for_a_declared_float_is_checked_every_time(fake, full_calls):
