@@ -15,6 +15,7 @@ from credit_numba.gpu.abi import Parameters
 from credit_numba.gpu.driver import checked
 from credit_numba.intrinsics.tensor_map import BOX_ROW_BYTES, FILTER_REACH, MAP_BYTES, TENSOR_MAP
 from credit_numba.kernel.buffer import Buffer
+from credit_numba.kernel.cache import BoundedCache
 from credit_numba.kernel.nested import leaves, map_leaves
 
 
@@ -32,6 +33,7 @@ class _Encoding:
     def __init__(self, words: Buffer, box_rows: int) -> None:
         self.bytes = ctypes.create_string_buffer(MAP_BYTES)
         self._pointer: int | None = None
+        self._known: BoundedCache[bytes] = BoundedCache(256)  # a model's layers take turns at one kernel
         # The driver lists axes from the innermost, and leaves out that one's stride.
         lengths, strides = words.shape[::-1], words.strides[-2::-1]
         box = [cu.cuuint32_t(BOX_ROW_BYTES // words.dtype.itemsize), cu.cuuint32_t(box_rows)]
@@ -54,10 +56,11 @@ class _Encoding:
 
     def point_at(self, pointer: int) -> None:
         if pointer != self._pointer:
-            words = cu.CUtensorMapDataType.CU_TENSOR_MAP_DATA_TYPE_UINT32
-            encoded = checked(self._encode(words, self._rank, pointer, *self._layout))
-            ctypes.memmove(self.bytes, encoded.getPtr(), MAP_BYTES)
-            self._pointer = pointer
+            if (known := self._known.get(pointer)) is None:
+                words = cu.CUtensorMapDataType.CU_TENSOR_MAP_DATA_TYPE_UINT32
+                encoded = checked(self._encode(words, self._rank, pointer, *self._layout))
+                known = self._known.add(pointer, ctypes.string_at(encoded.getPtr(), MAP_BYTES))
+            self.bytes.raw, self._pointer = known, pointer
 
 
 class MappedParameters(Parameters):
