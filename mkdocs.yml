@@ -38,6 +38,7 @@ nav:
       - docs/jax.md
   - Kernels:
       - docs/kernels.md
+      - docs/networks.md
       - docs/pipelines.md
       - docs/simulator.md
       - docs/check.md

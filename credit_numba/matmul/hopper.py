@@ -29,8 +29,8 @@ from credit_numba.matmul.awaiting import await_a
 from credit_numba.matmul.epilogue import sync_warp
 from credit_numba.matmul.variant import (
     K_TILE_WORDS,
-    STRIP_COLUMNS,
     STRIP_ROWS,
+    STRIP_VALUES,
     VECTOR_WORDS,
     WORD,
     Variant,
@@ -44,8 +44,17 @@ _STEP_BYTES = 32  # of each row, in one wgmma
 _BARRIER = np.dtype(np.uint64)
 
 
+def _in_gated_strips(sums: Fragment) -> Fragment:
+    half, step = len(sums) // 2, STRIP_VALUES // 2
+    starts = [first for gate in range(0, half, step) for first in (gate, half + gate)]
+    return tuple([value for first in starts for value in sums[first : first + step]])
+
+
 class WarpgroupLoop:
-    """Each stage of the ring holds a k tile of `a`, then one of `w`."""
+    """Each stage of the ring holds a k tile of `a`, then one of `w`.
+
+    A gated `w` has the gate's rows and then the up product's, so one `wgmma` computes both.
+    """
 
     def __init__(self, variant: Variant, shared_offset: int) -> None:
         self._variant, self._offset = variant, shared_offset
@@ -56,11 +65,15 @@ class WarpgroupLoop:
         self.shared_end = shared_offset + 2 * self._barrier_bytes + SWIZZLE_ALIGNMENT + ring_bytes
 
     def strip_origins(self, warp: Any) -> list[tuple[Any, Any]]:
-        return [(warp * STRIP_ROWS, column) for column in range(0, self._variant.columns, STRIP_COLUMNS)]
+        columns = range(0, self._variant.result_columns, self._variant.strip_columns)
+        return [(warp * STRIP_ROWS, column) for column in columns]
 
-    def accumulate(self, work: Work, a: Any, w: Any, join: Callable[[], None]) -> Fragment:
-        """The last two warps load, and get zeros."""
+    def accumulate(
+        self, work: Work, a: Any, w: Any, join: Callable[[], None], prepare: Callable[[], None]
+    ) -> Fragment:
+        """The last two warps `join`, load, and get zeros. The others `prepare`, which joins too."""
         variant = self._variant
+        weights = w if variant.is_gated else (w,)
         full = dynamic_shared(self._offset, (variant.stages,), _BARRIER, "full")
         empty = dynamic_shared(self._offset + self._barrier_bytes, (variant.stages,), _BARRIER, "empty")
         barriers_end = shared_address(empty) + self._barrier_bytes
@@ -68,22 +81,22 @@ class WarpgroupLoop:
         ring = dynamic_shared(start, (variant.stages * self._stage_bytes // WORD.itemsize,), WORD, "ring")
 
         def initialise() -> None:
-            prefetch_map(w)
-            prefetch_map(a)
+            for operand in (*weights, a):
+                prefetch_map(operand)
             for stage in range(variant.stages):
                 mbarrier.init(full, stage, _LOADERS)
                 mbarrier.init(empty, stage, variant.writer_warps)
             fence.mbarrier_init()
 
         def consume() -> Fragment:
-            join()
+            prepare()
             return self._consume(work, ring, full, empty)
 
         def load() -> Fragment:
             shared = ring, full, empty
             either(
                 loader < 1,
-                lambda: self._load_w(work, w, shared, join),
+                lambda: self._load_w(work, weights, shared, join),
                 lambda: self._load_a(work, a, shared, join),
             )
             return zeros(variant.values_per_thread)
@@ -93,7 +106,8 @@ class WarpgroupLoop:
         if variant.loads_only_real_rows:
             when(work.sizes.m < variant.rows, lambda: self._clear_missing_rows(work, ring))
         sync_block()
-        return either(loader < 0, consume, load)
+        sums = either(loader < 0, consume, load)
+        return _in_gated_strips(sums) if variant.is_gated else sums
 
     def _clear_missing_rows(self, work: Work, ring: Any) -> None:
         first = work.sizes.m * K_TILE_WORDS + (work.warp * WARP_SIZE + work.lane) * VECTOR_WORDS
@@ -146,12 +160,14 @@ class WarpgroupLoop:
     def _await_a(self, work: Work, k_tile: Any) -> Any:
         return await_a(self._variant, work, k_tile, (work.lane, WARP_SIZE), sync_warp)
 
-    def _load_w(self, work: Work, w: Any, shared: Any, join: Callable[[], None]) -> None:
+    def _load_w(self, work: Work, weights: Any, shared: Any, join: Callable[[], None]) -> None:
         """Weights depend on no other stage, so they load while `a` is awaited."""
         variant = self._variant
 
         def load(box: Any, place: k_tiles.KTile, stage: Any) -> None:
-            load_box(box, w, work.left, place.w_word, shared[1], stage)
+            words = variant.result_columns * K_TILE_WORDS
+            for number, w in enumerate(weights):
+                load_box(window(box, number * words, words), w, work.left, place.w_word, shared[1], stage)
 
         def fill(first: Any, end: Any) -> None:
             if not variant.loads_weights_first:

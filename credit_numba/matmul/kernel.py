@@ -5,6 +5,7 @@ from typing import Any
 
 from numba import cuda, int32
 
+from credit_numba.collectives.reduce import sync_block
 from credit_numba.intrinsics.arithmetic import maximum, minimum
 from credit_numba.intrinsics.control import when
 from credit_numba.intrinsics.definition import macro
@@ -13,18 +14,18 @@ from credit_numba.intrinsics.indices import as_index, divide
 from credit_numba.kernel.backend import Source
 from credit_numba.kernel.limits import ALL_LANES, WARP_SIZE
 from credit_numba.matmul import k_tiles
-from credit_numba.matmul.epilogue import staging_bytes, write_strips
+from credit_numba.matmul.epilogue import Writer, epilogue_bytes
 from credit_numba.matmul.hopper import WarpgroupLoop
 from credit_numba.matmul.portable import WarpLoop
 from credit_numba.matmul.split_k import Partials
-from credit_numba.matmul.variant import Sizes, Variant, Work
+from credit_numba.matmul.variant import STRIP_COLUMNS, Sizes, Variant, Work
 from credit_numba.sync import handle
 from credit_numba.sync.handle import Handle
 from credit_numba.sync.kernels import joining, stage_source
 
 
 def main_loop(variant: Variant) -> WarpgroupLoop | WarpLoop:
-    return (WarpgroupLoop if variant.uses_warpgroups else WarpLoop)(variant, staging_bytes(variant))
+    return (WarpgroupLoop if variant.uses_warpgroups else WarpLoop)(variant, epilogue_bytes(variant))
 
 
 @inlined
@@ -34,14 +35,14 @@ def warp_and_lane() -> tuple[int, int]:
 
 
 def _run_thread(
-    variant: Variant, stage: Handle, sizes: Sizes, a: Any, w: Any, c: Any, sums_of_splits: Any
+    variant: Variant, stage: Handle, sizes: Sizes, a: Any, w: Any, c: Any, sums_of_splits: Any, addends: Any
 ) -> None:
     context, ticket = stage
     (warp, lane), (row_tile, column_tile) = map(as_index, warp_and_lane()), map(as_index, handle.tile(stage))
     split, splits = (as_index(handle.split(stage)), sizes.splits) if variant.is_split else (0, 1)
     share, left_over = divide(k_tiles.count(variant, sizes), splits)
     first_k_tile, end_k_tile = (as_index(at * share + minimum(at, left_over)) for at in (split, split + 1))
-    top, left = row_tile * variant.rows, column_tile * variant.columns
+    top, left = row_tile * variant.rows, column_tile * variant.result_columns
     own_top = top
     if variant.loads_only_real_rows:
         top = maximum(0, minimum(top, sizes.m - variant.rows))  # the last tile overlaps the one above
@@ -49,12 +50,19 @@ def _run_thread(
 
     semaphore = handle.sole_semaphore(stage)
     products, join = main_loop(variant), joining(variant.has_dependent_launch, True)
-    sums = products.accumulate(work, a, w, lambda: join(context))
+    writer = Writer(variant, work, addends)
+
+    def prepare() -> None:
+        writer.preload(products.strip_origins(warp)[0], lambda: join(context))
+
+    sums = products.accumulate(work, a, w, lambda: join(context), prepare)
+    if variant.has_bias and variant.uses_warpgroups and not variant.is_split:
+        sync_block()  # for the table of biases. Every other kind of kernel has passed a barrier by now.
     origins = [(top + row, left + column) for row, column in products.strip_origins(warp)]
     is_writer = (warp < variant.writer_warps) & (origins[0][0] < sizes.m)
 
     def finish(total: Any) -> None:
-        when(is_writer, lambda: write_strips(variant, work, total(), origins, c))
+        when(is_writer, lambda: writer.write(total(), origins, c))
         handle.post_to(stage, semaphore)
 
     if variant.is_split:
@@ -64,14 +72,22 @@ def _run_thread(
         finish(lambda: sums)
 
 
+def _least_blocks(variant: Variant) -> int:
+    """Narrow convolutions share a multiprocessor. Left alone, an epilogue would take too many registers."""
+    is_shared = variant.uses_warpgroups and variant.is_convolution and variant.columns == STRIP_COLUMNS
+    if not (is_shared and (variant.has_bias or variant.has_residual)):
+        return 1
+    return (3 if variant.rows <= 128 else 2) - variant.is_split
+
+
 @functools.cache
 def matmul_source(variant: Variant) -> Source:
-    """With warpgroups, `a` and `w` are each an array and its tensor map."""
+    """With warpgroups, each operand is an array and its tensor map. A gated `w` is two operands."""
 
-    def matmul(stage: Handle, sizes: Any, a: Any, w: Any, c: Any, sums_of_splits: Any) -> None:
-        _run_thread(variant, stage, Sizes(*map(as_index, sizes)), a, w, c, sums_of_splits)
+    def matmul(stage: Handle, sizes: Any, a: Any, w: Any, c: Any, sums_of_splits: Any, addends: Any) -> None:
+        _run_thread(variant, stage, Sizes(*map(as_index, sizes)), a, w, c, sums_of_splits, addends)
 
     matmul.__name__ = "convolution" if variant.is_convolution else "matmul"
-    options = {"launch_bounds": (main_loop(variant).warps * WARP_SIZE, 1)}
+    options = {"launch_bounds": (main_loop(variant).warps * WARP_SIZE, _least_blocks(variant))}
     # A macro, since only the kernel itself can name a tensor map.
     return stage_source(macro(matmul, returns_nothing=True), options, variant.has_dependent_launch, None)

@@ -32,7 +32,10 @@ _VECTORS_PER_ROW = K_TILE_WORDS // VECTOR_WORDS
 
 
 class WarpLoop:
-    """Shared memory holds a k tile of `a`, then one of `w`. A warp's strips lie one above another."""
+    """Shared memory holds a k tile of `a`, then one of `w`. A warp's strips lie one above another.
+
+    A gated `w` alternates between half a strip of the gate's rows and the same rows of the up product's.
+    """
 
     def __init__(self, variant: Variant, shared_offset: int) -> None:
         self._variant, self._offset = variant, shared_offset
@@ -42,13 +45,18 @@ class WarpLoop:
         self._rows_per_sweep = self.warps * WARP_SIZE // _VECTORS_PER_ROW
         self.shared_end = shared_offset + self._words * WORD.itemsize
 
-    def strip_origins(self, warp: Any) -> list[tuple[Any, Any]]:
+    def _corner(self, warp: Any, strip_columns: int) -> tuple[Any, Any]:
         row = warp // self._warps_across * (self._strips * STRIP_ROWS)
-        column = (warp & (self._warps_across - 1)) * STRIP_COLUMNS
+        return row, (warp & (self._warps_across - 1)) * strip_columns
+
+    def strip_origins(self, warp: Any) -> list[tuple[Any, Any]]:
+        row, column = self._corner(warp, self._variant.strip_columns)
         return [(row + strip * STRIP_ROWS, column) for strip in range(self._strips)]
 
-    def accumulate(self, work: Work, a: Any, w: Any, join: Callable[[], None]) -> Fragment:
-        """A convolution's `a` has a row for each pixel."""
+    def accumulate(
+        self, work: Work, a: Any, w: Any, join: Callable[[], None], prepare: Callable[[], None]
+    ) -> Fragment:
+        """A convolution's `a` has a row for each pixel. Every warp is a writer, and joins by `prepare`."""
         variant, sizes, sweep = self._variant, work.sizes, self._rows_per_sweep
         tiles = dynamic_shared(self._offset, (self._words,), WORD, "tiles")
         thread = work.warp * WARP_SIZE + work.lane
@@ -60,8 +68,15 @@ class WarpLoop:
 
         a_rows, w_rows = (
             own_rows(work.top, variant.rows, sizes.m),
-            own_rows(work.left, variant.columns, sizes.n),
+            own_rows(work.left, variant.result_columns, sizes.n),
         )
+        per_strip = variant.strip_columns // sweep
+        w_places = [
+            (matrix, row)
+            for first in range(0, len(w_rows), per_strip)
+            for matrix in (w if variant.is_gated else (w,))
+            for row in w_rows[first : first + per_strip]
+        ]
         pixels = [k_tiles.pixel_of(sizes, row) if variant.is_convolution else None for row in a_rows]
 
         def fetch(array: Any, row: Any, word: Any, is_inside: Any) -> Fragment:
@@ -80,7 +95,7 @@ class WarpLoop:
         def fetch_both(k_tile: Any, ready: Any) -> tuple[Any, Any]:
             place = k_tiles.locate(variant, sizes, k_tile)
             is_inside = place.a_word + own_word < sizes.channels // 2
-            weights = [fetch(w, row, place.w_word, is_inside) for row in w_rows]
+            weights = [fetch(*each, place.w_word, is_inside) for each in w_places]
             if variant.awaits:
                 team = thread, self.warps * WARP_SIZE
                 ready = when(
@@ -102,12 +117,12 @@ class WarpLoop:
             sync_block()
             return sums, fetched
 
-        join()
+        prepare()
         start = zeros(variant.values_per_thread), fetch_both(work.first_k_tile, work.first_k_tile)
         return loop(work.first_k_tile, work.end_k_tile, 1, add_tile, start)[0]
 
     def _multiply(self, work: Work, tiles: Any, sums: Fragment) -> Fragment:
-        variant, lane, (row, column) = self._variant, work.lane, self.strip_origins(work.warp)[0]
+        variant, lane, (row, column) = self._variant, work.lane, self._corner(work.warp, STRIP_COLUMNS)
         # The four matrices of `a` go down and then along k. Those of `w` go along k first, for two products.
         a_start = (row + (lane & 15)) * PADDED_ROW_WORDS + lane // 16 * VECTOR_WORDS
         w_row = variant.rows + column + lane // 16 * 8 + (lane & 7)

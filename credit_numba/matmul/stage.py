@@ -12,7 +12,7 @@ from credit_numba.kernel.buffer import Buffer, blank
 from credit_numba.kernel.launch import Launch
 from credit_numba.kernel.limits import WARP_SIZE, Limits
 from credit_numba.matmul.kernel import main_loop, matmul_source
-from credit_numba.matmul.variant import FILTER_SIDE, K_TILE, WORD, Awaits, Sizes, Tiling, Variant
+from credit_numba.matmul.variant import FILTER_SIDE, K_TILE, WORD, Awaits, Epilogue, Sizes, Tiling, Variant
 from credit_numba.sync.orders import Order
 from credit_numba.sync.stage import AnyStage, KernelCall
 
@@ -20,12 +20,20 @@ _HOPPER = (9, 0)
 
 
 class Shape(NamedTuple):
-    """`[m, channels]` to `[m, n]`. With an `image` (height, width), it is a 3 × 3 convolution of pixels."""
+    """`[m, channels]` to `[m, n]`. With an `image` (height, width), it is a 3 × 3 convolution of pixels.
+
+    If it `is_gated`, `n` counts the rows of both weights, and the result has half as many columns.
+    """
 
     m: int
     n: int
     channels: int
     image: tuple[int, int] | None = None
+    is_gated: bool = False
+
+    @property
+    def result_columns(self) -> int:
+        return self.n // 2 if self.is_gated else self.n
 
     @property
     def taps(self) -> int:
@@ -66,9 +74,13 @@ def _as_images(words: Buffer, height: int, width: int) -> Buffer:
 
 
 class MatmulStage(AnyStage):
-    """`c = activation(a @ w.T)`. The last of a tile's splits to finish posts it.
+    """`c = epilogue(a @ w.T)`, times `a @ w_up.T` if it is gated.
+
+    The last of a tile's splits to finish posts it.
 
     arguments: the pipeline's names for the matrices `a`, `w` and `c`, and for an array like `sums_of_splits`.
+        Then come those that it needs of `w_up`, the residual, the bias, and a norm's weight, mean and
+        variance. No stage may write these, since they are read before any wait.
     """
 
     takes_tickets, most_consumers = False, 1
@@ -76,26 +88,27 @@ class MatmulStage(AnyStage):
     def __init__(
         self,
         name: str,
-        arguments: tuple[str, str, str, str],
+        arguments: tuple[str, ...],
         shape: Shape,
         tiling: Tiling,
         order: Order,
-        activation: str | None = None,
+        epilogue: Epilogue = Epilogue(),  # noqa: B008
         source: Input = Input(),  # noqa: B008
     ) -> None:
         assert tiling.splits <= shape.k_tiles, "every split needs a k tile"
         self.name, self.arguments, self.order = name, arguments, order
-        self.outputs = arguments[2:]
+        self.outputs = arguments[2:4]
         self.tiles, self.splits = tiling.tiles(shape.m, shape.n), tiling.splits
         self.own_counters = math.prod(self.tiles) if self.splits > 1 else 0
         self.sums_of_splits = blank(
             (self.own_counters * self.splits * tiling.rows * tiling.columns,), FLOAT32
         )
-        self._shape, self._tiling, self._activation, self._source = shape, tiling, activation, source
+        self._shape, self._tiling, self._epilogue, self._source = shape, tiling, epilogue, source
 
     def call(self, backend: Backend, named: dict[str, Any]) -> KernelCall:
-        a, w, c, sums = (named[name] for name in self.arguments)
-        (m, n, channels, image), (rows, columns, splits, stages) = self._shape, self._tiling
+        a, w, c, sums, *addends = (named[name] for name in self.arguments)
+        (m, _, channels, image, is_gated), (rows, columns, splits, stages) = self._shape, self._tiling
+        has_bias, eps, has_residual, activation = self._epilogue
         variant = Variant(
             a.dtype,
             rows,
@@ -103,20 +116,32 @@ class MatmulStage(AnyStage):
             stages,
             is_split=splits > 1,
             is_convolution=image is not None,
-            activation=self._activation,
+            activation=activation,
             awaits=self._source.awaits,
             loads_weights_first=self._source.loads_weights_first,
             uses_warpgroups=has_warpgroups(backend.limits),
             has_dependent_launch=backend.limits.has_clusters,
+            is_gated=is_gated,
+            has_bias=has_bias,
+            has_norm=eps is not None,
+            has_residual=has_residual,
         )
+        n = self._shape.result_columns
         sizes = Sizes(m, n, channels, splits, *(image or (1, 1)), self._source.rows, self._source.columns)
-        a, w = as_words(a), as_words(w)
+        a = as_words(a)
+        weights: list[Any] = [as_words(w), as_words(addends.pop(0))] if is_gated else [as_words(w)]
+        if has_residual:
+            addends[0] = as_words(addends[0])
+        if eps is not None:
+            addends.append(np.float32(eps))
         if variant.uses_warpgroups:
             box_rows = min(rows, m) if variant.loads_only_real_rows else rows
-            a, w = (_as_images(a, *image) if image else a, tensor_map(box_rows)), (w, tensor_map(columns))
+            a = _as_images(a, *image) if image else a, tensor_map(box_rows)
+            weights = [(each, tensor_map(variant.result_columns)) for each in weights]
+        w = tuple(weights) if is_gated else weights[0]
         products = main_loop(variant)
         launch = Launch(
             (self.tickets, 1, 1), (products.warps * WARP_SIZE, 1, 1), shared_bytes=products.shared_end
         )
-        arguments = tuple(map(np.int64, sizes)), a, w, as_words(c, writable=True), sums
+        arguments = tuple(map(np.int64, sizes)), a, w, as_words(c, writable=True), sums, tuple(addends)
         return KernelCall(matmul_source(variant), launch, arguments)

@@ -35,6 +35,15 @@ class Tiling(NamedTuple):
         return -(-m // self.rows), -(-n // self.columns)
 
 
+class Epilogue(NamedTuple):
+    """What follows a product, in this order. A batch norm's statistics come with its bias."""
+
+    has_bias: bool = False
+    norm_eps: float | None = None
+    has_residual: bool = False
+    activation: str | None = None
+
+
 class Variant(NamedTuple):
     dtype: np.dtype
     rows: int
@@ -47,6 +56,19 @@ class Variant(NamedTuple):
     loads_weights_first: bool
     uses_warpgroups: bool
     has_dependent_launch: bool
+    is_gated: bool = False  # half of a tile's columns are the gate's, and half the up product's
+    has_bias: bool = False
+    has_norm: bool = False
+    has_residual: bool = False
+
+    @property
+    def result_columns(self) -> int:
+        return self.columns // 2 if self.is_gated else self.columns
+
+    @property
+    def strip_columns(self) -> int:
+        """Of the result. A gated strip has the gate's sums for these, and then the up product's."""
+        return STRIP_COLUMNS // 2 if self.is_gated else STRIP_COLUMNS
 
     @property
     def writer_warps(self) -> int:
@@ -87,7 +109,7 @@ class Work(NamedTuple):
     sizes: Sizes
     warp: Any
     lane: Any
-    top: Any  # the first row and column that its block multiplies
+    top: Any  # the first row and column of the result that its block computes
     left: Any
     first_written_row: Any
     first_k_tile: Any

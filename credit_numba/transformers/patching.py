@@ -11,6 +11,7 @@ from transformers import PreTrainedModel
 from transformers.loss.loss_utils import LOSS_MAPPING, ForCausalLMLoss
 
 from credit_numba.errors import ArgumentError, ArgumentTypeError
+from credit_numba.torch.conversion import unconverted
 from credit_numba.transformers import attention, classes, layers
 from credit_numba.transformers.loss import causal_lm_loss
 
@@ -27,14 +28,15 @@ def patch(model: torch.nn.Module) -> dict[str, str]:
     stock = _unwrapped(model)
     _check_model(stock)
     names = {module: name for name, module in model.named_modules()}
-    swaps = list(_swaps(stock, names))
-    for module, swap in swaps:
-        if not isinstance(module, classes.Patched):
-            module.__class__ = classes.patched_class(module.__class__)
-        if "_old_forward" in vars(module):  # Accelerate's hooks for `device_map` call this
-            module._old_forward = types.MethodType(type(module).forward, module)
-        if swap.name == "loss":
-            module.loss_function = causal_lm_loss
+    with unconverted(stock):
+        swaps = list(_swaps(stock, names))
+        for module, swap in swaps:
+            if not isinstance(module, classes.Patched):
+                module.__class__ = classes.patched_class(module.__class__)
+            if "_old_forward" in vars(module):  # Accelerate's hooks for `device_map` call this
+                module._old_forward = types.MethodType(type(module).forward, module)
+            if swap.name == "loss":
+                module.loss_function = causal_lm_loss
     return {names[module]: swap.name for module, swap in swaps}
 
 

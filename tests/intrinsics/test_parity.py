@@ -24,7 +24,7 @@ from credit_numba.rowwise.frontend.tracer import call
 from tests.intrinsics import test_instructions
 from tests.matmul.support import multiplied, small_integers
 from tests.support.compare import BFLOAT16
-from tests.support.pipelined import conv_case
+from tests.support.pipelined import conv_case, mlp_case
 
 VALUES = [0.0, -0.0, 1.0, -1.0, 0.5, -2.5, 3.5, 0.9, 300.7, 1e-40, 3e9, -1e19, np.inf, -np.inf, np.nan]
 LEFT, RIGHT = (grid.reshape(1, -1) for grid in np.meshgrid(VALUES, VALUES))
@@ -149,6 +149,12 @@ def a_matrix_product(portable):
     return (multiplied(a, w, Tiling(64, 64), "relu", portable=portable),)
 
 
+def a_residual():
+    case, tiling = mlp_case(3).having("x", activation="relu"), Tiling(64, 64)
+    whole = [np.sign(each) for each in case.arrays]
+    return (case._replace(arrays=whole).run(Choice(tiling, tiling, 64, "stream")),)
+
+
 def overlapped_convolutions():
     case, tiling = conv_case(1, 2, 3), Tiling(64, 64)
     return (
@@ -183,6 +189,7 @@ CASES = {
 # `tests/matmul` assembles these kernels, each for the architectures that have its instructions.
 TENSOR_CORE_CASES = {
     "wgmma": (lambda: a_matrix_product(portable=False), 0),
+    "unpacking": (a_residual, 0),
     "im2col": (overlapped_convolutions, 0),
     "mma.sync": (lambda: a_matrix_product(portable=True), 0),
 }

@@ -40,7 +40,13 @@ def build(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("case", "tiling", "stage"), [(mlp_case(2, dtype=BFLOAT16), Tiling(128, 256), 0), (*CONVOLUTION, 1)]
+    ("case", "tiling", "stage"),
+    [
+        (mlp_case(2, dtype=BFLOAT16), Tiling(128, 256), 0),
+        (*CONVOLUTION, 1),
+        (mlp_case(2).having("bias1", "w_up", activation="gelu"), Tiling(64, 64), 0),
+        (conv_case(1, 2, 2, dtype=BFLOAT16).having("bias2", "x"), Tiling(128, 64), 1),
+    ],
 )
 def test_hopper_kernels_keep_their_products_asynchronous_and_their_maps_in_place(build, case, tiling, stage):
     """One call anywhere, as for a 64-bit division, makes the assembler run the products one by one."""
@@ -71,7 +77,7 @@ def test_each_map_is_passed_by_value_and_follows_its_array(build, monkeypatch):
     maps = [(ctypes.c_uint64 * 8).from_address(table[at]) for at, is_map in enumerate(declared) if is_map]
     images, weights = (at - 1 for at, value in enumerate(values) if isinstance(value, np.void))
     assert isinstance(values[images], Buffer)
-    for pointer in (4096, 8192):
+    for pointer in (4096, 8192, 4096):
         values[images] = values[images]._replace(pointer=pointer)
         parameters.set(values)
         assert list(maps[0]) == [pointer, 12, 5, 3, 2, 48, 240, 720]

@@ -21,7 +21,7 @@ TILES = pytest.mark.parametrize(
     n=st.integers(1, 10).map(lambda eighths: 8 * eighths),
     k=st.integers(1, 10).map(lambda eighths: 8 * eighths),
     dtype=st.sampled_from([np.float16, BFLOAT16]),
-    activation=st.sampled_from([None, "gelu", "relu"]),
+    activation=st.sampled_from([None, "gelu_tanh", "relu"]),
 )
 def test_any_shape(backend, portable, m, n, k, dtype, activation):
     a, w = normal(m, n, k, dtype)
@@ -33,7 +33,7 @@ def test_each_tile_shape_with_ragged_edges(backend, portable, rows, columns):
     """Five k tiles take a ring of two into its third lap."""
     a, w = normal(rows - 3, columns - 8, 56 if portable else 264, BFLOAT16)
     assert_is_product(
-        multiplied(a, w, Tiling(rows, columns, stages=2), "gelu", portable=portable), a, w, "gelu"
+        multiplied(a, w, Tiling(rows, columns, stages=2), "gelu_tanh", portable=portable), a, w, "gelu_tanh"
     )
 
 
@@ -73,6 +73,8 @@ def test_splits_are_added_in_order_whichever_finishes_last(seed):
 def test_full_size(portable, rows, columns, m, splits, dtype):
     """The first product of GPT-3's MLP."""
     a, w = normal(m, 6144, 12288, dtype)
-    first, second = (multiplied(a, w, Tiling(rows, columns, splits), "gelu", portable=portable) for _ in "12")
+    first, second = (
+        multiplied(a, w, Tiling(rows, columns, splits), "gelu_tanh", portable=portable) for _ in "12"
+    )
     assert first.tobytes() == second.tobytes()
-    assert_is_product(first[::7], a[::7], w, "gelu")
+    assert_is_product(first[::7], a[::7], w, "gelu_tanh")

@@ -1,5 +1,6 @@
 """Inputs and float64 references for the pipelined ops, written from their definitions."""
 
+import math
 from typing import NamedTuple
 
 import ml_dtypes
@@ -11,14 +12,22 @@ from credit_numba.dispatch.placement import select_backend
 from credit_numba.ops.pipelined import attention_block, conv_pair, mlp
 from credit_numba.ops.pipelined.plan import Plan
 
+ACTIVATIONS = {
+    "gelu_tanh": lambda h: h / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * (h + 0.044715 * h**3))),
+    "gelu": lambda h: h / 2 * np.vectorize(math.erfc, otypes="d")(-h / np.sqrt(2)),
+    "silu": lambda h: h / (1 + np.exp(-h)),
+    "relu": lambda h: np.maximum(h, 0),
+    None: lambda h: h,
+}
 
-def mlp_reference(x, w1, w2):
-    h = x @ w1.T
-    return h / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * (h + 0.044715 * h**3))) @ w2.T
+
+def mlp_reference(x, w1, w2, bias1=0, bias2=0, activation="gelu_tanh", w_up=None, residual=0):
+    h = ACTIVATIONS[activation](x @ w1.T + bias1)
+    return (h if w_up is None else h * (x @ w_up.T)) @ w2.T + bias2 + residual
 
 
-def attention_reference(x, w_qkv, w_out, heads):
-    q, k, v = (part.reshape(*x.shape[:-1], heads, -1) for part in np.split(x @ w_qkv.T, 3, -1))
+def attention_reference(x, w_qkv, w_out, heads, bias_qkv=0, bias_out=0, residual=0):
+    q, k, v = (part.reshape(*x.shape[:-1], heads, -1) for part in np.split(x @ w_qkv.T + bias_qkv, 3, -1))
     attended = np.empty_like(q)
     for token in range(x.shape[-2]):
         seen = np.s_[..., : token + 1, :, :]
@@ -26,15 +35,16 @@ def attention_reference(x, w_qkv, w_out, heads):
         weights = np.exp(scores - scores.max(-2, keepdims=True))
         weights /= weights.sum(-2, keepdims=True)
         attended[..., token, :, :] = np.einsum("...th,...thd->...hd", weights, v[seen])
-    return attended.reshape(*x.shape[:-1], -1) @ w_out.T
+    return attended.reshape(*x.shape[:-1], -1) @ w_out.T + bias_out + residual
 
 
-def conv_reference(x, w1, w2):
+def conv_reference(x, w1, w2, bias1=0, bias2=0, residual=0, output_activation=None):
     def convolved(images, w):
         (_, height, width, _), padded = images.shape, np.pad(images, [(0, 0), (1, 1), (1, 1), (0, 0)])
         return sum(padded[:, i : i + height, j : j + width] @ w[:, i, j].T for i, j in np.ndindex(3, 3))
 
-    return convolved(np.maximum(convolved(x, w1), 0), w2)
+    h = np.maximum(convolved(x, w1) + bias1, 0)
+    return ACTIVATIONS[output_activation](convolved(h, w2) + bias2 + residual)
 
 
 KINDS = {
@@ -48,13 +58,31 @@ class Case(NamedTuple):
     op: object
     arrays: tuple
     constants: tuple = ()
+    options: dict = {}  # noqa: RUF012
 
     def __call__(self, sync="auto"):
-        return self.op(*self.arrays, *self.constants, sync=sync)
+        return self.op(*self.arrays, *self.constants, sync=sync, **self.options)
 
     @property
     def problem(self):
-        return KINDS[self.op][0](*(describe("an array", each) for each in self.arrays), *self.constants)
+        options = {name: describe(name, each) or each for name, each in self.options.items()}
+        arrays = (describe("an array", each) for each in self.arrays)
+        return KINDS[self.op][0](*arrays, *self.constants, **options)
+
+    def having(self, *names, **constants):
+        """With these optional arrays, of random values. "x" makes the input the residual."""
+        (x, w1, w2), random = self.arrays, np.random.default_rng(1)
+        shapes = {"w_up": w1.shape, "residual": (*x.shape[:-1], len(w2))}
+        shapes |= dict.fromkeys(["bias1", "bias_qkv"], len(w1)) | dict.fromkeys(
+            ["bias2", "bias_out"], len(w2)
+        )
+
+        def drawn(name):
+            scale = w1.shape[1] ** -0.5 if name == "w_up" else 0.5
+            return (scale * random.standard_normal(shapes[name], np.float32)).astype(x.dtype)
+
+        arrays = dict(("residual", x) if name == "x" else (name, drawn(name)) for name in names)
+        return self._replace(options=self.options | arrays | constants)
 
     def plan(self, choice, launch=None):
         workload, matrices, _ = self.problem
@@ -66,7 +94,9 @@ class Case(NamedTuple):
         return y
 
     def expected(self):
-        return KINDS[self.op][1](*(each.astype(np.float64) for each in self.arrays), *self.constants)
+        wide = {name: each.astype("d") for name, each in self.options.items() if hasattr(each, "astype")}
+        arrays = (each.astype(np.float64) for each in self.arrays)
+        return KINDS[self.op][1](*arrays, *self.constants, **self.options | wide)
 
     def check(self, y, expected=None):
         """The values between the kernels and the result, each about 1, are rounded once."""

@@ -139,7 +139,7 @@ def test_a_tensor_from_torch_func_is_named(use):
 def test_a_fake_result_is_not_written():
     x = torch.ones(8, 8, dtype=torch.float16)
     with FakeTensorMode(allow_non_fake_inputs=True), pytest.raises(ArgumentTypeError, match="no memory"):
-        ops.mlp(x, x, x)
+        ops.mlp(x, *np.ones((2, 8, 8), np.float16))
 
 
 def test_freed_storage_is_named_in_a_backward_pass():

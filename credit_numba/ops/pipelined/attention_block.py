@@ -8,25 +8,40 @@ from credit_numba.kernel.integers import as_count
 from credit_numba.matmul.attention import SLICES
 from credit_numba.matmul.attention_stage import Heads
 from credit_numba.matmul.stage import Shape
-from credit_numba.ops.pipelined.call import Problem, call
-from credit_numba.ops.pipelined.checks import as_matrix, check_length
+from credit_numba.matmul.variant import Epilogue
+from credit_numba.ops.pipelined.call import Kind, Problem
+from credit_numba.ops.pipelined.checks import as_extras, as_matrix, check_length
+from credit_numba.ops.pipelined.entry import call
 from credit_numba.ops.pipelined.workload import Workload
 
 # A thread keeps its share of the queries and of the result in registers.
 _HEAD_SIZES = range(16, 129, 16)
 
 
-def attention_block(x: Any, w_qkv: Any, w_out: Any, heads: int, sync: str = "auto") -> Any:
+def attention_block(
+    x: Any,
+    w_qkv: Any,
+    w_out: Any,
+    heads: int,
+    sync: str = "auto",
+    *,
+    bias_qkv: Any = None,
+    bias_out: Any = None,
+    residual: Any = None,
+) -> Any:
     """Causal self-attention over each `[tokens, inputs]` of `x`, in float16 or bfloat16. It has no gradient.
 
     w_qkv: `[3 * width, inputs]`, with Q, K and V one after another, as in `nn.MultiheadAttention`.
     w_out: `[outputs, width]`.
     sync: as for `mlp`. Under "tile", the matching tiles of Q, K and V share a semaphore.
+    residual: shaped like the result, and added to it. It may be `x`.
     """
-    return call(pose, sync, {"x": x, "w_qkv": w_qkv, "w_out": w_out}, as_count("heads", heads))
+    return call(
+        ATTENTION_BLOCK, sync, (x, w_qkv, w_out, bias_qkv, residual, bias_out), as_count("heads", heads)
+    )
 
 
-def pose(x: Buffer, w_qkv: Buffer, w_out: Buffer, heads: int) -> Problem:
+def pose(x: Buffer, w_qkv: Buffer, w_out: Buffer, heads: int, **optional: Buffer) -> Problem:
     if len(x.shape) < 2 or len(w_out.shape) != 2 or w_qkv.shape != (SLICES * w_out.shape[1], x.shape[-1]):
         raise ArgumentError(
             f"x, w_qkv and w_out are {x.shape}, {w_qkv.shape} and {w_out.shape}; "
@@ -41,7 +56,17 @@ def pose(x: Buffer, w_qkv: Buffer, w_out: Buffer, heads: int) -> Problem:
     check_length("the width of x", inputs)
     check_length("the number of rows in w_out", outputs)
     matrices = as_matrix("x", x), as_matrix("w_qkv", w_qkv), as_matrix("w_out", w_out)
-    rows = matrices[0].shape[0]
+    rows, result = matrices[0].shape[0], (*x.shape[:-1], outputs)
+    extras = as_extras(optional, bias_qkv=(SLICES * width,), residual=result, bias_out=(outputs,))
     shapes = Shape(rows, SLICES * width, inputs), Shape(rows, outputs, width)
-    workload = Workload(*shapes, heads=Heads(heads, width // heads, tokens))
-    return Problem(workload, matrices, (*x.shape[:-1], outputs))
+    epilogues = (
+        Epilogue("bias_qkv" in optional),
+        Epilogue("bias_out" in optional, has_residual="residual" in optional),
+    )
+    workload = Workload(*shapes, epilogues, Heads(heads, width // heads, tokens))
+    return Problem(workload, (*matrices, *extras), result)
+
+
+ATTENTION_BLOCK = Kind(
+    "attention_block", pose, ("x", "w_qkv", "w_out", "bias_qkv", "residual", "bias_out"), "int heads"
+)

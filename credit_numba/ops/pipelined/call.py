@@ -4,55 +4,59 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from credit_numba.dispatch.allocation import allocate, model_among
-from credit_numba.dispatch.entry_point import entry_point
-from credit_numba.dispatch.launch_cache import shortcuts
 from credit_numba.dispatch.placement import select_backend
-from credit_numba.errors import ArgumentError, DeviceError
+from credit_numba.errors import DeviceError
 from credit_numba.intrinsics.vector import VECTOR_BYTES
 from credit_numba.kernel.backend import Backend
 from credit_numba.kernel.buffer import Buffer
 from credit_numba.kernel.cache import BoundedCache
 from credit_numba.ops.pipelined import host
-from credit_numba.ops.pipelined.checks import take
+from credit_numba.ops.pipelined.checks import check_choice, take
 from credit_numba.ops.pipelined.choose import choose, profile_of
 from credit_numba.ops.pipelined.plan import Plan
 from credit_numba.ops.pipelined.workload import Workload
 
 SYNCS = ("auto", "stream", "tile", "row")
-_FIRST_WITH_MMA = (8, 0)
+FIRST_WITH_MMA = (8, 0)
 
 
 class Problem(NamedTuple):
     workload: Workload
-    matrices: tuple[Buffer, ...]  # x, w1 and w2
+    matrices: tuple[Buffer, ...]  # the workload's operands
     result_shape: tuple[int, ...]
 
 
+class Kind:
+    """One of the ops. `pose(x, w1, w2, *constants, **optional)` checks its shapes.
+
+    arrays: their names. The first three are required. The rest are in the order of `Workload.operands`.
+    constants: as a PyTorch schema declares them.
+    """
+
+    def __init__(
+        self, name: str, pose: Callable[..., Problem], arrays: tuple[str, ...], constants: str
+    ) -> None:
+        self.name, self.pose, self.arrays, self.constants = name, pose, arrays, constants
+        KINDS.append(self)
+
+
+KINDS: list[Kind] = []
 _PLANS: BoundedCache[tuple[Plan, tuple[int, ...]]] = BoundedCache()
 
 
-@entry_point  # all of it, so that a call in a compiled function keeps its shortcut
-def call(pose: Callable[..., Problem], sync: str, arrays: dict[str, Any], *constants: int) -> Any:
-    """`pose(*buffers, *constants)` checks the shapes."""
-    if not isinstance(sync, str) or sync not in SYNCS:
-        raise ArgumentError(f"sync is {sync!r}; use one of {', '.join(map(repr, SYNCS))}")
-    site, values = (pose, sync, constants), tuple(arrays.values())
-    return shortcuts.call(site, values, _call_in_full, (pose, sync, arrays, constants), names=())
-
-
-def _call_in_full(
-    pose: Callable[..., Problem], sync: str, arrays: dict[str, Any], constants: tuple[int, ...]
-) -> Any:
-    named = take(**arrays)
+def call_in_full(kind: Kind, sync: str, arrays: tuple[Any, ...], constants: tuple[Any, ...]) -> Any:
+    check_choice("sync", sync, SYNCS)
+    given = zip(kind.arrays, arrays, strict=True)
+    named = take({name: each for at, (name, each) in enumerate(given) if at < 3 or each is not None})
     backend, buffers = select_backend(named), list(named.values())
     like = model_among(buffers)
-    key = pose, backend, sync, constants, *[(*each[1:4], each.pointer % VECTOR_BYTES) for each in buffers]
-    if (known := _PLANS.get(key)) is None:
-        workload, matrices, shape = pose(*buffers, *constants)
+    layouts = [(name, *each[1:4], each.pointer % VECTOR_BYTES) for name, each in named.items()]
+    if (known := _PLANS.get(key := (kind, backend, sync, constants, *layouts))) is None:
+        workload, matrices, shape = kind.pose(*buffers[:3], *constants, **dict(list(named.items())[3:]))
         if backend is None or not workload.first.m:
-            return _without_kernels(workload, matrices, allocate(like, shape, like.dtype))
+            return _without_kernels(workload, matrices, allocate(like, shape, buffers[0].dtype))
         known = _PLANS.add(key, (plan_for(backend, workload, matrices, sync), shape))
-    plan, y = known[0], allocate(like, known[1], like.dtype)
+    plan, y = known[0], allocate(like, known[1], buffers[0].dtype)
     plan([each._replace(writable=False) for each in buffers], y)
     return y.owner
 
@@ -64,7 +68,7 @@ def _without_kernels(workload: Workload, matrices: tuple[Buffer, ...], y: Buffer
 
 
 def plan_for(backend: Backend, workload: Workload, matrices: tuple[Buffer, ...], sync: str) -> Plan:
-    if backend.limits.capability < _FIRST_WITH_MMA:
+    if backend.limits.capability < FIRST_WITH_MMA:
         raise DeviceError(
             f"this op needs the tensor cores of sm_80 or later, and the GPU is {backend.limits.arch}"
         )

@@ -15,6 +15,8 @@ _PRODUCT_TILES = (
     (128, 256, 1),
     (192, 192, 1),
 )
+# A gated tile gives half as many columns, so a few rows need a wider one to fit in a wave. Not yet timed.
+_GATED_TILES = (*_PRODUCT_TILES, (64, 256, 1))
 _CONVOLUTION_TILES = (
     *((64, 64, 1), (64, 64, 2), (64, 64, 3), (64, 128, 1), (128, 64, 1), (128, 64, 2), (128, 64, 3)),
     *((128, 128, 1), (192, 64, 1), (192, 64, 2), (192, 128, 1), (128, 256, 1)),
@@ -43,7 +45,7 @@ def blocks_per_multiprocessor(tiling: Tiling, profile: Profile) -> int:
 
 
 def tilings(shape: Shape, profile: Profile) -> list[Tiling]:
-    tiles = _CONVOLUTION_TILES if shape.image else _PRODUCT_TILES
+    tiles = _CONVOLUTION_TILES if shape.image else _GATED_TILES if shape.is_gated else _PRODUCT_TILES
     found = []
     for rows, columns, blocks in tiles if has_warpgroups(profile.limits) else _PORTABLE_TILES:
         if rows < shape.m + 64 and columns < shape.n + 64:

@@ -3,47 +3,95 @@
 import itertools
 import math
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 from credit_numba.dispatch.allocation import allocate
 from credit_numba.dispatch.libraries import ANY_ARRAY, describe_input
+from credit_numba.dispatch.torch_private import is_loaded
 from credit_numba.errors import ArgumentError, ArgumentTypeError
-from credit_numba.intrinsics.convert import HALF_DTYPES
+from credit_numba.intrinsics.convert import FLOAT32, HALF_DTYPES
 from credit_numba.intrinsics.vector import VECTOR_BYTES
 from credit_numba.kernel.buffer import Buffer
+from credit_numba.ops.pipelined.workload import STATISTICS
 
 _VECTOR_ELEMENTS = 8
 # The copy engine takes 32-bit coordinates.
 _MAX_LENGTH = 2**31 - 1
+_PER_COLUMN = ("bias", *STATISTICS)  # how the names of such arrays start
 
 
-def take(**given: Any) -> dict[str, Buffer]:
+def check_choice(name: str, value: Any, choices: tuple[str | None, ...]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise ArgumentError(f"{name} is {value!r}; use one of {', '.join(map(repr, choices))}")
+
+
+def take(given: dict[str, Any]) -> dict[str, Buffer]:
     named: dict[str, Buffer] = {}
     for name, value in given.items():
         if (array := describe_input(name, value)) is None:
             raise ArgumentTypeError(f"{name} is a {type(value).__name__}; pass {ANY_ARRAY}")
         if getattr(value, "requires_grad", False) and sys.modules["torch"].is_grad_enabled():
+            refuse_gradients([name], [value])
+        named[name] = array
+    refuse_tangents(list(given), list(given.values()))
+    check_dtypes(named)
+    for name, array in named.items():
+        if array.device is None and array.shape and not name.startswith(_PER_COLUMN):
+            named[name] = _in_rows(array, 1 if name in ("x", "residual") else len(array.shape) - 1)
+    return named
+
+
+def refuse_gradients(names: Sequence[str], values: Sequence[Any]) -> None:
+    for name, value in zip(names, values, strict=False):
+        if value is not None and value.requires_grad:
             raise ArgumentError(
                 f"{name} requires a gradient, which this op lacks; call it under torch.no_grad(), "
                 f"or pass {name}.detach()"
             )
+
+
+def refuse_tangents(names: Sequence[str], values: Sequence[Any]) -> None:
+    for name, value in zip(names, values, strict=True):
         if _has_tangent(value):
             raise ArgumentError(
                 f"{name} has a forward-mode tangent, which this op would lose; pass {name}.detach()"
             )
-        named[name] = array
-        if array.dtype not in HALF_DTYPES or array.dtype != named["x"].dtype:
-            raise ArgumentTypeError(f"{name} holds {array.dtype}; make all three float16, or all bfloat16")
-        if array.device is None and array.shape:
-            named[name] = _in_rows(array, 1 if name == "x" else len(array.shape) - 1)
-    return named
+
+
+def check_dtypes(named: dict[str, Buffer]) -> None:
+    dtype = named["x"].dtype
+    for name, array in named.items():
+        if name.startswith(_PER_COLUMN):
+            if array.dtype not in (dtype, FLOAT32):
+                raise ArgumentTypeError(f"{name} holds {array.dtype}; make it {dtype} like x, or float32")
+        elif array.dtype not in HALF_DTYPES or array.dtype != dtype:
+            raise ArgumentTypeError(
+                f"{name} holds {array.dtype}; make x, the weights and any residual all float16, "
+                "or all bfloat16"
+            )
+
+
+def as_extras(optional: dict[str, Buffer], **shapes: tuple[int, ...]) -> list[Buffer]:
+    """The optional arrays that were given, in the order of their `shapes`. A bias may have any stride."""
+    extras = []
+    for name, shape in shapes.items():
+        if (array := optional.get(name)) is not None:
+            if array.shape != shape:
+                raise ArgumentError(f"{name} has shape {array.shape}; pass one of shape {shape}")
+            is_vector = name.startswith(_PER_COLUMN)
+            extras.append(array._replace(writable=False) if is_vector else as_matrix(name, array))
+    return extras
 
 
 def _has_tangent(value: Any) -> bool:
-    torch = sys.modules.get("torch")
-    if torch is None or not isinstance(value, torch.Tensor):
+    if not is_loaded("torch"):
         return False
-    return torch.autograd.forward_ad.unpack_dual(value).tangent is not None
+    import torch
+
+    return (
+        isinstance(value, torch.Tensor) and torch.autograd.forward_ad.unpack_dual(value).tangent is not None
+    )
 
 
 def _in_rows(host_array: Buffer, column_axes: int) -> Buffer:

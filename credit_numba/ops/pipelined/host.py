@@ -4,20 +4,44 @@ import math
 
 import numpy as np
 
+from credit_numba.intrinsics.arithmetic import multiply_add
 from credit_numba.matmul.activations import ACTIVATIONS
 from credit_numba.matmul.attention import KEYS, SLICES
 from credit_numba.matmul.attention_stage import Heads
+from credit_numba.matmul.columns import folded
 from credit_numba.matmul.stage import Shape
-from credit_numba.matmul.variant import FILTER_SIDE
+from credit_numba.matmul.variant import FILTER_SIDE, Epilogue
 from credit_numba.ops.pipelined.workload import Workload
 
 
-def evaluate(workload: Workload, x: np.ndarray, w1: np.ndarray, w2: np.ndarray) -> np.ndarray:
+def evaluate(workload: Workload, *operands: np.ndarray) -> np.ndarray:
+    named, dtype = dict(zip(workload.operands, operands, strict=True)), operands[0].dtype
+
+    def layer(number: int, shape: Shape, a: np.ndarray) -> np.ndarray:
+        extras, sums = (
+            [named[name] for name in workload.extras(number)],
+            _product(shape, a, named[f"w{number}"]),
+        )
+        up = _product(shape, a, extras.pop(0)) if shape.is_gated else None
+        sums = _finished(workload.epilogues[number - 1], sums, [each.astype(np.float32) for each in extras])
+        return (sums if up is None else sums * up).astype(dtype)
+
     with np.errstate(all="ignore"):
-        h = _product(workload.first, x, w1)
-        h = (ACTIVATIONS[workload.activation](h) if workload.activation else h).astype(x.dtype)
-        h = _attention(workload.heads, h).astype(x.dtype) if workload.heads else h
-        return _product(workload.second, h, w2).astype(x.dtype)
+        h = layer(1, workload.first, named["x"])
+        h = _attention(workload.heads, h).astype(dtype) if workload.heads else h
+        return layer(2, workload.second, h)
+
+
+def _finished(epilogue: Epilogue, sums: np.ndarray, addends: list[np.ndarray]) -> np.ndarray:
+    residual = addends.pop(0) if epilogue.has_residual else None
+    if epilogue.norm_eps is not None:
+        bias, weight, mean, variance = addends
+        sums = multiply_add(sums, *folded(bias, weight, mean, variance, np.float32(epilogue.norm_eps)))
+    elif epilogue.has_bias:
+        sums += addends[0]
+    if residual is not None:
+        sums += residual
+    return ACTIVATIONS[epilogue.activation](sums) if epilogue.activation else sums
 
 
 def _product(shape: Shape, a: np.ndarray, w: np.ndarray) -> np.ndarray:

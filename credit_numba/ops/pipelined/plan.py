@@ -1,4 +1,4 @@
-"""A workload and a choice, bound to a backend and to the layouts of its three matrices."""
+"""A workload and a choice, bound to a backend and to the layouts of its operands."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -15,8 +15,6 @@ from credit_numba.sync import Pipeline
 from credit_numba.sync.launching import Mode
 from credit_numba.sync.prepared import Prepared
 from credit_numba.sync.timeline import Timeline
-
-_GIVEN = ("x", "w1", "w2")
 
 
 class Plan:
@@ -36,16 +34,17 @@ class Plan:
         self._pipeline = Pipeline(
             stages.in_order, stages.dependencies, launch="stream" if is_in_order else launch
         )
-        (rows, hidden, *_), (_, outputs, channels, _), dtype = workload.first, workload.second, like[0].dtype
-        self._layouts = {name: each._replace(owner=None) for name, each in zip(_GIVEN, like, strict=True)} | {
+        (rows, outputs, channels, *_), dtype = workload.second, like[0].dtype
+        given = {name: each._replace(owner=None) for name, each in zip(workload.operands, like, strict=True)}
+        self._layouts = given | {
             "y": blank((rows, outputs), dtype),
-            "h": blank((rows, hidden), dtype),
+            "h": blank((rows, workload.first.result_columns), dtype),
             "attended": blank((rows if workload.heads else 0, channels), dtype),
             "sums1": stages.first.sums_of_splits,
             "sums2": stages.second.sums_of_splits,
         }
         self.prepared = Prepared(self._pipeline, backend, self._layouts)
-        self._scratch = list(self.prepared.layouts.values())[len(_GIVEN) + 1 :]
+        self._scratch = list(self.prepared.layouts.values())[len(given) + 1 :]
 
     def __call__(self, matrices: Sequence[Buffer], y: Buffer) -> None:
         run(self._backend, self.prepared, self._with_scratch(matrices, y))

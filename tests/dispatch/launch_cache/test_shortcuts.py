@@ -76,6 +76,9 @@ CALLS = {
     "another axis": lambda new: ops.layer_norm(new((4, 8, 64)), new((8,)), axis=1),
     "axes that need copies": lambda new: ops.softmax(new((4, 8, 64)), (0, 2)),
     "a pipeline": lambda new: ops.mlp(new((8, 64), HALF), new((64, 64), HALF), new((64, 64), HALF), "row"),
+    "an input that is its own residual": lambda new: ops.mlp(
+        x := new((8, 64), HALF), w := new((64, 64), HALF), w, w_up=w, bias2=new((64,)), residual=x
+    ),
     "one array twice": lambda new: ops.layer_norm(new((8, 64)), both := new((64,)), both),
     "out": lambda new: ops.rms_norm(new((8, 64)), out=new((8, 64)), weight=new((64,))),
     "in place": lambda new: ops.softmax(x := new((8, 64)), out=x),

@@ -4,13 +4,15 @@ import pytest
 
 from bench.pipelines.points import POINTS, Point
 from credit_numba.cost import devices
+from credit_numba.kernel.buffer import blank
 from credit_numba.kernel.limits import limits_of
 from credit_numba.matmul.stage import Shape
 from credit_numba.matmul.variant import Tiling
-from credit_numba.ops.pipelined import candidates
+from credit_numba.ops.pipelined import candidates, conv_pair, mlp
 from credit_numba.ops.pipelined.choose import choose, model_for
 from credit_numba.ops.pipelined.plan import Plan
 from credit_numba.ops.pipelined.workload import Choice, Workload
+from tests.support.compare import BFLOAT16
 
 H100 = devices.reference().profile
 
@@ -50,6 +52,15 @@ def test_a_named_policy_is_kept_however_many_waves(sync):
     assert choose(Point("conv_pair", 10**4, 56).problem.workload, sync, H100).link == sync
 
 
+def with_largest_epilogues(point):
+    x, w1, w2 = (blank(shape, BFLOAT16) for shape in point.shapes)
+    vector = blank(w2.shape[:1], BFLOAT16)
+    if point.op == "mlp":
+        return mlp.pose(x, w1, w2, w_up=w1, bias2=vector)
+    optional = dict.fromkeys(conv_pair.BASIC_BLOCK.arrays[3:], vector) | {"residual": x}
+    return conv_pair.pose(x, w1, w2, "relu", 1e-5, 1e-5, **optional)
+
+
 @pytest.mark.parametrize("arch", ["sm_80", "sm_86", "sm_90", "sm_120"])
 def test_every_candidate_fits_its_gpu(arch):
     class Gpu:
@@ -62,7 +73,10 @@ def test_every_candidate_fits_its_gpu(arch):
     room = {"shared_bytes_per_multiprocessor": Gpu.limits.shared_bytes + 1024}
     profile = dataclasses.replace(H100, compute_major=major, compute_minor=minor, **room)
     for point in (POINTS[8], POINTS[-1]):
-        workload, matrices, _ = point.problem
-        for tiling in {each._replace(splits=1) for each in candidates.tilings(workload.first, profile)}:
-            Plan(Gpu(), workload, Choice(tiling, tiling, 1, "stream"), matrices)
+        for workload, matrices, _ in (point.problem, with_largest_epilogues(point)):
+            for tiling in {each._replace(splits=1) for each in candidates.tilings(workload.first, profile)}:
+                Plan(Gpu(), workload, Choice(tiling, tiling, 1, "stream"), matrices)
+                if arch == "sm_90":
+                    blocks = candidates.blocks_per_multiprocessor(tiling, profile)
+                    assert blocks * (max(sizes[-2:]) + 1024) <= profile.shared_bytes_per_multiprocessor
     assert 0 < max(sizes) <= Gpu.limits.shared_bytes

@@ -1,0 +1,110 @@
+"""The pipelined ops as PyTorch operators."""
+
+import numpy as np
+import pytest
+
+import credit_numba as credit
+from credit_numba import ops
+from credit_numba.errors import ArgumentError
+from tests.support.pipelined import attention_case, conv_case, mlp_case
+
+torch = pytest.importorskip("torch")
+CASES = {
+    "mlp": mlp_case(5, 8, 16).having("bias1", "bias2", "w_up", "x", activation="silu"),
+    "attention_block": attention_case(3, 2).having("bias_qkv", "x"),
+    "conv_pair": conv_case(5, 2, 3).having("bias2", "x", output_activation="relu"),
+}
+EACH = pytest.mark.parametrize("case", CASES.values(), ids=CASES)
+
+
+def as_function(case, device):
+    """Of x, which is also the residual."""
+
+    def moved(value):
+        return torch.from_numpy(value).to(device) if isinstance(value, np.ndarray) else value
+
+    (x, *weights), options = (
+        map(moved, case.arrays),
+        {name: moved(each) for name, each in case.options.items()},
+    )
+    return x, lambda x: case.op(x, *weights, *case.constants, "row", **options | {"residual": x})
+
+
+@EACH
+def test_one_graph_serves_every_batch(device, case):
+    torch.compiler.reset()
+    x, function = as_function(case, device)
+    compiled = torch.compile(function, fullgraph=True, dynamic=True, backend="aot_eager")
+    case.check(compiled(x).cpu().numpy())
+    with torch.compiler.set_stance("fail_on_recompile"):
+        case.check(compiled(x[:2].clone()).cpu().numpy(), case.expected()[:2])
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("mode", ["default", "reduce-overhead"])
+def test_under_inductor(mode):
+    torch.compiler.reset()
+    x, function = as_function(case := CASES["conv_pair"], "cuda")
+    compiled = torch.compile(lambda x: -function(-x), fullgraph=True, mode=mode)
+    for _ in range(4):
+        case.check(-compiled(-x).cpu().numpy())
+
+
+def test_the_operator_keeps_pytorchs_rules():
+    import credit_numba.torch  # noqa: F401
+
+    x, w = torch.randn(8, 3).half().t(), torch.randn(8, 8).half()
+    torch.library.opcheck(torch.ops.credit_numba.mlp, (x, w, w, w, w[0], x, None, "relu", "auto"))
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning")
+def test_a_trace_follows_its_input():
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    x, function = as_function(case := CASES["mlp"], "cpu")
+    for traced in (make_fx(function)(-x), torch.jit.trace(function, -x)):
+        case.check(traced(x).numpy())
+
+
+def test_meta_tensors_are_checked():
+    x, w1, w2 = (
+        torch.empty(shape, dtype=torch.float16, device="meta") for shape in [(3, 8), (16, 8), (24, 16)]
+    )
+    assert ops.mlp(x, w1, w2).shape == (3, 24)
+    with pytest.raises(ArgumentError, match="residual has shape"):
+        ops.mlp(x, w1, w2, residual=x)
+
+
+@pytest.mark.parametrize("name", ["bias1", "bias2", "w_up", "residual"])
+def test_an_option_that_is_recording_a_gradient_is_refused(name):
+    torch.compiler.reset()
+    x = torch.ones(8, 8, dtype=torch.float16)
+    value = (x[0] if "bias" in name else x).clone().requires_grad_()
+
+    def function():
+        return ops.mlp(x, x, x, **{name: value})
+
+    for call in (function, torch.compile(function, backend="eager")):
+        with pytest.raises(ArgumentError, match=f"{name} requires a gradient"):
+            call()
+        with torch.no_grad():
+            assert not call().requires_grad
+
+
+def test_a_compiled_tangent_is_refused():
+    torch.compiler.reset()
+    x = torch.ones(8, 8, dtype=torch.float16)
+    with pytest.raises(credit.CreditError, match=r"x .*(tangent|torch\.func)"):
+        torch.compile(lambda: torch.func.jvp(lambda y: ops.mlp(y, x, x), (x,), (x,)), backend="aot_eager")()
+
+
+def test_an_exported_program_refuses_a_gradient_too():
+    class Layer(torch.nn.Module):
+        def forward(self, x):
+            return ops.mlp(x, x, x)
+
+    x = torch.eye(8, dtype=torch.float16)
+    program = torch.export.export(Layer(), (x,)).module()
+    assert torch.equal(program(2 * x), Layer()(2 * x))
+    with pytest.raises(ArgumentError, match="x requires a gradient"):
+        program(x.requires_grad_())
