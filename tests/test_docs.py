@@ -1,6 +1,5 @@
 """The manual's code blocks run as they stand. `make docs` checks its links."""
 
-import importlib
 import re
 import runpy
 import shlex
@@ -9,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import credit_numba as credit
-from bench.__main__ import BENCHMARKS
+from bench.__main__ import main as bench
 from credit_numba import cli
 
 ROOT = Path(__file__).parent.parent
@@ -62,5 +61,5 @@ def test_benchmarks_take_their_options(arguments, monkeypatch):
 
     monkeypatch.setattr("argparse.ArgumentParser.parse_args", parse_and_stop)
     with pytest.raises(StopIteration) as stopped:
-        importlib.import_module(BENCHMARKS[arguments[0]]).main(arguments[1:])
+        bench(arguments)
     assert stopped.value.value == []

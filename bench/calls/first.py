@@ -5,7 +5,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -15,15 +15,19 @@ from bench.calls.warm import add_one
 from credit_numba import ops
 
 CALLS: dict[str, Callable[[torch.Tensor, torch.Tensor], object]] = {
-    "`ops.softmax`": lambda x, square: ops.softmax(x),
-    "`ops.layer_norm_backward`": lambda x, square: ops.layer_norm_backward(x, x, x[0]),
-    "`ops.mlp`": lambda x, square: ops.mlp(square, square, square),
-    "A `@credit.jit` kernel": lambda x, square: credit.jit(add_one)[1, 128](x[0], x[1]),
+    "ours:softmax": lambda x, square: ops.softmax(x),
+    "ours:layer_norm_backward": lambda x, square: ops.layer_norm_backward(x, x, x[0]),
+    "ours:mlp": lambda x, square: ops.mlp(square, square, square),
+    "ours:jit": lambda x, square: credit.jit(add_one)[1, 128](x[0], x[1]),
 }
 
 
+def arguments(device: str, rows: int = 64, side: int = 1024) -> tuple[torch.Tensor, torch.Tensor]:
+    return torch.randn(rows, 64 * side, device=device), torch.randn(side, side, device=device).half()
+
+
 def _milliseconds_here(name: str) -> float:
-    x, square = torch.randn(64, 65536, device="cuda"), torch.randn(1024, 1024, device="cuda").half()
+    x, square = arguments("cuda")
     torch.cuda.synchronize()
     print("ready", flush=True)
     input()
@@ -33,22 +37,23 @@ def _milliseconds_here(name: str) -> float:
     return (time.perf_counter() - began) * 1e3
 
 
-def _in_new_processes(folder: str) -> list[float]:
+def _in_new_processes(names: Sequence[str], folder: str) -> list[float]:
     """They start up together, which is slow, and then take turns."""
     environment, pipe = os.environ | {"CREDIT_NUMBA_CACHE": folder}, subprocess.PIPE
     children: list[Any] = [
         subprocess.Popen([sys.executable, "-m", __name__, name], stdin=pipe, stdout=pipe, env=environment)
-        for name in CALLS
+        for name in names
     ]
     for child in children:
         child.stdout.readline()
     return [float(child.communicate(b"\n")[0]) for child in children]
 
 
-def measure() -> dict[str, tuple[float, float]]:
+def measure(names: Sequence[str]) -> list[dict[str, float]]:
+    """With an empty cache, and then in another process."""
     with tempfile.TemporaryDirectory() as folder:
-        compiling, loading = _in_new_processes(folder), _in_new_processes(folder)
-    return dict(zip(CALLS, zip(compiling, loading, strict=True), strict=True))
+        compiling, loading = _in_new_processes(names, folder), _in_new_processes(names, folder)
+    return [{"ms": first, "cached_ms": second} for first, second in zip(compiling, loading, strict=True)]
 
 
 if __name__ == "__main__":

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from credit_numba import ops
 from credit_numba.gpu.compiler import compilation_key
 from credit_numba.intrinsics.convert import BFLOAT16
 from credit_numba.kernel.buffer import blank
@@ -24,12 +23,7 @@ def spread(number: int, most: int) -> list[int]:
     return (np.geomspace(1, most - number + 1, number).astype(int) + np.arange(number)).tolist()
 
 
-def measure() -> dict[str, int]:
-    counts = {
-        f"Softmax at width {width:,}: 100 row counts up to 131,072": count(
-            ops.softmax, [(rows, width) for rows in spread(100, 2**17)]
-        )
-        for width in (4096, 128256)
-    }
-    widths = [(4096, width) for width in spread(1000, 2**18)]
-    return counts | {"Softmax of 4,096 rows: 1,000 widths up to 262,144": count(ops.softmax, widths)}
+SERIES = {
+    **{f"rows_at_{width}": [(rows, width) for rows in spread(100, 2**17)] for width in (4096, 128256)},
+    "widths": [(4096, width) for width in spread(1000, 2**18)],
+}

@@ -1,1 +1,1 @@
-"""What any GPU benchmark needs: worker processes, turns on the GPU, and timing."""
+"""What the suites share: the results format, the runner, worker processes, turns on the GPU, and timing."""

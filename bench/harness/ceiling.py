@@ -1,6 +1,7 @@
 """The bandwidth ceiling: the fastest kernel that reads 1 GiB and writes 1 GiB."""
 
 import functools
+import statistics
 
 import torch
 import triton
@@ -8,7 +9,6 @@ import triton.language as tl
 
 from bench.harness.failure import report_failure
 from bench.harness.gpu_lock import gpu_lock
-from bench.harness.results import Ceiling, Timing
 from bench.harness.timing import Call, Replay, time_interleaved
 
 ELEMENTS = 1 << 28
@@ -32,7 +32,8 @@ def _triton_stream(block: int, warps: int, source: torch.Tensor, target: torch.T
     return target
 
 
-def measure_ceiling() -> Ceiling:
+def measure_ceiling() -> tuple[float, dict[str, list[float]]]:
+    """In GB/s, and the times of each kernel that gave the right answer."""
     calls: dict[str, Call] = {"torch.neg": _torch_stream}
     for block, warps in BLOCKS_AND_WARPS:
         calls[f"triton, block {block}, {warps} warps"] = functools.partial(_triton_stream, block, warps)
@@ -44,11 +45,11 @@ def measure_ceiling() -> Ceiling:
             try:
                 replays[name] = Replay(call, [(source, target)] * CALLS_PER_REPLAY)
             except Exception as error:
-                kernels[name] = Timing(failure=report_failure(name, error).reason)
+                report_failure(name, error)
         for name, samples in zip(replays, time_interleaved(list(replays.values())), strict=True):
             replays[name].replay_over_poison()
-            correct = torch.equal(target, -source)
-            kernels[name] = Timing(samples_ms=samples) if correct else Timing(failure="wrong answer")
-    if not any(timing.ms for timing in kernels.values()):
+            if torch.equal(target, -source):
+                kernels[name] = samples
+    if not kernels:
         raise RuntimeError("no streaming kernel worked")
-    return Ceiling(source.nbytes + target.nbytes, kernels)
+    return (source.nbytes + target.nbytes) / min(map(statistics.median, kernels.values())) / 1e6, kernels

@@ -5,7 +5,6 @@ import fcntl
 import functools
 import os
 import tempfile
-import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
@@ -15,9 +14,9 @@ HANG_SECONDS = 60
 
 
 @contextmanager
-def exit_if_hung() -> Iterator[None]:
+def exit_if_hung(seconds: float = HANG_SECONDS) -> Iterator[None]:
     """End the process with a traceback if the body hangs: nothing else stops a deadlocked kernel."""
-    faulthandler.dump_traceback_later(HANG_SECONDS, exit=True)
+    faulthandler.dump_traceback_later(seconds, exit=True)
     try:
         yield
     finally:
@@ -69,12 +68,11 @@ class GpuLock:
     """A re-entrant file lock, which unlike a semaphore is freed when its holder dies."""
 
     def __init__(self) -> None:
-        self.seconds_held = 0.0
-        self._held_since: float | None = None
+        self._is_held = False
 
     @contextmanager
     def held(self) -> Iterator[None]:
-        if self._held_since is not None:
+        if self._is_held:
             yield
             return
         self._acquire()
@@ -86,7 +84,7 @@ class GpuLock:
     @contextmanager
     def released(self) -> Iterator[None]:
         """Let others use the GPU during a stretch of host work."""
-        if self._held_since is None:
+        if not self._is_held:
             yield
             return
         try:
@@ -101,17 +99,15 @@ class GpuLock:
 
     def _acquire(self) -> None:
         fcntl.flock(self._descriptor, fcntl.LOCK_EX)
-        self._held_since = time.perf_counter()
+        self._is_held = True
         faulthandler.dump_traceback_later(HANG_SECONDS, exit=True)
 
     def _release(self) -> None:
-        assert self._held_since is not None
         try:
             settle()
         finally:
             faulthandler.cancel_dump_traceback_later()
-            self.seconds_held += time.perf_counter() - self._held_since
-            self._held_since = None
+            self._is_held = False
             fcntl.flock(self._descriptor, fcntl.LOCK_UN)
 
 

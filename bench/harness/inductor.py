@@ -3,13 +3,22 @@
 import functools
 from typing import Any
 
+import torch
 from torch._inductor import config as inductor_config
 from torch._inductor.runtime.benchmarking import benchmarker
 from torch._inductor.runtime.triton_heuristics import CachingAutotuner
 
 from bench.harness.gpu_lock import gpu_lock
+from bench.harness.timing import Call
 
 MODE = "max-autotune-no-cudagraphs"
+
+
+def compiled(function: Call, mode: str = MODE, fullgraph: bool = True) -> Call:
+    make_inductor_take_turns()
+    # Every shape is a recompilation, and Dynamo allows a function only a few.
+    torch._dynamo.config.recompile_limit = 256
+    return torch.compile(function, mode=mode, dynamic=False, fullgraph=fullgraph)
 
 
 @functools.cache

@@ -1,6 +1,8 @@
 """Worker processes that keep their compiled kernels between tasks, and are replaced when they break."""
 
+import math
 import multiprocessing
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection, wait
@@ -13,7 +15,12 @@ Result = TypeVar("Result")
 Hook = Callable[[], None]
 
 
-def _serve(pipe: Connection, check_health: Hook) -> None:
+def nothing() -> None:
+    pass
+
+
+def _serve(pipe: Connection, start: Hook, check_health: Hook) -> None:
+    start()
     with suppress(EOFError, ConnectionError, KeyboardInterrupt):
         healthy = True
         while healthy:
@@ -31,11 +38,11 @@ def _serve(pipe: Connection, check_health: Hook) -> None:
 
 
 class _Worker:
-    def __init__(self, check_health: Hook) -> None:
+    def __init__(self, start: Hook, check_health: Hook) -> None:
         # A forked child cannot use CUDA once its parent has.
         context = multiprocessing.get_context("spawn")
         self.pipe, far_end = context.Pipe()
-        self.process = context.Process(target=_serve, args=(far_end, check_health), daemon=True)
+        self.process = context.Process(target=_serve, args=(far_end, start, check_health), daemon=True)
         self.process.start()
         far_end.close()
         self.healthy = True
@@ -54,14 +61,19 @@ class _Worker:
             return Failure(f"the worker crashed or hung (exit code {self.process.exitcode})")
         return result
 
+    def end(self) -> None:
+        self.process.kill()
+        self.process.join()
+
 
 class Pool:
-    """`check_health` runs in a worker after each task, and raises if the worker must be replaced."""
+    """Each worker calls `start` first, and after each task `check_health`, which raises if it is broken."""
 
-    def __init__(self, size: int, check_health: Hook) -> None:
-        self._check_health = check_health
-        self._workers = [_Worker(check_health) for _ in range(size)]
+    def __init__(self, size: int, start: Hook = nothing, check_health: Hook = nothing) -> None:
+        self._hooks = start, check_health
+        self._workers = [_Worker(*self._hooks) for _ in range(size)]
         self._next_unused = 0
+        self._slots: dict[Any, int] = {}  # where each item last ran
 
     def __enter__(self) -> Self:
         return self
@@ -72,11 +84,11 @@ class Pool:
         for worker in self._workers:
             worker.process.join()
 
-    def run_everywhere(self, function: Callable[[], Result]) -> list[Result | Failure]:
-        """Run start-up work in all workers at once. They still count as unused afterwards."""
+    def wait_until_started(self) -> None:
         for worker in self._workers:
-            worker.send(function)
-        return [self._receive(slot) for slot in range(len(self._workers))]
+            worker.send(nothing)
+        for slot in range(len(self._workers)):
+            self._receive(slot)
 
     def run_alone(self, function: Callable[..., Result], *arguments: object) -> Result | Failure:
         """Run one task in a process that has run no other, while the rest are idle."""
@@ -87,39 +99,55 @@ class Pool:
         self._workers[slot].send(function, *arguments)
         return self._receive(slot)
 
+    def run_again(self, function: Callable[[Item], Result], item: Item) -> Result | Failure:
+        """Run one task in the worker that `run_all` gave the item to, while the rest are idle."""
+        self._workers[self._slots[item]].send(function, item)
+        return self._receive(self._slots[item])
+
+    def dismiss(self, item: Any) -> None:
+        """End the item's worker, if no other item has run there."""
+        slot = self._slots.pop(item)
+        if slot not in self._slots.values():
+            self._workers[slot].end()
+
     def run_all(
         self,
         function: Callable[[Item], Result],
         items: Sequence[Item],
         priority: Callable[[Item, Item | None], Any] = lambda item, previous: 0,
-        retry: Callable[[Item, Failure], Item | None] = lambda item, failure: None,
+        retry: Callable[[Item, Failure], bool] = lambda item, failure: False,
+        until: float = math.inf,
     ) -> Iterator[tuple[Item, Result | Failure]]:
         """Yield results as they finish. A free worker takes the first item of least priority value.
 
-        When an item fails, `retry` may give another to run in its place.
+        A failed item goes again if `retry` says so. Those that are unfinished at `until` are abandoned.
         """
         self._next_unused = len(self._workers)
         pending = list(items)
         running: dict[int, Item] = {}
 
         def start_next(slot: int, previous: Item | None) -> None:
-            if pending:
+            if pending and time.monotonic() < until:
                 running[slot] = min(pending, key=lambda item: priority(item, previous))
                 pending.remove(running[slot])
+                self._slots[running[slot]] = slot
                 self._workers[slot].send(function, running[slot])
 
         for slot in range(len(self._workers)):
             start_next(slot, None)
         while running:
-            ready = wait([self._workers[slot].pipe for slot in running])
+            timeout = None if until == math.inf else max(0, until - time.monotonic())
+            if not (ready := wait([self._workers[slot].pipe for slot in running], timeout)):
+                break
             slot = next(slot for slot in running if self._workers[slot].pipe in ready)
             item, result = running.pop(slot), self._receive(slot)
-            successor = retry(item, result) if isinstance(result, Failure) else None
-            if successor is not None:
-                pending.append(successor)
+            if goes_again := isinstance(result, Failure) and retry(item, result):
+                pending.append(item)
             start_next(slot, item)
-            if successor is None:
+            if not goes_again:
                 yield item, result
+        for slot in running:
+            self._replace(slot)
 
     def _receive(self, slot: int) -> Any:
         result = self._workers[slot].receive()
@@ -128,6 +156,40 @@ class Pool:
         return result
 
     def _replace(self, slot: int) -> None:
-        self._workers[slot].process.kill()
-        self._workers[slot].process.join()
-        self._workers[slot] = _Worker(self._check_health)
+        self._workers[slot].end()
+        self._workers[slot] = _Worker(*self._hooks)
+
+
+class NoPool(Pool):
+    """Runs the tasks in this process, which cannot be replaced: if a failure broke it, the run ends."""
+
+    def __init__(self, check_health: Hook = nothing) -> None:
+        super().__init__(0, nothing, check_health)
+
+    def run_alone(self, function: Callable[..., Result], *arguments: object) -> Result | Failure:
+        try:
+            return function(*arguments)
+        except Exception as error:
+            failure = report_failure("A task", error)
+        self._hooks[1]()
+        return failure
+
+    def run_again(self, function: Callable[[Item], Result], item: Item) -> Result | Failure:
+        return self.run_alone(function, item)
+
+    def dismiss(self, item: Any) -> None:
+        pass
+
+    def run_all(
+        self,
+        function: Callable[[Item], Result],
+        items: Sequence[Item],
+        priority: Callable[[Item, Item | None], Any] = lambda item, previous: 0,
+        retry: Callable[[Item, Failure], bool] = lambda item, failure: False,
+        until: float = math.inf,
+    ) -> Iterator[tuple[Item, Result | Failure]]:
+        for item in sorted(items, key=lambda item: priority(item, None)):
+            if time.monotonic() < until:
+                while isinstance(result := self.run_alone(function, item), Failure) and retry(item, result):
+                    pass
+                yield item, result

@@ -5,7 +5,6 @@ import math
 import time
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -27,14 +26,6 @@ EAGER_ROUNDS = 7
 _EAGER_ROUND_MS, _LEAST_EAGER_CALLS, _MOST_EAGER_CALLS = 15, 3, 40
 
 
-@dataclass(frozen=True)
-class Candidate:
-    """One way to do a job, and the settings that describe it in the results."""
-
-    config: dict[str, Any]
-    call: Call
-
-
 class Calls:
     """One call per input set, queued by the host. Keeping every output alive gives each its own address.
 
@@ -47,7 +38,7 @@ class Calls:
 
     def run(self) -> None:
         self.output_sets = []  # first, so that the new outputs reuse their memory
-        self.output_sets = [_as_tuple(self._call(*inputs)) for inputs in self._input_sets]
+        self.output_sets = [as_tuple(self._call(*inputs)) for inputs in self._input_sets]
 
     def replay_over_poison(self) -> None:
         """Leave in `output_sets` only what one run writes."""
@@ -98,7 +89,7 @@ def poison(outputs: Tensors) -> None:
         output.detach().fill_(float("nan") if output.is_floating_point() else torch.iinfo(output.dtype).min)
 
 
-def _as_tuple(result: Any) -> Tensors:
+def as_tuple(result: Any) -> Tensors:
     return tuple(result) if isinstance(result, tuple | list) else (result,)
 
 

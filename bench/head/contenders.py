@@ -3,22 +3,14 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from bench.head.results import OURS
 from credit_numba import ops
 
 Loss = Callable[[Tensor, Tensor, Tensor], Tensor]
-
-
-class Group(NamedTuple):
-    """Contenders that share a process, and take turns with ours."""
-
-    losses: dict[str, Loss]
-    compiling: tuple[str, ...]  # between them, these compile all of the group's kernels
 
 
 def _stock(hidden: Tensor, weight: Tensor, target: Tensor) -> Tensor:
@@ -27,7 +19,9 @@ def _stock(hidden: Tensor, weight: Tensor, target: Tensor) -> Tensor:
 
 @functools.cache
 def _compiled() -> Loss:
-    return torch.compile(_stock, dynamic=False)
+    from bench.harness.inductor import compiled  # slow to import
+
+    return compiled(_stock, "default", fullgraph=False)
 
 
 def _liger(
@@ -58,46 +52,29 @@ def _cut_cross_entropy(hidden: Tensor, weight: Tensor, target: Tensor) -> Tensor
     return linear_cross_entropy(hidden, weight, target)
 
 
-def _pytorch(tokens: int) -> Group:
-    sizes = sorted({math.ceil(tokens / count) for count in (1, 2, 3, 4, 8, 16)})
-    chunked: dict[str, Loss] = {
-        f"{OURS}, chunk_size={size}": functools.partial(ops.linear_cross_entropy, chunk_size=size)
-        for size in sizes
-    }
-    losses: dict[str, Loss] = {
-        "torch.compile": lambda *inputs: _compiled()(*inputs),
-        "Eager PyTorch": _stock,
-    } | chunked
-    return Group(losses, (OURS, f"{OURS}, chunk_size={tokens}", "torch.compile"))
+def _ours_in(chunks: int, hidden: Tensor, weight: Tensor, target: Tensor) -> Tensor:
+    return ops.linear_cross_entropy(hidden, weight, target, chunk_size=math.ceil(len(hidden) / chunks))
 
 
-def _liger_triton(tokens: int) -> Group:
-    losses: dict[str, Loss] = {
-        "Liger, defaults": _liger,
-        "Liger, 4 chunks, float32 sums": functools.partial(_liger, chunks=4, sums=torch.float32),
-        "Liger, 4 chunks": functools.partial(_liger, chunks=4),
-        "Liger, 1 chunk": functools.partial(_liger, chunks=1),
-    }
-    return Group(losses, ("Liger, 4 chunks",))
-
-
-def _liger_cute(tokens: int) -> Group:
-    cute = functools.partial(_liger, kernel="nvidia-cutedsl")
-    losses: dict[str, Loss] = {
-        "Liger's CuTe loss, 4 chunks": functools.partial(cute, chunks=4),
-        "Liger's CuTe loss, 1 chunk": functools.partial(cute, chunks=1),
-    }
-    return Group(losses, ("Liger's CuTe loss, 4 chunks",))
-
-
-def _alone(name: str, loss: Loss) -> Callable[[int], Group]:
-    return lambda tokens: Group({name: loss}, (name,))
-
-
-GROUPS: dict[str, Callable[[int], Group]] = {
-    "pytorch": _pytorch,
-    "liger": _liger_triton,
-    "liger_cute": _liger_cute,
-    "liger_sm90": _alone("Liger's sm90 head", _liger_sm90),
-    "cut_cross_entropy": _alone("Cut Cross Entropy", _cut_cross_entropy),
-}
+_cute = functools.partial(_liger, kernel="nvidia-cutedsl")
+# The contenders of a group share a process, and take turns with ours.
+GROUPS: list[dict[str, Loss]] = [
+    {
+        "ours": ops.linear_cross_entropy,
+        "compile": lambda *inputs: _compiled()(*inputs),
+        "torch": _stock,
+        **{f"ours:chunks_{count}": functools.partial(_ours_in, count) for count in (1, 2, 3, 4, 8, 16)},
+    },
+    {
+        "liger": _liger,
+        "liger:chunks_4_float32_sums": functools.partial(_liger, chunks=4, sums=torch.float32),
+        "liger:chunks_4": functools.partial(_liger, chunks=4),
+        "liger:chunks_1": functools.partial(_liger, chunks=1),
+    },
+    {f"liger:cute_chunks_{count}": functools.partial(_cute, chunks=count) for count in (4, 1)},
+    {"liger:sm90": _liger_sm90},
+    {"cce": _cut_cross_entropy},
+]
+LOSSES = {name: loss for group in GROUPS for name, loss in group.items()}
+# Between them, these compile all of their groups' kernels.
+COMPILING = ("ours", "ours:chunks_1", "compile", "liger:chunks_4", "liger:cute_chunks_4", "liger:sm90", "cce")

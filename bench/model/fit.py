@@ -1,21 +1,19 @@
-"""Fit the chooser's constants and its correction to the `fit` part of `bench model`. It needs no GPU.
+"""Fits the chooser's constants and its correction to the `fit` part of `bench model`, with no GPU.
 
 The held-out points are never read. It takes about a minute, and rewrites credit_numba/cost/fitted/.
 """
 
-import argparse
 import json
 from itertools import pairwise
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from scipy.optimize import least_squares
 
+from bench.harness.results import Results
+from bench.harness.suite import require_fittable
 from bench.model import points
-from bench.model.results import Results, load
-from bench.model.tables import NEAR
 from credit_numba import Schedule
 from credit_numba.cost import correction, devices, model
 from credit_numba.cost.bounds import Bounds, Constants
@@ -55,7 +53,7 @@ class Samples(NamedTuple):
 def samples_of(results: Results) -> Samples:
     features, seconds, numbers = [], [], []
     for number, point in enumerate(points.FIT):
-        problem, timed = point.plan(points.REFERENCE).problem, results.sweeps[point].seconds
+        problem, timed = point.plan(points.REFERENCE).problem, points.swept_seconds(results, "fit", point)
         variants = [
             each for each in candidates(problem, PROFILE.limits, Schedule()) if each.schedule() in timed
         ]
@@ -155,17 +153,15 @@ def _cross_validated(samples: Samples, constants: Constants) -> np.ndarray:
     return predicted
 
 
-def main(argv: list[str]) -> int:
-    parser = argparse.ArgumentParser(prog="python -m bench fit", description=__doc__)
-    parser.add_argument("--results", type=Path, default=Path("bench/results/model.json.gz"), metavar="FILE")
-    parser.add_argument("--cross-validate", action="store_true", help="also score functions left out in turn")
-    options = parser.parse_args(argv)
-    samples = samples_of(load(options.results))
+def refit(results: Results, cross_validate: bool) -> None:
+    require_fittable(results, [points.Case("fit", point).name for point in points.FIT])
+    samples = samples_of(results)
 
     def report(name: str, predicted: np.ndarray) -> None:
         regrets = samples.regrets(predicted)
-        near = np.mean(regrets <= NEAR)
-        print(f"{name}: {near:.1%} within {NEAR:.0%}, mean {regrets.mean():.1%}, worst {regrets.max():.1%}")
+        near = np.mean(regrets <= points.NEAR)
+        losses = f"mean {regrets.mean():.1%}, worst {regrets.max():.1%}"
+        print(f"{name}: {near:.1%} within {points.NEAR:.0%}, {losses}")
 
     constants = fit_constants(samples)
     report("The bounds alone", Bounds(samples.features, PROFILE, constants).seconds)
@@ -173,6 +169,5 @@ def main(argv: list[str]) -> int:
     report("With the correction", _predict(samples, constants, weights))
     model.CONSTANTS_PATH.write_text(json.dumps(constants._asdict(), indent=1) + "\n")
     np.savez_compressed(model.WEIGHTS_PATH, *weights)
-    if options.cross_validate:
+    if cross_validate:
         report("With the correction, on functions left out", _cross_validated(samples, constants))
-    return 0

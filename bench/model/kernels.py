@@ -1,9 +1,9 @@
 """Compiles every candidate of a sweep on all cores, and hands the kernels to this process."""
 
-import multiprocessing
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from bench.harness.ahead import compile_ahead
 from bench.model.points import Point
 from credit_numba import Schedule
 from credit_numba.gpu.compiler import Binary, binary_of, compilation_key
@@ -44,14 +44,5 @@ def compile_one(job: Job) -> Binary:
     return binary
 
 
-def compile_all(jobs: Sequence[Job]) -> list[Binary]:
-    # A forked child cannot use CUDA once its parent has.
-    with multiprocessing.get_context("spawn").Pool() as pool:
-        return pool.map(compile_one, jobs, chunksize=4)
-
-
-def preload(points: Iterable[Point], target: Target) -> int:
-    jobs = missing(points, target)
-    for (source, key), binary in zip(jobs, compile_all(list(jobs.values())), strict=True):
-        source.binaries[key] = binary
-    return len(jobs)
+def preload(points: Iterable[Point], target: Target, until: float) -> None:
+    compile_ahead(compile_one, missing(points, target), until)

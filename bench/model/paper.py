@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 import credit_numba as credit
-from bench.model.points import REFERENCE, Point
-from bench.model.results import Results
+from bench.harness.results import Results
+from bench.model.points import REFERENCE, Point, swept_seconds
 from credit_numba import Schedule
 from credit_numba.cost import published
 from credit_numba.rowwise.explain.crossover import PAPER_CLUSTERS, counts_of, paper_screen
@@ -32,7 +32,7 @@ class Verdict(NamedTuple):
 
 
 def best_seconds(results: Results, point: Point, accept: Callable[[Schedule], bool]) -> float:
-    seconds = results.sweeps[point].seconds
+    seconds = swept_seconds(results, "fit", point)
     return min(time for schedule, time in seconds.items() if schedule.split == 1 and accept(schedule))
 
 
@@ -41,14 +41,14 @@ def counts_at(point: Point) -> published.Counts:
 
 
 def verdict(results: Results, point: Point) -> Verdict:
-    assert results.rates is not None
+    controls = results.at("controls").figures
+    overheads = {int(size): seconds for size, seconds in controls["seconds"][str(point)].items()}
+    rates = published.Rates(**controls["rates"])
     one_block = best_seconds(results, point, lambda each: each.cluster == 1 and each.keep == "reread")
     two_barrier = best_seconds(
         results, point, lambda each: each.exchange == "barrier" and each.cluster in PAPER_CLUSTERS
     )
-    prediction = published.predict(
-        one_block, point.rows, point.width, counts_at(point), results.rates, results.controls[point]
-    )
+    prediction = published.predict(one_block, point.rows, point.width, counts_at(point), rates, overheads)
     return Verdict(one_block, two_barrier, prediction)
 
 

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bench.harness.results import Results
+from bench.harness.schedules import parsed
 from bench.model.functions import FUNCTIONS
 from bench.rows.points import EXTRA_POINTS, HEADLINE_WIDTH, MAIN_POINTS, argument_shape
 from credit_numba import Schedule
@@ -14,6 +16,7 @@ from credit_numba.rowwise.function import row_function
 from credit_numba.rowwise.runtime.plan import Plan, Target, target_of
 
 REFERENCE = target_of(None)
+NEAR = 0.03  # a choice that is so close to the best counts as right
 
 
 class Point(NamedTuple):
@@ -23,7 +26,7 @@ class Point(NamedTuple):
     dtype: str = "float32"
 
     def __str__(self) -> str:
-        return f"{self.function} {self.rows}x{self.width} {self.dtype}"
+        return f"{self.function}-{self.rows}x{self.width}-{self.dtype}"
 
     def shapes(self) -> list[tuple[int, ...]]:
         return [argument_shape(kind, self.rows, self.width) for kind in FUNCTIONS[self.function].arguments]
@@ -40,6 +43,29 @@ class Point(NamedTuple):
         return row_function(FUNCTIONS[self.function].op).new_plan(
             self.arguments(), wanted or Schedule(), target
         )
+
+
+class Case(NamedTuple):
+    """One of the suite's points: a part of the suite, and a shape unless one run covers the part."""
+
+    part: str
+    point: Point | None = None
+
+    @property
+    def name(self) -> str:
+        return f"{self.part}/{self.point}" if self.point else self.part
+
+    @property
+    def least_bytes(self) -> int:
+        """Of a softmax in float32."""
+        assert self.point is not None
+        return 8 * self.point.rows * self.point.width
+
+
+def swept_seconds(results: Results, part: str, point: Point) -> dict[Schedule, float]:
+    """The time of each schedule that gave the right answer."""
+    sweep = results.at(Case(part, point).name).sweep
+    return {parsed(text): ms / 1e3 for text, ms in sweep.items() if not isinstance(ms, str)}
 
 
 _ROW_COUNTS = (1, 3, 8, 32, 100, 256, 700, 2048, 8192, 30000, 131072)

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import torch
 
+from bench.harness.results import Record
+from bench.harness.schedules import spelled
 from bench.harness.timing import Tensors, poison
 from bench.model.functions import FUNCTIONS
 from bench.model.kernels import rivals
 from bench.model.points import Point
 from bench.model.references import REFERENCES
-from bench.model.results import Sweep
-from bench.rows.check import TOLERANCES, error_of
-from bench.rows.inputs import random_tensors
+from bench.rows.check import TOLERANCES, error_of, random_tensors
 from credit_numba.gpu.timing import Stopwatch
 from credit_numba.kernel.buffer import Buffer
 from credit_numba.rowwise.runtime import tuning
@@ -25,12 +25,12 @@ CONTENDING, ROUNDS = 1.25, 5
 CHECKED_ELEMENTS = 2**21
 
 
-def inputs_of(point: Point) -> Tensors:
-    return random_tensors(FUNCTIONS[point.function].arguments, point.shapes(), point.dtype)
+def inputs_of(point: Point, device: str) -> Tensors:
+    return random_tensors(FUNCTIONS[point.function].arguments, point.shapes(), point.dtype, device)
 
 
-def _empty(blanks: list[Buffer]) -> Tensors:
-    return tuple(torch.empty(b.shape, dtype=getattr(torch, b.dtype.name), device="cuda") for b in blanks)
+def _empty(blanks: list[Buffer], device: str) -> Tensors:
+    return tuple(torch.empty(b.shape, dtype=getattr(torch, b.dtype.name), device=device) for b in blanks)
 
 
 def _buffers(tensors: Any) -> list[Buffer]:
@@ -38,7 +38,7 @@ def _buffers(tensors: Any) -> list[Buffer]:
     return [Buffer(tensor.data_ptr(), (), (), np.dtype(np.uint8), owner=tensor) for tensor in tensors]
 
 
-class Checker:
+class _Checker:
     """Compares rows spread from the last to the first with float64."""
 
     def __init__(self, point: Point, inputs: Tensors) -> None:
@@ -58,14 +58,14 @@ class Checker:
         ).amax()
 
 
-def sweep(point: Point, target: Target, watch: Stopwatch) -> Sweep:
+def sweep(name: str, point: Point, target: Target, watch: Stopwatch, device: str) -> Record:
     """PyTorch's current stream must be the stopwatch's."""
     plans, arguments = rivals(point, target), point.arguments()
     first = plans[0]
     calls, count = tuning.rotation(first)
     input_sets, output_sets = (
-        [inputs_of(point) for _ in range(count)],
-        [_empty(first.outputs) for _ in range(count)],
+        [inputs_of(point, device) for _ in range(count)],
+        [_empty(first.outputs, device) for _ in range(count)],
     )
     sets = [
         _buffers(
@@ -73,7 +73,10 @@ def sweep(point: Point, target: Target, watch: Stopwatch) -> Sweep:
         )
         for inputs, outputs in zip(input_sets, output_sets, strict=True)
     ]
-    scratch, checker = _buffers(_empty(tuning.largest_scratch(plans))), Checker(point, input_sets[-1])
+    scratch, checker = (
+        _buffers(_empty(tuning.largest_scratch(plans), device)),
+        _Checker(point, input_sets[-1]),
+    )
 
     graphs, excesses = [], []
     for plan in plans:
@@ -90,10 +93,9 @@ def sweep(point: Point, target: Target, watch: Stopwatch) -> Sweep:
     watch.forget()
 
     is_right = (torch.stack(excesses) <= 1).tolist()
-    timed = list(zip(plans, seconds, is_right, strict=True))
-    return Sweep(
-        {plan.schedule: time / calls for plan, time, right in timed if right},
-        [plan.schedule for plan, _, right in timed if not right],
-        first.schedule,
-        statistics.median(timeit.repeat(first.ranking, number=1, repeat=3)),
-    )
+    times: dict[str, Any] = {
+        spelled(plan.schedule): float(f"{1e3 * time / calls:.5g}") if right else "wrong answer"
+        for plan, time, right in zip(plans, seconds, is_right, strict=True)
+    }
+    choosing_ms = 1e3 * statistics.median(timeit.repeat(first.ranking, number=1, repeat=3))
+    return Record(name, "ours", {"choosing_ms": choosing_ms}, spelled(first.schedule), times)

@@ -1,6 +1,7 @@
 """Device-memory traffic from Nsight Compute. Run as a module, it makes the launches that are profiled."""
 
 import csv
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -9,14 +10,17 @@ import numpy as np
 from numba import cuda
 
 from bench.model.functions import FUNCTIONS
-from bench.model.points import TRAFFIC, Point
+from bench.model.points import TRAFFIC
 from credit_numba import Schedule
 
 SCHEDULES = {"clustered": None, "rereading": Schedule(cluster=1, threads=256, keep="reread")}
 _METRICS = ("dram__bytes_read.sum", "dram__bytes_write.sum")
 
 
-def measure() -> dict[Point, dict[str, float]]:
+def measure() -> dict[str, dict[str, float]]:
+    """Bytes to and from device memory, by workload and kind of schedule."""
+    if not shutil.which("ncu"):
+        raise RuntimeError("Nsight Compute's ncu is not on the PATH")
     options = ["--csv", "--print-units=base", "--clock-control=none", f"--metrics={','.join(_METRICS)}"]
     command = ["ncu", *options, sys.executable, "-m", __name__]
     run = subprocess.run(command, capture_output=True, text=True, timeout=180, cwd=Path(__file__).parents[2])
@@ -25,7 +29,7 @@ def measure() -> dict[Point, dict[str, float]]:
     return parse(run.stdout)
 
 
-def parse(output: str) -> dict[Point, dict[str, float]]:
+def parse(output: str) -> dict[str, dict[str, float]]:
     by_launch: dict[str, float] = {}
     for line in csv.DictReader(line for line in output.splitlines() if line.startswith('"')):
         if line["Metric Name"] in _METRICS:
@@ -35,7 +39,7 @@ def parse(output: str) -> dict[Point, dict[str, float]]:
     if len(by_launch) != len(TRAFFIC) * len(SCHEDULES):
         raise RuntimeError(f"ncu reported {len(by_launch)} launches: {output[-1000:]}")
     totals = iter(by_launch.values())
-    return {point: {kind: next(totals) for kind in SCHEDULES} for point in TRAFFIC}
+    return {point.function: {kind: next(totals) for kind in SCHEDULES} for point in TRAFFIC}
 
 
 def launch_all() -> None:

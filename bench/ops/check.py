@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
+from bench.harness.contest import WrongAnswerError
 from bench.harness.timing import Tensors
 from bench.ops.forms import whole_job
 from bench.ops.formulas import FORMULAS
@@ -16,10 +17,6 @@ CHUNK_ELEMENTS = 1 << 25
 TOLERANCES = {torch.bfloat16: 1.25 * 2**-8, torch.float32: 1e-4}
 # A mean error above this is no matter of precision.
 GROSS_ERROR = 0.25
-
-
-class WrongAnswerError(Exception):
-    """Worse than inaccurate: an output has the wrong shape, is not finite, or is far off throughout."""
 
 
 def errors_of(job: Job, input_sets: Sequence[Tensors], output_sets: Sequence[Tensors]) -> dict[str, float]:

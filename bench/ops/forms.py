@@ -1,8 +1,6 @@
-"""A contender's way to do a job, and how a forward function becomes one through autograd."""
+"""How a forward function becomes a whole job, through autograd."""
 
 import functools
-from collections.abc import Callable
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -10,16 +8,7 @@ from torch import Tensor
 from bench.harness.timing import Call, Tensors
 from bench.ops.jobs import OPS
 
-
-@dataclass(frozen=True)
-class Form:
-    """`call` takes the job's inputs and returns its outputs, then any upstream gradient that it drew."""
-
-    call: Call
-    # The input that it writes over.
-    overwrites: str | None = None
-    # Converts the inputs once, outside the timings.
-    adapt: Callable[[Tensors], Tensors] = tuple
+LOGITS, DY = 0, -1  # their places among a job's inputs
 
 
 def whole_job(op: str, forward: Call) -> Call:

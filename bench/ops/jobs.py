@@ -3,30 +3,16 @@
 import math
 from dataclasses import dataclass
 
+import numpy as np
+
+from bench.harness.results import library_of
+from bench.harness.suite import dimensions
+from credit_numba.intrinsics.convert import BFLOAT16
+from credit_numba.kernel.buffer import Buffer, blank
+
 ITEM_BYTES = 2
 GROUPS = 32
 RMS_NORM_EPS, EPS = 1e-6, 1e-5
-
-LIBRARIES = {
-    "ours": "ours",
-    "eager": "eager",
-    "compile": "torch.compile",
-    "quack": "QuACK",
-    "liger": "Liger",
-}
-# A contender is a library's usual call, or "library:variant".
-VARIANTS = {
-    "with_grad": "loss and gradient in one call",
-    "with_grad_in_place": "loss and gradient in one call, in place",
-    "new_upstream": "a new upstream gradient on every call",
-    "per_row": "per-row losses, then .mean()",
-    "default_mode": "default mode",
-    "in_place": "in-place backward",
-    "no_autograd": "forward and backward calls, float32 parameters",
-    "cute": "CuTe kernels",
-    "cute_in_place": "CuTe kernels, in-place backward",
-    "cute_with_grad": "CuTe kernels, loss and gradient in one call",
-}
 
 
 @dataclass(frozen=True)
@@ -37,6 +23,7 @@ class Op:
     outputs: tuple[str, ...]
     # Tensors of the job's full shape that must be read or written, forward and backward together.
     passes: int
+    # Beside those at every job. "with_grad" returns the gradient itself, and "in_place" writes over an input.
     contenders: str
 
 
@@ -62,21 +49,9 @@ OPS = {
     "jsd": Op(("logits", "teacher"), ("loss", "dlogits"), 3, "ours:per_row liger:cute"),
     "group_norm": Op(("x", "weight", "bias"), ("y",), 2, ""),
 }
-_AT_EVERY_JOB = ("ours", "eager", "compile", "compile:default_mode", "liger")
+_AT_EVERY_JOB = ("ours", "torch", "compile", "compile:default_mode", "liger")
+_LIBRARIES = ("ours", "torch", "compile", "quack", "liger")
 _WIDEST_CUTE_NORM = 8192
-
-
-def library_of(contender: str) -> str:
-    return contender.partition(":")[0]
-
-
-def variant_of(contender: str) -> str:
-    return contender.partition(":")[2]
-
-
-def label_of(contender: str) -> str:
-    library, variant = LIBRARIES[library_of(contender)], variant_of(contender)
-    return f"{library}, {VARIANTS[variant]}" if variant else library
 
 
 @dataclass(frozen=True)
@@ -86,13 +61,13 @@ class Job:
 
     @property
     def name(self) -> str:
-        return f"{self.op}_{'x'.join(map(str, self.shape))}"
+        return f"{self.op}/{dimensions(self.shape)}"
 
     @property
     def contenders(self) -> list[str]:
         names = [*_AT_EVERY_JOB, *OPS[self.op].contenders.split()]
         names = [name for name in names if self._liger_uses_cute or not name.startswith("liger:cute")]
-        return sorted(names, key=lambda name: (list(LIBRARIES).index(library_of(name)), ":" in name))
+        return sorted(names, key=lambda name: (_LIBRARIES.index(library_of(name)), ":" in name))
 
     @property
     def _liger_uses_cute(self) -> bool:
@@ -118,8 +93,13 @@ class Job:
         return sum(math.prod(self.shape_of(name)) * item_bytes.get(name, ITEM_BYTES) for name in tensors)
 
 
-MISALIGNED = (8192, 50257)
-_VOCABULARIES = (MISALIGNED, (4096, 128256), (4096, 262144))
+def blanks_of(job: Job) -> list[Buffer]:
+    """Layouts with no memory, which are enough to plan."""
+    dtypes = {"target": np.dtype(np.int64)}
+    return [blank(job.shape_of(name), dtypes.get(name, BFLOAT16)) for name in OPS[job.op].inputs]
+
+
+_VOCABULARIES = ((8192, 50257), (4096, 128256), (4096, 262144))
 _HIDDEN_STATES = ((32768, 4096), (4096, 65536))
 LARGE_JOBS = [
     *(Job(op, shape) for op in ("softmax", "cross_entropy") for shape in _VOCABULARIES),

@@ -8,18 +8,19 @@ from liger_kernel.backends import dispatch
 from liger_kernel.ops.group_norm import LigerGroupNormFunction
 from torch import Tensor
 
+from bench.harness.contest import Form
 from bench.harness.timing import Call, Tensors
-from bench.ops.forms import Form, whole_job
+from bench.ops.forms import DY, LOGITS, whole_job
 from bench.ops.jobs import EPS, GROUPS, RMS_NORM_EPS
 
 
 def form(op: str, variant: str) -> Form:
     impl = "nvidia-cutedsl" if variant.startswith("cute") else "nvidia-triton"
     if variant.endswith("with_grad"):
-        return Form(functools.partial(_loss_with_gradient, impl), overwrites="logits")
+        return Form(functools.partial(_loss_with_gradient, impl), overwrites=LOGITS)
     if op == "cross_entropy":
         call = whole_job(op, lambda logits, target: liger.cross_entropy(logits, target, impl=impl)[0])
-        return Form(call, overwrites="logits")
+        return Form(call, overwrites=LOGITS)
     in_place = variant.endswith("in_place")
     forwards: dict[str, Call] = {
         "softmax": functools.partial(liger.softmax, impl=impl),
@@ -29,7 +30,7 @@ def form(op: str, variant: str) -> Form:
         "jsd": functools.partial(_jsd, impl),
         "group_norm": _group_norm,
     }
-    return Form(whole_job(op, forwards[op]), overwrites="dy" if in_place else None)
+    return Form(whole_job(op, forwards[op]), overwrites=DY if in_place else None)
 
 
 def _loss_with_gradient(impl: str, logits: Tensor, target: Tensor) -> Tensors:

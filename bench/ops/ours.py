@@ -1,15 +1,17 @@
 """This package's ops, through their public calls and with their default schedules."""
 
-import dataclasses
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 import credit_numba as credit
+from bench.harness.contest import Form
+from bench.harness.schedules import spelled
 from bench.harness.timing import Call, Tensors
-from bench.ops.forms import Form, loss_and_gradient, whole_job
+from bench.ops.forms import loss_and_gradient, whole_job
 from bench.ops.jobs import EPS, GROUPS, RMS_NORM_EPS
 from credit_numba import ops
 
@@ -49,7 +51,7 @@ def _under_new_upstream(logits: Tensor, target: Tensor) -> Tensors:
     return *loss_and_gradient(ops.cross_entropy, logits, target, upstream), upstream
 
 
-def schedules(op: str, inputs: Tensors) -> dict[str, dict[str, Any]]:
+def schedules(op: str, inputs: Sequence[Any]) -> str:
     """The default schedule of each of the job's main kernels."""
     function = _function(op)
     if op in ("cross_entropy", "jsd"):
@@ -64,4 +66,4 @@ def schedules(op: str, inputs: Tensors) -> dict[str, dict[str, Any]]:
         }
     else:
         found = {"forward": _apply(op, function.schedule, *inputs)}
-    return {kernel: dataclasses.asdict(schedule) for kernel, schedule in found.items()}
+    return "; ".join(f"{kernel} {spelled(schedule)}" for kernel, schedule in found.items())

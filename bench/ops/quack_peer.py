@@ -8,8 +8,9 @@ from quack.rmsnorm import layernorm_bwd, layernorm_fwd, rmsnorm
 from quack.softmax import softmax
 from torch import Tensor
 
+from bench.harness.contest import Form
 from bench.harness.timing import Call, Tensors
-from bench.ops.forms import Form, whole_job
+from bench.ops.forms import LOGITS, whole_job
 from bench.ops.jobs import EPS, RMS_NORM_EPS
 
 
@@ -17,16 +18,16 @@ def form(op: str, variant: str) -> Form:
     if op == "layer_norm":
         return Form(_layer_norm_and_gradients, adapt=_float32_parameters)
     in_place = variant.endswith("in_place")
-    overwrites = "logits" if in_place else None
+    overwrites = LOGITS if in_place else None
     if variant.startswith("with_grad"):
-        return Form(functools.partial(_loss_with_gradient, in_place), overwrites)
+        return Form(functools.partial(_loss_with_gradient, in_place), overwrites=overwrites)
     forwards: dict[str, Call] = {
         "softmax": softmax,
         "softmax_autograd": softmax,
         "cross_entropy": functools.partial(cross_entropy, inplace_backward=in_place),
         "rms_norm": functools.partial(rmsnorm, eps=RMS_NORM_EPS),
     }
-    return Form(whole_job(op, forwards[op]), overwrites)
+    return Form(whole_job(op, forwards[op]), overwrites=overwrites)
 
 
 def _loss_with_gradient(in_place: bool, logits: Tensor, target: Tensor) -> Tensors:

@@ -1,13 +1,16 @@
 """Fits the wave model to a run's sweeps."""
 
+import json
 from collections.abc import Callable, Sequence
 
 import numpy as np
 from scipy.optimize import least_squares
 
-from bench.pipelines.points import Point
+from bench.harness.results import Results
+from bench.harness.suite import require_fittable
+from bench.pipelines.points import POINTS, Point, parsed
 from credit_numba.cost import devices
-from credit_numba.ops.pipelined.waves import Constants, Model, family_of
+from credit_numba.ops.pipelined.waves import CONSTANTS_PATH, Constants, Model, family_of
 from credit_numba.ops.pipelined.workload import Choice, Workload
 
 Sweeps = dict[Point, dict[Choice, float]]  # milliseconds
@@ -17,6 +20,23 @@ PROFILE = devices.reference().profile
 _PRIOR, _FOCUS = 0.02, 4
 _FORGIVEN = 0.6
 _OF_SEMAPHORES = ("overlapped_key_tile", "semaphore", "out_of_step")
+
+
+def sweeps_of(results: Results) -> Sweeps:
+    require_fittable(results, [point.name for point in POINTS])
+    return {
+        point: {
+            parsed(text): float(ms)
+            for record in results.points[point.name].values()
+            for text, ms in record.sweep.items()
+        }
+        for point in POINTS
+    }
+
+
+def refit(results: Results) -> None:
+    constants = {family: each._asdict() for family, each in fit(sweeps_of(results)).items()}
+    CONSTANTS_PATH.write_text(json.dumps(constants, indent=1) + "\n")
 
 
 def fit(sweeps: Sweeps) -> dict[str, Constants]:

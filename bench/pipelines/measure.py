@@ -9,11 +9,11 @@ from unittest import mock
 
 import torch
 
-from bench.harness.results import Timing
+from bench.harness.contest import WrongAnswerError
+from bench.harness.results import Record, library_of, variant_of
 from bench.harness.timing import Call, Calls, Tensors, time_interleaved
-from bench.pipelines import peers, results, rivals
-from bench.pipelines.points import Point
-from bench.pipelines.results import Measured, describe
+from bench.pipelines import peers, rivals
+from bench.pipelines.points import Point, spelled
 from credit_numba import ops
 from credit_numba.dispatch import libraries
 from credit_numba.gpu.device import Device
@@ -31,10 +31,6 @@ _REST = 2  # before each replay, as a multiple of its length
 _HEAD_START_CYCLES = 8_000_000
 
 
-class WrongResultError(RuntimeError):
-    pass
-
-
 class _Graph(Calls):
     """Unlike `Replay`, it does not empty PyTorch's cache, which would take longer than a trial."""
 
@@ -50,9 +46,9 @@ class _Graph(Calls):
         self._graph.replay()
 
 
-def random_inputs(point: Point) -> Tensors:
+def random_inputs(point: Point, device: str) -> Tensors:
     """Scaled so that every sum is about 1."""
-    x, *weights = (torch.randn(shape, device="cuda") for shape in point.shapes)
+    x, *weights = (torch.randn(shape, device=device) for shape in point.shapes)
     return x.bfloat16(), *[(each / math.sqrt(each[0].numel())).bfloat16() for each in weights]
 
 
@@ -73,11 +69,11 @@ def buffers_of(*tensors: torch.Tensor) -> list[Any]:
     return [libraries.describe("a tensor", tensor) for tensor in tensors]
 
 
-class _Bench:
-    def __init__(self, device: Device, point: Point) -> None:
+class Bench:
+    def __init__(self, device: Device, point: Point, torch_device: str) -> None:
         self._device, self._point, self._profile = device, point, profile_of(device)
         count = min(_MOST_SETS, -(-_ROTATED_BYTES // sum(2 * math.prod(shape) for shape in point.shapes)))
-        sets = [random_inputs(point) for _ in range(count)]
+        sets = [random_inputs(point, torch_device) for _ in range(count)]
         self._sets = sets * 2 if count == 1 else sets
         reference = next(iter(peers.FORMS[point.op].values()))
         self._expected = reference(*(each.double() for each in sets[0]), *point.constants)
@@ -89,7 +85,7 @@ class _Bench:
         calls.replay_over_poison()
         error = float((calls.output_sets[0][0] - self._expected).norm() / self._expected.norm())
         if not error <= TOLERANCE:
-            raise WrongResultError(f"{self._point}: {name} is wrong by {error:.3g} of the result's norm")
+            raise WrongAnswerError(f"{name} is wrong by {error:.3g} of the result's norm")
         return error
 
     def _quick_ms(self, name: str, call: Call) -> float:
@@ -110,52 +106,59 @@ class _Bench:
     def _with_constants(self, form: Call, **options: Any) -> Call:
         return lambda *inputs: form(*inputs, *self._point.constants, **options)
 
-    def _final(self, contenders: Mapping[str, tuple[str, Calls]]) -> dict[str, Timing]:
+    def _final(self, contenders: Mapping[str, tuple[str, Calls]]) -> dict[str, Record]:
         samples = time_interleaved([calls for _, calls in contenders.values()])
         return {
-            name: Timing({"form": form}, [round(ms, 6) for ms in own], [self._error(name, calls)])
+            name: Record(
+                self._point.name,
+                name,
+                {"ms": [round(ms, 6) for ms in own]},
+                form,
+                errors={"y": self._error(name, calls)},
+            )
             for (name, (form, calls)), own in zip(contenders.items(), samples, strict=True)
         }
 
-    def measure(self, choices: Sequence[Choice]) -> Measured:
-        point, workload = self._point, self._point.problem.workload
-        sweep = {choice: self._quick_ms(describe(choice), self._planned(choice)) for choice in choices}
-        held = rivals.fixed_tiles(point, self._profile)
-        best = {
-            name: min((each for each in among if each.link == link), key=sweep.__getitem__)
-            for link in results.LINKS
-            for name, among in ((link, choices), (results.fixed(link), held))
-        }
-        best[results.WEIGHTS_LAST] = best[results.fixed("tile")]._replace(loads_weights_first=False)
-        calls = {name: (describe(choice), self._planned(choice)) for name, choice in best.items()}
-        for name, sync in ((results.AUTO, "auto"), (results.OP_STREAM, "stream")):
-            form = describe(choose(workload, sync, self._profile))
-            calls[name] = form, self._with_constants(getattr(ops, point.op), sync=sync)
-        forms = [(name, self._with_constants(form)) for name, form in peers.FORMS[point.op].items()]
-        calls[results.TORCH] = min(forms, key=lambda form: self._quick_ms(*form))
+    def measure(self, names: Sequence[str], choices: Sequence[Choice]) -> dict[str, Record]:
+        sweep = {choice: self._quick_ms(spelled(choice), self._planned(choice)) for choice in choices}
+
+        def best(link: str, among: Sequence[Choice] = choices) -> Choice:
+            return min((each for each in among if each.link == link), key=sweep.__getitem__)
+
+        def form_of(name: str) -> tuple[str, Call]:
+            point, library, variant = self._point, library_of(name), variant_of(name)
+            if library == "torch":
+                forms = [(title, self._with_constants(form)) for title, form in peers.FORMS[point.op].items()]
+                return min(forms, key=lambda form: self._quick_ms(*form))
+            if library == "ours":
+                sync: Any = variant or "auto"
+                choice = choose(point.problem.workload, sync, self._profile)
+                return spelled(choice), self._with_constants(getattr(ops, point.op), sync=sync)
+            among = choices if library == "best" else rivals.fixed_tiles(point, self._profile)
+            is_last = variant == "weights_last"
+            choice = best("tile" if is_last else variant, among)._replace(loads_weights_first=not is_last)
+            return spelled(choice), self._planned(choice)
+
+        calls = {name: form_of(name) for name in names if library_of(name) != "streams"}
         graphs = {name: (form, _Graph(call, self._sets, self._pool)) for name, (form, call) in calls.items()}
         # Back to back, large products reach the power limit, and equal kernels then differ by 5% or more.
-        cycles = int(_REST * sweep[best["stream"]] / 1e3 * len(self._sets) * self._profile.clock_hz)
+        cycles = int(_REST * sweep[best("stream")] / 1e3 * len(self._sets) * self._profile.clock_hz)
         for _, graph in graphs.values():
-            graph.restore = functools.partial(torch.cuda._sleep, cycles * (not point.side))
-        return Measured(self._final(graphs) | self._on_streams(best["row"]), sweep)
+            graph.restore = functools.partial(torch.cuda._sleep, cycles * (not self._point.side))
+        records = self._final(graphs) | (self._on_streams(best("row")) if len(calls) < len(names) else {})
+        for choice, ms in sweep.items():
+            if record := records.get(f"best:{choice.link}"):
+                record.sweep[spelled(choice)] = round(ms, 6)
+        return records
 
-    def _on_streams(self, choice: Choice) -> dict[str, Timing]:
+    def _on_streams(self, choice: Choice) -> dict[str, Record]:
         """A graph would run them in stream order, so the host queues them while the GPU is held up."""
         contenders, hold_up = {}, functools.partial(torch.cuda._sleep, _HEAD_START_CYCLES)
         with mock.patch.object(launching, "_fit_in_one_wave", wraps=launching._fit_in_one_wave) as fits:
             call = self._planned(choice, "streams")
-        contenders[results.STREAMS] = describe(choice), Calls(call, self._sets[:8], hold_up)
-        if launching._fit_in_one_wave(*fits.call_args.args):
+        contenders["streams"] = spelled(choice), Calls(call, self._sets[:8], hold_up)
+        if fits.called and launching._fit_in_one_wave(*fits.call_args.args):
             with mock.patch.object(launching, "_fit_in_one_wave", return_value=False):
                 call = self._planned(choice, "streams")
-            contenders[results.WAIT_KERNEL] = describe(choice), Calls(call, self._sets[:8], hold_up)
+            contenders["streams:wait_kernel"] = spelled(choice), Calls(call, self._sets[:8], hold_up)
         return self._final(contenders)
-
-
-def measure(device: Device, point: Point, choices: Sequence[Choice]) -> Measured:
-    with torch.cuda.stream(_stream()), torch.backends.cudnn.flags(enabled=True, benchmark=True):
-        return _Bench(device, point).measure(choices)
-
-
-_stream = functools.cache(lambda: torch.cuda.Stream())

@@ -16,12 +16,14 @@ def _mlp(x: Any, w1: Any, w2: Any) -> torch.Tensor:
 
 
 @functools.cache
-def _no_bias(length: int, dtype: Any) -> torch.Tensor:
-    return torch.zeros(length, dtype=dtype, device="cuda")
+def _no_bias(length: int, dtype: Any, device: Any) -> torch.Tensor:
+    return torch.zeros(length, dtype=dtype, device=device)
 
 
 def _fused_mlp(x: Any, w1: Any, w2: Any) -> torch.Tensor:
-    return functional.linear(torch._addmm_activation(_no_bias(len(w1), x.dtype), x, w1.T, use_gelu=True), w2)
+    return functional.linear(
+        torch._addmm_activation(_no_bias(len(w1), x.dtype, x.device), x, w1.T, use_gelu=True), w2
+    )
 
 
 def _attention(x: Any, w_qkv: Any, w_out: Any, heads: int) -> torch.Tensor:

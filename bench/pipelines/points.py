@@ -1,12 +1,15 @@
-"""The paper's shapes, and the batch sizes that are timed."""
+"""The paper's shapes at each batch size, others that the model is not fitted to, and the contenders."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from bench.harness.suite import dimensions
 from credit_numba.intrinsics.convert import BFLOAT16
 from credit_numba.kernel.buffer import blank
+from credit_numba.matmul.variant import Tiling
 from credit_numba.ops.pipelined import attention_block, conv_pair, mlp
 from credit_numba.ops.pipelined.call import Problem
+from credit_numba.ops.pipelined.workload import Choice, Link
 
 HEADS = 12
 _WIDTH = 12288
@@ -22,22 +25,29 @@ class Point(NamedTuple):
     op: str
     batch: int  # rows, tokens or images
     side: int = 0  # of an image
+    width: int = 0  # or channels, where they are not the paper's
 
     @property
     def name(self) -> str:
-        return f"{self.side}² × {_CHANNELS[self.side]}, {self.batch}" if self.side else f"{self.batch:,}"
+        size = f"{self.side}x{self.side}x{self.shapes[0][-1]}/" if self.side else ""
+        fitted = f"{self.op}/{size}{self.batch}"
+        return f"unfitted/{self.op}/{dimensions(self.shapes[0])}" if self.width else fitted
 
     @property
     def shapes(self) -> list[tuple[int, ...]]:
         if self.op == "conv_pair":
-            channels = _CHANNELS[self.side]
+            channels = self.width or _CHANNELS[self.side]
             return [(self.batch, self.side, self.side, channels), *[(channels, 3, 3, channels)] * 2]
-        hidden, reduced = (6144, 6144) if self.op == "mlp" else (3 * 1536, 1536)
-        return [(self.batch, _WIDTH), (hidden, _WIDTH), (_WIDTH, reduced)]
+        width = self.width or _WIDTH
+        if self.op == "mlp":
+            hidden = reduced = 4 * self.width or 6144
+        else:
+            hidden, reduced = 3 * (self.width or 1536), self.width or 1536
+        return [(self.batch, width), (hidden, width), (width, reduced)]
 
     @property
     def constants(self) -> tuple[Any, ...]:
-        return (HEADS,) if self.op == "attention_block" else ()
+        return (self.width // 128 or HEADS,) if self.op == "attention_block" else ()
 
     @property
     def problem(self) -> Problem:
@@ -50,3 +60,35 @@ POINTS = [
     *(Point("attention_block", batch) for batch in (*_SMALL, *range(256, 2049, 256))),
     *(Point("conv_pair", batch, side) for side in _CHANNELS for batch in (1, *range(4, 33, 4))),
 ]
+UNFITTED = [
+    *(Point("mlp", batch, width=width) for width in (768, 2048, 4096) for batch in (24, 200, 700, 3000)),
+    *(Point("attention_block", batch, width=width) for width in (1024, 4096) for batch in (100, 600, 1500)),
+    *(
+        Point("conv_pair", batch, side, channels)
+        for side, channels in ((40, 128), (20, 256), (64, 64))
+        for batch in (2, 48)
+    ),
+]
+
+LINKS: tuple[Link, ...] = ("stream", "dependent", "row", "tile")
+# "ours" is sync="auto". "best" has the quickest tiles of a sweep for each link, and "fixed" has one tile.
+UNFITTED_CONTENDERS = ("ours", "ours:stream", "torch", "best:stream")
+CONTENDERS = (
+    *UNFITTED_CONTENDERS[:-1],
+    *(f"{tiles}:{link}" for tiles in ("best", "fixed") for link in LINKS),
+    "fixed:weights_last",  # tile semaphores, with the weights loaded after the wait
+    "streams",  # row semaphores between streams, in place of dependent launch
+    "streams:wait_kernel",  # the same, with a wait kernel where one wave makes it needless
+)
+
+
+def spelled(choice: Choice) -> str:
+    """Each product's rows x columns / splits / stages, the rows in a band, and what a stage waits for."""
+    first, second = ("{}x{}/{}/{}".format(*tiling) for tiling in choice[:2])
+    return f"{first} {second} {choice.band} {choice.link}"
+
+
+def parsed(text: str) -> Choice:
+    *tilings, band, link = text.split()
+    first, second = (Tiling(*map(int, each.replace("x", "/").split("/"))) for each in tilings)
+    return Choice(first, second, int(band), link)  # type: ignore[arg-type]

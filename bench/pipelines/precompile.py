@@ -3,9 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from bench.harness.environment import core_count
-from bench.harness.failure import Failure
-from bench.harness.pool import Pool
+from bench.harness.ahead import compile_ahead
 from bench.pipelines.points import Point
 from credit_numba.gpu.compiler import Binary, binary_of, compilation_key
 from credit_numba.kernel.backend import Source
@@ -16,7 +14,7 @@ from credit_numba.ops.pipelined.workload import Choice
 Task = tuple[Point, Choice, Limits, int]
 
 
-class _Recorder:
+class Recorder:
     """A backend that only notes what a plan binds."""
 
     device = None
@@ -29,7 +27,7 @@ class _Recorder:
 
 
 def _kernels(point: Point, choice: Choice, limits: Limits) -> list[tuple[Source, tuple[Any, ...]]]:
-    recorder: Any = _Recorder(limits)
+    recorder: Any = Recorder(limits)
     workload, matrices, _ = point.problem
     Plan(recorder, workload, choice, matrices)
     return recorder.bound
@@ -40,26 +38,15 @@ def _compile(task: Task) -> Binary:
     return binary_of(*_kernels(point, choice, limits)[number], limits.target)
 
 
-def _stays_healthy() -> None:
-    pass
-
-
-def precompile(choices: Sequence[tuple[Point, Choice]], limits: Limits) -> int:
-    """Returns the number of kernels."""
+def precompile(choices: Sequence[tuple[Point, Choice]], limits: Limits, until: float) -> None:
     tasks: dict[tuple[Source, Any], Task] = {}
     seen: set[tuple[Any, ...]] = set()
     for point, choice in choices:
         tilings = [tiling._replace(splits=min(2, tiling.splits)) for tiling in choice[:2]]
-        traits = point.op, choice.link in ("row", "tile"), choice.loads_weights_first
+        traits = point.op, point.width, choice.link in ("row", "tile"), choice.loads_weights_first
         if not seen >= (stages := {(at, tiling, *traits) for at, tiling in enumerate(tilings)}):
             seen |= stages
             for number, (source, arguments) in enumerate(_kernels(point, choice, limits)):
                 key = source, compilation_key(arguments, limits.target)
                 tasks.setdefault(key, (point, choice, limits, number))
-    kernels = {task: kernel for kernel, task in tasks.items()}
-    with Pool(core_count(), _stays_healthy) as pool:
-        for task, binary in pool.run_all(_compile, list(kernels)):
-            if not isinstance(binary, Failure):  # it fails again when it is needed, with its own error
-                source, key = kernels[task]
-                source.binaries[key] = binary
-    return len(kernels)
+    compile_ahead(_compile, tasks, until)

@@ -2,8 +2,7 @@
 
 import itertools
 
-from bench.pipelines.points import Point
-from bench.pipelines.results import LINKS
+from bench.pipelines.points import LINKS, Point
 from credit_numba.cost.profile import Profile
 from credit_numba.matmul.variant import Tiling
 from credit_numba.ops.pipelined import candidates

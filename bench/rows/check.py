@@ -1,57 +1,58 @@
-"""Compare timed outputs with the float64 reference, a few rows at a time, on the device."""
+"""Random arguments for a row function, and the check of its outputs against float64."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 
-from bench.harness.failure import Failure
+from bench.harness.contest import Verdict, WrongAnswerError
 from bench.harness.timing import Tensors
-from bench.rows.points import WORKLOADS, Point
-from bench.rows.reference import REFERENCES
 
 CHUNK_ELEMENTS = 1 << 24
 # Floats: relative error in norm; bfloat16 gets its unit roundoff. int8: how much further than 0.5
 # any element is from the exact quotient, so that only a near-tie may round the other way.
-TOLERANCES = {torch.float32: 1e-5, torch.bfloat16: 2**-8, torch.int8: 1e-3}
+TOLERANCES = {torch.float64: 1e-12, torch.float32: 1e-5, torch.bfloat16: 2**-8, torch.int8: 1e-3}
 
 
-def check_outputs(
-    point: Point, input_sets: Sequence[Tensors], output_sets: dict[str, list[Tensors]]
-) -> dict[str, list[float] | Failure]:
-    """For each contender, the error of each output in its worst chunk, or what is wrong."""
-    expected = _layout(point, rows=len(input_sets[0][0]))
-    verdicts: dict[str, list[float] | Failure] = {}
-    errors: dict[str, list[torch.Tensor]] = {}
-    for name, sets in output_sets.items():
-        found = [(tuple(output.shape), output.dtype) for output in sets[0]]
-        if found == expected:
-            errors[name] = []
+def random_tensors(
+    kinds: Sequence[str], shapes: Sequence[tuple[int, ...]], dtype: str, device: str
+) -> Tensors:
+    generator = torch.Generator(device=device)
+    generator.seed()
+    tensors = tuple(torch.empty(shape, dtype=getattr(torch, dtype), device=device) for shape in shapes)
+    for kind, tensor in zip(kinds, tensors, strict=True):
+        if kind == "matrix":
+            # Off zero, so that a mean left out shows in the check.
+            tensor.normal_(0.5, 1.0, generator=generator)
         else:
-            verdicts[name] = Failure(f"returned {found}, not {expected}")
+            tensor.uniform_(0.5, 1.5, generator=generator)
+    return tensors
 
-    step = max(1, CHUNK_ELEMENTS // point.width)
-    for index, inputs in enumerate(input_sets):
+
+def check_rows(
+    reference: Callable[..., Tensors],
+    dtypes: Sequence[torch.dtype],
+    input_sets: Sequence[Tensors],
+    output_sets: Sequence[Tensors],
+    is_strict: bool = True,
+) -> Verdict:
+    """Each output's error in its worst chunk of rows. If strict, a large one is a wrong answer."""
+    chunks, step = [], max(1, CHUNK_ELEMENTS // input_sets[0][0].shape[1])
+    for inputs, outputs in zip(input_sets, output_sets, strict=True):
         for start in range(0, len(inputs[0]), step):
             rows = slice(start, start + step)
-            exact = REFERENCES[point.workload](*((x[rows] if x.ndim == 2 else x).double() for x in inputs))
-            for name, chunks in errors.items():
-                pairs = zip(output_sets[name][index], exact, strict=True)
-                chunks.append(torch.stack([error_of(output[rows], truth) for output, truth in pairs]))
-
-    limits = [TOLERANCES[dtype] for _, dtype in expected]
-    for name, chunks in errors.items():
-        # amax keeps a NaN, and a NaN is within no limit.
-        worst = torch.stack(chunks).amax(0).tolist()
-        within = all(error <= limit for error, limit in zip(worst, limits, strict=True))
-        verdicts[name] = worst if within else Failure(f"wrong answer: errors {worst}, limits {limits}")
-    return verdicts
-
-
-def _layout(point: Point, rows: int) -> list[tuple[tuple[int, ...], torch.dtype]]:
-    workload = WORKLOADS[point.workload]
-    if workload.writes_int8:
-        return [((rows, point.width), torch.int8), ((rows,), torch.float32)]
-    return [((rows, point.width), getattr(torch, point.dtype))] * workload.matrices_written
+            exact = reference(*((x[rows] if x.ndim == 2 else x).double() for x in inputs))
+            found = [(output.shape, output.dtype) for output in outputs]
+            shapes = [(len(inputs[0]), *truth.shape[1:]) for truth in exact]
+            if found != (expected := list(zip(shapes, dtypes, strict=True))):
+                raise WrongAnswerError(f"returned {found}, not {expected}")
+            pairs = zip(outputs, exact, strict=True)
+            chunks.append(torch.stack([error_of(output[rows], truth) for output, truth in pairs]))
+    # amax keeps a NaN, and a NaN is within no limit.
+    worst, limits = torch.stack(chunks).amax(0).tolist(), [TOLERANCES[dtype] for dtype in dtypes]
+    is_accurate = all(error <= limit for error, limit in zip(worst, limits, strict=True))
+    if is_strict and not is_accurate:
+        raise WrongAnswerError(f"errors {worst}, limits {limits}")
+    return {str(number): error for number, error in enumerate(worst)}, is_accurate
 
 
 def error_of(output: torch.Tensor, truth: torch.Tensor) -> torch.Tensor:

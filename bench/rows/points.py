@@ -1,4 +1,4 @@
-"""What is measured: the workloads, their shapes and the contenders."""
+"""What is measured: the workloads and their shapes."""
 
 from dataclasses import dataclass
 
@@ -29,17 +29,6 @@ ARGUMENTS = {
     "quantize_rows": ("matrix",),
 }
 
-CONTENDERS = {
-    "ours": "default schedule",
-    "one_block": "best one-block schedule",
-    "two_barrier": "two-barrier protocol",
-    "torch_compile": "torch.compile",
-    "triton": "tuned Triton",
-}
-PEERS = ("torch_compile", "triton")
-# The paper's comparison: everything that uses no cluster.
-BASELINES = (*PEERS, "one_block")
-
 MAIN_WIDTHS = (4096, 8192, 16384, 32768, 65536)
 MISALIGNED_WIDTHS = (50257, 65537)
 HEADLINE_WIDTH = 65536
@@ -52,10 +41,11 @@ class Point:
     workload: str
     width: int
     dtype: str = "float32"
+    few_rows: int = 0  # in place of the workload's own number
 
     @property
     def rows(self) -> int:
-        rows = WORKLOADS[self.workload].rows
+        rows = self.few_rows or WORKLOADS[self.workload].rows
         return rows // 4 if self.width >= VERY_WIDE else rows
 
     @property
@@ -70,8 +60,18 @@ class Point:
         written = workload.matrices_written * (1 if workload.writes_int8 else item_bytes)
         return self.rows * self.width * (read + written)
 
-    def __str__(self) -> str:
-        return f"{self.workload} {self.rows}x{self.width} {self.dtype}"
+    @property
+    def name(self) -> str:
+        return f"{self.workload}/{self.width}/{self.dtype}"
+
+
+@dataclass(frozen=True)
+class FirstCall:
+    workload: str
+
+    @property
+    def name(self) -> str:
+        return f"first-call/{self.workload}"
 
 
 def argument_shape(kind: str, rows: int, width: int) -> tuple[int, ...]:

@@ -1,15 +1,9 @@
-"""The workloads in plain PyTorch, under torch.compile's most thorough mode."""
-
-import gc
+"""The workloads in plain PyTorch, for torch.compile."""
 
 import torch
 from torch import Tensor
 
-from bench.harness.gpu_lock import gpu_lock
-from bench.harness.inductor import MODE, make_inductor_take_turns
-from bench.harness.timing import Call, Candidate
-from bench.rows.inputs import random_inputs
-from bench.rows.points import Point
+from bench.harness.timing import Call
 
 
 def layer_norm_backward(x: Tensor, dy: Tensor, gamma: Tensor) -> Tensor:
@@ -61,19 +55,3 @@ FORMULATIONS: dict[str, Call] = {
     "lars_step": lars_step,
     "quantize_rows": quantize_rows,
 }
-
-
-def tuned(point: Point) -> Candidate:
-    """Compile and autotune at the point's full size. Invalidates the previous candidate."""
-    make_inductor_take_turns()
-    # Every shape is a recompilation, and Dynamo allows a function only a few.
-    torch.compiler.reset()
-    compiled = torch.compile(FORMULATIONS[point.workload], mode=MODE, dynamic=False, fullgraph=True)
-    with gpu_lock.held():
-        inputs = random_inputs(point)
-    compiled(*inputs)
-    # Tracing leaves reference cycles that could hold gigabytes while this process awaits its turn.
-    del inputs
-    gc.collect()
-    torch.cuda.empty_cache()
-    return Candidate({"mode": MODE}, compiled)

@@ -5,7 +5,8 @@ from typing import Any
 
 import torch
 
-from bench.harness.timing import Candidate, Tensors
+from bench.harness.contest import Form
+from bench.harness.timing import Tensors
 from bench.rows import triton_looped, triton_resident
 from bench.rows.points import WORKLOADS, Point
 
@@ -32,7 +33,7 @@ LOOPED_BLOCKS_AND_WARPS = (
 )
 
 
-def candidates(point: Point) -> list[Candidate]:
+def candidates(point: Point) -> list[Form]:
     """For the main grid only: with float32 and power-of-two widths, the kernels need no masks."""
     width, found = point.width, []
     if ROWS_HELD[point.workload] * width <= RESIDENT_VALUES:
@@ -40,12 +41,12 @@ def candidates(point: Point) -> list[Candidate]:
         for warps in (4, 8, 16, 32):
             if 8 <= width // (32 * warps) <= 64:
                 call = functools.partial(_launch, point, kernel, WIDTH=width, num_warps=warps)
-                found.append(Candidate({"kernel": "resident", "warps": warps}, call))
+                found.append(Form(call, f"resident, {warps} warps"))
     kernel = getattr(triton_looped, point.workload)
     for block, warps in LOOPED_BLOCKS_AND_WARPS:
         if block < width:
             call = functools.partial(_launch, point, kernel, WIDTH=width, BLOCK=block, num_warps=warps)
-            found.append(Candidate({"kernel": "looped", "block": block, "warps": warps}, call))
+            found.append(Form(call, f"looped, block {block}, {warps} warps"))
     return found
 
 

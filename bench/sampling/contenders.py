@@ -1,4 +1,4 @@
-"""Each contender's call on the logits, or None if it has none for the job.
+"""Each contender's call on the logits.
 
 A sampler returns tokens, a filter returns logits, and a top-k returns indices last, in any order.
 """
@@ -14,9 +14,9 @@ from credit_numba import ops
 _SEED = 1234
 
 
-def _ours(job: Job) -> Call:
+def _ours(job: Job, device: str) -> Call:
     op, top_k, top_p, min_p = job.work
-    offset = torch.zeros((), dtype=torch.int64, device=job.device)
+    offset = torch.zeros((), dtype=torch.int64, device=device)
     calls: dict[str, Call] = {
         "topk": lambda x: ops.topk(x, top_k, sorted=False),
         "filter_logits": lambda x: ops.filter_logits(x, top_k=top_k),
@@ -25,7 +25,7 @@ def _ours(job: Job) -> Call:
     return calls[op]
 
 
-def _torch(job: Job) -> Call:
+def _torch(job: Job, device: str) -> Call:
     op, top_k, top_p, min_p = job.work
 
     def sample(x: torch.Tensor) -> torch.Tensor:
@@ -48,12 +48,12 @@ def _torch(job: Job) -> Call:
     return calls[op]
 
 
-def _flashinfer(job: Job) -> Call:
+def _flashinfer(job: Job, device: str) -> Call:
     import flashinfer
     from flashinfer import sampling
 
     op, top_k, top_p, min_p = job.work
-    state = {name: torch.tensor([_SEED], device=job.device) for name in ("seed", "offset")}
+    state = {name: torch.tensor([_SEED], device=device) for name in ("seed", "offset")}
     if op == "topk":
         return lambda x: flashinfer.top_k(x, top_k)
     if op == "filter_logits":
@@ -67,25 +67,21 @@ def _flashinfer(job: Job) -> Call:
     return lambda x: sampling.sampling_from_logits(x, **state)
 
 
-def _cake(job: Job) -> Call | None:
+def _cake(job: Job, device: str) -> Call:
     """FlashInfer's other sampler for top-k with top-p."""
-    op, top_k, top_p, _ = job.work
-    if op != "sample" or not top_k:
-        return None
     from flashinfer import cake_sampling, sampling
 
+    _, top_k, top_p, _ = job.work
     return lambda x: cake_sampling.top_k_top_p_sampling_from_probs(
         sampling.softmax(x), top_k, top_p, philox_seed=_SEED, philox_offset=0
     )
 
 
-def _sglang(job: Job) -> Call | None:
+def _sglang(job: Job, device: str) -> Call:
     """It gives no values. Its plan is made outside the timing."""
-    if job.work.op != "topk":
-        return None
     from sglang.kernels.ops.attention.dsv4.topk import plan_topk_v2, topk_transform_paged_v2
 
-    lengths = torch.full((job.rows,), job.width, dtype=torch.int32, device=job.device)
+    lengths = torch.full((job.rows,), job.width, dtype=torch.int32, device=device)
     plan, indices = plan_topk_v2(lengths), lengths.new_empty(job.rows, job.work.top_k)
 
     def call(x: torch.Tensor) -> torch.Tensor:
@@ -95,21 +91,19 @@ def _sglang(job: Job) -> Call | None:
     return call
 
 
-def _deepselect(job: Job) -> Call | None:
+def _deepselect(job: Job, device: str) -> Call:
     """SGLang's other top-k. It gives no values either."""
-    if job.work.op != "topk":
-        return None
     from sglang.kernels.ops.attention import deep_select
 
     top_k = job.work.top_k
     return lambda x: deep_select.topk(x, top_k)[1]
 
 
-CALLS: dict[str, Callable[[Job], Call | None]] = {
+CALLS: dict[str, Callable[[Job, str], Call]] = {
     "ours": _ours,
     "torch": _torch,
     "flashinfer": _flashinfer,
-    "cake": _cake,
+    "flashinfer:cake": _cake,
     "sglang": _sglang,
-    "deepselect": _deepselect,
+    "sglang:deepselect": _deepselect,
 }

@@ -1,6 +1,5 @@
 """What can be measured: each filter, on each kind of logits, at each batch size."""
 
-from pathlib import Path
 from typing import NamedTuple
 
 ROWS = (1, 32, 256, 2048)
@@ -26,47 +25,39 @@ WORK = {
 
 
 class Kind(NamedTuple):
-    described: str
     width: int = _VOCABULARY
     dtype: str = "float32"
 
 
 USUAL, MODEL = "normal", "model"
 # The rows on which a sample of the row says little about its largest elements.
-HARD = {
-    "constant": Kind("all equal"),
-    "sorted": Kind("normal values times 3, rising"),
-    "masked": Kind("-inf, but for one normal value in 1,000"),
-    "tied": Kind("1, plus 0 to 15 units in the last place"),
-}
+HARD = ("constant", "sorted", "masked", "tied")
 KINDS = {
-    USUAL: Kind("normal values times 3"),
-    "bf16": Kind("normal values times 3", dtype="bfloat16"),
-    "narrow": Kind("normal values times 3", 32_000),
-    "wide": Kind("normal values times 3", 262_144),
-    MODEL: Kind("a language model's"),
-    **HARD,
-}
-# Each contender's library.
-CONTENDERS = {
-    "ours": "credit_numba",
-    "torch": "torch",
-    "flashinfer": "flashinfer",
-    "cake": "flashinfer",
-    "sglang": "sglang",
-    "deepselect": "sglang",
+    USUAL: Kind(),
+    "bf16": Kind(dtype="bfloat16"),
+    "narrow": Kind(32_000),
+    "wide": Kind(262_144),
+    MODEL: Kind(),
+    **dict.fromkeys(HARD, Kind()),
 }
 
 
 class Job(NamedTuple):
-    name: str
+    title: str
     kind: str
     rows: int
     width: int
-    contenders: tuple[str, ...]
-    device: str
-    model_logits: Path | None
+
+    @property
+    def name(self) -> str:
+        return f"{self.kind}/{self.title}/{self.rows}"
 
     @property
     def work(self) -> Work:
-        return WORK[self.name]._replace(top_k=min(WORK[self.name].top_k, self.width))
+        return WORK[self.title]._replace(top_k=min(WORK[self.title].top_k, self.width))
+
+    @property
+    def least_bytes(self) -> int:
+        item = 2 if KINDS[self.kind].dtype == "bfloat16" else 4
+        written = {"sample": 8, "topk": self.work.top_k * (8 + item), "filter_logits": self.width * item}
+        return self.rows * (self.width * item + written[self.work.op])

@@ -11,17 +11,16 @@ _MODEL_ROWS = 128
 _TEXT = Path(__file__).parent.parent.parent / "README.md"
 
 
-def zeros(job: Job) -> torch.Tensor:
-    return torch.zeros(job.rows, job.width, dtype=getattr(torch, KINDS[job.kind].dtype), device=job.device)
+def zeros(job: Job, device: str) -> torch.Tensor:
+    return torch.zeros(job.rows, job.width, dtype=getattr(torch, KINDS[job.kind].dtype), device=device)
 
 
-def logits_of(job: Job) -> torch.Tensor:
+def logits_of(job: Job, device: str, model_logits: Path) -> torch.Tensor:
     torch.manual_seed(0)
-    x = zeros(job)
+    x = zeros(job, device)
     if job.kind == MODEL:
-        assert job.model_logits is not None
-        saved = torch.from_numpy(np.load(job.model_logits)).to(x)
-        return saved[torch.arange(job.rows, device=job.device) % len(saved)]
+        saved = torch.from_numpy(np.load(model_logits)).to(x)
+        return saved[torch.arange(job.rows, device=device) % len(saved)]
     if job.kind == "constant":
         return x
     if job.kind == "tied":

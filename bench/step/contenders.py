@@ -43,15 +43,15 @@ def build(name: str, is_toy: bool, **changes: int) -> Any:
 
 def loss_of(contender: str, model: Any) -> Loss:
     """Changes the model. Liger changes its class too, so each contender has a process of its own."""
-    if contender == "torch.compile":
+    if contender == "compile":
         return _compiled(model)
     if contender == "ours":
         patch(model)
-    if contender.startswith("Liger"):
+    if contender.startswith("liger"):
         from liger_kernel import transformers as liger
 
         getattr(liger, f"apply_liger_kernel_to_{model.config.model_type}")(model=model)
-    if contender == "Liger, large chunks":
+    if contender == "liger:large_chunks":
         return functools.partial(_in_large_chunks, model)
     return lambda tokens: model(input_ids=tokens, labels=tokens).loss
 
@@ -71,8 +71,7 @@ def _compiled(model: Any) -> Loss:
     from torch._inductor import config
 
     config.compile_threads = 1  # the other cores have workers of their own
-    options = {"dynamic": False, "backend": "inductor" if model.device.type == "cuda" else "aot_eager"}
     for region in (*model.model.layers, model.model.norm):
-        region.compile(**options)
-    head = torch.compile(_head_and_loss, **options)
+        region.compile(dynamic=False)
+    head = torch.compile(_head_and_loss, dynamic=False)
     return lambda tokens: head(model.model(input_ids=tokens).last_hidden_state, model.lm_head.weight, tokens)

@@ -1,72 +1,95 @@
-import json
+"""The tables and plots, from the saved results."""
+
+import copy
 import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
-from bench.page import cli, ops, pipelines, plots, rows
-from bench.page.markers import MarkerError, fill
-from bench.page.saved import Saved
+from bench.__main__ import main
+from bench.harness.results import FormatError, Results, load, save
+from bench.report import pages, pipelines, rows, training
+
+ROOT = Path(__file__).parents[2]
+RESULTS = ROOT / "bench/results"
+SOFTMAX = "softmax/4096x128256"
 
 
-@pytest.fixture
-def copy(tmp_path):
-    shutil.copytree(cli.RESULTS, tmp_path, dirs_exist_ok=True)
-    shutil.copy(cli.PAGE, tmp_path / "page.md")
-    return tmp_path
+def saved(suite):
+    return load(RESULTS / f"{suite}.json", suite)
 
 
-def edit(path, change):
-    document = json.loads(path.read_text())
-    change(document)
-    path.write_text(json.dumps(document))
+def test_the_pages_and_their_plots_are_up_to_date(capsys):
+    assert main(["page", "--check"]) == 0, capsys.readouterr().out
 
 
-def test_the_page_and_its_plots_are_up_to_date(capsys):
-    assert cli.main(["--check"]) == 0, capsys.readouterr().err
+def test_a_new_run_puts_the_page_out_of_date_until_it_is_rewritten(tmp_path, capsys):
+    for path in [*RESULTS.glob("language.*"), RESULTS / "selection.png"]:
+        shutil.copy(path, tmp_path)
+    (page := tmp_path / "page.md").write_text("a <!-- generated: language.jobs --> old <!-- end --> b")
+    options = ["--results", str(tmp_path), "--page", str(page)]
+    (results := saved("language")).records[0].figures["ms"] = 12.345
+    save(results, tmp_path / "language.json")
+    assert main(["page", "--check", *options]) == 1
+    stale = [Path(line.split()[0]).name for line in capsys.readouterr().out.splitlines()]
+    assert stale == ["language.md", "page.md", "selection.png"]
+    assert main(["page", *options]) == main(["page", "--check", *options]) == 0
+    assert "| 12.345 " in page.read_text() and page.read_text().endswith("<!-- end --> b")
 
 
-def test_a_new_run_puts_the_page_out_of_date_until_it_is_rewritten(copy, capsys, monkeypatch):
-    monkeypatch.setattr(plots, "NAMES", ["ops"])  # the other is slow to draw
-    edit(copy / "ops.json", lambda run: run["jobs"][0]["cells"]["ours"].update(samples_ms=[12.345]))
-    paths = ["--results", str(copy), "--page", str(copy / "page.md")]
-    assert cli.main(["--check", *paths]) == 1
-    stale = [line.split()[0] for line in capsys.readouterr().err.splitlines()]
-    assert stale == [str(copy / "page.md"), str(copy / "ops.png")]
-    assert cli.main(paths) == 0
-    assert "| 12.345 " in (copy / "page.md").read_text()
-    assert cli.main(["--check", *paths]) == 0
+def test_tables_are_redrawn_without_torch_or_matplotlib(tmp_path):
+    script = "import sys; sys.modules.update(torch=None, matplotlib=None); from bench.__main__ import main; "
+    arguments = ["rows", "--from-json", str(RESULTS / "rows.json"), "--output", str(tmp_path)]
+    subprocess.run([sys.executable, "-c", f"{script} sys.exit(main({arguments}))"], check=True, cwd=ROOT)
+    assert (tmp_path / "rows.md").read_text() == (RESULTS / "rows.md").read_text()
 
 
-def test_a_partial_or_wrong_run_shows(copy):
-    def spoil(run):
-        del run["jobs"][1:]
-        run["jobs"][0]["cells"]["ours"]["accurate"] = False
+def test_a_cell_says_what_went_wrong():
+    def line():
+        return " ".join(training.ops(results).splitlines()[2].split())
 
-    edit(copy / "ops.json", spoil)
-    for name in ("rows.json", "pipelines.json"):
-        edit(copy / name, lambda run: run.update(points=run["points"][:1]))
-    saved = Saved(copy)
-    assert "(WRONG)" in ops.overview(saved) and "not measured" in ops.losses(saved)
-    assert "points measured)" in rows.summary(saved)
-    assert "not measured" in pipelines.ranges(saved) and "nan" not in pipelines.ranges(saved)
+    results = Results("ops", {SOFTMAX: saved("ops").points[SOFTMAX]})
+    assert line().endswith("| 0.697 | 99% | 2.05× | 1.65× | 1.00× | 1.61× |")
+    results.at(SOFTMAX, "torch").accurate = False
+    results.at(SOFTMAX, "quack").failure = "crashed"
+    results.at(SOFTMAX, "liger").run = copy.copy(results.runs[0])
+    assert line().endswith("| 2.05×‡ | 1.65× | fails | 1.61×† |")
+    results.at(SOFTMAX).accurate = False
+    assert "0.697 (WRONG)" in line() and "1.65×" not in line()
 
 
-def test_missing_results_leave_the_page_alone(copy, capsys):
-    (copy / "pipelines.json").unlink()
-    assert cli.main(["--results", str(copy), "--page", str(copy / "page.md")]) == 2
-    assert "pipelines.json" in capsys.readouterr().err
-    assert (copy / "page.md").read_bytes() == cli.PAGE.read_bytes()
+def test_a_failed_peer_is_not_a_point_won():
+    (results := saved("rows")).at("lars_step/65536/float32", "triton").failure = "crashed"
+    assert "28 of 30 (29 of 30 points measured)" in rows.summary(results)
+
+
+def test_a_partial_run_leaves_gaps():
+    results = saved("pipelines")
+    results.points = {"mlp/1": {"ours": results.at("mlp/1")}}
+    assert " ".join(pipelines.batches(results).splitlines()[2].split()) == "| MLP | 1 | 116.6 |"
+    assert pipelines.ranges(results) == ""
+
+
+def test_a_suite_with_no_results_has_no_table_or_plot(tmp_path):
+    names = ("sampling", "sampling.normal", "sampling.png")
+    (page := tmp_path / "page.md").write_text(
+        "".join(f"<!-- generated: {each} -->old<!-- end -->" for each in names)
+    )
+    text = pages.fill(page, {suite: Results(suite) for suite in pages.TABLES}, tmp_path)
+    assert "no saved results" in text and "old" not in text and "|" not in text and "![" not in text
 
 
 @pytest.mark.parametrize(
-    ("page", "complaint"),
+    ("text", "complaint"),
     [
         ("<!-- generated: b --><!-- end -->", "nothing generates"),
-        ("prose", "has no"),
-        ("<!-- generated: a --> prose", "exactly one"),
-        ("<!-- end --><!-- generated: a --><!-- end -->", "before any block"),
+        ("<!-- generated: ops --> prose", "exactly one"),
+        ("<!-- end --><!-- generated: ops --><!-- end -->", "before any block"),
     ],
 )
-def test_bad_markers_are_refused(page, complaint):
-    with pytest.raises(MarkerError, match=complaint):
-        fill(page, {"a": "new"})
+def test_bad_markers_are_refused(text, complaint, tmp_path):
+    (page := tmp_path / "page.md").write_text(text)
+    with pytest.raises(FormatError, match=complaint):
+        pages.fill(page, {}, tmp_path)

@@ -1,24 +1,45 @@
 import os
+import time
 
 from bench.harness.failure import Failure
 from bench.harness.pool import Pool
 
-# Tasks and health checks come from the standard library, which a spawned worker can import.
+# Tasks come from the standard library, which a spawned worker can import.
 
 
 def test_an_exception_loses_only_its_own_task():
-    with Pool(2, check_health=os.getpid) as pool:
+    with Pool(2) as pool:
         results = dict(pool.run_all(int, ["1", "two", "3"]))
     assert isinstance(results.pop("two"), Failure)
     assert results == {"1": 1, "3": 3}
 
 
 def test_a_crashed_worker_is_replaced():
-    with Pool(1, check_health=os.getpid) as pool:
+    with Pool(1) as pool:
         assert dict(pool.run_all(os._exit, [3])) == {3: Failure("the worker crashed or hung (exit code 3)")}
         assert dict(pool.run_all(int, ["1"])) == {"1": 1}
 
 
 def test_run_alone_never_reuses_a_process():
-    with Pool(2, check_health=os.getpid) as pool:
+    with Pool(2) as pool:
         assert len({pool.run_alone(os.getpid) for _ in range(3)}) == 3
+
+
+def test_a_failed_item_goes_again_if_it_may():
+    answers = iter([True, False])
+    with Pool(1) as pool:
+        assert len(list(pool.run_all(int, ["one"], retry=lambda item, failure: next(answers)))) == 1
+    assert not list(answers)
+
+
+def test_an_item_runs_again_in_its_own_worker():
+    with Pool(2) as pool:
+        first = dict(pool.run_all(os.readlink, ["/proc/self", "/proc/./self"]))
+        assert len(set(first.values())) == 2
+        assert {item: pool.run_again(os.readlink, item) for item in first} == first
+
+
+def test_the_deadline_abandons_a_running_task():
+    with Pool(1) as pool:
+        assert not list(pool.run_all(time.sleep, [1000], until=time.monotonic() + 0.1))
+        assert dict(pool.run_all(int, ["1"])) == {"1": 1}

@@ -1,0 +1,52 @@
+"""What a call costs the host."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+from unittest import mock
+
+from bench.calls import first, kernels, warm
+from bench.calls.titles import TITLES
+from bench.harness.results import Record, variant_of
+from bench.harness.suite import Sharing, Suite, Task
+from credit_numba import ops
+
+
+class Point(NamedTuple):
+    name: str
+
+
+class Calls(Suite):
+    """Time the host's share of warm calls and of first ones, and count the kernels that new shapes need."""
+
+    sharing = Sharing.ONE_PROCESS
+
+    def points(self) -> Sequence[Point]:
+        return list(map(Point, TITLES))
+
+    def contenders(self, point: Point) -> Sequence[str]:
+        return list(TITLES[point.name])
+
+    def measure(self, task: Task) -> list[Record]:
+        part, names = task.point.name, task.contenders
+        figures: list[Any]
+        if part == "kernels":
+            series = [kernels.SERIES[variant_of(name)][: 2 if self.is_dry else None] for name in names]
+            figures = [{"kernels": kernels.count(ops.softmax, shapes)} for shapes in series]
+        else:
+            figures = warm.measure(names, self.device) if part == "warm" else first.measure(names)
+        return [Record(part, name, each) for name, each in zip(names, figures, strict=True)]
+
+    def stand_ins(self) -> dict[str, Any]:
+        def in_this_process(names: Sequence[str], folder: str) -> list[float]:
+            for name in names:
+                first.CALLS[name](*first.arguments("cpu", 2, 64))
+            return [1.0] * len(names)
+
+        return {
+            "bench.calls.first._in_new_processes": in_this_process,
+            "bench.calls.warm._CALLS": 1,
+            "bench.calls.warm._ROUNDS": 1,
+            "numba.cuda.as_cuda_array": lambda tensor: tensor,
+            "credit_numba.jit": mock.MagicMock(),
+            "numba.cuda.jit": mock.MagicMock(),
+        }

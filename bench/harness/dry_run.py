@@ -1,0 +1,80 @@
+"""Stand-ins for the GPU's timer, so that a suite's own code runs on the CPU. Their figures mean nothing."""
+
+import contextlib
+import functools
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from types import SimpleNamespace
+from typing import Any
+from unittest import mock
+
+import torch
+
+from bench.harness.timing import Call, Calls, Restore, Tensors
+
+_clock = itertools.count()
+
+
+class _Event:
+    def __init__(self, enable_timing: bool = False) -> None:
+        pass
+
+    def record(self) -> None:
+        self.ms = next(_clock)
+
+    def elapsed_time(self, end: "_Event") -> float:
+        return float(end.ms - self.ms)
+
+
+def capture(
+    self: Any, call: Call, input_sets: Sequence[Tensors], restore: Restore | None = None, pool: Any = None
+) -> None:
+    """In place of a graph's `__init__`: it runs the calls once, and a replay writes their outputs again."""
+    Calls.__init__(self, call, input_sets, restore or _ignore)
+    Calls.run(self)
+    outputs = [output.detach() for each in self.output_sets for output in each]
+    copies = [output.clone() for output in outputs]
+    self._graph = SimpleNamespace(replay=lambda: list(map(torch.Tensor.copy_, outputs, copies)))
+
+
+def _ignore(*arguments: Any, **options: Any) -> None:
+    pass
+
+
+@contextlib.contextmanager
+def stand_ins(more: dict[str, Any]) -> Iterator[None]:
+    real_compile = torch.compile
+
+    def trace_only(function: Call, *, mode: str | None = None, **options: Any) -> Call:
+        return real_compile(function, backend="eager", **options)
+
+    idle = "synchronize empty_cache graph_pool_handle reset_peak_memory_stats set_sync_debug_mode _sleep"
+    counters = "memory_allocated max_memory_allocated memory_reserved"
+    replaced = {
+        **{f"torch.cuda.{name}": _ignore for name in idle.split()},
+        **{f"torch.cuda.{name}": int for name in counters.split()},
+        "torch.cuda.memory_stats": functools.partial(defaultdict, int),
+        "torch.cuda.mem_get_info": lambda: (0, 0),
+        "torch.cuda.Event": _Event,
+        "torch.cuda.Stream": type("Stream", (), {"cuda_stream": 0, "wait_stream": _ignore}),
+        "torch.cuda.stream": contextlib.nullcontext,
+        "torch.compile": trace_only,
+        "bench.harness.inductor.make_inductor_take_turns": _ignore,
+        "bench.harness.timing.Replay.__init__": capture,
+        "bench.harness.timing.QUIET_SECONDS": 0,
+        "bench.harness.timing.EAGER_ROUNDS": 1,
+        "bench.harness.timing._MOST_EAGER_CALLS": 1,
+        "bench.harness.timing.REPLAY_BYTES": 1,
+        # The watchdogs would end the whole process.
+        "faulthandler.dump_traceback_later": _ignore,
+        "faulthandler.cancel_dump_traceback_later": _ignore,
+        "signal.alarm": _ignore,
+        "gc.collect": _ignore,
+    }
+    import bench.harness.inductor  # noqa: F401  (first, so that Dynamo's imports see the real `torch.cuda`)
+
+    with contextlib.ExitStack() as patches:
+        for name, stand_in in (replaced | more).items():
+            patches.enter_context(mock.patch(name, stand_in))
+        yield

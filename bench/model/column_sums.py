@@ -1,0 +1,80 @@
+"""The norms' backward passes that `bench sums` sweeps, and the fit of their model."""
+
+import json
+from collections.abc import Callable
+
+import numpy as np
+from scipy.optimize import least_squares
+
+from bench.harness.results import Results, variant_of
+from bench.harness.schedules import parsed
+from bench.harness.suite import require_fittable
+from bench.ops.jobs import OPS, Job, blanks_of
+from credit_numba import Schedule, grad, ops
+from credit_numba.cost import devices, persistent
+from credit_numba.rowwise.op import Op
+from credit_numba.rowwise.runtime.op_impl import impl
+from credit_numba.rowwise.runtime.plan import Plan, target_of
+from credit_numba.rowwise.targets.cuda.schedule.features import features_of, persistent_features_of
+
+FIT = [
+    *(Job(op, shape) for op in ("rms_norm", "layer_norm") for shape in ((32768, 4096), (4096, 65536))),
+    *(Job("rms_norm", shape) for shape in ((262144, 128), (16384, 2048), (16384, 5120), (256, 262144))),
+    *(
+        Job("layer_norm", shape)
+        for shape in ((8192, 768), (32768, 1024), (8192, 8192), (4096, 16384), (512, 4096))
+    ),
+]
+HELD_OUT = [
+    *(Job("rms_norm", shape) for shape in ((524288, 64), (8192, 3072), (4096, 7168), (2048, 32768))),
+    *(Job("layer_norm", shape) for shape in ((65536, 384), (16384, 1600), (2048, 12288), (1024, 131072))),
+]
+PROFILE = devices.reference().profile
+# How firmly the constants are held near their first guesses, and how much more the likely choices count.
+_PRIOR, _FOCUS = 0.06, 4
+
+
+def backward_of(job: Job) -> Op:
+    return grad(getattr(ops, job.op), OPS[job.op].inputs[:-1])
+
+
+def plan_of(job: Job) -> Plan:
+    (*given, upstream), backward = blanks_of(job), impl(backward_of(job))
+    function, taken = backward.main(backward.bind(tuple(given), {"upstream": upstream})[0], None)
+    return function.new_plan(taken, Schedule(), target_of(None))
+
+
+def seconds_at(results: Results, job: Job) -> dict[Schedule, float]:
+    timed = [each for each in results.points.get(job.name, {}).values() if each.is_timed]
+    return {parsed(variant_of(each.contender)): each["ms"] / 1e3 for each in timed}
+
+
+def predictor(results: Results, job: Job) -> tuple[np.ndarray, Callable[[persistent.Constants], np.ndarray]]:
+    """The timed schedules' seconds, and a function from the model's constants to its predictions."""
+    seconds, plan = seconds_at(results, job), plan_of(job)
+    variants = [Plan(plan.compilation, plan.target, each, plan.source_of).variant for each in seconds]
+    features = features_of(plan.problem, variants, PROFILE.limits)
+    extra = persistent_features_of(plan.problem, variants, PROFILE)
+    return np.array([*seconds.values()]), lambda k: persistent.estimate(features, extra, PROFILE, k).seconds
+
+
+def fit(results: Results) -> persistent.Constants:
+    require_fittable(results, [job.name for job in FIT])
+    points, guesses = [predictor(results, job) for job in FIT], np.log(persistent.Constants())
+
+    def residuals(logarithms: np.ndarray) -> np.ndarray:
+        constants = persistent.Constants(*np.exp(logarithms))
+        errors = []
+        for times, predict in points:
+            predicted = predict(constants)
+            # A schedule matters if it is quick, or if the model thinks so.
+            weights = np.minimum(1, times.min() / np.minimum(times, predicted)) ** _FOCUS
+            errors.append(np.log(predicted / times) * weights)
+        return np.concatenate([*errors, _PRIOR * (logarithms - guesses)])
+
+    found = least_squares(residuals, guesses).x
+    return persistent.Constants(*(float(f"{value:.3g}") for value in np.exp(found)))
+
+
+def refit(results: Results) -> None:
+    persistent.CONSTANTS_PATH.write_text(json.dumps(fit(results)._asdict(), indent=1) + "\n")

@@ -1,0 +1,44 @@
+"""What stands in for the driver's stopwatch and for Nsight Compute in a dry run."""
+
+import contextlib
+from collections.abc import Sequence
+from typing import Any
+from unittest import mock
+
+from bench.harness.timing import as_tuple
+from bench.model import points, traffic
+from bench.model.functions import FUNCTIONS
+from credit_numba.cost.calibrate import Bench
+from credit_numba.gpu.timing import Stopwatch
+
+
+def _stopwatch(device: Any, stream: int | None = None) -> Any:
+    watch = mock.create_autospec(Stopwatch, instance=True)
+    watch.replay.side_effect = lambda graph: graph()
+    watch.median_seconds.side_effect = lambda graphs, rounds: [1e-3] * len(graphs)
+    return contextlib.nullcontext(watch)
+
+
+def _bench(device: Any, watch: Any) -> Any:
+    bench = mock.create_autospec(Bench, instance=True)
+    bench.control_seconds.return_value = 1e-5
+    return bench
+
+
+def _record(watch: Any, plan: Any, arguments: Any, sets: Sequence[Any], scratch: Any) -> Any:
+    """The dry run's swept function, on the CPU."""
+    *inputs, output = (buffer.owner for buffer in sets[-1])
+    return lambda: output.copy_(*as_tuple(FUNCTIONS["rms_norm"].op(*inputs, schedule=plan.schedule)))
+
+
+STAND_INS = {
+    "bench.model.suite.open_device": lambda ordinal: None,
+    "bench.model.suite.stopwatch": _stopwatch,
+    "bench.model.suite.Bench": _bench,
+    "bench.model.suite._ARENA_BYTES": 0,
+    "bench.model.kernels.compile_ahead": lambda compile_one, jobs, until: None,
+    "bench.model.sweep.tuning.record": _record,
+    "bench.model.traffic.measure": lambda: {
+        point.function: dict.fromkeys(traffic.SCHEDULES, 1) for point in points.TRAFFIC
+    },
+}

@@ -1,0 +1,75 @@
+"""The training ops."""
+
+import importlib
+from collections.abc import Sequence
+
+import torch
+
+from bench.harness.contest import Contest, Form, Verdict
+from bench.harness.results import library_of, variant_of
+from bench.harness.suite import Task
+from bench.harness.timing import EAGER_ROUNDS, Tensors
+from bench.ops import ours
+from bench.ops.check import errors_of, within_rounding
+from bench.ops.forms import whole_job
+from bench.ops.formulas import FORMULAS
+from bench.ops.jobs import JOBS, OPS, Job, blanks_of
+
+_SLOWEST_TO_COMPILE = ("jsd", "layer_norm", "cross_entropy", "rms_norm", "group_norm")
+
+
+class Ops(Contest):
+    """Time the training ops in bfloat16 beside the ceiling, PyTorch, torch.compile, QuACK and Liger."""
+
+    eager_rounds = EAGER_ROUNDS
+    distributions = ("quack-kernels", "liger-kernel", "nvidia-cutlass-dsl")
+
+    def points(self) -> Sequence[Job]:
+        tiny = [Job(op, (2, 64, 2, 4) if op == "group_norm" else (4, 64)) for op in OPS]
+        return tiny if self.is_dry else JOBS
+
+    def contenders(self, point: Job) -> Sequence[str]:
+        return point.contenders
+
+    def priority(self, task: Task, previous: Task | None) -> int:
+        return (*_SLOWEST_TO_COMPILE, task.point.op).index(task.point.op)
+
+    def forms(self, point: Job, contender: str) -> list[Form]:
+        op, library, variant = point.op, library_of(contender), variant_of(contender)
+        if library == "ours":
+            config = "" if variant else ours.schedules(op, blanks_of(point))
+            return [ours.form(op, variant)._replace(config=config)]
+        if library == "torch":
+            return [Form(whole_job(op, FORMULAS[op]))]
+        # Imported here so that a library loads, and can fail, only where it is used.
+        if library == "compile":
+            from bench.harness.inductor import MODE, compiled
+
+            forward = compiled(FORMULAS[op], "default" if variant == "default_mode" else MODE)
+            return [Form(whole_job(op, forward), takes_turns=True)]
+        return [importlib.import_module(f"bench.ops.{library}_peer").form(op, variant)]
+
+    def inputs(self, point: Job) -> Tensors:
+        return random_inputs(point, self.device)
+
+    def check(self, point: Job, contender: str, inputs: list[Tensors], outputs: list[Tensors]) -> Verdict:
+        errors = errors_of(point, inputs, outputs)
+        return errors, within_rounding(errors, outputs[0])
+
+
+def random_inputs(job: Job, device: str) -> Tensors:
+    generator = torch.Generator(device=device)
+    generator.seed()
+
+    def random_tensor(name: str) -> torch.Tensor:
+        if name == "target":
+            return torch.randint(job.shape[-1], job.shape_of(name), device=device, generator=generator)
+        tensor = torch.empty(job.shape_of(name), dtype=torch.bfloat16, device=device)
+        if name == "weight":
+            return tensor.uniform_(0.5, 1.5, generator=generator)
+        if name in ("logits", "teacher"):
+            return tensor.normal_(0.0, 2.0, generator=generator)
+        # Off zero, so that a mean left out shows in the check.
+        return tensor.normal_(0.5, 1.0, generator=generator)
+
+    return tuple(map(random_tensor, OPS[job.op].inputs))

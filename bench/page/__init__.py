@@ -1,1 +1,0 @@
-"""The figures and plots of docs/performance.md, from the saved results."""

@@ -1,0 +1,96 @@
+"""cuSync's workloads."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+
+from bench.harness import dry_run
+from bench.harness.gpu_lock import exit_if_hung
+from bench.harness.results import Record, variant_of
+from bench.harness.suite import CannotRunError, Sharing, Suite, Task
+from bench.harness.timing import Call
+from bench.pipelines import measure, peers, rivals
+from bench.pipelines.points import CONTENDERS, POINTS, UNFITTED, UNFITTED_CONTENDERS, Point
+from bench.pipelines.precompile import Recorder, precompile
+from credit_numba import ops
+from credit_numba.cost import devices
+from credit_numba.gpu.device import open_device
+from credit_numba.ops.pipelined.choose import profile_of
+from credit_numba.ops.pipelined.plan import Plan
+from credit_numba.ops.pipelined.workload import Choice
+
+_PICTURED, _PICTURED_BAND = Point("mlp", 1536), 768
+_TINY = [Point("mlp", 2, width=64), Point("attention_block", 2, width=128), Point("conv_pair", 1, 2, 64)]
+_LINK_NEEDED = {"streams": "row", "streams:wait_kernel": "row", "fixed:weights_last": "tile"}
+
+
+class Pipelines(Suite):
+    """Time cuSync's workloads under each policy, beside stream order, dependent launch and PyTorch.
+
+    The points under `unfitted` judge sync="auto" on shapes that its model was not fitted to.
+    """
+
+    sharing = Sharing.ONE_PROCESS
+
+    def points(self) -> Sequence[Point]:
+        return _TINY if self.is_dry else POINTS + UNFITTED
+
+    def contenders(self, point: Point) -> Sequence[str]:
+        return UNFITTED_CONTENDERS if point.width and point != _TINY[0] else CONTENDERS
+
+    @contextlib.contextmanager
+    def session(self, tasks: Sequence[Task], until: float) -> Iterator[None]:
+        self._device = device = open_device(0)
+        if not device.limits.has_clusters:
+            raise CannotRunError(
+                f"dependent launch needs sm_90 or later, and the GPU is {device.limits.arch}"
+            )
+        wanted = [(task.point, choice) for task in tasks for choice in self._choices(task)]
+        for task in [task for task in tasks if "fixed:weights_last" in task.contenders]:
+            last = rivals.fixed_tiles(task.point, profile_of(device))[-1]
+            wanted.append((task.point, last._replace(loads_weights_first=False)))
+        precompile(wanted, device.limits, until)
+        if any(task.point == _PICTURED for task in tasks):
+            self._draw_timeline()
+        with torch.cuda.stream(torch.cuda.Stream()), torch.backends.cudnn.flags(enabled=True, benchmark=True):
+            yield
+
+    def measure(self, task: Task) -> list[Record]:
+        with exit_if_hung():
+            bench = measure.Bench(self._device, task.point, self.device)
+            found = bench.measure(task.contenders, self._choices(task))
+        return [found.get(name, empty) for name, empty in task.records().items()]
+
+    def _choices(self, task: Task) -> list[Choice]:
+        """Stream order is always swept, since its time sets the rests."""
+        links = {"stream", *(_LINK_NEEDED.get(name, variant_of(name)) for name in task.contenders)}
+        return [each for each in rivals.any_tiles(task.point, profile_of(self._device)) if each.link in links]
+
+    def _draw_timeline(self) -> None:
+        tiling = rivals.fixed_tiling(_PICTURED, profile_of(self._device))
+        workload, matrices, shape = _PICTURED.problem
+        plan = Plan(self._device, workload, Choice(tiling, tiling, _PICTURED_BAND, "row"), matrices)
+        y = torch.empty(shape, dtype=torch.bfloat16, device=self.device)
+        *given, result = measure.buffers_of(*measure.random_inputs(_PICTURED, self.device), y)
+        plan(given, result)
+        plan.trace(given, result).plot(self.folder / "pipelines.png")
+
+    def stand_ins(self) -> dict[str, Any]:
+        return {
+            "bench.pipelines.suite.open_device": lambda ordinal: Recorder(devices.reference().profile.limits),
+            "bench.pipelines.precompile.compile_ahead": lambda compile_one, jobs, until: None,
+            "bench.pipelines.measure.planned": _on_the_cpu,
+            "bench.pipelines.measure._Graph.__init__": dry_run.capture,
+            "bench.pipelines.measure._ROTATED_BYTES": 1,
+            "bench.pipelines.peers.FORMS": peers.FORMS
+            | {"conv_pair": {"eager": peers.FORMS["conv_pair"]["eager"]}},
+        }
+
+
+def _on_the_cpu(device: Any, point: Point, choice: Choice, launch: Any = None) -> Call:
+    """Makes the plan, and then takes the op's route for no GPU."""
+    workload, matrices, _ = point.problem
+    Plan(device, workload, choice, matrices, launch)
+    return lambda *inputs: getattr(ops, point.op)(*inputs, *point.constants)

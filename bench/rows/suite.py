@@ -1,0 +1,116 @@
+"""The CREDIT paper's six workloads."""
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from bench.harness.contest import Contest, Form, Verdict
+from bench.harness.first_call import measure_first_call
+from bench.harness.results import Record
+from bench.harness.schedules import spelled
+from bench.harness.suite import Task
+from bench.harness.timing import Tensors
+from bench.rows.check import check_rows, random_tensors
+from bench.rows.points import (
+    ARGUMENTS,
+    EXTRA_POINTS,
+    HEADLINE_WIDTH,
+    MAIN_POINTS,
+    WORKLOADS,
+    FirstCall,
+    Point,
+    argument_shape,
+)
+from bench.rows.reference import REFERENCES
+from bench.rows.torch_peer import FORMULATIONS
+from credit_numba import CreditError, Schedule, ops
+
+# Enough to compile a kernel, and too brief a launch to move another process's median.
+_WARM_UP_ROWS = 8
+
+
+class Rows(Contest):
+    """Time the six row workloads beside the ceiling, torch.compile, tuned Triton and our other schedules."""
+
+    has_brief_warm_up = True
+
+    def points(self) -> Sequence[Point | FirstCall]:
+        tiny = [Point(workload, 4096, few_rows=2) for workload in WORKLOADS]
+        return [*(tiny if self.is_dry else MAIN_POINTS + EXTRA_POINTS), *map(FirstCall, WORKLOADS)]
+
+    def contenders(self, point: Point | FirstCall) -> Sequence[str]:
+        if isinstance(point, FirstCall) or point.is_extra:
+            return ["ours"]
+        return ["ours", "one_block", "two_barrier", "compile", "triton"]
+
+    def tasks(self, point: Point | FirstCall, contenders: list[str]) -> list[Task]:
+        return [Task(point, contenders, is_alone=isinstance(point, FirstCall))]
+
+    def priority(self, task: Task, previous: Task | None) -> tuple[bool, bool, bool, int]:
+        """The short extra points fill the end of the run, and a worker reuses its workload's kernels.
+
+        The widest points start beside the narrowest, which keeps the peak of device memory low.
+        """
+        point = task.point
+        changes_workload = previous is not None and point.workload != previous.point.workload
+        return point.is_extra, changes_workload, point.width != HEADLINE_WIDTH, point.width
+
+    def forms(self, point: Point, contender: str) -> list[Form]:
+        # Imported here so that a contender's compiler loads, and can fail, only where it is used.
+        if contender == "compile":
+            from bench.harness.inductor import MODE, compiled
+
+            return [Form(compiled(FORMULATIONS[point.workload]), MODE, takes_turns=True)]
+        if contender == "triton":
+            from bench.rows import triton_peer
+
+            return triton_peer.candidates(point)
+        op, forms, dtype = getattr(ops, point.workload), [], getattr(torch, point.dtype)
+        inputs = [torch.empty(shape, dtype=dtype, device=self.device) for shape in _shapes(point)]
+        for request in _requests(point, contender):
+            with contextlib.suppress(*[CreditError] * (request is not None)):
+                # Spelled out, so that the warm-up on a few rows compiles the kernel that all the rows get.
+                schedule = op.schedule(*inputs, schedule=request)
+                forms.append(Form(functools.partial(op, schedule=schedule), spelled(schedule)))
+        return forms
+
+    def inputs(self, point: Point) -> Tensors:
+        return random_tensors(ARGUMENTS[point.workload], _shapes(point), point.dtype, self.device)
+
+    def warm_up_inputs(self, point: Point) -> Tensors:
+        inputs = self.inputs(dataclasses.replace(point, few_rows=_WARM_UP_ROWS))
+        # PyTorch loads its kernels on first use, which is better done before others wait on the lock.
+        REFERENCES[point.workload](*(each.double() for each in inputs))
+        return inputs
+
+    def check(self, point: Point, contender: str, inputs: list[Tensors], outputs: list[Tensors]) -> Verdict:
+        workload = WORKLOADS[point.workload]
+        dtypes = [getattr(torch, point.dtype)] * workload.matrices_written
+        dtypes = [torch.int8, torch.float32] if workload.writes_int8 else dtypes
+        return check_rows(REFERENCES[point.workload], dtypes, inputs, outputs)
+
+    def measure(self, task: Task) -> list[Record]:
+        if not isinstance(first := task.point, FirstCall):
+            return super().measure(task)
+        point = (
+            Point(first.workload, 64, few_rows=2) if self.is_dry else Point(first.workload, HEADLINE_WIDTH)
+        )
+        return [measure_first_call(first.name, getattr(ops, first.workload), self.inputs(point))]
+
+
+def _shapes(point: Point) -> list[tuple[int, ...]]:
+    return [argument_shape(kind, point.rows, point.width) for kind in ARGUMENTS[point.workload]]
+
+
+def _requests(point: Point, contender: str) -> Sequence[Schedule | None]:
+    if contender == "one_block":
+        counts = (128, 256, 512) if point.width <= 8192 else (256, 512, 1024)
+        keeps: tuple[Any, ...] = ("shared", "registers", "reread")
+        return [Schedule(cluster=1, threads=threads, keep=keep) for keep in keeps for threads in counts]
+    if contender == "two_barrier":
+        return [Schedule(cluster=size, keep="shared", exchange="barrier") for size in (2, 4, 8)]
+    return [None]

@@ -1,0 +1,80 @@
+"""The sweep that the model of kernels with column sums is fitted to, and judged by."""
+
+import functools
+import math
+import statistics
+from collections.abc import Sequence
+
+import torch
+
+from bench.harness import timing
+from bench.harness.gpu_lock import gpu_lock
+from bench.harness.results import Record, variant_of
+from bench.harness.schedules import parsed, spelled
+from bench.harness.suite import Suite, Task
+from bench.harness.timing import Call, Tensors
+from bench.model.column_sums import FIT, HELD_OUT, backward_of, plan_of
+from bench.ops.check import errors_of, within_rounding
+from bench.ops.jobs import Job, blanks_of
+from bench.ops.suite import random_inputs
+from credit_numba import Schedule, ops
+
+# The best ranked, and then every few of the rest, so that the fit also sees what it has written off.
+_BEST, _OTHERS, _EVERY = 16, 8, 3
+_SCHEDULES_PER_TASK, _MOST_INPUT_SETS = 12, 4
+
+
+class Sums(Suite):
+    """Sweep the schedules of the norms' backward passes, each after its forward pass as in training."""
+
+    def points(self) -> Sequence[Job]:
+        return [Job("layer_norm", (4, 64))] if self.is_dry else FIT + HELD_OUT
+
+    def contenders(self, point: Job) -> Sequence[str]:
+        return _rivals(point)
+
+    def tasks(self, point: Job, contenders: list[str]) -> list[Task]:
+        starts = range(0, len(contenders), _SCHEDULES_PER_TASK)
+        return [Task(point, contenders[first : first + _SCHEDULES_PER_TASK]) for first in starts]
+
+    def measure(self, task: Task) -> list[Record]:
+        job, op = task.point, getattr(ops, task.point.op)
+        usual = op.schedule(*blanks_of(job)[:-1])
+
+        def forward(*inputs: torch.Tensor) -> torch.Tensor:
+            return op(*inputs[:-1], schedule=usual)
+
+        def both_passes(schedule: Schedule, *inputs: torch.Tensor) -> Tensors:
+            return forward(*inputs), *backward_of(job)(*inputs[:-1], upstream=inputs[-1], schedule=schedule)
+
+        calls = [functools.partial(both_passes, parsed(variant_of(name))) for name in task.contenders]
+        # A few rows are enough to compile, without holding the GPU.
+        inputs = random_inputs(few := Job(job.op, (2, job.shape[1])), self.device)
+        for name, call in zip(task.contenders, calls, strict=True):
+            with task.suspecting(name):
+                errors_of(few, [inputs], [call(*inputs)])
+        with gpu_lock.held():
+            return self._time(task, [forward, *calls])
+
+    def _time(self, task: Task, calls: Sequence[Call]) -> list[Record]:
+        """The first call is the forward pass alone."""
+        job, records = task.point, list(task.records().values())
+        count = min(_MOST_INPUT_SETS, math.ceil(timing.REPLAY_BYTES / job.least_bytes))
+        input_sets = [random_inputs(job, self.device) for _ in range(count)]
+        replays = [timing.Replay(call, input_sets) for call in calls]
+        forward_ms, *both_ms = map(statistics.median, timing.time_interleaved(replays, timing.SWEEP_ROUNDS))
+        for record, replay, ms in zip(records, replays[1:], both_ms, strict=True):
+            replay.replay_over_poison()
+            errors = errors_of(job, input_sets[-1:], replay.output_sets[-1:])
+            record.figures["ms"] = ms - forward_ms
+            record.failure = (
+                None if within_rounding(errors, replay.output_sets[-1]) else f"errors of {errors}"
+            )
+        return records
+
+
+@functools.cache
+def _rivals(job: Job) -> list[str]:
+    legal = plan_of(job).ranking().legal
+    ranked = [f"ours:{spelled(each.schedule())}" for each in legal if each.exchange == "async"]
+    return ranked[:_BEST] + ranked[_BEST::_EVERY][:_OTHERS]

@@ -1,0 +1,121 @@
+"""Every suite on the CPU, through the real runner. Each also has to notice a wrong answer."""
+
+import pickle
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pytest
+
+torch = pytest.importorskip("torch")
+
+from bench.__main__ import SUITES, main  # noqa: E402
+from bench.harness import results, runner  # noqa: E402
+from bench.harness.suite import Sharing  # noqa: E402
+from bench.report import pages  # noqa: E402
+from credit_numba import ops  # noqa: E402
+
+# A few points of the longer suites reach all of their code.
+CHOSEN = {
+    "ops": "--points cross_entropy rms_norm group_norm --contenders ours torch compile:default_mode",
+    "head": "--contenders ours:chunks_2 compile",
+    "step": "--contenders ours",
+    "sampling": "--points normal sample-top-p",
+    "rows": "--points quantize_rows",
+}
+
+
+@pytest.fixture
+def dry_run(monkeypatch, tmp_path):
+    """It returns the exit code and the results."""
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))  # for the locks
+
+    def run(suite, options=""):
+        with mock.patch.object(runner.Runner, "run", autospec=True, side_effect=runner.Runner.run) as spy:
+            code = main([suite, "--dry-run", f"--output={tmp_path / 'results'}", *options.split()])
+        assert not (tmp_path / "results").exists()
+        (finished,) = spy.call_args.args
+        if finished._suite.sharing is not Sharing.ONE_PROCESS:  # workers would be sent these
+            assert pickle.loads(pickle.dumps((finished._suite, finished._chosen)))[1] == finished._chosen
+        return code, finished.results
+
+    return run
+
+
+@pytest.mark.parametrize("suite", SUITES)
+def test_each_suite_runs_and_its_results_can_be_saved_and_drawn(suite, dry_run, tmp_path):
+    code, found = dry_run(suite, CHOSEN.get(suite, ""))
+    assert code == 0
+    assert found.records and not [why for record in found.records for why in record.failures]
+    results.save(found, tmp_path / "saved.json")
+    again = results.load(tmp_path / "saved.json", suite)
+    assert pages.report(again) == pages.report(found)
+    assert pages.plots_of(again) or suite != "sampling"
+
+
+@pytest.mark.parametrize(
+    ("suite", "op", "options"),
+    [
+        ("ops", "softmax", "--points softmax --contenders ours"),
+        ("rows", "softmax_logits_backward", "--points softmax_logits_backward/4096 --contenders ours"),
+        ("sampling", "filter_logits", "--points normal/filter-50"),
+        ("pipelines", "attention_block", "--points attention_block --contenders ours"),
+    ],
+)
+def test_a_wrong_answer_fails_the_run(suite, op, options, dry_run, monkeypatch):
+    def off_by_a_little(*arguments, **keywords):
+        return 1.02 * right(*arguments, **keywords)
+
+    right = getattr(ops, op)
+    off_by_a_little.schedule = getattr(right, "schedule", None)
+    monkeypatch.setattr(ops, op, off_by_a_little)
+    code, found = dry_run(suite, options)
+    (ours,) = (record for record in found.records if record.contender == "ours")
+    assert code == 1
+    assert ours.accurate is False or "wrong" in ours.failure
+
+
+def test_wrong_and_failing_peers_of_the_head_do_not_fail_the_run(dry_run, monkeypatch):
+    from bench.head.contenders import LOSSES
+
+    def without_softmax(hidden, weight, target):
+        logits = hidden @ weight.T
+        return (logits.detach().float().logsumexp(1) - logits[range(len(target)), target]).mean()
+
+    monkeypatch.setitem(LOSSES, "torch", without_softmax)
+    monkeypatch.setitem(LOSSES, "compile", lambda *inputs: 1 / 0)
+    code, found = dry_run("head", "--contenders torch compile")
+    failing, wrong = found.records
+    assert code == 0
+    assert wrong.is_timed and wrong["ours_ms"] > 0 and not wrong.accurate
+    assert "ZeroDivisionError" in failing.failure
+
+
+@pytest.mark.parametrize("loss", [1.02, float("nan")])
+def test_a_steps_loss_must_match_stocks(loss):
+    from bench.step.suite import Step
+
+    found, run = results.Results("step"), results.Run({"card": "a card"})
+    found.add(
+        results.Record("model/16", name, {"ms": 1, "losses": [2, last]}, accurate=None, run=run)
+        for name, last in {"ours": loss, "liger": 1.001, "torch": 1}.items()
+    )
+    Step(mock.Mock()).review(found)
+    assert [record.accurate for record in found.records] == [False, True, True]
+
+
+def test_a_models_logits(dry_run, tmp_path, capsys):
+    np.save(saved := tmp_path / "logits.npy", np.random.default_rng(0).standard_normal((2, 300)))
+    code, found = dry_run("sampling", f"--model-logits={saved} --points model/topk-64 --rows 5")
+    assert (code, list(found.points)) == (0, ["model/topk-64/5"])
+    saved.write_text("not an array")
+    assert main(["sampling", "--dry-run", f"--model-logits={saved}"]) == 2
+    assert "needs a 2-D .npy file" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("suite", ["ops", "head", "step", "language", "rows", "pipelines", "calls"])
+def test_the_saved_records_are_the_suites_own(suite, capsys):
+    assert main([suite, "--list"]) == 0
+    listed = dict(line.split(": ") for line in capsys.readouterr().out.splitlines())
+    saved = results.load(Path(__file__).parents[2] / "bench/results" / f"{suite}.json", suite)
+    assert all(record.contender in listed[record.point].split() for record in saved.records)

@@ -1,0 +1,69 @@
+"""The saved sweeps are the ones that the shipped models came from, and were judged by."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from bench.harness.results import load
+from bench.harness.schedules import parsed
+from bench.harness.suite import CannotRunError
+from bench.model import column_sums, points, traffic
+from bench.pipelines import fit
+from bench.pipelines.points import LINKS, POINTS
+from bench.rows.points import WORKLOADS, Point
+from credit_numba.cost import persistent
+
+
+def saved(suite):
+    return load(Path(__file__).parents[2] / f"bench/results/{suite}.json", suite)
+
+
+def test_the_chooser_is_the_one_that_was_measured():
+    """If this fails, the documented accuracy is stale: run `python -m bench model` again."""
+    results = saved("model")
+    for point in points.HELD_OUT:
+        measured = parsed(results.at(points.Case("held-out", point).name).config)
+        assert point.plan(points.REFERENCE).ranking().legal[0].schedule() == measured
+
+
+def test_the_constants_of_column_sums_come_from_the_saved_sweep_and_every_choice_was_timed():
+    """If this fails, the documented accuracy is stale: run `python -m bench sums` again."""
+    results = saved("sums")
+    np.testing.assert_allclose(column_sums.fit(results), persistent.fitted(), rtol=0.05)
+    for job in column_sums.FIT + column_sums.HELD_OUT:
+        assert column_sums.plan_of(job).schedule in column_sums.seconds_at(results, job)
+
+
+def test_a_fit_needs_the_whole_sweep_from_an_h100():
+    results = saved("pipelines")
+    assert all({choice.link for choice in sweep} == set(LINKS) for sweep in fit.sweeps_of(results).values())
+    results.runs[0].environment["card"] = "NVIDIA H200"
+    with pytest.raises(CannotRunError, match="from NVIDIA H200"):
+        fit.sweeps_of(results)
+    del results.points[POINTS[3].name]
+    with pytest.raises(CannotRunError, match="needs mlp/8"):
+        fit.sweeps_of(results)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "expected"), [("float32", [12, 16, 16, 12, 20, 5]), ("bfloat16", [6, 8, 8, 6, 10, 3])]
+)
+def test_least_bytes_per_element(dtype, expected):
+    shapes = [Point(workload, 65536, dtype) for workload in WORKLOADS]
+    assert [point.least_bytes / point.rows / point.width for point in shapes] == expected
+
+
+def test_nsight_computes_output():
+    lines = ["==PROF== Connected", '"ID","Metric Name","Metric Value"']
+    for launch in range(12):
+        lines += [
+            f'"{launch}","dram__bytes_read.sum","1,000"',
+            f'"{launch}","dram__bytes_write.sum","{launch}"',
+        ]
+    assert traffic.parse("\n".join(lines))[points.TRAFFIC[1].function] == {
+        "clustered": 1002,
+        "rereading": 1003,
+    }
+    with pytest.raises(RuntimeError, match="11 launches"):
+        traffic.parse("\n".join(lines[:-2]))
