@@ -69,7 +69,7 @@ def driver_config(launch: Launch, cooperative: bool = False) -> Any:
         cluster.x, cluster.y, cluster.z = launch.cluster
     if launch.starts_early:
         attribute("PROGRAMMATIC_STREAM_SERIALIZATION").programmaticStreamSerializationAllowed = 1
-    if cooperative:
+    if cooperative or launch.is_cooperative:
         attribute("COOPERATIVE").cooperative = 1
     config = cu.CUlaunchConfig()
     config.gridDimX, config.gridDimY, config.gridDimZ = launch.grid

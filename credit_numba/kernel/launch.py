@@ -26,6 +26,7 @@ class Launch:
     shared_bytes: int = 0  # dynamic
     # The kernel may start before the previous one ends, and waits for it itself.
     starts_early: bool = False
+    is_cooperative: bool = False  # all its blocks run at once, or the driver refuses it
 
     def __post_init__(self) -> None:
         for name, shape, most in (

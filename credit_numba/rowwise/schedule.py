@@ -24,11 +24,14 @@ class Schedule:
     keep: where a block holds its slice between passes; "reread" holds nothing.
     exchange: how blocks swap partials: between two cluster barriers, or by `st.async` into an mbarrier.
     rows_per_block: narrow rows that share a block, each with at most a warp of its threads.
-    split: clusters that share a row. Each pass is then a launch of its own, and rereads.
+    split: clusters that share a row. Each pass is then a launch of its own, and rereads, unless `keep` is
+        "shared" or "registers": then the row stays on chip, and its clusters wait for each other.
     retain: the most arrays to keep on chip. The rest are reread.
     batch_invariant: make a row's bits independent of the number of rows, and of its address.
     strip: neighbouring rows that a cluster reads together. Strided rows get strips, unless `rows_per_block`
         or `batch_invariant` is set.
+    online: find a maximum, and the sums of exponentials that it shifts, in one pass. It may be chosen for you
+        unless `keep` is set.
     """
 
     cluster: int | None = None
@@ -40,13 +43,15 @@ class Schedule:
     retain: int | None = None
     batch_invariant: bool = False
     strip: int | None = None
+    online: bool = False
 
     def __post_init__(self) -> None:
         for name in ("cluster", "threads", "rows_per_block", "split", "retain", "strip"):
             if getattr(self, name) is not None:
                 object.__setattr__(self, name, as_integer(name, getattr(self, name)))
-        if not isinstance(self.batch_invariant, bool):
-            raise ArgumentTypeError(f"batch_invariant must be True or False, not {self.batch_invariant!r}")
+        for name in ("batch_invariant", "online"):
+            if not isinstance(getattr(self, name), bool):
+                raise ArgumentTypeError(f"{name} must be True or False, not {getattr(self, name)!r}")
         self._check_each()
         self._check_together()
 
@@ -79,11 +84,6 @@ class Schedule:
             raise ArgumentError(f"retain is {self.retain}; it counts arrays, so use 0 or more")
 
     def _check_together(self) -> None:
-        if (self.split or 1) > 1 and self.keep not in (None, "reread"):
-            raise ArgumentError(
-                f"split is {self.split} and keep is {self.keep!r}, but nothing stays on chip between "
-                'launches; use keep="reread", or split=1'
-            )
         if self.strip and self.rows_per_block:
             raise ArgumentError("strip and rows_per_block both count a block's rows; leave one of them out")
         if self.strip and self.batch_invariant:

@@ -64,10 +64,10 @@ class RowStage(AnyStage):
                 f"function is {brief(function)}; pass a row function, or an op other than group_norm"
             )
         wanted = checked(schedule)
-        if (wanted.rows_per_block or 1) > 1 or (wanted.split or 1) > 1:
+        if wanted.strip or (wanted.rows_per_block or 1) > 1 or (wanted.split or 1) > 1:
             raise ArgumentError(
                 f"schedule is {wanted}, but a stage gives each row one cluster; "
-                "leave out rows_per_block and split"
+                "leave out rows_per_block, split and strip"
             )
         if not isinstance(constants, Mapping | None):
             raise ArgumentTypeError(f"constants is {brief(constants)}; pass a dict of arguments by name")

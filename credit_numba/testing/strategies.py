@@ -148,8 +148,14 @@ def schedules(
         strip=st.sampled_from([2, 8, 32, 128]),
     )
     split_strips = st.builds(Schedule, threads=st.just(WARP_SIZE), split=st.just(2), strip=st.just(8))
+    resident = st.builds(
+        Schedule, cluster=st.sampled_from([1, 2]), keep=st.just("shared"), split=st.just(2), **common
+    )
+    online = st.builds(Schedule, split=st.sampled_from([1, 2]), online=st.just(True), **common)
     # One list, so that a failure shrinks towards a plain block.
-    kinds = st.sampled_from([whole, whole, whole, packed, split, st.one_of(strips, split_strips)])
+    kinds = st.sampled_from(
+        [whole, whole, whole, packed, split, st.one_of(strips, split_strips, resident, online)]
+    )
     return kinds.flatmap(lambda kind: kind).filter(lambda schedule: completed(complete, schedule) is not None)
 
 

@@ -25,8 +25,9 @@ from credit_numba import collectives
 from credit_numba.collectives import smallest
 from credit_numba.errors import MemoryAccessError
 from credit_numba.rowwise.targets.cuda import summation
-from credit_numba.rowwise.targets.cuda.emit import column_sums, passes, reduction, row_slice
-from credit_numba.rowwise.targets.cuda.emit import kernel as emit
+from credit_numba.rowwise.targets.cuda.emit import column_sums, passes, reduction, resident, row_slice, worker
+from credit_numba.rowwise.targets.cuda.emit.strips import kernel as strip_kernel
+from credit_numba.rowwise.targets.cuda.emit.strips import reduction as strip_reduction
 
 MODULES = [
     *(
@@ -34,7 +35,10 @@ MODULES = [
         for found in pkgutil.walk_packages(collectives.__path__, f"{collectives.__name__}.")
     ),
     column_sums,
-    emit,
+    worker,
+    resident,
+    strip_kernel,
+    strip_reduction,
     passes,
     row_slice,
     summation,
@@ -220,6 +224,29 @@ def in_a_loop(x):
     return credit.fori_loop(0, 2, lambda _, total: (x - total).sum(), 0.0)
 
 
+def in_strips(rows, cluster, threads, exchange=None, has_sums=False):
+    def scenario():
+        function = credit.rowwise(lambda x, w: (x - x.sum()) * w)
+        x, schedule = (
+            np.ones((8, rows), np.float32).T,
+            credit.Schedule(cluster, threads, None, exchange, strip=4),
+        )
+        if has_sums:  # each cluster takes several strips
+            credit.grad(function, "w")(x, x[0], upstream=1.0, schedule=schedule)
+        else:
+            function(x, x[0], schedule=schedule)
+
+    return scenario
+
+
+def resident_rows(rows, cluster):
+    def scenario():
+        schedule = credit.Schedule(cluster, 32, "shared", split=2)
+        credit.rowwise(lambda x: x - x.sum())(np.ones((rows, 128), np.float32), schedule=schedule)
+
+    return scenario
+
+
 # A module's mutants meet its own scenarios first, which saves most of the time.
 OWN_SCENARIOS = {
     "scan": [functools.partial(scan_twice, scope) for scope in ("block", "cluster")],
@@ -228,8 +255,15 @@ OWN_SCENARIOS = {
     "sort": [on_a_row(np.sort, 64)],
     "smallest": [top_k_with_little_room, on_a_row(lambda x: np.argsort(x)[:4], 64, 2)],
     "passes": [on_a_row(stored, 64, cluster) for cluster in (1, 2)],
-    "kernel": [on_a_row(stored, 64, 2), rows_in_turn],
-    "reduction": [on_a_row(in_a_loop, 64, 1, 64)],
+    "worker": [on_a_row(stored, 64, 2), rows_in_turn],
+    "reduction": [on_a_row(in_a_loop, 64, 1, 64), resident_rows(1, 1)],
+    "resident": [resident_rows(2, 1), resident_rows(1, 2)],
+    "strips_kernel": [
+        in_strips(4, 2, 32),
+        in_strips(12, 1, 64, has_sums=True),
+        in_strips(4, 2, 32, has_sums=True),
+    ],
+    "strips_reduction": [in_strips(4, 2, 32), in_strips(4, 1, 160), in_strips(12, 2, 32, "barrier", True)],
 }
 SCENARIOS = [
     sum_over_rows,
@@ -264,7 +298,7 @@ def test_the_scan_finds_each_kind_of_call():
 
 
 def mutant_name(mutant):
-    module = mutant.module.__name__.rpartition(".")[2]
+    module = mutant.module.__name__.replace(".strips.", ".strips_").rpartition(".")[2]
     return f"{module}.{'.'.join(mutant.path)}-{mutant.number}-{mutant.callee}"
 
 

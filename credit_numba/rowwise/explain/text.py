@@ -74,6 +74,10 @@ def _choice(facts: Facts) -> Iterator[str]:
         return
     if chosen is not facts["candidates"][0] and not facts["tuned"]:
         yield "  It is the best for a large batch, and near enough here that other batches share its kernel."
+    if facts["schedule"]["online"]:
+        yield "  The sums of exponentials share the maximum's pass, and are rescaled as it grows."
+    if min(each["seconds"] for each in facts["candidates"]) < facts["candidates"][0]["seconds"]:
+        yield "  A resident or online schedule may be quicker. It runs if you name it, or tune picks it."
     if strip := facts["schedule"]["strip"]:
         yield f"  A cluster reads {strip} neighbouring rows together. No timings stand behind this estimate."
     yield (
@@ -97,8 +101,11 @@ def _layout(candidate: Facts) -> str:
         place = f"{schedule['threads'] // schedule['rows_per_block']}-thread rows"
     else:
         place = f"split {schedule['split']}" if schedule["split"] > 1 else f"cluster {schedule['cluster']}"
+        if schedule["split"] > 1 and schedule["cluster"] > 1:
+            place += f", cluster {schedule['cluster']}"
     on_chip = f" [{', '.join(candidate['on_chip'])}]" if candidate["on_chip"] else ""
-    return f"{place}, {schedule['keep']}{on_chip}" + ", barrier" * (schedule["exchange"] == "barrier")
+    online = ", online" * schedule["online"]
+    return f"{place}, {schedule['keep']}{on_chip}{online}" + ", barrier" * (schedule["exchange"] == "barrier")
 
 
 def _is_left_out(candidate: Facts, shown: int, facts: Facts) -> bool:

@@ -24,6 +24,7 @@ from credit_numba.rowwise.targets.cuda.schedule import geometry
 from credit_numba.rowwise.targets.cuda.schedule.addressing import merge_leading, plan_addressing
 from credit_numba.rowwise.targets.cuda.schedule.candidates import Problem
 from credit_numba.rowwise.targets.cuda.schedule.choose import Ranking, choose, rank
+from credit_numba.rowwise.targets.cuda.schedule.resident import shortage
 from credit_numba.rowwise.targets.cuda.schedule.strips.addressing import arrange
 from credit_numba.rowwise.targets.cuda.schedule.strips.variant import Strip
 from credit_numba.rowwise.targets.cuda.schedule.variant import Variant
@@ -159,6 +160,10 @@ class Plan:
         if self._workers is None:
             launch = geometry.launch_of(self.variant, 1, self.sizes)
             resident = self.target.backend.resident(self.source, launch, self.kernel_arguments(workers=1))
+            if self.variant.is_resident and self.target.backend.device is None:
+                resident = self.variant.split + 1  # the fewest that make a simulation's clusters change parts
+            if self.variant.is_resident and (reason := shortage(self.variant, resident)):
+                raise ArgumentError(f"schedule {self.schedule} cannot run rows of width {width}: {reason}")
             self._workers = geometry.workers_of(
                 self.variant, rows, width, resident, self.target.costs.profile
             )
@@ -186,7 +191,16 @@ class Plan:
             not self.is_direct(at) and math.prod(self.batch.shape_of(result.labels))
             for at, result in enumerate(self.compilation.results)
         )
-        return geometry.extents(self.variant, rows, workers, width, segments, self.target.limits, is_summed)
+        return geometry.extents(
+            self.variant,
+            rows,
+            workers,
+            width,
+            segments,
+            self.target.limits,
+            self.target.costs.profile,
+            is_summed,
+        )
 
     def kernel_arguments(self, workers: int = 1) -> tuple[Any, ...]:
         """Of the right types and layouts, without pointers or the parameters' values."""

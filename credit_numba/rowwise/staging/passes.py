@@ -26,6 +26,25 @@ class Pass:
     writes: tuple[int, ...] = ()  # the numbers of the outputs, or of the members of a loop's state
     iteration: "Region | None" = None  # for a loop, which is its one step
     is_in_loop: bool = False
+    online: "Online | None" = None  # the next pass, if it has been joined to this one
+
+    @property
+    def halves(self) -> tuple["Pass", ...]:
+        """Itself, and any pass that has been joined to it."""
+        return (self, self.online.second) if self.online else (self,)
+
+
+class Rescaled(NamedTuple):
+    """The nodes of `total = (exp(x - shift) * ...).sum()`, where `shift` follows from `maximum = x.max()`."""
+
+    total: int
+    maximum: int
+    shift: int
+
+
+class Online(NamedTuple):
+    second: Pass  # its inputs and reductions are listed in the first too
+    sums: tuple[Rescaled, ...]
 
 
 class Region(NamedTuple):

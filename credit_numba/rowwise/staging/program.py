@@ -9,6 +9,7 @@ import numpy as np
 
 from credit_numba.rowwise.frontend.arguments import Role
 from credit_numba.rowwise.ir.node import Node
+from credit_numba.rowwise.staging.online import joined
 from credit_numba.rowwise.staging.passes import Arrangement, Pass, Region
 from credit_numba.rowwise.staging.tables import Tables
 
@@ -48,6 +49,7 @@ class Program:
     is_usual: Any = None
     fallback: "Program | None" = None
     skip_flag: Any = None  # the position of an input that, if true, turns off the writes of rows
+    is_online: bool = False  # a maximum shares its pass with the sums of exponentials that it shifts
 
     def __hash__(self) -> int:
         return self._hash
@@ -93,7 +95,14 @@ class Program:
             for number, output in enumerate(self.outputs)
             if output.role is not Role.PER_ROW
         }
-        return Arrangement(self.nodes, [operand.node for operand in self.inputs]).region(written)
+        region = Arrangement(self.nodes, [operand.node for operand in self.inputs]).region(written)
+        return joined(self.nodes, region) if self.is_online else region
+
+    @functools.cached_property
+    def online(self) -> "Program | None":
+        """The same in fewer passes, if it has only reductions, and some can be folded online."""
+        other = replace(self, is_online=True)
+        return other if self.is_plain and len(other.stages) < len(self.stages) else None
 
     @property
     def stages(self) -> tuple[Pass, ...]:

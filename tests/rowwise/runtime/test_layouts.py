@@ -76,7 +76,9 @@ def test_bool_and_int8_rows(backend, assembled, width, keep):
 
 
 def test_rows_that_prefetch_others(backend, monkeypatch):
-    monkeypatch.setattr(geometry, "_LOOKAHEAD_BYTES", 2 * 8 * 203)  # two rows, so that the last two have none
+    monkeypatch.setattr(
+        geometry, "_LOOKAHEAD_SHARE", 2.5 * 8 * 203 / (50 * 2**20)
+    )  # the last two rows have none
     x, dy, gamma = sample_arguments("layer_norm_backward", (3, 3, 203), np.float32)
     check_op("layer_norm_backward", (x[:, :2], dy[:, :2], gamma), credit.Schedule(cluster=2))
 

@@ -84,7 +84,7 @@ def test_every_split_shares_one_kernel(backend):
         ({"rows_per_block": 2, "cluster": 2}, "use cluster=1"),
         ({"rows_per_block": 2, "keep": "shared"}, 'keep="registers" or "reread"'),
         ({"split": 0}, "split is 0; use 1 to 4096"),
-        ({"split": 2, "keep": "shared"}, 'use keep="reread", or split=1'),
+        ({"online": 1}, "online must be True or False"),
         ({"retain": -1}, "retain is -1"),
         ({"batch_invariant": "yes"}, "batch_invariant must be True or False"),
     ],

@@ -17,8 +17,9 @@ from credit_numba.rowwise.frontend.arguments import Role
 from credit_numba.rowwise.ir.steps import Collector, Elements, Lanes, Site
 from credit_numba.rowwise.staging.passes import Pass, Region
 from credit_numba.rowwise.staging.program import Sizes
-from credit_numba.rowwise.staging.sweeps import swept_operands, table_operands
-from credit_numba.rowwise.targets.cuda.emit.reduction import ClusterReduction, combined, folded
+from credit_numba.rowwise.staging.sweeps import StraightLine, swept_operands, table_operands
+from credit_numba.rowwise.targets.cuda.emit.folds import combined
+from credit_numba.rowwise.targets.cuda.emit.reduction import ClusterReduction
 from credit_numba.rowwise.targets.cuda.emit.sweep import Computed, Sweeper, Values, on_real_pieces
 from credit_numba.rowwise.targets.cuda.emit.tables import Distributed, InMemory, Private, store_each
 from credit_numba.rowwise.targets.cuda.schedule.geometry import Extent
@@ -77,7 +78,7 @@ class Passes:
                 return self._write(held)
             return either(self.values[self.program.is_usual], lambda: self._write(held), fall_back)
 
-        if self.variant.split == 1:
+        if not self.variant.relaunches:
             return finish()
         return when(self.kernel.extent.phase > len(self.program.stages) - 1, finish, otherwise=held)
 
@@ -113,7 +114,7 @@ class Passes:
     def _run_stages(self, region: Region) -> None:
         for number, stage in enumerate((*region.stages, region.writes[0])):
             stage.prologue.run(self.values, self.sweeper.load)
-            may_reverse = self.variant.split > 1 and not (self.kernel.sums or self.program.ordered_domains)
+            may_reverse = self.variant.relaunches and not (self.kernel.sums or self.program.ordered_domains)
             self.row.slice.backwards = may_reverse and number % 2 == 1
             if stage.iteration:
                 self._share_tables(stage)
@@ -154,7 +155,7 @@ class Passes:
         values[position] = when(values[starts], lambda: repeat(one_iteration, first), otherwise=first)
 
     def _stage(self, number: int, stage: Pass) -> None:
-        """With split rows, one launch runs each stage, and only the later ones know its results."""
+        """If rows are relaunched, one launch runs each stage, and only the later ones know its results."""
         kernel, phase = self.kernel, self.kernel.extent.phase
         scratch = self.scratch if self.variant.split > 1 else {}
         reduction = ClusterReduction(
@@ -178,6 +179,10 @@ class Passes:
 
         if self.variant.split == 1:
             known = results(lambda: self._collect(stage, reduction, active))
+        elif self.variant.is_resident:
+            known = reduction.over_parts(
+                self._collect(stage, reduction, {}), scratch, kernel.part, kernel.rank
+            )
         else:
             when((phase > number - 1) & (phase < number + 1), reduce_part)
             blank = *reduction.start, *[each.start for each in collectors.values()]
@@ -185,6 +190,7 @@ class Passes:
                 phase > number, lambda: results(lambda: reduction.collect(scratch, self.split)), blank
             )
         self.values.update(zip((*stage.reductions, *stage.steps), known, strict=True))
+        reduction.folds.finish(self.values, self.sweeper.load)
 
     def _site(self, stage: Pass, position: int) -> Site:
         program, kernel, sweeper, node = self.program, self.kernel, self.sweeper, self.program.nodes[position]
@@ -230,12 +236,13 @@ class Passes:
         """Sweeps the row, finishes the steps, and returns the reductions' totals."""
         nodes, count = self.program.nodes, len(stage.reductions)
 
-        def fold(reduction: int, elements: Sequence[Values]) -> Any:
-            return folded(nodes, nodes[reduction].primitive.operation, nodes[reduction].operands[0], elements)
-
         def add_folds(pieces: Sequence[Computed], partials: Any) -> Any:
+            def compute(body: StraightLine, assumed: Values) -> list[Values]:
+                again = [self.sweeper.computed(body, each.piece, assumed=assumed) for each in pieces]
+                return [values for each in again for values in each.elements]
+
             elements = [values for each in pieces for values in each.elements]
-            return reduction.combine(partials, tuple([fold(at, elements) for at in stage.reductions]))
+            return reduction.combine(partials, reduction.folds.of(elements, compute))
 
         def visit(position: int, pieces: Sequence[Computed], state: Any) -> Any:
             return collectors[position].visit(

@@ -15,7 +15,7 @@ def worker_and_part(
     variant: Variant, cluster_index: Any, workers: Any, extent: Extent
 ) -> tuple[Any, Any, Any]:
     """Whether the cluster has work, which of the `workers` it belongs to, and its part of a split row."""
-    if variant.split == 1:
+    if not variant.relaunches:
         return cluster_index < workers, cluster_index, 0
     clusters = workers * extent.split
     # Every other pass runs backwards, and so starts with what the last one left in L2.

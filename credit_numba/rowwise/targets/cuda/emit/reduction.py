@@ -1,54 +1,34 @@
-"""From each thread's partials to a row's totals: within a warp, a block, a cluster, and between launches.
+"""From each thread's partials to a row's totals: within a warp, a block, a cluster, and a split row.
 
 This is macro code.
 """
 
 import functools
-from collections.abc import Sequence
 from typing import Any
 
 from credit_numba.collectives.fold import deposit_warp_totals, fold_slots, fold_team, team_mask
 from credit_numba.collectives.gather import all_gather, all_gather_async
 from credit_numba.collectives.reduce import sync_block
 from credit_numba.intrinsics import cluster
-from credit_numba.intrinsics.arithmetic import OPERATIONS, minimum, multiply_add, where
+from credit_numba.intrinsics.arithmetic import minimum, where
 from credit_numba.intrinsics.control import loop, when
-from credit_numba.intrinsics.definition import Intrinsic, macro
+from credit_numba.intrinsics.device_function import inlined
 from credit_numba.intrinsics.machine import Array
+from credit_numba.intrinsics.ordered import add_release, load_acquire
 from credit_numba.intrinsics.words import to_words
 from credit_numba.kernel.limits import ALL_LANES, WARP_SIZE
-from credit_numba.rowwise.ir.node import Node
 from credit_numba.rowwise.staging.passes import Pass
+from credit_numba.rowwise.targets.cuda.emit.folds import Folds
 from credit_numba.rowwise.targets.cuda.schedule.variant import Variant
 
 # A thread loads this many parts' totals before it uses any, to hide the latency.
 _PARTS_AT_ONCE = 4
 
 
-@functools.cache
-def combiner(operations: tuple[str, ...]) -> Intrinsic:
-    """Cached, so that stages with the same reductions share Numba's compiled collectives."""
-
-    def combine(left: Any, right: Any) -> Any:
-        return tuple([OPERATIONS[name](a, b) for name, a, b in zip(operations, left, right, strict=True)])
-
-    return macro(combine)
-
-
-def combined(nodes: Sequence[Node], operation: str, total: Any, term: int, values: dict[int, Any]) -> Any:
-    """`total` with the node `term` folded in. A product is added with one rounding."""
-    node = nodes[term]
-    if (operation, node.op, node.dtype.kind) == ("add", "multiply", "f"):
-        return multiply_add(*[values[factor] for factor in node.operands], total)
-    return OPERATIONS[operation](total, values[term])
-
-
-def folded(nodes: Sequence[Node], operation: str, term: int, elements: Sequence[dict[int, Any]]) -> Any:
-    """The node `term` of each element, folded in order."""
-    total = elements[0][term]
-    for values in elements[1:]:
-        total = combined(nodes, operation, total, term, values)
-    return total
+@inlined
+def _await_count(counters: Array, index: int, target: int) -> None:
+    while load_acquire(counters, index) < target:
+        pass
 
 
 def alternate(iteration: Any, sets: int) -> tuple[Any, Any]:
@@ -73,9 +53,8 @@ class ClusterReduction:
         self._iteration, self._reductions = iteration, stage.reductions
         # Only some rows, or some iterations of a row, come to these stages. They share one set of slots.
         self._is_irregular = variant.is_fallback or stage.is_in_loop
-        nodes = [variant.program.nodes[position] for position in stage.reductions]
-        self.combine = combiner(tuple(node.primitive.operation for node in nodes))
-        self.start = tuple(node.primitive.identity(node.dtype) for node in nodes)
+        self.folds = Folds(variant.program.nodes, stage)
+        self.combine, self.start = self.folds.combine, self.folds.start
 
     def over_cluster(self, partials: Any) -> Any:
         variant = self._variant
@@ -132,8 +111,21 @@ class ClusterReduction:
         for (array, column), total in zip(self._cells(scratch), totals, strict=True):
             array[part, column] = total
 
+    def over_parts(self, of_part: Any, scratch: dict[str, Array], part: Any, rank: Any) -> Any:
+        """Exchange the totals of a resident row's clusters. Each adds 1 to the stage's semaphore."""
+        arrivals, split = scratch["arrivals"], self._variant.split
+
+        def post() -> None:
+            self.publish(of_part, scratch, part)
+            add_release(arrivals, self._number, 1)
+
+        when(self._thread + rank < 1, post)
+        when(self._thread < 1, lambda: _await_count(arrivals, self._number, split))
+        sync_block()
+        return self.collect(scratch, split)
+
     def collect(self, scratch: dict[str, Array], split: Any) -> Any:
-        """Combine what an earlier launch published."""
+        """Combine what all the parts have published."""
         if not self._reductions:
             return ()
         threads, cells = self._variant.threads, self._cells(scratch)

@@ -126,8 +126,9 @@ class RowSlice:
     def _column(self, vector: Any) -> Any:
         return self._head + (self._first + vector) * self._lanes
 
-    def _in_memory(self, position: int) -> Array:
-        return window(self._rows[position], self._column(0), self._count * self._lanes)
+    def _in_memory(self, position: int, count: Any = None) -> Array:
+        count = self._count if count is None else count
+        return window(self._rows[position], self._column(0), count * self._lanes)
 
     def element(self, position: int, column: Any) -> Any:
         if position in self._segments:
@@ -167,10 +168,12 @@ class RowSlice:
         is_edge = piece.length < self._lanes
         return self._lane if is_edge else piece.column - self._column(0) + EDGE_ROOM
 
-    def prefetch(self) -> None:
+    def prefetch(self, most: Any = None) -> None:
+        """All of the slice, or at `most` so many of its vectors."""
+        count = self._count if most is None else minimum(self._count, most)
         when(
-            self._count > 0,
-            lambda: _each(lambda at: prefetch(self._in_memory(at)), self._variant.prefetched),
+            count > 0,
+            lambda: _each(lambda at: prefetch(self._in_memory(at, count)), self._variant.prefetched),
         )
 
     def start_bulk_loads(self, tiles: dict[int, Array], barriers: Array, slot: int) -> None:

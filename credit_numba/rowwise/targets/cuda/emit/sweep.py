@@ -12,9 +12,8 @@ from credit_numba.intrinsics.literals import literal_element
 from credit_numba.rowwise.ir.steps import Elements
 from credit_numba.rowwise.staging.program import Program
 from credit_numba.rowwise.staging.sweeps import StraightLine, swept_nodes, swept_operands
+from credit_numba.rowwise.targets.cuda.emit.folds import Values
 from credit_numba.rowwise.targets.cuda.emit.row_slice import Piece
-
-Values = dict[int, Any]  # by node
 
 
 class Computed(NamedTuple):
@@ -69,8 +68,10 @@ class Sweeper:
         ]
         return row_slice.sweep_in_step(sweep.inputs, visit, (tuple(carries), start), sweep.direction)[1]
 
-    def computed(self, body: StraightLine, piece: Piece, carries: Any = None) -> Computed:
-        """It updates `carries`, the state of each lane step."""
+    def computed(
+        self, body: StraightLine, piece: Piece, carries: Any = None, assumed: Values | None = None
+    ) -> Computed:
+        """It updates `carries`, the state of each lane step. `assumed` stands in for some per-row values."""
 
         def load(node: int, index: Any) -> Any:
             # Past the row's end, an index that is known to be inside its array need not be.
@@ -78,7 +79,7 @@ class Sweeper:
                 node, index if piece.is_real is None else where(piece.is_real, index, np.int64(0))
             )
 
-        inputs, elements = self._program.inputs, []
+        inputs, elements, known = self._program.inputs, [], self.values | (assumed or {})
         loaded = {inputs[position].node: lanes for position, lanes in piece.inputs.items()}
         loaded |= {at: self._own_elements(at, piece) for at in body.tables}
         for at in body.vectors:
@@ -92,7 +93,7 @@ class Sweeper:
                 values[position] = cast(piece.column + lane, INT64)
             for position, marked in marks.items():
                 values[position] = OPERATIONS["equal"](marked, np.int32(lane))
-            elements.append(body.run(self.values | values, load))
+            elements.append(body.run(known | values, load))
         for number, at in enumerate(body.lane_steps):
             operands = self.operands_of(at, Computed(piece, elements))
             results, carries[number] = self._program.nodes[at].primitive.across_lanes(

@@ -113,10 +113,11 @@ class _Space:
     def split(self) -> Iterator[Variant]:
         """Many clusters to a row."""
         blocks, exchange = self._wanted.cluster or 1, self._wanted.exchange or "async"
+        keep, kept = next(self._retentions(("reread",)))
         for threads in either(self._wanted.threads, _SPLIT_BLOCK_SIZES):
             most = min(self._vectors // threads, _MOST_SPLIT_BLOCKS // max(1, self._rows))
             for split in either(self._wanted.split, [split for split in _SPLITS if split <= most]):
-                yield self._variant(blocks, threads, "reread", exchange, (), split=split)
+                yield self._variant(blocks, threads, keep, exchange, kept, split=split)
 
     def _variant(
         self,
@@ -134,8 +135,8 @@ class _Space:
         sums = keep != "reread" and bool(self._program.column_sums)
         if holds or sums:
             vectors = self._width // addressing.lanes
-            if blocks > 1:
-                vectors = slice_vectors(self._width, addressing.lanes, blocks, self._granule)
+            if blocks * split > 1:
+                vectors = slice_vectors(self._width, addressing.lanes, blocks * split, self._granule)
             steps = -(-vectors // team)
             steps = next((bucket for bucket in HELD_VECTOR_BUCKETS if bucket >= steps), steps)
         options = keep, exchange, kept, steps * holds, self._limits.has_clusters, rows_per_block, split

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -16,6 +16,7 @@ from credit_numba.errors import ArgumentError
 from credit_numba.kernel.limits import KIB, Limits
 from credit_numba.rowwise.ir.steps import Step
 from credit_numba.rowwise.schedule import Schedule
+from credit_numba.rowwise.targets.cuda.schedule import resident
 from credit_numba.rowwise.targets.cuda.schedule.addressing import aligned_addressing
 from credit_numba.rowwise.targets.cuda.schedule.candidates import Problem, candidates
 from credit_numba.rowwise.targets.cuda.schedule.features import features_of, persistent_features_of
@@ -23,6 +24,11 @@ from credit_numba.rowwise.targets.cuda.schedule.legality import obstacle
 from credit_numba.rowwise.targets.cuda.schedule.strips import candidates as strips
 from credit_numba.rowwise.targets.cuda.schedule.variant import Variant
 
+# Whether rows wider than a cluster get resident or online schedules unasked. No GPU has timed those, so they
+# are only ranked, behind the best of the others, where `tune` finds them.
+CHOOSES_UNTIMED_WIDE_ROWS = False
+# A narrower strip wastes about as much of each line as reading it again would cost.
+_LEAST_STRIP = 16
 # A batch-invariant schedule is the best one for a batch that moves this much.
 _NOMINAL_BYTES = 256 * KIB * KIB
 _LARGE_BYTES = 2 * KIB**3
@@ -31,7 +37,7 @@ _STEADY_SECONDS, _STEADY_SHARE = 10e-6, 0.1
 
 
 class Ranking(NamedTuple):
-    legal: list[Variant]  # quickest first
+    legal: list[Variant]  # quickest first, except that the chooser may pass over some
     estimates: Estimate  # in the same order
     illegal: list[tuple[Variant, str]]
 
@@ -39,26 +45,79 @@ class Ranking(NamedTuple):
 def rank(problem: Problem, profile: Profile, limits: Limits, wanted: Schedule) -> Ranking:
     """It raises if no schedule like `wanted` can run."""
     actual, problem = problem, _nominal(problem) if wanted.batch_invariant else problem
+    if wanted.online:
+        problem = _online(problem)
+    usual = _ranked(problem, _candidates(problem, limits, wanted), profile, limits)
+    if not usual.legal and problem.across and not wanted.strip:
+        return rank(actual._replace(across=None), profile, limits, wanted)
+    if not usual.legal:
+        raise ArgumentError(
+            f"schedule {wanted} cannot run rows of width {problem.width}: {usual.illegal[-1][1]}"
+        )
+    others = [
+        _ranked(*each, profile, limits) for each in _ways_to_save_reads(problem, profile, limits, wanted)
+    ]
+    parts = [each for each in (usual, *others) if each.legal]
+    legal = [variant for each in parts for variant in each.legal]
+    estimates = Estimate._make(map(np.concatenate, zip(*[each.estimates for each in parts], strict=True)))
+    order = np.argsort(estimates.seconds, kind="stable").tolist()
+    if not (CHOOSES_UNTIMED_WIDE_ROWS or problem.across):
+        order.insert(0, order.pop(next(place for place, at in enumerate(order) if at < len(usual.legal))))
+    if wanted.batch_invariant:
+        legal = [replace(each, addressing=actual.addressing.for_team(each.team)) for each in legal]
+    return Ranking(
+        [legal[at] for at in order], Estimate._make(each[order] for each in estimates), usual.illegal
+    )
+
+
+def _online(problem: Problem) -> Problem:
+    if (program := problem.program.online) is None:
+        raise ArgumentError(
+            "online needs a function of reductions with a sum like np.exp(x - x.max()).sum(); leave it out"
+        )
+    return problem._replace(program=program)
+
+
+def _candidates(problem: Problem, limits: Limits, wanted: Schedule) -> Sequence[Variant]:
+    return (strips.candidates if problem.across else candidates)(problem, limits, wanted)
+
+
+def _ways_to_save_reads(
+    problem: Problem, profile: Profile, limits: Limits, wanted: Schedule
+) -> Iterator[tuple[Problem, Sequence[Variant]]]:
+    """For rows that no cluster can hold: online sums, and clusters that keep a row on chip together."""
+    program, rows = problem.program, _LEAST_STRIP if problem.across else 1
+    fits = rows * problem.width * problem.traffic.retained <= limits.max_cluster * limits.shared_bytes
+    if fits or wanted.keep or wanted.batch_invariant or (wanted.rows_per_block or 1) > 1:
+        return
+    forms = [problem, _online(problem)] if program.online else [problem]
+    for each in forms[1:]:
+        yield each, _candidates(each, limits, replace(wanted, keep="reread"))
+    for each in () if problem.across or wanted.split or wanted.retain is not None else forms:
+        proposed = resident.proposals(each, profile, wanted)
+        yield each, [variant for schedule in proposed for variant in candidates(each, limits, schedule)]
+
+
+def _ranked(problem: Problem, variants: Sequence[Variant], profile: Profile, limits: Limits) -> Ranking:
+    """Variants that one model covers, in their own order."""
     legal, illegal = [], []
-    for variant in (strips.candidates if problem.across else candidates)(problem, limits, wanted):
-        if (reason := obstacle(variant, problem.sizes, limits)) is None:
+    for variant in variants:
+        reason = obstacle(variant, problem.sizes, limits)
+        if reason is None and variant.is_resident:
+            reason = resident.shortage(variant, resident.occupancy(variant, problem, profile)[1])
+        if reason is None:
             legal.append(variant)
         else:
             illegal.append((variant, reason))
-    if not legal and problem.across and not wanted.strip:
-        return rank(problem._replace(across=None), profile, limits, wanted)
-    if not legal:
-        raise ArgumentError(f"schedule {wanted} cannot run rows of width {problem.width}: {illegal[-1][1]}")
-    estimates = _estimates(problem, legal, profile, limits)
-    order = np.argsort(estimates.seconds, kind="stable")
-    if wanted.batch_invariant:
-        legal = [replace(each, addressing=actual.addressing.for_team(each.team)) for each in legal]
-    return Ranking([legal[at] for at in order], Estimate._make(each[order] for each in estimates), illegal)
+    nothing = Estimate._make(np.empty((len(Estimate._fields), 0)))
+    return Ranking(legal, _estimates(problem, legal, profile, limits) if legal else nothing, illegal)
 
 
 def _estimates(problem: Problem, legal: Sequence[Any], profile: Profile, limits: Limits) -> Estimate:
     if problem.across:
         return strip_model.estimate(strips.features_of(problem, legal), profile)
+    if legal[0].is_resident:
+        return resident.estimate(problem, legal, profile, limits)
     features = features_of(problem, legal, limits)
     if legal[0].persistent:
         extra = persistent_features_of(problem, legal, profile)

@@ -46,7 +46,8 @@ def work_of(problem: Problem) -> dict[str, float]:
         "stages": sum(times * bool(each.reductions) for each, times in passes),
         "words": sum(times * program.words(each) for each, times in passes),
         "instructions": sum(
-            share * (len(each.reductions) + _instructions(program, each.body)) for share, each in swept
+            share * (len(each.reductions) + sum(_instructions(program, half.body) for half in each.halves))
+            for share, each in swept
         ),
         "row_instructions": sum(times * _instructions(program, each.prologue) for each, times in passes),
     }

@@ -17,10 +17,9 @@ from credit_numba.rowwise.targets.cuda.schedule.variant import Variant
 
 # The grid's first dimension ends at 2**31 blocks; further clusters go to its second.
 _CLUSTERS_PER_GRID_LINE = 2**26
-# What the first blocks fetch into L2 while the previous kernel drains, and how far ahead later ones fetch.
-# From about 12 MiB ahead, an H100 evicts the lines again before they are used.
-_EARLY_BYTES = 16 * KIB * KIB
-_LOOKAHEAD_BYTES = 4 * KIB * KIB
+# As shares of L2: what the first blocks fetch while the previous kernel drains, and how far ahead later ones
+# fetch. On an H100 they are 16 and 4 MiB. From about 12 MiB ahead, it evicts lines before they are used.
+_EARLY_SHARE, _LOOKAHEAD_SHARE = 16 / 50, 4 / 50
 # Workers' column sums should stay in L2, and be quick to add up.
 _MOST_PARTIAL_BYTES, _MOST_PARTIAL_ROWS = 32 * KIB * KIB, 2**14
 # So many blocks, with so much of their rows, keep a multiprocessor busy. More only add sums to be summed.
@@ -36,7 +35,8 @@ class Extent(NamedTuple):
     workers: int  # clusters or teams. Each takes one row, or in a kernel that loops every so many.
     width: int
     early_rows: int  # these rows prefetch themselves, before the previous kernel has ended
-    lookahead: int  # each block prefetches its slice of the row, or the strip, this far ahead; 0 for none
+    # How many rows or strips ahead a block prefetches, or 0. For a resident row, vectors of its next part.
+    lookahead: int
     split: int
     phase: int  # the pass that this launch makes, if rows are split
     # 1 if the call's next launch follows, which may then start early. Other libraries' kernels may not, since
@@ -46,7 +46,7 @@ class Extent(NamedTuple):
 
 
 def launch_of(variant: Variant, workers: int, sizes: Sizes) -> Launch:
-    clusters = -(-workers // variant.workers_per_block) * variant.split
+    clusters = -(-workers // variant.workers_per_block) * (variant.split if variant.relaunches else 1)
     lines = -(-clusters // _CLUSTERS_PER_GRID_LINE)
     return Launch(
         grid=(variant.blocks * -(-clusters // lines), lines, 1),
@@ -55,21 +55,34 @@ def launch_of(variant: Variant, workers: int, sizes: Sizes) -> Launch:
         shared_bytes=shared_bytes(variant, sizes),
         # Blocks placed around a draining kernel end up uneven, and those that loop would stay so.
         starts_early=variant.has_clusters and not variant.loops,
+        is_cooperative=variant.is_resident,
     )
 
 
 def extents(
-    variant: Variant, rows: int, workers: int, width: int, segments: int, limits: Limits, is_summed: bool
+    variant: Variant,
+    rows: int,
+    workers: int,
+    width: int,
+    segments: int,
+    limits: Limits,
+    profile: Profile,
+    is_summed: bool,
 ) -> list[Extent]:
     """One for each launch. `is_summed` says that a summation follows the last."""
     row_bytes = max(1, width * variant.program.bytes_per_element(variant.prefetched))
-    ahead = _LOOKAHEAD_BYTES * looks_ahead(variant, variant.tile_bytes(width), limits)
-    lookahead = ahead // row_bytes
+    ahead_bytes = int(_LOOKAHEAD_SHARE * profile.l2_bytes)
+    lookahead = ahead_bytes * looks_ahead(variant, variant.tile_bytes(width), limits) // row_bytes
     if isinstance(variant, Strip):
         lookahead //= variant.rows_per_block
+    elif variant.is_resident:
+        # Nothing is written meanwhile, so L2 has room for more than usual.
+        lookahead = (
+            2 * ahead_bytes * width // (row_bytes * workers * variant.blocks * variant.addressing.lanes)
+        )
     elif variant.persistent:
         lookahead = workers * (variant.buffers == 1 and bool(variant.kept))
-    early, last = _EARLY_BYTES // row_bytes, variant.launches - 1
+    early, last = int(_EARLY_SHARE * profile.l2_bytes) // row_bytes, variant.launches - 1
     counts = [
         (
             rows,
@@ -100,6 +113,8 @@ def looks_ahead(variant: Variant, tile_bytes: int, limits: Limits) -> bool:
 
 def workers_of(variant: Variant, rows: int, width: int, resident_clusters: int, profile: Profile) -> int:
     """For a kernel that loops: the fewest workers that need no more iterations than a full GPU would."""
+    if variant.is_resident:
+        return min(resident_clusters, rows * variant.split)
     clusters = resident_clusters
     if variant.persistent and variant.kept and not isinstance(variant, Strip):
         read = variant.program.bytes_per_element(variant.program.reads(Role.ROW))

@@ -24,6 +24,8 @@ def obstacle(variant: Variant, sizes: Sizes, limits: Limits) -> str | None:
 def _for_strip(variant: Strip, sizes: Sizes, limits: Limits) -> str | None:
     if reason := strips.obstacle(variant.program):
         return reason
+    if variant.is_resident:
+        return 'a split strip stays on chip for no pass; use keep="reread", or split=1'
     if variant.threads % variant.across:
         return (
             f"a strip of {variant.rows_per_block} rows is {variant.across} threads wide, which does not "
@@ -47,6 +49,11 @@ def _for_steps(variant: Variant) -> str | None:
     program = variant.program
     if variant.split > 1 and not program.splits:
         return "a selection, a sort or a loop needs all of a row in one launch; use split=1"
+    if variant.is_resident and not (program.is_plain and program.stages and not program.column_sums):
+        return (
+            "a split row stays on chip only for plain reductions, with no gradient of a shared array; "
+            'use keep="reread"'
+        )
     if variant.rows_per_block == 1:
         return None
     if not program.packs:
@@ -95,6 +102,7 @@ def _remedies(variant: Variant, limits: Limits) -> str:
         "a narrower strip": is_strip,
         "fewer rows_per_block": is_packed,
         "a larger cluster": not is_packed and variant.blocks < limits.max_cluster,
+        "a larger split": variant.is_resident,
         "a smaller retain": len(variant.kept) > 1,
         'keep="reread"': True,
     }

@@ -144,4 +144,6 @@ def scratch_layout(variant: Variant, sizes: Sizes, split: Any) -> Arrays:
         arrays |= {f"{name}_{at}": array for name, array in declared.items()}
     for number, slot in enumerate(() if variant.has_tables_on_chip else program.tables.slots):
         arrays[f"table_{number}"] = (sizes[slot.domain],), slot.dtype
+    if variant.is_resident:
+        arrays["arrivals"] = (len(program.stages),), _WORD
     return arrays

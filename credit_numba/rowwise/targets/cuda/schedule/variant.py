@@ -53,12 +53,30 @@ class Variant:
 
     def schedule(self, batch_invariant: bool = False) -> Schedule:
         layout = self.rows_per_block, self.split, len(self.kept)
-        return Schedule(self.blocks, self.threads, self.keep, self.exchange, *layout, batch_invariant)
+        return Schedule(
+            self.blocks,
+            self.threads,
+            self.keep,
+            self.exchange,
+            *layout,
+            batch_invariant,
+            online=self.program.is_online,
+        )
 
     @property
     def as_compiled(self) -> "Variant":
-        """One kernel serves every `split` above 1, which it learns at run time."""
-        return replace(self, split=2) if self.split > 2 else self
+        """One kernel that rereads serves every `split` above 1, which it learns at run time."""
+        return replace(self, split=2) if self.split > 2 and self.relaunches else self
+
+    @property
+    def is_resident(self) -> bool:
+        """A split row stays on chip, and its clusters run together."""
+        return self.split > 1 and self.keep != "reread"
+
+    @property
+    def relaunches(self) -> bool:
+        """Each pass over a split row is a launch of its own."""
+        return self.split > 1 and not self.is_resident
 
     @functools.cached_property
     def fallback(self) -> Self | None:
@@ -107,6 +125,11 @@ class Variant:
     @property
     def loops(self) -> bool:
         """A kernel that may have nothing to do also starts few clusters, so that it can exit quickly."""
+        return self.persistent or self.program.may_exit or self.is_resident
+
+    @property
+    def takes_rows_backwards(self) -> bool:
+        """The last row is the end of its input that the previous kernel left in L2."""
         return self.persistent or self.program.may_exit
 
     @property
@@ -123,21 +146,31 @@ class Variant:
         return _SUMMING_REGISTERS + -(-vector_bytes * self.addressing.lanes // 32) * 8
 
     @property
-    def launch_bounds(self) -> int | tuple[int, int]:
+    def _bounded_registers(self) -> int | None:
         """Left alone, the assembler spends registers that would have held another block."""
         is_long = self.program.longest_pass * self.addressing.lanes >= _LONG_PASS
+        held = self.held_vectors * self.addressing.lanes * self.kept_bytes // 4
         if self.summed_vectors:
-            registers = self.summing_registers
-        elif declared := max(
+            return self.summing_registers
+        if declared := max(
             [self.program.nodes[at].primitive.registers for at in self.program.steps], default=0
         ):
-            registers = declared + self.held_vectors * self.addressing.lanes * self.kept_bytes // 4
-        elif self.keep == "shared" and (is_long or Access.DENSE in self.addressing.accesses):
-            registers = _LONG_PASS_REGISTERS
-        else:
-            return self.threads
-        blocks = REGISTERS_PER_BLOCK // (registers * self.threads)
-        return self.threads, max(1, min(blocks, _MOST_BOUNDED_BLOCKS, MAX_THREADS // self.threads))
+            return declared + held
+        if self.is_resident:  # how many clusters fit must be known before it is compiled
+            return _LONG_PASS_REGISTERS + held
+        if self.keep == "shared" and (is_long or Access.DENSE in self.addressing.accesses):
+            return _LONG_PASS_REGISTERS
+        return None
+
+    @property
+    def bounded_blocks(self) -> int:
+        """The launch bounds leave registers for so many on a multiprocessor."""
+        blocks = REGISTERS_PER_BLOCK // ((self._bounded_registers or REGISTERS_PER_BLOCK) * self.threads)
+        return max(1, min(blocks, _MOST_BOUNDED_BLOCKS, MAX_THREADS // self.threads))
+
+    @property
+    def launch_bounds(self) -> int | tuple[int, int]:
+        return (self.threads, self.bounded_blocks) if self._bounded_registers else self.threads
 
     @property
     def buffers(self) -> int:
@@ -151,7 +184,8 @@ class Variant:
 
     @property
     def launches(self) -> int:
-        return len(self.program.stages) + 1 if self.split > 1 else 1
+        """A resident row's first launch clears its semaphores."""
+        return len(self.program.stages) + 1 if self.relaunches else 1 + self.is_resident
 
     @property
     def tiled(self) -> tuple[int, ...]:
@@ -206,8 +240,8 @@ class Variant:
 
     def slice_elements(self, extent: Any) -> Any:
         """The most that one block takes of a row, beside its edges."""
-        lanes = self.addressing.lanes
-        return slice_vectors(extent, lanes, self.blocks, granule_of(self.program, self.domain)) * lanes
+        lanes, blocks = self.addressing.lanes, self.blocks * (self.split if self.is_resident else 1)
+        return slice_vectors(extent, lanes, blocks, granule_of(self.program, self.domain)) * lanes
 
     def tile_bytes(self, width: int) -> int:
         if self.keep != "shared":

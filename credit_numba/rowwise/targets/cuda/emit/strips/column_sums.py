@@ -7,8 +7,8 @@ from credit_numba.collectives.fold import fold_team, team_mask
 from credit_numba.intrinsics.control import when
 from credit_numba.intrinsics.vector import load_vector, store_vector
 from credit_numba.kernel.limits import ALL_LANES, WARP_SIZE
+from credit_numba.rowwise.targets.cuda.emit.folds import combiner
 from credit_numba.rowwise.targets.cuda.emit.passes import Kernel
-from credit_numba.rowwise.targets.cuda.emit.reduction import combiner
 from credit_numba.rowwise.targets.cuda.emit.strips.slice import Column
 from credit_numba.rowwise.targets.cuda.schedule.strips.variant import Strip
 

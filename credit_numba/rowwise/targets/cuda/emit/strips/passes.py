@@ -17,8 +17,9 @@ from credit_numba.intrinsics.indices import opaque
 from credit_numba.rowwise.frontend.arguments import Role
 from credit_numba.rowwise.staging.passes import Pass
 from credit_numba.rowwise.staging.program import Program
+from credit_numba.rowwise.staging.sweeps import StraightLine
+from credit_numba.rowwise.targets.cuda.emit.folds import folded
 from credit_numba.rowwise.targets.cuda.emit.passes import Kernel
-from credit_numba.rowwise.targets.cuda.emit.reduction import folded
 from credit_numba.rowwise.targets.cuda.emit.row_slice import Piece
 from credit_numba.rowwise.targets.cuda.emit.strips.reduction import StripReduction, Totals
 from credit_numba.rowwise.targets.cuda.emit.strips.slice import Column, Rows, StripSlice
@@ -78,8 +79,9 @@ class StripPasses:
         reduction = StripReduction(self._variant, number, self._kernel, self._rows, self._iteration)
 
         def go_on(totals: Totals) -> None:
-            for values, of_row in zip(self._values, totals, strict=True):
-                values.update(zip(stages[number].reductions, of_row, strict=True))
+            for sweeper, of_row in zip(self._sweepers, totals, strict=True):
+                sweeper.values.update(zip(stages[number].reductions, of_row, strict=True))
+                reduction.folds.finish(sweeper.values, sweeper.load)
             self.run(number + 1)
 
         if self._variant.split == 1:
@@ -90,23 +92,21 @@ class StripPasses:
             lambda: reduction.publish(self._reduce(stages[number], reduction)),
         )
 
-    def _elements(self, sweep: Pass, column: Column) -> list[Values]:
-        """The pass's values in one column, for each row."""
-
-        def of_row(lane: int) -> Values:
-            inputs = {at: values[lane : lane + 1] for at, values in column.inputs.items()}
-            return self._sweepers[lane].computed(sweep.body, Piece(column.number, 1, inputs)).elements[0]
-
-        return list(map(of_row, self._lanes))
+    def _element(
+        self, body: StraightLine, column: Column, lane: int, assumed: Values | None = None
+    ) -> Values:
+        piece = Piece(column.number, 1, {at: values[lane : lane + 1] for at, values in column.inputs.items()})
+        return self._sweepers[lane].computed(body, piece, assumed=assumed).elements[0]
 
     def _reduce(self, stage: Pass, reduction: StripReduction) -> Totals:
-        nodes = self._program.nodes
+        def of_row(columns: Sequence[Column], lane: int) -> Any:
+            def compute(body: StraightLine, assumed: Values) -> list[Values]:
+                return [self._element(body, each, lane, assumed) for each in columns]
+
+            return reduction.folds.of(compute(stage.body, {}), compute)
 
         def add(columns: Sequence[Column], partials: Totals) -> Totals:
-            by_row = zip(*[self._elements(stage, each) for each in columns], strict=True)
-            terms = [(nodes[at].primitive.operation, nodes[at].operands[0]) for at in stage.reductions]
-            folds = [tuple([folded(nodes, *term, row) for term in terms]) for row in by_row]
-            return reduction.combine(partials, tuple(folds))
+            return reduction.combine(partials, tuple([of_row(columns, lane) for lane in self._lanes]))
 
         part = self.slices[stage.domain or 0]
         return reduction.over_cluster(part.sweep(stage.inputs, add, reduction.start, reduction.combine))
@@ -171,7 +171,7 @@ class StripPasses:
                     self.slices[output.domain].store(len(program.inputs) + number, column, results)
 
         for column in columns:
-            elements = self._elements(sweep, column)
+            elements = [self._element(sweep.body, column, lane) for lane in self._lanes]
             if column.extra is None:
                 store(column, elements)
                 continue

@@ -17,8 +17,9 @@ from credit_numba.intrinsics.machine import Array
 from credit_numba.intrinsics.vector import load_vector, store_vector
 from credit_numba.intrinsics.views import window
 from credit_numba.kernel.limits import WARP_SIZE
+from credit_numba.rowwise.targets.cuda.emit.folds import Folds
 from credit_numba.rowwise.targets.cuda.emit.passes import Kernel
-from credit_numba.rowwise.targets.cuda.emit.reduction import alternate, combiner
+from credit_numba.rowwise.targets.cuda.emit.reduction import alternate
 from credit_numba.rowwise.targets.cuda.emit.strips.slice import Rows
 from credit_numba.rowwise.targets.cuda.schedule.strips.variant import Strip
 
@@ -37,13 +38,11 @@ class StripReduction:
         self._nodes = [variant.program.nodes[at] for at in self._reductions]
         self._lanes, self._strip = variant.addressing.lanes, variant.rows_per_block
         self._own = (kernel.thread & variant.across - 1) * self._lanes  # its first row, in the strip
-        self.combine_row = combiner(tuple(node.primitive.operation for node in self._nodes))
-        self.start: Totals = (
-            tuple(node.primitive.identity(node.dtype) for node in self._nodes),
-        ) * self._lanes
+        self.folds = Folds(variant.program.nodes, variant.program.stages[number])
+        self.start: Totals = (self.folds.start,) * self._lanes
 
     def combine(self, left: Totals, right: Totals) -> Totals:
-        return tuple([self.combine_row(*pair) for pair in zip(left, right, strict=True)])
+        return tuple([self.folds.combine(*pair) for pair in zip(left, right, strict=True)])
 
     def over_cluster(self, partials: Totals) -> Totals:
         variant = self._variant
@@ -54,7 +53,7 @@ class StripReduction:
 
     def _over_warp(self, partials: Totals) -> Totals:
         apart = self._variant.across
-        return tuple([fold_team(each, self.combine_row, WARP_SIZE, apart=apart) for each in partials])
+        return tuple([fold_team(each, self.folds.combine, WARP_SIZE, apart=apart) for each in partials])
 
     def _over_block(self, partials: Totals) -> Totals:
         totals = self._over_warp(partials)

@@ -31,7 +31,14 @@ class Strip(Variant):
 
     def schedule(self, batch_invariant: bool = False) -> Schedule:
         staging: dict[str, Any] = {"keep": self.keep, "exchange": self.exchange, "retain": len(self.kept)}
-        return Schedule(self.blocks, self.threads, split=self.split, strip=self.rows_per_block, **staging)
+        return Schedule(
+            self.blocks,
+            self.threads,
+            split=self.split,
+            strip=self.rows_per_block,
+            online=self.program.is_online,
+            **staging,
+        )
 
     @property
     def across(self) -> int:

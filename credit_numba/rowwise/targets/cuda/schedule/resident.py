@@ -1,0 +1,56 @@
+"""Schedules that keep a split row on chip, in clusters that are all resident together."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from credit_numba.cost import resident
+from credit_numba.cost.model import Estimate
+from credit_numba.cost.occupancy import CLUSTERED_BLOCKS_PER_MULTIPROCESSOR
+from credit_numba.cost.profile import Profile
+from credit_numba.kernel.limits import CLUSTER_SIZES, KIB, Limits
+from credit_numba.rowwise.frontend.arguments import Role
+from credit_numba.rowwise.schedule import MAX_SPLIT, Schedule
+from credit_numba.rowwise.targets.cuda.schedule.candidates import Problem, either
+from credit_numba.rowwise.targets.cuda.schedule.features import features_of
+from credit_numba.rowwise.targets.cuda.schedule.memory import shared_bytes
+from credit_numba.rowwise.targets.cuda.schedule.variant import Variant
+
+# Blocks on a multiprocessor, and their threads.
+_SHAPES = ((1, 1024), (2, 512), (4, 256))
+_BESIDE_TILES = 3 * KIB  # the driver's own shared memory, slots and padding
+
+
+def proposals(problem: Problem, profile: Profile, wanted: Schedule) -> Iterator[Schedule]:
+    """For each size of block, the fewest parts that hold the row."""
+    kept = problem.program.reread(Role.ROW)
+    nbytes = problem.width * problem.program.bytes_per_element(kept)
+    for blocks, threads in _SHAPES:
+        room = profile.shared_bytes_per_multiprocessor // blocks - _BESIDE_TILES
+        for cluster in either(wanted.cluster, (1, 2)):
+            if 1 < (split := -(-nbytes // (cluster * room))) <= MAX_SPLIT:
+                size = wanted.threads or threads
+                yield Schedule(cluster, size, "shared", wanted.exchange, 1, split, len(kept))
+
+
+def occupancy(variant: Variant, problem: Problem, profile: Profile) -> tuple[int, int]:
+    """The blocks that fit on a multiprocessor, and the clusters that fit on the GPU."""
+    by_shared_memory = profile.shared_bytes_per_multiprocessor // (shared_bytes(variant, problem.sizes) + KIB)
+    blocks = min(variant.bounded_blocks, by_shared_memory, CLUSTERED_BLOCKS_PER_MULTIPROCESSOR)
+    usable = profile.by_cluster_size[CLUSTER_SIZES.index(variant.blocks)].multiprocessors
+    return blocks, blocks * usable // variant.blocks
+
+
+def shortage(variant: Variant, clusters: int) -> str | None:
+    """Why a row's parts cannot all run at once on a GPU that holds so many clusters."""
+    if clusters >= variant.split:
+        return None
+    return (
+        f"a row's {variant.split} clusters must all run at once, and the GPU holds {clusters}; "
+        'use a smaller split, fewer threads, or keep="reread"'
+    )
+
+
+def estimate(problem: Problem, variants: Sequence[Variant], profile: Profile, limits: Limits) -> Estimate:
+    blocks, clusters = np.array([occupancy(each, problem, profile) for each in variants], float).T
+    return resident.estimate(features_of(problem, variants, limits), blocks, clusters, profile)
