@@ -35,7 +35,7 @@ def _word_of_partner(mask: int, word: int, distance: int) -> int:
 
 
 @macro
-def _value_from_above(mask: int, value: Any, distance: int) -> Any:
+def value_from_above(mask: int, value: Any, distance: int) -> Any:
     return from_words(tuple([_word_from_above(mask, word, distance) for word in to_words(value)]), value)
 
 
@@ -59,7 +59,7 @@ def combined(combine: Combine, left: Any, right: Any) -> Any:
 def fold_warp(value: Any, combine: Combine, lane: int, lanes: int) -> Any:
     """Over the warp's first `lanes` lanes. Only lane 0 gets the total."""
     for step in range(5):
-        other = _value_from_above((1 << lanes) - 1, value, 1 << step)
+        other = value_from_above((1 << lanes) - 1, value, 1 << step)
         if lanes == WARP_SIZE or lane + (1 << step) < lanes:
             value = combined(combine, value, other)
     return value

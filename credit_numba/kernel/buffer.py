@@ -53,6 +53,11 @@ class Buffer(NamedTuple):
         kept = [0 if length == 1 else stride for length, stride in zip(self.shape, self.strides, strict=True)]
         return self._replace(shape=shape, strides=(*[0] * (len(shape) - len(kept)), *kept))
 
+    def with_axes(self, axes: Sequence[int]) -> "Buffer":
+        """These axes, in this order. Of any others it keeps the first index."""
+        shape, strides = [tuple([each[axis] for axis in axes]) for each in (self.shape, self.strides)]
+        return self._replace(shape=shape, strides=strides)
+
     def as_numpy(self) -> np.ndarray:
         """A view of host memory, which keeps the owner alive."""
         if self.size == 0:

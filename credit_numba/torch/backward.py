@@ -8,7 +8,7 @@ import torch
 from credit_numba.rowwise.runtime.op_impl import Arguments, OpImpl
 from credit_numba.rowwise.schedule import Schedule
 from credit_numba.rowwise.transforms.derivatives import gradient_schedule
-from credit_numba.torch.arrays import as_tensor, stand_ins
+from credit_numba.torch.arrays import as_tensor, strided_stand_ins, tensors_in
 
 Apply = Callable[[OpImpl, Arguments, Schedule | None], list[Any]]
 
@@ -52,4 +52,6 @@ def gradients(
 
 
 def inherited(gradient: OpImpl, arguments: Arguments, schedule: Schedule | None) -> Schedule | None:
-    return None if schedule is None else gradient_schedule(gradient, stand_ins(arguments), schedule)
+    if schedule is None:
+        return None
+    return gradient_schedule(gradient, arguments | strided_stand_ins(tensors_in(arguments)), schedule)

@@ -85,7 +85,15 @@ class GroupNorm(torch.nn.GroupNorm):
             weight = self.weight
             if not stock.is_needed(input, weight):
                 input = input.float() if _is_half_under_autocast(input) else input
-                return ops.group_norm(input, self.num_groups, weight, self.bias, self.eps, self.activation)
+                return ops.group_norm(
+                    input,
+                    self.num_groups,
+                    weight,
+                    self.bias,
+                    self.eps,
+                    self.activation,
+                    **_image_format(input),
+                )
         result = F.group_norm(input, self.num_groups, self.weight, self.bias, self.eps)
         return result if self.activation is None else F.silu(result)
 
@@ -144,6 +152,11 @@ def _rms_norm(input: torch.Tensor, normalized_shape: tuple[int, ...], weight: An
 def _contiguous_result(rows: torch.Tensor) -> dict[str, Any]:
     """PyTorch's norms return contiguous tensors, and models call `view` on them."""
     return {} if rows.is_contiguous() else {ORDER: ()}
+
+
+def _image_format(images: torch.Tensor) -> dict[str, Any]:
+    """PyTorch knows channels last only with four or five axes. Models expect other results contiguous."""
+    return {} if images.ndim > 3 else _contiguous_result(images)
 
 
 def _checked_target(input: torch.Tensor, target: torch.Tensor) -> torch.Tensor:

@@ -53,8 +53,3 @@ def normalise_to_any_order(x: Any, weight: Any, bias: Any, eps: Any, activation:
         None if each is None else np.repeat(each, len(x) // np.size(each)) for each in (weight, bias)
     ]
     return normalise_group(x, weight, bias, eps, activation).astype(x.dtype)
-
-
-@row_op()
-def copy(x: Any) -> Any:
-    return x.astype(x.dtype)

@@ -1,6 +1,6 @@
 """One call's arguments, checked, and the launches that it gathers."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from credit_numba.dispatch.allocation import allocate, check_scratch, model_among
@@ -10,10 +10,14 @@ from credit_numba.kernel.buffer import Buffer
 from credit_numba.kernel.integers import as_integer
 from credit_numba.ops import checks, numbers
 from credit_numba.ops.group_norm import views
-from credit_numba.ops.group_norm.functions import PARAMETERS, copy
+from credit_numba.ops.group_norm.functions import PARAMETERS
 from credit_numba.rowwise.frontend import refusals
 from credit_numba.rowwise.frontend.arguments import take
+from credit_numba.rowwise.frontend.batch import Labels
+from credit_numba.rowwise.function import start_copy
 from credit_numba.rowwise.runtime.layout import Layout
+from credit_numba.rowwise.runtime.memory_order import ORDER, order_of, result_axes
+from credit_numba.rowwise.runtime.moved import Copy
 from credit_numba.rowwise.runtime.op_impl import Arguments, OpBase, OpImpl, impl
 from credit_numba.rowwise.runtime.out import take_out
 from credit_numba.rowwise.schedule import Schedule
@@ -57,15 +61,19 @@ class Images:
         for launch in self.launches:
             launch()
 
-    def _scratch(self, image: Buffer) -> Buffer:
+    def scratch(self, image: Buffer, axes: Sequence[int] = ()) -> Buffer:
         check_scratch(self.model)
-        return allocate(self.model, image.shape, image.dtype)
+        return allocate(self.model, image.shape, image.dtype, axes)
 
     def viewable(self, image: Buffer) -> Buffer:
         """The image, or a dense copy if it cannot be viewed as rows."""
         if views.has_even_groups(image, self.groups):
             return image
-        return self.start(copy, {"x": image}, None, self._scratch(image))[0]
+        self.copy(image, dense := self.scratch(image))
+        return dense
+
+    def copy(self, source: Buffer, destination: Buffer) -> None:
+        self.launches.append(start_copy(Copy(source, destination)))
 
     def arguments(self, by_channel: bool = False, **images: Any) -> Arguments:
         """For the row functions, with those of `images` that are arrays as rows."""
@@ -101,10 +109,13 @@ class Images:
 
     def results(self, layout: Layout, out: Any) -> list[Buffer]:
         given = [None] * len(layout.results) if out is None else take_out(out, layout, self.taken)[0]
-        wanted = zip(given, layout.shapes, layout.results, strict=True)
-        return [
-            allocate(self.model, shape, dtype) if each is None else each for each, shape, (_, dtype) in wanted
-        ]
+        wanted = zip(
+            given, layout.shapes, layout.results, result_axes(layout, self.order(layout)), strict=True
+        )
+        return [each or allocate(self.model, shape, dtype, axes) for each, shape, (_, dtype), axes in wanted]
+
+    def order(self, layout: Layout) -> Labels:
+        return self.taken[ORDER].value if ORDER in self.taken else order_of(layout, self.taken)
 
     def separate_results(self, layout: Layout, out: Any) -> list[Buffer]:
         """For a gradient, which also needs scratch."""
@@ -117,11 +128,11 @@ class Images:
 
     def writable(self, result: Buffer) -> Buffer:
         """The result, or scratch if it cannot be viewed as rows. `finish` follows the write."""
-        return result if views.has_even_groups(result, self.groups) else self._scratch(result)
+        return result if views.has_even_groups(result, self.groups) else self.scratch(result)
 
     def finish(self, image: Buffer, result: Buffer) -> None:
         if image is not result:
-            self.start(copy, {"x": image}, None, result)
+            self.copy(image, result)
 
     def write(
         self,

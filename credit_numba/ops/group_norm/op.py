@@ -4,9 +4,10 @@ import inspect
 from typing import Any
 
 from credit_numba.errors import ArgumentError
-from credit_numba.kernel.buffer import Buffer
+from credit_numba.kernel.buffer import Buffer, blank
 from credit_numba.ops import checks
 from credit_numba.ops.group_norm import views
+from credit_numba.ops.group_norm.channels_last.call import ChannelsLast, channels_last
 from credit_numba.ops.group_norm.functions import (
     PARAMETERS,
     moments_and_gradient,
@@ -22,6 +23,7 @@ from credit_numba.rowwise.gradients import grad
 from credit_numba.rowwise.op import Op
 from credit_numba.rowwise.runtime.call import Pending
 from credit_numba.rowwise.runtime.layout import Layout
+from credit_numba.rowwise.runtime.memory_order import blank_results
 from credit_numba.rowwise.runtime.op_impl import Arguments, OpImpl, impl
 from credit_numba.rowwise.schedule import Schedule, checked
 
@@ -46,11 +48,16 @@ class GroupNorm(ImagesOp):
         images = Images(arguments)
         layout = images.layout(["x"], lambda results: results[0])
         (y,) = images.results(layout, out)
-        images.write(y, normalise_group, images.arguments(x=images.viewable(images.x)), schedule)
+        _normalise(images, y, schedule)
         return Pending([y], images.launch, layout.pack)
 
     def main(self, arguments: Arguments, schedule: Schedule | None) -> tuple[Any, Arguments]:
         images = Images(arguments)
+        layout = images.layout(["x"], lambda results: results[0])
+        if tiled := channels_last(
+            images, schedule, [images.x, *blank_results(layout, images.order(layout))], True
+        ):
+            return tiled, {}
         return impl(normalise_group).main(
             images.arguments(x=views.as_read(images.x, images.groups)), schedule
         )
@@ -59,8 +66,15 @@ class GroupNorm(ImagesOp):
         return _Gradient(origin)
 
 
+def _normalise(images: Images, y: Buffer, schedule: Schedule | None) -> None:
+    if (tiled := channels_last(images, schedule, [images.x, y], True)) and tiled.backend:
+        images.launches.append(tiled.start(schedule))
+    else:
+        images.write(y, normalise_group, images.arguments(x=images.viewable(images.x)), schedule)
+
+
 class _Gradient(GroupNorm):
-    """One kernel over the groups for `x`, and one over the channels for the parameters."""
+    """As rows, it takes one kernel over the groups for `x`, and one over the channels for the parameters."""
 
     def __init__(self, origin: Origin) -> None:
         super().__init__("group_norm_grad", origin.signature, origin)
@@ -90,23 +104,44 @@ class _Gradient(GroupNorm):
     def layout(self, arguments: Arguments) -> Layout:
         return self._taken(arguments)[1]
 
+    def _named(self, results: list[Buffer]) -> dict[str, Buffer]:
+        return dict(zip(self._of.names, results[self._of.with_value :], strict=True))
+
     def _by_group(self, images: Images, x: Buffer, upstream: Any) -> Arguments:
         return images.arguments(x=x, upstream=upstream) | {"wants_x": "x" in self._of.names}
 
     def main(self, arguments: Arguments, schedule: Schedule | None) -> tuple[Any, Arguments]:
-        images, _, upstream = self._taken(arguments)
+        images, layout, upstream = self._taken(arguments)
+        gradients = self._named(blank_results(layout, images.order(layout)))
+        if tiled := _tiled(images, _beside(images.x, upstream), gradients, schedule):
+            return tiled, {}
         x = views.as_read(images.x, images.groups)
         upstream = views.as_read(upstream, images.groups) if isinstance(upstream, Buffer) else upstream
         return impl(moments_and_gradient).main(self._by_group(images, x, upstream), schedule)
 
     def start(self, arguments: Arguments, schedule: Schedule | None, out: Any) -> Pending:
         images, layout, upstream = self._taken(arguments)
-        results, x = images.separate_results(layout, out), images.viewable(images.x)
-        upstream = images.viewable(upstream) if isinstance(upstream, Buffer) else upstream
+        results = images.separate_results(layout, out)
         if self._of.with_value:
-            alike = Schedule(batch_invariant=checked(schedule).batch_invariant)
-            images.write(results[0], normalise_group, images.arguments(x=x), alike)
-        gradients = dict(zip(self._of.names, results[self._of.with_value :], strict=True))
+            _normalise(images, results[0], Schedule(batch_invariant=checked(schedule).batch_invariant))
+        gradients, beside = self._named(results), _beside(images.x, upstream)
+        if (tiled := _tiled(images, beside, gradients, schedule)) and tiled.backend:
+            if beside is not upstream:  # a thread reads an upstream's element before it writes the gradient's
+                images.copy(upstream, copy := gradients.get("x") or images.scratch(beside, _axes(images.x)))
+                tiled = _tiled(images, copy, gradients, schedule)
+                assert tiled is not None
+            images.launches.append(
+                tiled.start(schedule, [gradients[name] for name in gradients if name != "x"])
+            )
+        else:
+            self._start_rows(images, upstream, gradients, schedule)
+        return Pending(results, images.launch, layout.pack)
+
+    def _start_rows(
+        self, images: Images, upstream: Any, gradients: dict[str, Buffer], schedule: Schedule | None
+    ) -> None:
+        x = images.viewable(images.x)
+        upstream = images.viewable(upstream) if isinstance(upstream, Buffer) else upstream
         by_group = self._by_group(images, x, upstream)
         if "x" in gradients:
             moments = images.write(
@@ -119,10 +154,30 @@ class _Gradient(GroupNorm):
             by_channel |= zip(Moments._fields, map(views.per_channel, moments), strict=True)
             targets = [views.per_group(each, images.groups, by_channel=True) for each in gradients.values()]
             images.start(grad(with_known_moments, tuple(gradients)), by_channel, None, targets)
-        return Pending(results, images.launch, layout.pack)
 
     def differentiate(self, origin: Origin) -> OpImpl:
         return HigherGradient(origin)
+
+
+def _axes(x: Buffer) -> list[int]:
+    """Those of a dense, channels-last image with its pixels in the order of `x`'s."""
+    return [0, *sorted(range(2, len(x.shape)), key=lambda axis: -x.strides[axis]), 1]
+
+
+def _beside(x: Buffer, upstream: Any) -> Any:
+    """The upstream, or else the layout of a copy that can be read in step with channels-last `x`."""
+    if not isinstance(upstream, Buffer) or views.by_pixel([x, upstream]):
+        return upstream
+    return blank(x.shape, upstream.dtype, _axes(x))
+
+
+def _tiled(
+    images: Images, upstream: Any, gradients: dict[str, Buffer], schedule: Schedule | None
+) -> ChannelsLast | None:
+    if not isinstance(upstream, Buffer):
+        return None
+    result, sums = [gradients["x"]] if "x" in gradients else [], [name for name in gradients if name != "x"]
+    return channels_last(images, schedule, [images.x, upstream, *result], bool(result), sums)
 
 
 group_norm = Op(GroupNorm("group_norm", inspect.signature(_signature)))

@@ -1,6 +1,7 @@
 """Images and their parameters as rows, with no copies."""
 
 import math
+from collections.abc import Sequence
 
 from credit_numba.kernel.buffer import Buffer, blank
 from credit_numba.rowwise.targets.cuda.schedule.addressing import merge_leading
@@ -35,6 +36,23 @@ def rows(image: Buffer, groups: int, by_channel: bool = False) -> Buffer:
     return image._replace(
         shape=(batch, groups, *shape), strides=(batch_stride, each * channel_stride, *strides)
     )
+
+
+def by_pixel(images: Sequence[Buffer]) -> list[Buffer] | None:
+    """As `[batch, pixels, channels]`, if each one's channels lie together and its pixels evenly apart."""
+    (batch, channels, *spatial), strides = images[0].shape, images[0].strides
+    if not batch or channels < 2 or math.prod(spatial) < 2:
+        return None
+    if any(each.strides[1] != each.dtype.itemsize or min(each.strides) < 0 for each in images):
+        return None
+    axes = [*sorted(range(2, len(strides)), key=lambda axis: -strides[axis]), 1]
+    merged = merge_leading([each.with_axes(axes) for each in images])
+    if len(merged[0].shape) > 2:
+        return None
+    return [
+        each._replace(shape=(batch, *each.shape), strides=(image.strides[0] * (batch > 1), *each.strides))
+        for image, each in zip(images, merged, strict=True)
+    ]
 
 
 def per_group(parameter: Buffer, groups: int, by_channel: bool = False) -> Buffer:

@@ -38,23 +38,18 @@ class Copy(NamedTuple):
         lengths = list(zip(source.shape, destination.shape, strict=True))
         if summed := tuple([axis for axis, (before, after) in enumerate(lengths) if before != after]):
             kept = [axis for axis in range(len(lengths)) if axis not in summed]
-            return {"x": source, "axis": summed}, _with_axes(destination, kept)
+            return {"x": source, "axis": summed}, destination.with_axes(kept)
         # Rows as long as both arrays allow, along which the writes are dense.
         axes = sorted(range(len(lengths)), key=lambda axis: -abs(destination.strides[axis]))
-        pair = [_with_axes(each, axes) for each in self]
+        pair = [each.with_axes(axes) for each in self]
         pair = merge_leading(
             [each._replace(shape=(*each.shape, 1), strides=(*each.strides, 0)) for each in pair]
         )
         dtype = np.dtype(np.uint8) if source.dtype == FLOAT8 else source.dtype
         source, destination = [
-            _with_axes(each, range(len(each.shape) - 1))._replace(dtype=dtype) for each in pair
+            each.with_axes(range(len(each.shape) - 1))._replace(dtype=dtype) for each in pair
         ]
         return {"x": source}, destination
-
-
-def _with_axes(array: Buffer, axes: Sequence[int]) -> Buffer:
-    shape, strides = [tuple([each[axis] for axis in axes]) for each in (array.shape, array.strides)]
-    return array._replace(shape=shape, strides=strides)
 
 
 def view(array: Buffer, move: Move) -> Buffer | None:
