@@ -55,8 +55,9 @@ def kernel_source(tiling: Tiling, passes: tuple[str, ...], starts_early: bool) -
     def group_norm_channels_last(sizes: Any, eps: Any, images: Any, parameters: Any, scratch: Any) -> None:
         body((cuda.threadIdx.x, cuda.blockIdx.x, cuda.gridDim.x), sizes, eps, images, parameters, scratch)
 
-    blocks = max(1, work.threads_per_multiprocessor // tiling.threads)
-    return Source(group_norm_channels_last, {"launch_bounds": (tiling.threads, blocks)})
+    return Source(
+        group_norm_channels_last, {"launch_bounds": (tiling.threads, tiling.blocks_per_multiprocessor)}
+    )
 
 
 class _StripPasses:
@@ -162,10 +163,13 @@ class _StripPasses:
 
         def write_vector(step: Any, _: Any, *vectors: Any) -> None:
             self._part.store(result, self._strip, step, values(*vectors))
-            if self._tiling.is_held:  # so the next strip arrives while this one leaves
-                when(self._has_next, lambda: self._part.fetch(self._next, step))
 
-        self._part.sweep(self._strip, self._work.inputs, write_vector)
+        def refill(steps: Sequence[Any]) -> None:
+            """The next strip arrives while this one leaves."""
+            when(self._has_next, lambda: self._part.fetch(self._next, steps))
+
+        after = refill if self._tiling.is_held else None
+        self._part.sweep(self._strip, self._work.inputs, write_vector, after=after)
 
     def _activated(self, x: Sequence[Any]) -> list[Any]:
         values = [self._affine(lane, self._moments[lane].near(each)) for lane, each in enumerate(x)]

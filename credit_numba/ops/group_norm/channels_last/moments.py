@@ -49,7 +49,7 @@ def by_run(work: Work, lanes: Sequence[Any]) -> list[Any]:
 
 
 def own_sums(work: Work, part: Part, strip: Strip, eps: Any) -> tuple[Sequence[Any], Sequence[Any]]:
-    """For each run of lanes: the sums of the distances from the group's first element and of their squares."""
+    """For each run of lanes: the sums of the gaps from the group's first element, and of their squares."""
     runs = range(work.lanes // work.run)
     firsts = [divide(part.channel(strip) + run * work.run, work.each)[0] * work.each for run in runs]
     origins = [part.first_pixel(strip, channel) for channel in firsts]

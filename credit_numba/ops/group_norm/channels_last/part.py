@@ -1,5 +1,6 @@
 """One thread's vectors of a strip: where they are, and sweeps over them. Everything here is a macro."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -74,14 +75,14 @@ class Part:
     def _slot(self, which: int, step: Any) -> Any:
         return ((step * len(self._inputs) + which) * self._tiling.threads + self.thread) * self._lanes
 
-    def fetch(self, strip: Strip, step: Any) -> None:
-        """Starts copying one vector of each input to shared memory."""
-        for which, image in enumerate(self._inputs):
+    def fetch(self, strip: Strip, steps: Sequence[Any]) -> None:
+        """Starts copying those vectors of each input to shared memory."""
+        for step, (which, image) in itertools.product(steps, enumerate(self._inputs)):
             nbytes, source = self._lanes * self._tiling.work.dtype.itemsize, self._index(image, strip, step)
             copy_groups.copy_async(self._held, self._slot(which, step), image.elements, source, nbytes)
 
     def fetch_all(self, strip: Strip) -> None:
-        loop(0, self.count, 1, lambda step, _: self.fetch(strip, step))
+        loop(0, self.count, 1, lambda step, _: self.fetch(strip, [step]))
 
     def wait(self) -> None:
         copy_groups.copy_commit()
@@ -101,9 +102,15 @@ class Part:
         )
 
     def sweep(
-        self, strip: Strip, inputs: int, use: Callable[..., Any], state: Any = None, steps: Any = None
+        self,
+        strip: Strip,
+        inputs: int,
+        use: Callable[..., Any],
+        state: Any = None,
+        steps: Any = None,
+        after: Callable[[Sequence[Any]], None] | None = None,
     ) -> Any:
-        """`state = use(step, state, *vectors)`. A whole batch is loaded first, to hide the latency."""
+        """`state = use(step, state, *vectors)`. A batch is loaded first, and `after` then gets its steps."""
         start, stop = steps or (0, self.count)
 
         def batch_of(count: int) -> Callable[[Any, Any], Any]:
@@ -113,6 +120,8 @@ class Part:
                 ]
                 for at, vectors in enumerate(loaded):
                     state = use(first + at, state, *vectors)
+                if after is not None:
+                    after([first + at for at in range(count)])
                 return state
 
             return batch

@@ -34,7 +34,7 @@ class Plan:
     def __init__(self, problem: Problem, tiling: Tiling, limits: Limits, is_tuned: bool = False) -> None:
         self.problem, self.tiling, self.schedule, self.is_tuned = problem, tiling, tiling.schedule, is_tuned
         work, self._limits, self._strips = problem.work, limits, tiling.strips(problem)
-        sums = blank((work.inputs, self._strips * tiling.parts, tiling.groups, 3), FLOAT64)
+        sums = blank((work.inputs, self._strips, 3 * tiling.groups, tiling.parts), FLOAT64)
         terms = blank((problem.images * tiling.parts, problem.groups * work.each), FLOAT32)
         self.scratch = [None if tiling.is_held else sums, *[terms] * len(work.sums)]
         self._kernels: list[BoundKernel] = []

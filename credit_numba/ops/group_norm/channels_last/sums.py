@@ -11,7 +11,7 @@ from credit_numba.intrinsics import cluster
 from credit_numba.intrinsics.arithmetic import add, where
 from credit_numba.intrinsics.control import loop, when
 from credit_numba.intrinsics.convert import FLOAT64, cast
-from credit_numba.intrinsics.indices import divide
+from credit_numba.intrinsics.indices import as_index, divide
 from credit_numba.intrinsics.views import dynamic_shared
 from credit_numba.kernel.limits import ALL_LANES, WARP_SIZE
 from credit_numba.ops.group_norm.channels_last.part import Part, Sizes, Strip
@@ -29,7 +29,7 @@ def _add_pairs(left: Any, right: Any) -> tuple[Any, ...]:
 class Sums:
     """Each group has a pair of float64 sums in each exchange. Exchange 0 also carries its first element.
 
-    Blocks that are not one cluster leave theirs in `scratch`, which is `[exchange, block, group, 3]`.
+    Blocks that are not one cluster leave theirs in `scratch`, which is `[exchange, strip, 3 * group, part]`.
     """
 
     def __init__(self, tiling: Tiling, sizes: Sizes, part: Part, scratch: Any) -> None:
@@ -61,28 +61,28 @@ class Sums:
         when(lane < tiling.across if is_narrow else row < tiling.down, write)
         sync_block()
 
-    def _by_group(self, count: Any, term: Callable[[Any, Any], Any], finish: Callable[..., None]) -> None:
-        """A warp adds up the pairs `term(group, at)`, and its first lane calls `finish(group, *sums)`."""
+    def _by_group(self, count: Any, team: int, term: Callable[..., Any], finish: Callable[..., None]) -> None:
+        """A `team` of lanes adds up the pairs `term(group, at)`, and one calls `finish(group, *sums)`."""
+        groups, (own, member) = self._tiling.groups, divide(self._lane, team)
 
-        def one_group(group: Any, _: Any) -> None:
-            zeros = np.float64(0), np.float64(0)
-            own = loop(
-                self._lane, count, WARP_SIZE, lambda at, sums: _add_pairs(sums, term(group, at)), zeros
-            )
-            sums = fold_team(own, _add_pairs, WARP_SIZE)
-            when(self._lane < 1, lambda: finish(group, *sums))
+        def some_groups(first: Any, _: Any) -> None:
+            group, zeros = first + own, (np.float64(0), np.float64(0))
+            stop = where(group < groups, as_index(count), as_index(0))
+            sums = loop(member, stop, team, lambda at, sums: _add_pairs(sums, term(group, at)), zeros)
+            sums = fold_team(sums, _add_pairs, team)
+            when((member < 1) & (group < groups), lambda: finish(group, *sums))
 
-        loop(self._warp, self._tiling.groups, self._tiling.threads // WARP_SIZE, one_group)
+        loop(self._warp * (WARP_SIZE // team), groups, self._tiling.threads // team, some_groups)
 
-    def _place(self, strip: Strip, exchange: int, turn: Any, part: Any = None) -> tuple[Any, tuple[Any, ...]]:
-        """The array and the leading indices of a part's sums, by default this block's."""
+    def _place(self, strip: Strip, exchange: int, turn: Any, group: Any, part: Any = None) -> list[Any]:
+        """The array and the index of each of a group's three values in a part, by default this block's."""
         if not self._tiling.is_held:
             number = self._part.number if part is None else part
-            return self._scratch, (exchange, strip.number * self._sizes.parts + number)
-        # A peer may be one strip ahead, so strips take turns between two sets.
+            return [(self._scratch, (exchange, strip.number, 3 * group + at, number)) for at in range(3)]
         own = shared_array(self._tiling, "block_sums")
-        is_own = part is None or self._tiling.cluster == 1
-        return own if is_own else cluster.map_shared(own, part), (2 * (turn & 1) + exchange,)
+        array = own if part is None or self._tiling.cluster == 1 else cluster.map_shared(own, part)
+        # A peer may be one strip ahead, so strips take turns between two sets.
+        return [(array, (2 * (turn & 1) + exchange, group, at)) for at in range(3)]
 
     def publish(self, strip: Strip, exchange: int, turn: Any, lines: Sequence[Sequence[Any]]) -> None:
         """`lines` are two lists, with a value for each of the thread's runs of lanes."""
@@ -95,28 +95,29 @@ class Sums:
             return table[0, row, group * runs + run], table[1, row, group * runs + run]
 
         def finish(group: Any, *sums: Any) -> None:
-            array, place = self._place(strip, exchange, turn)
             if exchange == 0:
                 sums += (cast(self._part.first_pixel(strip, strip.channel + group * work.each), FLOAT64),)
-            for at, each in enumerate(sums):
-                array[(*place, group, at)] = each
+            for (array, index), each in zip(self._place(strip, exchange, turn, group), sums, strict=False):
+                array[index] = each
 
-        self._by_group(tiling.table_rows * runs, term, finish)
+        self._by_group(count := tiling.table_rows * runs, tiling.team(count), term, finish)
         if tiling.is_held:
             (cluster.sync if tiling.cluster > 1 else sync_block)()
 
     def gather(self, strip: Strip, exchange: int, turn: Any, finish: Callable[..., None]) -> None:
         """One thread calls `finish(group, *sums)` for each group, and then the block sees what that wrote."""
 
-        def term(group: Any, part: Any) -> tuple[Any, Any]:
-            array, place = self._place(strip, exchange, turn, part)
-            return array[(*place, group, 0)], array[(*place, group, 1)]
+        def term(group: Any, part: Any) -> tuple[Any, ...]:
+            return tuple(
+                [array[index] for array, index in self._place(strip, exchange, turn, group, part)[:2]]
+            )
 
         def with_origin(group: Any, *sums: Any) -> None:
-            array, place = self._place(strip, exchange, turn)
-            finish(group, *sums, array[(*place, group, 2)])
+            array, index = self._place(strip, exchange, turn, group)[2]
+            finish(group, *sums, array[index])
 
-        self._by_group(self._sizes.parts, term, finish if exchange else with_origin)
+        team = self._tiling.team(self._tiling.cluster if self._tiling.is_held else WARP_SIZE)
+        self._by_group(self._sizes.parts, team, term, finish if exchange else with_origin)
         sync_block()
 
     def write_channels(self, strip: Strip, lines: Sequence[Sequence[Any]], terms: Sequence[Any]) -> None:

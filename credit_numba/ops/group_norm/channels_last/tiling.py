@@ -21,10 +21,12 @@ from credit_numba.rowwise.schedule import MAX_SPLIT, MAX_STRIP, Schedule
 VECTORS_AT_ONCE = 4
 _THREADS = (128, 256, 512)
 _SECTOR_BYTES, _SMALLEST_COPY = 32, 4
-# Estimates, for ranking only. A gap between two runs of bytes wastes about this many, and so much of a
-# multiprocessor's 128 instructions a cycle is reached.
-_GAP_BYTES, _INSTRUCTIONS_PER_CYCLE = 16, 80
-_REDUCTION_CYCLES, _LAUNCH_SECONDS = 1200, 2.5e-6
+# These are estimates, which only rank the tilings.
+_GAP_BYTES = 16  # wasted between two runs of bytes
+_INSTRUCTIONS_PER_CYCLE, _HALF_SPEED_THREADS = 112, 128  # on a multiprocessor
+_REDUCTION_INSTRUCTIONS, _EXCHANGE_CYCLES = 80, 1200
+_UNHIDDEN = 0.2  # of the shorter of memory's time and the blocks'
+_LAUNCH_SECONDS = 2.5e-6
 
 
 class Work(NamedTuple):
@@ -50,11 +52,6 @@ class Work(NamedTuple):
     @property
     def passes(self) -> tuple[str, ...]:
         return ("moments", *["sums"] * self.is_gradient, *["write"] * self.writes_image)
-
-    @property
-    def threads_per_multiprocessor(self) -> int:
-        """It leaves each 64 registers, or 128 for those that have more to keep."""
-        return 512 if self.is_gradient or self.lanes > 2 * self.run else 1024
 
 
 class Problem(NamedTuple):
@@ -93,6 +90,18 @@ class Tiling(NamedTuple):
     @property
     def cluster(self) -> int:
         return self.parts if self.is_held else 1
+
+    @property
+    def blocks_per_multiprocessor(self) -> int:
+        """It leaves each thread 128 registers, or 64 if it has little to keep and must hide its own loads."""
+        work = self.work
+        is_light = not (self.is_held or work.is_gradient or work.lanes > 2 * work.run)
+        return max(1, (1024 if is_light else 512) // self.threads)
+
+    def team(self, terms: int) -> int:
+        """The lanes that add up one group's terms. With few enough, a block takes all its groups at once."""
+        most = max(1, min(WARP_SIZE, self.threads // self.groups, 2 * terms - 1))
+        return 1 << (most.bit_length() - 1)
 
     @property
     def schedule(self) -> Schedule:
@@ -166,44 +175,50 @@ def _tilings(problem: Problem, profile: Profile, limits: Limits, wanted: Schedul
         if can_hold:
             yield from [one._replace(parts=size, is_held=True) for size in cluster_sizes(limits)]
         # One wave of blocks, unless that would leave a thread less than a batch of loads.
-        blocks = profile.multiprocessors * max(1, work.threads_per_multiprocessor // threads)
+        blocks = profile.multiprocessors * one.blocks_per_multiprocessor
         parts = min(blocks // one.strips(problem), problem.pixels // (one.down * VECTORS_AT_ONCE), MAX_SPLIT)
         yield one._replace(parts=wanted.split or max(1, parts))
 
 
 def _seconds(problem: Problem, tiling: Tiling, profile: Profile) -> float:
+    bounds = _memory_seconds(problem, tiling, profile), _block_seconds(problem, tiling, profile)
+    seconds = max(bounds) + _UNHIDDEN * min(bounds)
+    if tiling.is_held:
+        return seconds + _LAUNCH_SECONDS
+    # Every block adds up the sums of all its strip's parts, before it can start.
+    gathered = 16 * tiling.groups * tiling.parts**2 * tiling.strips(problem) / profile.l2_bandwidth
+    loads = -(-tiling.parts // tiling.team(WARP_SIZE)) * profile.l2_latency_cycles / profile.clock_hz
+    launches = len(problem.work.passes)
+    return seconds + launches * _LAUNCH_SECONDS + math.comb(launches, 2) * max(gathered, loads)
+
+
+def _memory_seconds(problem: Problem, tiling: Tiling, profile: Profile) -> float:
     work, itemsize = problem.work, problem.work.dtype.itemsize
     image_bytes = problem.images * problem.pixels * problem.groups * work.each * itemsize
     width = tiling.channels * itemsize
     waste = 0 if tiling.groups == problem.groups else _GAP_BYTES + _SECTOR_BYTES * bool(width % _SECTOR_BYTES)
-    reread = (work.is_gradient + work.writes_image * work.inputs) * (not tiling.is_held)
+    rereads = 0 if tiling.is_held else work.is_gradient + work.writes_image * work.inputs
     is_cached = image_bytes * work.inputs <= profile.l2_bytes / 2
-    memory = (
-        (1 + waste / width)
-        * image_bytes
-        * (
-            (work.inputs + work.writes_image) / profile.copy_bandwidth
-            + reread / (profile.l2_bandwidth if is_cached else profile.copy_bandwidth)
-        )
-    )
+    per_byte = (work.inputs + work.writes_image) / profile.copy_bandwidth
+    per_byte += rereads / (profile.l2_bandwidth if is_cached else profile.copy_bandwidth)
+    return image_bytes * (1 + waste / width) * per_byte
 
-    cluster = profile.by_cluster_size[CLUSTER_SIZES.index(tiling.cluster)]
+
+def _block_seconds(problem: Problem, tiling: Tiling, profile: Profile) -> float:
+    """Of the busiest multiprocessor's instructions and waits."""
+    work, cluster = problem.work, profile.by_cluster_size[CLUSTER_SIZES.index(tiling.cluster)]
     fitting = profile.shared_bytes_per_multiprocessor // (tiling.shared_bytes(problem.pixels) + KIB)
-    together = max(1, min(fitting, work.threads_per_multiprocessor // tiling.threads))
+    together = max(1, min(fitting, tiling.blocks_per_multiprocessor))
     clusters = tiling.strips(problem) * tiling.parts // tiling.cluster
     resident = max(1, cluster.multiprocessors * together // tiling.cluster)
     sharing = min(together, -(-clusters * tiling.cluster // cluster.multiprocessors))
 
-    # The cycles of one block's part, on a multiprocessor that it shares with the others there.
-    steps, silu = tiling.steps(problem.pixels), work.has_silu * (5 + 4 * work.is_gradient)
-    per_element = 4 + (len(work.passes) - 1) * (4 + 2 * work.is_gradient + silu)
-    issue = steps * tiling.threads * work.lanes * per_element / _INSTRUCTIONS_PER_CYCLE
-    issue *= max(sharing, 256 / tiling.threads)  # it takes about eight warps to keep one busy
+    steps, silu = tiling.steps(problem.pixels), work.has_silu * (7 + 3 * work.is_gradient)
+    per_element = 4 + (len(work.passes) - 1) * (5 + 2 * work.is_gradient + silu)
+    per_thread = (
+        steps * work.lanes * per_element + work.inputs * _REDUCTION_INSTRUCTIONS * work.lanes / work.run
+    )
+    issue = per_thread * (sharing * tiling.threads + _HALF_SPEED_THREADS) / _INSTRUCTIONS_PER_CYCLE
     waits = 1 if tiling.is_held else len(work.passes) * steps / VECTORS_AT_ONCE
-    groups_per_warp = -(-tiling.groups * WARP_SIZE // tiling.threads)
-    gather = 0 if tiling.is_held else -(-tiling.parts // WARP_SIZE) * profile.l2_latency_cycles
-    exchanges = work.inputs * ((_REDUCTION_CYCLES + gather) * groups_per_warp + cluster.barrier_cycles)
-    idle = waits * profile.memory_latency_cycles + exchanges
-    on_chip = -(-clusters // resident) * max(issue, issue / sharing + idle) / profile.clock_hz
-    launches = 1 if tiling.is_held else len(work.passes)
-    return max(memory, on_chip) + 0.2 * min(memory, on_chip) + launches * _LAUNCH_SECONDS
+    idle = waits * profile.memory_latency_cycles + work.inputs * (_EXCHANGE_CYCLES + cluster.barrier_cycles)
+    return -(-clusters // resident) * max(issue, issue / sharing + idle) / profile.clock_hz
