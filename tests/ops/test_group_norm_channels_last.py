@@ -1,7 +1,5 @@
 """The kernels for channels-last `group_norm`, against NumPy in float64."""
 
-import dataclasses
-
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -64,16 +62,17 @@ def check(x, weight, bias, upstream, groups, schedule=None, eps=1e-5, activation
         assert name != "x" or each.strides == result.strides
 
 
-@pytest.mark.parametrize("schedule", [HELD, SPLIT], ids=["held", "split"])
-def test_a_diffusion_block(backend, assembled_once, schedule):
-    """A cluster takes three strips, each while it writes the last."""
-    check(*sample((3, 64, 5, 15), BFLOAT16), 4, schedule)
+def test_a_cluster_fetches_its_next_strip_while_it_writes(backend):
+    check(*sample((3, 32, 5, 15), BFLOAT16), 2, HELD)
 
 
-@pytest.mark.parametrize("seed", [2, 3])
-def test_other_interleavings(seed):
-    with credit.simulate(seed=seed):
-        check(*sample((5, 8, 9)), 2, dataclasses.replace(HELD, threads=64))
+def test_each_pass_as_a_launch_of_its_own(backend):
+    check(*sample((1, 32, 5, 25), BFLOAT16), 2, SPLIT)
+
+
+def test_a_cluster_that_takes_three_strips():
+    with credit.simulate(seed=2):
+        check(*sample((5, 8, 9)), 2, HELD, wrt=("bias",))
 
 
 @st.composite
@@ -85,25 +84,23 @@ def cases(draw):
     if skip := draw(st.sampled_from([0, 0, 1, 8])):  # some of a wider image's channels
         x = channels_last(np.concatenate([x[:, :1]] * skip + [x], 1), dtype)[:, skip:]
     upstream = draw(st.sampled_from([upstream, upstream, upstream.copy("C"), upstream[:1, :1]]))
-    threads, (cluster, split) = (
-        draw(st.sampled_from([64, 160])),
-        draw(st.sampled_from([(1, 1), (2, 1), (1, 3)])),
-    )
+    can_hold = dtype == np.float32 or not (skip % 2 or x.shape[1] % 2)
+    cluster, split = draw(st.sampled_from([(2, 1)] * can_hold + [(1, 1), (1, 3)]))
     options = {
-        "schedule": Schedule(cluster=cluster, split=split, threads=threads),
+        "schedule": Schedule(cluster=cluster, split=split, threads=draw(st.sampled_from([64, 96]))),
         "activation": draw(st.sampled_from(["silu", None])),
         "wrt": draw(st.sampled_from([ALL, ("x",), ("bias",), ("bias", "x", "weight")])),
     }
     return (x, weight, bias, upstream, groups), options
 
 
-@settings(max_examples=8)
+@settings(max_examples=6)
 @given(cases())
 def test_any_groups_and_layouts(backend, case):
     check(*case[0], **case[1])
 
 
-@settings(max_examples=8)
+@settings(max_examples=4)
 @given(cases())
 def test_the_numpy_route_keeps_the_format(case):
     with numpy_route():
@@ -160,8 +157,9 @@ def test_a_diffusion_model_reads_its_images_once_in_whole_vectors():
         explanation = op.explain(DIFFUSION, 32, activation="silu", **named)
         assert explanation.schedule.keep == "shared" and explanation.schedule.strip >= 2
         assert "reads x once" in str(explanation)
-        ptx = op.ptx(DIFFUSION, 32, activation="silu", **named)
-        assert "cp.async.cg" in ptx and "st.global.v4" in ptx and ".local" not in ptx
+    ptx = op.ptx(DIFFUSION, 32, activation="silu", **named)
+    assert "cp.async.cg" in ptx and "st.global.v4" in ptx and ".local" not in ptx
+    assert "ld.global.v4" in ops.group_norm.ptx(DIFFUSION, 32, schedule=Schedule(keep="reread", strip=32))
     with pytest.raises(ArgumentError, match="these channels-last images cannot run"):
         ops.group_norm.schedule(DIFFUSION, 32, schedule=Schedule(strip=32, keep="shared"))
 

@@ -98,3 +98,25 @@ def test_the_norm_modules_return_contiguous_tensors_as_those_of_pytorch_do(modul
 def test_a_linear_head_takes_the_last_axis_by_any_number():
     hidden, weight = torch.randn(2, 3, 4), torch.randn(5, 4)
     assert_near(credit.linear_head(ops.logsumexp)(hidden, weight, axis=2), (hidden @ weight.T).logsumexp(2))
+
+
+def test_group_norm_keeps_channels_last(device):
+    module, x = (
+        ours.GroupNorm(2, 8, activation="silu", device=device),
+        channels_last(2, 8, 3, 5, device=device),
+    )
+
+    def function(x, weight, bias):
+        return (
+            torch.func.functional_call(module, {"weight": weight, "bias": bias}, x)
+            .permute(0, 2, 3, 1)
+            .view(-1)
+        )
+
+    def reference(x, weight, bias):
+        return functional.silu(functional.group_norm(x, 2, weight, bias)).permute(0, 2, 3, 1).flatten()
+
+    for each in (function, function, torch.compile(function, backend="aot_eager", fullgraph=True)):
+        assert_same_function(each, reference, x, leaf(8, device=device), leaf(8, device=device))
+    assert torch.autograd.grad(module(x).sum(), x)[0].stride() == x.stride()
+    assert module(leaf(2, 5, 8, device=device).transpose(1, 2)).is_contiguous()

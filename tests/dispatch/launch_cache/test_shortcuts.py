@@ -73,6 +73,9 @@ CALLS = {
         new((8, 64)), new((64,)), upstream=new((8, 64))
     ),
     "several ops": lambda new: ops.group_norm(new((2, 4, 8, 8)), 2, new((4,)), activation="silu"),
+    "channels last": lambda new: credit.grad(ops.group_norm, ("x", "bias"))(
+        new((2, 4, 8), strides=(128, 4, 16)), 2, bias=new((4,)), upstream=new((2, 4, 8))
+    ),
     "another axis": lambda new: ops.layer_norm(new((4, 8, 64)), new((8,)), axis=1),
     "axes that need copies": lambda new: ops.softmax(new((4, 8, 64)), (0, 2)),
     "a pipeline": lambda new: ops.mlp(new((8, 64), HALF), new((64, 64), HALF), new((64, 64), HALF), "row"),
@@ -100,10 +103,10 @@ def test_a_shortcut_repeats_the_full_path_at_new_addresses(fake, full_calls, nam
         fake._used, stream = 1 << 40, 0x77
         fake.forget()
         full_calls.clear()
-        result = CALLS[name](lambda shape, dtype=np.float32: fake.array(shape, dtype, stream=stream))
+        result = CALLS[name](functools.partial(fake.array, stream=stream))
         return layout_of(result), list(map(repr, fake.launches))  # as text, since NaN is a parameter
 
-    CALLS[name](lambda shape, dtype=np.float32: fake.array(shape, dtype, stream=0x77))
+    CALLS[name](functools.partial(fake.array, stream=0x77))
     quick = observe()
     assert not full_calls and quick[1]
     shortcuts.forget()
