@@ -348,8 +348,8 @@ def test_a_library_may_have_its_own_current_device(fake, full_calls, monkeypatch
 def test_a_shortcut_keeps_no_array_alive(fake, full_calls, name):
     arrays = []
 
-    def new(shape, dtype=np.float32):
-        arrays.append(weakref.ref(array := fake.array(shape, dtype)))
+    def new(shape, dtype=np.float32, strides=None):
+        arrays.append(weakref.ref(array := fake.array(shape, dtype, strides=strides)))
         return array
 
     CALLS[name](new)
