@@ -36,9 +36,18 @@ def check_arguments(sized: Sized, named: dict[str, Any]) -> None:
                 raise ArgumentError(
                     f"{first} and {second} interleave in memory, so a wait is ambiguous; separate them"
                 )
-    for producer, _, copy, _ in sized.graph.dependencies:
-        if isinstance(copy, Copy):
-            copy.check_arrays(producer, named)
+    for stage in sized.graph.stages:
+        if not (isinstance(stage, Copy) or stage.tickets):
+            stage.check_idle(named)
+    for producer, name, consumer, _ in sized.graph.dependencies:
+        is_read = isinstance(consumer, Copy) or consumer.tickets
+        if is_read and not producer.tickets and isinstance(array := named[name], Buffer) and array.size:
+            raise ArgumentError(
+                f"{consumer.name} waits for {name}, of shape {array.shape}, but {producer.name} has "
+                f"{producer.tiles} tiles, and so would not write it; round the number of tiles up"
+            )
+        if isinstance(consumer, Copy):
+            consumer.check_arrays(producer, named)
 
 
 class Call:

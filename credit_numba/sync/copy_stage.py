@@ -7,7 +7,7 @@ from credit_numba.errors import ArgumentError, ArgumentTypeError, brief
 from credit_numba.kernel.backend import Backend
 from credit_numba.kernel.buffer import Buffer
 from credit_numba.kernel.integers import as_count
-from credit_numba.sync.stage import AnyStage, as_name
+from credit_numba.sync.stage import AnyStage, as_name, unknown_height
 
 # Each is two driver calls, and a stream whose queue is full blocks the host.
 MAX_BANDS = 256
@@ -55,13 +55,9 @@ class Copy(AnyStage):
         """In rows of tiles."""
         return -(-producer.tiles[0] // self._bands)
 
-    def check_height(self, producer: AnyStage) -> None:
-        """A guess from the array's shape could be wrong, and would then copy rows before their writes."""
+    def check_height(self, producer: AnyStage, array: str) -> None:
         if producer.tile_height is None and self._tile_rows is None:
-            raise ArgumentError(
-                f"{self.name} cannot tell which rows of {self.source} a tile of {producer.name} holds; "
-                "give it tile_rows, the height of those tiles"
-            )
+            raise unknown_height(self, producer, array)
         if self._tile_rows and producer.tile_height not in (None, self._tile_rows):
             raise ArgumentError(
                 f"tile_rows is {self._tile_rows}, but the tiles of {producer.name} have a height of "
@@ -102,7 +98,12 @@ class Copy(AnyStage):
         rows = math.prod(shape[:-1] if len(shape) > 1 else shape)
         if producer.tile_height == 1 and producer.tiles[0] in (1, source.size):
             rows = producer.tiles[0]  # a row function's only row, or its one value for each row
-        if not producer.tickets or -(-rows // tile_rows) != producer.tiles[0]:
+        if producer.tile_height == 1 and rows != producer.tiles[0]:
+            raise ArgumentError(
+                f"{self.source} has {rows:,} rows, over all axes but its last, and {producer.name} has "
+                f"{producer.tiles[0]:,}; declare as many"
+            )
+        if -(-rows // tile_rows) != producer.tiles[0]:
             raise ArgumentError(
                 f"{self.source} has {rows:,} rows, and tile_rows is {tile_rows}, but {producer.name} has "
                 f"{producer.tiles} tiles; give {self.name} the height of those tiles, which must cover "

@@ -10,7 +10,7 @@ from typing import Any
 from cuda.bindings import driver as cu
 
 from credit_numba.dispatch.libraries import DLPack, owner_library
-from credit_numba.errors import ArgumentError
+from credit_numba.errors import ArgumentError, DeviceError
 from credit_numba.gpu import driver
 from credit_numba.kernel.buffer import Buffer
 
@@ -99,11 +99,16 @@ def _watch() -> None:
 def let_go() -> bool:
     """Drops the arrays whose copies have ended or failed. Returns whether any are left."""
     while True:
-        device, event, _ = _held[0]
-        with driver.on_device(device), driver.relaxed_capture():
-            if cu.cuEventQuery(event)[0] == cu.CUresult.CUDA_ERROR_NOT_READY:
-                return True
-            cu.cuEventDestroy(event)
+        device, event = _held[0][:2]
+        with (
+            contextlib.ExitStack() as setting
+        ):  # it outlasts the arrays, since freeing one may call the driver
+            with contextlib.suppress(DeviceError):  # a GPU that has stopped copies nothing more
+                setting.enter_context(driver.on_device(device))
+                setting.enter_context(driver.relaxed_capture())
+                if cu.cuEventQuery(event)[0] == cu.CUresult.CUDA_ERROR_NOT_READY:
+                    return True
+                cu.cuEventDestroy(event)
             with _lock:
                 _held.popleft()
                 if not _held:

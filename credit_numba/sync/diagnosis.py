@@ -6,10 +6,10 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, cast
 
-from credit_numba.errors import CreditError, RaceError
+from credit_numba.errors import CreditError, DeadlockError, RaceError
 from credit_numba.kernel.buffer import Buffer
 from credit_numba.sim.memory.arrays import Declaration
-from credit_numba.sync import semaphores
+from credit_numba.sync import handle, semaphores
 from credit_numba.sync.copy_stage import Copy
 from credit_numba.sync.graph import Dependency
 from credit_numba.sync.journal import Entry, Journal, Worker, kept
@@ -22,6 +22,10 @@ from credit_numba.sync.stage import AnyStage, Stage
 
 Tile = tuple[int, int]
 _TILES_SHOWN = 4
+_BY_INDEX = "reads cuda.blockIdx, but only stage.tile() gives its tile"
+_BARRIERS = (
+    "Every thread of a block calls stage.wait and stage.post. One thread can call wait_alone or post_alone."
+)
 
 
 @contextlib.contextmanager
@@ -42,6 +46,8 @@ def diagnosing(sized: Sized, named: dict[str, Any], report: Report | None) -> It
             raise diagnosis.of_fault(fault) from None
         if isinstance(failure, RaceError) and (text := diagnosis.of_race()):
             failure.args = (text,)
+        elif isinstance(failure, DeadlockError) and handle.__file__ in str(failure):
+            failure.add_note(_BARRIERS)
         raise
     finally:
         kept.reset(token)
@@ -82,6 +88,9 @@ class _Diagnosis:
             if self._sized.numbers[dependency.producer] == writer.stage and low <= address < high:
                 element = f"{shown(dependency.array)}[{_index_of(array, address)}]"
                 cause, parts, fix = self._cause(dependency, source, writer, write, reader)
+                for stage in (dependency.producer, dependency.consumer):
+                    if isinstance(stage, Stage) and stage.mentions("blockIdx"):
+                        fix += f". Also, {shown(stage.name)} {_BY_INDEX}"
                 lines = [f"data race on {element}: {cause}", *parts, f"  {write.verb} by {write.thread}"]
                 lines.append(str(write.site))
                 if isinstance(dependency.consumer, Stage):
@@ -103,7 +112,7 @@ class _Diagnosis:
                 "(stage.post_alone also needs a cuda.syncthreads() before it)"
             )
             return f"{by} was posted before this {write.verb}", _at("the post", writer.posts[0].line), fix
-        if misposted := self._misposted(producer):
+        if misposted := self._misposted(producer) or self._posted_by_another(producer, writer):
             return f"{shown(consumer.name)} was let in before {by} was done", *misposted
         if isinstance(consumer, Stage):
             return self._missing_wait(dependency, source, writer, reader)
@@ -165,6 +174,15 @@ class _Diagnosis:
                 if counts[tile] > producer.posts_per_tile:
                     what = f"an extra post of tile {tile} of {shown(producer.name)}"
                     return _at(what, line), POST_ONCE
+        return None
+
+    def _posted_by_another(self, producer: AnyStage, writer: Entry) -> tuple[list[str], str] | None:
+        for entry in self._entries(writer.stage):
+            for tile, line, _ in entry.posts:
+                if tile == writer.tile != entry.tile:
+                    return _at(
+                        f"tile {entry.tile} of {shown(producer.name)} posted tile {tile}", line
+                    ), POST_ONCE
         return None
 
     def _unposted(self, producer: AnyStage) -> tuple[list[str], str] | None:

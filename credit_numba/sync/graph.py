@@ -42,6 +42,8 @@ def graph_of(stages: Sequence[AnyStage], dependencies: Sequence[Dependency]) -> 
     for stage in own.values():
         if isinstance(stage, Copy):
             _check_copy(stage, own.values(), [each for each in edges if each.consumer is stage])
+    for producer, array, consumer, _ in edges:
+        consumer.check_height(producer, array)
     return Graph(_in_launch_order([*own.values()], edges), edges)
 
 
@@ -120,7 +122,6 @@ def _check_copy(stage: Copy, stages: Iterable[AnyStage], sources: Sequence[Depen
             f"{stage.name} needs exactly one dependency, on its source; "
             f"give it Dependency(producer, {stage.source!r}, copy)"
         )
-    stage.check_height(sources[0].producer)
     if type(sources[0].policy) not in (Tile, Row):
         raise ArgumentError(
             f"the policy for {stage.source} is {brief(sources[0].policy)}, but {stage.name} waits for bands "

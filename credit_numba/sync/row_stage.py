@@ -11,7 +11,7 @@ from numba import cuda
 
 from credit_numba.collectives.reduce import sync_block
 from credit_numba.dispatch.launch_cache.recording import listening
-from credit_numba.dispatch.libraries import library_of
+from credit_numba.dispatch.libraries import describe, library_of
 from credit_numba.errors import ArgumentError, ArgumentTypeError, brief
 from credit_numba.intrinsics import cluster, fence
 from credit_numba.intrinsics.definition import macro
@@ -29,7 +29,7 @@ from credit_numba.rowwise.targets.cuda.schedule.variant import Variant
 from credit_numba.sync.handle import Handle, post_alone, tile, wait_for_row
 from credit_numba.sync.kernels import nothing, stage_source
 from credit_numba.sync.orders import Order, row_major
-from credit_numba.sync.stage import MAX_TILES, AnyStage, KernelCall, as_name, as_names
+from credit_numba.sync.stage import MAX_TILES, AnyStage, KernelCall, as_name, as_names, unknown_height
 
 
 class RowStage(AnyStage):
@@ -40,7 +40,8 @@ class RowStage(AnyStage):
     arguments: the names under which the pipeline is given the function's first arguments.
     out: the same for the arrays that take its results.
     rows: their number, or a function of the pipeline's arguments that returns it, as for a `Stage`'s tiles.
-    tile_rows: the rows in each of its producers' tiles.
+        By default they are the rows of its first argument.
+    tile_rows: the rows in each of its producers' tiles. It is needed only after a `Stage`.
     constants: the function's other arguments, by name. None is an array.
     """
 
@@ -51,8 +52,8 @@ class RowStage(AnyStage):
         function: Any,
         arguments: Sequence[str],
         out: Sequence[str],
-        rows: int | Callable[..., int],
-        tile_rows: int,
+        rows: int | Callable[..., int] | None = None,
+        tile_rows: int | None = None,
         *,
         constants: dict[str, Any] | None = None,
         schedule: Schedule | None = None,
@@ -87,8 +88,11 @@ class RowStage(AnyStage):
             order,
         )
         self._kernel_name = self.name  # a pipeline may add a number to the other
-        self._size("rows", rows)
-        self._tile_rows = np.int64(min(as_count("tile_rows", tile_rows), MAX_TILES))
+        self._size("rows", functools.partial(_rows_of, self.arguments[:1]) if rows is None else rows)
+        self._has_tile_rows = tile_rows is not None
+        self._tile_rows = np.int64(
+            1 if tile_rows is None else min(as_count("tile_rows", tile_rows), MAX_TILES)
+        )
 
     def as_tiles(self, what: str, value: Any, least: int) -> tuple[int, int]:
         if (rows := as_count(what, value, least)) > MAX_TILES:
@@ -96,6 +100,10 @@ class RowStage(AnyStage):
                 f"{what} is {rows:,}, over the limit of {MAX_TILES:,}; run the batch in parts"
             )
         return rows, 1
+
+    def check_height(self, producer: AnyStage, array: str) -> None:
+        if not self._has_tile_rows and producer.tile_height != 1:
+            raise unknown_height(self, producer, array)
 
     def check_producer(self, producer: AnyStage) -> None:
         if (needed := -(-self.tiles[0] // self._tile_rows)) != producer.tiles[0]:
@@ -110,6 +118,13 @@ class RowStage(AnyStage):
                 f"{name} has shape {array.shape}, but {self.name} waits for it row by row; "
                 f"give it {self.tiles[0]} rows, or make it before the pipeline"
             )
+
+    def check_idle(self, named: dict[str, Any]) -> None:
+        for name in self.outputs:
+            if isinstance(result := named[name], Buffer) and result.size:
+                raise ArgumentError(
+                    f"{name} has shape {result.shape}, but {self.name} has 0 rows; declare them"
+                )
 
     def call(self, backend: Backend, named: dict[str, Any]) -> KernelCall:
         if missing := [name for name in self.outputs if not isinstance(named[name], Buffer)]:
@@ -156,6 +171,11 @@ class RowStage(AnyStage):
                 f"{self.name} sums over rows, which a stage cannot; "
                 'use reduction="none", and no gradient of a parameter'
             )
+
+
+def _rows_of(names: Sequence[str], /, **given: Any) -> int:
+    arrays = [given[name] if hasattr(given[name], "shape") else describe(name, given[name]) for name in names]
+    return math.prod([length for array in arrays if array is not None for length in array.shape[:-1]])
 
 
 def _placed(layout: Buffer, array: Any) -> Buffer:

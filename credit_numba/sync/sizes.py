@@ -7,9 +7,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from credit_numba.errors import ArgumentError, ArgumentTypeError, brief
+from credit_numba.kernel.cache import BoundedCache
 from credit_numba.kernel.integers import as_count
 from credit_numba.sync.graph import Dependency, Graph
 from credit_numba.sync.policies import IMAGE_SIZES, Conv2D
+
+_RESULTS_KEPT = 256
 
 
 class _Size:
@@ -20,6 +23,7 @@ class _Size:
     ) -> None:
         self._what, self._function = what, function
         self._check = functools.partial(check, f"the result of {what}", least=0)
+        self._checked: BoundedCache[Any] = BoundedCache(_RESULTS_KEPT)
         try:
             parameters = inspect.signature(function).parameters.values()
         except (TypeError, ValueError):
@@ -43,6 +47,9 @@ class _Size:
         except Exception as error:
             error.add_note(f"Raised by {self._what}.")
             raise
+        # By type too, so that 2.0 is refused even after 2.
+        if type(size) is int or (type(size) is tuple and [*map(type, size)] == [int, int]):
+            return self._checked.get(size) or self._checked.add(size, self._check(value=size))
         return self._check(value=size)
 
 

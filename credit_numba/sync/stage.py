@@ -84,11 +84,17 @@ class AnyStage(abc.ABC):
     def tickets(self) -> int:
         return math.prod(self.tiles) * self.splits
 
+    def check_height(self, producer: "AnyStage", array: str) -> None:  # noqa: B027
+        """A stage that makes its own waits refuses a producer whose tiles it cannot place in the array."""
+
     def check_producer(self, producer: "AnyStage") -> None:  # noqa: B027
-        """A stage that makes its own waits refuses tiles that they would not cover."""
+        """Once their number is known, it refuses tiles that those waits would not cover."""
 
     def check_awaited(self, name: str, array: Buffer) -> None:  # noqa: B027
         """The same for an array that it depends on."""
+
+    def check_idle(self, named: dict[str, Any]) -> None:  # noqa: B027
+        """With no tiles it is left out. A stage that knows its work refuses arguments that give it some."""
 
     def written(self, backend: Backend, call: KernelCall) -> set[str] | None:
         """Those of its `outputs` that this call can write. Finding out may compile its kernel, or fail."""
@@ -140,6 +146,10 @@ class Stage(AnyStage):
         self.posts_per_tile = self.splits * self._one_tile.cluster_size
         self.post_lines = posts_in(kernel.py_func.__code__)
 
+    def mentions(self, name: str) -> bool:
+        """Whether the kernel's own code has this global or attribute."""
+        return name in self._kernel.py_func.__code__.co_names
+
     def parameter_for(self, name: str) -> str:
         """What the kernel calls one of the pipeline's arguments."""
         return list(inspect.signature(self._kernel.py_func).parameters)[1 + self.arguments.index(name)]
@@ -164,6 +174,14 @@ class Stage(AnyStage):
         x, y, z = kernel._cluster
         launch = dataclasses.replace(self._one_tile, grid=(self.tickets * x, y, z))
         return KernelCall(source, launch, tuple(named[name] for name in self.arguments))
+
+
+def unknown_height(consumer: AnyStage, producer: AnyStage, array: str) -> ArgumentError:
+    """A guess from the array's shape could be wrong, and would then read rows before their writes."""
+    return ArgumentError(
+        f"{consumer.name} cannot tell which rows of {array} a tile of {producer.name} holds; "
+        "give it tile_rows, the height of those tiles"
+    )
 
 
 def as_name(name: Any, default: str) -> str:

@@ -16,6 +16,7 @@ import credit_numba as credit
 from credit_numba import ops, sync
 from credit_numba.dispatch.launch_cache import shortcuts
 from credit_numba.gpu.compiler import compile_kernel
+from credit_numba.kernel.buffer import blank
 from credit_numba.matmul.stage import MatmulStage, Shape
 from credit_numba.matmul.variant import Tiling
 from credit_numba.sync import destinations, kernels, launching, semaphores
@@ -61,7 +62,9 @@ def sending(kernel=ragged_double, order=sync.row_major, tile_rows=SIDE, bands=16
 
 def simulated(pipeline, shape=(4, 4), device=(), **given):
     x = np.arange(np.prod(shape), dtype=np.float32).reshape(shape)
-    named = {name: np.full_like(x, np.nan) for name in pipeline._names} | {"x": x, "delay": 0} | given
+    named = {name: np.full_like(x, np.nan) for name in pipeline._names} | {"x": x} | given
+    if "delay" in named:
+        named["delay"] = 0
     with credit.simulate(**dict(device)):
         pipeline(**named)
     return SimpleNamespace(**named)
@@ -74,20 +77,22 @@ def test_every_element_arrives(shape, order, bands, mode, device):
     np.testing.assert_array_equal(arrays.host, 2 * arrays.x.astype(np.float64))
 
 
-@pytest.mark.parametrize("device", [{"resident_blocks": 1}, {"arch": "sm_80", "resident_blocks": 3}, {}])
-def test_two_copies_beside_a_consumer(device):
+@pytest.mark.parametrize(("launch", "places"), [("streams", 1), ("streams", 3), ("dependent", None)])
+def test_two_copies_beside_a_consumer(launch, places):
     first, second = (sync.Stage(double, [*pair, "delay"], (2, 2), BLOCK) for pair in ("xh", "hy"))
     copies = sync.Copy("h", "early", SIDE), sync.Copy("y", "late", SIDE)
     edges = [(first, "h", copies[0]), (first, "h", second), (second, "y", copies[1])]
-    pipeline = sync.Pipeline([first, *copies, second], [sync.Dependency(*each) for each in edges])
-    arrays = simulated(pipeline, device=device)
+    pipeline = sync.Pipeline(
+        [first, *copies, second], [sync.Dependency(*each) for each in edges], launch=launch
+    )
+    arrays = simulated(pipeline, device={"resident_blocks": places})
     np.testing.assert_array_equal((arrays.early, arrays.late), (2 * arrays.x, 4 * arrays.x))
 
 
 @pytest.mark.parametrize(("shape", "axes"), [((5, 3), (0, 1)), ((2, 3, 4), (1, 0, 2)), ((7,), (0,))])
 def test_after_a_row_function(shape, axes):
     function = credit.rowwise(lambda x: (x - x.mean(), x.max()))
-    rows = sync.RowStage(function, ["x"], ["y", "top"], lambda top: top.size, 1)
+    rows = sync.RowStage(function, ["x"], ["y", "top"])
     copies = sync.Copy("y", "host", bands=4), sync.Copy("top", "tops")
     pipeline = sync.Pipeline([rows, *copies], [sync.Dependency(rows, each.source, each) for each in copies])
     x = np.random.default_rng(0).normal(size=shape).astype(np.float32).transpose(axes)
@@ -168,21 +173,13 @@ def test_posts_reach_the_copy_engine_and_the_check_links():
     (stage,) = sending(double).ptx(x=x, y=x.copy(), host=x.copy(), delay=0)
     assert stage.count("red.release.sys") and "red.release.gpu" in stage  # the other counts exits
     pipeline = sending()
+    with credit.simulate():
+        station = pipeline._station(pipeline._backend({}), launching.Report(None))
     named, _ = pipeline._take({"x": x, "y": x, "host": x, "delay": 0})
-    station = pipeline._station(credit_backend(), launching.Report(None))
-    (copy,) = (
-        pipeline._at(((2, 2),))
-        .launches(station, named, named["x"]._replace(shape=(8,), strides=(4,), dtype=np.dtype("i4")))
-        .copies
-    )
+    (copy,) = pipeline._at(((2, 2),)).launches(station, named, blank((8,), np.dtype(np.int32))).copies
     check = compile_kernel(kernels.CHECK_BANDS, copy.check, "sm_90")
     assert re.search(r"st\.release\.sys\.u32.*trap;", check.ptx, re.DOTALL) and ".local" not in check.ptx
     assert check.cubin
-
-
-def credit_backend():
-    with credit.simulate():
-        return sending()._backend({})
 
 
 def with_later_writer():
@@ -216,6 +213,7 @@ def after_rows(copy):
         (lambda y: declared(sync.Copy("y", "host", 2), then=True), "nothing can wait for a copy"),
         (lambda y: declared(sync.Copy("y", "host", 2), policy=sync.Strided(2)), "leave it out"),
         (lambda y: after_rows(sync.Copy("y", "host", 2)), "a height of 1; leave it out"),
+        (lambda y: simulated(after_rows(sync.Copy("y", "host")), (2, 4)), "y has 2 rows, .* softmax has 4"),
         (lambda y: after_rows(sync.Copy("x", "host")), "softmax does not write x"),
         (
             lambda y: simulated(sending(tile_rows=4), y=y),

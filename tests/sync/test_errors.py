@@ -62,6 +62,7 @@ def twice():
         (lambda: before_rows(ops.softmax, ["h"], tile_rows=4), "tile_rows is 4"),
         (lambda: before_rows(ops.softmax, ["h"], axis=0), "axis is 0"),
         (lambda: before_rows(ops.rms_norm, ["h"], weight=np.ones(4)), "an array for weight"),
+        (lambda: before_rows(ops.softmax, ["h"], tile_rows=None), "give it tile_rows"),
         (cycle, "the cycle first -> second -> first"),
         (twice, "two dependencies on h"),
         (

@@ -128,8 +128,13 @@ def test_a_stopped_gpu_fails_every_later_call(stopped, fake, capsys):  # noqa: F
     stop()
     launches = len(fake.launches)
     for call in (pipeline.check, lambda: pipeline(**arrays, delay=0, no_delay=0)):
-        with pytest.raises(credit.DeadlockError, match=NEVER_POSTED + ".*stopped all work on GPU 0"):
+        with pytest.raises(
+            credit.DeadlockError, match=NEVER_POSTED + ".*stopped all work on GPU 0"
+        ) as caught:
             call()
+        assert re.search(
+            r"faulty\.py:\d+, in produce\n +stage\.post.*\nLikely fix: in produce", str(caught.value)
+        )
     reports._print_untold()
     assert len(fake.launches) == launches and not capsys.readouterr().err
 

@@ -58,6 +58,20 @@ def posts_from_one_thread(stage, x, y, delay):
 
 
 @credit.jit
+def posts_transposed(stage, x, y, delay):
+    row, column = stage.tile()
+    y[element(stage)] = 1
+    stage.post(column, row)
+
+
+@credit.jit
+def goes_by_its_index(stage, x, y, delay):
+    row, column = divmod(3 - cuda.blockIdx.x, 2)
+    y[SIDE * row + cuda.threadIdx.y, SIDE * column + cuda.threadIdx.x] = 1
+    stage.post(*stage.tile())
+
+
+@credit.jit
 def no_wait(stage, source, y, delay):
     y[element(stage)] = source[element(stage)]
 
@@ -80,7 +94,7 @@ def report(error, seed, producer=double, consumer=double, policy=sync.Tile()):  
     with pytest.raises(error) as caught, credit.simulate(seed):
         pipeline(**{name: np.zeros((4, 4), np.float32) for name in "xhy"}, delay=0)
     assert "context" not in str(caught.value) and "functools" not in str(caught.value)
-    return str(caught.value)
+    return "\n".join([str(caught.value), *getattr(caught.value, "__notes__", ())])
 
 
 def at(function, text):
@@ -139,6 +153,17 @@ def test_a_post_of_another_tile(seed):
 
 
 @each_seed
+def test_a_tile_that_another_block_posts(seed):
+    says(
+        report(credit.RaceError, seed, posts_transposed), r"tile \((.), (.)\) of first posted tile \(\2, \1\)"
+    )
+
+
+def test_a_block_that_goes_by_its_index():
+    says(report(credit.RaceError, 0, goes_by_its_index), r"first reads cuda\.blockIdx, but only stage\.tile")
+
+
+@each_seed
 def test_a_missing_halo(seed):
     first = sync.Stage(double, ["x", "h", "delay"], (6, 1), BLOCK)
     second = sync.Stage(box_filter, ["h", "y", "height", "width"], (6, 1), BLOCK)
@@ -175,7 +200,7 @@ def test_a_wait_in_another_thread():
 def test_other_reports_name_the_tile_and_the_users_lines():
     message = report(credit.CreditError, 0, posts_from_one_thread)
     assert "# some threads" in message and "# the others" in message
-    says(message, r"of tile \(., .\) of first")
+    says(message, r"of tile \(., .\) of first", "One thread can call wait_alone or post_alone")
 
 
 def test_a_name_cannot_control_the_terminal():
@@ -190,7 +215,7 @@ def test_a_name_cannot_control_the_terminal():
 def test_stages_that_share_a_name_are_numbered():
     stages = [sync.Stage(double, [*pair, "delay"], (1, 1), BLOCK) for pair in ("xh", "hy")]
     stages.append(sync.Stage(double, ["y", "z", "delay"], lambda z: (1, 1), BLOCK, name="double_2"))
-    pipeline = sync.Pipeline(stages, [sync.Dependency(stages[0], "h", stages[1])])
+    pipeline = sync.Pipeline(stages, [sync.Dependency(stages[0], "h", stages[1])], launch="stream")
     with credit.simulate():
         timeline = pipeline.trace(**{name: poison((1, 1)) for name in "xhyz"}, delay=0)
     assert [span.stage for span in timeline.spans] == ["double_1", "double_3", "double_2"]

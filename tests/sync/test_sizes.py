@@ -59,6 +59,16 @@ def test_a_row_stage_at_every_size():
         assert_close(y, powers / powers.sum(1, keepdims=True))
 
 
+def test_row_stages_find_their_own_rows():
+    first, second = sync.RowStage(ops.softmax, ["x"], ["h"]), sync.RowStage(ops.softmax, ["h"], ["y"])
+    pipeline = sync.Pipeline([first, second], [sync.Dependency(first, "h", second)])
+    for shape in [(4,), (2, 3, 4), (0, 4)]:
+        x, h, y = np.zeros((3, *shape), np.float32)
+        with credit.simulate():
+            pipeline(x=x, h=h, y=y)
+        assert_close(y, np.full(shape, 0.25))
+
+
 def test_a_halo_follows_the_size_of_the_image():
     first = sync.Stage(double, ["x", "h", "delay"], tiles, BLOCK)
     second = sync.Stage(box_filter, ["h", "y", "height", "width"], tiles, BLOCK)
@@ -82,6 +92,17 @@ def test_only_the_stages_that_have_tiles_run():
         timeline = pipeline.trace(x=poison((2, 0)), h=poison((2, 0)), w=poison((0, 1)), y=y, delay=0)
         assert not twice().trace(**dict.fromkeys("xhy", poison((0, 1))), delay=0).spans
     assert (y == 0).all() and {span.stage for span in timeline.spans} == {"matmul"}
+
+
+def test_no_tiles_for_an_array_that_has_elements_is_refused():
+    x, y = whole_numbers((1, 1)), poison((1, 1))
+    first = sync.Stage(double, ["x", "h", "delay"], lambda h: (len(h) // 4, 1), BLOCK)
+    second = sync.Stage(double, ["h", "y", "delay"], tiles, BLOCK)
+    with pytest.raises(credit.CreditError, match="round the number of tiles up"):
+        sync.Pipeline([first, second], [sync.Dependency(first, "h", second)])(x=x, h=x.copy(), y=y, delay=0)
+    with pytest.raises(credit.CreditError, match="softmax has 0 rows"):
+        sync.Pipeline([sync.RowStage(ops.softmax, ["x"], ["y"], lambda: 0, 1)])(x=x, y=y)
+    assert np.isnan(y).all()
 
 
 def test_check_kernel_takes_it():
