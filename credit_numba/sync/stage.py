@@ -130,6 +130,8 @@ class Stage(AnyStage):
     ) -> None:
         if not isinstance(kernel, Kernel):
             raise ArgumentTypeError(f"kernel is {brief(kernel)}; pass a kernel under credit.jit")
+        if kernel.extensions:
+            raise ArgumentError("kernel has extensions, which no stage runs; convert its arguments yourself")
         self._kernel, self.order = kernel, order
         self.name, self.arguments = as_name(name, kernel.py_func.__name__), as_names("arguments", arguments)
         self.outputs = self.arguments

@@ -1,6 +1,7 @@
 """What a pipeline refuses, before it launches anything."""
 
 import contextlib
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -100,6 +101,10 @@ def twice():
         (lambda: stage(["x"]), "give it a stage first"),
         (lambda: stage("xyz"), "a list of names"),
         (lambda: stage(splits=0), "splits is 0"),
+        (
+            lambda: sync.Stage(credit.jit(extensions=[Mock()])(lambda stage: 0), [], (1, 1), 1),
+            "has extensions",
+        ),
         (lambda: sync.Stage(print, [], (1, 1), 1), "under credit.jit"),
         (lambda: sync.Conv2D(4, 4, 2, filter_width=2), "an odd size"),
         (
