@@ -19,6 +19,7 @@ _GAIN_THAT_PAYS = 1.03
 # With more, the last wave's share is too small to matter, and counting them takes long.
 _MOST_WAVES = 24
 _ROWS_BOUND_BY_WEIGHTS = 128
+_ROW_STEP, _TALLEST_TILE = 64, 192  # every tile's height is a multiple of the first
 
 
 def profile_of(backend: Backend) -> Profile:
@@ -69,6 +70,16 @@ def _does_early_start_pay(model: Model, workload: Workload, choice: Choice) -> b
 
 
 def choose(workload: Workload, sync: str, profile: Profile) -> Choice:
+    """A choice can take 0.1 s, so MLPs whose rows fill the same tiles share one, as prompts' lengths do."""
+    first, second = workload[:2]
+    if first.m > _TALLEST_TILE and not (first.image or workload.heads):
+        rows = -(-first.m // _ROW_STEP) * _ROW_STEP
+        workload = workload._replace(first=first._replace(m=rows), second=second._replace(m=rows))
+    return _choose(workload, sync, profile)
+
+
+@functools.lru_cache(1024)
+def _choose(workload: Workload, sync: str, profile: Profile) -> Choice:
     model = model_for(workload, profile)
     first, second = (ranked(model, shape)[0] for shape in workload[:2])
     in_order = Choice(first, second, candidates.band_in_order(workload.first), "stream")

@@ -9,7 +9,7 @@ from credit_numba.kernel.limits import limits_of
 from credit_numba.matmul.stage import Shape
 from credit_numba.matmul.variant import Tiling
 from credit_numba.ops.pipelined import candidates, conv_pair, mlp
-from credit_numba.ops.pipelined.choose import choose, model_for
+from credit_numba.ops.pipelined.choose import _choose, choose, model_for
 from credit_numba.ops.pipelined.plan import Plan
 from credit_numba.ops.pipelined.workload import Choice, Workload
 from tests.support.compare import BFLOAT16
@@ -50,6 +50,13 @@ def test_auto_takes_what_an_h100_ran_quickest(point, link):
 @pytest.mark.parametrize("sync", ["stream", "row", "tile"])
 def test_a_named_policy_is_kept_however_many_waves(sync):
     assert choose(Point("conv_pair", 10**4, 56).problem.workload, sync, H100).link == sync
+
+
+@pytest.mark.parametrize("rows", [193, 700, 1100])
+def test_batches_that_fill_the_same_tiles_share_the_choice_that_each_would_get(rows):
+    own, near = (Point("mlp", each).problem.workload for each in (rows, rows + 1))
+    assert choose(own, "auto", H100) is choose(near, "auto", H100)
+    assert choose(own, "auto", H100) == _choose(own, "auto", H100)
 
 
 def with_largest_epilogues(point):
