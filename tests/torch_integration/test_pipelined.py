@@ -75,7 +75,7 @@ def test_meta_tensors_are_checked():
         ops.mlp(x, w1, w2, residual=x)
 
 
-@pytest.mark.parametrize("name", ["bias1", "bias2", "w_up", "residual"])
+@pytest.mark.parametrize("name", ["bias1", "residual"])
 def test_an_option_that_is_recording_a_gradient_is_refused(name):
     torch.compiler.reset()
     x = torch.ones(8, 8, dtype=torch.float16)

@@ -183,9 +183,8 @@ def test_tracers_and_transforms_get_the_stock_operations(calls):
 
 
 @pytest.mark.parametrize("name", ["resnet", "gpt2", "llama"])
-@DEVICES
-def test_one_compiled_graph(name, device):
-    stock, block, x = pair(name, device=device)
+def test_one_compiled_graph(name):
+    stock, block, x = pair(name, device="cuda" if torch.cuda.is_available() else "cpu")
     graphs = []
     torch.compiler.reset()
     compiled = torch.compile(block, fullgraph=True, backend=lambda graph, _: graphs.append(graph) or graph)

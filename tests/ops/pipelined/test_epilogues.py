@@ -19,7 +19,6 @@ pytestmark = pytest.mark.filterwarnings("ignore:credit_numba found no CUDA GPU")
 SYNCS = ["auto", "stream", "tile", "row"]
 SMALL = Tiling(64, 64, stages=2)
 ALL_OF_MLP = "bias1", "bias2", "w_up", "residual"
-ALL_OF_CONV = "bias1", "bias2", "x"
 
 
 @st.composite
@@ -80,14 +79,19 @@ def test_every_option_under_every_sync_on_a_gpu(drawn):
         (mlp_case(67, 8, 104).having(*ALL_OF_MLP, activation="gelu"), Tiling(64, 192), SMALL, False),
         (mlp_case(3, 72, 72).having(*ALL_OF_MLP), SMALL._replace(splits=2), SMALL._replace(splits=2), False),
         (mlp_case(19, 72, 40, 72).having(*ALL_OF_MLP), Tiling(64, 128, 2), Tiling(64, 128), True),
-        (mlp_case(3, 8, 56).having(*ALL_OF_MLP, activation="relu"), Tiling(128, 128), SMALL, True),
-        (conv_case(1, 5, 13).having(*ALL_OF_CONV, output_activation="relu"), SMALL, SMALL, False),
     ],
-    ids=["four strips", "overlapping rows", "splits", "portable splits", "portable, 8 warps", "a halo"],
+    ids=["four strips", "overlapping rows", "splits", "portable splits"],
 )
 def test_ragged_tiles(backend, case, first, second, portable):
     with instructions(portable):
         case.check(case.run(Choice(first, second, 64, "tile")))
+
+
+@pytest.mark.gpu
+def test_the_largest_portable_tiles():
+    case = mlp_case(300, 200, 328, 200).having(*ALL_OF_MLP, activation="relu")
+    with instructions(portable=True):
+        case.check(case.run(Choice(Tiling(128, 128), Tiling(128, 128, 2), 128, "tile")))
 
 
 def test_a_table_of_biases_with_no_barrier_races(monkeypatch):

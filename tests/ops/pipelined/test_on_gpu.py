@@ -23,6 +23,8 @@ FULL_SIZE = {
     "attention 9 × 77": lambda: attention_case(9, 77, 5, 80, 400, 400),
     "convolution 56": lambda: conv_case(8, 56, 56, 64, 64, 64),
     "convolution 7": lambda: conv_case(3, 7, 7, 512, 512, 512, BFLOAT16),
+    "gated mlp": lambda: mlp_case(40, 4096, 14336, 4096, BFLOAT16).having("w_up", "x", activation="silu"),
+    "residual block": lambda: conv_case(16, 56, 56, 64, 64, 64).having("bias1", "bias2", "x"),
     "one wide line": lambda: conv_case(1, 1, 70000, 8, 72, 8),
     "one pixel each": lambda: conv_case(300, 1, 1, 136, 8, 200),
 }
