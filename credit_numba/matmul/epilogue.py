@@ -87,7 +87,8 @@ class Writer:
 
     def __init__(self, variant: Variant, work: Work, addends: Any) -> None:
         self._variant, self._work = variant, work
-        self._residual, vectors = (addends[0], addends[1:]) if variant.has_residual else (None, addends)
+        self._residual: Any = addends[0] if variant.has_residual else None
+        vectors = addends[1:] if variant.has_residual else addends
         self._table = ColumnTable(variant, work, _staging_bytes(variant), vectors) if vectors else None
 
     def preload(self, first_origin: tuple[Any, Any], meanwhile: Callable[[], None]) -> None:

@@ -15,7 +15,6 @@ from tests.matmul.support import instructions
 from tests.support.compare import BFLOAT16
 from tests.support.pipelined import ACTIVATIONS, attention_case, conv_case, mlp_case
 
-pytestmark = pytest.mark.filterwarnings("ignore:credit_numba found no CUDA GPU")
 SYNCS = ["auto", "stream", "tile", "row"]
 SMALL = Tiling(64, 64, stages=2)
 ALL_OF_MLP = "bias1", "bias2", "w_up", "residual"
