@@ -15,7 +15,7 @@ from typing import Literal, NamedTuple
 from credit_numba.errors import DeadlockError, MemoryAccessError, RaceError
 from credit_numba.location import is_in_package
 
-Kind = Literal["launch", "end", "progress", "finding", "unchecked", "uncompiled", "stopped"]
+Kind = Literal["launch", "end", "progress", "finding", "unchecked", "stopped"]
 FINDINGS = (RaceError, DeadlockError, MemoryAccessError)
 _STANDARD_LIBRARY = (sysconfig.get_path("stdlib"), "<frozen")
 _LINE = re.compile(r"^    (\S.*:\d+), (?:in|the kernel) ", re.MULTILINE)

@@ -1,7 +1,9 @@
 """Numba's kernels, and ours, launched on the simulated device."""
 
+import contextlib
 import enum
 import functools
+import inspect
 import math
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
@@ -17,9 +19,10 @@ from numba.cuda.np.numpy_support import as_dtype
 
 from credit_numba import sim
 from credit_numba.check.driver import Driver
-from credit_numba.check.journal import FINDINGS, Entry
+from credit_numba.check.journal import FINDINGS
 from credit_numba.dispatch import libraries
 from credit_numba.errors import ArgumentError, ArgumentTypeError, MemoryAccessError
+from credit_numba.gpu import inference
 from credit_numba.gpu.numba_streams import stream_beside
 from credit_numba.kernel.buffer import Buffer, dense_strides
 from credit_numba.kernel.launch import Launch, as_dim3
@@ -41,7 +44,7 @@ class _MissingCode:
 class Kernels:
     def __init__(self, driver: Driver) -> None:
         self._driver = driver
-        self.compiles = False  # whether Numba compiles each kernel too, which needs the CUDA toolkit
+        self.compiles = False  # whether Numba goes on from LLVM IR to PTX, which needs the CUDA toolkit
 
     def install(self) -> None:
         """For the rest of the process."""
@@ -50,19 +53,18 @@ class Kernels:
 
         def new_kernel(new: Any, function: Any, argtypes: Any, **options: Any) -> None:
             journal = self._driver.device.journal
-            if self.compiles or options.get("device"):
-                with journal.reporting(f"the compilation of {function.__name__}"):
+            with journal.reporting(f"the compilation of {function.__name__}"), inference.compiling():
+                if self.compiles or options.get("device"):
                     return compile_kernel(new, function, argtypes, **options)
-            journal.write(Entry("uncompiled"))
-            new._codelibrary = _MissingCode(self._driver)
-            vars(new).update(_declared(argtypes, types.void), py_func=function, debug=options.get("debug"))
+                lowered = inference.compile_to_llvm(function, argtypes, types.void, options)
+            vars(new).update(py_func=function, debug=options.get("debug"), entry_point=None, objectmode=False)
+            new.signature, new.target_context = lowered.signature, lowered.target_context
+            new._codelibrary, new._type_annotation = _MissingCode(self._driver), lowered.type_annotation
             new.extensions, new.launch_bounds = options.get("extensions") or [], options.get("launch_bounds")
 
-        def new_helper(helper: Any, argtypes: Any, return_type: Any = None) -> Any:
-            if self.compiles:
-                return compile_helper(helper, argtypes, return_type)
-            declared = SimpleNamespace(**_declared(argtypes, return_type or types.void))
-            return helper.overloads.setdefault(argtypes, declared)
+        def new_helper(*arguments: Any, **keywords: Any) -> Any:
+            with inference.compiling():
+                return compile_helper(*arguments, **keywords)
 
         def launch(*arguments: Any) -> None:
             __tracebackhide__ = True
@@ -100,7 +102,10 @@ class Kernels:
                 self._take(kind, value, kernel.extensions, owner, afterwards)
                 for kind, value in zip(kernel.argument_types, arguments, strict=True)
             ]
-            device.launch(kernel.py_func, launch, taken, stream)
+            if kernel.py_func.__code__.co_flags & inspect.CO_VARARGS:
+                taken[-1:] = taken[-1]  # Numba takes `*rest` as one tuple
+            infer = functools.partial(inference.typed_function, kernel)
+            device.launch(kernel.py_func, launch, taken, stream, contextlib.nullcontext, infer)
         if kernel.debug:  # Numba waits for its error code
             self._driver.cuCtxSynchronize()
         for step in afterwards:
@@ -146,11 +151,6 @@ class Kernels:
                 self._driver.device.assign(next(views), next(views), numbas._to_core_stream(stream))
 
         return assign
-
-
-def _declared(argtypes: Any, return_type: Any) -> dict[str, Any]:
-    """What Numba's dispatcher reads of a function that it has compiled."""
-    return {"signature": return_type(*argtypes), "entry_point": None, "objectmode": False}
 
 
 def _on_device(value: Any, stream: Any, afterwards: list[Any]) -> Any:

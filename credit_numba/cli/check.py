@@ -85,14 +85,12 @@ class Report:
         self._seeds = 0
         self._launches: Counter[str] = Counter()
         self._faults: dict[str, Entry] = {}
-        self._was_compiled = True
         self._went_on = False
 
     def add(self, seed: int, entries: list[Entry], status: int) -> None:
         self._seeds += 1
         self._launches.update(entry.text for entry in entries if entry.kind == "launch")
         kinds = Counter(entry.kind for entry in entries)
-        self._was_compiled &= "uncompiled" not in kinds
         self._went_on |= "finding" in kinds and not status and "stopped" not in kinds
         if status and "stopped" not in kinds and not self.failure:
             ending = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
@@ -129,10 +127,6 @@ class Report:
         lines = ["", f"credit check: {verdict}. Ran {covered} under {_counted(self._seeds, 'seed')}."]
         if self._went_on:
             lines.append("The program caught a finding's exception and went on.")
-        if not self._was_compiled:
-            lines.append(
-                "With no CUDA toolkit, Numba did not check the kernels' types; the cu13 extra has one."
-            )
         return "\n".join(lines)
 
     def _count(self, kind: str) -> int:

@@ -13,7 +13,7 @@ from credit_numba.dispatch.host_copies import copied_to
 from credit_numba.dispatch.launch_cache.recording import listening
 from credit_numba.dispatch.libraries import DLPack, Library, Numba, Torch, owner_library
 from credit_numba.errors import ArgumentError, ArgumentTypeError, brief
-from credit_numba.gpu import driver
+from credit_numba.gpu import driver, inference
 from credit_numba.gpu.device import open_device
 from credit_numba.kernel import writes
 from credit_numba.kernel.backend import Backend, BoundKernel, Source
@@ -36,6 +36,8 @@ class Simulated:
             lambda leaf: leaf._replace(owner=None) if isinstance(leaf, Buffer) else leaf, arguments
         )
 
+        infer = functools.partial(inference.typed_kernel, source, template)
+        sim.typed_form(source.function, infer, sim.active())  # so that a refusal comes before any launch
         is_watched = writes.watched.get() is not None
 
         def run(values: Sequence[Any], stream: Any) -> None:
@@ -46,7 +48,7 @@ class Simulated:
             if source.function.__code__.co_flags & inspect.CO_VARARGS:
                 filled = (*filled[:-1], *filled[-1])  # Numba takes `*rest` as one tuple
             watcher = functools.partial(writes.marking_changes, tensors)
-            (sim.active() or sim.Simulation()).launch(source.function, launch, filled, stream, watcher)
+            (sim.active() or sim.Simulation()).launch(source.function, launch, filled, stream, watcher, infer)
 
         return run
 

@@ -12,7 +12,7 @@ from numba.cuda import config, dispatcher
 from numba.cuda.cudadrv import nvrtc
 from numba.cuda.cudadrv.error import NvvmSupportError
 
-from credit_numba.errors import ArgumentTypeError, DeviceError
+from credit_numba.errors import DeviceError
 from credit_numba.gpu import disk_cache, workarounds
 from credit_numba.gpu.abi import type_of
 from credit_numba.gpu.cache_key import cache_key, library_stamp
@@ -74,6 +74,7 @@ class Compiled:
                 workarounds.leaving_types_out_of_line_information(),
                 workarounds.merging_copied_calls(),
                 workarounds.quoting_file_names(),
+                workarounds.explaining_recursion(source.function),
             ):
                 self.kernel = dispatcher._Kernel(source.function, argument_types, **options)
                 self.ptx: str = self.kernel.library.get_asm_str()
@@ -82,13 +83,6 @@ class Compiled:
             raise DeviceError(
                 f"compiling needs {missing}, from CUDA 12.8 or later; "
                 "install this package with its [cu13] extra"
-            ) from error
-        except AttributeError as error:
-            if error.name != "insert_unresolved_ref":
-                raise
-            raise ArgumentTypeError(
-                f"{source.function.__name__} reaches a function that calls itself with other types, or "
-                "through another, which Numba cannot compile; give it a signature, and make the call direct"
             ) from error
         check_instructions(source.function.__name__, self.ptx, self._capability[:2])
         check_peer_addresses(source.function.__name__, self.ptx)

@@ -36,7 +36,7 @@ if hasattr(os, "register_at_fork"):
 
 
 @contextlib.contextmanager
-def _replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
+def replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
     original = getattr(owner, name)
     setattr(owner, name, value)
     try:
@@ -62,8 +62,8 @@ def compiling_for(capability: tuple[Any, ...]) -> Iterator[None]:
     device = SimpleNamespace(compute_capability=capability[:2])
     with (
         global_compiler_lock,
-        _replaced(dispatcher, "get_current_device", lambda: device),
-        _replaced(codegen.CUDACodeLibrary, "_ensure_cc", lambda library, cc: cc or capability),
+        replaced(dispatcher, "get_current_device", lambda: device),
+        replaced(codegen.CUDACodeLibrary, "_ensure_cc", lambda library, cc: cc or capability),
     ):
         yield
 
@@ -77,7 +77,7 @@ def naming_plainly(function: Any, argument_types: tuple[Any, ...]) -> contextlib
             return f"_ZN6credit{len(name)}{name}Ev"
         return mangle(convention, qualified, given, **tags)
 
-    return _replaced(CUDACallConv, "mangler", mangler)
+    return replaced(CUDACallConv, "mangler", mangler)
 
 
 def keeping_line_information_out_of_subroutines() -> contextlib.AbstractContextManager[None]:
@@ -93,7 +93,7 @@ def keeping_line_information_out_of_subroutines() -> contextlib.AbstractContextM
             context = context.subtarget(enable_debuginfo=False)
         return compile_subroutine(context, builder, impl, sig, locals, flags)
 
-    return _replaced(CUDATargetContext, "_compile_subroutine_no_cache", compile_without)
+    return replaced(CUDATargetContext, "_compile_subroutine_no_cache", compile_without)
 
 
 @contextlib.contextmanager
@@ -115,10 +115,23 @@ def merging_copied_calls() -> Iterator[None]:
         return template_of(helper, *arguments)
 
     with (
-        _replaced(bytecode, "get_code_object", merged_code_of),
-        _replaced(dispatcher.CUDADispatcher, "get_call_template", checked_template_of),
+        replaced(bytecode, "get_code_object", merged_code_of),
+        replaced(dispatcher.CUDADispatcher, "get_call_template", checked_template_of),
     ):
         yield
+
+
+@contextlib.contextmanager
+def explaining_recursion(function: Any) -> Iterator[None]:
+    try:
+        yield
+    except AttributeError as error:
+        if error.name != "insert_unresolved_ref":
+            raise
+        raise ArgumentTypeError(
+            f"{function.__name__} reaches a function that calls itself with other types, or "
+            "through another, which Numba cannot compile; give it a signature, and make the call direct"
+        ) from error
 
 
 def quoting_file_names() -> contextlib.AbstractContextManager[None]:
@@ -135,7 +148,7 @@ def quoting_file_names() -> contextlib.AbstractContextManager[None]:
             operands = {name: quoted(path) for name, path in operands.items()}
         return add(module, kind, operands, *rest, **keywords)
 
-    return _replaced(ir.Module, "add_debug_info", add_quoted)
+    return replaced(ir.Module, "add_debug_info", add_quoted)
 
 
 def leaving_types_out_of_line_information() -> contextlib.AbstractContextManager[None]:
@@ -145,7 +158,7 @@ def leaving_types_out_of_line_information() -> contextlib.AbstractContextManager
     def describe_for_debuggers(builder: Any, line: int, function: Any, arguments: dict[str, Any]) -> Any:
         return describe(builder, line, function, {} if ConfigStack().top().dbg_directives_only else arguments)
 
-    return _replaced(CUDADIBuilder, "_di_subroutine_type", describe_for_debuggers)
+    return replaced(CUDADIBuilder, "_di_subroutine_type", describe_for_debuggers)
 
 
 def let_line_information_link(library: Any) -> None:

@@ -23,7 +23,7 @@ class DeviceFunction(Picklable):
         self.py_func = function
         self._signatures = signatures
         self._options = options
-        self._simulate: Callable[..., Any] = lambda *arguments: thread().call(function, arguments)
+        self._simulate: Callable[..., Any] = lambda *arguments: thread().call(self, arguments)
         # Of several signatures Numba takes the nearest, which converts little or nothing.
         declared = signatures if isinstance(signatures, list) else [signatures]
         if len(declared) == 1 and signatures is not None:

@@ -30,7 +30,7 @@ class Thread(Protocol):
         """A list that the cluster's threads share, outside the memory that is checked."""
 
     def call(self, function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
-        """Run a device function's Python source, with `cuda.*` bound to the simulator."""
+        """Run a device function."""
 
     def address(self, array: Array) -> int:
         """The first element's byte address. Only its alignment means anything."""

@@ -21,6 +21,7 @@ class Source:
     may_be_saved: bool = True  # in the disk cache
     compiled: dict[Any, Any] = field(default_factory=dict)
     binaries: dict[Any, Any] = field(default_factory=dict)
+    typed: dict[Any, Any] = field(default_factory=dict)  # Numba's IR, for the simulator
 
     @property
     def optimised(self) -> "Source":

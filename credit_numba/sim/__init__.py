@@ -1,5 +1,5 @@
 """The CPU simulator: runs kernel source one greenlet per thread, and checks it for races and deadlocks."""
 
-from credit_numba.sim.simulation import Simulation, Stream, active, simulate
+from credit_numba.sim.simulation import Simulation, Stream, active, simulate, typed_form
 
-__all__ = ["Simulation", "Stream", "active", "simulate"]
+__all__ = ["Simulation", "Stream", "active", "simulate", "typed_form"]

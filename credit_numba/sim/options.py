@@ -18,11 +18,13 @@ class Options:
     max_threads: int = 1 << 20
     max_elements: int = 1 << 25
     max_polls: int = 100_000
+    typed: bool = True
 
     def __post_init__(self) -> None:
         limits_of(self.arch)
-        if not isinstance(self.checks, bool):
-            raise ArgumentTypeError(f"checks must be True or False, not {self.checks!r}")
+        for name in ("checks", "typed"):
+            if not isinstance(value := getattr(self, name), bool):
+                raise ArgumentTypeError(f"{name} must be True or False, not {value!r}")
         least = {"seed": 0, "max_threads": 1, "max_elements": 1, "max_polls": 1}
         if self.resident_blocks is not None:
             least["resident_blocks"] = 1

@@ -8,14 +8,17 @@ from contextvars import ContextVar
 from typing import Any
 
 from credit_numba.errors import ArgumentError, CreditError
+from credit_numba.gpu.inference import TypedFunction
 from credit_numba.intrinsics.machine import running_thread
 from credit_numba.kernel.launch import Launch
 from credit_numba.kernel.limits import Limits
+from credit_numba.location import is_in_package
 from credit_numba.sim.memory.arguments import argument_names, arrays_in
 from credit_numba.sim.options import Options
 from credit_numba.sim.scheduling.hierarchy import Request
 from credit_numba.sim.scheduling.scheduler import Scheduler
 from credit_numba.sim.synchronisation.dependent_launch import DefaultStream
+from credit_numba.sim.translation.functions import typed_or_none
 
 
 class Stream:
@@ -84,21 +87,26 @@ class Simulation:
         arguments: Sequence[Any],
         stream: Hashable | None = None,
         watcher: Callable[[], AbstractContextManager[Any]] = nullcontext,
+        infer: Callable[[], TypedFunction] | None = None,
     ) -> None:
-        """Queue on a simulated stream. With any other `stream`, run now, after all that is queued."""
+        """Queue on a simulated stream. With any other `stream`, run now, after all that is queued.
+
+        `infer` gives Numba's typed IR of `function`. This package's own kernels run as source without it.
+        """
         if running_thread.get(None) is not None:
             raise CreditError("a kernel cannot launch a kernel; launch it from the host")
         argument_names(function, len(arguments))
         self._check_size(launch, arguments)
+        typed = typed_form(function, infer, self) if infer else None
         if not isinstance(stream, Stream):
             self._run_queued()
-            self._run([Request(function, launch, tuple(arguments), None, watcher=watcher)])
+            self._run([Request(function, launch, tuple(arguments), None, watcher=watcher, typed=typed)])
             return
         if stream._simulation is not self:
             raise ArgumentError("the stream belongs to another simulation; use it inside its own with block")
         with self._lock:
             self._queued.append(
-                Request(function, launch, tuple(arguments), stream, tuple(stream._after), watcher)
+                Request(function, launch, tuple(arguments), stream, tuple(stream._after), watcher, typed)
             )
             stream._after.clear()
 
@@ -129,6 +137,15 @@ _active: ContextVar[Simulation | None] = ContextVar("active_simulation", default
 active: Callable[[], Simulation | None] = _active.get
 
 
+def typed_form(
+    function: Callable[..., Any], infer: Callable[[], TypedFunction], simulation: Simulation | None
+) -> TypedFunction | None:
+    """None if the kernel runs as source. Otherwise it raises what Numba would on a GPU."""
+    if is_in_package(function.__code__) or (simulation and not simulation._options.typed):
+        return None
+    return typed_or_none(function, infer)
+
+
 @contextmanager
 def simulate(
     seed: int = Options.seed,
@@ -139,6 +156,7 @@ def simulate(
     max_threads: int = Options.max_threads,
     max_elements: int = Options.max_elements,
     max_polls: int = Options.max_polls,
+    typed: bool = Options.typed,
 ) -> Iterator[Simulation]:
     """Run the kernels launched inside the `with` block on the CPU, and check them.
 
@@ -148,9 +166,10 @@ def simulate(
     resident_blocks: how many blocks the device holds at once. By default, as many as fit on 132 SMs.
     max_threads, max_elements: a launch with more threads, or more array elements, is refused.
     max_polls: a loop that sees nothing new in memory for this many iterations is reported as a deadlock.
+    typed: False runs kernels as plain Python, for debugging. Their arithmetic is then not Numba's.
     """
     simulation = Simulation(
-        Options(seed, arch, checks, resident_blocks, max_threads, max_elements, max_polls)
+        Options(seed, arch, checks, resident_blocks, max_threads, max_elements, max_polls, typed)
     )
     token = _active.set(simulation)
     try:

@@ -48,7 +48,8 @@ class Site(NamedTuple):
             if step.offset > self.instruction:
                 if not step.opname.startswith(("STORE_FAST", "STORE_DEREF")):
                     return None
-                return step.argval if isinstance(step.argval, str) else step.argval[0]
+                name = step.argval if isinstance(step.argval, str) else step.argval[0]
+                return name if name.isidentifier() else None
         return None
 
     def is_result_used(self) -> bool:

@@ -148,7 +148,7 @@ class _Check:
             return []
 
     def compile(self) -> int | None:
-        """How many signatures Numba accepts. The simulator runs some code that it does not."""
+        """How many signatures compile to PTX, which has checks that the simulator lacks."""
         __tracebackhide__ = True
         signatures = set()
         for case in self.passed:
@@ -158,7 +158,7 @@ class _Check:
                     if not self._target.is_gpu:
                         compile_kernel(source, arguments, self._arch)
                 except DeviceError as error:
-                    warn(f"{self._subject.name} was not type-checked: {error}")
+                    warn(f"{self._subject.name} was not compiled to PTX: {error}")
                     return None
                 except Exception as error:
                     error.add_note("\nEvery case passed in the simulator, but this one does not compile.")

@@ -8,11 +8,13 @@ from credit_numba import cli
 
 LAUNCH = "increment[1, 4](np.zeros(4))\n"
 INTERRUPTED = """
+from unittest import mock
+
 @cuda.jit
 def interrupt():
-    raise KeyboardInterrupt
+    print(1)
 
-with pytest.raises(KeyboardInterrupt):
+with pytest.raises(KeyboardInterrupt), mock.patch("sys.stdout", **{"write.side_effect": KeyboardInterrupt}):
     interrupt[1, 1]()
 """
 RACE = """
@@ -47,7 +49,7 @@ def test_a_program_that_fails_or_launches_nothing_is_not_clean(source, message, 
         ("increment[4096, 1024](np.zeros(4))", "raise the limit with --max-threads 4194304"),
         ("increment[1, 2048](np.zeros(4))", "over the limit of (1024, 1024, 64)"),
         ("increment[1, 4, 0, 50_000](np.zeros(4))", "over this kernel's limit of 49152"),
-        ("x = cuda.to_device([0]); cuda.jit(lambda: x[0])[1, 1]()", "takes from a global or a closure"),
+        ("x = cuda.to_device([0]); cuda.jit(lambda: print(x[0]))[1, 1]()", "takes from a global or a closure"),
         ("increment.inspect_asm()", "does not simulate queries of compiled code"),
         ("cuda.device_array(10**11)", "does not fit in the simulated device's 4 GiB"),
         ("cuda.to_device(np.zeros(4)).get_ipc_handle()", "does not simulate the driver's cu"),
@@ -98,10 +100,10 @@ def test_a_kernel_that_numba_rejects_is_not_clean(check):
 
         swap[1, 1](np.zeros(1, np.float32))
     """
-    assert "Numba did not check the kernels' types" in check(source).text
-    status, text = check(source, compiles=True)
-    assert status == 1
-    assert "TypingError" in text
+    for compiles in (False, True):
+        status, text = check(source, compiles=compiles)
+        assert status == 1
+        assert "TypingError" in text
 
 
 def test_a_compiled_kernel_is_checked_even_if_the_program_asks_for_numbas_simulator(check):

@@ -23,15 +23,16 @@ def test_a_helpers_access_names_the_call_that_made_it():
     assert str(caught.value).count("put(x, 2)") == 2
 
 
-def test_a_field_hides_the_summary_of_the_same_name():
+def test_a_field_may_have_the_name_of_a_summary():
     @credit.jit
     def kernel(records):
-        records.sum[0] = records.weight.sum()
+        records["sum"][0] = records.weight.sum()
+        records[1].sum = 1
 
     records = np.array([(0, 2), (0, 3)], [("sum", "f4"), ("weight", "f4")])
     with credit.simulate():
         kernel[1, 1](records)
-    assert records["sum"][0] == 5
+    assert records["sum"].tolist() == [5, 1]
 
 
 @pytest.mark.parametrize("dtype", ["f4", [("weight", "f4")]])
@@ -42,6 +43,6 @@ def test_an_unknown_attribute_is_named(dtype):
 
     with (
         pytest.raises(AttributeError, match="simulated kernels have no attribute 'tolist'"),
-        credit.simulate(),
+        credit.simulate(typed=False),
     ):
         kernel[1, 1](np.zeros(2, dtype))

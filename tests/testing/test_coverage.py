@@ -135,8 +135,8 @@ def test_with_no_toolkit_it_says_that_nothing_was_compiled(monkeypatch):
         raise DeviceError("compiling needs NVVM")
 
     monkeypatch.setattr(kernels, "compile_kernel", no_compiler)
-    with pytest.warns(RuntimeWarning, match="swap was not type-checked: compiling needs NVVM"):
-        covered = check_swap("float32")
+    with pytest.warns(RuntimeWarning, match="swap was not compiled to PTX: compiling needs NVVM"):
+        covered = check_swap("int32")
     assert covered.signatures is None
     assert "none, for want of a CUDA toolkit" in str(covered)
 

@@ -1,5 +1,6 @@
 """Copies of kernel functions in which Numba's names mean the simulator's. The originals never change."""
 
+import importlib
 import math
 import operator
 import sys
@@ -14,9 +15,9 @@ from numba import cuda
 from credit_numba.errors import CreditError
 from credit_numba.kernel.bytecode import with_calls_merged
 from credit_numba.location import is_in_package
-from credit_numba.sim.language import mathematics
+from credit_numba.sim.language import halves, mathematics
 from credit_numba.sim.language.cuda_calls import COOPERATIVE_GROUPS, CUDA
-from credit_numba.sim.language.loops import Range, watch_while_loops
+from credit_numba.sim.language.loops import Range
 from credit_numba.sim.language.scalars import as_dtype, cast_to
 from credit_numba.sim.memory.arrays import constant_array
 from credit_numba.sim.scheduling.running import current_thread
@@ -24,6 +25,7 @@ from credit_numba.sim.scheduling.running import current_thread
 # Their functions are host code, or already know about the simulator.
 HOST_PACKAGES = sys.stdlib_module_names | {"credit_numba", "numpy", "ml_dtypes"}
 NUMBA_SCALAR_TYPES = (numba.types.Number, numba.types.Boolean, cuda.types.Number, cuda.types.Boolean)
+HALF_MODULES = {"numba.cuda.fp16": halves.FP16, "numba.cuda.bf16": halves.BF16}
 
 
 def _replacements() -> dict[int, Any]:
@@ -77,37 +79,42 @@ class BoundModule:
         module = self.__module
         if module is cuda and name == "laneid":
             return current_thread().lane
-        if module is cuda and name == "fp16":
-            # Numba loads this module only when it first compiles.
-            return BoundModule(ModuleType("numba.cuda.fp16"), self.__binder)
-        if module.__name__ == "numba.cuda.fp16":
-            value = mathematics.FP16.get(name) or Unsupported(f"cuda.fp16.{name}")
-        else:
-            value = self.__binder.translate(getattr(module, name), f"{module.__name__}.{name}")
+        if module is cuda and f"numba.cuda.{name}" in HALF_MODULES:
+            importlib.import_module(f"numba.cuda.{name}")  # Numba loads it only when it first compiles
+        value = self.__binder.translate(getattr(module, name), f"{module.__name__}.{name}")
         setattr(self, name, value)
         return value
 
 
 class Binder:
-    """Makes the copies for one run, so that a kernel sees its globals as they are at that time."""
+    """Makes the copies for one run. With `typed`, users' helpers go to that, and do not run as source."""
 
-    def __init__(self) -> None:
+    def __init__(self, typed: Callable[[Any], Any] | None = None) -> None:
+        self._typed = typed
         self._functions: dict[Callable[..., Any], Any] = {}
+        self._helpers: dict[Any, Any] = {}
         self._modules: dict[ModuleType, BoundModule] = {}
+
+    def device_function(self, function: Any) -> Any:
+        """What runs for a decorated function, or for a plain one that has an `@overload`."""
+        helper = self._helpers.get(function)
+        if helper is None:
+            source = getattr(function, "py_func", function)
+            is_source = self._typed is None or is_in_package(source.__code__)
+            helper = self._helpers[function] = self.bind(source) if is_source else self._typed(function)  # type: ignore[misc]
+        return helper
 
     def bind(self, function: Any) -> Any:
         bound = self._functions.get(function)
         if bound is not None:
             return bound
         code = _as_compiled(function.__code__)
-        if not is_in_package(code):
-            watch_while_loops(code)
         namespace = function.__globals__ | {"__builtins__": mathematics.BUILTINS}
         cells = tuple(CellType() for _ in code.co_freevars)
         # Registered before it is filled in, because a function may refer to itself.
         bound = self._functions[function] = FunctionType(code, namespace, function.__name__, None, cells)
         self._functions[bound] = bound
-        for name in set(_names_in(code)) & function.__globals__.keys():
+        for name in set(names_in(code)) & function.__globals__.keys():
             namespace[name] = self.translate(namespace[name], name)
         for name, cell, original in zip(code.co_freevars, cells, function.__closure__ or (), strict=True):
             try:
@@ -145,14 +152,22 @@ class Binder:
         module = (value if is_definition else type(value)).__module__ or ""
         if _package(module) != "numba":
             is_kernel_source = isinstance(value, FunctionType) and _package(module) not in HOST_PACKAGES
-            return self.bind(value) if is_kernel_source else value
-        if isinstance(source := getattr(value, "py_func", None), FunctionType):
-            return self.bind(source)
+            return self.device_function(value) if is_kernel_source else value
+        if isinstance(getattr(value, "py_func", None), FunctionType):
+            return self.device_function(value)
         if isinstance(value, FunctionType) and module == "numba.cuda.random":
-            return self.bind(value)
+            return self.device_function(value)
         if isinstance(value, numba.types.Type | cuda.types.Type):
             return value
-        return Range if value is numba.prange else Unsupported(name)
+        return Range if value is numba.prange else _half_function(value) or Unsupported(name)
+
+
+def _half_function(function: Any) -> Any:
+    for name, meanings in HALF_MODULES.items():
+        members = vars(sys.modules[name]) if name in sys.modules else {}
+        if found := [meaning for each, meaning in meanings.items() if members.get(each) is function]:
+            return found[0]
+    return None
 
 
 def _package(module: str) -> str:
@@ -168,8 +183,8 @@ def _as_compiled(constant: Any) -> Any:
     return np.float64(constant) if type(constant) is float else constant
 
 
-def _names_in(code: CodeType) -> Iterator[str]:
+def names_in(code: CodeType) -> Iterator[str]:
     yield from code.co_names
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _names_in(constant)
+            yield from names_in(constant)

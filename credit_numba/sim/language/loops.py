@@ -1,19 +1,16 @@
 """Reports the progress of `for` and `while` loops to the watchdog, which cannot see it in their frames."""
 
-import dis
+import itertools
 import sys
 from collections.abc import Iterator
-from types import CodeType
 from typing import Any
 
 from credit_numba.sim.scheduling.running import current_thread
 from credit_numba.sim.sites import kernel_frame
 
-# New in Python 3.12, which reserves the other tool numbers for debuggers, coverage and profilers.
-MONITORING: Any = getattr(sys, "monitoring", None)
-FREE_TOOLS = (4, 3)
-TOOL_NAME = "credit_numba"
-FOR_ITER = dis.opmap["FOR_ITER"]
+# A `while` loop that makes no access never calls the simulator, so it reports once in so many iterations.
+ITERATIONS_PER_REPORT = 64
+SAMPLES = itertools.cycle([False] * (ITERATIONS_PER_REPORT - 1) + [True])
 
 
 class Range:
@@ -49,20 +46,6 @@ class Range:
         return repr(self._values)
 
 
-def watch_while_loops(code: CodeType) -> None:
-    """A loop that makes no access never calls the simulator, so the interpreter reports its iterations."""
-    for tool in FREE_TOOLS if MONITORING else ():
-        if MONITORING.get_tool(tool) is None:
-            MONITORING.use_tool_id(tool, TOOL_NAME)
-            MONITORING.register_callback(tool, MONITORING.events.JUMP, _jump)
-        if MONITORING.get_tool(tool) == TOOL_NAME:
-            MONITORING.set_local_events(tool, code, MONITORING.events.JUMP)
-            return
-
-
-def _jump(code: CodeType, source: int, destination: int) -> Any:
-    if destination > source or code.co_code[destination] == FOR_ITER:
-        return MONITORING.DISABLE
+def count_iterations() -> None:
     thread = current_thread()
-    thread.scheduler.watchdog.count_iteration(thread)
-    return None
+    thread.scheduler.watchdog.count_iterations(thread, ITERATIONS_PER_REPORT)

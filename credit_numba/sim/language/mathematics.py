@@ -188,20 +188,5 @@ def _libdevice() -> dict[str, Function]:
     }
 
 
-def _fp16() -> dict[str, Function]:
-    names = "ceil cos exp exp10 exp2 floor log log10 log2 rint rsqrt sin sqrt tanh trunc"
-    table: dict[str, Function] = {f"h{name}": LIBDEVICE[name] for name in names.split()}
-    table |= {"hadd": np.add, "hsub": np.subtract, "hmul": np.multiply, "hdiv": np.divide, "hfma": fma}
-    table |= {"hneg": np.negative, "habs": np.abs, "hmax": np.fmax, "hmin": np.fmin, "hrcp": np.reciprocal}
-
-    def rounded(function: Function) -> Function:
-        return _in_precision(np.float16, lambda *values: np.float16(function(*values)))
-
-    comparisons = {"heq": np.equal, "hne": np.not_equal, "hlt": np.less, "hle": np.less_equal}
-    comparisons |= {"hgt": np.greater, "hge": np.greater_equal}
-    return {name: rounded(function) for name, function in table.items()} | comparisons
-
-
 LIBDEVICE = _libdevice()
-FP16 = _fp16()
 NUMPY_INTEGERS = {dtype.type: cast for dtype, cast in INTEGER_TYPES.items()}

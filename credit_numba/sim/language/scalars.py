@@ -117,7 +117,7 @@ def cast_to(dtype: np.dtype) -> Any:
 def as_dtype(kind: Any) -> np.dtype:
     """The dtype of a NumPy or Numba scalar type."""
     if type(kind).__module__.startswith("numba."):
-        kind = getattr(kind, "dtype", None) or str(kind)
+        kind = getattr(kind, "dtype", None) or str(kind).removeprefix("__nv_")
     with contextlib.suppress(TypeError):
         # NumPy takes any class for `object`, and would follow poisoned bytes as pointers.
         if not (dtype := np.dtype(kind)).hasobject:

@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from credit_numba.errors import CreditError, RaceError
+from credit_numba.gpu.inference import TypedFunction
 from credit_numba.kernel.launch import Launch
 from credit_numba.kernel.limits import WARP_SIZE
 from credit_numba.location import is_in_package
@@ -17,6 +18,7 @@ from credit_numba.sim.synchronisation.clocks import Clock, behind_proxy_fence, d
 from credit_numba.sim.synchronisation.named_barriers import NamedBarrier
 from credit_numba.sim.synchronisation.ordering import GPU, Access
 from credit_numba.sim.synchronisation.warp import Warp
+from credit_numba.sim.translation.functions import arguments_for
 
 if TYPE_CHECKING:
     from credit_numba.sim.memory.arrays import SimArray
@@ -46,6 +48,7 @@ class Request(NamedTuple):
     # Launches on other streams, by their places in the queue, that must end first.
     after: tuple[int, ...] = ()
     watcher: Callable[[], AbstractContextManager[Any]] = nullcontext  # surrounds the run
+    typed: TypedFunction | None = None  # without it, `function` runs as source
 
 
 class Kernel:
@@ -60,8 +63,12 @@ class Kernel:
         self.name = request.function.__name__
         wraps_users = hasattr(request.function, "runs_users_code")
         self.is_users = wraps_users or not is_in_package(request.function.__code__)
-        self.function = scheduler.binder.bind(request.function)
         self.arguments = scheduler.memory.wrap_all(request.function, request.arguments, scheduler.binder)
+        if request.typed is None:
+            self.function = scheduler.binder.bind(request.function)
+        else:
+            self.function = request.typed.translation
+            self.arguments = arguments_for(request.typed, self.arguments)
         self.launch = launch = request.launch
         self.previous = previous
         self._after = [scheduler.kernels[place] for place in request.after]

@@ -24,6 +24,7 @@ from credit_numba.sim.scheduling.hierarchy import Block, Cluster, Kernel, Reques
 from credit_numba.sim.scheduling.residency import Residency
 from credit_numba.sim.scheduling.thread import SimThread
 from credit_numba.sim.scheduling.watchdog import Watchdog, sees_a_change
+from credit_numba.sim.translation.functions import Helper
 
 # Further clusters start only when those running are stuck: greenlets for a whole grid would take gigabytes.
 RUNNING_CLUSTERS = 2
@@ -42,7 +43,7 @@ class Scheduler:
         self.options = options
         self.limits = options.limits
         self.random = random.Random(options.seed)
-        self.binder = Binder()
+        self.binder = Binder(Helper if options.typed else None)
         self.memory = GlobalMemory((request.arguments for request in requests), options.checks, new_memory)
         self.kernels: list[Kernel] = []
         last_on_stream: dict[Hashable, Kernel] = {}

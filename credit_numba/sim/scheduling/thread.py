@@ -160,7 +160,7 @@ class SimThread:
                 check_has_waited(block.kernel, self)
 
     def call(self, function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
-        return self.scheduler.binder.bind(function)(*arguments)
+        return self.scheduler.binder.device_function(function)(*arguments)
 
     def address(self, array: SimArray) -> int:
         return array.memory.address + array.start

@@ -115,14 +115,14 @@ class Watchdog:
             self._last_new_state = self._watched_rounds
         return self._watched_rounds > CYCLES_AS_PROOF * self._last_new_state + SUSPICIOUS_ROUNDS
 
-    def count_iteration(self, thread: "SimThread") -> None:
-        """Counts an iteration of a `while` loop, and reports a loop that repeats with no access or wait."""
+    def count_iterations(self, thread: "SimThread", count: int) -> None:
+        """Counts iterations of a `while` loop, and reports a loop that repeats with no access or wait."""
         if (silence := (thread, thread.fuel, self._rounds)) != self._silence:
             self._silence, self._silent_iterations = silence, 0
             return
-        self._silent_iterations += 1
+        self._silent_iterations += count
         samples, rest = divmod(self._silent_iterations - self.max_polls, ITERATIONS_PER_SAMPLE)
-        if samples < 0 or rest:
+        if samples < 0 or rest >= count:
             return
         if not samples % LONGEST_CYCLE:
             self._silent_states.clear()

@@ -13,7 +13,7 @@ from numba.cuda import syncthreads
 from numba.cuda.random import init_xoroshiro128p_states_cpu, xoroshiro128p_dtype, xoroshiro128p_next
 
 import credit_numba as credit
-from credit_numba.errors import MemoryAccessError, OutOfBoundsError
+from credit_numba.errors import ArgumentError, OutOfBoundsError
 
 
 def integer_results(x, y, out):
@@ -113,7 +113,7 @@ def test_slice_assignment_copies_each_element():
         out[cuda.threadIdx.x, :] = x[::-1]
 
     out = np.zeros((2, 3))
-    with credit.simulate():
+    with credit.simulate(typed=False):  # Numba needs its runtime for this
         spread[1, 2](np.arange(3), out)
     np.testing.assert_array_equal(out, [[2, 1, 0]] * 2)
 
@@ -133,13 +133,13 @@ def test_invalid_accesses():
     frozen = np.zeros(4)
     frozen.flags.writeable = False
     with credit.simulate():
-        with pytest.raises(MemoryAccessError, match="destination, which is read-only"):
+        with pytest.raises(ArgumentError, match="destination, which is read-only"):
             copy[1, 4](np.ones(4), frozen)
         with pytest.raises(OutOfBoundsError, match=r"source, of shape \(0,\)"):
             copy[1, 1](np.ones(0), np.ones(4))
 
 
-@cuda.jit(device=True)
+@credit.jit("int64(int64)", device=True)
 def triangle(n):
     return 0 if n == 0 else n + triangle(n - 1)
 

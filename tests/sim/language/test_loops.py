@@ -1,7 +1,5 @@
 """Loops that look endless and are not, and endless ones that never touch memory."""
 
-import sys
-
 import numpy as np
 import pytest
 from numba import cuda, int32
@@ -96,7 +94,6 @@ def cycling(flag):
         step = (step + 1) % 7
 
 
-@pytest.mark.skipif(sys.version_info < (3, 12), reason="needs sys.monitoring")
 @pytest.mark.parametrize("function", [stale, stale_with_a_fence, cycling])
 def test_a_loop_that_never_reads_again(function):
     report = rf"(?s)without reading memory.*thread \d+ of block 0.*in {function.__name__}.*seed=3"

@@ -8,8 +8,8 @@ import credit_numba as credit
 from credit_numba.errors import ArgumentTypeError, OutOfBoundsError
 
 
-def simulate(kernel, *arguments, threads=1):
-    with credit.simulate():
+def simulate(kernel, *arguments, threads=1, typed=True):
+    with credit.simulate(typed=typed):
         kernel[1, threads](*arguments)
 
 
@@ -45,7 +45,7 @@ def test_ufuncs_write_their_output():
 
 def test_a_ufunc_needs_an_output():
     with pytest.raises(ArgumentTypeError, match=r"np\.sin on x; pass an output array"):
-        simulate(credit.jit(lambda x: np.sin(x)), np.ones(2))
+        simulate(credit.jit(lambda x: np.sin(x)), np.ones(2), typed=False)
 
 
 def test_summaries():
@@ -77,7 +77,7 @@ def test_python_types_as_dtypes():
         out[0], out[1] = reals[0], whole[0]
 
     out = np.zeros(2)
-    simulate(fill, out)
+    simulate(fill, out, typed=False)
     np.testing.assert_array_equal(out, [1.5, 1])
     with pytest.raises(ArgumentTypeError, match="no arrays of"):
-        simulate(credit.jit(lambda: cuda.local.array(1, object)))
+        simulate(credit.jit(lambda: cuda.local.array(1, object)), typed=False)

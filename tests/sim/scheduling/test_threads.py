@@ -22,7 +22,7 @@ def pause(x):
     forked.wait()
 
 def simulate():
-    with credit.simulate():
+    with credit.simulate(typed=False):
         pause[1, 1](np.zeros(1))
 
 def compile():

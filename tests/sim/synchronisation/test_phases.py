@@ -73,7 +73,8 @@ def test_a_copy_that_started_after_a_phase_shows_that_it_is_over():
         else:
             mbarrier.wait(barriers, 1, 0)
             mbarrier.wait(barriers, 0, 1)
-            out[:] = tiles[2]
+            for i in range(4):
+                out[i] = tiles[2, i]
 
     x = aligned(np.arange(12, dtype=np.float32).reshape(3, 4))
     for seed in SEEDS:

@@ -27,8 +27,10 @@ def interpret(program, cells):
             cuda.syncwarp()
         if step == SYNCTHREADS:
             cuda.syncthreads()
-        if step in (CLUSTER_SYNC, RELAXED_SYNC):
-            cluster.arrive(relaxed=bool(step == RELAXED_SYNC))
+        if step == CLUSTER_SYNC:
+            cluster.sync()
+        if step == RELAXED_SYNC:
+            cluster.arrive(relaxed=True)
             cluster.wait()
         if actor == cuda.grid(1):
             if step == READ:
@@ -68,9 +70,10 @@ steps = st.tuples(st.sampled_from([READ, READ, WRITE, FENCE, *GROUP_OF]), actors
 @settings(max_examples=200)
 @given(st.lists(steps, min_size=4, max_size=12), st.integers(0, 99))
 def test_a_race_is_reported_exactly_when_there_is_one(program, seed):
+    padded = program + [(-1, -1)] * (12 - len(program))  # so that it is compiled once
     try:
         with credit.simulate(seed):
-            interpret[BLOCKS, THREADS](tuple(program), np.zeros(1))
+            interpret[BLOCKS, THREADS](tuple(padded), np.zeros(1))
     except credit.RaceError:
         assert has_race(program)
     else:

@@ -1,0 +1,1 @@
+"""Turns Numba's typed IR into Python functions that have the user's lines and names."""

@@ -1,0 +1,302 @@
+"""The IR's expressions as Python text."""
+
+import inspect
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numba import cuda
+from numba.cuda import types
+
+from credit_numba.errors import CreditError
+from credit_numba.gpu import inference
+from credit_numba.gpu.inference import TypedFunction
+from credit_numba.location import is_in_package
+from credit_numba.sim.language.binding import REPLACEMENTS, Binder, Unsupported
+from credit_numba.sim.memory.arrays import SimArray, constant_array
+from credit_numba.sim.translation.operators import Operators
+from credit_numba.sim.translation.values import NUMBERS, Unassigned, converted, from_source, to_source
+from credit_numba.sim.translation.variables import Variables
+from credit_numba.sim.translation.writer import Operand, Writer
+
+THREADS_OWN = {
+    **{"threadIdx": "thread_index", "blockIdx": "block_index", "laneid": "lane"},
+    **{"blockDim": "block_shape", "gridDim": "grid_shape"},
+}
+ARRAYS_OWN = {"shape", "strides", "size", "ndim", "itemsize", "nbytes"}
+# Numba answers these from types, which a value no longer has.
+TYPE_QUERIES = (isinstance, hasattr)
+EXHAUSTED = Unassigned("the loop's variable")
+
+
+def is_users(typed: TypedFunction | None) -> bool:
+    if typed is None or is_in_package(typed.function.__code__):
+        return False
+    return not (typed.function.__module__ or "").startswith("numba.")
+
+
+def frozen(value: Any, kind: types.Type, name: str) -> Any:
+    """A global's value as the compiler takes it: an array is copied into the kernel."""
+    if isinstance(value, SimArray):
+        return constant_array(value.data.copy(order="K"), name)
+    if isinstance(kind, types.Array):
+        raise CreditError(
+            f"the simulator cannot check {name}, a device array that a kernel takes from a global or a "
+            "closure; pass it as an argument"
+        )
+    if isinstance(kind, types.BaseTuple):
+        members = [frozen(each, member, name) for each, member in zip(value, kind, strict=True)]
+        return value._make(members) if hasattr(value, "_make") else tuple(members)
+    return converted(from_source(kind), value)
+
+
+class Expressions:
+    """A method for each kind of expression. It is given the type of the variable that takes the result."""
+
+    def __init__(
+        self,
+        typed: TypedFunction,
+        writer: Writer,
+        variables: Variables,
+        binder: Binder,
+        translate: Callable[[TypedFunction], Any],
+    ) -> None:
+        self._typed, self._writer, self._binder, self._translate = typed, writer, binder, translate
+        self._operand = variables.operand
+        self._operators = Operators(writer, typed.checks_division)
+        self.thread = writer.variable("$thread")
+
+    def constant(self, value: Any, kind: types.Type, name: str) -> str:
+        return self._writer.constant(frozen(self._binder.translate(value, name), kind, name))
+
+    def module_constant(self, expression: Any, kind: types.Type) -> str | None:
+        """For a module's attribute, which Numba reads once."""
+        owner = self._operand(expression.value).type
+        if not isinstance(owner, types.Module) or (owner.pymod is cuda and expression.attr in THREADS_OWN):
+            return None
+        value = getattr(self._binder.translate(owner.pymod, owner.pymod.__name__), expression.attr)
+        return self._writer.constant(frozen(value, kind, f"{owner.pymod.__name__}.{expression.attr}"))
+
+    def evaluate(self, expression: Any, kind: types.Type, is_used: bool) -> Operand:
+        if expression.op == "call":
+            return self._call(expression, is_used)
+        if (method := getattr(self, f"_{expression.op}", None)) is None:
+            return Operand(self._writer.call(Unsupported(f"Numba's {expression.op}")), kind)
+        return method(expression, kind)
+
+    def _from_source(self, text: str, kind: types.Type) -> Operand:
+        return Operand(self._writer.converted(from_source(kind), text), kind)
+
+    def _to_source(self, operand: Operand) -> str:
+        return self._writer.converted(to_source(operand.type), operand.text)
+
+    def operation(self, function: Any, operands: Sequence[Operand], signature: Any) -> Operand:
+        if text := self._operators.apply(function, operands, signature):
+            return Operand(text, signature.return_type)
+        if overloaded := self.overloaded(function, operands, signature):
+            return overloaded
+        cast = map(self._writer.cast, operands, signature.args)
+        return self._from_source(
+            self._writer.call(function, *(each.text for each in cast)), signature.return_type
+        )
+
+    def overloaded(self, function: Any, operands: Sequence[Operand], signature: Any) -> Operand | None:
+        callee = inference.operator_callee(function, signature)
+        return self._call_typed(callee, operands, {}) if callee and is_users(callee) else None
+
+    def _binop(self, expression: Any, _: types.Type) -> Operand:
+        operands = self._operand(expression.lhs), self._operand(expression.rhs)
+        is_new_value = expression.op == "inplace_binop" and not operands[0].type.mutable
+        function = expression.immutable_fn if is_new_value else expression.fn
+        return self.operation(function, operands, self._typed.signatures[expression])
+
+    _inplace_binop = _binop
+
+    def _unary(self, expression: Any, _: types.Type) -> Operand:
+        return self.operation(
+            expression.fn, [self._operand(expression.value)], self._typed.signatures[expression]
+        )
+
+    def _cast(self, expression: Any, kind: types.Type) -> Operand:
+        return self._writer.copied(self._operand(expression.value), kind)
+
+    def _build_tuple(self, expression: Any, kind: types.Type) -> Operand:
+        members = map(self._writer.copied, map(self._operand, expression.items), kind)
+        return Operand(f"({''.join(f'{each.text}, ' for each in members)})", kind)
+
+    def _build_list(self, expression: Any, kind: types.Type) -> Operand:
+        wanted = kind.types if isinstance(kind, types.LiteralList) else [kind.dtype] * len(expression.items)
+        members = map(self._writer.copied, map(self._operand, expression.items), wanted)
+        return Operand(f"[{', '.join(each.text for each in members)}]", kind)
+
+    def _getiter(self, expression: Any, kind: types.Type) -> Operand:
+        return Operand(self._writer.call(iter, self._operand(expression.value).text), kind)
+
+    def _iternext(self, expression: Any, kind: types.Type) -> Operand:
+        """The pair of an item and whether there is one is held as the item, or as `EXHAUSTED`."""
+        iterator = self._operand(expression.value)
+        item = self._writer.call(next, iterator.text, self._writer.constant(EXHAUSTED))
+        if not isinstance(iterator.type, types.RangeIteratorType):
+            item = self._from_source(item, kind.first_type).text
+        return Operand(item, kind)
+
+    def _pair_first(self, expression: Any, kind: types.Type) -> Operand:
+        return Operand(self._operand(expression.value).text, kind)
+
+    def _pair_second(self, expression: Any, kind: types.Type) -> Operand:
+        return Operand(
+            f"{self._operand(expression.value).text} is not {self._writer.constant(EXHAUSTED)}", kind
+        )
+
+    def _exhaust_iter(self, expression: Any, kind: types.Type) -> Operand:
+        text, source = self._operand(expression.value)
+        if isinstance(source, types.BaseTuple):
+            return Operand(text, kind)
+        return self._from_source(self._writer.call(_unpack, text, expression.count), kind)
+
+    def _getattr(self, expression: Any, kind: types.Type) -> Operand:
+        owner, name = self._operand(expression.value), expression.attr
+        if isinstance(owner.type, types.Module):
+            return Operand(f"{self.thread}.{THREADS_OWN[name]}", types.int32 if name == "laneid" else kind)
+        if isinstance(owner.type, types.Optional):
+            owner = self._writer.cast(owner, owner.type.type)
+        text = f"{owner.text}.{name}"
+        if isinstance(kind, types.BoundFunction):
+            overload = inference.method_overload(kind)
+            if overload and not overload.__module__.startswith(("numba.", "credit_numba.")):
+                return Operand(owner.text, kind)
+            is_number = isinstance(owner.type, NUMBERS)
+            return Operand(f"{self._to_source(owner)}.{name}" if is_number else text, kind)
+        if isinstance(owner.type, types.BaseNamedTuple) and name in owner.type.fields:
+            return Operand(text, owner.type[owner.type.fields.index(name)])
+        if str(owner.type) == "Dim3":
+            return Operand(text, types.int32)
+        if isinstance(owner.type, types.Array) and name in ARRAYS_OWN:
+            return Operand(text, types.intp if isinstance(kind, types.Number) else kind)
+        if (callee := inference.attribute_callee(owner.type, name)) and is_users(callee):
+            return self._call_typed(callee, [owner], {})
+        return self._from_source(text, kind)
+
+    def _getitem(self, expression: Any, _: types.Type) -> Operand:
+        return self._item(expression, self._operand(expression.index))
+
+    def _static_getitem(self, expression: Any, kind: types.Type) -> Operand:
+        owner, index = self._operand(expression.value), expression.index
+        text = f"{owner.text}[{self._writer.constant(index)}]"
+        if isinstance(owner.type, types.BaseTuple) and isinstance(index, int | slice):
+            return Operand(text, owner.type[index] if isinstance(index, int) else kind)
+        if expression.index_var is None or self._typed.signatures.get(expression) is None:
+            return self._from_source(text, kind)
+        return self._item(expression, self._operand(expression.index_var))
+
+    def _item(self, expression: Any, index: Operand) -> Operand:
+        owner, signature = self._operand(expression.value), self._typed.signatures[expression]
+        result, writer = signature.return_type, self._writer
+        owner, index = map(writer.cast, (owner, index), signature.args)
+        if isinstance(owner.type, types.UniTuple):
+            return Operand(f"{owner.text}[{index.text}]", result)
+        if is_element(owner.type, index.type):
+            item = f"{owner.text}[{index.text}]"
+            return Operand(writer.call(int, item) if isinstance(result, types.Integer) else item, result)
+        overloaded = self.overloaded(operator.getitem, (owner, index), signature)
+        return overloaded or self._from_source(f"{owner.text}[{index.text}]", result)
+
+    def arguments(self, call: Any) -> list[Operand]:
+        operands = list(map(self._operand, call.args))
+        if call.vararg is not None:
+            text, kind = self._operand(call.vararg)
+            operands += [Operand(f"{text}[{place}]", member) for place, member in enumerate(kind)]
+        return operands
+
+    def _call(self, call: Any, is_used: bool) -> Operand:
+        function, signature, writer = self._operand(call.func), self._typed.signatures[call], self._writer
+        operands, keywords = (
+            self.arguments(call),
+            {name: self._operand(each) for name, each in dict(call.kws).items()},
+        )
+        result, kind = signature.return_type, function.type
+        key = getattr(kind, "typing_key", None) if isinstance(kind, types.Function) else None
+        if isinstance(kind, types.NumberClass) and isinstance(result, NUMBERS):
+            return writer.cast(writer.cast(operands[0], signature.args[0]), result)
+        if isinstance(result, types.BaseNamedTuple) and isinstance(kind, types.NamedTupleClass):
+            members = [*operands, *(keywords[name] for name in result.fields[len(operands) :])]
+            return Operand(
+                f"{function.text}({', '.join(each.text for each in map(writer.copied, members, result))})",
+                result,
+            )
+        is_builtin = inspect.isbuiltin(key) or key in (bool, int, float)
+        if is_builtin and not keywords and (text := self._operators.apply(key, operands, signature)):
+            return Operand(text, result)
+        if key is range or (key is len and isinstance(operands[0].type, types.Array | types.BaseTuple)):
+            return Operand(
+                writer.call(key, *(each.text for each in map(writer.cast, operands, signature.args))), result
+            )
+        callee = inference.callee(kind, signature)
+        if callee and (is_users(callee) or key in TYPE_QUERIES or _is_numbas_helper(kind, callee)):
+            if isinstance(kind, types.BoundFunction):
+                operands = [Operand(function.text, kind.this), *operands]
+            return self._call_typed(callee, operands, keywords)
+        wanted = _wanted(signature, len(operands), list(keywords))
+        if isinstance(key, np.ufunc) and isinstance(result, types.Float):
+            wanted = [
+                result if isinstance(each, types.Integer) and key is not np.ldexp else each for each in wanted
+            ]
+        texts = [
+            prefix + self._to_source(writer.copied(operand, target) if target is not None else operand)
+            for prefix, operand, target in zip(
+                [""] * len(operands) + [f"{name}=" for name in keywords],
+                [*operands, *keywords.values()],
+                wanted,
+                strict=True,
+            )
+        ]
+        text = f"{function.text}({', '.join(texts)})"
+        return self._from_source(text, result) if is_used else Operand(text, result)
+
+    def _call_typed(
+        self, callee: TypedFunction, operands: Sequence[Operand], keywords: dict[str, Operand]
+    ) -> Operand:
+        parameters = inspect.signature(callee.function, follow_wrapped=False)
+        given, texts = parameters.bind(*operands, **keywords).arguments, []
+        for (name, parameter), kind in zip(parameters.parameters.items(), callee.argument_types, strict=True):
+            if parameter.kind is parameter.VAR_POSITIONAL:
+                members = map(self._writer.copied, given.get(name, ()), kind)
+                texts.append(f"({''.join(f'{each.text}, ' for each in members)})")
+            elif name in given:
+                texts.append(self._writer.copied(given[name], kind).text)
+            else:
+                texts.append(self.constant(parameter.default, kind, name))
+        return Operand(self._writer.call(self._translate(callee), *texts), callee.return_type)
+
+
+def is_element(owner: types.Type, index: types.Type) -> bool:
+    """Whether the index picks one number of an array."""
+    parts = list(index) if isinstance(index, types.BaseTuple) else [index]
+    return (
+        isinstance(owner, types.Array)
+        and isinstance(owner.dtype, NUMBERS)
+        and len(parts) == owner.ndim
+        and all(isinstance(part, types.Integer) for part in parts)
+    )
+
+
+def _is_numbas_helper(kind: types.Type, callee: TypedFunction) -> bool:
+    """Whether it is one of Numba's device functions, such as its random number generator."""
+    is_plain = isinstance(kind, types.Dispatcher) and id(kind.dispatcher) not in REPLACEMENTS
+    return is_plain and not is_in_package(callee.function.__code__)
+
+
+def _wanted(signature: Any, count: int, keywords: list[str]) -> list[types.Type | None]:
+    """The type that Numba casts each positional and keyword argument to, where its signature says."""
+    parameters = signature.pysig.parameters if signature.pysig else {}
+    if any(each.kind is each.VAR_POSITIONAL for each in parameters.values()):
+        return [None] * (count + len(keywords))
+    by_name = dict(zip(parameters, signature.args, strict=False))
+    return [*(*signature.args, *[None] * count)[:count], *map(by_name.get, keywords)]
+
+
+def _unpack(values: Any, count: int) -> tuple[Any, ...]:
+    if len(items := tuple(values)) != count:
+        raise ValueError(f"cannot unpack {len(items)} values into {count} variables")
+    return items

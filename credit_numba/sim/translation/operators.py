@@ -1,0 +1,160 @@
+"""Operators and numeric builtins, for the types that Numba chose."""
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numba.cuda import types
+
+from credit_numba.gpu.inference import common_type
+from credit_numba.sim.translation import numbers
+from credit_numba.sim.translation.values import NUMBERS, from_source, limits
+from credit_numba.sim.translation.writer import Operand, Writer
+
+COMPARISONS = {
+    **{operator.eq: "==", operator.ne: "!=", operator.lt: "<"},
+    **{operator.le: "<=", operator.gt: ">", operator.ge: ">="},
+}
+RING = {operator.add: "+", operator.sub: "-", operator.mul: "*"}
+BITWISE = {operator.and_: "&", operator.or_: "|", operator.xor: "^"}
+DIVISIONS = {operator.truediv: np.divide, operator.floordiv: np.floor_divide, operator.mod: np.mod}
+IN_PLACE = {
+    getattr(operator, f"i{name.rstrip('_')}"): getattr(operator, name)
+    for name in "add sub mul truediv floordiv mod pow lshift rshift and_ or_ xor".split()  # noqa: SIM905
+}
+INT64 = limits(types.int64)
+
+
+def _bounds(operand: Operand, cast: types.Integer) -> tuple[int, int]:
+    """What it may hold after a cast to `cast`."""
+    kind, (lowest, highest) = operand.type, limits(cast)
+    if isinstance(kind, types.IntegerLiteral):
+        low = high = kind.literal_value
+    else:
+        low, high = limits(kind) if isinstance(kind, types.Integer) else (lowest, highest)
+    return (low, high) if lowest <= low and high <= highest else (lowest, highest)
+
+
+class Operators:
+    def __init__(self, writer: Writer, checks_division: bool) -> None:
+        self._writer = writer
+        self._checks_division = checks_division
+
+    def apply(self, function: Any, operands: Sequence[Operand], signature: Any) -> str | None:
+        """An expression of the signature's return type, or None if this is no arithmetic on numbers."""
+        result = types.unliteral(signature.return_type)
+        if len(operands) != len(signature.args):
+            return None
+        cast = list(map(self._writer.cast, operands, signature.args))
+        if function in (min, max) and len(cast) == 1 and isinstance(cast[0].type, types.BaseTuple):
+            members = [Operand(f"{cast[0].text}[{place}]", kind) for place, kind in enumerate(cast[0].type)]
+            return self._extreme(function, members, result)
+        if not cast or not all(isinstance(each.type, NUMBERS) for each in cast):
+            return None
+        function = operator.pow if function is pow else IN_PLACE.get(function, function)
+        if function in (min, max):
+            if len(cast) == 2 and all(each.type in (types.float32, types.float64) for each in cast):
+                both = [self._writer.cast(each, result).text for each in cast]
+                return self._writer.call(np.fmax if function is max else np.fmin, *both)
+            return self._extreme(function, cast, result)
+        if function is round:
+            return self._round(cast, result)
+        if len(cast) == 1:
+            return self._unary(function, cast[0], result)
+        if len(cast) > 2:
+            return None
+        if function is divmod:
+            parts = (self._binary(each, *cast, result[0]) for each in (operator.floordiv, operator.mod))
+            return "({}, {})".format(*parts)
+        if function in RING and isinstance(result, types.Integer):
+            # The operands' own types may show that the result fits.
+            first, second = map(_bounds, operands, (result, result))
+            ends = [function(a, b) for a in first for b in second]
+            is_exact = all(each == result for each in signature.args)
+            if is_exact and result.minval <= min(ends) and max(ends) <= result.maxval:
+                return f"({cast[0].text} {RING[function]} {cast[1].text})"
+        return self._binary(function, *cast, result)
+
+    def _unary(self, function: Any, operand: Operand, result: types.Type) -> str | None:
+        writer, kind = self._writer, types.unliteral(operand.type)
+        if function in (bool, int, float, operator.truth, operator.pos):
+            return writer.cast(operand, result).text
+        if function is operator.not_ or (function is operator.invert and isinstance(kind, types.Boolean)):
+            return f"(not {operand.text})"
+        if function not in (operator.neg, operator.invert, abs):
+            return None
+        if isinstance(kind, types.Boolean):
+            operand, kind = writer.cast(operand, result), result
+        text = writer.call(abs, operand.text)
+        if function is not abs:
+            text = f"({'-' if function is operator.neg else '~'}{operand.text})"
+        if isinstance(kind, types.Integer):
+            return writer.cast(Operand(writer.wrapped(text, kind), kind), result).text
+        return writer.converted(from_source(result) if kind != result else None, text)
+
+    def _binary(self, function: Any, left: Operand, right: Operand, result: types.Type) -> str | None:
+        writer = self._writer
+        if function in COMPARISONS:
+            kinds = {types.unliteral(left.type), types.unliteral(right.type)}
+            if len(kinds) > 1 and not all(isinstance(kind, types.Integer) for kind in kinds):
+                left, right = writer.cast(left, types.float64), writer.cast(right, types.float64)
+            return f"({left.text} {COMPARISONS[function]} {right.text})"
+        if not isinstance(result, NUMBERS):
+            return None
+        a = writer.cast(left, result).text
+        if function is operator.pow and isinstance(right.type, types.Integer):
+            if isinstance(result, types.Integer):
+                return writer.call(numbers.integer_power, a, right.text, *limits(result))
+            return writer.call(numbers.real_power, a, right.text)
+        right = writer.cast(right, result)
+        if function in DIVISIONS and self._checks_division:
+            right = Operand(writer.call(numbers.nonzero, right.text), result)
+        if function in BITWISE:
+            return f"({a} {BITWISE[function]} {right.text})"
+        if isinstance(result, types.Integer):
+            return self._on_integers(function, a, right, result)
+        b = right.text
+        if function in RING:
+            return f"({a} {RING[function]} {b})"
+        if function is operator.truediv:
+            by_zero = writer.call(np.divide, a, b)
+            return f"({a} / {b} if {b} else {by_zero})" if result == types.float64 else f"({a} / {b})"
+        ufunc = np.power if function is operator.pow else DIVISIONS.get(function)
+        return ufunc and writer.call(ufunc, a, b)
+
+    def _on_integers(self, function: Any, a: str, right: Operand, result: types.Integer) -> str | None:
+        writer, b, width = self._writer, right.text, result.bitwidth
+        known = right.type.literal_value if isinstance(right.type, types.IntegerLiteral) else -1
+        if function in RING:
+            return writer.wrapped(f"({a} {RING[function]} {b})", result)
+        if function is operator.floordiv:
+            return f"({a} // {b})" if known > 0 else writer.call(numbers.floor_divide, a, b, result.maxval)
+        if function is operator.mod:
+            return f"({a} % {b})" if known > 0 else f"({a} % {b} if {b} else 0)"
+        # A count past the width is undefined, and the GPU's instructions clamp it.
+        count = b if 0 <= known < width else f"({b} if 0 <= {b} < {width} else {width})"
+        if function is operator.lshift:
+            return writer.wrapped(f"({a} << {count})", result)
+        return f"({a} >> {count})" if function is operator.rshift else None
+
+    def _extreme(self, choose: Callable[..., Any], operands: Sequence[Operand], result: Any) -> str | None:
+        """Like Python's, Numba's keeps the earlier of two that do not compare."""
+        if not all(isinstance(each.type, NUMBERS) for each in operands):
+            return None
+
+        def pair(left: Operand, right: Operand) -> Operand:
+            kind = types.unliteral(common_type(left.type, right.type))
+            both = (self._writer.cast(each, kind).text for each in (left, right))
+            return Operand(self._writer.call(choose, *both), kind)
+
+        return self._writer.cast(functools.reduce(pair, operands), result).text
+
+    def _round(self, operands: Sequence[Operand], result: types.Type) -> str:
+        writer = self._writer
+        value = writer.cast(operands[0], types.float64).text
+        if len(operands) == 1:
+            return writer.call(numbers.truncate, writer.call(np.rint, value), *INT64)
+        rounded = writer.call(numbers.round_to_digits, value, operands[1].text)
+        return writer.cast(Operand(rounded, types.float64), result).text
