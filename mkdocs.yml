@@ -33,6 +33,7 @@ nav:
       - docs/torch-spelling.md
   - Arrays and frameworks:
       - docs/arrays.md
+      - docs/host-arrays.md
       - docs/pytorch.md
       - docs/transformers.md
       - docs/jax.md

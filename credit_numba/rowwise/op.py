@@ -13,7 +13,7 @@ from credit_numba.intrinsics.help_text import call_of, with_signature
 from credit_numba.kernel.integers import as_count
 from credit_numba.rowwise.explain.facts import Explanation
 from credit_numba.rowwise.frontend.tracer import Tracer
-from credit_numba.rowwise.runtime import jax_tracers, tensors
+from credit_numba.rowwise.runtime import containers, jax_tracers, tensors
 from credit_numba.rowwise.runtime.op_impl import Arguments, OpBase, OpImpl
 from credit_numba.rowwise.schedule import Schedule, checked
 
@@ -71,11 +71,21 @@ class Op(OpBase):
     def _call_without_tensors(
         self, given: tuple[Any, ...], named: Arguments, schedule: Schedule | None
     ) -> Any:
+        dim = None
+        if "dim" in named and "dim" not in self._names:
+            named = dict(named)
+            dim = named.pop("dim")
         arguments, out = self._impl.bind(given, named)
+        if containers.has_xarray(arguments):
+            return containers.call_on_xarray(self, arguments, schedule, out, dim)
+        if dim is not None:
+            raise ArgumentError(f"dim is {dim!r}, but no argument is an xarray DataArray; use axis=")
         if any([isinstance(value, Tracer) for value in arguments.values()]):
             return self._impl.inline(arguments, out)
         if jax_tracers.among(arguments):
             return jax_tracers.call(self._impl, arguments, schedule, out)
+        if containers.has_dask(arguments):
+            return containers.call_on_dask(self, arguments, schedule, out)
         results = self._impl.run(arguments, schedule, out)
         return results.pack(results)
 
@@ -118,6 +128,7 @@ class Op(OpBase):
         return function.compile(taken, schedule, arch).ptx
 
     def _described(self, given: tuple[Any, ...], named: Arguments) -> Arguments:
+        containers.refuse(dict(zip(self._names, given, strict=False)) | named)
         return tensors.described(self._impl.bind(given, named)[0])
 
     def _gradient(self, wrt: str | tuple[str, ...], with_value: bool = False) -> "Op":

@@ -77,6 +77,10 @@ class Graph(Builder):
         """The limits do not count the nodes that the compiler adds from now on."""
         self._is_bounded = False
 
+    def forget_the_body(self) -> None:
+        """Drops what refers to the user's code and arrays, so that the graph can be pickled."""
+        self._ask, self._sites = None, {}
+
     @property
     def index_arguments(self) -> set[tuple[str, int]]:
         """The host checks these. It cannot tell which rows take a branch, so what is added there is lost."""

@@ -1,0 +1,1 @@
+"""Row ops on Dask arrays. It is imported at the first such call."""
