@@ -20,7 +20,7 @@ from credit_numba.rowwise.runtime.layout import Layout
 from credit_numba.rowwise.runtime.op_impl import Arguments, OpBase, impl
 from credit_numba.rowwise.runtime.plan import target_of
 from credit_numba.rowwise.schedule import Schedule, checked
-from credit_numba.rowwise.targets.numpy.steps import needed
+from credit_numba.rowwise.targets.numpy.evaluation import needed
 
 Arrays = dict[str, da.Array]
 

@@ -8,8 +8,8 @@ import copy
 import functools
 import pickle
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any
 
 import cloudpickle
 import numpy as np
@@ -19,7 +19,6 @@ from credit_numba.dispatch.placement import select_backend
 from credit_numba.intrinsics.convert import INT64
 from credit_numba.kernel.buffer import Buffer, blank
 from credit_numba.kernel.cache import BoundedCache
-from credit_numba.kernel.nested import leaves
 from credit_numba.rowwise.compile import compile_traced
 from credit_numba.rowwise.frontend.trace import Traced
 from credit_numba.rowwise.runtime.call import Call
@@ -34,7 +33,8 @@ from credit_numba.rowwise.targets.cuda.emit.kernel import kernel_source
 ABSENT = blank((), INT64)._replace(device=0)
 
 
-class TracedTask(NamedTuple):
+@dataclass(frozen=True)
+class TracedTask:
     """A part of a row function's call. Its sums over rows are the part's own, as `part_of` gives them."""
 
     pickled: bytes  # the function's name, and its `Traced`
@@ -56,7 +56,8 @@ class TracedTask(NamedTuple):
         return _loaded(self.pickled).run(slices, arrays, self.numbers, self.schedule)
 
 
-class OpTask(NamedTuple):
+@dataclass(frozen=True)
+class OpTask:
     """A call of an op that is several row functions, and whose rows are independent."""
 
     op: Any
@@ -64,7 +65,7 @@ class OpTask(NamedTuple):
     schedule: Schedule | None
 
     def __call__(self, slices: Sequence[slice], arrays: Mapping[str, Any]) -> list[np.ndarray]:
-        return list(leaves(tuple(impl(self.op).run(self.constants | dict(arrays), self.schedule))))
+        return list(impl(self.op).run(self.constants | dict(arrays), self.schedule))
 
 
 class _Loaded:

@@ -78,8 +78,9 @@ def run_on_threads(work: Callable[[], None], tasks: Tasks, most: int) -> None:
 
     caller, cores = threading.current_thread(), core_count()
     helpers: dict[threading.Thread, threading.Event] = {}
+    added = {caller} - _working  # a helper may have helpers of its own
     try:
-        _working.add(caller)
+        _working.update(added)
         while len(helpers) + 1 < most and len(_working) < cores:
             has_ended = threading.Event()
             helper = threading.Thread(target=help_out, args=(has_ended,), name="credit_numba")
@@ -96,7 +97,7 @@ def run_on_threads(work: Callable[[], None], tasks: Tasks, most: int) -> None:
         _wait_for(helpers)
         raise
     finally:
-        _working.difference_update([caller, *helpers])
+        _working.difference_update([*added, *helpers])
     if errors:
         raise errors.pop(0)
 

@@ -6,12 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
+from credit_numba.dispatch.libraries import loaded_type
 from credit_numba.errors import ArgumentError, ArgumentTypeError
 from credit_numba.kernel.buffer import blank
-from credit_numba.kernel.nested import leaves
 from credit_numba.rowwise.frontend.batch import is_inside_row
 from credit_numba.rowwise.function import RowFunction
-from credit_numba.rowwise.runtime import containers
 from credit_numba.rowwise.runtime.op_impl import Arguments, OpBase, OpImpl, impl
 from credit_numba.rowwise.schedule import Schedule
 from credit_numba.rowwise.transforms.samples import chain, own_arguments
@@ -74,7 +73,7 @@ def call(op: OpBase, arguments: Arguments, schedule: Schedule | None, out: Any, 
                 raise _needs_names(name)
         results = [*(results if origin.with_value else ()), *map(frames.get, origin.names)]
 
-    if containers.has_dask(plain):
+    if any(map(_is_lazy, plain.values())):
         from credit_numba.dask.entry import flat_call
 
         layout, found = flat_call(op, plain, schedule, None)
@@ -82,7 +81,7 @@ def call(op: OpBase, arguments: Arguments, schedule: Schedule | None, out: Any, 
     else:
         found = function.run(plain, schedule)
         pack = found.pack
-    pairs = zip(results, leaves(tuple(found)), strict=True)
+    pairs = zip(results, found, strict=True)
     return pack([data if frame is None else frame.labelled(data) for frame, data in pairs])
 
 
@@ -114,11 +113,13 @@ def _require_aligned(names: Sequence[str], arrays: Sequence[Any]) -> None:
         ) from None
 
 
+def _is_lazy(value: Any) -> bool:
+    return isinstance(value, loaded_type("dask.array", "Array"))
+
+
 def _blanks(arguments: Arguments) -> Arguments:
     return {
-        name: blank(tuple(value.shape), value.dtype.newbyteorder("="))
-        if containers.has_dask({name: value})
-        else value
+        name: blank(tuple(value.shape), value.dtype.newbyteorder("=")) if _is_lazy(value) else value
         for name, value in arguments.items()
     }
 

@@ -107,7 +107,8 @@ class RowSum:
 
     def add(self, place: tuple[slice, ...], partial: np.ndarray) -> None:
         """`partial` has its elements in the order of `leading_first`."""
-        total = self._by_rows[(*place, ...)]
+        index: Any = (*place, ...)
+        total = self._by_rows[index]
         total += partial.reshape(total.shape)
 
     def write(self, result: np.ndarray) -> None:

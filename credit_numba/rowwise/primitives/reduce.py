@@ -25,10 +25,14 @@ def identity(operation: str, dtype: np.dtype) -> Any:
 
 
 def folded(operation: str, terms: np.ndarray) -> np.ndarray:
+    return widely_folded(operation, terms).astype(terms.dtype)
+
+
+def widely_folded(operation: str, terms: np.ndarray) -> np.ndarray:
     """Sums and products are taken in float64, since NumPy sums pairwise only along a contiguous axis."""
     dtype = FLOAT64 if terms.dtype.kind == "f" and operation in ("add", "multiply") else terms.dtype
     initial = identity(operation, terms.dtype)
-    return getattr(np, operation).reduce(terms, -1, dtype, keepdims=True, initial=initial).astype(terms.dtype)
+    return getattr(np, operation).reduce(terms, -1, dtype, keepdims=True, initial=initial)
 
 
 def gradient_of_fold(operation: str, g: Any, y: Any, x: Any, total: Any) -> Any:

@@ -59,8 +59,8 @@ def test_chunks_take_each_row_once_and_in_order(leading, most):
 
 
 @each_of(FULLEST + SELECTIONS)
-def test_every_op_in_blocks_of_one_row(form, monkeypatch):
-    monkeypatch.setattr(blocks, "BLOCK_BYTES", 1)
+def test_every_op_in_tiles_of_one_row(form, monkeypatch):
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", 80)
     sample = form.sample(44)
     views = ["padded rows", "fortran", "reversed columns"]
     form.check(
@@ -81,6 +81,19 @@ def test_sums_over_rows_have_the_same_bits_on_any_number_of_cores(shape, monkeyp
     padded = (1,) * (3 - len(shape)) + shape
     summed = tuple(axis for axis in range(3) if padded[axis] == 1)
     np.testing.assert_allclose(found[0], (dy * x * np.cos(x * w)).sum(summed).reshape(shape), atol=1e-11)
+
+
+def test_one_wide_row_has_the_same_bits_on_any_number_of_cores(monkeypatch):
+    def body(x):
+        return np.where(x > 0, x, x.mean()) / np.exp(x).sum() - x.max()
+
+    x, found = normal(3001), []
+    for cores in (1, 5):
+        monkeypatch.setattr(threads, "core_count", lambda cores=cores: cores)
+        found.append(credit.rowwise(body)(x))
+    assert "tiles of 128 columns, on up to 5 threads" in credit.rowwise(body).explain(x).as_dict()["runs"]
+    assert found[0].tobytes() == found[1].tobytes()
+    np.testing.assert_allclose(found[0], body(x), rtol=1e-13)
 
 
 def test_results_are_consumed_in_order():

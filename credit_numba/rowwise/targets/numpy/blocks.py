@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Iterator
+from typing import Literal
 
 from credit_numba.dispatch import threads
 from credit_numba.kernel.buffer import Buffer
@@ -13,9 +14,11 @@ from credit_numba.rowwise.frontend.chunks import Chunk, Chunks
 BLOCK_BYTES = 2**20
 # With rows this short, NumPy's loops should run down the columns. They need so many rows to pay.
 _NARROW, _ROWS_DOWN_A_COLUMN = 16, 256
+_ROWS_IN_A_PAGE = 1024  # such a block then reads whole pages of a column-major array
 # A task keeps its own float64 sums over rows, which must be small beside those rows.
 _ROWS_IN_A_SUM = 32
 _LEAST_TASKS = 16
+_USUAL_ITEMSIZE = 4
 
 
 class Blocks:
@@ -40,38 +43,48 @@ class Blocks:
             and batch.rows >= _ROWS_DOWN_A_COLUMN
             and (batch.width <= _NARROW or (bool(rows) and all(map(_is_column_major, rows.values()))))
         )
-        self.order = "F" if by_columns else "C"  # of the temporaries
+        self.order: Literal["C", "F"] = "F" if by_columns else "C"  # of the temporaries
         # NumPy's loops over these would skip elements, so each block is first copied.
         self.scattered = {
             name
             for name, buffer in rows.items()
             if (_row_stride(buffer) if by_columns else buffer.strides[-1]) not in (0, buffer.dtype.itemsize)
         }
-        least = min(_ROWS_DOWN_A_COLUMN, batch.rows // _LEAST_TASKS) if by_columns else 1
+        least = min(_ROWS_IN_A_PAGE, 2 * batch.rows // _LEAST_TASKS) if by_columns else 1
         most = max(BLOCK_BYTES // max(row_bytes, 1), least)
         for name, (shape, _) in batch.blocks.items():
             # To join leading axes that do not merge, NumPy would copy all the gaps.
             if batch.buffers[name].shape[-1] > 2 * math.prod(shape):
                 most = min(most, _rows_at_one_stride(batch.buffers[name]))
         self.chunks = Chunks(batch.leading, max(most, 1))
+        # Wide rows are taken a tile of columns at a time.
+        tile_rows = math.prod(self.chunks[0].shape) if by_columns else 1
+        is_large = tile_rows * row_bytes > 2 * BLOCK_BYTES
+        self.tile = max(BLOCK_BYTES // (tile_rows * _USUAL_ITEMSIZE), 1) if is_large else None
         self._run = 1
         if has_sums and len(self.chunks) > 1:
             wanted = math.ceil(_ROWS_IN_A_SUM / math.prod(self.chunks[0].shape))
             self._run = min(wanted, math.ceil(len(self.chunks) / _LEAST_TASKS))
         self.task_count = math.ceil(len(self.chunks) / self._run)
+        # A wide block's temporaries are large, so few are in work at once, and the other cores take tiles.
+        self.most_at_once = max(self.task_count // _LEAST_TASKS, 2) if self.tile else self.task_count
 
     def __str__(self) -> str:
-        if len(self.chunks) <= 1:
+        if len(self.chunks) <= 1 and not self.tile:
             return "in one block of rows"
-        rows, count = math.prod(self.chunks[0].shape), min(threads.core_count(), self.task_count)
-        return (
-            f"in {len(self.chunks):,} blocks of {f'up to {rows:,} rows' if rows > 1 else 'one row'}, "
-            f"on {f'{count} threads' if count > 1 else 'one thread'}"
-        )
+        rows, cores = math.prod(self.chunks[0].shape), threads.core_count()
+        if self.tile:
+            return f"in tiles of {_counted(self.tile, 'column')}, on up to {_counted(cores, 'thread')}"
+        on = _counted(min(cores, self.task_count), "thread")
+        return f"in {len(self.chunks):,} blocks of up to {_counted(rows, 'row')}, on {on}"
 
     def of_task(self, task: int) -> Iterator[Chunk]:
         numbers = range(task * self._run, min((task + 1) * self._run, len(self.chunks)))
         return map(self.chunks.__getitem__, numbers)
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def _row_stride(rows: Buffer) -> int:

@@ -18,14 +18,8 @@ from credit_numba.rowwise.frontend.chunks import Chunk, RowSum, leading_first
 from credit_numba.rowwise.ir.host_part import HostPart
 from credit_numba.rowwise.primitives.reduce import total_name
 from credit_numba.rowwise.targets.numpy.blocks import Blocks
-from credit_numba.rowwise.targets.numpy.steps import (
-    SOURCES,
-    Evaluation,
-    UnusualRowsError,
-    Values,
-    in_full,
-    needed,
-)
+from credit_numba.rowwise.targets.numpy.evaluation import SOURCES, Evaluation, UnusualRowsError, needed
+from credit_numba.rowwise.targets.numpy.step import Values, in_full
 
 # What a task adds to the sums over rows: the sum, the place in it, and the terms' own sum.
 _Partials = list[tuple[RowSum, tuple[slice, ...], np.ndarray]]
@@ -73,7 +67,7 @@ class NumpyFunction:
         if (known := self._evaluations.get((checks_only, assumes_usual))) is None:
             graph, roots = self.traced.graph, self._roots[: len(self.checks) if checks_only else None]
             copied = {at for at, name in self.names.items() if name in self.blocks.scattered}
-            evaluation = Evaluation(graph, roots, self.varying, copied, assumes_usual)
+            evaluation = Evaluation(graph, roots, self.varying, copied, assumes_usual, self.blocks.tile)
             known = evaluation, HostPart(graph.nodes, evaluation.numbers, ())
             self._evaluations[checks_only, assumes_usual] = known
         return known
@@ -96,13 +90,13 @@ class _Sweep:
         self._is_in_place = has_out and any([self._is_an_input(each) for each in rows.values()])
         # A result's own memory can hold its temporaries, unless what it holds now may yet be needed.
         is_needed = self._is_in_place or (has_out and bool(function.checks))
-        self._lends = function.blocks.order == "C" and not is_needed
+        self._lends = not is_needed
         self._shared: dict[bool, tuple[Evaluation, Values]] = {}
         self._failures: list[str] = []
 
     def run(self) -> None:
         tasks = Tasks(self._function.blocks.task_count, self._consume)
-        run_on_threads(lambda: self._work(tasks), tasks, tasks.count)
+        run_on_threads(lambda: self._work(tasks), tasks, self._function.blocks.most_at_once)
         if self._failures:
             raise ArgumentError(self._failures[0])
 
@@ -127,7 +121,8 @@ class _Sweep:
     def _block(self, block: Chunk, scratch: dict[Any, np.ndarray], partials: _Partials) -> str | None:
         """Writes the block's rows and adds to `partials`, or else returns the message of a failed check."""
         rows, checks = block.rows.stop - block.rows.start, self._function.checks
-        parts = {position: array[(*block.slices, ...)] for position, array in self._rows.items()}
+        index: Any = (*block.slices, ...)
+        parts = {position: array[index] for position, array in self._rows.items()}
         try:
             found, written = self._evaluated(True, block, parts, scratch)
         except UnusualRowsError:
@@ -159,11 +154,13 @@ class _Sweep:
                 values[at] = np.arange(block.rows.start, block.rows.stop)[:, None]
             elif at in function.varying:
                 values[at] = self._input(at, block.slices, rows)
-        lent = {}
+        lent: dict[int, int] = {}
         for position, part in parts.items() if self._lends else ():
             number = evaluation.per_block.buffer_of.get(evaluation.roots[len(function.checks) + position])
-            if number is not None and evaluation.buffers[number] == (part.size // rows, part.dtype):
-                lent |= {number: position} if part.flags.c_contiguous else {}
+            if number is None or evaluation.buffers[number] != (part.size // rows, part.dtype):
+                continue
+            if _is_dense(part, rows, function.blocks.order):
+                lent[number] = position
         buffers = []
         for number, (extent, dtype) in enumerate(evaluation.buffers):
             if number in lent:
@@ -199,6 +196,14 @@ class _Sweep:
 
 def _placed(layout: Buffer, argument: Buffer) -> np.ndarray:
     return Buffer(argument.pointer, *layout[1:-1], argument.owner).as_numpy()
+
+
+def _is_dense(part: np.ndarray, rows: int, order: str) -> bool:
+    """Whether a result's block can be viewed as a matrix that has no gaps along NumPy's inner loops."""
+    if order == "C":
+        return part.flags.c_contiguous
+    matrix = part.squeeze()
+    return matrix.shape == (rows, part.size // rows) and matrix.strides[0] == part.itemsize
 
 
 def _add(total: RowSum, block: Chunk, terms: np.ndarray, partials: _Partials, sums: int) -> None:

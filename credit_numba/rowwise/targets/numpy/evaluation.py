@@ -1,16 +1,12 @@
-"""Turns a traced graph into a list of NumPy calls, which reuse a few buffers and drop what is dead.
-
-Each value is `[rows, extent]`, with a length of 1 on any axis that it does not vary along.
-"""
+"""Turns a traced graph into a list of NumPy calls, which reuse a few buffers and drop what is dead."""
 
 import functools
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from credit_numba.intrinsics.convert import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, INT64
+from credit_numba.intrinsics.convert import BFLOAT16, BOOL, FLOAT8, FLOAT16, FLOAT32, FLOAT64, INT64
 from credit_numba.rowwise.frontend.graph import Graph
 from credit_numba.rowwise.ir.core import Cast
 from credit_numba.rowwise.ir.node import Node, ancestors
@@ -18,8 +14,9 @@ from credit_numba.rowwise.ir.primitive import Reach
 from credit_numba.rowwise.ir.steps import Fold
 from credit_numba.rowwise.ir.types import Level
 from credit_numba.rowwise.primitives.elementwise import NEUTRAL, Operation, constant_of
+from credit_numba.rowwise.targets.numpy.step import Step, Steps, Values, in_full
+from credit_numba.rowwise.targets.numpy.tiles import tiled
 
-Values = dict[int, Any]
 SOURCES = ("input", "over_rows", "row_number")
 _SAME_AS_LAST_OPERAND = ("same", "variable", "spread", "custom_result")
 _UFUNC_NAMES = {f"quick_{name}": name for name in ("exp", "exp2", "log2")}
@@ -29,35 +26,11 @@ class UnusualRowsError(Exception):
     """A block has a row for which a `Usually` node is not its constant."""
 
 
-class Step(NamedTuple):
-    position: int
-    operands: tuple[int, ...]
-    # With a buffer it takes the operands' values and that buffer, and otherwise the `Steps`' own arguments.
-    function: Callable[..., Any]
-    buffer: int | None
-    dead: Sequence[int]  # afterwards
-
-
-@dataclass
-class Steps:
-    steps: list[Step] = field(default_factory=list)
-    buffer_of: dict[int, int] = field(default_factory=dict)
-
-    def run(self, values: Values, buffers: Sequence[np.ndarray], rows: int) -> None:
-        for position, operands, function, buffer, dead in self.steps:
-            if buffer is None:
-                values[position] = function(values, buffers, rows)
-            else:
-                values[position] = function(*[values[at] for at in operands], out=buffers[buffer])
-            for at in dead:
-                del values[at]
-
-
 class Evaluation:
     """The steps that compute `roots`, for sources of which only the `varying` ones differ between rows.
 
     If it `assumes_usual`, it leaves out what only unusual rows need, and raises when it meets one.
-    The sources in `copied` are moved into buffers first.
+    The sources in `copied` are moved into buffers first. Longer rows are cut into tiles of `tile` columns.
     """
 
     def __init__(
@@ -67,8 +40,9 @@ class Evaluation:
         varying: Collection[int],
         copied: Collection[int],
         assumes_usual: bool,
+        tile: int | None,
     ) -> None:
-        self._graph, self._copied = graph, copied
+        self._graph, self._copied, self._tile = graph, copied, tile
         self._nodes = nodes = list(graph.nodes)
         self._conditions: set[int] = set()
         same = self._merge(needed(graph.nodes, roots), assumes_usual)
@@ -144,6 +118,8 @@ class Evaluation:
             operands, ufunc = (
                 ((at,), _copy) if at in self._copied else (node.operands, _ufunc(self._nodes, node))
             )
+            if ufunc is None and self._tile and node.primitive.reach is Reach.OWN and node.dtype != FLOAT8:
+                ufunc = functools.partial(_copy_result, node.primitive.reference)
             # Elementwise code may write over an operand, and other steps take no buffer.
             release([each for each in dead if each != at])
             if ufunc is not None and node.is_row and at in self._varying:
@@ -158,6 +134,8 @@ class Evaluation:
                 made.steps += [step._replace(dead=()), Step(at, (), _require_usual(at), None, dead)]
             elif step.buffer is not None or dead or node.op not in (*SOURCES, "carried"):
                 made.steps.append(step)
+        if self._tile:
+            made.steps = tiled(made.steps, self._nodes, self._graph.nodes, self._tile)
         return made
 
     def _function(self, position: int) -> Callable[..., Any]:
@@ -193,10 +171,6 @@ def needed(nodes: Sequence[Node], roots: Collection[int]) -> list[int]:
     return ancestors(nodes, roots, lambda node: node.level > Level.CALL and node.op != "over_rows")
 
 
-def in_full(value: np.ndarray, extent: int, rows: int) -> np.ndarray:
-    return value if value.shape == (rows, extent) else np.broadcast_to(value, (rows, extent))
-
-
 def _is_computed(node: Node) -> bool:
     return node.level > Level.CALL and node.op not in SOURCES
 
@@ -208,6 +182,10 @@ def _is_exactly(value: Any, number: int) -> bool:
 def _copy(value: np.ndarray, out: np.ndarray) -> np.ndarray:
     out[...] = value
     return out
+
+
+def _copy_result(function: Callable[..., Any], *values: np.ndarray, out: np.ndarray) -> np.ndarray:
+    return _copy(function(*values), out)
 
 
 def _ufunc(nodes: Sequence[Node], node: Node) -> Callable[..., Any] | None:
