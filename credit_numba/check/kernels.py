@@ -21,15 +21,19 @@ from credit_numba import sim
 from credit_numba.check.driver import Driver
 from credit_numba.check.journal import FINDINGS
 from credit_numba.dispatch import libraries
+from credit_numba.dispatch.kernel_arguments import take_argument
 from credit_numba.errors import ArgumentError, ArgumentTypeError, MemoryAccessError
 from credit_numba.gpu import inference
+from credit_numba.gpu.abi import POINTERS, SCALARS, fields_of, pointee_of
 from credit_numba.gpu.numba_streams import stream_beside
+from credit_numba.gpu.signatures import assembled
 from credit_numba.kernel.buffer import Buffer, dense_strides
 from credit_numba.kernel.launch import Launch, as_dim3
 from credit_numba.kernel.limits import MAX_THREADS, WARP_SIZE
+from credit_numba.kernel.nested import is_branch, map_leaves
+from credit_numba.kernel.typed_arguments import PointerArgument, RecordArgument
 from credit_numba.sim.scheduling import residency
 
-_SCALARS = (types.Number, types.Boolean, types.NPDatetime, types.NPTimedelta)
 _DEFAULT_SHARED_BYTES = 48 << 10  # Numba never asks the driver for more
 
 
@@ -112,8 +116,38 @@ class Kernels:
             step()
 
     def _take(self, kind: Any, value: Any, extensions: Any, stream: Any, afterwards: list[Any]) -> Any:
+        declared = kind
         for extension in reversed(extensions):
             kind, value = extension.prepare_args(kind, value, stream=stream, retr=afterwards)
+        taken = self._take_prepared(kind, value, extensions, stream, afterwards)
+        if kind == declared or not (isinstance(declared, POINTERS) or fields_of(declared)):
+            return taken
+        # The kernel sees the type that it declared, put together from what the extension made.
+        parts = map_leaves(lambda leaf: self._describe(leaf) if type(leaf) is np.ndarray else leaf, taken)
+        return self._with_memory(assembled("an argument", parts, declared))
+
+    def _with_memory(self, argument: Any) -> Any:
+        """With a view in place of each buffer, and of each address: the rest of its allocation."""
+        if isinstance(argument, PointerArgument) and isinstance(argument[0], np.integer):
+            address, dtype = int(argument[0]), pointee_of(argument.numba_type)
+            count = 0
+            if address:
+                if (allocation := self._driver.device.heap.find(address, 1)) is None:
+                    self._driver.refuse("device memory that Numba did not allocate, or has freed")
+                count = (allocation.address + allocation.data.size - address) // dtype.itemsize
+            argument = argument._make(
+                [Buffer(address, (count,), (dtype.itemsize,), dtype, owner=allocation if address else None)]
+            )
+        if is_branch(argument):
+            members = list(map(self._with_memory, argument))
+            return argument._make(members) if hasattr(argument, "_make") else tuple(members)
+        return argument.as_numpy() if isinstance(argument, Buffer) else argument
+
+    def _take_prepared(
+        self, kind: Any, value: Any, extensions: Any, stream: Any, afterwards: list[Any]
+    ) -> Any:
+        if isinstance(kind, POINTERS):
+            return self._with_memory(PointerArgument([take_argument("a pointer", value, {})], kind))
         if isinstance(kind, types.BaseTuple):
             members = [
                 self._take(*pair, extensions, stream, afterwards) for pair in zip(kind, value, strict=True)
@@ -121,8 +155,10 @@ class Kernels:
             return value._make(members) if hasattr(value, "_make") else tuple(members)
         if isinstance(kind, types.Array | types.Record):
             view = self._describe(_on_device(value, stream, afterwards)).as_numpy()
-            return view[()] if isinstance(kind, types.Record) else _as_declared(view, kind)
-        if isinstance(kind, _SCALARS):
+            return (
+                RecordArgument([view], kind) if isinstance(kind, types.Record) else _as_declared(view, kind)
+            )
+        if isinstance(kind, SCALARS):
             return np.asarray(value).astype(as_dtype(kind))[()]
         if isinstance(value, enum.Enum):
             return value

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -21,6 +22,16 @@ from credit_numba.kernel.buffer import Buffer
 from credit_numba.kernel.launch import Launch
 from credit_numba.kernel.limits import Limits
 from credit_numba.kernel.nested import leaves, map_leaves
+
+
+class _Default(threading.local):
+    """Runs kernels outside `simulate()`. It lasts, so that a dependent launch meets the launch before it."""
+
+    def __init__(self) -> None:
+        self.simulation = sim.Simulation()
+
+
+_default = _Default()
 
 
 @dataclass(frozen=True)
@@ -48,7 +59,9 @@ class Simulated:
             if source.function.__code__.co_flags & inspect.CO_VARARGS:
                 filled = (*filled[:-1], *filled[-1])  # Numba takes `*rest` as one tuple
             watcher = functools.partial(writes.marking_changes, tensors)
-            (sim.active() or sim.Simulation()).launch(source.function, launch, filled, stream, watcher, infer)
+            (sim.active() or _default.simulation).launch(
+                source.function, launch, filled, stream, watcher, infer
+            )
 
         return run
 

@@ -162,3 +162,37 @@ def test_found(message, check):
     assert status == 1
     assert "NOT CLEAN: 1 finding" in text
     assert message in text
+
+
+def test_pointers_records_and_the_types_of_extensions(check):
+    outcome = check("""
+        from numba.cuda import extending, types
+
+        class Span:
+            _numba_type_ = type("SpanType", (types.Type,), {})("Span")
+
+            def prepare_args(self, ty, val, **_):
+                is_span = isinstance(val, Span)
+                return (types.UniTuple(types.int64, 2), (address + 4, 5)) if is_span else (ty, val)
+
+        kind = type(Span._numba_type_)
+        members = [("start", types.CPointer(types.int32)), ("value", types.int64)]
+        model = extending.core_models.StructModel
+        extending.register_model(kind)(lambda manager, of: model(manager, of, members))
+        for name, _ in members:
+            extending.make_attribute_wrapper(kind, name, name)
+        record = np.zeros(1, [("total", "i4")])[0]
+        signature = types.void(members[0][1], Span._numba_type_, cuda.to_device(record)._numba_type_)
+
+        @cuda.jit(signature, extensions=[Span()])
+        def fill(first, span, record):
+            first[cuda.threadIdx.x] = 3
+            record.total = span.start[1] = span.value
+
+        x = cuda.to_device(np.zeros(3, np.int32))
+        address = x.__cuda_array_interface__["data"][0]
+        fill[1, 1](address, Span(), record)
+        assert x.copy_to_host().tolist() == [3, 0, 5] and record["total"] == 5
+        fill[1, 1](address + 12, Span(), record)
+    """)
+    assert "did not allocate" in outcome.text and "fill[1, 1](address + 12" in outcome.text

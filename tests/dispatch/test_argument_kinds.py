@@ -372,3 +372,37 @@ def test_recursion_that_numba_cannot_compile_is_explained():
 
     with pytest.raises(TypeError, match=r"calls itself with other types.*give it a signature"):
         credit.jit(kernel).ptx(np.zeros(1))
+
+
+def seven():
+    return -1
+
+
+@extending.overload(seven, target="cuda")
+def seven_on_the_gpu():
+    return lambda: 7
+
+
+@extending.overload_attribute(IntervalType, "width", target="cuda")
+def width(interval):
+    return lambda interval: interval.high - interval.low
+
+
+def test_overloads(run):
+    @credit.jit(extensions=[Intervals()])
+    def kernel(out, interval):
+        out[0], out[1] = seven(), interval.width
+
+    run(kernel, out := np.zeros(2), Interval(1, 4, np.zeros(1, np.int32)))
+    assert out.tolist() == [7, 3]
+
+
+def test_numbas_bfloat16(run):
+    @credit.jit(types.void(types.float64[:], types.bfloat16[:], types.bfloat16))
+    def kernel(out, x, step):
+        x[1] = x[0] + step
+        out[0] = types.float32(x[1] * types.bfloat16(3.0))
+
+    x = np.array([256, 0], ml_dtypes.bfloat16)
+    run(kernel, out := np.zeros(1), x, 3.01)
+    assert (x[1], out[0]) == (260, 780)

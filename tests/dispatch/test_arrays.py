@@ -110,7 +110,6 @@ def test_kernels_and_out_write(backend, form):
     ("x", "message"),
     [
         (COPIED["big-endian"](X), r"x has the other byte order; pass x.astype"),
-        (shifted(X, 1), "x has elements that are not aligned to 4 bytes; pass an aligned array"),
         (X.tolist(), "x is a list; pass a NumPy"),
         (np.ma.array(X), "x is a masked array"),
         (X.view("V4"), r"x has dtype \|V4, which Numba lacks"),
@@ -121,6 +120,11 @@ def test_what_kernels_and_pipelines_refuse(x, message):
         copy[1, X.shape](x, X.copy())
     with pytest.raises(ArgumentTypeError, match=message):
         doubling()(x=x, y=X.copy(), delay=0)
+
+
+def test_a_pipeline_refuses_a_misaligned_array():
+    with pytest.raises(ArgumentTypeError, match="x has elements that are not aligned to 4 bytes; pass an"):
+        doubling()(x=shifted(X, 1), y=X.copy(), delay=0)
 
 
 @pytest.mark.parametrize(

@@ -115,7 +115,9 @@ class Helper:
         source, typed = self._source, None
         # Only a kernel that is being debugged calls a function that Numba does not know.
         if source is not self.function or inference.has_overload(source):
-            typed = typed_or_none(source, lambda: inference.resolve_call(self.function, _type_of(given).types))
+            typed = typed_or_none(
+                source, lambda: inference.resolve_call(self.function, _type_of(given).types)
+            )
         if typed is None:
             return lambda arguments: current_thread().scheduler.binder.bind(source)(*arguments)
         convert = to_source(typed.return_type)

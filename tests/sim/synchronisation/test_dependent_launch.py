@@ -9,6 +9,7 @@ from numba import cuda
 
 import credit_numba as credit
 from credit_numba import grid
+from credit_numba.gpu import driver
 from tests.support.fake_driver import installed
 
 SEEDS = range(20)
@@ -80,6 +81,13 @@ def test_the_overlap_passes_through_a_kernel_that_has_not_waited(on_stream):
 @both_streams
 def test_synchronising_ends_the_overlap(on_stream):
     run(0, on_stream, LATE, lambda simulation, _: simulation.synchronize())
+
+
+def test_the_race_is_found_with_no_gpu_and_no_simulate(monkeypatch):
+    monkeypatch.setattr(driver, "device_count", lambda: 0)
+    produce[1, 4](x := np.zeros(4))
+    with pytest.raises(credit.RaceError, match=r"data race on x\["):
+        consume[1, 4](x, np.ones(4), np.ones(4), LATE)
 
 
 def test_a_kernel_that_never_waits_is_reported():
