@@ -26,6 +26,11 @@ SUITES = {
     "model": "bench.model.suite:Model",
     "sums": "bench.sums:Sums",
     "pipelines": "bench.pipelines.suite:Pipelines",
+    "networks": "bench.networks:Networks",
+    "copies": "bench.copies:Copies",
+    "shapes": "bench.shapes.suite:Shapes",
+    "host": "bench.host.gpu:Host",
+    "cpu": "bench.host.cpu:Cpu",
     "calls": "bench.calls.suite:Calls",
 }
 _FITS = {"sums": "bench.model.column_sums:refit", "pipelines": "bench.pipelines.fit:refit"}

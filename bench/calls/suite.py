@@ -28,12 +28,14 @@ class Calls(Suite):
 
     def measure(self, task: Task) -> list[Record]:
         part, names = task.point.name, task.contenders
-        figures: list[Any]
+        figures: Sequence[Any]
         if part == "kernels":
             series = [kernels.SERIES[variant_of(name)][: 2 if self.is_dry else None] for name in names]
             figures = [{"kernels": kernels.count(ops.softmax, shapes)} for shapes in series]
+        elif part == "warm":
+            figures = warm.measure(names, self.device)
         else:
-            figures = warm.measure(names, self.device) if part == "warm" else first.measure(names)
+            figures = first.measure(names)
         return [Record(part, name, each) for name, each in zip(names, figures, strict=True)]
 
     def stand_ins(self) -> dict[str, Any]:

@@ -42,6 +42,18 @@ def _ignore(*arguments: Any, **options: Any) -> None:
     pass
 
 
+def _convolution_add_relu(x: Any, weight: Any, z: Any, alpha: float, *rest: Any) -> Any:
+    return (torch.conv2d(x, weight, *rest) + alpha * z).relu()
+
+
+@functools.cache
+def _start_dynamo() -> None:
+    """It makes tables of PyTorch's functions once, and they must have the real ones."""
+    import bench.harness.inductor  # noqa: F401
+
+    torch.compile(lambda x: torch.add(x, 1), backend="eager")(torch.ones(1))
+
+
 @contextlib.contextmanager
 def stand_ins(more: dict[str, Any]) -> Iterator[None]:
     real_compile = torch.compile
@@ -59,6 +71,9 @@ def stand_ins(more: dict[str, Any]) -> Iterator[None]:
         "torch.cuda.Event": _Event,
         "torch.cuda.Stream": type("Stream", (), {"cuda_stream": 0, "wait_stream": _ignore}),
         "torch.cuda.stream": contextlib.nullcontext,
+        "torch.cuda.current_stream": _ignore,
+        "torch.cudnn_convolution_relu": lambda *arguments: torch.conv2d(*arguments).relu(),
+        "torch.cudnn_convolution_add_relu": _convolution_add_relu,
         "torch.compile": trace_only,
         "bench.harness.inductor.make_inductor_take_turns": _ignore,
         "bench.harness.timing.Replay.__init__": capture,
@@ -72,9 +87,11 @@ def stand_ins(more: dict[str, Any]) -> Iterator[None]:
         "signal.alarm": _ignore,
         "gc.collect": _ignore,
     }
-    import bench.harness.inductor  # noqa: F401  (first, so that Dynamo's imports see the real `torch.cuda`)
+    _start_dynamo()
 
     with contextlib.ExitStack() as patches:
+        patches.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(1)
         for name, stand_in in (replaced | more).items():
             patches.enter_context(mock.patch(name, stand_in))
         yield

@@ -22,7 +22,7 @@ from bench.harness.suite import PEERS, CannotRunError, Sharing, Suite, Task, is_
 _DEVICE_BYTES_PER_WORKER = 4608 << 20
 _PREPARING_SHARE = 0.6  # of the time to the deadline, where all compiling comes before any timing
 _SAVING_SECONDS = 1  # between saves, at least: a sweep's file takes longer to write than a point to time
-_MOST_CRASHES = 3  # by one peer, after which it is left out of the other tasks
+_MOST_CRASHES = 3  # by one peer in one family of points
 _ON_THE_CPU = ("torch", "compile", "numba", "numpy")
 _for_good = contextlib.ExitStack()  # a worker's stand-ins
 
@@ -58,7 +58,7 @@ class Runner:
         self._suite, self._started = suite, time.monotonic()
         self._until = self._started + (suite.options.deadline or math.inf)
         self._has_gpu = suite.needs_gpu and not suite.is_dry
-        self._crashes: Counter[str] = Counter()
+        self._crashes: Counter[tuple[str, str]] = Counter()
         self._saved_at = -math.inf
         self._chosen = select(suite)
         if self._has_gpu:
@@ -164,9 +164,11 @@ class Runner:
         suspect = task.recover(failure.reason)
         self._progress(f"{task.point.name}, {suspect or 'with no suspect'}: {failure.reason}")
         if suspect and not is_ours(suspect):
-            self._crashes[suspect] += 1
-            for other in self.unfinished if self._crashes[suspect] >= _MOST_CRASHES else ():
-                other.drop([suspect], f"left out after it broke {_MOST_CRASHES} tasks: {failure.reason}")
+            family = self._suite.family(task.point)
+            self._crashes[suspect, family] += 1
+            for other in self.unfinished if self._crashes[suspect, family] >= _MOST_CRASHES else ():
+                if self._suite.family(other.point) == family:
+                    other.drop([suspect], f"left out after it broke {_MOST_CRASHES} tasks: {failure.reason}")
         return bool(task.contenders)
 
     def _keep(self, task: Task, outcome: list[Record] | Failure) -> list[Record]:

@@ -136,6 +136,10 @@ class Suite:
         """A free worker takes the first task of least priority. `previous` is the one that it last ran."""
         return 0
 
+    def family(self, point: Any) -> str:
+        """A peer that keeps crashing at the points of one family is left out of its others."""
+        return point.name
+
     def session(self, tasks: Sequence[Task], until: float) -> AbstractContextManager[Any]:
         """Surrounds the run, in the main process. Compiling ahead must end at `time.monotonic() == until`."""
         return nullcontext()

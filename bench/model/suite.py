@@ -97,6 +97,10 @@ class Model(Contest):
     def inputs(self, point: Any) -> Tensors:
         return inputs_of(point.point, self.device)
 
+    def input_sets(self, point: Case) -> list[Tensors]:
+        sets = super().input_sets(point)
+        return sets if len(sets) > 1 else [*sets, self.inputs(point)]
+
     def check(self, point: Case, contender: str, inputs: list[Tensors], outputs: list[Tensors]) -> Verdict:
         # Eager PyTorch adds up a huge row in one block, and is not held to our tolerance.
         return check_rows(REFERENCES["softmax"], [torch.float32], inputs, outputs, contender != "torch")

@@ -15,7 +15,7 @@ def whole_job(op: str, forward: Call) -> Call:
     if "loss" in OPS[op].outputs:
         return functools.partial(loss_and_gradient, forward)
     if "dy" in OPS[op].inputs:
-        return functools.partial(_output_and_gradients, forward)
+        return functools.partial(output_and_gradients, forward)
     return lambda *inputs: (forward(*inputs),)
 
 
@@ -27,7 +27,7 @@ def loss_and_gradient(
     return loss.detach(), *torch.autograd.grad(loss, logits, upstream)
 
 
-def _output_and_gradients(forward: Call, *inputs: Tensor) -> Tensors:
+def output_and_gradients(forward: Call, *inputs: Tensor) -> Tensors:
     leaves, dy = [_new_leaf(tensor) for tensor in inputs[:-1]], inputs[-1]
     y = forward(*leaves)
     return y.detach(), *torch.autograd.grad(y, leaves, dy)

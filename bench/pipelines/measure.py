@@ -14,7 +14,6 @@ from bench.harness.results import Record, library_of, variant_of
 from bench.harness.timing import Call, Calls, Tensors, time_interleaved
 from bench.pipelines import peers, rivals
 from bench.pipelines.points import Point, spelled
-from credit_numba import ops
 from credit_numba.dispatch import libraries
 from credit_numba.gpu.device import Device
 from credit_numba.ops.pipelined.choose import choose, profile_of
@@ -133,7 +132,7 @@ class Bench:
             if library == "ours":
                 sync: Any = variant or "auto"
                 choice = choose(point.problem.workload, sync, self._profile)
-                return spelled(choice), self._with_constants(getattr(ops, point.op), sync=sync)
+                return spelled(choice), self._with_constants(point.call, sync=sync)
             among = choices if library == "best" else rivals.fixed_tiles(point, self._profile)
             is_last = variant == "weights_last"
             choice = best("tile" if is_last else variant, among)._replace(loads_weights_first=not is_last)

@@ -26,6 +26,12 @@ def _fused_mlp(x: Any, w1: Any, w2: Any) -> torch.Tensor:
     )
 
 
+def _gated_mlp(x: Any, w_gate: Any, w_down: Any, w_up: Any) -> torch.Tensor:
+    return functional.linear(
+        functional.silu(functional.linear(x, w_gate)) * functional.linear(x, w_up), w_down
+    )
+
+
 def _attention(x: Any, w_qkv: Any, w_out: Any, heads: int) -> torch.Tensor:
     q, k, v = functional.linear(x, w_qkv).view(1, len(x), 3, heads, -1).permute(2, 0, 3, 1, 4)
     attended = functional.scaled_dot_product_attention(q, k, v, is_causal=True)
@@ -51,6 +57,7 @@ def _convolutions(x: Any, w1: Any, w2: Any, is_fused: bool = False) -> torch.Ten
 
 FORMS: dict[str, dict[str, Form]] = {
     "mlp": {"eager": _mlp, "GELU in cuBLAS": _fused_mlp},
+    "gated_mlp": {"eager": _gated_mlp},
     "attention_block": {
         "eager": _attention,
         "FlashAttention": _attention_by(SDPBackend.FLASH_ATTENTION),

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from bench.harness.suite import dimensions
+from credit_numba import ops
 from credit_numba.intrinsics.convert import BFLOAT16
 from credit_numba.kernel.buffer import blank
 from credit_numba.matmul.variant import Tiling
@@ -16,6 +17,7 @@ _WIDTH = 12288
 _CHANNELS = {56: 64, 28: 128, 14: 256, 7: 512}
 _POSE: dict[str, Callable[..., Problem]] = {
     "mlp": mlp.pose,
+    "gated_mlp": lambda x, w1, w2, w_up: mlp.pose(x, w1, w2, "silu", w_up=w_up),
     "attention_block": attention_block.pose,
     "conv_pair": conv_pair.pose,
 }
@@ -39,6 +41,9 @@ class Point(NamedTuple):
             channels = self.width or _CHANNELS[self.side]
             return [(self.batch, self.side, self.side, channels), *[(channels, 3, 3, channels)] * 2]
         width = self.width or _WIDTH
+        if self.op == "gated_mlp":  # in Llama's proportions
+            hidden = width * 7 // 2
+            return [(self.batch, width), (hidden, width), (width, hidden), (hidden, width)]
         if self.op == "mlp":
             hidden = reduced = 4 * self.width or 6144
         else:
@@ -48,6 +53,12 @@ class Point(NamedTuple):
     @property
     def constants(self) -> tuple[Any, ...]:
         return (self.width // 128 or HEADS,) if self.op == "attention_block" else ()
+
+    def call(self, *arguments: Any, **options: Any) -> Any:
+        """Our op."""
+        if self.op == "gated_mlp":
+            return ops.mlp(*arguments[:3], activation="silu", w_up=arguments[3], **options)
+        return getattr(ops, self.op)(*arguments, **options)
 
     @property
     def problem(self) -> Problem:
@@ -61,6 +72,7 @@ POINTS = [
     *(Point("conv_pair", batch, side) for side in _CHANNELS for batch in (1, *range(4, 33, 4))),
 ]
 UNFITTED = [
+    *(Point("gated_mlp", 2**power, width=4096) for power in range(12)),
     *(Point("mlp", batch, width=width) for width in (768, 2048, 4096) for batch in (24, 200, 700, 3000)),
     *(Point("attention_block", batch, width=width) for width in (1024, 4096) for batch in (100, 600, 1500)),
     *(

@@ -8,13 +8,12 @@ import torch
 
 from bench.harness import dry_run
 from bench.harness.gpu_lock import exit_if_hung
-from bench.harness.results import Record, variant_of
+from bench.harness.results import Record, library_of, variant_of
 from bench.harness.suite import CannotRunError, Sharing, Suite, Task
 from bench.harness.timing import Call
-from bench.pipelines import measure, peers, rivals
+from bench.pipelines import measure, rivals
 from bench.pipelines.points import CONTENDERS, POINTS, UNFITTED, UNFITTED_CONTENDERS, Point
 from bench.pipelines.precompile import Recorder, precompile
-from credit_numba import ops
 from credit_numba.cost import devices
 from credit_numba.gpu.device import open_device
 from credit_numba.ops.pipelined.choose import profile_of
@@ -22,7 +21,12 @@ from credit_numba.ops.pipelined.plan import Plan
 from credit_numba.ops.pipelined.workload import Choice
 
 _PICTURED, _PICTURED_BAND = Point("mlp", 1536), 768
-_TINY = [Point("mlp", 2, width=64), Point("attention_block", 2, width=128), Point("conv_pair", 1, 2, 64)]
+_TINY = [
+    Point("mlp", 2, width=64),
+    Point("gated_mlp", 2, width=128),
+    Point("attention_block", 2, width=128),
+    Point("conv_pair", 1, 2, 64),
+]
 _LINK_NEEDED = {"streams": "row", "streams:wait_kernel": "row", "fixed:weights_last": "tile"}
 
 
@@ -38,6 +42,8 @@ class Pipelines(Suite):
         return _TINY if self.is_dry else POINTS + UNFITTED
 
     def contenders(self, point: Point) -> Sequence[str]:
+        if point.op == "gated_mlp":
+            return [name for name in CONTENDERS if library_of(name) in ("ours", "torch", "best")]
         return UNFITTED_CONTENDERS if point.width and point != _TINY[0] else CONTENDERS
 
     @contextlib.contextmanager
@@ -84,8 +90,6 @@ class Pipelines(Suite):
             "bench.pipelines.measure.planned": _on_the_cpu,
             "bench.pipelines.measure._Graph.__init__": dry_run.capture,
             "bench.pipelines.measure._ROTATED_BYTES": 1,
-            "bench.pipelines.peers.FORMS": peers.FORMS
-            | {"conv_pair": {"eager": peers.FORMS["conv_pair"]["eager"]}},
         }
 
 
@@ -93,4 +97,4 @@ def _on_the_cpu(device: Any, point: Point, choice: Choice, launch: Any = None) -
     """Makes the plan, and then takes the op's route for no GPU."""
     workload, matrices, _ = point.problem
     Plan(device, workload, choice, matrices, launch)
-    return lambda *inputs: getattr(ops, point.op)(*inputs, *point.constants)
+    return lambda *inputs: point.call(*inputs, *point.constants)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from bench.harness.results import FormatError, Results, load
-from bench.report import host, models, pipelines, rows, selection, training
+from bench.report import host, models, pipelines, rows, selection, shapes, training
 from bench.report.headlines import headlines
 from bench.report.plots import Plot, draw, is_drawn
 from bench.report.tables import microseconds, paragraphs, table
@@ -30,6 +30,11 @@ TABLES: dict[str, dict[str, Callable[[Results], str]]] = {
     },
     "sums": {"choices": models.sums},
     "pipelines": {"batches": pipelines.batches, "ranges": pipelines.ranges},
+    "networks": {"networks": pipelines.networks},
+    "copies": {"copies": pipelines.copies},
+    "shapes": {"corners": shapes.corners, "random": shapes.drawn},
+    "host": {"softmax": host.on_a_gpu},
+    "cpu": {"jobs": host.with_no_gpu},
     "calls": {"calls": host.calls},
 }
 PLOTS: dict[str, dict[str, Callable[[Results], Plot]]] = {

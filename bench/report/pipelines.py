@@ -1,7 +1,21 @@
-"""cuSync's workloads."""
+"""cuSync's workloads, whole networks, and copies to the host."""
 
 from bench.harness.results import Results
-from bench.report.tables import Row, microseconds, over, shape, shown, span, speed, table
+from bench.report.tables import (
+    Row,
+    best,
+    geometric_mean,
+    microseconds,
+    over,
+    over_each,
+    quickest,
+    shape,
+    shown,
+    span,
+    speed,
+    table,
+    time,
+)
 
 OPS = {"mlp": "MLP", "attention_block": "Attention block", "conv_pair": "Convolutions"}
 _TOKENS = (1, 64, 128, 256, 512, 1024, 2048)
@@ -49,10 +63,68 @@ def ranges(results: Results) -> str:
     }
 
     def row(title: str, pair: tuple[str, str], prefix: str = "") -> Row:
-        points = {op: [each for each in results.points if each.startswith(f"{prefix}{op}/")] for op in OPS}
-        spans = {OPS[op]: span(_GAIN, (gain(results, each, *pair) for each in points[op])) for op in OPS}
+        titles = OPS | {"gated_mlp": "Gated MLP"}
+        points = {op: [each for each in results.points if each.startswith(f"{prefix}{op}/")] for op in titles}
+        spans = {
+            titles[op]: span(_GAIN, (gain(results, each, *pair) for each in points[op])) for op in titles
+        }
         return {"Over every batch size": title} | spans if any(spans.values()) else {}
 
     rows = [row(*each) for each in ratios.items()]
     rows += [row(f"On unfitted shapes, {title}", pair, "unfitted/") for title, pair in of_auto.items()]
     return table(filter(None, rows))
+
+
+def networks(results: Results) -> str:
+    titles = {"resnet-34": "ResNet-34", "gpt-2": "GPT-2", "llama-3-8b-mlp": "Llama-3-8B's MLP"}
+
+    def row(point: str) -> Row:
+        (network, batch), ours = point.split("/"), results.at(point)
+        in_compiled, compiled = results.at(point, "ours:compiled"), results.at(point, "compile")
+        return {
+            "Network": titles[network],
+            "Images or tokens": shape(batch),
+            "Ours, µs": microseconds(ours),
+            "Over our stream order": over(ours, results.at(point, "ours:stream")),
+            **over_each(results, point, ("torch", "compile")),
+            "Ours compiled, over torch.compile": over(in_compiled, compiled),
+        }
+
+    mean = geometric_mean(
+        speed(results.at(point), best(results, point, "torch", "compile"))
+        for point in results.under("llama-3-8b-mlp")
+    )
+    return table(
+        map(row, results.points), shown("The MLP's geometric mean over the better peer is {:.2f}×.", mean)
+    )
+
+
+def copies(results: Results) -> str:
+    ways = {
+        "ours:bands": "`sync.Copy`",
+        "ours:chunks": "Chunked launches",
+        "torch:chunks": "cuBLAS in chunks",
+    }
+
+    def row(point: str) -> Row:
+        product, copy, in_turn = (
+            results.at(point, name) for name in ("ours:product", "torch:copy", "ours:in_turn")
+        )
+        found = {"m × n × k": shape(point)}
+        found |= {
+            "Product, ms": time(product, _GAIN),
+            "Copy": time(copy, _GAIN),
+            "In turn": time(in_turn, _GAIN),
+        }
+        for way, title in ways.items():
+            record = quickest([each for name, each in results.points[point].items() if name.startswith(way)])
+            hidden = shown(" ({:.0%})", (in_turn["ms"] - record["ms"]) / copy["ms"]) * way.startswith("ours")
+            found[title] = (
+                time(record, _GAIN) + hidden + f", in {record.contender.rpartition('_')[2]}" * record.is_timed
+            )
+        return found
+
+    return table(
+        map(row, results.points),
+        "Each has its best number of parts. In brackets is the share of the copy that it hides.",
+    )

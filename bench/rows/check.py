@@ -8,9 +8,15 @@ from bench.harness.contest import Verdict, WrongAnswerError
 from bench.harness.timing import Tensors
 
 CHUNK_ELEMENTS = 1 << 24
-# Floats: relative error in norm; bfloat16 gets its unit roundoff. int8: how much further than 0.5
+# Floats: relative error in norm; half types get their unit roundoff. int8: how much further than 0.5
 # any element is from the exact quotient, so that only a near-tie may round the other way.
-TOLERANCES = {torch.float64: 1e-12, torch.float32: 1e-5, torch.bfloat16: 2**-8, torch.int8: 1e-3}
+TOLERANCES = {
+    torch.float64: 1e-12,
+    torch.float32: 1e-5,
+    torch.float16: 2**-11,
+    torch.bfloat16: 2**-8,
+    torch.int8: 1e-3,
+}
 
 
 def random_tensors(

@@ -55,6 +55,9 @@ class Sampling(Contest):
         }
         return ["ours", "torch", "flashinfer", *more.get(point.work.op, [])]
 
+    def family(self, point: Job) -> str:
+        return point.title
+
     def forms(self, point: Job, contender: str) -> list[Form]:
         return [Form(CALLS[contender](point, self.device))]
 

@@ -57,7 +57,9 @@ class Step(Suite):
         """Compiles the kernels on a model of two layers, so that all workers fit on the GPU at once."""
         from bench.step.contenders import build, loss_of  # only workers spend seconds on transformers
 
-        for name in set(task.contenders) - {"torch"}:
+        # Only torch.compile compiles each size apart. The others find the large batch's kernels on disk.
+        is_large = task.point.sequences > 1
+        for name in [name for name in task.contenders if name == "compile" or (is_large and name != "torch")]:
             with task.suspecting(name), exit_if_hung(_WARM_UP_SECONDS):
                 loss = loss_of(name, model := build(task.point.model, self.is_dry, num_hidden_layers=2))
                 for _ in range(2):

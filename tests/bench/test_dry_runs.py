@@ -22,6 +22,9 @@ CHOSEN = {
     "step": "--contenders ours",
     "sampling": "--points normal sample-top-p",
     "rows": "--points quantize_rows",
+    "shapes": "--points group_norm_gradients argmax cosine z_score softmax_backward",
+    "networks": "--contenders ours:stream torch compile",
+    "copies": "--contenders ours:bands_2 torch",
 }
 
 
@@ -58,6 +61,7 @@ def test_each_suite_runs_and_its_results_can_be_saved_and_drawn(suite, dry_run, 
     [
         ("ops", "softmax", "--points softmax --contenders ours"),
         ("rows", "softmax_logits_backward", "--points softmax_logits_backward/4096 --contenders ours"),
+        ("shapes", "group_norm", "--points group_norm --contenders ours"),
         ("sampling", "filter_logits", "--points normal/filter-50"),
         ("pipelines", "attention_block", "--points attention_block --contenders ours"),
     ],
@@ -119,3 +123,17 @@ def test_the_saved_records_are_the_suites_own(suite, capsys):
     listed = dict(line.split(": ") for line in capsys.readouterr().out.splitlines())
     saved = results.load(Path(__file__).parents[2] / "bench/results" / f"{suite}.json", suite)
     assert all(record.contender in listed[record.point].split() for record in saved.records)
+
+
+def test_the_check_of_host_arrays_sees_a_wrong_row_sum_or_nan(monkeypatch):
+    from bench.host import work
+
+    monkeypatch.setattr(work, "_BLOCK_ELEMENTS", 16)
+    x, dy, (weight, *_) = np.random.default_rng(0).standard_normal((3, 99, 8), np.float32)
+    reference = work.NUMPY["layer_norm_gradients"]
+    assert work.error_of(reference, (x, dy, weight), reference(x, dy, weight)) < 1e-5
+    for spoilt in range(3):
+        (results := reference(x, dy, weight))[spoilt][1] *= 1.01
+        assert work.error_of(reference, (x, dy, weight), results) > 1e-4
+    (y := work.softmax(x))[1, 1] = np.nan  # in a block that is not compared
+    assert np.isnan(work.error_of(work.softmax, [x], y))

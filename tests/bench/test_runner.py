@@ -28,6 +28,9 @@ class Toy(Suite):
     def contenders(self, point):
         return ["ours", "ours:slow", "numpy"]
 
+    def family(self, point):
+        return "all"
+
     def measure(self, task):
         for name in task.contenders:
             with task.suspecting(name):

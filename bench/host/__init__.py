@@ -1,0 +1,1 @@
+"""Row functions on NumPy arrays, with a GPU and with none."""

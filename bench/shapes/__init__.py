@@ -1,0 +1,1 @@
+"""Row functions on any axis, layout and shape."""
