@@ -12,6 +12,7 @@ from credit_numba.dispatch.deferred import Deferred
 from credit_numba.errors import DeviceError
 from credit_numba.jax.calls import StaticCall
 from credit_numba.kernel.buffer import Buffer
+from credit_numba.rowwise.function import RowFunction
 from credit_numba.rowwise.runtime.call import Call
 from credit_numba.rowwise.runtime.plan import target_of
 from credit_numba.rowwise.schedule import checked
@@ -37,7 +38,8 @@ def _check_numbers(call: StaticCall, arrays: Sequence[Any]) -> None:
         for name, each in call.stand_ins(arrays).items()
     }
     function, taken = call.op.main(unread, call.schedule)
-    Call(function.new_plan(taken, checked(call.schedule), target_of(None))).parameters(taken)
+    if isinstance(function, RowFunction):  # any other has checked them by now
+        Call(function.new_plan(taken, checked(call.schedule), target_of(None))).parameters(taken)
 
 
 def on_gpu(*arrays: Any, call: StaticCall) -> list[Any]:

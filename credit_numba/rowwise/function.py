@@ -24,7 +24,7 @@ from credit_numba.rowwise.autodiff.origin import Origin
 from credit_numba.rowwise.compile import Compilation, compile_body
 from credit_numba.rowwise.explain.facts import Explanation
 from credit_numba.rowwise.frontend import refusals
-from credit_numba.rowwise.frontend.arguments import Static, take
+from credit_numba.rowwise.frontend.arguments import Static
 from credit_numba.rowwise.frontend.definition import Definition, Rules, Taken, Written
 from credit_numba.rowwise.frontend.graph import VARYING
 from credit_numba.rowwise.frontend.outside.watch import OUTSIDE, Watched
@@ -36,8 +36,8 @@ from credit_numba.rowwise.primitives.reduce import TOTAL
 from credit_numba.rowwise.runtime.call import Call, Pending
 from credit_numba.rowwise.runtime.keys import call_key, layout_key, plan_key
 from credit_numba.rowwise.runtime.layout import Layout
-from credit_numba.rowwise.runtime.memory_order import ORDER, is_in_c_order, order_of
-from credit_numba.rowwise.runtime.moved import RESULTS, Copy, Moved, MovedResults
+from credit_numba.rowwise.runtime.moved import Copy, Moved, as_rows
+from credit_numba.rowwise.runtime.moved_results import RESULTS, MovedResults
 from credit_numba.rowwise.runtime.op_impl import Arguments, OpBase, OpImpl, impl
 from credit_numba.rowwise.runtime.out import take_out
 from credit_numba.rowwise.runtime.plan import Plan, Target, target_of
@@ -74,31 +74,10 @@ class RowFunction(OpImpl):
 
     def start(self, arguments: Arguments, schedule: Schedule | None, out: Any) -> Pending:
         taken, moved = self._moved_last(arguments, schedule)
-        if (results := self._moved_results(arguments, taken, moved)) is None:
+        if (results := MovedResults.of(arguments, taken, moved, self._layout_of)) is None:
             call, given = self.prepared(taken, schedule, out)
             return call.start(taken, given)
-        return self._start_moved(taken | {RESULTS: results.layouts()}, moved, results, schedule, out)
-
-    def _start_moved(
-        self, taken: Taken, moved: Moved | None, results: MovedResults, schedule: Schedule | None, out: Any
-    ) -> Pending:
-        given = taken if moved is None else moved.given
-        targets, overwritten = ((), ()) if out is None else take_out(out, results.outer, given)
-        returned, written, after = results.allocate(given, targets)
-        call, launches = self._call(taken, schedule, () if out is None else written, overwritten), []
-        for name, (scratch, copy) in ({} if moved is None else moved.copies()).items():
-            taken[name] = scratch
-            launches.append(start_copy(copy))
-            if scratch.device is None and scratch.dtype.kind in "iu":  # `call.start` checks such indices
-                launches.pop()()
-        pending = call.start(taken, written)
-        launches += [pending.launch, *map(start_copy, after)]
-
-        def launch() -> None:
-            for each in launches:
-                each()
-
-        return pending._replace(results=returned, launch=launch)
+        return results.start(out, lambda taken, *written: self._call(taken, schedule, *written), start_copy)
 
     def prepared(
         self, taken: Taken, schedule: Schedule | None, out: Any
@@ -108,7 +87,7 @@ class RowFunction(OpImpl):
         return self._call(taken, schedule, given, overwritten), given
 
     def numbers(self, arguments: Arguments) -> Numbers | None:
-        rules, (given, _) = self.definition.rules, self._as_rows(arguments)
+        given, _ = as_rows(self, rules := self.definition.rules, arguments)
         if any(isinstance(each, Buffer) and not each.size for each in given.values()):
             return None  # with no kernel, no formula would check an index
         given |= {name: each._replace(owner=None) for name, each in given.items() if isinstance(each, Buffer)}
@@ -133,8 +112,8 @@ class RowFunction(OpImpl):
 
     def main(self, arguments: Arguments, schedule: Schedule | None) -> tuple["RowFunction", Taken]:
         taken, moved = self._moved_last(arguments, schedule)
-        results = self._moved_results(arguments, taken, moved)
-        return self, taken if results is None else taken | {RESULTS: results.layouts()}
+        results = MovedResults.of(arguments, taken, moved, self._layout_of)
+        return self, taken if results is None else results.taken()
 
     def inline(self, arguments: Arguments, out: Any) -> Any:
         if out is not None:
@@ -154,38 +133,6 @@ class RowFunction(OpImpl):
     def take(self, given: tuple[Any, ...], named: dict[str, Any]) -> Taken:
         return self.main(self.bind(given, named)[0], None)[1]
 
-    def _as_rows(self, arguments: Arguments) -> tuple[Taken, Moved | None]:
-        """Unchecked, with the rows along the last axis. The second says how they got there, if they moved."""
-        rules = self.definition.rules
-        given = {name: take(name, value) for name, value in arguments.items() if name not in (OUTSIDE, ORDER)}
-        if not self.takes_axis or "axis" not in given:
-            return given, None
-        if rules.has_axis:
-            given["axis"] = Static(-1)
-        else:
-            del given["axis"]
-        if (axis := arguments["axis"]) == -1:
-            return given, None
-        own = [name for name in self.names if name not in self._keywords]
-        moved = Moved(axis, given, own, rules.per_row_among(given))
-        if moved.axes.is_last:
-            return given, None
-        if (origin := self.origin) is not None:
-            upstreams = origin.upstream_names(given)
-            rest = {name: value for name, value in arguments.items() if name not in upstreams}
-            moved.add_gradient(origin, origin.op.layout(rest))
-        return moved.arguments(), moved
-
-    def _moved_results(self, arguments: Arguments, taken: Taken, moved: Moved | None) -> MovedResults | None:
-        """None if the results are just what the kernel writes, in C order."""
-        order = arguments.get(ORDER)
-        if moved is None and (order == () or (order is None and all(map(is_in_c_order, _arrays(taken))))):
-            return None
-        inner = self._layout_of(taken)
-        outer, given = (inner, taken) if moved is None else (moved.layout(inner), moved.given)
-        order = order_of(outer, given) if order is None else order
-        return MovedResults(inner, outer, order) if moved or order else None
-
     def _moved_last(
         self, arguments: Arguments, schedule: Schedule | None = None
     ) -> tuple[Taken, Moved | None]:
@@ -198,7 +145,7 @@ class RowFunction(OpImpl):
                 name: np.asarray(arguments[name]) for name in names if isinstance(arguments[name], np.generic)
             }
             arguments = arguments | lone
-        taken, moved = self._as_rows(arguments)
+        taken, moved = as_rows(self, rules, arguments)
         try:
             rules.apply(taken)
             if self.watched is not None:
@@ -309,10 +256,6 @@ def row_function(op: OpBase) -> RowFunction:
 
 def is_row_function(value: Any) -> bool:
     return isinstance(value, OpBase) and isinstance(impl(value), RowFunction)
-
-
-def _arrays(taken: Taken) -> list[Buffer]:
-    return [value for value in taken.values() if isinstance(value, Buffer)]
 
 
 def _results(taken: Taken) -> Sequence[Buffer | None]:

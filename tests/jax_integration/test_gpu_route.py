@@ -170,3 +170,17 @@ def test_other_axes_under_vmap_and_grad(simulated, axis):
     expected = in_float64(transformed(reference), x, weight)
     assert_near(jax.jit(transformed(lambda *both: ops.rms_norm(*both, 1e-6, axis=axis)))(x, weight), expected)
     assert_near(jax.jit(lambda x: ops.softmax(x, axis))(x), jax.nn.softmax(x, axis))
+
+
+def test_group_norm_of_images_with_channels_last(simulated):
+    def reference(x, weight):
+        return support.group_norm(x.swapaxes(1, 2), 2, weight).swapaxes(1, 2)
+
+    def ours(x, weight):
+        return ops.group_norm(x, 2, weight, axis=-1, schedule=credit.Schedule(threads=32))
+
+    x, weight = normal(2, 5, 4), normal(4)
+    assert_near(
+        jax.jit(jax.grad(scalar(ours), (0, 1)))(x, weight),
+        in_float64(jax.grad(scalar(reference), (0, 1)), x, weight),
+    )

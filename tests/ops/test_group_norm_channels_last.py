@@ -184,3 +184,20 @@ def test_one_launch_with_no_copy_and_a_tuned_schedule(fake):
 )
 def test_full_size(shape, dtype):
     check(*sample(shape, dtype), 32)
+
+
+@pytest.mark.parametrize("axis", [-1, 2])
+def test_axis_names_the_channels(backend, axis):
+    x, weight, bias, upstream = sample((1, 4, 3, 2))
+    y, gradients = reference(x, 2, weight, bias, np.broadcast_to(upstream[..., :1], x.shape), 1e-5, None)
+    x, upstream = np.moveaxis(x, 1, axis), np.moveaxis(upstream[..., :1], 1, axis)[0]
+    both = credit.value_and_grad(ops.group_norm, ["x", "bias"])
+    result, (dx, dbias) = both(
+        x, 2, weight, bias, axis=axis, upstream=upstream, schedule=Schedule(threads=32)
+    )
+    assert_close(result, np.moveaxis(y, 1, axis))
+    assert_close(dx, np.moveaxis(gradients["x"], 1, axis))
+    assert_close(dbias, gradients["bias"])
+    assert result.strides[1:] == dx.strides[1:] == x.strides[1:]
+    with pytest.raises(ArgumentError, match="it names the channels, which follow the batch; use 1 to 3"):
+        ops.group_norm(x, 2, axis=0)

@@ -120,3 +120,19 @@ def test_group_norm_keeps_channels_last(device):
         assert_same_function(each, reference, x, leaf(8, device=device), leaf(8, device=device))
     assert torch.autograd.grad(module(x).sum(), x)[0].stride() == x.stride()
     assert module(leaf(2, 5, 8, device=device).transpose(1, 2)).is_contiguous()
+
+
+def test_transforms_of_group_norm_with_its_channels_on_another_axis():
+    def reference(x, weight):
+        return functional.group_norm(x.movedim(-1, 1).contiguous(), 2, weight).movedim(1, -1)
+
+    def transformed(function):
+        gradient = torch.func.grad(lambda *both: function(*both).sin().sum())
+        return torch.func.vmap(
+            torch.func.grad(lambda *both: gradient(*both).square().sum(), (0, 1)), (0, None)
+        )
+
+    x, weight = torch.randn(2, 2, 3, 4), torch.randn(4)
+    actual = transformed(lambda x, weight: ops.group_norm(x, 2, weight, axis=-1))(x, weight)
+    for each, expected in zip(actual, transformed(reference)(exact(x), exact(weight)), strict=True):
+        assert_near(each, expected)

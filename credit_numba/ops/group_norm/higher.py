@@ -6,8 +6,9 @@ from credit_numba.errors import ArgumentError
 from credit_numba.kernel.buffer import Buffer
 from credit_numba.ops import checks
 from credit_numba.ops.group_norm import views
+from credit_numba.ops.group_norm.channel_axis import ImagesOp, origins
 from credit_numba.ops.group_norm.functions import PARAMETERS, normalise_to_any_order
-from credit_numba.ops.group_norm.images import Images, ImagesOp
+from credit_numba.ops.group_norm.images import Images
 from credit_numba.rowwise.autodiff.derivative import check_count, check_upstream, check_variable
 from credit_numba.rowwise.autodiff.origin import Origin
 from credit_numba.rowwise.runtime.call import Pending
@@ -21,7 +22,7 @@ class HigherGradient(ImagesOp):
 
     def __init__(self, origin: Origin) -> None:
         super().__init__(f"{origin.op.name}_grad", origin.signature, origin)
-        self._origins = _origins(origin)
+        self._origins = origins(origin)
         self._function: OpImpl = impl(normalise_to_any_order)
         for each in self._origins:
             self._function = self._function.gradient(each.wrt, each.with_value)
@@ -57,7 +58,7 @@ class HigherGradient(ImagesOp):
 
         return packed(self._origins)
 
-    def layout(self, arguments: Arguments) -> Layout:
+    def layout_of(self, arguments: Arguments) -> Layout:
         return self._taken(arguments)[1]
 
     def _rows(self, images: Images, upstreams: dict[str, Any], viewable: Any) -> Arguments:
@@ -67,12 +68,12 @@ class HigherGradient(ImagesOp):
             arguments[name] = _viewed(viewable(each) if is_image else each, images.groups)
         return arguments
 
-    def main(self, arguments: Arguments, schedule: Schedule | None) -> tuple[Any, Arguments]:
+    def main_of(self, arguments: Arguments, schedule: Schedule | None) -> tuple[Any, Arguments]:
         images, _, upstreams = self._taken(arguments)
         rows = self._rows(images, upstreams, lambda image: views.as_read(image, images.groups))
         return self._function.main(rows, schedule)
 
-    def start(self, arguments: Arguments, schedule: Schedule | None, out: Any) -> Pending:
+    def start_on(self, arguments: Arguments, schedule: Schedule | None, out: Any) -> Pending:
         images, layout, upstreams = self._taken(arguments)
         results = images.separate_results(layout, out)
         written = [each if _is_flat(each) else images.writable(each) for each in results]
@@ -87,11 +88,6 @@ class HigherGradient(ImagesOp):
 
     def differentiate(self, origin: Origin) -> OpImpl:
         return HigherGradient(origin)
-
-
-def _origins(origin: Origin | None) -> list[Origin]:
-    """From the first gradient's on."""
-    return [] if origin is None else [*_origins(origin.op.origin), origin]
 
 
 def _is_flat(array: Buffer) -> bool:

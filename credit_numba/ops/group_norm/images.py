@@ -6,26 +6,20 @@ from typing import Any
 from credit_numba.dispatch.allocation import allocate, check_scratch, model_among
 from credit_numba.errors import ArgumentError, ArgumentTypeError
 from credit_numba.intrinsics.convert import FLOAT_DTYPES
-from credit_numba.kernel.buffer import Buffer
+from credit_numba.kernel.buffer import Buffer, blank
 from credit_numba.kernel.integers import as_integer
 from credit_numba.ops import checks, numbers
 from credit_numba.ops.group_norm import views
 from credit_numba.ops.group_norm.functions import PARAMETERS
-from credit_numba.rowwise.frontend import refusals
 from credit_numba.rowwise.frontend.arguments import take
 from credit_numba.rowwise.frontend.batch import Labels
 from credit_numba.rowwise.function import start_copy
 from credit_numba.rowwise.runtime.layout import Layout
 from credit_numba.rowwise.runtime.memory_order import ORDER, order_of, result_axes
 from credit_numba.rowwise.runtime.moved import Copy
-from credit_numba.rowwise.runtime.op_impl import Arguments, OpBase, OpImpl, impl
+from credit_numba.rowwise.runtime.op_impl import Arguments, OpBase, impl
 from credit_numba.rowwise.runtime.out import take_out
 from credit_numba.rowwise.schedule import Schedule
-
-
-class ImagesOp(OpImpl):
-    def inline(self, arguments: Arguments, out: Any) -> Any:
-        raise refusals.refusal("group_norm takes whole images, and the body sees one row; use layer_norm")
 
 
 class Images:
@@ -63,7 +57,10 @@ class Images:
 
     def scratch(self, image: Buffer, axes: Sequence[int] = ()) -> Buffer:
         check_scratch(self.model)
-        return allocate(self.model, image.shape, image.dtype, axes)
+        layout = blank(image.shape, image.dtype, axes)
+        return allocate(self.model, (image.size,), image.dtype)._replace(
+            shape=layout.shape, strides=layout.strides
+        )
 
     def viewable(self, image: Buffer) -> Buffer:
         """The image, or a dense copy if it cannot be viewed as rows."""

@@ -7,6 +7,7 @@ from credit_numba.errors import ArgumentError
 from credit_numba.kernel.buffer import Buffer, blank
 from credit_numba.ops import checks
 from credit_numba.ops.group_norm import views
+from credit_numba.ops.group_norm.channel_axis import ImagesOp
 from credit_numba.ops.group_norm.channels_last.call import ChannelsLast, channels_last
 from credit_numba.ops.group_norm.functions import (
     PARAMETERS,
@@ -15,7 +16,7 @@ from credit_numba.ops.group_norm.functions import (
     with_known_moments,
 )
 from credit_numba.ops.group_norm.higher import HigherGradient
-from credit_numba.ops.group_norm.images import Images, ImagesOp
+from credit_numba.ops.group_norm.images import Images
 from credit_numba.ops.layer_norm import Moments
 from credit_numba.rowwise.autodiff.derivative import check_upstream, check_variable, missing_upstream
 from credit_numba.rowwise.autodiff.origin import Origin
@@ -35,23 +36,28 @@ def _signature(
     bias: Any = None,
     eps: float = 1e-5,
     activation: str | None = None,
+    *,
+    axis: int = 1,
 ) -> Any: ...
 
 
 class GroupNorm(ImagesOp):
-    """PyTorch's group normalisation of `[batch, channels, ...]`, and then SiLU if `activation="silu"`."""
+    """PyTorch's group normalisation of `[batch, channels, ...]`, and then SiLU if `activation="silu"`.
 
-    def layout(self, arguments: Arguments) -> Layout:
+    `axis` is that of the channels, so `axis=-1` takes `[batch, ..., channels]`.
+    """
+
+    def layout_of(self, arguments: Arguments) -> Layout:
         return Images(arguments).layout(["x"], lambda results: results[0])
 
-    def start(self, arguments: Arguments, schedule: Schedule | None, out: Any) -> Pending:
+    def start_on(self, arguments: Arguments, schedule: Schedule | None, out: Any) -> Pending:
         images = Images(arguments)
         layout = images.layout(["x"], lambda results: results[0])
         (y,) = images.results(layout, out)
         _normalise(images, y, schedule)
         return Pending([y], images.launch, layout.pack)
 
-    def main(self, arguments: Arguments, schedule: Schedule | None) -> tuple[Any, Arguments]:
+    def main_of(self, arguments: Arguments, schedule: Schedule | None) -> tuple[Any, Arguments]:
         images = Images(arguments)
         layout = images.layout(["x"], lambda results: results[0])
         if tiled := channels_last(
@@ -101,7 +107,7 @@ class _Gradient(GroupNorm):
         )
         return images, layout, upstream
 
-    def layout(self, arguments: Arguments) -> Layout:
+    def layout_of(self, arguments: Arguments) -> Layout:
         return self._taken(arguments)[1]
 
     def _named(self, results: list[Buffer]) -> dict[str, Buffer]:
@@ -110,7 +116,7 @@ class _Gradient(GroupNorm):
     def _by_group(self, images: Images, x: Buffer, upstream: Any) -> Arguments:
         return images.arguments(x=x, upstream=upstream) | {"wants_x": "x" in self._of.names}
 
-    def main(self, arguments: Arguments, schedule: Schedule | None) -> tuple[Any, Arguments]:
+    def main_of(self, arguments: Arguments, schedule: Schedule | None) -> tuple[Any, Arguments]:
         images, layout, upstream = self._taken(arguments)
         gradients = self._named(blank_results(layout, images.order(layout)))
         if tiled := _tiled(images, _beside(images.x, upstream), gradients, schedule):
@@ -119,7 +125,7 @@ class _Gradient(GroupNorm):
         upstream = views.as_read(upstream, images.groups) if isinstance(upstream, Buffer) else upstream
         return impl(moments_and_gradient).main(self._by_group(images, x, upstream), schedule)
 
-    def start(self, arguments: Arguments, schedule: Schedule | None, out: Any) -> Pending:
+    def start_on(self, arguments: Arguments, schedule: Schedule | None, out: Any) -> Pending:
         images, layout, upstream = self._taken(arguments)
         results = images.separate_results(layout, out)
         if self._of.with_value:

@@ -6,6 +6,7 @@ A run of the body holds for every call that gives the same answers, whatever its
 from collections.abc import Hashable, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
+from credit_numba.kernel.buffer import Buffer
 from credit_numba.kernel.cache import BoundedCache
 from credit_numba.rowwise.ir.host_part import HostPart
 from credit_numba.rowwise.ir.node import Node
@@ -37,7 +38,8 @@ class Questions:
     """Answers a body from one call's arguments, and remembers what it asked."""
 
     def __init__(self, arguments: dict[str, Any]) -> None:
-        self._arguments = arguments
+        # A recorded body keeps its graph, and so this, long after the call's arrays should be freed.
+        self._arguments = {name: each for name, each in arguments.items() if not isinstance(each, Buffer)}
         self._values: dict[int, Any] = {}
         self.answered: list[Answered] = []
 

@@ -1,27 +1,28 @@
 """A call with its rows moved to the last axis, as views. Only axes that cannot merge into one are copied."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from credit_numba.dispatch.allocation import allocate, model_among
+from credit_numba.dispatch.allocation import allocate
 from credit_numba.intrinsics.convert import FLOAT8
 from credit_numba.kernel.buffer import Buffer, blank
 from credit_numba.rowwise.autodiff.derivative import check_count, check_upstream
 from credit_numba.rowwise.autodiff.origin import Origin
-from credit_numba.rowwise.frontend.arguments import Static
+from credit_numba.rowwise.frontend.arguments import Static, take
 from credit_numba.rowwise.frontend.axes import Axis, Move, RowAxes
 from credit_numba.rowwise.frontend.batch import ALONG_ROW, Labels, is_inside_row
-from credit_numba.rowwise.frontend.definition import Taken
+from credit_numba.rowwise.frontend.definition import Rules, Taken
+from credit_numba.rowwise.frontend.outside.watch import OUTSIDE
 from credit_numba.rowwise.runtime.layout import Layout
-from credit_numba.rowwise.runtime.memory_order import blank_results, result_axes
-from credit_numba.rowwise.runtime.out import is_flat
+from credit_numba.rowwise.runtime.memory_order import (
+    ORDER,
+)
+from credit_numba.rowwise.runtime.op_impl import Arguments, OpImpl
 from credit_numba.rowwise.targets.cuda.schedule.addressing import merge_leading
 
-# Among taken arguments: the layouts of the results as the kernel writes them, with None for a dense one.
-RESULTS = "results?"
 # The axes of a row that spans several are labelled from here down, clear of any label of a length.
 _SEVERAL = ALONG_ROW - 2**63
 
@@ -63,7 +64,7 @@ def view(array: Buffer, move: Move) -> Buffer | None:
     return array._replace(shape=move.moved, strides=tuple(strides))
 
 
-def _unmoved(moved: Buffer, move: Move) -> Buffer:
+def unmoved(moved: Buffer, move: Move) -> Buffer:
     """The inverse of `view`, with the shape `move.full`."""
     strides = [0] * len(move.full)
     for group, stride in zip(move.groups, moved.strides, strict=True):
@@ -108,7 +109,7 @@ class Moved:
         for name, move in self.moves.items():
             if view(array := self.given[name], move) is None:
                 scratch = allocate(array, move.moved, array.dtype)
-                made[name] = scratch, Copy(array.broadcast(move.full), _unmoved(scratch, move))
+                made[name] = scratch, Copy(array.broadcast(move.full), unmoved(scratch, move))
         return made
 
     def explain(self, error: Exception) -> None:
@@ -161,36 +162,24 @@ class Moved:
         return tuple(labels[len(move.full) - len(move.shape) :])
 
 
-class MovedResults:
-    """Where a kernel writes each result: in a view of the caller's array, or else in scratch."""
-
-    def __init__(self, inner: Layout, outer: Layout, order: Labels) -> None:
-        self._inner, self.outer, self._order = inner, outer, order
-        self._moves = outer.result_moves or [Move.none(shape) for shape in outer.shapes]
-
-    def layouts(self) -> Static:
-        """The value of `RESULTS`."""
-        return Static(tuple(map(self._view, itertools.count(), blank_results(self.outer, self._order))))
-
-    def _view(self, position: int, result: Buffer) -> Buffer | None:
-        move, (labels, _) = self._moves[position], self._inner.results[position]
-        if move.repeated or (moved := view(result, move)) is None:
-            return None
-        is_refused = (self._inner.is_summed(labels) and moved.order != "C") or not is_flat(moved, labels)
-        return None if is_refused else moved
-
-    def allocate(
-        self, arguments: Mapping[str, Any], out: Sequence[Buffer | None]
-    ) -> tuple[list[Buffer], list[Buffer], list[Copy]]:
-        """The caller's results, what the kernel writes, and the copies that follow it."""
-        model = model_among([each for each in arguments.values() if isinstance(each, Buffer)])
-        results, written, copies = [], [], []
-        for position, axes in enumerate(result_axes(self.outer, self._order)):
-            move, (_, dtype) = self._moves[position], self.outer.results[position]
-            result = (out and out[position]) or allocate(model, move.shape, dtype, axes)
-            if (moved := self._view(position, result)) is None:
-                moved = allocate(model, move.moved, dtype)
-                copies.append(Copy(_unmoved(moved, move), result.broadcast(move.padded)))
-            results.append(result)
-            written.append(moved)
-        return results, written, copies
+def as_rows(op: OpImpl, rules: Rules, arguments: Arguments) -> tuple[Taken, Moved | None]:
+    """The arguments, unchecked and with their rows last, and how they got there if they moved."""
+    given = {name: take(name, value) for name, value in arguments.items() if name not in (OUTSIDE, ORDER)}
+    if not op.takes_axis or "axis" not in given:
+        return given, None
+    if rules.has_axis:
+        given["axis"] = Static(-1)
+    else:
+        del given["axis"]
+    if (axis := arguments["axis"]) == -1:
+        return given, None
+    root = op
+    while root.origin is not None:
+        root = root.origin.op
+    if (moved := Moved(axis, given, root.names, rules.per_row_among(given))).axes.is_last:
+        return given, None
+    if (origin := op.origin) is not None:
+        upstreams = origin.upstream_names(given)
+        rest = {name: value for name, value in arguments.items() if name not in upstreams}
+        moved.add_gradient(origin, origin.op.layout(rest))
+    return moved.arguments(), moved

@@ -21,10 +21,10 @@ def batched(samples: Samples) -> Sequence[Any]:
             for shape, (_, dtype) in zip(layout.shapes, layout.results, strict=True)
         ]
     if not isinstance(root, RowFunction):
-        return _as_more_images(samples)
+        return _moved(samples, 1) if layout.result_moves else _as_more_images(samples)
     own = own_arguments(samples.op, root, samples.arrays)
     if layout.result_moves and sum([bool(each.shape) for each in own.values()]) > 1:
-        return _moved_last(samples)
+        return _moved(samples, -1)
     is_reduced = root.watched is None and samples.one.get("reduction") in ("mean", "sum")
     results = _as_unreduced(samples, root) if is_reduced else as_leading_axis(samples, root)
     if results is not None:
@@ -32,10 +32,10 @@ def batched(samples: Samples) -> Sequence[Any]:
     return framework.loop(samples.apply, {name: samples.arguments[name] for name in samples.mapped})
 
 
-def _moved_last(samples: Samples) -> list[Any]:
-    """With one more axis, arrays of lower rank would no longer line up with `axis`, so it goes last first."""
+def _moved(samples: Samples, axis: int) -> list[Any]:
+    """With one more axis, arrays of lower rank would not line up with `axis`, so they all move first."""
     framework, layout, size = samples.framework, samples.layout, samples.size
-    arguments = samples.arguments | {"axis": -1}
+    arguments = samples.arguments | {"axis": axis}
     for name, move in layout.argument_moves.items():
         whole = move.stacked(size) if name in samples.mapped else move
         arguments[name] = whole.apply(arguments[name], framework.broadcast, framework.permute)

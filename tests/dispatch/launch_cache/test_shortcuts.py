@@ -357,6 +357,16 @@ def test_a_shortcut_keeps_no_array_alive(fake, full_calls, name):
     assert [each() for each in arrays] == [None] * len(arrays)
 
 
+def test_a_users_function_does_not_keep_the_arrays_that_it_was_traced_with(fake):
+    function = credit.rowwise(lambda x, k: x[:k] + 1)
+    with fake.on(0):
+        array = weakref.ref(x := fake.array((8, 64)))
+        function(x, 3), credit.grad(function)(x, 3, upstream=1.0), function(x, 3, axis=0)
+    del x
+    gc.collect()
+    assert array() is None
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("library", ["torch", "cupy", "numba"])
 def test_each_library_on_a_gpu(library, monkeypatch):

@@ -13,6 +13,7 @@ import credit_numba as credit
 from credit_numba import ops
 from credit_numba.errors import ArgumentError, ArgumentTypeError, RowFunctionError
 from credit_numba.testing import In, assert_close, check_rowwise
+from tests.cases.forms import FORMS, each_of
 from tests.support.compare import BFLOAT16
 from tests.support.routes import numpy_route
 
@@ -250,3 +251,11 @@ def test_check_rowwise_passes_axis_on():
         dtypes=[np.float32],
         layouts="dense",
     )
+
+
+@each_of(form for form in FORMS.values() if not form.is_pipelined and form.of != "group_norm")
+def test_every_op_along_the_first_axis(form):
+    sample = form.sample(24)
+    with numpy_route():
+        results = form({name: each.T.copy() for name, each in sample.items()}, axis=0)
+    form.check([each.T for each in results], form.expected(sample))

@@ -74,7 +74,7 @@ class ChannelsLast:
     def __init__(self, problem: Problem, operands: Operands, images: Images) -> None:
         self._problem, self._operands, self._model = problem, operands, images.model
         self.backend = select_backend(
-            {name: each for name, each in images.taken.items() if isinstance(each, Buffer)}
+            {name: each for name, each in images.taken.items() if getattr(each, "owner", None) is not None}
         )
 
     def can_run(self, wanted: Schedule) -> bool:
