@@ -41,6 +41,7 @@ from credit_numba.rowwise.runtime.moved_results import RESULTS, MovedResults
 from credit_numba.rowwise.runtime.op_impl import Arguments, OpBase, OpImpl, impl
 from credit_numba.rowwise.runtime.out import take_out
 from credit_numba.rowwise.runtime.plan import Plan, Target, target_of
+from credit_numba.rowwise.runtime.symmetry import is_symmetric
 from credit_numba.rowwise.runtime.tuned import Tuned, save
 from credit_numba.rowwise.runtime.tuning import seconds_per_call
 from credit_numba.rowwise.runtime.write_condition import SKIP_WRITES, with_flag
@@ -151,8 +152,12 @@ class RowFunction(OpImpl):
             if self.watched is not None:
                 layout, own = _own(self.watched, taken)
                 taken[OUTSIDE] = Static(self.watched.recorded(arguments[OUTSIDE], own, layout))
-            if moved is not None:
-                self._layout_of(taken)
+            if (
+                moved is not None
+                and self._layout_of(taken).is_symmetric
+                and not checked(schedule).batch_invariant
+            ):
+                taken |= moved.follow_memory()
         except CreditError as error:
             if moved is not None:
                 moved.explain(error)
@@ -170,7 +175,7 @@ class RowFunction(OpImpl):
         shapes = [batch.shape_of(each) for each, _ in results]
         numbers_rows = any(node.op == "row_number" for node in traced.graph.nodes)
         layout = Layout(labels, results, traced.pack, shapes, batch.row_labels, numbers_rows)
-        return self._layouts.add(key, layout)
+        return self._layouts.add(key, layout._replace(is_symmetric=is_symmetric(traced)))
 
     def _call(
         self,

@@ -19,6 +19,7 @@ class Layout(NamedTuple):
     row_labels: Labels  # of a whole array of rows
     numbers_rows: bool = False  # a result depends on its row's place in the batch, as random numbers do
     flattens_rows: bool = True  # a kernel takes the axes inside a result's row as one
+    is_symmetric: bool = False  # it treats all columns alike
     # If the rows do not lie along the last axis: how the arrays become ones where they do.
     argument_moves: Mapping[str, Move] = {}
     result_moves: Sequence[Move] = ()

@@ -1,6 +1,7 @@
 """A call with its rows moved to the last axis, as views. Only axes that cannot merge into one are copied."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -82,6 +83,7 @@ class Moved:
         self.axes = RowAxes(axis, shapes, per_row)
         self.moves = {} if self.axes.is_last else self.axes.arguments()
         self._results: list[Move | None] | None = None  # for a gradient
+        self._reading: Sequence[int] = ()  # the order in which the row's axes are read, if not that of `axis`
 
     def add_gradient(self, origin: Origin, of_origin: Layout) -> None:
         """An upstream moves as its result does, and a gradient as its argument does."""
@@ -95,19 +97,35 @@ class Moved:
         values = of_origin.result_moves if origin.with_value else []
         self._results = [*values, *map(self.moves.get, origin.names)]
 
-    def arguments(self) -> Taken:
-        """With a blank in place of each array that needs a copy."""
-        moved = dict(self.given)
-        for name, move in self.moves.items():
-            array = self.given[name]
+    def follow_memory(self) -> Taken:
+        """Reads a row's axes in their order in memory, and returns the arrays as they then are."""
+        row, arrays = self.axes.row, {name: self.given[name] for name in self.moves}
+        if row is None or any(each.shape == (math.prod(row),) for each in arrays.values()):
+            return {}  # a flat array has the order that `axis` gives
+        largest = max(self.moves, key=lambda name: (len(self.moves[name].groups[-1]) > 1, arrays[name].size))
+        move = self.moves[largest]
+        strides = [abs(arrays[largest].broadcast(move.full).strides[axis]) for axis in move.groups[-1]]
+        self._reading = sorted(range(len(row)), key=lambda number: -strides[number])
+        return self.arrays()
+
+    def as_read(self, move: Move) -> Move:
+        if not (self._reading and move.groups and len(move.groups[-1]) > 1):
+            return move
+        return move._replace(groups=(*move.groups[:-1], tuple([move.groups[-1][at] for at in self._reading])))
+
+    def arrays(self) -> Taken:
+        """With a blank in place of each that needs a copy."""
+        moved = {}
+        for name in self.moves:
+            array, move = self.given[name], self.as_read(self.moves[name])
             moved[name] = view(array, move) or blank(move.moved, array.dtype)._replace(device=array.device)
         return moved
 
     def copies(self) -> dict[str, tuple[Buffer, Copy]]:
         """New memory for each of those blanks, and the copy that fills it."""
         made = {}
-        for name, move in self.moves.items():
-            if view(array := self.given[name], move) is None:
+        for name in self.moves:
+            if view(array := self.given[name], move := self.as_read(self.moves[name])) is None:
                 scratch = allocate(array, move.moved, array.dtype)
                 made[name] = scratch, Copy(array.broadcast(move.full), unmoved(scratch, move))
         return made
@@ -182,4 +200,4 @@ def as_rows(op: OpImpl, rules: Rules, arguments: Arguments) -> tuple[Taken, Move
         upstreams = origin.upstream_names(given)
         rest = {name: value for name, value in arguments.items() if name not in upstreams}
         moved.add_gradient(origin, origin.op.layout(rest))
-    return moved.arguments(), moved
+    return given | moved.arrays(), moved

@@ -35,7 +35,9 @@ class MovedResults:
         self._taken, self._moved, self._inner = taken, moved, inner
         self._outer, self._given = (inner, taken) if moved is None else (moved.layout(inner), moved.given)
         self._order = order_of(self._outer, self._given) if order is None else order
-        self._moves = self._outer.result_moves or [Move.none(shape) for shape in inner.shapes]
+        self._moves = list(
+            map(moved.as_read, self._outer.result_moves) if moved else map(Move.none, inner.shapes)
+        )
 
     @classmethod
     def of(

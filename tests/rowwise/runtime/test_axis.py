@@ -15,15 +15,17 @@ from credit_numba.errors import ArgumentError, ArgumentTypeError, RowFunctionErr
 from credit_numba.testing import In, assert_close, check_rowwise
 from tests.cases.forms import FORMS, each_of
 from tests.support.compare import BFLOAT16
+from tests.support.fake_driver import fake  # noqa: F401
 from tests.support.routes import numpy_route
 
+# ruff: noqa: F811
 RNG = np.random.default_rng(0)
 
 
 @credit.rowwise(per_row="scale")
-def mixed(x, other, weight, scale):
+def mixed(x, other, weight, scale, is_ordered=True):
     y = (x - x.mean()) * weight * scale + other
-    return y, (y * x).sum(), x[:1]
+    return y, (y * x).sum(), x[:1] if is_ordered else x.max()
 
 
 def mixed_in_numpy(x, other, weight, scale, axes):
@@ -65,21 +67,21 @@ def calls(draw, dtypes=(np.float64, np.float32, np.float16, BFLOAT16)):
     arguments = x, other, draw(st.sampled_from(forms)), draw(st.sampled_from([scale, scale.squeeze(axes)]))
     named = tuple(axis - rank * draw(st.booleans()) for axis in axes)
     exact = [each.astype(np.float64) for each in (x, other, in_place, scale)]
-    return arguments, named[0] if len(axes) == 1 else named, exact, axes, array(shape)
+    return arguments, named[0] if len(axes) == 1 else named, exact, axes, array(shape), draw(st.booleans())
 
 
 def summed_to(array, shape):
     return array.sum(tuple(axis for axis, length in enumerate(shape) if length == 1), keepdims=True)
 
 
-def check_call(arguments, axis, exact, axes, upstream):
+def check_call(arguments, axis, exact, axes, upstream, is_ordered):
     x = arguments[0]
-    y, total, first = mixed(*arguments, axis=axis)
+    y, total, first = mixed(*arguments, is_ordered, axis=axis)
     for actual, expected in zip((y, total), mixed_in_numpy(*exact, axes), strict=True):
         assert_close(actual, expected, floor=1)
     assert y.dtype == x.dtype and memory_order(y) == memory_order(x) and total.flags.c_contiguous
     corner = x[tuple(slice(1) if at in axes else slice(None) for at in range(x.ndim))]
-    np.testing.assert_array_equal(first.ravel(), corner.ravel())
+    np.testing.assert_array_equal(first.ravel(), (corner if is_ordered else exact[0].max(axes)).ravel())
 
     gradients = credit.grad(mixed, ["x", "other", "weight", "scale"])(
         *arguments, axis=axis, upstream=(upstream, None, None)
@@ -146,6 +148,10 @@ class TestWithNumpy:
         x = RNG.standard_normal((3, 4, 5))
         position = credit.rowwise(lambda x: x.argmax())(x, axis=[2, 0])
         np.testing.assert_array_equal(position, x.transpose(1, 2, 0).reshape(4, 15).argmax(1))
+
+    def test_a_reshape_is_of_the_row_in_that_order_too(self):
+        x = RNG.standard_normal((3, 4))
+        assert_close(credit.rowwise(lambda x: x.reshape(2, 6))(x, axis=(1, 0)), x.T.reshape(2, 6))
 
     def test_a_vector_lies_along_the_axis_even_of_a_square(self):
         x, weight = RNG.standard_normal((4, 4)), RNG.standard_normal(4)
@@ -225,6 +231,15 @@ class TestWithNumpy:
     def test_refusals(self, named, error, message):
         with pytest.raises(error, match=message):
             mixed(np.ones((2, 3, 4)), **{"other": 1.0, "weight": 1.0, "scale": 1.0} | named)
+
+
+def test_only_a_function_that_knows_its_columns_needs_axes_in_their_order_in_memory(fake):
+    x = fake.array((4, 8, 64))
+    with fake.on(0):
+        ops.layer_norm(x, axis=(-1, -2)), credit.grad(ops.softmax)(x, (2, 1), upstream=x)
+        assert len(fake.launches) == 2
+        credit.rowwise(lambda x: x.cumsum())(x, axis=(-1, -2))
+        assert len(fake.launches) == 5
 
 
 def test_explain_and_ptx_describe_the_call_that_runs():
