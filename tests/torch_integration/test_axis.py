@@ -136,3 +136,10 @@ def test_transforms_of_group_norm_with_its_channels_on_another_axis():
     actual = transformed(lambda x, weight: ops.group_norm(x, 2, weight, axis=-1))(x, weight)
     for each, expected in zip(actual, transformed(reference)(exact(x), exact(weight)), strict=True):
         assert_near(each, expected)
+
+
+@pytest.mark.gpu
+def test_a_segmentation_loss_large_enough_to_guess_its_upstream():
+    logits, target = leaf(4, 150, 256, 256, device="cuda"), torch.randint(150, (4, 256, 256), device="cuda")
+    for _ in range(3):
+        assert_same_function(ours.CrossEntropyLoss(), functional.cross_entropy, logits, target)

@@ -7,10 +7,12 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from numba import cuda
 from scipy import special
 
 import credit_numba as credit
 from credit_numba import ops
+from credit_numba.dispatch.libraries import describe
 from credit_numba.errors import ArgumentError, ArgumentTypeError, RowFunctionError
 from credit_numba.testing import In, assert_close, check_rowwise
 from tests.cases.forms import FORMS, each_of
@@ -274,3 +276,19 @@ def test_every_op_along_the_first_axis(form):
     with numpy_route():
         results = form({name: each.T.copy() for name, each in sample.items()}, axis=0)
     form.check([each.T for each in results], form.expected(sample))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("library", ["torch", "cupy", "numba"])
+def test_each_library_allocates_in_any_order_when_cold_and_warm(library):
+    module = cuda if library == "numba" else pytest.importorskip(library)
+    to_gpu, to_host = {
+        "torch": (lambda x: module.from_numpy(x).cuda(), lambda x: x.cpu().numpy()),
+        "cupy": (lambda x: module.asarray(x), lambda x: x.get()),
+        "numba": (cuda.to_device, lambda x: x.copy_to_host()),
+    }[library]
+    for axis in (1, 1, (0, 2), (0, 2)):
+        x = np.asfortranarray(RNG.standard_normal((64, 150, 33), np.float32))
+        y = ops.softmax(to_gpu(x), axis)
+        assert describe("y", y).order == "F"
+        assert_close(to_host(y), special.softmax(x.astype(np.float64), axis))
