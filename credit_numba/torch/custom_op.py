@@ -106,7 +106,7 @@ def _fake(key: str, tensors: list[torch.Tensor]) -> list[torch.Tensor]:
         result_shapes(layout, arguments), result_axes(layout, arguments[ORDER]), layout.results, strict=True
     )
     return [
-        model.new_empty_strided(shape, dense_strides(shape, 1, axes), dtype=torch_dtype(dtype))
+        model.new_empty_strided(shape, dense_strides(tuple(shape), 1, axes), dtype=torch_dtype(dtype))
         for shape, axes, (_, dtype) in results
     ]
 

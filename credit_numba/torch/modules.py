@@ -123,7 +123,7 @@ class CrossEntropyLoss(torch.nn.CrossEntropyLoss):
                     smoothing,
                     softcap,
                     self.z_loss,
-                    **({"axis": 1} if input.ndim > 2 else {}),
+                    **_class_axis(input),
                 )
         cap = None if softcap is None else float(softcap)
         return stock.cross_entropy(
@@ -157,6 +157,10 @@ def _contiguous_result(rows: torch.Tensor) -> dict[str, Any]:
 def _image_format(images: torch.Tensor) -> dict[str, Any]:
     """PyTorch knows channels last only with four or five axes. Models expect other results contiguous."""
     return {} if images.ndim > 3 else _contiguous_result(images)
+
+
+def _class_axis(logits: torch.Tensor) -> dict[str, Any]:
+    return {"axis": 1} if logits.ndim > 2 else {}
 
 
 def _checked_target(input: torch.Tensor, target: torch.Tensor) -> torch.Tensor:

@@ -5,12 +5,12 @@ An entry has no cubin. Its JSON has the schedule's fields, and the number of can
 
 import dataclasses
 import hashlib
+from collections.abc import Hashable
 from typing import NamedTuple
 
 from credit_numba.gpu import disk_cache
 from credit_numba.gpu.device import Device
 from credit_numba.rowwise.schedule import Schedule
-from credit_numba.rowwise.targets.cuda.schedule.candidates import Problem
 
 _FORMAT = "tuned schedule 1"
 
@@ -20,18 +20,18 @@ class Tuned(NamedTuple):
     candidates: int
 
 
-def load(device: Device, problem: Problem, wanted: Schedule) -> Tuned | None:
+def load(device: Device, problem: Hashable, wanted: Schedule) -> Tuned | None:
     if (entry := disk_cache.read(_key(device, problem, wanted))) is None:
         return None
     facts, _ = entry
     return Tuned(Schedule(**facts["schedule"]), facts["candidates"])
 
 
-def save(device: Device, problem: Problem, wanted: Schedule, tuned: Tuned) -> None:
+def save(device: Device, problem: Hashable, wanted: Schedule, tuned: Tuned) -> None:
     facts = {"schedule": dataclasses.asdict(tuned.schedule), "candidates": tuned.candidates}
     disk_cache.write(_key(device, problem, wanted), facts, b"")
 
 
-def _key(device: Device, problem: Problem, wanted: Schedule) -> str:
+def _key(device: Device, problem: Hashable, wanted: Schedule) -> str:
     """It leaves out the package's version, since a timing holds as long as the program does."""
     return hashlib.sha256(repr((_FORMAT, device.name, problem, wanted)).encode()).hexdigest()

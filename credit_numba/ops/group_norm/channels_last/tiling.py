@@ -10,7 +10,7 @@ launch of its own.
 import itertools
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -128,7 +128,7 @@ class Tiling(NamedTuple):
     def arrays(self) -> dict[str, tuple[int, tuple[int, ...], np.dtype]]:
         """The offset, shape and dtype of each array in shared memory. The held vectors come last."""
         work, rows, offset, placed = self.work, self.table_rows, 0, {}
-        shapes = {
+        shapes: dict[str, tuple[tuple[int, ...], Any]] = {
             "run_sums": ((2, rows, self.channels // work.run), np.float64),
             "channel_sums": ((len(work.sums), rows, self.channels), np.float32),
             "block_sums": ((4 * self.is_held, self.groups, 3), np.float64),
