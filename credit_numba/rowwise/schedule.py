@@ -26,7 +26,8 @@ class Schedule:
     rows_per_block: narrow rows that share a block, each with at most a warp of its threads.
     split: clusters that share a row. Each pass is then a launch of its own, and rereads, unless `keep` is
         "shared" or "registers": then the row stays on chip, and its clusters wait for each other.
-    retain: the most arrays to keep on chip. The rest are reread.
+    retain: the most arrays to keep on chip. The rest are reread. One more than the function rereads is
+        the computed row that would cost most to compute again.
     batch_invariant: make a row's bits independent of the number of rows, and of its address.
     strip: neighbouring rows that a cluster reads together. Strided rows get strips, unless `rows_per_block`
         or `batch_invariant` is set.

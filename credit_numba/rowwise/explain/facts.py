@@ -93,7 +93,8 @@ class Explanation:
         def described(variant: Variant) -> dict[str, Any]:
             return {
                 "schedule": dataclasses.asdict(variant.schedule(plan.wanted.batch_invariant)),
-                "on_chip": [plan.compilation.input_names[position] for position in variant.kept],
+                "on_chip": [plan.compilation.input_names[position] for position in variant.kept]
+                + ["a computed row"] * bool(variant.retain_with_row),
             }
 
         legal = [

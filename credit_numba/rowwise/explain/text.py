@@ -74,6 +74,8 @@ def _choice(facts: Facts) -> Iterator[str]:
         return
     if chosen is not facts["candidates"][0] and not facts["tuned"]:
         yield "  It is the best for a large batch, and near enough here that other batches share its kernel."
+    if "a computed row" in chosen["on_chip"]:
+        yield "  A computed row stays on chip, so that later passes need not compute it again."
     if facts["schedule"]["online"]:
         yield "  The sums of exponentials share the maximum's pass, and are rescaled as it grows."
     if min(each["seconds"] for each in facts["candidates"]) < facts["candidates"][0]["seconds"]:

@@ -38,6 +38,18 @@ class Store(Step):
         return _Storing(site, self.every)
 
 
+@dataclass(frozen=True)
+class Kept(Store):
+    """A row that later passes would compute again. Each thread reads back its own part, with no barrier."""
+
+    @property
+    def description(self) -> str:
+        return "kept row"
+
+    def cost(self, room: Room) -> Cost:
+        return Cost(1, 0, 0, 0)
+
+
 class _Storing(Collector):
     def __init__(self, site: Site, every: int) -> None:
         self._table, self._every = site.table, every

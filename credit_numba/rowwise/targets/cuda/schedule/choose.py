@@ -16,7 +16,7 @@ from credit_numba.errors import ArgumentError
 from credit_numba.kernel.limits import KIB, Limits
 from credit_numba.rowwise.ir.steps import Step
 from credit_numba.rowwise.schedule import Schedule
-from credit_numba.rowwise.targets.cuda.schedule import resident
+from credit_numba.rowwise.targets.cuda.schedule import keeping, resident
 from credit_numba.rowwise.targets.cuda.schedule.addressing import aligned_addressing
 from credit_numba.rowwise.targets.cuda.schedule.candidates import Problem, candidates
 from credit_numba.rowwise.targets.cuda.schedule.features import features_of, persistent_features_of
@@ -54,20 +54,43 @@ def rank(problem: Problem, profile: Profile, limits: Limits, wanted: Schedule) -
         raise ArgumentError(
             f"schedule {wanted} cannot run rows of width {problem.width}: {usual.illegal[-1][1]}"
         )
+    usual = _with_a_kept_row(usual, problem, profile, limits, wanted)
     others = [
         _ranked(*each, profile, limits) for each in _ways_to_save_reads(problem, profile, limits, wanted)
     ]
-    parts = [each for each in (usual, *others) if each.legal]
-    legal = [variant for each in parts for variant in each.legal]
-    estimates = Estimate._make(map(np.concatenate, zip(*[each.estimates for each in parts], strict=True)))
+    legal, estimates, illegal = _joined(usual, *others)
     order = np.argsort(estimates.seconds, kind="stable").tolist()
     if not (CHOOSES_UNTIMED_WIDE_ROWS or problem.across):
         order.insert(0, order.pop(next(place for place, at in enumerate(order) if at < len(usual.legal))))
     if wanted.batch_invariant:
         legal = [replace(each, addressing=actual.addressing.for_team(each.team)) for each in legal]
-    return Ranking(
-        [legal[at] for at in order], Estimate._make(each[order] for each in estimates), usual.illegal
+    return Ranking([legal[at] for at in order], Estimate._make(each[order] for each in estimates), illegal)
+
+
+def _joined(first: Ranking, *others: Ranking) -> Ranking:
+    """With the first's illegal variants alone, since the others were not asked for."""
+    parts = [first, *(each for each in others if each.legal)]
+    estimates = Estimate._make(map(np.concatenate, zip(*[each.estimates for each in parts], strict=True)))
+    return Ranking([variant for each in parts for variant in each.legal], estimates, first.illegal)
+
+
+def _with_a_kept_row(
+    usual: Ranking, problem: Problem, profile: Profile, limits: Limits, wanted: Schedule
+) -> Ranking:
+    is_asked_for = keeping.is_asked_for(problem, wanted)
+    if not (is_asked_for or (wanted.retain is None and keeping.may_pay(problem, profile))):
+        return usual
+    with_row, variants = keeping.variants(problem, limits, wanted)
+    kept = _ranked(with_row, variants, profile, limits)
+    if not kept.legal or is_asked_for:
+        return kept if kept.legal else usual
+    # Their times are stated against that of the best of the others.
+    best = int(usual.estimates.seconds.argmin())
+    scale = usual.estimates.seconds[best] / keeping.comparable_seconds(
+        problem, [usual.legal[best]], profile, limits
     )
+    seconds = scale * keeping.comparable_seconds(with_row, kept.legal, profile, limits)
+    return _joined(usual, kept._replace(estimates=kept.estimates._replace(seconds=seconds)))
 
 
 def _online(problem: Problem) -> Problem:

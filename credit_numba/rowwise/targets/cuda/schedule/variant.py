@@ -46,13 +46,14 @@ class Variant:
     is_fallback: bool = False  # it runs on a rare branch of another variant's kernel
     has_tables_on_chip: bool = True  # and not in scratch
     domain: int = 0  # the rows that `addressing` and `kept` are about
+    retain_with_row: int = 0  # if it keeps a computed row, the `retain` that asks for that
     kept_bytes: int = field(init=False, repr=False)  # per element
 
     def __post_init__(self) -> None:
         self.kept_bytes = self.program.bytes_per_element(self.kept) if self.kept else 0
 
     def schedule(self, batch_invariant: bool = False) -> Schedule:
-        layout = self.rows_per_block, self.split, len(self.kept)
+        layout = self.rows_per_block, self.split, self.retain_with_row or len(self.kept)
         return Schedule(
             self.blocks,
             self.threads,

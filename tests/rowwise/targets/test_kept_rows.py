@@ -1,0 +1,64 @@
+"""A costly computed row stays on chip, and later passes read it back."""
+
+import numpy as np
+import pytest
+
+import credit_numba as credit
+from credit_numba import Schedule, ops
+from credit_numba.kernel.buffer import blank
+from credit_numba.testing import assert_close
+from tests.cases.forms import FORMS
+from tests.support.compare import BFLOAT16
+
+LOGITS = blank((4096, 151936), BFLOAT16)
+
+
+@credit.rowwise
+def entropy(x):
+    e = np.exp(x - x.max())
+    p = e / e.sum()
+    return -(p * np.log(p + 1e-12)).sum()
+
+
+@credit.rowwise
+def sharpened(x):
+    powers = np.abs(x) ** 1.7
+    return powers / powers.sum()
+
+
+def keeps_a_row(op, *arguments, **named):
+    facts = op.explain(*arguments, **named).as_dict()
+    chosen = next(each for each in facts["candidates"] if each["schedule"] == facts["schedule"])
+    return "a computed row" in chosen["on_chip"]
+
+
+@pytest.mark.parametrize("width", [77, 300])
+def test_a_kept_row_gives_the_same_results(backend, width):
+    x = np.random.default_rng(0).standard_normal((2, width), np.float32)
+    schedule, exact = Schedule(2, 32, "shared", retain=2), x.astype(np.float64)
+    assert (
+        sharpened.schedule(x, schedule=schedule).retain == entropy.schedule(x, schedule=schedule).retain == 2
+    )
+    p, powers = np.exp(exact) / np.exp(exact).sum(-1, keepdims=True), np.abs(exact) ** 1.7
+    assert_close(entropy(x, schedule=schedule), -(p * np.log(p + 1e-12)).sum(-1))
+    assert_close(sharpened(x, out=x, schedule=schedule), powers / powers.sum(-1, keepdims=True))
+
+
+def test_jensen_shannon_keeps_a_row_for_its_gradient(backend):
+    form, schedule = FORMS["jsd_with_grad"], Schedule(1, 32, "shared", retain=3)
+    sample = form.sample(90)
+    assert form.op.schedule(**sample, schedule=schedule).retain == 3
+    form.check(form(sample, schedule=schedule), form.expected(sample))
+
+
+def test_a_kept_row_is_computed_once():
+    x = np.empty((8, 4096), np.float32)
+    again, once = (entropy.ptx(x, schedule=Schedule(1, 128, "shared", retain=count)) for count in (1, 2))
+    assert 0 < 2 * once.count("ex2.approx") == again.count("ex2.approx")
+
+
+def test_only_long_arithmetic_keeps_a_row():
+    assert keeps_a_row(entropy, LOGITS)
+    assert entropy.schedule(LOGITS, schedule=entropy.schedule(LOGITS)) == entropy.schedule(LOGITS)
+    assert ops.softmax.schedule(LOGITS).retain == 1
+    assert sharpened.schedule(blank((8192, 16384), BFLOAT16)).retain == 2
