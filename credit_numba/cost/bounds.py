@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from credit_numba.cost.features import Column, Features
-from credit_numba.cost.occupancy import WARP_SCHEDULERS, Occupancy, by_cluster_size
+from credit_numba.cost.occupancy import WARP_SCHEDULERS, Occupancy
 from credit_numba.cost.profile import Profile
+from credit_numba.cost.terms import by_cluster_size, element_instructions, soft_maximum
 from credit_numba.kernel.limits import KIB, WARP_SIZE
 
 LIMITS = (
@@ -78,12 +79,6 @@ class Constants(NamedTuple):
     # The exponent of the soft maximum
     sharpness: float = 1.9
     sharpness_per_wave: float = 0.2
-
-
-def soft_maximum(times: np.ndarray, exponent: Column | float) -> Column:
-    """Down the first axis. It is their sum with an exponent of 1, and nears the largest as that grows."""
-    worst = np.maximum(times.max(axis=0), 1e-12)
-    return worst * ((times / worst) ** exponent).sum(axis=0) ** (1 / exponent)
 
 
 class Bounds:
@@ -165,9 +160,7 @@ class Bounds:
             features.read_bytes + features.reread_bytes + features.replayed_bytes + features.broadcast_bytes
         )
         per_element = (
-            k.per_operation * features.instructions
-            + k.per_half_conversion * (features.lanes == 8) * loaded / 2
-            + k.per_narrow_access * features.narrow_accesses
+            element_instructions(features, k) + k.per_half_conversion * (features.lanes == 8) * loaded / 2
         )
         return features.lanes * per_element + k.per_wide_access * features.wide_accesses
 
@@ -178,7 +171,7 @@ class Bounds:
         slots = np.where(features.cluster > 1, fill.warps / 2 + features.cluster, fill.warps) * (
             features.rows_per_block == 1
         )
-        per_word = k.per_shuffle * np.log2(np.minimum(fill.team, WARP_SIZE)) + k.per_slot * slots
+        per_word = k.per_shuffle * fill.shuffles + k.per_slot * slots
         return (
             features.words * per_word * (1 + is_split)
             + k.per_row_operation * features.row_instructions
@@ -208,13 +201,8 @@ class Bounds:
             fill.thread_vectors,
             k.overlap_in_batch * fill.thread_vectors + fill.round_trips,
         )
-        clusters = profile.by_cluster_size
-        exchanges = np.where(
-            features.two_barriers > 0,
-            np.maximum(0, 2 * features.stages - 1)
-            * by_cluster_size(features.cluster, [c.barrier_cycles for c in clusters]),
-            features.stages * by_cluster_size(features.cluster, [c.exchange_cycles for c in clusters]),
-        )
+        barriers = np.maximum(0, 2 * features.stages - 1)
+        exchanges = fill.cluster_costs.exchanging(features.two_barriers, barriers, features.stages)
         collections = (features.split > 1) * features.stages * (features.stages + 1) / 2
         return (
             loads

@@ -4,6 +4,7 @@ import numpy as np
 
 from credit_numba.cost.features import Column, Features
 from credit_numba.cost.profile import Profile
+from credit_numba.cost.terms import cluster_costs
 from credit_numba.kernel.limits import KIB, MAX_REGISTERS_PER_THREAD, REGISTERS_PER_BLOCK, WARP_SIZE
 
 # The driver's own shared memory in each block, and the reductions' slots.
@@ -14,15 +15,11 @@ WARP_SCHEDULERS = 4  # on a multiprocessor
 _REGISTER_ERRORS = np.array([[0.84], [0.92], [1.0], [1.08]])
 
 
-def by_cluster_size(cluster: Column, values: list[float]) -> Column:
-    """`values` has one for each of `CLUSTER_SIZES`."""
-    return np.take(values, np.log2(cluster).astype(int))
-
-
 class Occupancy:
     def __init__(self, features: Features, profile: Profile) -> None:
         self.team = features.threads / features.rows_per_block
         self.warps = features.threads / WARP_SIZE
+        self.shuffles = np.log2(np.minimum(self.team, WARP_SIZE))  # to reduce one word
         self.slices = features.cluster * features.split
         self.launches = 1 + features.stages * (features.split > 1)
         self.blocks = np.ceil(features.rows / features.rows_per_block) * self.slices
@@ -61,7 +58,8 @@ class Occupancy:
         )
         self.blocks_per_multiprocessor: Column = np.maximum(1, most)
 
-        usable = by_cluster_size(features.cluster, [each.multiprocessors for each in profile.by_cluster_size])
+        self.cluster_costs = cluster_costs(features.cluster, profile)
+        usable = self.cluster_costs.multiprocessors
         self.waves = self.blocks / (usable * self.blocks_per_multiprocessor)
         self.resident = self.blocks / np.maximum(1, self.waves)
         # The blocks of the busiest multiprocessor: over the whole kernel, and at one time.

@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from credit_numba.cost.bounds import LIMITS, soft_maximum
+from credit_numba.cost.bounds import LIMITS
 from credit_numba.cost.features import Column, Features
 from credit_numba.cost.model import Estimate
-from credit_numba.cost.occupancy import WARP_SCHEDULERS, Occupancy, by_cluster_size
+from credit_numba.cost.occupancy import WARP_SCHEDULERS, Occupancy
 from credit_numba.cost.profile import Profile
+from credit_numba.cost.terms import element_instructions, soft_maximum
 
 # `python -m bench sums --fit` writes it.
 CONSTANTS_PATH = Path(__file__).parent / "fitted" / "persistent.json"
@@ -69,21 +70,19 @@ def fitted() -> Constants:
 def estimate(features: Features, extra: PersistentFeatures, profile: Profile, k: Constants) -> Estimate:
     fill = Occupancy(features, profile)
     count = np.ceil(features.rows / np.maximum(1, extra.workers))
-    usable = by_cluster_size(features.cluster, [each.multiprocessors for each in profile.by_cluster_size])
+    usable = fill.cluster_costs.multiprocessors
     together = np.maximum(1, np.ceil(extra.workers / features.rows_per_block * fill.slices / usable))
 
     accesses = (
         features.wide_accesses + features.replayed_bytes / 2 + extra.sums_in_memory * extra.summed_bytes
     )
-    per_vector = k.per_access * accesses + features.lanes * (
-        k.per_operation * features.instructions + k.per_narrow_access * features.narrow_accesses
-    )
+    per_vector = k.per_access * accesses + features.lanes * element_instructions(features, k)
     slots = (fill.warps + features.cluster) * (features.rows_per_block == 1)
     instructions = (
         k.per_iteration * fill.launches
         + k.per_stage * features.stages
         + features.row_instructions
-        + k.per_slot * features.words * (slots + np.log2(np.minimum(fill.team, 32)))
+        + k.per_slot * features.words * (slots + fill.shuffles)
         + per_vector * fill.thread_vectors * np.where(extra.is_full, 1, k.branches)
     )
     trips = (1 - extra.loads_ahead) * (
@@ -94,18 +93,13 @@ def estimate(features: Features, extra: PersistentFeatures, profile: Profile, k:
         (features.broadcast_bytes > extra.kept_shared_bytes) * features.loading_passes * fill.thread_vectors
     )
     fetches = fetches * np.where(features.cluster > 1, k.l2_fetch, k.l1_fetch)
-    exchange = by_cluster_size(features.cluster, [each.exchange_cycles for each in profile.by_cluster_size])
-    barriers = 2 * by_cluster_size(
-        features.cluster, [each.barrier_cycles for each in profile.by_cluster_size]
-    )
+    exchange = fill.cluster_costs.exchanging(features.two_barriers, 2, k.exchange)
     chain = (
         k.per_instruction * instructions
         + k.load_latency * profile.memory_latency_cycles * trips
         + profile.l2_latency_cycles * fetches
         + k.block_barrier * (1 + features.stages) * (features.rows_per_block == 1)
-        + features.stages
-        * (features.cluster > 1)
-        * np.where(features.two_barriers, barriers, k.exchange * exchange)
+        + features.stages * (features.cluster > 1) * exchange
     )
     issue = together * fill.warps * instructions / WARP_SCHEDULERS
 

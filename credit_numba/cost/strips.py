@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from credit_numba.cost.bounds import LIMITS, soft_maximum
+from credit_numba.cost.bounds import LIMITS
 from credit_numba.cost.features import Column
 from credit_numba.cost.model import Estimate
-from credit_numba.cost.occupancy import CLUSTERED_BLOCKS_PER_MULTIPROCESSOR, WARP_SCHEDULERS, by_cluster_size
+from credit_numba.cost.occupancy import CLUSTERED_BLOCKS_PER_MULTIPROCESSOR, WARP_SCHEDULERS
 from credit_numba.cost.profile import Profile
+from credit_numba.cost.terms import cluster_costs, soft_maximum
 from credit_numba.kernel.limits import KIB, WARP_SIZE
 
 # What memory could have moved in the time that it loses between two runs of up to a line. It loses less
@@ -64,8 +65,8 @@ class StripFeatures(NamedTuple):
 
 
 def estimate(f: StripFeatures, profile: Profile) -> Estimate:
-    clusters = profile.by_cluster_size
-    usable = by_cluster_size(f.cluster, [each.multiprocessors for each in clusters])
+    clusters = cluster_costs(f.cluster, profile)
+    usable = clusters.multiprocessors
     by_shared_memory = profile.shared_bytes_per_multiprocessor // (f.shared_bytes + KIB)
     most = np.where(f.cluster > 1, CLUSTERED_BLOCKS_PER_MULTIPROCESSOR, profile.blocks_per_multiprocessor)
     occupancy = np.maximum(1, np.minimum.reduce([f.bounded_blocks, by_shared_memory, most]))
@@ -109,14 +110,12 @@ def estimate(f: StripFeatures, profile: Profile) -> Estimate:
     from_memory = np.where(f.kept_bytes > 0, staging, batches * (1 + (f.loading_passes - 1) * misses))
     from_l2 = np.maximum(0, staging + batches * f.loading_passes - from_memory)
     from_l2 += collections * np.ceil(f.split / team / f.batch)
-    barrier = by_cluster_size(f.cluster, [each.barrier_cycles for each in clusters])
-    exchange = by_cluster_size(f.cluster, [each.exchange_cycles for each in clusters])
     waiting = (
         _BLOCK_START * launches
         + _LOADED_LATENCY
         * (profile.memory_latency_cycles * from_memory + profile.l2_latency_cycles * from_l2)
         + _BLOCK_BARRIER * (f.stages + collections) * (layers > 1)
-        + (f.cluster > 1) * (f.stages + 1) * (_BLOCK_BARRIER + np.where(f.two_barriers, barrier, exchange))
+        + (f.cluster > 1) * (f.stages + 1) * (_BLOCK_BARRIER + clusters.exchanging(f.two_barriers, 1, 1))
     ) / profile.clock_hz
     port = f.threads * f.lanes * vectors * f.sector_bytes / profile.multiprocessor_bandwidth
     # A block shares its multiprocessor with about half of its neighbours at a time.

@@ -244,6 +244,7 @@ class RowFunction(OpImpl):
             for launch in launches:
                 launch()
             rivals = [plan.using(variant) for variant in plan.ranking().legal[:candidates]]
+            rivals = [each for each in rivals if each.fits] or rivals
             seconds = seconds_per_call(device, rivals, with_totals)
             plan = rivals[seconds.index(min(seconds))]
             save(device, plan.problem, plan.wanted, Tuned(plan.schedule, candidates))

@@ -51,6 +51,7 @@ class Launched(NamedTuple):
     arguments: tuple  # flat: the pointer of each array, and the value of each scalar
     pointers: tuple  # those of the arrays alone
     is_captured: bool
+    is_cooperative: bool
 
 
 class FakeArray:
@@ -304,10 +305,13 @@ class FakeDriver:
             raise _Refused("INVALID_VALUE")
         if math.prod(cluster) > 16 or np.any(np.remainder(grid, cluster)):
             raise _Refused("INVALID_CLUSTER_SIZE")
+        together = any(
+            each.id.name.endswith("COOPERATIVE") and each.value.cooperative for each in config.attrs
+        )
         shape = grid, block, cluster, config.sharedMemBytes, starts_early
         values = _read(int(parameters), self._signatures[loaded.image])
         self.launches.append(
-            Launched(loaded.name, *shape, stream, loaded.device, *values, stream in self.capturing)
+            Launched(loaded.name, *shape, stream, loaded.device, *values, stream in self.capturing, together)
         )
 
     def _mapped_array(self, shape, dtype):

@@ -158,16 +158,26 @@ class Plan:
         if not self.variant.loops:
             return -(-rows // self.variant.rows_per_worker)
         if self._workers is None:
-            launch = geometry.launch_of(self.variant, 1, self.sizes)
-            resident = self.target.backend.resident(self.source, launch, self.kernel_arguments(workers=1))
-            if self.variant.is_resident and self.target.backend.device is None:
-                resident = self.variant.split + 1  # the fewest that make a simulation's clusters change parts
+            resident = self._resident_clusters()
             if self.variant.is_resident and (reason := shortage(self.variant, resident)):
                 raise ArgumentError(f"schedule {self.schedule} cannot run rows of width {width}: {reason}")
             self._workers = geometry.workers_of(
                 self.variant, rows, width, resident, self.target.costs.profile
             )
         return self._workers
+
+    @property
+    def fits(self) -> bool:
+        """False if the GPU holds fewer of a resident row's clusters than its profile promised."""
+        return not self.variant.is_resident or shortage(self.variant, self._resident_clusters()) is None
+
+    def _resident_clusters(self) -> int:
+        backend, variant = self.target.backend, self.variant
+        assert backend is not None
+        if variant.is_resident and backend.device is None:
+            return variant.split + 1  # the fewest that make a simulation's clusters change parts
+        launch = geometry.launch_of(variant, 1, self.sizes)
+        return backend.resident(self.source, launch, self.kernel_arguments(workers=1))
 
     @property
     def outputs(self) -> list[Buffer]:

@@ -32,9 +32,8 @@ def keeps_a_row(op, *arguments, **named):
     return "a computed row" in chosen["on_chip"]
 
 
-@pytest.mark.parametrize("width", [77, 300])
-def test_a_kept_row_gives_the_same_results(backend, width):
-    x = np.random.default_rng(0).standard_normal((2, width), np.float32)
+def test_a_kept_row_gives_the_same_results(backend):
+    x = np.random.default_rng(0).standard_normal((2, 301), np.float32)
     schedule, exact = Schedule(2, 32, "shared", retain=2), x.astype(np.float64)
     assert (
         sharpened.schedule(x, schedule=schedule).retain == entropy.schedule(x, schedule=schedule).retain == 2

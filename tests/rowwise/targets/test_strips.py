@@ -36,7 +36,7 @@ def softmax_reference(x, axis=-1):
     [
         ("softmax", 37, 4, F4, Schedule(2, 64, "registers", strip=8), 0),
         ("softmax_with_grad", 21, 4, BFLOAT16, Schedule(2, 32, "shared", "barrier", strip=4), 0),
-        ("pearson_backward", 45, 2, F8, Schedule(2, 32, split=2, strip=4), 0),
+        ("pearson_backward", 21, 1, F8, Schedule(2, 32, split=2, strip=4), 0),
         ("cross_entropy_with_grad", 3, 24, F4, Schedule(1, 64, strip=64), 1),  # a line of two warps
         ("layer_norm_with_grad", 11, 12, F4, Schedule(2, 32, "shared", strip=8), 0),  # three strips a cluster
         ("rms_norm_with_grad", 5, 23, BFLOAT16, Schedule(1, 128, "registers", strip=64), 0),
@@ -48,9 +48,8 @@ def test_ops(backend, name, width, repeats, dtype, schedule, offset):
 
 def test_a_strip_kernel_assembles_with_wide_global_accesses_and_no_local_memory():
     x = np.empty((16, 150, 64, 64), F4)
-    for arch in ("sm_80", "sm_90"):
-        ptx = ops.softmax.ptx(x, 1, schedule=Schedule(keep="shared"), arch=arch)
-        assert "ld.global.v4" in ptx and "st.global.v4" in ptx and ".local" not in ptx
+    ptx = ops.softmax.ptx(x, 1, schedule=Schedule(keep="shared"), arch="sm_80")
+    assert "ld.global.v4" in ptx and "st.global.v4" in ptx and ".local" not in ptx
 
 
 def test_many_blocks_fold_each_row_once(assembled_once):

@@ -14,6 +14,7 @@ from credit_numba.rowwise.targets.cuda.schedule import choose
 from credit_numba.testing import assert_close
 from tests.cases.forms import FORMS
 from tests.support.compare import BFLOAT16
+from tests.support.fake_driver import fake  # noqa: F401
 from tests.support.strips import by_columns
 
 F4, F8 = np.float32, np.float64
@@ -104,6 +105,16 @@ def test_wide_rows_rank_the_ways_to_save_reads_where_tune_finds_them(monkeypatch
 def test_refusals(op, schedule, message):
     with pytest.raises(ArgumentError, match=message):
         op.schedule(WIDE, schedule=schedule)
+
+
+def test_a_resident_row_is_launched_cooperatively_on_no_more_than_fits(fake):  # noqa: F811
+    x, schedule = fake.array(WIDE.shape), Schedule(2, 512, "shared", split=74)
+    ops.softmax(x, schedule=schedule)
+    assert [(each.grid[0], each.is_cooperative, each.starts_early) for each in fake.launches] == [
+        (256, True, False)
+    ] * 2
+    with pytest.raises(ArgumentError, match="must all run at once, and the GPU holds 128"):
+        ops.softmax(x, schedule=Schedule(2, 512, "shared", split=130))  # the profile has room for 132
 
 
 _REPLAYS = """

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from credit_numba.cost.bounds import soft_maximum
 from credit_numba.cost.features import Column
 from credit_numba.cost.model import estimate
-from credit_numba.cost.occupancy import WARP_SCHEDULERS, by_cluster_size
+from credit_numba.cost.occupancy import WARP_SCHEDULERS
 from credit_numba.cost.profile import Profile
+from credit_numba.cost.terms import cluster_costs, soft_maximum
 from credit_numba.kernel.limits import WARP_SIZE, Limits
 from credit_numba.rowwise.frontend.arguments import Role
 from credit_numba.rowwise.schedule import Schedule
@@ -58,7 +58,7 @@ def comparable_seconds(
     The model was fitted to kernels that wait for memory, and rates long arithmetic too cheaply.
     """
     features = features_of(problem, found, limits)
-    usable = by_cluster_size(features.cluster, [each.multiprocessors for each in profile.by_cluster_size])
+    usable = cluster_costs(features.cluster, profile).multiprocessors
     times = estimate(features, profile, is_familiar=False).seconds, _issue_seconds(problem, usable, profile)
     return soft_maximum(np.stack(times), _SHARPNESS)
 

@@ -157,7 +157,8 @@ class Variant:
             [self.program.nodes[at].primitive.registers for at in self.program.steps], default=0
         ):
             return declared + held
-        if self.is_resident:  # how many clusters fit must be known before it is compiled
+        # No regression knows these kernels' registers, and how many resident clusters fit must be certain.
+        if self.is_resident or self.retain_with_row or self.program.is_online:
             return _LONG_PASS_REGISTERS + held
         if self.keep == "shared" and (is_long or Access.DENSE in self.addressing.accesses):
             return _LONG_PASS_REGISTERS
