@@ -46,7 +46,7 @@ def _suite(parser: argparse.ArgumentParser, name: str, argv: list[str]) -> int:
     add("--missing", action="store_true", help="skip the points that are already saved")
     add("--deadline", type=positive, metavar="SECONDS", help="stop then, and keep what has been measured")
     add("--workers", type=positive, metavar="N", help="default: one a core, as far as device memory allows")
-    add("--output", type=Path, default=_RESULTS, metavar="DIR", help="default: bench/results")
+    add("--output", type=Path, metavar="DIR", help="default: bench/results, or the folder of --from-json")
     add("--dry-run", action="store_true", help="try the suite on the CPU at tiny shapes, and save nothing")
     add("--from-json", type=Path, metavar="FILE", help="only redraw saved results; needs no GPU or PyTorch")
     if name in _FITS:
@@ -58,6 +58,7 @@ def _suite(parser: argparse.ArgumentParser, name: str, argv: list[str]) -> int:
     options = parser.parse_args(argv)
     if options.dry_run and (options.from_json or getattr(options, "fit", False)):
         parser.error("--dry-run uses no saved results; leave out --from-json and --fit")
+    options.output = options.output or (options.from_json.parent if options.from_json else _RESULTS)
     if options.from_json:
         _finish(load(options.from_json, name), options.output, options)
         return 0

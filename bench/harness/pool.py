@@ -158,38 +158,3 @@ class Pool:
     def _replace(self, slot: int) -> None:
         self._workers[slot].end()
         self._workers[slot] = _Worker(*self._hooks)
-
-
-class NoPool(Pool):
-    """Runs the tasks in this process, which cannot be replaced: if a failure broke it, the run ends."""
-
-    def __init__(self, check_health: Hook = nothing) -> None:
-        super().__init__(0, nothing, check_health)
-
-    def run_alone(self, function: Callable[..., Result], *arguments: object) -> Result | Failure:
-        try:
-            return function(*arguments)
-        except Exception as error:
-            failure = report_failure("A task", error)
-        self._hooks[1]()
-        return failure
-
-    def run_again(self, function: Callable[[Item], Result], item: Item) -> Result | Failure:
-        return self.run_alone(function, item)
-
-    def dismiss(self, item: Any) -> None:
-        pass
-
-    def run_all(
-        self,
-        function: Callable[[Item], Result],
-        items: Sequence[Item],
-        priority: Callable[[Item, Item | None], Any] = lambda item, previous: 0,
-        retry: Callable[[Item, Failure], bool] = lambda item, failure: False,
-        until: float = math.inf,
-    ) -> Iterator[tuple[Item, Result | Failure]]:
-        for item in sorted(items, key=lambda item: priority(item, None)):
-            if time.monotonic() < until:
-                while isinstance(result := self.run_alone(function, item), Failure) and retry(item, result):
-                    pass
-                yield item, result

@@ -94,10 +94,6 @@ class Results:
         """An empty record if it was not measured."""
         return self.points.get(point, {}).get(contender) or Record(point, contender)
 
-    def under(self, *parts: str) -> list[str]:
-        """The points whose names begin with one of these parts."""
-        return [point for point in self.points if point.partition("/")[0] in parts]
-
     def add(self, records: Iterable[Record]) -> None:
         for record in records:
             if self.card not in (None, card := record.run.environment["card"]):

@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from bench.harness.environment import core_count, describe_environment
-from bench.harness.failure import Failure
-from bench.harness.pool import NoPool, Pool, nothing
+from bench.harness.failure import Failure, report_failure
+from bench.harness.pool import Pool, nothing
 from bench.harness.results import Record, Results, Run, library_of, open_for, save
 from bench.harness.suite import PEERS, CannotRunError, Sharing, Suite, Task, is_ours
 
@@ -58,6 +58,10 @@ class Runner:
         self._suite, self._started = suite, time.monotonic()
         self._until = self._started + (suite.options.deadline or math.inf)
         self._has_gpu = suite.needs_gpu and not suite.is_dry
+        self._check_health = _settle if self._has_gpu else nothing
+        self._is_in_process = suite.sharing is Sharing.ONE_PROCESS or (
+            suite.is_dry and not suite.options.workers
+        )
         self._crashes: Counter[tuple[str, str]] = Counter()
         self._saved_at = -math.inf
         self._chosen = select(suite)
@@ -117,17 +121,25 @@ class Runner:
 
     def _pool(self) -> Pool:
         suite, tasks = self._suite, len(self.unfinished)
-        check_health = _settle if self._has_gpu else nothing
-        if suite.sharing is Sharing.ONE_PROCESS or (suite.is_dry and not suite.options.workers):
-            return NoPool(check_health)
-        if suite.sharing is Sharing.TURNS_AND_EXIT:
+        if self._is_in_process:
+            size = 0
+        elif suite.sharing is Sharing.TURNS_AND_EXIT:
             size = tasks
         else:
             size = suite.options.workers or min(_most_workers(), tasks + suite.has_ceiling)
-        return Pool(size, functools.partial(_start_worker, suite), check_health)
+        return Pool(size, functools.partial(_start_worker, suite), self._check_health)
+
+    def _run_here(self, function: Callable[..., Any], *arguments: object) -> Any:
+        try:
+            return function(*arguments)
+        except Exception as error:
+            failure = report_failure("A task", error)
+        self._check_health()  # this process cannot be replaced, so the run ends if it is broken
+        return failure
 
     def _measure_ceiling(self, pool: Pool) -> None:
-        ceiling = (1.0, {}) if self._suite.is_dry else pool.run_alone(_ceiling)
+        run = self._run_here if self._is_in_process else pool.run_alone
+        ceiling = (1.0, {}) if self._suite.is_dry else run(_ceiling)
         if isinstance(ceiling, Failure):
             raise CannotRunError(f"the ceiling could not be measured: {ceiling.reason}")
         self._run.ceiling_gb_per_s, self._run.ceiling_samples_ms = ceiling
@@ -138,7 +150,7 @@ class Runner:
 
     def _outcomes(self, pool: Pool) -> Iterator[tuple[Task, list[Record] | Failure]]:
         suite, tasks = self._suite, [task for task in self.unfinished if not task.is_alone]
-        measure = functools.partial(_measure, suite)
+        measure = functools.partial(_prepare_and_measure if self._is_in_process else _measure, suite)
 
         def in_turn(run: Callable[..., Any], tasks: Sequence[Task]) -> Iterator[tuple[Task, Any]]:
             for task in tasks:
@@ -147,8 +159,11 @@ class Runner:
                         pass
                     yield task, outcome
 
+        if self._is_in_process:
+            yield from in_turn(self._run_here, list(self.unfinished))
+            return
         yield from in_turn(pool.run_alone, [task for task in self.unfinished if task.is_alone])
-        if suite.sharing in (Sharing.LOCKS, Sharing.ONE_PROCESS):
+        if suite.sharing is Sharing.LOCKS:
             yield from pool.run_all(measure, tasks, suite.priority, self._retry, self._until)
             return
         ready = dict(pool.run_all(suite.prepare, tasks, suite.priority, self._retry, self._preparing_until()))
@@ -206,6 +221,12 @@ def _brief(record: Record) -> str:
 
 def _measure(suite: Suite, task: Task) -> list[Record]:
     return suite.measure(task) if task.contenders else []
+
+
+def _prepare_and_measure(suite: Suite, task: Task) -> list[Record]:
+    if suite.sharing in (Sharing.TURNS, Sharing.TURNS_AND_EXIT):
+        suite.prepare(task)
+    return _measure(suite, task)
 
 
 # PyTorch and Triton are imported late, since the suites that use no GPU need neither.

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import credit_numba as credit
-from bench.rows.points import ARGUMENTS
+from bench.rows.points import WORKLOADS
 from credit_numba import ops
 
 
@@ -14,7 +14,7 @@ class Function(NamedTuple):
     arguments: tuple[str, ...]
 
 
-FUNCTIONS = {name: Function(getattr(ops, name), kinds) for name, kinds in ARGUMENTS.items()}
+FUNCTIONS = {name: Function(getattr(ops, name), each.arguments) for name, each in WORKLOADS.items()}
 
 
 def _taking(*kinds: str) -> Any:

@@ -2,68 +2,62 @@
 
 from bench.calls.titles import TITLES
 from bench.harness.results import Results
-from bench.report.tables import RATIO, Row, microseconds, over, paragraphs, shape, shown, table, time
+from bench.report.tables import At, paragraphs, points, shape, table
+
+_WAYS = {
+    "ours": "Ours",
+    "ours:out": "Ours, with `out=`",
+    "ours:pinned": "Ours, with both arrays pinned",
+    "torch:copies": "A pinned copy both ways at once",
+    "torch": "PyTorch on the CPU",
+    "numpy": "NumPy",
+}
+_JOBS = {
+    "softmax": "Softmax",
+    "layer_norm_gradients": "LayerNorm's gradients",
+    "chain": "A chain of 100 steps",
+}
 
 
 def calls(results: Results) -> str:
-    warm, first, kernels = (
-        {TITLES[point][name]: record for name, record in results.points.get(point, {}).items()}
-        for point in TITLES
-    )
+    def part(point: str, heading: str, columns: dict[str, str], spec: str = ",.0f", unit: float = 1) -> str:
+        at = At(results, point)
+        return table(
+            {heading: TITLES[point][name]} | {t: format(at(name, f) / unit, spec) for t, f in columns.items()}
+            for name in at.records
+        )
+
     return paragraphs(
-        table(
-            {"A warm call on small arrays": title, "Host time, µs": microseconds(each)}
-            for title, each in warm.items()
+        part("warm", "A warm call on small arrays", {"Host time, µs": "ms"}, ".1f", 1e-3),
+        part(
+            "first", "A first call", {"With an empty cache, ms": "ms", "In a second process, ms": "cached_ms"}
         ),
-        table(
-            {
-                "A first call": title,
-                "With an empty cache, ms": time(each, "{:,.0f}"),
-                "In a second process, ms": time(each, "{:,.0f}", "cached_ms"),
-            }
-            for title, each in first.items()
-        ),
-        table({"Shapes": title, "Kernels": time(each, "{}", "kernels")} for title, each in kernels.items()),
+        part("kernels", "Shapes", {"Kernels": "kernels"}),
     )
 
 
 def on_a_gpu(results: Results) -> str:
-    titles = {
-        "ours": "Ours",
-        "ours:out": "Ours, with `out=`",
-        "ours:pinned": "Ours, with both arrays pinned",
-        "torch:copies": "A pinned copy both ways at once",
-        "torch": "PyTorch on the CPU",
-        "numpy": "NumPy",
-    }
     return table(
-        {
-            "Softmax of float32": shape(point.split("/")[1]),
-            "By": titles[name],
-            "ms": time(record, "{:,.0f}"),
-            "Device memory, MiB": shown("{:,.0f}", record["device_bytes"] / 2**20),
-        }
-        for point in results.under("softmax")
-        for name, record in results.points[point].items()
+        {"Softmax of float32": shape(at.parts[1]), "By": _WAYS[name], "ms": f"{at(name):,.0f}"}
+        | {"Device memory, MiB": f"{at(name, 'device_bytes').of() / 2**20:,.0f}"}
+        for at in points(results, "softmax/*")
+        for name in at.records
     )
 
 
 def with_no_gpu(results: Results) -> str:
-    titles = {
-        "softmax": "Softmax",
-        "layer_norm_gradients": "LayerNorm's gradients",
-        "chain": "A chain of 100 steps",
-    }
-
-    def row(point: str) -> Row:
-        (function, size), ours, theirs = point.split("/"), results.at(point), results.at(point, "numpy")
-        return {
-            "Job": titles[function],
-            "Shape": shape(size),
-            "Ours, ms": time(ours, "{:,.0f}"),
-            "Over NumPy": over(ours, theirs),
-            "Our peak memory": shown(RATIO, ours["peak_bytes"] / ours["least_bytes"]),
-            "NumPy's": shown(RATIO, theirs["peak_bytes"] / theirs["least_bytes"]),
+    peaks = {"Our peak memory": "ours", "NumPy's": "numpy"}
+    rows = [
+        {
+            "Job": _JOBS[at.parts[0]],
+            "Shape": shape(at.parts[1]),
+            "Ours, ms": f"{at():,.0f}",
+            **at.over_each("numpy"),
         }
-
-    return table(map(row, results.points), "Peak memory is over that of the inputs and outputs.")
+        | {
+            title: f"{at(name, 'peak_bytes') / at.record(name)['least_bytes']:.2f×}"
+            for title, name in peaks.items()
+        }
+        for at in points(results)
+    ]
+    return table(rows, "Peak memory is over that of the inputs and outputs.")

@@ -6,14 +6,14 @@ its hardware), `suite.table`, or a plot's file.
 
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from bench.harness.results import FormatError, Results, load
 from bench.report import host, models, pipelines, rows, selection, shapes, training
 from bench.report.headlines import headlines
 from bench.report.plots import Plot, draw, is_drawn
-from bench.report.tables import microseconds, paragraphs, table
+from bench.report.tables import paragraphs, points, table
 
 TABLES: dict[str, dict[str, Callable[[Results], str]]] = {
     "ops": {"replay": training.ops, "eager": training.eager, "losses": training.losses},
@@ -48,12 +48,9 @@ _MOST_COLUMNS = 20
 
 
 def tables_of(results: Results) -> str:
-    failures = [
-        f"- {each.point}, {each.contender}: `{why.replace('`', '')}`"
-        for each in results.records
-        for why in each.failures
-    ]
-    return paragraphs(*(write(results) for write in TABLES[results.suite].values()), "\n".join(failures))
+    failed = [(each, why.replace("`", "")) for each in results.records for why in each.failures]
+    failures = "\n".join(f"- {each.point}, {each.contender}: `{why}`" for each, why in failed)
+    return paragraphs(*(write(results) for write in TABLES[results.suite].values()), failures)
 
 
 def plots_of(results: Results) -> dict[str, Plot]:
@@ -62,46 +59,30 @@ def plots_of(results: Results) -> dict[str, Plot]:
 
 
 def report(results: Results) -> str:
-    runs = [
-        ", ".join(map(" ".join, run.environment.items())) + f". {run.note}".rstrip() for run in results.runs
-    ]
+    runs = [", ".join(map(" ".join, run.environment.items())) + f". {run.note}" for run in results.runs]
     times = [
-        {"Every time, µs": point}
-        | {name: microseconds(each) + " (no graph)" * (not each.captured) for name, each in records.items()}
-        | {"Our settings": results.at(point).config}
-        for point, records in results.points.items()
-        if any(each.is_timed for each in records.values())
+        {"Every time, µs": at.name}
+        | {n: f"{at.microseconds(n):,.1f}" + " (no graph)" * (not r.captured) for n, r in at.records.items()}
+        | {"Our settings": at.record("ours").config}
+        for at in points(results)
+        if at.record("*").is_timed
     ]
     is_narrow = len({title for row in times for title in row}) <= _MOST_COLUMNS
-    return (
-        paragraphs(
-            f"# `python -m bench {results.suite}`", *runs, tables_of(results), table(times) * is_narrow
-        )
-        + "\n"
-    )
+    title = f"# `python -m bench {results.suite}`"
+    return paragraphs(title, *map(str.rstrip, runs), tables_of(results), table(times) * is_narrow) + "\n"
 
 
 def _hardware(results: Results, link: str) -> str:
-    if not results.points:
+    if not (runs := results.runs):
         return f"`python -m bench {results.suite}` has no saved results yet."
-
-    def each(template: str, values: Iterator[object]) -> str:
-        found = " and ".join(dict.fromkeys(str(value) for value in values if value))
-        return template.format(found) * bool(found)
-
-    runs = results.runs
-    return "".join(
-        [
-            f"[Measured]({link}) on {results.card}",
-            each(" with PyTorch {}", (run.environment.get("torch") for run in runs)),
-            each(", on {}.", iter(sorted(run.environment["date"][:10] for run in runs))),
-            each(
-                " The ceiling is {} GB/s.",
-                (run.ceiling_gb_per_s and f"{run.ceiling_gb_per_s:,.0f}" for run in runs),
-            ),
-            each(" {}", (run.note for run in runs)),
-        ]
-    )
+    facts: dict[str, list[str]] = {
+        " with PyTorch {}": [run.environment.get("torch", "") for run in runs],
+        ", on {}.": sorted(run.environment["date"][:10] for run in runs),
+        " The ceiling is {} GB/s.": [f"{run.ceiling_gb_per_s:,.0f}" for run in runs if run.ceiling_gb_per_s],
+        " {}": [run.note for run in runs],
+    }
+    known = {text: " and ".join(dict.fromkeys(filter(None, values))) for text, values in facts.items()}
+    return f"[Measured]({link}) on {results.card}" + "".join(t.format(v) for t, v in known.items() if v)
 
 
 def fill(page: Path, saved: Mapping[str, Results], folder: Path) -> str:

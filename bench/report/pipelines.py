@@ -1,130 +1,105 @@
 """cuSync's workloads, whole networks, and copies to the host."""
 
+import math
+
 from bench.harness.results import Results
-from bench.report.tables import (
-    Row,
-    best,
-    geometric_mean,
-    microseconds,
-    over,
-    over_each,
-    quickest,
-    shape,
-    shown,
-    span,
-    speed,
-    table,
-    time,
-)
+from bench.report.tables import At, Row, geometric_mean, points, shape, span, table
 
-OPS = {"mlp": "MLP", "attention_block": "Attention block", "conv_pair": "Convolutions"}
-_TOKENS = (1, 64, 128, 256, 512, 1024, 2048)
-_BATCHES = {"mlp": _TOKENS, "attention_block": _TOKENS, "conv_pair": (1, 16, 32)}
-_LINKS = ("dependent", "row", "tile")
-_TILES = ("best", "fixed")
-_GAIN = "{:.2f}"
-
-
-def gain(results: Results, point: str, contender: str, baseline: str) -> float:
-    return speed(results.at(point, contender), results.at(point, baseline))
+_OPS = {
+    "mlp": "MLP",
+    "attention_block": "Attention block",
+    "conv_pair": "Convolutions",
+    "gated_mlp": "Gated MLP",
+}
+_TOKENS, _IMAGES = (1, 64, 128, 256, 512, 1024, 2048), (1, 16, 32)  # the batches that get rows of their own
+_LINKS, _TILES = ("dependent", "row", "tile"), ("best", "fixed")
 
 
 def batches(results: Results) -> str:
-    def gains(point: str, tiles: str) -> str:
-        found = [shown(_GAIN, gain(results, point, f"{tiles}:{link}", f"{tiles}:stream")) for link in _LINKS]
+    def gains(at: At, tiles: str) -> str:
+        found = [f"{at.over(f'{tiles}:stream', by=f'{tiles}:{link}'):.2f}" for link in _LINKS]
         return " / ".join(found) * any(found)
 
-    def row(point: str) -> Row:
-        op, *sizes = point.split("/")
-        return {
-            "Op": OPS[op],
-            "Batch": " of ".join(map(shape, reversed(sizes))),
-            "PyTorch, µs": microseconds(results.at(point, "torch")),
-            "Stream order, µs": microseconds(results.at(point, "best:stream")),
-            "auto, µs": microseconds(results.at(point)),
-            "auto over PyTorch": over(results.at(point), results.at(point, "torch")),
-            **{f"Gains, {tiles} tiles": gains(point, tiles) for tiles in _TILES},
+    rows = [
+        {
+            "Op": title,
+            "Batch": " of ".join(map(shape, reversed(at.parts[1:]))),
+            "PyTorch, µs": f"{at.microseconds('torch'):,.1f}",
+            "Stream order, µs": f"{at.microseconds('best:stream'):,.1f}",
+            "auto, µs": f"{at.microseconds():,.1f}",
+            "auto over PyTorch": f"{at.over('torch'):.2f×}",
+            **{f"Gains, {tiles} tiles": gains(at, tiles) for tiles in _TILES},
         }
-
-    points = [each for op in OPS for each in results.under(op) if int(each.split("/")[-1]) in _BATCHES[op]]
-    return table(map(row, points), f"A gain is speed over stream order, for {' / '.join(_LINKS)}.")
+        for op, title in _OPS.items()
+        for at in points(results, f"{op}/*")
+        if int(at.parts[-1]) in (_IMAGES if op == "conv_pair" else _TOKENS)
+    ]
+    return table(rows, f"A gain is speed over stream order, for {' / '.join(_LINKS)}.")
 
 
 def ranges(results: Results) -> str:
-    of_auto = {
-        "auto over PyTorch": ("ours", "torch"),
-        'auto over `sync="stream"`': ("ours", "ours:stream"),
-        "auto over the sweep's best stream order": ("ours", "best:stream"),
-    }
-    ratios = of_auto | {
-        **{f"Gain of {link}, {t} tiles": (f"{t}:{link}", f"{t}:stream") for t in _TILES for link in _LINKS},
-        "Gain of loading weights before the wait": ("fixed:tile", "fixed:weights_last"),
-        "Gain of no wait kernel, where one wave holds every stage": ("streams", "streams:wait_kernel"),
-    }
-
-    def row(title: str, pair: tuple[str, str], prefix: str = "") -> Row:
-        titles = OPS | {"gated_mlp": "Gated MLP"}
-        points = {op: [each for each in results.points if each.startswith(f"{prefix}{op}/")] for op in titles}
-        spans = {
-            titles[op]: span(_GAIN, (gain(results, each, *pair) for each in points[op])) for op in titles
+    def row(title: str, by: str, rival: str, part: str = "") -> Row:
+        gains = {
+            n: [at.over(rival, by=by) for at in points(results, f"{part}{op}/*")] for op, n in _OPS.items()
         }
+        spans = {name: span(".2f", values) for name, values in gains.items()}
         return {"Over every batch size": title} | spans if any(spans.values()) else {}
 
-    rows = [row(*each) for each in ratios.items()]
-    rows += [row(f"On unfitted shapes, {title}", pair, "unfitted/") for title, pair in of_auto.items()]
+    rivals = {
+        "PyTorch": "torch",
+        '`sync="stream"`': "ours:stream",
+        "the sweep's best stream order": "best:stream",
+    }
+    rows = [
+        *(row(f"auto over {title}", "ours", rival) for title, rival in rivals.items()),
+        *(row(f"Gain of {link}, {t} tiles", f"{t}:{link}", f"{t}:stream") for t in _TILES for link in _LINKS),
+        row("Gain of loading weights before the wait", "fixed:tile", "fixed:weights_last"),
+        row("Gain of no wait kernel, where one wave holds every stage", "streams", "streams:wait_kernel"),
+        *(
+            row(f"On unfitted shapes, auto over {t}", "ours", rival, "unfitted/")
+            for t, rival in rivals.items()
+        ),
+    ]
     return table(filter(None, rows))
 
 
 def networks(results: Results) -> str:
     titles = {"resnet-34": "ResNet-34", "gpt-2": "GPT-2", "llama-3-8b-mlp": "Llama-3-8B's MLP"}
-
-    def row(point: str) -> Row:
-        (network, batch), ours = point.split("/"), results.at(point)
-        in_compiled, compiled = results.at(point, "ours:compiled"), results.at(point, "compile")
-        return {
-            "Network": titles[network],
-            "Images or tokens": shape(batch),
-            "Ours, µs": microseconds(ours),
-            "Over our stream order": over(ours, results.at(point, "ours:stream")),
-            **over_each(results, point, ("torch", "compile")),
-            "Ours compiled, over torch.compile": over(in_compiled, compiled),
+    rows = [
+        {
+            "Network": titles[at.parts[0]],
+            "Images or tokens": shape(at.parts[1]),
+            "Ours, µs": f"{at.microseconds():,.1f}",
+            "Over our stream order": f"{at.over('ours:stream'):.2f×}",
+            **at.over_each("torch", "compile"),
+            "Ours compiled, over torch.compile": f"{at.over('compile', by='ours:compiled'):.2f×}",
         }
-
-    mean = geometric_mean(
-        speed(results.at(point), best(results, point, "torch", "compile"))
-        for point in results.under("llama-3-8b-mlp")
-    )
-    return table(
-        map(row, results.points), shown("The MLP's geometric mean over the better peer is {:.2f}×.", mean)
-    )
+        for at in points(results)
+    ]
+    mean = geometric_mean(at.over("torch", "compile") for at in points(results, "llama*"))
+    return table(rows, f"The MLP's geometric mean over the better peer is {mean:.2f×}." * (mean > 0))
 
 
 def copies(results: Results) -> str:
+    alone = {"Product, ms": "ours:product", "Copy": "torch:copy", "In turn": "ours:in_turn"}
     ways = {
-        "ours:bands": "`sync.Copy`",
-        "ours:chunks": "Chunked launches",
-        "torch:chunks": "cuBLAS in chunks",
+        "`sync.Copy`": "ours:bands*",
+        "Chunked launches": "ours:chunks*",
+        "cuBLAS in chunks": "torch:chunks*",
     }
 
-    def row(point: str) -> Row:
-        product, copy, in_turn = (
-            results.at(point, name) for name in ("ours:product", "torch:copy", "ours:in_turn")
+    def overlapped(at: At, way: str) -> str:
+        hidden, parts = (
+            (at("ours:in_turn") - at(way)) / at("torch:copy"),
+            at.record(way).contender.split("_")[-1],
         )
-        found = {"m × n × k": shape(point)}
-        found |= {
-            "Product, ms": time(product, _GAIN),
-            "Copy": time(copy, _GAIN),
-            "In turn": time(in_turn, _GAIN),
-        }
-        for way, title in ways.items():
-            record = quickest([each for name, each in results.points[point].items() if name.startswith(way)])
-            hidden = shown(" ({:.0%})", (in_turn["ms"] - record["ms"]) / copy["ms"]) * way.startswith("ours")
-            found[title] = (
-                time(record, _GAIN) + hidden + f", in {record.contender.rpartition('_')[2]}" * record.is_timed
-            )
-        return found
+        has_share = way.startswith("ours") and not math.isnan(hidden)
+        return f"{at(way):.2f}" + f" in {parts} parts" * (at(way) > 0) + f" ({hidden:.0%})" * has_share
 
-    return table(
-        map(row, results.points),
-        "Each has its best number of parts. In brackets is the share of the copy that it hides.",
-    )
+    rows = [
+        {"m × n × k": shape(at.name)}
+        | {title: f"{at(name):.2f}" for title, name in alone.items()}
+        | {title: overlapped(at, way) for title, way in ways.items()}
+        for at in points(results)
+    ]
+    return table(rows, "In brackets is the share of the copy's time that is hidden.")

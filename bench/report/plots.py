@@ -2,11 +2,11 @@
 
 import hashlib
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from bench.report.tables import LABELS, known
+from bench.report.tables import LABELS
 
 # These stay distinct for colour-blind readers.
 _COLOURS = {
@@ -24,7 +24,7 @@ _MARKERS = "os^vD"
 class Panel(NamedTuple):
     title: str
     ticks: list[str]
-    series: dict[str, list[float]]  # by library, with a value for each tick
+    series: Mapping[str, Sequence[float]]  # by library, with a value for each tick
 
 
 class Plot(NamedTuple):
@@ -46,19 +46,21 @@ def is_drawn(plot: Plot, path: Path) -> bool:
 def draw(plot: Plot, path: Path) -> None:
     from matplotlib.figure import Figure
 
-    columns = min(3, len(plot.panels))
-    rows = math.ceil(len(plot.panels) / columns)
+    rows = math.ceil(len(plot.panels) / 4)
+    columns = math.ceil(len(plot.panels) / rows)
     figure = Figure(figsize=(12, 1 + 3.2 * rows), layout="constrained")
     ratios = [len(panel.ticks) for panel in plot.panels] if rows == 1 else None
     grid = figure.subplots(rows, columns, sharey=True, squeeze=False, width_ratios=ratios)
     legend = {}
     for axes, panel in zip(grid.flat, plot.panels, strict=False):
-        series = {library: values for library, values in panel.series.items() if known(values)}
+        series = {
+            library: values for library, values in panel.series.items() if not all(map(math.isnan, values))
+        }
         for slot, (library, values) in enumerate(series.items()):
             legend[LABELS[library]] = _draw_series(axes, plot, library, values, slot, len(series))
         axes.axhline(plot.level, color="grey", linestyle="--", linewidth=1, zorder=0)
         axes.set_xticks(range(len(panel.ticks)), panel.ticks, fontsize=8)
-        axes.margins(x=0.02)
+        axes.margins(x=0.03)
         axes.set_title(panel.title, fontsize=10)
         axes.spines[["top", "right"]].set_visible(False)
     for axes in grid.flat[len(plot.panels) :]:
@@ -71,7 +73,7 @@ def draw(plot: Plot, path: Path) -> None:
     figure.savefig(path, dpi=100, metadata={"Source": plot.fingerprint})
 
 
-def _draw_series(axes: Any, plot: Plot, library: str, values: list[float], slot: int, slots: int) -> Any:
+def _draw_series(axes: Any, plot: Plot, library: str, values: Sequence[float], slot: int, slots: int) -> Any:
     colour, is_ours = _COLOURS[library], library == "ours"
     if not plot.our_label:
         style = {"marker": _MARKERS[slot], "markersize": 5, "linewidth": 1.5 + is_ours, "zorder": 2 + is_ours}

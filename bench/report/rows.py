@@ -1,124 +1,86 @@
 """The CREDIT paper's six workloads, and softmax at every width."""
 
 import math
-from collections.abc import Callable, Sequence
 
 from bench.harness.results import Results
 from bench.model.points import SOFTMAX_GIBIBYTE, SOFTMAX_HUGE, Case
 from bench.report.plots import Panel, Plot
-from bench.report.tables import (
-    RATIO,
-    Row,
-    best,
-    geometric_mean,
-    known,
-    least,
-    most,
-    shown,
-    span,
-    speed,
-    table,
-)
-from bench.rows.points import (
-    HEADLINE_WIDTH,
-    MAIN_POINTS,
-    MAIN_WIDTHS,
-    MISALIGNED_WIDTHS,
-    VERY_WIDE,
-    WORKLOADS,
-    FirstCall,
-    Point,
-    points_at,
-)
+from bench.report.tables import At, Figure, Row, combined, geometric_mean, span, table
+from bench.rows.points import MAIN_POINTS, MAIN_WIDTHS, WORKLOADS, FirstCall, Point, points_at
 
 _PEERS = ("compile", "triton")
 _BASELINES = (*_PEERS, "one_block")  # the paper's comparison: everything that uses no cluster
-_WIDEST_IN_ONE_BLOCK = 16384
-_SHARE = "{:.1%}"
 
 
-def shares(results: Results, points: Sequence[Point]) -> list[float]:
-    return [results.at(point.name).share for point in points]
-
-
-def speeds(results: Results, points: Sequence[Point], *rivals: str) -> list[float]:
-    """Over the best rival. NaN where one failed or was not run, since it might have won."""
-
-    def at(point: str) -> float:
-        records = results.points.get(point, {})
-        is_whole = all(rival in records and not records[rival].failure for rival in rivals)
-        return speed(results.at(point), best(results, point, *rivals)) if is_whole else math.nan
-
-    return [at(point.name) for point in points]
+def shares(results: Results, points: list[Point]) -> list[Figure]:
+    return [At(results, point.name).share() for point in points]
 
 
 def summary(results: Results) -> str:
-    def row(
-        title: str, template: str, combine: Callable[..., float], values: list[float], paper: str = ""
-    ) -> Row:
-        count = len(known(values))
-        text = shown(template, combine(values)) if count else ""
-        text += f" ({count} of {len(values)} points measured)" * (count < len(values))
-        return {"With the default schedule": title, "Measured": text.strip(), "The paper": paper}
-
-    def won(title: str, rivals: Sequence[str], paper: str = "") -> Row:
-        values = speeds(results, MAIN_POINTS, *rivals)
-        return row(title, f"{{}} of {len(values)}", lambda _: sum(each > 1 for each in values), values, paper)
-
-    def mean(title: str, rivals: Sequence[str], paper: str = "") -> Row:
-        return row(title, RATIO, geometric_mean, speeds(results, points_at(HEADLINE_WIDTH), *rivals), paper)
-
-    def least_share(where: str, points: list[Point]) -> Row:
-        return row(f"Least share {where}", _SHARE, least, shares(results, points))
-
-    narrow = speeds(
-        results, [each for each in MAIN_POINTS if each.width <= _WIDEST_IN_ONE_BLOCK], *_BASELINES
-    )
-    first = {name: results.at(FirstCall(name).name) for name in WORKLOADS}
-    scratch = [first[name]["allocator_extra_bytes"] / each.rows for name, each in WORKLOADS.items()]
-    over_peers = speeds(results, MAIN_POINTS, *_PEERS)
-    return table(
-        [
-            least_share("of the ceiling", MAIN_POINTS),
-            row(
-                "Least speed over the better of torch.compile and tuned Triton", "{:.3f}×", least, over_peers
-            ),
-            won("Points faster than both of those", _PEERS),
-            won("Points faster than those and the best one-block schedule", _BASELINES, "9 of 30"),
-            row(
-                f"Speed over the best of those three, up to width {_WIDEST_IN_ONE_BLOCK:,}",
-                span(RATIO, narrow),
-                least,
-                narrow,
-            ),
-            mean(f"The same, as a geometric mean at {HEADLINE_WIDTH:,}", _BASELINES, "1.318×"),
-            mean("That mean over torch.compile alone", ["compile"]),
-            mean("That mean over the paper's two-barrier protocol in our kernels", ["two_barrier"]),
-            *(least_share(f"at {n:,}, where rows start misaligned", points_at(n)) for n in MISALIGNED_WIDTHS),
-            least_share(f"in bfloat16 at {HEADLINE_WIDTH:,}", points_at(HEADLINE_WIDTH, dtype="bfloat16")),
-            least_share(f"at {VERY_WIDE:,}", points_at(VERY_WIDE)),
-            row(
-                "The geometric mean share there",
-                _SHARE,
-                geometric_mean,
-                shares(results, points_at(VERY_WIDE)),
-            ),
-            row(
-                "Slowest first call, which compiles",
-                "{:.2f} s",
-                most,
-                [each["ms"] / 1e3 for each in first.values()],
-            ),
-            row("Most device memory beyond the outputs", "{:.0f} bytes a row", most, scratch),
+    def speeds(points: list[Point], *rivals: str) -> list[Figure]:
+        """NaN where a rival failed or was not run, since it might have won."""
+        return [
+            at.over(*rivals)
+            if all(r in at.records and not at.records[r].failure for r in rivals)
+            else Figure("nan")
+            for at in (At(results, point.name) for point in points)
         ]
+
+    def add(title: str, values: list[Figure], how: str, spec: str, paper: str = "") -> None:
+        texts = {
+            "least": format(combined(min, values), spec),
+            "most": format(combined(max, values), spec),
+            "mean": how == "mean" and format(geometric_mean(values), spec),
+            "wins": f"{sum(value > 1 for value in values)} of {len(values)}",
+            "span": span(spec, values),
+        }
+        count = sum(not math.isnan(value) for value in values)
+        text = f"{texts[how]} " + f"({count} of {len(values)} points measured)" * (count < len(values))
+        rows.append({"With the default schedule": title, "Measured": text.strip(), "The paper": paper})
+
+    rows: list[Row] = []
+    peers, baselines = speeds(MAIN_POINTS, *_PEERS), speeds(MAIN_POINTS, *_BASELINES)
+    narrow, wide = speeds(points_at(4096, 8192, 16384), *_BASELINES), points_at(65536)
+    add("Least share of the ceiling", shares(results, MAIN_POINTS), "least", ".1%")
+    add("Least speed over the better of torch.compile and tuned Triton", peers, "least", ".3f×")
+    add("Points faster than both of those", peers, "wins", ".0f")
+    add("Points faster than those and the best one-block schedule", baselines, "wins", ".0f", "9 of 30")
+    add("Speed over the best of those three, up to width 16,384", narrow, "span", ".2f×")
+    add("The same, as a geometric mean at 65,536", speeds(wide, *_BASELINES), "mean", ".2f×", "1.318×")
+    add("That mean over torch.compile alone", speeds(wide, "compile"), "mean", ".2f×")
+    add(
+        "That mean over the paper's two-barrier protocol in our kernels",
+        speeds(wide, "two_barrier"),
+        "mean",
+        ".2f×",
     )
+    for width in (50257, 65537):
+        add(
+            f"Least share at {width:,}, where rows start misaligned",
+            shares(results, points_at(width)),
+            "least",
+            ".1%",
+        )
+    add(
+        "Least share in bfloat16 at 65,536",
+        shares(results, points_at(65536, dtype="bfloat16")),
+        "least",
+        ".1%",
+    )
+    add("Least share at 262,144", widest := shares(results, points_at(262144)), "least", ".1%")
+    add("The geometric mean share there", widest, "mean", ".1%")
+    first = {At(results, FirstCall(name).name): workload.rows for name, workload in WORKLOADS.items()}
+    add("Slowest first call, which compiles", [at() / 1e3 for at in first], "most", ".2f s")
+    scratch = [at("ours", "allocator_extra_bytes") / count for at, count in first.items()]
+    add("Most device memory beyond the outputs", scratch, "most", ".0f bytes a row")
+    return table(rows)
 
 
 def rows_plot(results: Results) -> Plot:
     def panel(workload: str) -> Panel:
+        widths = [At(results, Point(workload, width).name) for width in MAIN_WIDTHS]
         series = {
-            each: [100 * results.at(Point(workload, width).name, each).share for width in MAIN_WIDTHS]
-            for each in ("ours", "one_block", "two_barrier", *_PEERS)
+            n: [100 * at.share(n) for at in widths] for n in ("ours", "one_block", "two_barrier", *_PEERS)
         }
         return Panel(workload, [f"{width:,}" for width in MAIN_WIDTHS], series)
 
@@ -127,17 +89,16 @@ def rows_plot(results: Results) -> Plot:
 
 
 def softmax(results: Results) -> str:
-    narrowest, widest = SOFTMAX_GIBIBYTE[0].width, SOFTMAX_GIBIBYTE[-1].width
-    groups = {f"1 GiB, at each power of two from width {narrowest:,} to {widest:,}": SOFTMAX_GIBIBYTE}
+    groups = {"1 GiB, at each power of two from width 128 to 262,144": SOFTMAX_GIBIBYTE}
     groups |= {f"{point.rows:,} × {point.width:,}": [point] for point in SOFTMAX_HUGE}
-    named = {title: [Case("softmax", point).name for point in points] for title, points in groups.items()}
+    found = {title: [At(results, Case("softmax", p).name) for p in group] for title, group in groups.items()}
     return table(
         {
             "Shape": title,
-            "Share of the ceiling": span(_SHARE, (results.at(name).share for name in names)),
-            "Ours, ms": span("{:.3f}", (results.at(name)["ms"] for name in names)),
-            "torch.compile, ms": span("{:.3f}", (results.at(name, "compile")["ms"] for name in names)),
+            "Share of the ceiling": span(".1%", [at.share() for at in group]),
+            "Ours, ms": span(".3f", [at() for at in group]),
+            "torch.compile, ms": span(".3f", [at("compile") for at in group]),
         }
-        for title, names in named.items()
-        if results.points.keys() & names
+        for title, group in found.items()
+        if any(at.records for at in group)
     )

@@ -2,25 +2,11 @@
 
 from bench.harness.results import Results
 from bench.report.plots import Panel, Plot
-from bench.report.tables import (
-    SHARE,
-    Row,
-    best,
-    cell,
-    microseconds,
-    over,
-    over_each,
-    shape,
-    shown,
-    speed,
-    table,
-    time,
-)
+from bench.report.tables import At, Row, points, shape, table
 from bench.sampling.jobs import HARD, USUAL
 
 _TITLES = {"robust_z": "robust z-score", "norm_and_quantise": "residual, RMSNorm and fp8"}
-_PEERS = ("compile", "torch", "cupy")
-_SAMPLERS = ("torch", "flashinfer", "sglang")
+_SAMPLERS = {each: f"{each}*" for each in ("torch", "flashinfer", "sglang")}
 _WORK = {
     "sample-top-k-top-p": "Sample, top-k 50 and top-p 0.9",
     "sample-top-p": "Sample, top-p 0.9",
@@ -32,89 +18,71 @@ _WORK = {
 }
 
 
-def _job(point: str) -> Row:
-    title, size = point.split("/")
-    return {"Job": _TITLES.get(title, title), "Shape": shape(size)}
-
-
-def _jobs(results: Results) -> list[str]:
-    return [point for point in results.points if point not in results.under("first-call")]
+def _jobs(results: Results) -> dict[At, Row]:
+    jobs = [at for at in points(results) if at.parts[0] != "first-call"]
+    return {at: {"Job": _TITLES.get(at.parts[0], at.parts[0]), "Shape": shape(at.parts[1])} for at in jobs}
 
 
 def language(results: Results) -> str:
-    def row(point: str) -> Row:
-        ours = results.at(point)
-        own = {"Ours, ms": time(ours), "In an eager loop": time(ours, figure="wall_ms")}
-        return (
-            _job(point)
-            | own
-            | {"Share of the ceiling": shown(SHARE, ours.share)}
-            | over_each(results, point, _PEERS)
-        )
-
-    return table(map(row, _jobs(results)))
+    return table(
+        job
+        | {"Ours, ms": f"{at():.3f}", "In an eager loop": f"{at('ours', 'wall_ms'):.3f}"}
+        | {"Share of the ceiling": f"{at.share():.0%}", **at.over_each("compile", "torch", "cupy")}
+        for at, job in _jobs(results).items()
+    )
 
 
 def long_bodies(results: Results) -> str:
-    def row(point: str) -> Row:
-        _, form, turns = point.split("/")
-        how, record = "unrolled" if form == "unrolled" else "in `fori_loop`", results.at(point)
-        return {
-            "`x = np.tanh(x - x.mean())`": f"{turns} steps, {how}",
-            "First call with an empty cache, s": cell("{:.1f}", record["ms"] / 1e3, record),
+    forms = {"unrolled": "unrolled", "fori_loop": "in `fori_loop`"}
+    return table(
+        {
+            "`x = np.tanh(x - x.mean())`": f"{at.parts[2]} steps, {forms[at.parts[1]]}",
+            "First call with an empty cache, s": f"{at() / 1e3:.1f}",
         }
-
-    return table(map(row, results.under("first-call")))
+        for at in points(results, "first-call/*")
+    )
 
 
 def selection_plot(results: Results) -> Plot:
-    points = _jobs(results)
-    series = {
-        each: [speed(results.at(point, each), results.at(point, "torch")) for point in points]
-        for each in ("ours", "compile", "cupy")
-    }
-    panel = Panel("", ["\n".join(_job(point).values()) for point in points], series)
+    jobs = _jobs(results)
+    series = {each: [at.over("torch", by=each) for at in jobs] for each in ("ours", "compile", "cupy")}
+    panel = Panel("", ["\n".join(job.values()) for job in jobs.values()], series)
     title = f"Scans, selection, sorting and groups, each a few lines of NumPy, on {results.card}"
     return Plot(title, "Speed over PyTorch", 1, [panel], "{:.1f}×")
 
 
-def sampling(results: Results) -> str:
-    def row(point: str) -> Row:
-        (_, work, rows), ours = point.split("/"), results.at(point)
-        return {
-            "Job": _WORK[work],
-            "Rows": shape(rows),
-            "Ours, µs": microseconds(ours),
-            "In an eager loop": microseconds(ours, figure="wall_ms"),
-            "Share of the ceiling": shown(SHARE, ours.share),
-        } | over_each(results, point, _SAMPLERS)
+def _batch(at: At) -> Row:
+    return {"Job": _WORK[at.parts[1]], "Rows": shape(at.parts[2])}
 
-    return table(map(row, results.under(USUAL)))
+
+def sampling(results: Results) -> str:
+    return table(
+        _batch(at)
+        | {
+            "Ours, µs": f"{at.microseconds():,.1f}",
+            "In an eager loop": f"{at.microseconds('ours', 'wall_ms'):,.1f}",
+        }
+        | {"Share of the ceiling": f"{at.share():.0%}", **at.over_each(*_SAMPLERS)}
+        for at in points(results, f"{USUAL}/*")
+    )
 
 
 def other_logits(results: Results) -> str:
-    rows: dict[tuple[str, str], Row] = {}
-    for point in results.points:
-        (kind, work, count), ours = point.split("/"), results.at(point)
+    rows: dict[str, Row] = {}
+    for at in points(results):
+        kind, _, job = at.name.partition("/")
         if kind != USUAL:
-            row = rows.setdefault((work, count), {"Job": _WORK[work], "Rows": shape(count)})
-            usual, peer = results.at(f"{USUAL}/{work}/{count}"), best(results, point, *_SAMPLERS)
-            row[kind] = cell("{:.2f}", speed(usual, ours), ours, usual) if kind in HARD else over(ours, peer)
+            slowdown, speed = at() / At(results, f"{USUAL}/{job}")(), at.over(*_SAMPLERS.values())
+            rows.setdefault(job, _batch(at))[kind] = f"{slowdown:.2f}" if kind in HARD else f"{speed:.2f×}"
     note = "A figure with × is speed over the best peer. One without is time over our time on normal logits."
     return table(rows.values(), note)
 
 
 def sampling_plot(results: Results) -> Plot:
-    def over_best_peer(point: str, library: str) -> float:
-        return speed(best(results, point, library), best(results, point, *_SAMPLERS))
-
-    panels = []
+    patterns, panels = {"ours": "ours"} | _SAMPLERS, []
     for work, title in _WORK.items():
-        points = [point for point in results.under(USUAL) if point.split("/")[1] == work]
-        if points and work != "sample":
-            series = {
-                each: [over_best_peer(point, each) for point in points] for each in ("ours", *_SAMPLERS)
-            }
-            panels.append(Panel(title, [shape(point.split("/")[2]) for point in points], series))
+        if jobs := points(results, f"{USUAL}/{work}/*"):
+            series = {n: [at.over(*_SAMPLERS.values(), by=by) for at in jobs] for n, by in patterns.items()}
+            panels.append(Panel(title, [shape(at.parts[2]) for at in jobs], series))
     title = f"Top-k and sampling, by the number of rows of 151,936 float32 logits, on {results.card}"
     return Plot(title, "Speed over the best peer", 1, panels, "{:.1f}×")

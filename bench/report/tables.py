@@ -1,13 +1,14 @@
-"""The table writer: Markdown that also reads well in a terminal, and the cells that go in it."""
+"""The table writer: Markdown that also reads well in a terminal, and the figures that go in it."""
 
 import math
+import re
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable
+from fnmatch import fnmatchcase
 
-from bench.harness.results import Record, Results, library_of
+from bench.harness.results import Record, Results
 from bench.harness.suite import is_ours
 
-RATIO, SHARE = "{:.2f}×", "{:.0%}"
 LABELS = {
     "ours": "Ours",
     "torch": "PyTorch",
@@ -51,83 +52,86 @@ def paragraphs(*texts: str) -> str:
     return "\n\n".join(filter(None, texts))
 
 
-def shown(template: str, value: float) -> str:
-    """NaN stands for a figure that was not measured."""
-    return "" if math.isnan(value) else template.format(value)
-
-
-def known(values: Iterable[float]) -> list[float]:
-    return [value for value in values if not math.isnan(value)]
-
-
-def least(values: Iterable[float]) -> float:
-    return min(known(values), default=math.nan)
-
-
-def most(values: Iterable[float]) -> float:
-    return max(known(values), default=math.nan)
-
-
-def geometric_mean(values: Iterable[float]) -> float:
-    return statistics.geometric_mean(known(values) or [math.nan])
-
-
-def span(template: str, values: Iterable[float]) -> str:
-    values = list(values)
-    return " to ".join(dict.fromkeys(shown(template, end(values)) for end in (least, most)))
-
-
 def shape(text: str) -> str:
     """Such as "4,096 × 128" for "4096x128"."""
     return " × ".join(f"{int(length):,}" for length in text.split("x"))
 
 
-def cell(template: str, value: float, *records: Record) -> str:
-    """A figure that comes from these records, with whatever a reader must know about them."""
-    if any(record.failure for record in records):
-        return "fails"
-    if not (text := shown(template, value)):
-        return ""
-    for record in records:
-        if not record.accurate:
-            text += (
-                " (unchecked)"
-                if record.accurate is None
-                else " (WRONG)"
-                if is_ours(record.contender)
-                else "‡"
-            )
-    return text + "†" * any(record.run is not records[0].run for record in records)
+class Figure(float):
+    """A number that remembers its records, so that its text can say what a reader must know about them.
+
+    A unit may follow its format, as in `f"{ratio:.2f×}"`. One that was not measured is NaN, and has no text.
+    """
+
+    records: tuple[Record, ...] = ()
+
+    def of(self, *records: Record) -> "Figure":
+        (figure := Figure(self)).records = records
+        return figure
+
+    def __truediv__(self, other: float) -> "Figure":
+        return Figure(float(self) / (other or math.nan)).of(*self.records, *getattr(other, "records", ()))
+
+    def __format__(self, spec: str) -> str:
+        if any(record.failure for record in self.records):
+            return "fails"
+        if math.isnan(self):
+            return ""
+        number, kind, unit = re.split("([ef%])", spec, maxsplit=1)
+        text = format(float(self), number + kind) + unit
+        for record in self.records:
+            wrong = " (WRONG)" if is_ours(record.contender) else "‡"
+            text += {True: "", False: wrong, None: " (unchecked)"}[record.accurate]
+        return text + "†" * any(record.run is not self.records[0].run for record in self.records)
 
 
-def time(record: Record, template: str = "{:.3f}", figure: str = "ms") -> str:
-    return cell(template, record[figure], record)
+def combined(combine: Callable[[list[float]], float], values: Iterable[float]) -> Figure:
+    """Such as the least of the values that were measured."""
+    known = [value for value in values if not math.isnan(value)]
+    return Figure(combine(known) if known else math.nan)
 
 
-def microseconds(record: Record, template: str = "{:,.1f}", figure: str = "ms") -> str:
-    return cell(template, 1e3 * record[figure], record)
+def geometric_mean(values: Iterable[float]) -> Figure:
+    return combined(statistics.geometric_mean, values)
 
 
-def speed(ours: Record, theirs: Record, figure: str = "ms") -> float:
-    """Of ours over theirs. A wrong answer of ours has none."""
-    return theirs[figure] / ours[figure] if ours.accurate else math.nan
+def span(spec: str, values: list[Figure]) -> str:
+    return " to ".join(dict.fromkeys(format(combined(end, values), spec) for end in (min, max)))
 
 
-def over(ours: Record, theirs: Record, figure: str = "ms") -> str:
-    return cell(RATIO, speed(ours, theirs, figure), ours, theirs)
+class At:
+    """The figures at one point. A pattern such as "liger*" means the quickest contender that matches."""
+
+    def __init__(self, results: Results, name: str, figure: str = "ms") -> None:
+        self.name, self.parts, self._figure = name, name.split("/"), figure
+        self.records = results.points.get(name, {})
+
+    def record(self, *patterns: str) -> Record:
+        """If none has a time, the first, which may say why."""
+        found = [each for name, each in self.records.items() if any(fnmatchcase(name, p) for p in patterns)]
+        timed = sorted(
+            (each for each in found if each[self._figure] > 0), key=lambda each: each[self._figure]
+        )
+        return [*timed, *found, Record(self.name, "")][0]
+
+    def __call__(self, pattern: str = "ours", figure: str = "") -> Figure:
+        return Figure((record := self.record(pattern))[figure or self._figure]).of(record)
+
+    def microseconds(self, pattern: str = "ours", figure: str = "") -> Figure:
+        return self(pattern, figure) / 1e-3
+
+    def share(self, pattern: str = "ours") -> Figure:
+        return Figure(self.record(pattern).share)
+
+    def over(self, *rivals: str, by: str = "ours") -> Figure:
+        """The speed of `by` over the best rival. A wrong answer of ours has none."""
+        own, rival = self.record(by), self.record(*rivals)
+        is_counted = own.accurate or not is_ours(own.contender)
+        return Figure(rival[self._figure] / own[self._figure] if is_counted else math.nan).of(own, rival)
+
+    def over_each(self, *libraries: str) -> Row:
+        return {f"Over {LABELS[each]}": f"{self.over(f'{each}*'):.2f×}" for each in libraries}
 
 
-def quickest(records: Sequence[Record], figure: str = "ms") -> Record:
-    """If none has a time, the first, which may say why."""
-    timed = [record for record in records if record[figure] > 0]
-    return min(timed, key=lambda record: record[figure]) if timed else [*records, Record("", "")][0]
-
-
-def best(results: Results, point: str, *libraries: str) -> Record:
-    """The quickest form of any of the libraries."""
-    records = results.points.get(point, {}).values()
-    return quickest([record for record in records if library_of(record.contender) in libraries])
-
-
-def over_each(results: Results, point: str, libraries: Sequence[str]) -> Row:
-    return {f"Over {LABELS[each]}": over(results.at(point), best(results, point, each)) for each in libraries}
+def points(results: Results, pattern: str = "*", figure: str = "ms") -> list[At]:
+    return [At(results, name, figure) for name in results.points if fnmatchcase(name, pattern)]

@@ -1,26 +1,11 @@
 """The training ops, the linear head, and a whole step."""
 
-from bench.harness.results import Record, Results, library_of, variant_of
-from bench.ops.jobs import JOBS, LARGE_JOBS, Job
+from fnmatch import fnmatchcase
+
+from bench.harness.results import Results
+from bench.ops.jobs import LARGE_JOBS
 from bench.report.plots import Panel, Plot
-from bench.report.tables import (
-    LABELS,
-    RATIO,
-    SHARE,
-    Row,
-    best,
-    cell,
-    microseconds,
-    most,
-    over,
-    over_each,
-    quickest,
-    shape,
-    shown,
-    speed,
-    table,
-    time,
-)
+from bench.report.tables import LABELS, At, Figure, Row, combined, points, shape, table
 
 _TITLES = {
     "softmax": "Softmax",
@@ -32,158 +17,137 @@ _TITLES = {
     "group_norm": "GroupNorm and SiLU",
 }
 _PEERS = ("torch", "compile", "quack", "liger")
-_GIB = 2**30
+LARGE = {job.name: job for job in LARGE_JOBS}
 
 
-def _job(point: str) -> Row:
-    op, size = point.split("/")
-    return {"Job": _TITLES[op], "Shape": shape(size)}
+def _job(at: At) -> Row:
+    return {"Job": _TITLES[at.parts[0]], "Shape": shape(at.parts[1])}
 
 
-def _tick(job: Job) -> str:
-    title, size = _job(job.name).values()
-    return f"{title.partition(' and')[0]}\n{size}".replace(" × ", "\n× ", 1)
+def _tick(at: At) -> str:
+    title, lengths = _TITLES[at.parts[0]].partition(" and")[0], shape(at.parts[1]).split(" × ")
+    half = len(lengths) // 2
+    return f"{title}\n{' × '.join(lengths[:half])}\n× {' × '.join(lengths[half:])}"
 
 
-def through_autograd(results: Results, point: str, library: str, figure: str) -> Record:
-    """The library's quickest form that goes through autograd."""
-    records = [each for each in results.points[point].values() if library_of(each.contender) == library]
-    is_direct = ("with_grad", "with_grad_in_place", "no_autograd")
-    return quickest([each for each in records if not each.contender.endswith(is_direct)], figure)
+def _through_autograd(results: Results) -> list[At]:
+    """By the wall clock, without the forms that return their gradients themselves."""
+    for at in (found := points(results, figure="wall_ms")):
+        at.records = {n: r for n, r in at.records.items() if "with_grad" not in n and "no_autograd" not in n}
+    return found
 
 
 def ops(results: Results) -> str:
-    def row(point: str) -> Row:
-        ours = results.at(point)
-        own = {"Ours, ms": time(ours), "Share of the ceiling": shown(SHARE, ours.share)}
-        return _job(point) | own | over_each(results, point, _PEERS)
+    def row(at: At) -> Row:
+        return {
+            "Ours, ms": f"{at():.3f}",
+            "Share of the ceiling": f"{at.share():.0%}",
+            **at.over_each(*_PEERS),
+        }
 
-    excess = most(
-        record["peak_bytes"] / job.least_memory - 1
-        for job in LARGE_JOBS
-        for record in results.points.get(job.name, {}).values()
-        if library_of(record.contender) == "ours"
+    ours = [each for each in results.records if each.point in LARGE and each.contender.startswith("ours")]
+    excess = combined(max, (each["peak_bytes"] / LARGE[each.point].least_memory - 1 for each in ours))
+    note = (
+        f"Our peak memory in the large jobs is at most {excess:.1%} above the inputs, outputs and gradients."
     )
-    note = "Our peak memory in the large jobs is at most {:.1%} above the inputs, outputs and gradients."
-    return table(map(row, results.points), shown(note, excess))
+    return table((_job(at) | row(at) for at in points(results)), note * (excess > -1))
 
 
 def eager(results: Results) -> str:
-    def row(point: str) -> Row:
-        ours = results.at(point)
-        return _job(point) | {
-            "Ours, µs": microseconds(ours, "{:,.0f}", "wall_ms"),
-            "Of which host": microseconds(ours, "{:,.0f}", "host_ms"),
-            "PyTorch's host": shown("{:,.0f}", 1e3 * results.at(point, "torch")["host_ms"]),
-            **{
-                f"Over {LABELS[peer]}": over(
-                    ours, through_autograd(results, point, peer, "wall_ms"), "wall_ms"
-                )
-                for peer in _PEERS
-            },
+    def row(at: At) -> Row:
+        return _job(at) | {
+            "Ours, µs": f"{at.microseconds():,.0f}",
+            "Of which host": f"{at.microseconds('ours', 'host_ms'):,.0f}",
+            "PyTorch's host": f"{at.microseconds('torch', 'host_ms').of():,.0f}",
+            **at.over_each(*_PEERS),
         }
 
-    return table(map(row, results.points))
+    return table(map(row, _through_autograd(results)))
 
 
 def losses(results: Results) -> str:
-    forms = {
-        ("cross_entropy", "ours"): "Cross-entropy, the same upstream",
-        ("cross_entropy", "ours:new_upstream"): "Cross-entropy, a new upstream on every call",
-        ("jsd", "ours:per_row"): "`jsd(...).mean()`",
-    }
-
-    def row(title: str, ours: Record) -> Row:
-        theirs, is_new = results.at(ours.point, "quack"), ours.contender != "ours"
-        return {
-            "Loss and gradient": title,
-            "Shape": _job(ours.point)["Shape"],
-            "Ours, ms": time(ours) * is_new,
-            "Over QuACK's autograd": over(ours, theirs),
-            "The same in an eager loop": over(ours, theirs, "wall_ms") * is_new,
-        }
+    def rows(op: str, form: str, title: str) -> list[Row]:
+        is_new = form != "ours"  # the other tables have the rest of its figures
+        return [
+            {
+                "Loss and gradient": title,
+                "Shape": shape(at.parts[1]),
+                "Ours, ms": f"{at(form):.3f}" * is_new,
+                "Over QuACK's autograd": f"{at.over('quack', by=form):.2f×}",
+                "The same in an eager loop": f"{At(results, at.name, 'wall_ms').over('quack', by=form):.2f×}"
+                * is_new,
+            }
+            for at in points(results, f"{op}/*")
+            if at.name in LARGE
+        ]
 
     return table(
-        row(title, results.at(job.name, form))
-        for (op, form), title in forms.items()
-        for job in LARGE_JOBS
-        if job.op == op and job.name in results.points
+        rows("cross_entropy", "ours", "Cross-entropy, the same upstream")
+        + rows("cross_entropy", "ours:new_upstream", "Cross-entropy, a new upstream on every call")
+        + rows("jsd", "ours:per_row", "`jsd(...).mean()`")
     )
 
 
 def ops_plot(results: Results) -> Plot:
-    jobs = [job for job in LARGE_JOBS if job.name in results.points]
-    series = {"ours": [100 * results.at(job.name).share for job in jobs]}
-    series |= {peer: [100 * best(results, job.name, peer).share for job in jobs] for peer in _PEERS}
+    jobs = [at for at in points(results) if at.name in LARGE]
+    series = {
+        each: [100 * at.share(each + "*" * (each != "ours")) for at in jobs] for each in ("ours", *_PEERS)
+    }
     panel = Panel("All but softmax and GroupNorm include their gradients", list(map(_tick, jobs)), series)
     title = f"Training ops in bfloat16, on {results.card}"
     return Plot(title, "Share of the bandwidth ceiling, %", 100, [panel], "{:.0f}")
 
 
 def eager_plot(results: Results) -> Plot:
-    def over_torch(point: str, library: str) -> float:
-        form = (
-            results.at(point) if library == "ours" else through_autograd(results, point, library, "wall_ms")
-        )
-        return results.at(point, "torch")["wall_ms"] / form["wall_ms"]
-
-    ops = ("cross_entropy", "rms_norm", "layer_norm", "softmax_autograd")
-    panels = []
+    trained = [at for at in _through_autograd(results) if at.parts[0] not in ("softmax", "jsd", "group_norm")]
+    patterns, panels = {"ours": "ours"} | {peer: f"{peer}*" for peer in _PEERS[1:]}, []
     for title, is_large in (("The GPU sets the pace", True), ("The host sets the pace", False)):
-        jobs = [job for job in JOBS if job.op in ops and (job in LARGE_JOBS) == is_large]
-        if jobs := [job for job in jobs if job.name in results.points]:
-            series = {each: [over_torch(job.name, each) for job in jobs] for each in ("ours", *_PEERS[1:])}
+        if jobs := [at for at in trained if (at.name in LARGE) == is_large]:
+            series = {each: [at.over("torch", by=by) for at in jobs] for each, by in patterns.items()}
             panels.append(Panel(title, list(map(_tick, jobs)), series))
     title = f"Forward and backward in an eager loop, in bfloat16, on {results.card}"
     return Plot(title, "Speed over eager PyTorch", 1, panels, "{:.1f}×")
 
 
-def _head_row(results: Results, heading: str, title: str, library: str, *variants: str) -> Row:
-    """At each shape, the library's quickest among these variants, or among all."""
-    row = {heading: title}
-    for point, records in results.points.items():
-        own = [each for name, each in records.items() if library_of(name) == library]
-        own = [each for each in own if not variants or variant_of(each.contender) in variants]
-        timed = sorted([each for each in own if each.is_timed], key=lambda each: each["ms"] / each["ours_ms"])
-        if found := timed or own:
-            record = found[0]
-            ratio = cell(RATIO, record["ms"] / record["ours_ms"], record)
-            text = time(record, "{:.1f} ms") if record.contender == "ours" else ratio
-            row[shape(point)] = text + shown(", {:.1f} GiB", record["peak_bytes"] / _GIB)
-    return row
+def _head_cells(results: Results, pattern: str) -> Row:
+    """At each shape, the quickest beside our time in its own process."""
+    cells = {}
+    for at in points(results):
+        found = [each for name, each in at.records.items() if fnmatchcase(name, pattern)]
+        if found := sorted([r for r in found if r.is_timed], key=lambda r: r["ms"] / r["ours_ms"]) or found:
+            ms, peak = at(found[0].contender), Figure(found[0]["peak_bytes"] / 2**30)
+            time = f"{ms:.1f ms}" if pattern == "ours" else f"{ms / found[0]['ours_ms']:.2f×}"
+            cells[shape(at.name)] = f"{time}, {peak:.1f GiB}".removesuffix(", ")
+    return cells
 
 
 def head(results: Results) -> str:
-    lines = {
-        **{LABELS[library]: (library, "") for library in ("ours", "compile", "torch")},
-        "Liger, defaults": ("liger", ""),
-        "Liger's quickest in 4 chunks": ("liger", "chunks_4", "chunks_4_float32_sums", "cute_chunks_4"),
-        "Liger's quickest": ("liger",),
-        LABELS["cce"]: ("cce",),
+    titles = {each: LABELS[each] for each in ("ours", "compile", "torch")} | {"liger": "Liger, defaults"}
+    titles |= {
+        "liger*chunks_4*": "Liger's quickest in 4 chunks",
+        "liger*": "Liger's quickest",
+        "cce": LABELS["cce"],
     }
-    return table(
-        _head_row(results, "Time over ours, and peak memory", title, *line) for title, line in lines.items()
-    )
+    return table({"Time over ours, and peak memory": t} | _head_cells(results, p) for p, t in titles.items())
 
 
 def head_chunks(results: Results) -> str:
-    return table(_head_row(results, "Chunks", str(n), "ours", f"chunks_{n}") for n in (1, 2, 3, 4, 8, 16))
+    return table({"Chunks": str(n)} | _head_cells(results, f"ours:chunks_{n}") for n in (1, 2, 3, 4, 8, 16))
 
 
 def step(results: Results) -> str:
     labels = LABELS | {"torch": "Stock", "liger:large_chunks": "Liger, large chunks"}
-
-    def row(record: Record) -> Row:
-        (model, tokens), stock = record.point.split("/"), results.at(record.point, "torch")
-        return {
-            "Shape": model,
-            "Tokens": shape(tokens),
-            "Contender": labels[record.contender],
-            "ms": time(record, "{:.1f}"),
-            "Over stock": shown(RATIO, speed(record, stock)),
-            "Peak GiB": shown("{:.1f}", record["peak_bytes"] / _GIB),
-            "Of stock's": shown(SHARE, record["peak_bytes"] / (stock["peak_bytes"] or 1)),
+    return table(
+        {
+            "Shape": at.parts[0],
+            "Tokens": shape(at.parts[1]),
+            "Contender": labels[name],
+            "ms": f"{at(name):.1f}",
+            "Over stock": f"{at.over('torch', by=name):.2f×}",
+            "Peak GiB": f"{at(name, 'peak_bytes') / 2**30:.1f}",
+            "Of stock's": f"{at(name, 'peak_bytes') / at('torch', 'peak_bytes'):.0%}",
             "Loss error": f"{error:.1e}" if (error := record.errors.get("loss")) else "",
         }
-
-    return table(map(row, results.records))
+        for at in points(results)
+        for name, record in at.records.items()
+    )

@@ -1,43 +1,30 @@
 """What is measured: the workloads and their shapes."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 
-@dataclass(frozen=True)
-class Workload:
-    rows: int
-    matrices_read: int
+class Workload(NamedTuple):
+    arguments: tuple[str, ...]
     matrices_written: int
-    writes_int8: bool = False
+    rows_held: int  # by a Triton kernel that keeps them in registers across its reductions
+    rows: int = 4096
 
 
 WORKLOADS = {
-    "layer_norm_backward": Workload(2048, matrices_read=2, matrices_written=1),
-    "weighted_variance_backward": Workload(4096, matrices_read=3, matrices_written=1),
-    "pearson_backward": Workload(4096, matrices_read=2, matrices_written=2),
-    "softmax_logits_backward": Workload(4096, matrices_read=2, matrices_written=1),
-    "lars_step": Workload(4096, matrices_read=3, matrices_written=2),
-    "quantize_rows": Workload(4096, matrices_read=1, matrices_written=1, writes_int8=True),
+    "layer_norm_backward": Workload(("matrix", "matrix", "per_column"), 1, 2, rows=2048),
+    "weighted_variance_backward": Workload(("matrix", "weights", "matrix"), 1, 3),
+    "pearson_backward": Workload(("matrix", "matrix", "per_row"), 2, 2),
+    "softmax_logits_backward": Workload(("matrix", "matrix"), 1, 2),
+    "lars_step": Workload(("matrix", "matrix", "matrix"), 2, 2),
+    "quantize_rows": Workload(("matrix",), 1, 1),
 }
-
-ARGUMENTS = {
-    "layer_norm_backward": ("matrix", "matrix", "per_column"),
-    "weighted_variance_backward": ("matrix", "weights", "matrix"),
-    "pearson_backward": ("matrix", "matrix", "per_row"),
-    "softmax_logits_backward": ("matrix", "matrix"),
-    "lars_step": ("matrix", "matrix", "matrix"),
-    "quantize_rows": ("matrix",),
-}
-
 MAIN_WIDTHS = (4096, 8192, 16384, 32768, 65536)
-MISALIGNED_WIDTHS = (50257, 65537)
 HEADLINE_WIDTH = 65536
 VERY_WIDE = 262144
 ITEM_BYTES = {"float32": 4, "bfloat16": 2}
 
 
-@dataclass(frozen=True)
-class Point:
+class Point(NamedTuple):
     workload: str
     width: int
     dtype: str = "float32"
@@ -49,6 +36,14 @@ class Point:
         return rows // 4 if self.width >= VERY_WIDE else rows
 
     @property
+    def writes_int8(self) -> bool:
+        return self.workload == "quantize_rows"
+
+    @property
+    def shapes(self) -> list[tuple[int, ...]]:
+        return [argument_shape(kind, self.rows, self.width) for kind in WORKLOADS[self.workload].arguments]
+
+    @property
     def is_extra(self) -> bool:
         return self.dtype != "float32" or self.width not in MAIN_WIDTHS
 
@@ -56,8 +51,8 @@ class Point:
     def least_bytes(self) -> int:
         """Each matrix read or written once. Vectors are left out, which can only lower a share."""
         workload, item_bytes = WORKLOADS[self.workload], ITEM_BYTES[self.dtype]
-        read = workload.matrices_read * item_bytes
-        written = workload.matrices_written * (1 if workload.writes_int8 else item_bytes)
+        read = item_bytes * sum(not kind.startswith("per_") for kind in workload.arguments)
+        written = workload.matrices_written * (1 if self.writes_int8 else item_bytes)
         return self.rows * self.width * (read + written)
 
     @property
@@ -65,8 +60,7 @@ class Point:
         return f"{self.workload}/{self.width}/{self.dtype}"
 
 
-@dataclass(frozen=True)
-class FirstCall:
+class FirstCall(NamedTuple):
     workload: str
 
     @property
@@ -83,8 +77,4 @@ def points_at(*widths: int, dtype: str = "float32") -> list[Point]:
 
 
 MAIN_POINTS = points_at(*MAIN_WIDTHS)
-EXTRA_POINTS = [
-    *points_at(*MISALIGNED_WIDTHS),
-    *points_at(HEADLINE_WIDTH, dtype="bfloat16"),
-    *points_at(VERY_WIDE),
-]
+EXTRA_POINTS = points_at(50257, 65537) + points_at(HEADLINE_WIDTH, dtype="bfloat16") + points_at(VERY_WIDE)

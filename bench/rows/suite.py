@@ -1,7 +1,6 @@
 """The CREDIT paper's six workloads."""
 
 import contextlib
-import dataclasses
 import functools
 from collections.abc import Sequence
 from typing import Any
@@ -15,16 +14,7 @@ from bench.harness.schedules import spelled
 from bench.harness.suite import Task
 from bench.harness.timing import Tensors
 from bench.rows.check import check_rows, random_tensors
-from bench.rows.points import (
-    ARGUMENTS,
-    EXTRA_POINTS,
-    HEADLINE_WIDTH,
-    MAIN_POINTS,
-    WORKLOADS,
-    FirstCall,
-    Point,
-    argument_shape,
-)
+from bench.rows.points import EXTRA_POINTS, HEADLINE_WIDTH, MAIN_POINTS, WORKLOADS, FirstCall, Point
 from bench.rows.reference import REFERENCES
 from bench.rows.torch_peer import FORMULATIONS
 from credit_numba import CreditError, Schedule, ops
@@ -70,7 +60,7 @@ class Rows(Contest):
 
             return triton_peer.candidates(point)
         op, forms, dtype = getattr(ops, point.workload), [], getattr(torch, point.dtype)
-        inputs = [torch.empty(shape, dtype=dtype, device=self.device) for shape in _shapes(point)]
+        inputs = [torch.empty(shape, dtype=dtype, device=self.device) for shape in point.shapes]
         for request in _requests(point, contender):
             with contextlib.suppress(*[CreditError] * (request is not None)):
                 # Spelled out, so that the warm-up on a few rows compiles the kernel that all the rows get.
@@ -79,18 +69,17 @@ class Rows(Contest):
         return forms
 
     def inputs(self, point: Point) -> Tensors:
-        return random_tensors(ARGUMENTS[point.workload], _shapes(point), point.dtype, self.device)
+        return random_tensors(WORKLOADS[point.workload].arguments, point.shapes, point.dtype, self.device)
 
     def warm_up_inputs(self, point: Point) -> Tensors:
-        inputs = self.inputs(dataclasses.replace(point, few_rows=_WARM_UP_ROWS))
+        inputs = self.inputs(point._replace(few_rows=_WARM_UP_ROWS))
         # PyTorch loads its kernels on first use, which is better done before others wait on the lock.
         REFERENCES[point.workload](*(each.double() for each in inputs))
         return inputs
 
     def check(self, point: Point, contender: str, inputs: list[Tensors], outputs: list[Tensors]) -> Verdict:
-        workload = WORKLOADS[point.workload]
-        dtypes = [getattr(torch, point.dtype)] * workload.matrices_written
-        dtypes = [torch.int8, torch.float32] if workload.writes_int8 else dtypes
+        dtypes = [getattr(torch, point.dtype)] * WORKLOADS[point.workload].matrices_written
+        dtypes = [torch.int8, torch.float32] if point.writes_int8 else dtypes
         return check_rows(REFERENCES[point.workload], dtypes, inputs, outputs)
 
     def measure(self, task: Task) -> list[Record]:
@@ -100,10 +89,6 @@ class Rows(Contest):
             Point(first.workload, 64, few_rows=2) if self.is_dry else Point(first.workload, HEADLINE_WIDTH)
         )
         return [measure_first_call(first.name, getattr(ops, first.workload), self.inputs(point))]
-
-
-def _shapes(point: Point) -> list[tuple[int, ...]]:
-    return [argument_shape(kind, point.rows, point.width) for kind in ARGUMENTS[point.workload]]
 
 
 def _requests(point: Point, contender: str) -> Sequence[Schedule | None]:

@@ -1,6 +1,7 @@
 """The Triton contender: which kernels and launch shapes to try at a point."""
 
 import functools
+import itertools
 from typing import Any
 
 import torch
@@ -10,33 +11,16 @@ from bench.harness.timing import Tensors
 from bench.rows import triton_looped, triton_resident
 from bench.rows.points import WORKLOADS, Point
 
-# Rows of float32 that a resident kernel holds across its reductions.
-ROWS_HELD = {
-    "layer_norm_backward": 2,
-    "weighted_variance_backward": 3,
-    "pearson_backward": 2,
-    "softmax_logits_backward": 2,
-    "lars_step": 2,
-    "quantize_rows": 1,
-}
 # Three quarters of an SM's register file; the rest is for addresses and temporaries.
 RESIDENT_VALUES = 48 * 1024
 # Large blocks keep few rows in flight, so more of the second pass comes from L2.
-LOOPED_BLOCKS_AND_WARPS = (
-    (2048, 8),
-    (4096, 16),
-    (4096, 32),
-    (8192, 16),
-    (8192, 32),
-    (16384, 16),
-    (16384, 32),
-)
+LOOPED_BLOCKS_AND_WARPS = [(2048, 8), *itertools.product((4096, 8192, 16384), (16, 32))]
 
 
 def candidates(point: Point) -> list[Form]:
     """For the main grid only: with float32 and power-of-two widths, the kernels need no masks."""
     width, found = point.width, []
-    if ROWS_HELD[point.workload] * width <= RESIDENT_VALUES:
+    if WORKLOADS[point.workload].rows_held * width <= RESIDENT_VALUES:
         kernel = getattr(triton_resident, point.workload)
         for warps in (4, 8, 16, 32):
             if 8 <= width // (32 * warps) <= 64:
@@ -53,7 +37,7 @@ def candidates(point: Point) -> list[Form]:
 def _launch(point: Point, kernel: Any, *inputs: torch.Tensor, **settings: int) -> Tensors:
     workload, first = WORKLOADS[point.workload], inputs[0]
     outputs: Tensors
-    if workload.writes_int8:
+    if point.writes_int8:
         outputs = torch.empty_like(first, dtype=torch.int8), first.new_empty(len(first))
     else:
         outputs = tuple(torch.empty_like(first) for _ in range(workload.matrices_written))

@@ -80,14 +80,9 @@ def test_a_deadline_keeps_what_was_measured_and_the_rest_can_follow(run, tmp_pat
     assert measured == Toy.points(None)
 
 
-@pytest.mark.parametrize("sharing", Sharing)
 @pytest.mark.parametrize(("broken", "code"), [("numpy", 0), ("ours:slow", 1)])
-def test_a_contender_that_breaks_a_task_loses_only_its_own_record(
-    run, tmp_path, monkeypatch, sharing, broken, code
-):
+def test_a_contender_that_breaks_a_task_loses_only_its_own_record(run, tmp_path, monkeypatch, broken, code):
     monkeypatch.setattr(Toy, "broken", [broken])
-    monkeypatch.setattr(Toy, "sharing", sharing)
-    monkeypatch.setattr(runner.Runner, "_pool", lambda self: runner.NoPool())
     assert run() == code
     records = load(tmp_path / "toy.json", "toy").records
     assert [record.is_timed for record in records] == [record.contender != broken for record in records]
@@ -155,3 +150,12 @@ def test_a_run_without_torch_says_so(monkeypatch, capsys):
     monkeypatch.delitem(sys.modules, "bench.rows.suite", raising=False)
     assert command.main(["rows"]) == 2
     assert "torch must be installed" in capsys.readouterr().err
+
+
+def test_workers_compile_first_and_then_take_turns(capsys):
+    """The only test with real workers, since each spends seconds on importing PyTorch."""
+    pytest.importorskip("torch")
+    options = "--dry-run --workers 1 --points normal/topk-* --contenders torch --deadline 250"
+    assert command.main(["sampling", *options.split()]) == 0
+    printed = capsys.readouterr().out
+    assert printed.index("2 tasks are compiled") < printed.index("2/2 normal/topk-2048/3: torch 0.5 ms")
