@@ -35,10 +35,7 @@ class LayerNorm(torch.nn.LayerNorm):
                 return stock.record(self, input)
             weight = self.weight
             if not stock.is_needed(input, weight):
-                rows = _as_rows(input, self.normalized_shape)
-                norm = layer_norm_to_float32 if _is_half_under_autocast(input) else ops.layer_norm
-                result = norm(rows, _flat(weight), _flat(self.bias), self.eps, **_contiguous_result(rows))
-                return result if rows is input else result.view(input.shape)
+                return _layer_norm(input, self.normalized_shape, weight, self.bias, self.eps)
         return F.layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
 
 
@@ -84,16 +81,7 @@ class GroupNorm(torch.nn.GroupNorm):
                 return stock.record(self, input)
             weight = self.weight
             if not stock.is_needed(input, weight):
-                input = input.float() if _is_half_under_autocast(input) else input
-                return ops.group_norm(
-                    input,
-                    self.num_groups,
-                    weight,
-                    self.bias,
-                    self.eps,
-                    self.activation,
-                    **_image_format(input),
-                )
+                return _group_norm(self, input, weight)
         result = F.group_norm(input, self.num_groups, self.weight, self.bias, self.eps)
         return result if self.activation is None else F.silu(result)
 
@@ -114,17 +102,7 @@ class CrossEntropyLoss(torch.nn.CrossEntropyLoss):
             if stock.is_leaf(self, input):
                 return stock.record(self, input, target)
             if not stock.is_needed(input, target):
-                return ops.cross_entropy(
-                    input,
-                    _checked_target(input, target),
-                    self.weight,
-                    self.ignore_index,
-                    self.reduction,
-                    smoothing,
-                    softcap,
-                    self.z_loss,
-                    **_class_axis(input),
-                )
+                return _cross_entropy(self, input, target)
         cap = None if softcap is None else float(softcap)
         return stock.cross_entropy(
             input,
@@ -136,6 +114,31 @@ class CrossEntropyLoss(torch.nn.CrossEntropyLoss):
             cap,
             float(self.z_loss),
         )
+
+
+# These are apart from `forward`, since TorchScript refuses `**` even in a block that it skips.
+def _layer_norm(
+    input: torch.Tensor, normalized_shape: tuple[int, ...], weight: Any, bias: Any, eps: float
+) -> torch.Tensor:
+    rows = _as_rows(input, normalized_shape)
+    norm = layer_norm_to_float32 if _is_half_under_autocast(input) else ops.layer_norm
+    result = norm(rows, _flat(weight), _flat(bias), eps, **_contiguous_result(rows))
+    return result if rows is input else result.view(input.shape)
+
+
+def _group_norm(module: GroupNorm, input: torch.Tensor, weight: Any) -> torch.Tensor:
+    input = input.float() if _is_half_under_autocast(input) else input
+    # PyTorch knows channels last only with four or five axes.
+    order = {} if input.ndim > 3 else _contiguous_result(input)
+    return ops.group_norm(
+        input, module.num_groups, weight, module.bias, module.eps, module.activation, **order
+    )
+
+
+def _cross_entropy(module: CrossEntropyLoss, input: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
+    axis: dict[str, Any] = {"axis": 1} if input.ndim > 2 else {}
+    options = module.ignore_index, module.reduction, module.label_smoothing, module.softcap, module.z_loss
+    return ops.cross_entropy(input, _checked_target(input, target), module.weight, *options, **axis)
 
 
 def _rms_norm(input: torch.Tensor, normalized_shape: tuple[int, ...], weight: Any, eps: Any) -> torch.Tensor:
@@ -152,15 +155,6 @@ def _rms_norm(input: torch.Tensor, normalized_shape: tuple[int, ...], weight: An
 def _contiguous_result(rows: torch.Tensor) -> dict[str, Any]:
     """PyTorch's norms return contiguous tensors, and models call `view` on them."""
     return {} if rows.is_contiguous() else {ORDER: ()}
-
-
-def _image_format(images: torch.Tensor) -> dict[str, Any]:
-    """PyTorch knows channels last only with four or five axes. Models expect other results contiguous."""
-    return {} if images.ndim > 3 else _contiguous_result(images)
-
-
-def _class_axis(logits: torch.Tensor) -> dict[str, Any]:
-    return {"axis": 1} if logits.ndim > 2 else {}
 
 
 def _checked_target(input: torch.Tensor, target: torch.Tensor) -> torch.Tensor:

@@ -1,7 +1,6 @@
 """A costly computed row stays on chip, and later passes read it back."""
 
 import numpy as np
-import pytest
 
 import credit_numba as credit
 from credit_numba import Schedule, ops
