@@ -22,8 +22,7 @@ _kept: weakref.WeakKeyDictionary[Device, list[Buffer]] = weakref.WeakKeyDictiona
 _lock = threading.Lock()
 
 
-def is_pinned(buffer: Buffer) -> bool:
-    low, high = buffer.extent
+def is_pinned(low: int, high: int) -> bool:
     # Unlike the call for one attribute, this one takes pageable memory for no error, and gives 0.
     asked = [cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_MEMORY_TYPE]
     kinds = [checked(cu.cuPointerGetAttributes(1, asked, address))[0] for address in (low, high - 1)]

@@ -51,7 +51,7 @@ def check_arguments(sized: Sized, named: dict[str, Any]) -> None:
 
 
 class Call:
-    """`named` has the arguments as buffers and scalars. Making a call refuses what is left to refuse."""
+    """One call, on the buffers and scalars in `named`. Making it checks them, and `run` launches it."""
 
     def __init__(
         self, sized: Sized, station: Station, named: dict[str, Any], times: Sequence[np.ndarray]
@@ -80,7 +80,8 @@ class Call:
         """`buffers` has every array, under the name that an error gives it."""
         backend, like = self._station.backend, self.like
         kernels = [(source, launch, signature_of(each)) for source, launch, each in like.stages]
-        key = backend, self._held, self._layouts, *kernels
+        places = tuple((name, each.device) for name, each in self.elsewhere.items())
+        key = backend, self._held, self._layouts, places, *kernels
         if (launcher := self.sized.launchers.get(key)) is None:
             with naming_read_only(buffers):
                 launcher = Launcher(self._station, like, self.sized.placed(backend.device))
@@ -158,7 +159,10 @@ class Call:
     def _overwritten_source(
         self, regions: Regions, writes: Sequence[Collection[str] | None]
     ) -> ArgumentError | None:
-        """Where the writes are not known, there is no compiler, and the simulator will report the race."""
+        """The refusal, if a stage after a copy's producer writes its source.
+
+        Writes are unknown only with no compiler, and then the simulator reports the race.
+        """
         stages = self.sized.stages
         for producer, source, copy, _ in self.sized.to_copies:
             later = self.sized.numbers[producer] + 1

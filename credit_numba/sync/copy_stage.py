@@ -52,7 +52,7 @@ class Copy(AnyStage):
         raise AssertionError("a copy has no kernel")
 
     def band_height(self, producer: AnyStage) -> int:
-        """In rows of tiles."""
+        """The rows of tiles in each band."""
         return -(-producer.tiles[0] // self._bands)
 
     def check_height(self, producer: AnyStage, array: str) -> None:
@@ -94,15 +94,10 @@ class Copy(AnyStage):
 
     def step(self, producer: AnyStage, source: Buffer) -> int:
         """The elements in a row of the producer's tiles."""
+        if producer.tile_height == 1:  # a row stage checks that each result has a part for each row
+            return source.size // producer.tiles[0]
         tile_rows, shape = self._tile_rows or 1, source.shape
         rows = math.prod(shape[:-1] if len(shape) > 1 else shape)
-        if producer.tile_height == 1 and producer.tiles[0] in (1, source.size):
-            rows = producer.tiles[0]  # a row function's only row, or its one value for each row
-        if producer.tile_height == 1 and rows != producer.tiles[0]:
-            raise ArgumentError(
-                f"{self.source} has {rows:,} rows, over all axes but its last, and {producer.name} has "
-                f"{producer.tiles[0]:,}; declare as many"
-            )
         if -(-rows // tile_rows) != producer.tiles[0]:
             raise ArgumentError(
                 f"{self.source} has {rows:,} rows, and tile_rows is {tile_rows}, but {producer.name} has "

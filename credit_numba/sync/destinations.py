@@ -12,6 +12,7 @@ from cuda.bindings import driver as cu
 from credit_numba.dispatch.libraries import DLPack, owner_library
 from credit_numba.errors import ArgumentError, DeviceError
 from credit_numba.gpu import driver
+from credit_numba.gpu.pinned import is_pinned
 from credit_numba.kernel.buffer import Buffer
 
 _SECONDS_BETWEEN_LOOKS = 0.05
@@ -20,17 +21,11 @@ _lock = threading.Lock()
 _held: collections.deque[tuple[int, Any, Sequence[Buffer]]] = collections.deque()
 
 
-def is_pinned(low: int, nbytes: int) -> bool:
-    """The driver knows nothing of pageable memory."""
-    kind = cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_MEMORY_TYPE
-    return not (cu.cuPointerGetAttribute(kind, low)[0] or cu.cuPointerGetAttribute(kind, low + nbytes - 1)[0])
-
-
 def check_pinned(name: str, array: Buffer, device: int) -> None:
     """A copy to pageable memory would make the host wait for the kernels."""
     if array.device is None and array.size:
         with driver.on_device(device):
-            if not is_pinned(array.pointer, array.size * array.dtype.itemsize):
+            if not is_pinned(*array.extent):
                 raise ArgumentError(
                     f"{name} is in pageable host memory, and the copy engine needs it pinned; make it with "
                     "torch.empty(..., pin_memory=True), numba.cuda.pinned_array or cupyx.empty_pinned"
@@ -100,9 +95,8 @@ def let_go() -> bool:
     """Drops the arrays whose copies have ended or failed. Returns whether any are left."""
     while True:
         device, event = _held[0][:2]
-        with (
-            contextlib.ExitStack() as setting
-        ):  # it outlasts the arrays, since freeing one may call the driver
+        # The arrays are dropped inside it too, since freeing one may call the driver.
+        with contextlib.ExitStack() as setting:
             with contextlib.suppress(DeviceError):  # a GPU that has stopped copies nothing more
                 setting.enter_context(driver.on_device(device))
                 setting.enter_context(driver.relaxed_capture())

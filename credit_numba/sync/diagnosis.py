@@ -92,7 +92,8 @@ class _Diagnosis:
                     if isinstance(stage, Stage) and stage.mentions("blockIdx"):
                         fix += f". Also, {shown(stage.name)} {_BY_INDEX}"
                 lines = [f"data race on {element}: {cause}", *parts, f"  {write.verb} by {write.thread}"]
-                lines.append(str(write.site))
+                if isinstance(dependency.producer, Stage):  # any other's line is the package's
+                    lines.append(str(write.site))
                 if isinstance(dependency.consumer, Stage):
                     lines += [f"  {read.verb} by {read.thread}", str(read.site)]
                 seed = self._journal.scheduler.options.seed
@@ -156,6 +157,8 @@ class _Diagnosis:
             f"in {name}, call {call} for every tile that it reads, with its halo; "
             f"or give the dependency a policy that covers them, such as {policy}"
         )
+        if dependency.producer.tile_height == 1:
+            fix = f"in {name}, call {call} for every row that it reads: a RowStage's tiles are (row, 0)"
         return (
             f"{reads}, but waited only for {_tiles(list(waits))}",
             _at("the wait", [*waits.values()][-1]),

@@ -31,7 +31,7 @@ class Graph(NamedTuple):
 
 
 def graph_of(stages: Sequence[AnyStage], dependencies: Sequence[Dependency]) -> Graph:
-    """It has its own copies of the stages, with distinct names."""
+    """Checks a declaration. The graph has its own copies of the stages, with distinct names."""
     is_list = isinstance(stages, Sequence) and all(isinstance(each, AnyStage) for each in stages)
     if not is_list or not stages or len(set(stages)) < len(stages):
         raise ArgumentError(f"stages is {brief(stages)}; pass a list of one or more stages, each once")

@@ -19,7 +19,7 @@ from credit_numba.kernel.nested import leaves
 from credit_numba.sync import kernels
 from credit_numba.sync.reports import Report
 from credit_numba.sync.stage import KernelCall
-from credit_numba.sync.transfers import Copier, Transfer
+from credit_numba.sync.transfers import Copier, Transfer, can_wait_for_bands
 
 Mode = Literal["dependent", "streams", "stream"]
 MODES: tuple[Mode, ...] = ("dependent", "streams", "stream")
@@ -82,9 +82,10 @@ class Station:
 
 
 class Launcher:
-    """It loads every kernel before it launches any, since a load may wait for those that are running.
+    """Launches a pipeline's kernels and copies, on arrays laid out as in `like`.
 
-    Its caller keeps `tables` alive. The launch cache may keep the launcher for much longer.
+    It loads every kernel before it launches any, since a load may wait for those that are running.
+    Its caller keeps `tables` alive, so that the launch cache, which keeps launchers, does not.
     """
 
     def __init__(self, station: Station, like: Launches, tables: Any) -> None:
@@ -145,25 +146,25 @@ class Launcher:
         return list(zip(self._copiers, values[first::2], values[first + 1 :: 2], strict=True))
 
     def _launch_and_copy(self, values: Sequence[Sequence[Any]], main: int, is_captured: bool) -> None:
-        """The driver cannot see what a copy waits for, and may put two streams in one queue.
+        """Submits every kernel before any copy's wait.
 
-        So every kernel is submitted before any wait. A graph promises no such order, and gets no waits.
+        The driver cannot see what a copy waits for. If it put both streams in one queue, an earlier wait
+        would block its own producer. A graph promises no order of submission, so it gets no waits.
         """
         assert self._device is not None
         copies = self._of_copies(values)
-        overlaps = not is_captured and self._station.mode != "stream"
-        with (
-            driver.on_device(self._device),
-            self._station.copy_streams.beside(main, len(copies) if overlaps else 0) as sides,
-        ):
-            self._launch(values, main, is_captured)
-            for copier, of_check, _ in copies:
-                copier.check(of_check, main)
-            for at, (copier, _, of_copy) in enumerate(copies):
-                if overlaps:
-                    copier.in_bands(of_copy, sides[at])
-                else:
-                    copier.whole(of_copy, main)
+        may_overlap = not is_captured and self._station.mode != "stream"
+        with driver.on_device(self._device):
+            count = len(copies) if may_overlap and can_wait_for_bands(copies[0][2]) else 0
+            with self._station.copy_streams.beside(main, count) as sides:
+                self._launch(values, main, is_captured)
+                for copier, of_check, _ in copies:
+                    copier.check(of_check, main)
+                for at, (copier, _, of_copy) in enumerate(copies):
+                    if sides:
+                        copier.in_bands(of_copy, sides[at])
+                    else:
+                        copier.whole(of_copy, main)
 
     def _simulate(self, values: Sequence[Sequence[Any]]) -> None:
         with contextlib.nullcontext(sim.active()) if sim.active() else sim.simulate() as simulation:

@@ -1,5 +1,6 @@
 """`Pipeline`: stages that run together, each waiting only for the tiles that it reads."""
 
+import contextlib
 import numbers
 import threading
 from collections.abc import Sequence
@@ -22,7 +23,7 @@ from credit_numba.intrinsics.pickling import reduced_by_value
 from credit_numba.kernel.backend import Backend
 from credit_numba.kernel.buffer import Buffer, blank
 from credit_numba.kernel.writes import mark_written
-from credit_numba.sync import destinations, warm
+from credit_numba.sync import destinations, typing_errors, warm
 from credit_numba.sync.call import Call, check_arguments
 from credit_numba.sync.copy_stage import Copy
 from credit_numba.sync.graph import Dependency, graph_of
@@ -133,19 +134,25 @@ class Pipeline:
         if "arch" not in self._names:
             arch = arguments.pop("arch", arch)
         calls, buffers = self._calls(arch, arguments)
-        with naming_read_only(buffers):
-            return [compile_kernel(source, own, arch).ptx for source, _, own in calls.values()]
+        try:
+            with naming_read_only(buffers):
+                return [compile_kernel(source, own, arch).ptx for source, _, own in calls.values()]
+        except Exception as failure:
+            typing_errors.shorten(failure)
+            raise
 
     @entry_point
     def check(self) -> None:
         """Wait for the GPU, and raise the fault that has stopped it, if one has."""
         self._raise_any_fault()
         try:
-            for backend in list(self._stations):
-                if backend.device is not None:
-                    driver.synchronize_device(backend.device)
+            for device in self._gpus():
+                driver.synchronize_device(device)
         except Exception as failure:
             self._raise_fault_or(failure)
+
+    def _gpus(self) -> list[int]:
+        return [backend.device for backend in list(self._stations) if backend.device is not None]
 
     def _calls(
         self, arch: str, given: dict[str, Any]
@@ -153,7 +160,6 @@ class Pipeline:
         sized = self._for(given)
         named, buffers = self._take(given)
         check_arguments(sized, named)
-        self._drop_old_sizes()
         with sim.simulate(arch=arch):
             station = self._station(self._backend(buffers), Report(None))
             calls = sized.launches(station, named, blank((sized.tables.counters,), INT32)).stages
@@ -178,17 +184,21 @@ class Pipeline:
         with self._lock:
             if sizes not in self._sized:
                 self._sized[sizes] = Sized(self._sizes.graph_at(sizes), self._time_limit)
+                self._drop_old_sizes()
             return self._sized[sizes]
 
     def _drop_old_sizes(self) -> None:
-        """Together they hold no more tiles than one pipeline may."""
-        with self._lock:
-            entries = sum(each.tables.entries for each in self._sized.values())
+        """Those that are left hold no more tiles together than one pipeline may."""
+        entries = sum(each.tables.entries for each in self._sized.values())
+        with contextlib.ExitStack() as setting:
+            if gpus := self._gpus():  # otherwise, freeing tables would end a graph's capture on any thread
+                setting.enter_context(driver.on_device(gpus[0]))
+                setting.enter_context(driver.relaxed_capture())
             while len(self._sized) > _SIZES_KEPT or entries > MAX_TILES:
                 entries -= self._sized.pop(next(iter(self._sized))).tables.entries
 
     def _for_launch_cache(self, sized: Sized, given: dict[str, Any]) -> tuple[list[Any], Any, list[Buffer]]:
-        """The values and the site, and the host destinations. The cache takes their addresses."""
+        """The cache's values and site, and the host destinations, which it takes as bare addresses."""
         site, on_host = [sized.key], {}
         for name in self._destinations:
             if (array := describe(name, given[name])) is not None and array.device is None:
@@ -198,7 +208,7 @@ class Pipeline:
         return values, tuple(site), [*on_host.values()]
 
     def _run(self, sized: Sized, given: dict[str, Any], times: Sequence[np.ndarray] = ()) -> Any:
-        """Returns the (device, stream), if it ran on a GPU."""
+        """The full path of a call. It returns (device, stream) if it ran on a GPU."""
         named, buffers = self._take(given)
         check_arguments(sized, named)
         backend = self._backend(buffers)
@@ -207,20 +217,14 @@ class Pipeline:
         station = self._stations.get(backend) or self._stations.setdefault(
             backend, self._station(backend, report_for(backend))
         )
-        stream = None
-        if sized.stages:
-            call = Call(sized, station, named, times)
-            call.run(buffers)
-            stream = call.stream
-        if backend.device is None or stream is None:
-            self._drop_old_sizes()
+        if not sized.stages:
+            return None
+        call = Call(sized, station, named, times)
+        call.run(buffers)
+        if backend.device is None:
             return None
         mark_written([named[name] for name in self._destinations])
-        if len(self._sized) > 1:
-            with driver.on_device(backend.device):
-                if not (stream and driver.is_capturing(stream)):  # freeing memory would end the capture
-                    self._drop_old_sizes()
-        return backend.device, stream
+        return backend.device, call.stream
 
     def _take(self, given: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Buffer]]:
         buffers: dict[str, Buffer] = {}
@@ -245,6 +249,7 @@ class Pipeline:
     def _raise_fault_or(self, failure: Exception) -> NoReturn:
         """The driver says only that a launch failed, so the report takes the place of its error."""
         self._raise_any_fault()
+        typing_errors.shorten(failure)
         raise failure
 
     def _raise_any_fault(self) -> None:
@@ -259,7 +264,7 @@ def _listed(parts: Sequence[str]) -> str:
 
 
 class _Declaration:
-    """It is unpickled as a pipeline."""
+    """A pipeline's arguments, which unpickle as a new pipeline."""
 
     def __init__(self, *parts: Any) -> None:
         self._parts = parts

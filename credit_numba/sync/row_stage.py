@@ -76,10 +76,7 @@ class RowStage(AnyStage):
         for key, value in self._constants.items():
             if library_of(value) is not None:
                 raise ArgumentTypeError(f"constants has an array for {key}; name it in arguments instead")
-        if row_function(function).takes_axis and (axis := self._constants.get("axis", -1)) != -1:
-            raise ArgumentError(
-                f"axis is {brief(axis)}, but a stage waits for rows along the last; leave it out"
-            )
+        self._check_axis(self._constants)
         self._schedule = dataclasses.replace(wanted, rows_per_block=1, split=1)
         self._inputs, self.outputs = as_names("arguments", arguments), as_names("out", out)
         self.name, self.arguments, self.order = (
@@ -93,6 +90,11 @@ class RowStage(AnyStage):
         self._tile_rows = np.int64(
             1 if tile_rows is None else min(as_count("tile_rows", tile_rows), MAX_TILES)
         )
+
+    def _check_axis(self, arguments: Mapping[str, Any]) -> None:
+        if row_function(self._op).takes_axis and (axis := arguments.get("axis", -1)) != -1:
+            shown = brief(axis.item() if isinstance(axis, np.generic) else axis)
+            raise ArgumentError(f"axis is {shown}, but a stage waits for rows along the last; leave it out")
 
     def as_tiles(self, what: str, value: Any, least: int) -> tuple[int, int]:
         if (rows := as_count(what, value, least)) > MAX_TILES:
@@ -116,7 +118,8 @@ class RowStage(AnyStage):
         if math.prod(array.shape[:-1]) != self.tiles[0]:
             raise ArgumentError(
                 f"{name} has shape {array.shape}, but {self.name} waits for it row by row; "
-                f"give it {self.tiles[0]} rows, or make it before the pipeline"
+                f"give it {self.tiles[0]} rows, as in ({self.tiles[0]}, 1) for one value in each, "
+                "or make it before the pipeline"
             )
 
     def check_idle(self, named: dict[str, Any]) -> None:
@@ -131,9 +134,11 @@ class RowStage(AnyStage):
             raise ArgumentTypeError(f"{missing[0]} takes a result of {self.name}; pass an array")
         function = row_function(self._op)
         given = tuple(named[name] for name in self._inputs)
+        bound = function.bind(given, self._constants)[0]
+        self._check_axis(bound)
         if function.watched is not None and (recording := listening.get()) is not None:
             # A warm call holds only while what the function reads from outside stays as it is.
-            reads = function.bind(given, self._constants)[0][OUTSIDE].reads
+            reads = bound[OUTSIDE].reads
             recording.is_whole &= not reads.obstacle
             recording.conditions.add(reads.are_unchanged)
         taken = function.take(given, self._constants)
@@ -164,7 +169,8 @@ class RowStage(AnyStage):
     def _check(self, plan: Plan) -> None:
         if plan.batch.rows != self.tiles[0]:
             raise ArgumentError(
-                f"{self.name} was given {plan.batch.rows} rows; declare that, not {self.tiles[0]}"
+                f"{self.name} was given {plan.batch.rows} rows, but has {self.tiles[0]}; pass it rows, "
+                "as that number or as a function of the arguments"
             )
         if plan.compilation.earlier or not all(map(plan.is_direct, range(len(plan.compilation.results)))):
             raise ArgumentError(

@@ -40,7 +40,7 @@ class Placed:
 
 
 class Sized:
-    """Stages with no tiles are left out, and so are their dependencies."""
+    """A pipeline at one size. Stages with no tiles are left out, and so are their dependencies."""
 
     def __init__(self, graph: Graph, time_limit: float | None) -> None:
         self.graph = graph
@@ -88,7 +88,7 @@ class Sized:
         times: Sequence[Buffer] = (),
         held: Collection[int] = (),
     ) -> Launches:
-        """`held` has the stages that must not start early."""
+        """The arguments of every launch. `held` has the stages that must not start early."""
         backend, mode, placed = station.backend, station.mode, self.placed(station.backend.device)
         if held and mode == "streams":
             mode = "stream"
@@ -162,7 +162,7 @@ def _flat(array: Buffer) -> Buffer:
 
 
 def _on_device(tables: Any, device: int | None) -> Any:
-    """As buffers. On a GPU they share one allocation, so that a new size costs one copy."""
+    """The tables as buffers. On a GPU they share one allocation, so that a new size costs one copy."""
     if device is None:
         return map_leaves(lambda table: describe("table", table), tables)
     each = list(leaves(tables))

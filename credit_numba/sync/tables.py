@@ -67,7 +67,7 @@ def tables_of(stages: Sequence[AnyStage], dependencies: Sequence[Dependency]) ->
 
 
 def _bands(waits: np.ndarray, order: np.ndarray) -> np.ndarray:
-    """One stream copies them in turn, so they are in the order in which the producer finishes them."""
+    """A copy's bands, in the order in which the producer finishes them, since one stream copies them all."""
     semaphores, posts = waits[:, 0, 0].T
     firsts = np.flatnonzero(np.diff(semaphores, prepend=-1))
     lasts = np.append(firsts[1:], len(semaphores)) - 1

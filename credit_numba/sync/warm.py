@@ -16,9 +16,9 @@ from credit_numba.dispatch.launch_cache.recording import Recording
 from credit_numba.dispatch.launch_cache.script import Script, tuple_of
 from credit_numba.gpu import driver
 from credit_numba.gpu.launcher import Launcher
+from credit_numba.gpu.pinned import is_pinned
 from credit_numba.kernel.buffer import Buffer
 from credit_numba.sync.call import Call
-from credit_numba.sync.destinations import is_pinned
 from credit_numba.sync.stage import Stage
 
 # A shortcut compares the addresses of every pair.
@@ -34,8 +34,8 @@ def shortcut_of(recording: Recording, values: Sequence[Any], kind: Kind) -> repl
     arrays = [at for at, each in enumerate(taken) if type(each) is Buffer and at not in pinned]
     if any(taken[at].owner is not values[at] for at in arrays):
         return None  # a stage read a copy
-    is_beyond = len(arrays) > _MOST_ARRAYS or any(taken[at].device is not None for at in pinned)
-    if is_beyond or tuple in map(type, values) or not kind.can_allocate(call.counters):
+    is_unsuited = len(arrays) > _MOST_ARRAYS or any(taken[at].device is not None for at in pinned)
+    if is_unsuited or tuple in map(type, values) or not kind.can_allocate(call.counters):
         return replay.to_full_path(values, kind)
     numbers = _passed_through(call, values)
     guards = Guards(values, kind, [*numbers, *pinned])
@@ -91,15 +91,16 @@ def _passed_through(call: Call, values: Sequence[Any]) -> list[int]:
         at
         for at, (name, taken) in enumerate(call.named.items())
         if array_keys.is_number(type(values[at])) and name not in computed_with and name not in call.elsewhere
-        # A large integer has another type, and one object under two names could be either.
-        if (type(values[at]) is not int or type(taken) is np.int64) and identities.count(id(taken)) == 1
+        # A kernel is compiled for a timedelta's unit, and for whether an integer is too large to be signed.
+        if type(taken) is not np.timedelta64 and (type(values[at]) is not int or type(taken) is np.int64)
+        if identities.count(id(taken)) == 1  # or its uses under two names could not be told apart
     ]
 
 
 def _require_pinned(script: Script, sizes: dict[int, int]) -> None:
     """For the host destinations, by position. The full path has the errors."""
     for at, nbytes in sizes.items():
-        script.require(script.call(is_pinned, f"a{at}", script.constant(nbytes)), IN_FULL)
+        script.require(script.call(is_pinned, f"a{at}", f"a{at} + {script.constant(nbytes)}"), IN_FULL)
     for first, second in itertools.combinations(sizes, 2):
         below, above = script.constant(-sizes[first]), script.constant(sizes[second])
         script.require(f"not {below} < a{first} - a{second} < {above}", IN_FULL)

@@ -83,6 +83,7 @@ class _Refused(Exception):
 class _Thread(threading.local):
     def __init__(self):
         self.devices = []  # the stack of contexts; those from DEVICES up are green
+        self.capture_mode = cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_GLOBAL
 
 
 def device_at(pointer):
@@ -98,6 +99,7 @@ class FakeDriver:
         self.waits = []  # (the stream that waits, the stream that it waits for)
         self.live = {}  # the bytes allocated at each pointer
         self.capturing = set()  # streams
+        self.is_managed = False  # all of the device's memory
         self.function_attributes = {"SHARED_SIZE_BYTES": 0, "MAX_THREADS_PER_BLOCK": 1024, "NUM_REGS": 32}
         self._thread, self._handles, self._lock = _Thread(), itertools.count(0x1000), threading.Lock()
         self._used = 0
@@ -219,7 +221,7 @@ class FakeDriver:
     def cuPointerGetAttribute(self, attribute, pointer):
         if (ordinal := self._mapped.get(pointer, device_at(pointer))) is None:
             raise _Refused("INVALID_VALUE")
-        return ordinal
+        return self.is_managed if attribute.name.endswith("IS_MANAGED") else ordinal
 
     def cuMemHostRegister(self, pointer, nbytes, flags):
         self._mapped[pointer] = self._context()
@@ -280,7 +282,8 @@ class FakeDriver:
         return self._new_handle()
 
     def cuThreadExchangeStreamCaptureMode(self, mode):
-        return mode
+        self._thread.capture_mode, before = mode, self._thread.capture_mode
+        return before
 
     def cuEventRecord(self, event, stream):
         self._context(stream)

@@ -15,6 +15,7 @@ from numba import cuda
 import credit_numba as credit
 from credit_numba import ops, sync
 from credit_numba.dispatch.launch_cache import shortcuts
+from credit_numba.gpu import driver
 from credit_numba.gpu.compiler import compile_kernel
 from credit_numba.kernel.buffer import blank
 from credit_numba.matmul.stage import MatmulStage, Shape
@@ -101,6 +102,16 @@ def test_after_a_row_function(shape, axes):
         pipeline(x=x, y=y, top=top, host=host, tops=tops)
     assert_close(host, x - x.mean(-1, np.float64, keepdims=True))
     np.testing.assert_array_equal(tops, x.max(-1))
+
+
+def test_after_a_row_function_whose_rows_have_several_axes():
+    rows, copy = (
+        sync.RowStage(credit.rowwise(lambda x: np.stack([x, -x])), ["x"], ["y"]),
+        sync.Copy("y", "host"),
+    )
+    y, host = np.zeros((2, 3, 2, 4), np.float32)
+    x = simulated(sync.Pipeline([rows, copy], [sync.Dependency(rows, "y", copy)]), (3, 4), y=y, host=host).x
+    np.testing.assert_array_equal(host, np.stack([x, -x], 1))
 
 
 def after_a_product(m, n, k, tiling):
@@ -213,7 +224,7 @@ def after_rows(copy):
         (lambda y: declared(sync.Copy("y", "host", 2), then=True), "nothing can wait for a copy"),
         (lambda y: declared(sync.Copy("y", "host", 2), policy=sync.Strided(2)), "leave it out"),
         (lambda y: after_rows(sync.Copy("y", "host", 2)), "a height of 1; leave it out"),
-        (lambda y: simulated(after_rows(sync.Copy("y", "host")), (2, 4)), "y has 2 rows, .* softmax has 4"),
+        (lambda y: simulated(after_rows(sync.Copy("y", "host")), (2, 4)), "given 2 rows, but has 4"),
         (lambda y: after_rows(sync.Copy("x", "host")), "softmax does not write x"),
         (
             lambda y: simulated(sending(tile_rows=4), y=y),
@@ -245,8 +256,8 @@ def engine(fake, full_calls, monkeypatch):
         pinned.append(range(array.ctypes.data, array.ctypes.data + array.nbytes))
         return array
 
-    def attribute(kind, pointer, original=fake.cuPointerGetAttribute):
-        return 1 if any(pointer in each for each in pinned) else original(kind, pointer)
+    def attributes(count, kinds, pointer):
+        return [int(cu.CUmemorytype.CU_MEMORYTYPE_HOST) if any(pointer in each for each in pinned) else 0]
 
     def query(event):
         if state.is_busy:
@@ -262,7 +273,11 @@ def engine(fake, full_calls, monkeypatch):
         "cuStreamWaitValue32", lambda stream, address, value, flags: (stream, "wait", address, value, flags)
     )
     logged("cuMemcpyAsync", lambda to, source, nbytes, stream: (stream, "copy", to, source, nbytes))
-    fake.cuPointerGetAttribute, fake.cuEventQuery = attribute, query
+    logged(
+        "cuMemcpyPeerAsync",
+        lambda to, there, source, here, nbytes, stream: (stream, "peer", to, there, source, here, nbytes),
+    )
+    fake.cuPointerGetAttributes, fake.cuEventQuery = attributes, query
     monkeypatch.setattr(destinations, "_watch", lambda: None)
     monkeypatch.setattr(destinations, "_held", type(destinations._held)())
 
@@ -310,11 +325,11 @@ def test_every_kernel_is_submitted_before_any_wait(engine, fake, full_calls):
         shortcuts.forget()
 
 
-@pytest.mark.parametrize("is_captured", [False, True])
-def test_in_a_graph_or_in_stream_order_it_is_one_copy_at_the_end(engine, fake, is_captured):
-    pipeline, host = sending(launch=None if is_captured else "stream"), engine.pin((9, 4))
+@pytest.mark.parametrize("reason", ["stream", "graph", "managed memory"])
+def test_where_no_stream_can_wait_it_is_one_copy_at_the_end(engine, fake, reason):
+    pipeline, host = sending(launch="stream" if reason == "stream" else None), engine.pin((9, 4))
     engine.call(pipeline, host)
-    fake.capturing = {MAIN} if is_captured else set()
+    fake.capturing, fake.is_managed = {MAIN} if reason == "graph" else set(), reason == "managed memory"
     y = engine.call(pipeline, host)
     names = "zero_counters", "ragged_double", "check_bands"
     assert engine.log == [*[(MAIN, name) for name in names], (MAIN, "copy", host.ctypes.data, y, 144)]
@@ -344,16 +359,13 @@ def test_a_dropped_destination_lives_until_its_copy_ends(engine):
 
 def test_another_gpus_stream_is_ordered_on_both_sides(engine, fake, monkeypatch):
     pipeline, theirs = sending(bands=1), fake.stream(1)
-    there = fake.array((9, 4), device=1, stream=theirs)
+    there, contexts = fake.array((9, 4), device=1, stream=theirs), [*map(driver.primary_context, (0, 1))]
+    engine.call(pipeline, engine.pin((9, 4)))  # the same layouts, but another kind of copy
     for _ in range(2):
         y = engine.call(pipeline, there)
         submitted = engine.log[engine.log.index((MAIN, "follow", theirs, 0)) :]
-        assert submitted[1] == (MAIN, "zero_counters") and submitted[-3][1:] == (
-            "copy",
-            there.pointer,
-            y,
-            144,
-        )
+        assert submitted[1] == (MAIN, "zero_counters")
+        assert submitted[-3][1:] == ("peer", there.pointer, contexts[1], y, contexts[0], 144)
         assert submitted[-1] == (theirs, "follow", MAIN, 1) and fake.current == 0
     fake.capturing.add(MAIN)
     monkeypatch.setattr("credit_numba.dispatch.allocation.check_scratch", lambda model: None)

@@ -177,3 +177,13 @@ def test_a_stage_over_the_simulators_limit_stops_those_before_it(launch):
     with credit.simulate(max_threads=512), pytest.raises(credit.CreditError, match="1,024 threads"):
         sync.Pipeline([first, wide], launch=launch)(x=x, h=h, y=poison((2, 2)), delay=0)
     assert np.isnan(h).all()
+
+
+def test_an_axis_among_a_row_stages_arguments_must_be_the_last():
+    pipeline, arrays = before_rows(ops.softmax, ["h", "axis"]), {name: poison((2, 2)) for name in "hy"}
+    with credit.simulate():
+        with pytest.raises(credit.CreditError, match="axis is 0, but a stage waits for rows along the last"):
+            pipeline(x=np.ones((4, 4), np.float32), **arrays, delay=0, axis=0)
+        assert np.isnan(arrays["h"]).all()
+        pipeline(x=np.ones((4, 4), np.float32), **arrays, delay=0, axis=-1)
+    assert (arrays["y"] == 0.25).all()

@@ -203,6 +203,32 @@ def test_other_reports_name_the_tile_and_the_users_lines():
     says(message, r"of tile \(., .\) of first", "One thread can call wait_alone or post_alone")
 
 
+def test_a_missing_wait_for_a_row_stage_names_its_rows():
+    rows, second = (
+        sync.RowStage(ops.softmax, ["x"], ["h"]),
+        sync.Stage(double, ["h", "y", "delay"], (2, 1), BLOCK),
+    )
+    pipeline = sync.Pipeline([rows, second], [sync.Dependency(rows, "h", second)])
+    with pytest.raises(credit.RaceError) as caught, credit.simulate():
+        pipeline(**{name: np.ones((4, 2), np.float32) for name in "xhy"}, delay=0)
+    says(str(caught.value), r"for every row that it reads: a RowStage's tiles are \(row, 0\)")
+    assert "rowwise" not in str(caught.value)
+
+
+@pytest.mark.parametrize("has_copy", [False, True])
+def test_a_call_that_numba_rejects_is_shown_without_the_stages_type(has_copy):
+    @credit.jit
+    def posts_a_pair(stage, x):
+        stage.post(stage.tile())
+
+    first, copy = sync.Stage(posts_a_pair, ["x"], (1, 1), 1), sync.Copy("x", "host", SIDE)
+    pipeline = sync.Pipeline(*([first, copy], [sync.Dependency(first, "x", copy)]) if has_copy else [[first]])
+    expected = r"^stage.post was given .* takes \(row, column\)"
+    with pytest.raises(Exception, match=expected) as caught, credit.simulate():
+        pipeline(**{name: poison((1, 1)) for name in pipeline._names})
+    assert str(caught.value).endswith("in posts_a_pair\n      stage.post(stage.tile())")
+
+
 def test_a_name_cannot_control_the_terminal():
     first = sync.Stage(no_post, ["x", "h", "delay"], (1, 1), BLOCK, name="a\x1b[2J")
     second = sync.Stage(double, ["h", "y", "delay"], (1, 1), BLOCK, name="b\x1b[2J")

@@ -3,6 +3,8 @@
 import copy
 import gc
 import pickle
+import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -18,7 +20,7 @@ from credit_numba.sync import pipeline as pipeline_module
 from credit_numba.sync.policies import Bands
 from credit_numba.testing import In, Out, assert_close, check_kernel
 from tests.dispatch.launch_cache.test_shortcuts import full_calls  # noqa: F401
-from tests.support.fake_driver import FakeArray, fake  # noqa: F401
+from tests.support.fake_driver import FakeArray, device_at, fake  # noqa: F401
 from tests.support.fake_torch import launches  # noqa: F401
 from tests.sync.kernels import BLOCK, SIDE, box_filter, double, matmul, poison, whole_numbers
 
@@ -200,6 +202,14 @@ def test_a_warm_call_does_not_stand_in_for_another(fake, full_calls):
     assert last().grid[0] == 4
 
 
+def test_a_warm_call_keeps_the_units_of_time_apart(fake, full_calls):
+    pipeline = twice()
+    for unit in ("s", "ms"):
+        fake.forget()
+        pipeline(**on_fake(fake, 1), delay=np.timedelta64(5, unit))
+        assert ("double", 0) in fake.loads
+
+
 def test_a_warm_row_stage_follows_its_numbers_and_what_it_reads(fake, full_calls):
     gain, arrays = 1.25, on_fake(fake, 1)
     scaled = credit.rowwise(lambda x, shift: x * gain + shift * 3)
@@ -242,7 +252,58 @@ def test_new_sizes_load_no_kernel_and_take_bounded_memory(fake, full_calls, monk
     assert len(pipeline._sized) == 1
 
 
-def test_a_graph_keeps_its_tables_and_nothing_is_freed_under_capture(fake, full_calls, monkeypatch):
+def test_refused_sizes_take_bounded_memory(monkeypatch):
+    monkeypatch.setattr(pipeline_module, "_SIZES_KEPT", 2)
+    pipeline = twice()
+    for rows in range(1, 6):
+        with pytest.raises(credit.CreditError, match="x is a list"):
+            pipeline(x=[], h=poison((rows, 1)), y=None, delay=0)
+    assert len(pipeline._sized) == 2
+
+
+@pytest.mark.parametrize("rows", [0, 2])
+def test_dropping_a_size_ends_no_capture_on_any_thread(fake, full_calls, monkeypatch, rows):
+    monkeypatch.setattr(pipeline_module, "_SIZES_KEPT", 1)
+    pipeline, modes = twice(), []
+    pipeline(**on_fake(fake, 1), delay=0)
+    tables = pipeline._at(((1, 4), (1, 4))).placed(0).stages[0].order.owner
+    weakref.finalize(tables, lambda: modes.append(fake._thread.capture_mode.name))
+    del tables
+    pipeline(**on_fake(fake, rows), delay=0)
+    assert modes == ["CU_STREAM_CAPTURE_MODE_RELAXED"]
+    assert fake._thread.capture_mode.name == "CU_STREAM_CAPTURE_MODE_GLOBAL"
+
+
+def test_threads_launch_on_live_tables_while_sizes_are_dropped(fake, full_calls, monkeypatch):
+    monkeypatch.setattr(pipeline_module, "_SIZES_KEPT", 2)
+    pipeline, launch = twice(), fake.cuLaunchKernelEx
+
+    def checked_launch(config, function, parameters, extra):
+        launch(config, function, parameters, extra)
+        own = next(each for each in fake.launches[::-1] if each.stream == int(config.hStream))
+        for pointer in filter(lambda each: device_at(each) == 0, own.pointers):
+            assert any(start <= pointer <= start + size for start, size in fake.live.copy().items())
+
+    def work(stream):
+        with fake.on(0):
+            for rows in all_rows:
+                pipeline(**on_fake(fake, rows, stream), delay=stream)
+
+    fake.cuLaunchKernelEx, streams, all_rows = (
+        checked_launch,
+        [fake.stream() for _ in "abc"],
+        [1, 1, 2, 3] * 2,
+    )
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(work, streams))
+    for stream in streams:
+        stages = [each for each in fake.launches if each.stream == stream and each.function == "double"]
+        assert [(each.grid[0], each.arguments[-1]) for each in stages] == [
+            (4 * rows, stream) for rows in all_rows for _ in "ab"
+        ]
+
+
+def test_a_graph_keeps_its_tables_after_their_size_is_dropped(fake, full_calls, monkeypatch):
     monkeypatch.setattr(pipeline_module, "_SIZES_KEPT", 1)
     monkeypatch.setattr(launching, "_IN_GRAPHS", {})
     monkeypatch.setattr("credit_numba.dispatch.allocation.check_scratch", lambda model: None)
@@ -250,7 +311,6 @@ def test_a_graph_keeps_its_tables_and_nothing_is_freed_under_capture(fake, full_
     pipeline(**on_fake(fake, 1), delay=0)
     fake.capturing.add(0x77)
     pipeline(**on_fake(fake, 2), delay=0)
-    assert len(pipeline._sized) == 2
     read_by_graph = set(fake.launches[-1].pointers) | set(fake.launches[-2].pointers)
     fake.capturing.clear()
     pipeline(**on_fake(fake, 3), delay=0)
@@ -298,6 +358,11 @@ def test_sizes_under_graphs_on_a_gpu():
         for delay in (0, 1):
             pipeline(x=x, h=h.zero_(), y=y.zero_(), delay=delay)
             assert torch.equal(y, 4 * x)
+    for rows in range(400, 430):  # each drops a size under capture, and Numba frees every tenth or so
+        x, h, y = torch.zeros(3, rows * SIDE, 64, device="cuda")
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+            pipeline(x=x, h=h, y=y, delay=1)
+        runs.append((graph, x, h, y))
     for graph, x, _, y in runs * 2:
         x += 1
         graph.replay()

@@ -155,10 +155,11 @@ class _Run:
         self._addresses: list[int] = []  # of the shared inputs, on the GPU
         with driver.on_device(streamed.device.device):
             self._pinned_inputs = [
-                name != ROW_NUMBERS and pinned.is_pinned(self._inputs[name]) for name in streamed.varying
+                name != ROW_NUMBERS and pinned.is_pinned(*self._inputs[name].extent)
+                for name in streamed.varying
             ]
             self._pinned_results = [
-                at not in self._sums and each.size > 0 and pinned.is_pinned(each)
+                at not in self._sums and each.size > 0 and pinned.is_pinned(*each.extent)
                 for at, each in enumerate(results)
             ]
         self._parts = {

@@ -151,7 +151,7 @@ def test_at_full_size(kind):
     if kind == "pinned":
         x = pytest.importorskip("torch").from_numpy(x).pin_memory().numpy()
         with driver.on_device(0):
-            assert pinned.is_pinned(credit.dispatch.libraries.describe("x", x))
+            assert pinned.is_pinned(x.ctypes.data, x.ctypes.data + x.nbytes)
     dy, w = normal(*shape, seed=1), np.ones(shape[1], np.float32)
     dbias = credit.grad(ops.layer_norm, "bias")(x, w, w, upstream=dy)
     np.testing.assert_allclose(dbias, dy.sum(0, np.float64), atol=1e-4)
