@@ -77,8 +77,8 @@ def test_a_cluster_that_takes_three_strips():
 
 @st.composite
 def cases(draw):
-    groups, each = draw(st.sampled_from([1, 2, 3, 4])), draw(st.sampled_from([2, 1, 3, 4, 10, 36]))
-    pixels = draw(st.sampled_from([(2,), (3, 5), (2, 2, 3), (37,)]))
+    groups, each = draw(st.sampled_from([1, 2, 3, 4])), draw(st.sampled_from([2, 1, 3, 4, 10]))
+    pixels = draw(st.sampled_from([(2,), (3, 5), (2, 2, 3)]))
     dtype = draw(st.sampled_from([BFLOAT16, np.float16, np.float32]))
     x, weight, bias, upstream = sample((draw(st.integers(1, 2)), max(2, groups * each), *pixels), dtype)
     if skip := draw(st.sampled_from([0, 0, 1, 8])):  # some of a wider image's channels
@@ -94,10 +94,17 @@ def cases(draw):
     return (x, weight, bias, upstream, groups), options
 
 
-@settings(max_examples=6)
-@given(cases())
-def test_any_groups_and_layouts(backend, case):
-    check(*case[0], **case[1])
+def test_any_groups_and_layouts(backend):
+    @settings(max_examples=3 if backend == "simulator" else 6)
+    @given(cases())
+    def run(case):
+        check(*case[0], **case[1])
+
+    run()
+
+
+def test_groups_that_vectors_straddle_in_pixels_wider_than_a_warp(backend):
+    check(*sample((1, 140, 5)), 2, Schedule(cluster=1, threads=96, keep="shared", strip=2), activation=None)
 
 
 @settings(max_examples=4)

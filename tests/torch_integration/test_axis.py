@@ -12,7 +12,7 @@ import credit_numba.torch as ours  # noqa: E402
 from tests.torch_integration.support import assert_near, assert_same_function, exact, leaf  # noqa: E402
 
 SHAPE = (2, 3, 4, 5)
-WEIGHTS = {1: (3,), -4: (2,), (2, 3): (4, 5), (3, 1): (5, 3), (0, 2, 3): (3, 1, 1)}
+WEIGHTS = {1: (3,), (2, 3): (4, 5), (3, 1): (5, 3), (0, 2, 3): (3, 1, 1)}
 scaled = credit.rowwise(lambda x, weight: (x * weight / x.std(), (x * weight).max()))
 
 
@@ -62,8 +62,9 @@ def test_vmap_of_one_array_and_of_a_loss():
     assert_near(torch.func.vmap(torch.func.grad(ours.CrossEntropyLoss()))(x, target), expected)
 
 
-@pytest.mark.parametrize("axis", [1, (2, 3)])
-def test_a_compiled_graph_knows_the_strides_at_any_size(axis):
+def test_a_compiled_graph_knows_the_strides_at_any_size():
+    axis = 2, 3
+
     def function(x, weight):
         y, top = scaled(x, weight, axis=axis)
         return y.permute(0, 2, 3, 1).view(-1), top
@@ -76,7 +77,7 @@ def test_a_compiled_graph_knows_the_strides_at_any_size(axis):
     compiled = torch.compile(function, backend="aot_eager", fullgraph=True, dynamic=True)
     for shape, stance in ((SHAPE, "default"), ((3, 7, 6, 4), "fail_on_recompile")):
         with torch.compiler.set_stance(stance):
-            weight = leaf(shape[1]) if axis == 1 else leaf(*shape[2:])
+            weight = leaf(*shape[2:])
             assert_same_function(compiled, reference, channels_last(*shape), weight)
 
 

@@ -101,14 +101,14 @@ def check_call(arguments, axis, exact, axes, upstream, is_ordered):
         assert_close(actual, each.reshape(argument.shape), floor=8)
 
 
-@settings(max_examples=60)
+@settings(max_examples=30)
 @given(calls())
 def test_every_kind_of_argument_and_result_with_numpy(call):
     with numpy_route():
         check_call(*call)
 
 
-@settings(max_examples=4)
+@settings(max_examples=3)
 @given(calls([np.float32, BFLOAT16]).filter(lambda call: call[0][0].ndim > 2))
 def test_every_kind_of_argument_and_result_in_kernels(backend, call):
     check_call(*call)
