@@ -121,5 +121,4 @@ def wait() -> None:
 @intrinsic(types.void(), "barrier.cluster.arrive; barrier.cluster.wait;", convergent=True)
 def sync() -> None:
     """`arrive()` and then `wait()`: `cuda.syncthreads()` for the whole cluster."""
-    arrive()
-    wait()
+    thread().cluster_sync()

@@ -3,6 +3,7 @@
 The public ones have theirs in `test_instructions`. The row compiler's are here, compared directly.
 """
 
+import functools
 import importlib
 import inspect
 import pkgutil
@@ -217,6 +218,11 @@ def instruction_cases():
                 yield test, values if isinstance(values, tuple) else (values,)
 
 
+def noting(intrinsic, called):
+    meaning = intrinsic.meaning
+    return functools.wraps(meaning)(lambda *a, **k: (called.add(intrinsic), meaning(*a, **k))[1])
+
+
 def test_every_intrinsic_has_a_case_and_every_case_assembles(monkeypatch, request):
     defined = set(OPERATIONS.values())
     for module in pkgutil.iter_modules(intrinsics.__path__):
@@ -226,6 +232,8 @@ def test_every_intrinsic_has_a_case_and_every_case_assembles(monkeypatch, reques
     monkeypatch.setattr(
         Intrinsic, "__call__", lambda self, *a, **k: (called.add(self), original(self, *a, **k))[1]
     )
+    for each in defined:  # a translated kernel calls these directly
+        monkeypatch.setattr(each, "meaning", noting(each, called))
     with credit.simulate():
         for test, values in instruction_cases():
             test(*values)

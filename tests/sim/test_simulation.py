@@ -15,6 +15,7 @@ from numba import cuda, float32
 
 import credit_numba as credit
 from credit_numba import sim
+from credit_numba.sim.scheduling import workers
 from tests.sim.pairs import PAIRS
 
 
@@ -132,7 +133,7 @@ def test_a_fault_inside_a_collective_names_the_users_line_too():
     assert line_of(gather_too_early, "all_gather(") in str(caught.value)
 
 
-def test_an_exception_keeps_its_traceback_and_leaves_no_greenlet():
+def test_an_exception_keeps_its_traceback_and_leaves_only_idle_greenlets():
     @credit.jit
     def fail(out):
         cuda.syncthreads()
@@ -146,7 +147,9 @@ def test_an_exception_keeps_its_traceback_and_leaves_no_greenlet():
     assert 'raise KeyError("unlucky")' in text
     assert "thread 5 of block 1, under credit.simulate(seed=7)" in text
     alive = [each for each in gc.get_objects() if type(each) is greenlet.greenlet and each]
-    assert [each for each in alive if each.parent is not None] == []
+    idle = [each for each in alive if each.parent is not None]
+    assert all(each.gr_context is None and each.gr_frame.f_back is None for each in idle)
+    assert len(idle) <= workers.MOST_KEPT
 
 
 @pytest.mark.parametrize("name", ["async_store_read_early", "bulk_load_read_early", "read_after_write"])

@@ -11,6 +11,7 @@ from typing import Any
 import numba
 import numpy as np
 from numba import cuda
+from numba.cuda.compiler import ExternFunction
 
 from credit_numba.errors import CreditError
 from credit_numba.kernel.bytecode import with_calls_merged
@@ -145,6 +146,8 @@ class Binder:
             return cast_to(value.dtype)(value)
         if isinstance(value, NUMBA_SCALAR_TYPES):
             return cast_to(as_dtype(value))
+        if isinstance(value, ExternFunction):
+            return Unsupported(f"{name}, which is linked in")
         return self._translate_callable(value, name) if callable(value) else value
 
     def _translate_callable(self, value: Any, name: str) -> Any:

@@ -104,11 +104,12 @@ class SharedMemory:
         self._allocations: dict[object, tuple[Memory, np.ndarray]] = {}
         self._keys: dict[Memory, object] = {}
         self.arrays: dict[object, SimArray] = {}
+        self._latest: dict[SharedMemory, tuple[SimArray, SimArray]] = {}  # each peer's last `counterpart`
 
     def free(self) -> None:
         for memory in self._keys:
             memory.free()
-        self._allocations, self._keys, self.arrays = {}, {}, {}
+        self._allocations, self._keys, self.arrays, self._latest = {}, {}, {}, {}
 
     def declare(self, key: object, kind: ArrayType, site: Site) -> SimArray:
         name = VariableName(site, "a shared array")
@@ -137,6 +138,9 @@ class SharedMemory:
 
     def counterpart(self, array: SimArray, owner: "SharedMemory") -> SimArray:
         """This block's copy of an array of `owner`, which this block may not have declared yet."""
+        latest = self._latest.get(owner)
+        if latest is not None and latest[0] is array:
+            return latest[1]
         theirs = array.memory
         # By identity, since hashing a declaration hashes its kernel's code. The copy keeps it alive.
         key = (theirs, array.start, array.shape, array.strides, array.data.dtype, id(array.declaration))
@@ -146,6 +150,7 @@ class SharedMemory:
             data = np.ndarray(array.shape, array.dtype, storage, start, array.strides)
             mapped = self.arrays[key] = SimArray.declare(data, memory, array.start, None)
             mapped.declaration = array.declaration
+        self._latest[owner] = array, mapped
         return mapped
 
     def _allocation(self, key: object, size: int, address: int) -> tuple[Memory, np.ndarray]:

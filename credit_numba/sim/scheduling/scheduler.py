@@ -5,10 +5,10 @@ import functools
 import gc
 import random
 import sys
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 
 import numpy as np
-from greenlet import GreenletExit, getcurrent, greenlet
+from greenlet import getcurrent, greenlet
 
 from credit_numba.errors import DeadlockError, RaceError
 from credit_numba.intrinsics.machine import running_thread
@@ -24,6 +24,7 @@ from credit_numba.sim.scheduling.hierarchy import Block, Cluster, Kernel, Reques
 from credit_numba.sim.scheduling.residency import Residency
 from credit_numba.sim.scheduling.thread import SimThread
 from credit_numba.sim.scheduling.watchdog import Watchdog, sees_a_change
+from credit_numba.sim.scheduling.workers import Workers
 from credit_numba.sim.translation.functions import Helper
 
 # Further clusters start only when those running are stuck: greenlets for a whole grid would take gigabytes.
@@ -57,15 +58,15 @@ class Scheduler:
             None  # its accesses and address, for a pipeline's report
         )
         self.hub = getcurrent()
+        self.next_workers: Iterator[greenlet] = iter(())  # what is left of this round, before `hub`
         self.ready: list[SimThread] = []
         self.polling: list[SimThread] = []  # ready too, but perhaps only spinning
         self.copies: list[Copy] = []
         self.clusters: dict[Cluster, None] = {}
         self._running_threads = 0
-        self._workers: list[greenlet] = []
-        self._idle_workers: list[greenlet] = []
-        self._context = contextvars.copy_context()
-        self._context.run(np.seterr, all="ignore")
+        context = contextvars.copy_context()
+        context.run(np.seterr, all="ignore")
+        self._workers = Workers(context)
 
     def run(self) -> None:
         with collector_paused() as was_collecting:
@@ -78,13 +79,8 @@ class Scheduler:
                 self._clean_up()
 
     def _clean_up(self) -> None:
-        for worker in self._idle_workers:
-            worker.switch(None)  # cheaper than an exception
-        for worker in self._workers:
-            if worker:
-                worker.throw(GreenletExit)
-        self._workers.clear()
-        self._idle_workers.clear()
+        self.next_workers = iter(())
+        self._workers.release()
         self.memory.free()
         # Kernels are in cycles, and would keep the caller's arrays alive until the collector ran.
         for kernel in self.kernels:
@@ -123,14 +119,7 @@ class Scheduler:
         if not turns:
             raise self._stuck()
         self._interleave(turns)
-        for thread in turns:
-            if thread.worker is None:
-                thread.worker = self._idle_workers.pop() if self._idle_workers else self._new_worker()
-                thread.worker.switch(thread)
-            elif thread in watchdog.woken and not sees_a_change(thread):
-                self.polling.append(thread)  # another waiter has taken the lock
-            else:
-                thread.worker.switch()
+        self._give_turns(turns)
         if watchdog.end_round(turns) and not (watchdog.has_seen_spinning and self.residency.unstarted):
             raise self._stuck()
         if watchdog.is_suspicious:
@@ -138,6 +127,23 @@ class Scheduler:
                 copy.land()
             if watchdog.has_seen_spinning:
                 self._double_clusters()
+
+    def _give_turns(self, turns: list[SimThread]) -> None:
+        woken, workers = self.watchdog.woken, [thread.worker for thread in turns]
+        if not woken and None not in workers:
+            # Each thread switches straight to the next, which halves the switches.
+            self.next_workers = iter(workers)
+            for worker in self.next_workers:
+                worker.switch()
+            return
+        for thread in turns:
+            if thread.worker is None:
+                thread.worker = self._workers.take()
+                thread.worker.switch(self._work, thread)
+            elif thread in woken and not sees_a_change(thread):
+                self.polling.append(thread)  # another waiter has taken the lock
+            else:
+                thread.worker.switch()
 
     def _others_could_help(self) -> bool:
         """Whether starting another cluster could end a wait. Only spin loops and grid barriers qualify."""
@@ -179,27 +185,19 @@ class Scheduler:
             if len(self.ready) > ready:
                 woken.add(copy.block)
 
-    def _new_worker(self) -> greenlet:
-        worker = greenlet(self._work, self.hub)
-        worker.gr_context = self._context.copy()
-        self._workers.append(worker)
-        return worker
-
-    def _work(self, thread: SimThread | None) -> None:
-        """Run one thread after another, since a new greenlet costs more than a short thread."""
-        while thread is not None:
-            running_thread.set(thread)  # type: ignore[arg-type]
-            thread.base = sys._getframe()
-            kernel = thread.block.kernel
-            try:
-                kernel.function(*kernel.arguments)
-            except (Exception, KeyboardInterrupt) as error:
-                self._fail(thread, error)
-                raise
-            self.watchdog.saw_progress = True
-            thread.finish()
-            self._idle_workers.append(getcurrent())
-            thread = self.hub.switch()
+    def _work(self, thread: SimThread) -> None:
+        running_thread.set(thread)  # type: ignore[arg-type]
+        thread.base = sys._getframe()
+        kernel = thread.block.kernel
+        try:
+            kernel.function(*kernel.arguments)
+        except (Exception, KeyboardInterrupt) as error:
+            self._fail(thread, error)
+            raise
+        self.watchdog.saw_progress = True
+        worker = thread.worker
+        thread.finish()
+        self._workers.idle.append(worker)
 
     def _fail(self, thread: SimThread, error: BaseException) -> None:
         if isinstance(error, RaceError | DeadlockError):

@@ -113,12 +113,12 @@ class SimThread:
     def suspend(self, reason: str | Callable[[], str]) -> None:
         """Sleep until something puts this thread back among the ready ones."""
         self.waiting = reason
-        self.scheduler.hub.switch()
+        next(self.scheduler.next_workers, self.scheduler.hub).switch()
         self.waiting = None
 
     def give_way(self) -> None:
         self.scheduler.ready.append(self)
-        self.scheduler.hub.switch()
+        next(self.scheduler.next_workers, self.scheduler.hub).switch()
 
     def poll(self, array: SimArray | None, index: Any = None, address: int = 0) -> None:
         """End the turn before an access, noting whether it finds anything that this thread has not seen."""
@@ -141,7 +141,7 @@ class SimThread:
         # A random length, or every turn of a loop could end on the same access.
         self.fuel = int(self.scheduler.random.random() * 2 * TURN_ACCESSES)
         self.scheduler.polling.append(self)
-        self.scheduler.hub.switch()
+        next(self.scheduler.next_workers, self.scheduler.hub).switch()
 
     def finish(self) -> None:
         block = self.block
@@ -181,6 +181,13 @@ class SimThread:
     def cluster_arrive(self, release: bool) -> None:
         self._need(90, "a cluster barrier")
         self.block.cluster.barrier.arrive(self, release)
+
+    def cluster_sync(self) -> None:
+        barrier = self.block.cluster.barrier
+        if not barrier.generation:
+            self._need(90, "a cluster barrier")
+        barrier.arrive(self, True, True)
+        barrier.wait(self)
 
     def cluster_wait(self) -> None:
         self.block.cluster.barrier.wait(self)

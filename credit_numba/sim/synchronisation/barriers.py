@@ -52,8 +52,10 @@ class Barrier:
         known = distinct([order.clock for order in orders] + list(self._exited))
         self._exited.clear()
         clock = Clock({self._agent: self.generation}, known)
-        for order in orders:
-            order.pass_barrier(clock)
+        for order in orders:  # `pass_barrier`, without the cost of its call
+            order.clock = order.barrier_clock = clock
+            if order.keys:
+                order.forget_accesses()
         waiting[0].scheduler.ready += waiting
 
 
@@ -95,7 +97,9 @@ class BlockBarrier(Barrier):
         self._waiting.append(thread)
         if len(self._waiting) == self._expected:
             self._complete()
-        thread.suspend("at a block barrier")
+        thread.waiting = "at a block barrier"  # `suspend`, without the cost of its call
+        next(thread.scheduler.next_workers, thread.scheduler.hub).switch()
+        thread.waiting = None
         if site.entered_from and self._tally[1] < len(self._block.threads):
             check_attendance(thread, self._first_to_exit)
         return self._tally
@@ -137,14 +141,19 @@ class ClusterBarrier:
         self._all_released = True
         self._clock = Clock({})
         self._joined: dict[Clock, Clock] = {}
+        self._sited: set[Block] = set()  # whose `last_site` is this use of the barrier
 
-    def arrive(self, thread: "SimThread", release: bool) -> None:
-        order = thread.order
+    def arrive(self, thread: "SimThread", release: bool, then_waits: bool = False) -> None:
+        order, barrier = thread.order, thread.block.barrier
         if thread.arrived_at is not None:
             fix = "pair each credit.cluster.arrive() with one credit.cluster.wait()"
             what = "a thread arrives at the cluster barrier twice without waiting"
             raise divergence(what, thread, thread.arrived_at, thread, fix)
-        thread.arrived_at = thread.block.barrier.last_site = thread.site()
+        # A site is slow to find. A thread that waits at once needs none of its own.
+        if not then_waits or thread.block not in self._sited:
+            barrier.last_site = thread.site()
+            self._sited.add(thread.block)
+        thread.arrived_at = barrier.last_site
         time = order.advance()
         order.arrivals += 1
         if release:
@@ -190,4 +199,4 @@ class ClusterBarrier:
         self._clock = Clock(times, distinct(self._known))
         thread.scheduler.ready += self._waiting
         self._waiting, self._released, self._known, self._joined = [], {}, set(), {}
-        self._missing, self._all_released = self._live, True
+        self._missing, self._all_released, self._sited = self._live, True, set()

@@ -124,11 +124,17 @@ class Ordering:
             recent[slot] = access
         return access
 
+    def record(self, verb: str, frame: FrameType) -> Access:
+        """A plain access by the translated function in `frame`, which keeps the record itself."""
+        thread = self.thread
+        entered_from = None if frame.f_back is thread.base else thread.callers(frame)
+        return Access(thread, verb, self.keys or self.current_keys(), frame, entered_from)
+
     def forget_accesses(self) -> None:
         """Clears the cached access records, so that later accesses get new keys."""
         self.keys = ()
-        self.recent_reads.clear()
-        self.recent_writes.clear()
+        if self.recent_reads or self.recent_writes:
+            self.recent_reads, self.recent_writes = {}, {}
 
     def observable_access(self, verb: str, key: Key) -> Access:
         """An access that also happens before any thread that sees its effect, and so reaches `key`."""

@@ -71,7 +71,7 @@ class Warp:
     def leave(self, thread: "SimThread") -> None:
         self._live &= ~(1 << thread.lane)
         self._exited.append(thread)
-        for mask, meeting in list(self._meetings.items()):
+        for mask, meeting in list(self._meetings.items()) if self._meetings else ():
             meeting.missing &= self._live
             if not meeting.missing:
                 del self._meetings[mask]

@@ -12,6 +12,7 @@ from credit_numba.errors import CreditError
 from credit_numba.sim.translation.writer import Writer
 
 Code = list[ast.stmt]
+TARGET = "$target"
 
 
 class Block(NamedTuple):
@@ -19,6 +20,11 @@ class Block(NamedTuple):
     targets: tuple[int, ...]  # none, one, or where to go if `condition` holds and if it does not
     condition: str
     line: int  # of its end
+    iteration: str = ""  # `item in iterator`, if it starts a `for` loop, whose test is then left out
+
+
+def _is_jump(statement: ast.stmt) -> bool:
+    return isinstance(statement, ast.Assign) and getattr(statement.targets[0], "id", None) == TARGET
 
 
 class Layout:
@@ -26,7 +32,7 @@ class Layout:
 
     def __init__(self, graph: Any, blocks: dict[int, Block], writer: Writer) -> None:
         self._blocks, self._writer = blocks, writer
-        self._target = writer.variable("$target")
+        self._target = writer.variable(TARGET)
         self._loops = {header: loop.body for header, loop in graph.loops().items()}
         self._exits: dict[int, set[int]] = defaultdict(set)
         # What each block dominates, and what follows each loop, last first.
@@ -66,6 +72,8 @@ class Layout:
                 more, pending, following = (
                     self._loop(label) if label in self._loops else self._block(label, loop)
                 )
+                if code and _is_jump(code[-1]):
+                    code.pop()  # only a test would read it
                 code += more
                 labels += following
             elif label in pending:
@@ -77,8 +85,17 @@ class Layout:
         return code, pending
 
     def _loop(self, header: int) -> tuple[Code, set[int], list[int]]:
-        loop = self._statement("while True: pass", header)
-        first, pending, following = self._block(header, header)
+        block = self._blocks[header]
+        if block.iteration:
+            body, end = block.targets
+            loop = self._statement(f"for {block.iteration}: pass", header)
+            loop.orelse = [self._statement(f"{self._target} = {end}", header)]
+            self._exits[header].add(end)
+            first, pending = self._jump(header, body, header)
+            first, following = block.statements + first, list(self._dominated[header])
+        else:
+            loop = self._statement("while True: pass", header)
+            first, pending, following = self._block(header, header)
         rest, pending = self._sequence(following, pending, header)
         loop.body = first + rest
         if pending - {header}:  # an inner loop was left for a block outside this one

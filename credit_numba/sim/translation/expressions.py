@@ -2,6 +2,7 @@
 
 import inspect
 import operator
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,8 +13,10 @@ from numba.cuda import types
 from credit_numba.errors import CreditError
 from credit_numba.gpu import inference
 from credit_numba.gpu.inference import TypedFunction
+from credit_numba.intrinsics.definition import Intrinsic
 from credit_numba.location import is_in_package
 from credit_numba.sim.language.binding import REPLACEMENTS, Binder, Unsupported
+from credit_numba.sim.memory import elements
 from credit_numba.sim.memory.arrays import SimArray, constant_array
 from credit_numba.sim.translation.operators import Operators
 from credit_numba.sim.translation.values import NUMBERS, Unassigned, converted, from_source, to_source
@@ -63,9 +66,10 @@ class Expressions:
         translate: Callable[[TypedFunction], Any],
     ) -> None:
         self._typed, self._writer, self._binder, self._translate = typed, writer, binder, translate
-        self._operand = variables.operand
+        self._operand, self._members = variables.operand, variables.members
         self._operators = Operators(writer, typed.checks_division)
         self.thread = writer.variable("$thread")
+        self.records, self.sites = writer.variable("$records"), 0
 
     def constant(self, value: Any, kind: types.Type, name: str) -> str:
         return self._writer.constant(frozen(self._binder.translate(value, name), kind, name))
@@ -181,6 +185,11 @@ class Expressions:
     def _getitem(self, expression: Any, _: types.Type) -> Operand:
         return self._item(expression, self._operand(expression.index))
 
+    def _typed_getitem(self, expression: Any, _: types.Type) -> Operand:
+        """A member of a tuple under `literal_unroll`, which has a copy of the loop's body for each type."""
+        owner, index = self._operand(expression.value), self._operand(expression.index)
+        return Operand(f"{owner.text}[{index.text}]", expression.dtype)
+
     def _static_getitem(self, expression: Any, kind: types.Type) -> Operand:
         owner, index = self._operand(expression.value), expression.index
         text = f"{owner.text}[{self._writer.constant(index)}]"
@@ -197,10 +206,28 @@ class Expressions:
         if isinstance(owner.type, types.UniTuple):
             return Operand(f"{owner.text}[{index.text}]", result)
         if is_element(owner.type, index.type):
-            item = f"{owner.text}[{index.text}]"
-            return Operand(writer.call(int, item) if isinstance(result, types.Integer) else item, result)
+            data = self.checked(elements.read, owner, index)
+            is_pythons = isinstance(result, types.Integer | types.Boolean) or result == types.float64
+            return Operand(f"{data}.item({index.text})" if is_pythons else f"{data}[{index.text}]", result)
         overloaded = self.overloaded(operator.getitem, (owner, index), signature)
         return overloaded or self._from_source(f"{owner.text}[{index.text}]", result)
+
+    def checked(self, check: Any, array: Operand, index: Operand) -> str:
+        """The array's data, after the checks of an access to one element."""
+        owner, at = array.text, index.text
+        address = f"{owner}.element({at})[1]"
+        if isinstance(index.type, types.Integer):
+            is_usual = f"{at} >= 0 and {at} < {owner}.fast_length"
+            address = f"{owner}.start + {at} * {owner}.step if {is_usual} else {address}"
+        elif len(index.type) == 2:
+            row, column = self._members.get(at) or (f"{at}[0]", f"{at}[1]")
+            address = (
+                f"{owner}.start + {row} * {owner}.row_step + {column} * {owner}.step if {row} >= 0 "
+                f"and {row} < {owner}.fast_rows and {column} >= 0 and {column} < {owner}.fast_columns "
+                f"else {address}"
+            )
+        self.sites += 1
+        return self._writer.call(check, owner, at, address, self.thread, self.records, self.sites - 1)
 
     def arguments(self, call: Any) -> list[Operand]:
         operands = list(map(self._operand, call.args))
@@ -217,6 +244,10 @@ class Expressions:
         )
         result, kind = signature.return_type, function.type
         key = getattr(kind, "typing_key", None) if isinstance(kind, types.Function) else None
+        if key is cuda.syncthreads:  # the commonest call, without the simulator's wrapper
+            return Operand(
+                f"{self.thread}.block.barrier.sync({self.thread}, {writer.call(sys._getframe)})", result
+            )
         if isinstance(kind, types.NumberClass) and isinstance(result, NUMBERS):
             return writer.cast(writer.cast(operands[0], signature.args[0]), result)
         if isinstance(result, types.BaseNamedTuple) and isinstance(kind, types.NamedTupleClass):
@@ -251,7 +282,7 @@ class Expressions:
                 strict=True,
             )
         ]
-        text = f"{function.text}({', '.join(texts)})"
+        text = f"{function.text}{'.meaning' * isinstance(key, Intrinsic)}({', '.join(texts)})"
         return self._from_source(text, result) if is_used else Operand(text, result)
 
     def _call_typed(

@@ -13,15 +13,20 @@ from numba.cuda.core import analysis, ir
 from credit_numba.gpu.inference import TypedFunction
 from credit_numba.sim.language import loops
 from credit_numba.sim.language.binding import Binder, Unsupported
+from credit_numba.sim.memory import elements
 from credit_numba.sim.scheduling.running import current_thread
 from credit_numba.sim.translation.control_flow import Block, Layout
-from credit_numba.sim.translation.expressions import Expressions
+from credit_numba.sim.translation.expressions import Expressions, is_element
 from credit_numba.sim.translation.values import NUMBERS, TIMES
 from credit_numba.sim.translation.variables import Variables, source_name
 from credit_numba.sim.translation.writer import Operand, Writer
 
 CONSTANTS = (*ir.const_types, *ir.global_types, *ir.freevar_types)
 RAISES = (*ir.staticraise_types, *ir.dynamicraise_types)
+
+
+def _operation(statement: Any) -> str | None:
+    return getattr(statement.value, "op", None) if isinstance(statement, ir.assign_types) else None
 
 
 class Statements:
@@ -44,7 +49,9 @@ class Statements:
     def compile(self) -> CodeType:
         """Its parameters are Numba's: none has a default, and `*rest` is one tuple."""
         graph = analysis.compute_cfg_from_blocks(self._typed.blocks)
-        blocks = {label: self._block(label, label in graph.loops()) for label in graph.topo_order()}
+        blocks = {label: self._block(label, graph.loops().get(label)) for label in graph.topo_order()}
+        records = f"[{self._writer.constant(elements.NO_RECORD)}] * {self._expressions.sites}"
+        self._prologue.append(f"{self._expressions.records} = {records}")
         prologue = "\n".join(self._prologue + self._variables.unassigned(graph))
         first = self._code.co_firstlineno
         names = [self._parameters.get(place, f"${place}") for place in range(len(self._typed.argument_types))]
@@ -57,21 +64,38 @@ class Statements:
         module = compile(ast.Module([definition], []), self._code.co_filename, "exec", dont_inherit=True)
         return next(each for each in module.co_consts if isinstance(each, CodeType))
 
-    def _block(self, label: int, starts_loop: bool) -> Block:
+    def _block(self, label: int, loop: Any) -> Block:
         body, writer = self._typed.blocks[label].body, self._writer
         code: list[ast.stmt] = []
+        iteration = ""
+        if loop is not None and (step := self._step(label, loop)) is not None:
+            iteration = (
+                f"{self._variables.settle(step.target.name)} in {self._operand(step.value.value).text}"
+            )
+            body = [each for each in body if each is not step and _operation(each) != "pair_second"]
         for statement in body:
             # A code object has one file, so what Numba has inlined from another keeps the call's line.
             if statement.loc.filename == self._code.co_filename and statement.loc.line > 0:
                 self._line = statement.loc.line
             if text := self._statement(statement):
                 code += writer.parse(text, self._line)
-        if starts_loop and not any(self._typed.blocks[label].find_exprs("iternext")):
+        if loop is not None and not any(self._typed.blocks[label].find_exprs("iternext")):
             is_due = writer.call(next, writer.constant(loops.SAMPLES))
             code += writer.parse(f"if {is_due}: {writer.call(loops.count_iterations)}", self._line)
         end = body[-1]
         condition = self._operand(end.cond).text if isinstance(end, ir.branch_types) else ""
-        return Block(code, tuple(end.get_targets()), condition, self._line)
+        return Block(code, tuple(end.get_targets()), condition, self._line, iteration)
+
+    def _step(self, label: int, loop: Any) -> Any:
+        """The statement that takes a range's next value, if Python's `for` can stand for the block."""
+        *body, end = (each for each in self._typed.blocks[label].body if not isinstance(each, ir.del_types))
+        if list(map(_operation, body)) != ["iternext", "pair_first", "pair_second", None]:
+            return None
+        is_range = isinstance(self._operand(body[0].value.value).type, types.RangeIteratorType)
+        is_plain = (
+            isinstance(end, ir.branch_types) and end.truebr in loop.body and end.falsebr not in loop.body
+        )
+        return body[0] if is_range and is_plain else None
 
     def _statement(self, statement: Any) -> str:
         writer = self._writer
@@ -106,24 +130,27 @@ class Statements:
         if isinstance(value, ir.var_types):
             is_new = source_name(value.name) != source_name(name)  # and not where two versions merge
             return variables.assign(name, writer.copied(self._operand(value), kind).text, is_shown=is_new)
-        if isinstance(value, ir.yield_types):
-            item = writer.cast(self._operand(value.value), self._typed.return_type.yield_type)
-            return variables.assign(name, f"(yield {item.text})")
         if value.op in ("null", "undef"):
             return variables.assign(name, variables.nothing(name), is_shown=False)
         if value.op == "getattr" and (text := self._expressions.module_constant(value, kind)):
             return variables.assign(name, text, is_constant=True)
+        if value.op == "build_tuple":
+            variables.note_members(name, value.items)
         is_used = name in variables.used or not name.startswith("$")
         result = self._expressions.evaluate(value, kind, is_used)
         statement = variables.assign(name, writer.cast(result, kind).text if is_used else result.text)
-        function = self._operand(value.func).type if value.op == "call" else None
-        if is_used and getattr(function, "typing_key", None) is cuda.local.array:
+        key = getattr(self._operand(value.func).type, "typing_key", None) if value.op == "call" else None
+        if key is cuda.local.array and is_used:
             # It is a place in the function's frame, and so the same array on every turn of a loop.
             place = writer.variable(f"$local{len(self._prologue)}")
             self._prologue.append(f"{place} = None")
-            return f"if {place} is None: {statement}; {place} = {variables.own(name)}\n" + variables.assign(
-                name, place
-            )
+            declare = f"if {place} is None: {statement}; {place} = {variables.own(name)}"
+            return f"{declare}\n{variables.assign(name, place)}"
+        if key is cuda.shared.array and is_used:
+            # Only a block's first thread has to declare it.
+            arrays, site = f"{self._expressions.thread}.block.shared.arrays", writer.constant(object())
+            declare = f"if {site} not in {arrays}: {statement}; {arrays}[{site}] = {variables.own(name)}"
+            return f"{declare}\n{variables.assign(name, f'{arrays}[{site}]')}"
         return statement
 
     def _argument(self, argument: Any, kind: types.Type) -> str:
@@ -146,6 +173,10 @@ class Statements:
         if isinstance(owner.type, types.Array):
             if isinstance(value.type, (*NUMBERS, *TIMES, types.IntEnumMember, types.Optional)):
                 value = writer.cast(value, owner.type.dtype)
+            if is_element(owner.type, index.type):
+                return (
+                    f"{self._expressions.checked(elements.write, owner, index)}[{index.text}] = {value.text}"
+                )
         elif call := self._expressions.overloaded(operator.setitem, (owner, index, value), signature):
             return call.text
         return f"{owner.text}[{index.text}] = {value.text}"

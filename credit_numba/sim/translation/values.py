@@ -42,7 +42,7 @@ class Unassigned:
 for _name in "add sub mul truediv floordiv mod pow and or xor lshift rshift".split():  # noqa: SIM905
     setattr(Unassigned, f"__{_name}__", Unassigned._fail)
     setattr(Unassigned, f"__r{_name}__", Unassigned._fail)
-for _name in "eq ne lt le gt ge neg pos abs invert bool int index float str getitem setitem iter".split():  # noqa: SIM905
+for _name in "eq ne lt le gt ge neg pos abs invert bool int index float str iter".split():  # noqa: SIM905
     setattr(Unassigned, f"__{_name}__", Unassigned._fail)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from numba.cuda.core import analysis, ir
 
 from credit_numba.gpu.inference import TypedFunction
-from credit_numba.sim.translation.values import Unassigned
+from credit_numba.sim.translation.values import Unassigned, conversion
 from credit_numba.sim.translation.writer import Operand, Writer
 
 
@@ -25,6 +25,8 @@ class Variables:
         self._typed, self._writer = typed, writer
         self._aliases: dict[str, str] = {}
         self._assignments: Counter[str] = Counter()
+        self._settled: set[str] = set()  # assigned in one place, so that a copy needs no variable
+        self.members: dict[str, list[str]] = {}  # of a tuple, where they can be read without it
         self.used: set[str] = set()
         for block in typed.blocks.values():
             for statement in block.body:
@@ -43,6 +45,17 @@ class Variables:
     def own(self, name: str) -> str:
         return self._writer.variable(f"{name}.0" if name in self._mirrored else name)
 
+    def note_members(self, name: str, items: list[Any]) -> None:
+        members = [self.operand(each) for each in items]
+        is_uncast = not any(map(conversion, (each.type for each in members), self._typed.types[name]))
+        if is_uncast and self._assignments[name] == 1 and all(each.text in self._settled for each in members):
+            self.members[self.own(name)] = [each.text for each in members]
+
+    def settle(self, name: str) -> str:
+        """For one that a `for` statement assigns."""
+        self._settled.add(self.own(name))
+        return self.own(name)
+
     def operand(self, variable: Any) -> Operand:
         name = variable.name
         return Operand(self._aliases.get(name) or self.own(name), self._typed.types[name])
@@ -51,18 +64,16 @@ class Variables:
         """The statement that assigns it, which is empty if its readers can use `text` themselves."""
         if source_name(name) not in self._users:
             if name not in self.used:
-                return "" if is_constant else text
-            if is_constant and self._assignments[name] == 1:
+                return "" if is_constant or text in self._settled else text
+            if (is_constant or text in self._settled) and self._assignments[name] == 1:
                 self._aliases[name] = text
                 return ""
-        elif is_shown and source_name(name) in self._mirrored:
+        if self._assignments[name] == 1:
+            self._settled.add(self.own(name))
+        if is_shown and source_name(name) in self._mirrored:
             shown = self._writer.variable(source_name(name))
             return f"{shown} = {text}; {self.own(name)} = {shown}"
         return f"{self.own(name)} = {text}"
-
-    def is_settled(self, variable: Any) -> bool:
-        """Whether it is assigned in only one place, and so has one value for all that come after."""
-        return self._assignments[variable.name] == 1
 
     def unassigned(self, graph: Any) -> list[str]:
         """Statements for those that some path reads before it assigns them."""

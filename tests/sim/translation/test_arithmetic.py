@@ -1,0 +1,119 @@
+"""Values that depend on the types that Numba infers."""
+
+import math
+
+import ml_dtypes
+import numpy as np
+import pytest
+from numba import cuda, float32, int8, int32, uint8, uint64
+from numba.cuda import bf16
+
+import credit_numba as credit
+
+
+def test_integers_and_bools(run):
+    @credit.jit
+    def compute(x, out):
+        i = cuda.grid(1) + 1
+        out[0] = (x[0] > 0) + (x[1] > 0)
+        h = uint64(1)
+        for turn in range(3):
+            h = h * uint64(2654435761) + uint64(turn)
+        out[1] = h % uint64(1000)
+        out[2] = cuda.clz(cuda.threadIdx.x)
+        out[3] = cuda.clz(i)
+        out[4] = 1 if ~(i > 0) else 0
+        out[5] = 7 // (i - 1) + 7 % (i - 1)
+        out[6] = -uint8(i)
+        out[7] = cuda.popc(int8(-i))
+        out[8] = (2 * i) ** -1 + (-i) ** -3
+
+    out = np.zeros(9, np.int64)
+    run(compute, 1, 1, np.ones(2, np.float32), out)
+    h = ((2654435761 * 2654435761 + 1) * 2654435761 + 2) % 2**64
+    assert out.tolist() == [2, h % 1000, 32, 63, 0, 0, 255, 8, -1]
+
+
+def test_a_product_of_literals_and_counters_wraps():
+    @credit.jit
+    def mix(out):
+        h = 1
+        for i in range(3):
+            h = h * 2654435761 + i
+        out[0] = h % 1000
+
+    with credit.simulate():
+        mix[1, 1](out := np.zeros(1, np.int64))
+    assert out[0] == 316
+
+
+def test_floats(run):
+    @credit.jit
+    def compute(x, n, out):
+        out[0] = float32(n) + 1
+        out[1] = round(float32(-0.35), 1)
+        out[2] = x[0] * (cuda.threadIdx.x + 3)
+        s = 0.0
+        if cuda.threadIdx.x == 0:
+            s = x[0]
+        out[3] = s * x[0]
+        out[4] = max(x[1], x[0])
+        out[5] = float32(2**60 + 2**36 + n // n)
+        out[6] = round(2.5 + x[0] - x[0])
+        out[7] = n / (n - n)
+
+    x, out = np.array([0.1, np.nan], np.float32), np.zeros(8)
+    run(compute, 1, 1, x, 2**31, out)
+    tenth = float(x[0])
+    expected = [2**31 + 1, np.float32(-0.3), tenth * 3, tenth * tenth, tenth, 2**60 + 2**37, 2, math.inf]
+    assert out.tolist() == expected
+
+
+def test_a_float_that_an_integer_cannot_hold():
+    @credit.jit
+    def store(x, narrow, wide):
+        for i in range(len(x)):
+            narrow[i], wide[i] = x[i], x[i]
+
+    narrow, wide = np.zeros(3, np.int8), np.zeros(3, np.int32)
+    with credit.simulate():
+        store[1, 1](np.array([300.5, 1e20, -1e20]), narrow, wide)
+    assert (narrow.tolist(), wide.tolist()) == ([44, -1, 0], [300, 2**31 - 1, -(2**31)])
+
+
+def test_debug_makes_division_by_zero_an_error():
+    @credit.jit(debug=True, opt=False)
+    def divide(x):
+        x[0] = 1 // x[0]
+
+    with credit.simulate(), pytest.raises(ZeroDivisionError):
+        divide[1, 1](np.zeros(1, np.int32))
+
+
+def test_bfloat16(run):
+    @credit.jit
+    def compute(x, out):
+        out[0] = x[0] + bf16.bfloat16(1)
+        out[1] = bf16.hfma(x[1], x[1], x[1])
+        out[2] = bf16.float32_to_bfloat16_ru(float32(257))
+        out[3] = bf16.bfloat16_to_int32_rd(-x[1])
+        out[4] = math.sqrt(x[0])
+        out[5] = int32(x[1]) + (x[1] < x[0])
+
+    out = np.zeros(6, np.float32)
+    run(compute, 1, 1, np.array([256, 1.5], ml_dtypes.bfloat16), out)
+    assert out.tolist() == [256, 3.75, 258, -2, 16, 2]
+
+
+def test_a_collective_combines_in_numbas_types(run):
+    @credit.jit(device=True)
+    def combine(a, b):
+        return (a > 0) + (b > 0)
+
+    @credit.jit
+    def count(x, out):
+        out[cuda.threadIdx.x] = credit.warp.reduce(x[cuda.threadIdx.x], combine)
+
+    out = np.zeros(2, np.int32)
+    run(count, 1, 2, np.array([5, 9], np.int32), out)
+    assert out.tolist() == [2, 2]
