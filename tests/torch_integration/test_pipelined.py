@@ -6,6 +6,8 @@ import pytest
 import credit_numba as credit
 from credit_numba import ops
 from credit_numba.errors import ArgumentError
+from tests.support.fake_driver import fake  # noqa: F401
+from tests.support.fake_torch import launches  # noqa: F401
 from tests.support.pipelined import attention_case, conv_case, mlp_case
 
 torch = pytest.importorskip("torch")
@@ -57,6 +59,25 @@ def test_the_operator_keeps_pytorchs_rules():
     torch.library.opcheck(torch.ops.credit_numba.mlp, (x, w, w, w, w[0], x, None, "relu", "auto"))
 
 
+def test_the_operator_takes_a_single_strided_row_on_a_device(launches):  # noqa: F811
+    import credit_numba.torch  # noqa: F401
+
+    w = torch.ones(8, 8).half()
+    column = w[:, 1]
+    assert torch.ops.credit_numba.mlp(column, w, w, None, column, column, None, "relu", "auto").shape == (8,)
+    # The bias is read where it lies, and x and the residual are copies.
+    assert [each.pointers.count(column.data_ptr()) for each in launches[-2:]] == [1, 0]
+
+
+def test_a_cached_call_follows_each_optional_array(launches):  # noqa: F811
+    w, vector = torch.ones(8, 8).half(), torch.ones(8).half()
+    shared = {"x": w, "w1": w, "w_up": w, "bias1": vector, "w2": w, "residual": w, "bias2": vector}
+    for given in [shared, *[{name: each.clone() for name, each in shared.items()} for _ in range(2)], shared]:
+        ops.mlp(**given)
+        (first, second), pointers = launches[-2:], [each.data_ptr() for each in given.values()]
+        assert [each for each in (*first.pointers, *second.pointers) if each in pointers] == pointers
+
+
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning")
 def test_a_trace_follows_its_input():
     from torch.fx.experimental.proxy_tensor import make_fx
@@ -73,6 +94,15 @@ def test_meta_tensors_are_checked():
     assert ops.mlp(x, w1, w2).shape == (3, 24)
     with pytest.raises(ArgumentError, match="residual has shape"):
         ops.mlp(x, w1, w2, residual=x)
+
+
+@pytest.mark.parametrize("name", ["x", "w2", "bias1"])
+def test_the_compiler_expects_the_result_on_any_arguments_gpu(name):
+    shapes = {"x": (3, 8), "w1": (8, 8), "w2": (8, 8), "bias1": (8,)}
+    with torch._subclasses.FakeTensorMode():
+        given = {each: torch.empty(shape, dtype=torch.float16) for each, shape in shapes.items()}
+        given[name] = torch.empty(shapes[name], dtype=torch.float16, device="cuda")
+        assert ops.mlp(**given).is_cuda
 
 
 @pytest.mark.parametrize("name", ["bias1", "residual"])

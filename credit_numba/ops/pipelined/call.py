@@ -8,16 +8,17 @@ from credit_numba.dispatch.placement import select_backend
 from credit_numba.errors import DeviceError
 from credit_numba.intrinsics.vector import VECTOR_BYTES
 from credit_numba.kernel.backend import Backend
-from credit_numba.kernel.buffer import Buffer
+from credit_numba.kernel.buffer import Buffer, blank
 from credit_numba.kernel.cache import BoundedCache
 from credit_numba.ops.pipelined import host
-from credit_numba.ops.pipelined.checks import check_choice, take
+from credit_numba.ops.pipelined.checks import check_choice, dense_copy, needs_dense_copy, take
 from credit_numba.ops.pipelined.choose import choose, profile_of
 from credit_numba.ops.pipelined.plan import Plan
 from credit_numba.ops.pipelined.workload import Workload
 
 SYNCS = ("auto", "stream", "tile", "row")
 FIRST_WITH_MMA = (8, 0)
+REQUIRED = 3  # every op's first arrays: x and two weights
 
 
 class Problem(NamedTuple):
@@ -27,17 +28,27 @@ class Problem(NamedTuple):
 
 
 class Kind:
-    """One of the ops. `pose(x, w1, w2, *constants, **optional)` checks its shapes.
+    """One of the pipelined ops.
 
-    arrays: their names. The first three are required. The rest are in the order of `Workload.operands`.
-    constants: as a PyTorch schema declares them.
+    pose: `pose(x, w1, w2, *constants, **optional)` checks the arrays' shapes and layouts.
+    arrays: their names, in the order of `Workload.operands`.
+    constants: its other parameters, as a PyTorch schema declares them.
     """
 
     def __init__(
         self, name: str, pose: Callable[..., Problem], arrays: tuple[str, ...], constants: str
     ) -> None:
-        self.name, self.pose, self.arrays, self.constants = name, pose, arrays, constants
+        self.name, self._pose, self.arrays, self.constants = name, pose, arrays, constants
         KINDS.append(self)
+
+    def named(self, arrays: tuple[Any, ...]) -> dict[str, Any]:
+        """A call's arrays by name, without the optional ones that are None."""
+        pairs = enumerate(zip(self.arrays, arrays, strict=True))
+        return {name: each for at, (name, each) in pairs if at < REQUIRED or each is not None}
+
+    def problem(self, named: dict[str, Buffer], constants: tuple[Any, ...]) -> Problem:
+        required = [named[name] for name in self.arrays[:REQUIRED]]
+        return self._pose(*required, *constants, **dict(list(named.items())[REQUIRED:]))
 
 
 KINDS: list[Kind] = []
@@ -46,13 +57,18 @@ _PLANS: BoundedCache[tuple[Plan, tuple[int, ...]]] = BoundedCache()
 
 def call_in_full(kind: Kind, sync: str, arrays: tuple[Any, ...], constants: tuple[Any, ...]) -> Any:
     check_choice("sync", sync, SYNCS)
-    given = zip(kind.arrays, arrays, strict=True)
-    named = take({name: each for at, (name, each) in enumerate(given) if at < 3 or each is not None})
+    named = take(kind.named(arrays))
+    if awkward := {name: each for name, each in named.items() if needs_dense_copy(name, each)}:
+        # Check the shapes first, since a copy of a broadcast array can be of any size.
+        kind.problem(
+            named | {name: blank(each.shape, each.dtype) for name, each in awkward.items()}, constants
+        )
+        named |= {name: dense_copy(each) for name, each in awkward.items()}
     backend, buffers = select_backend(named), list(named.values())
     like = model_among(buffers)
     layouts = [(name, *each[1:4], each.pointer % VECTOR_BYTES) for name, each in named.items()]
     if (known := _PLANS.get(key := (kind, backend, sync, constants, *layouts))) is None:
-        workload, matrices, shape = kind.pose(*buffers[:3], *constants, **dict(list(named.items())[3:]))
+        workload, matrices, shape = kind.problem(named, constants)
         if backend is None or not workload.first.m:
             return _without_kernels(workload, matrices, allocate(like, shape, buffers[0].dtype))
         known = _PLANS.add(key, (plan_for(backend, workload, matrices, sync), shape))

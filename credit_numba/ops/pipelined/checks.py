@@ -9,7 +9,7 @@ from typing import Any
 from credit_numba.dispatch.allocation import allocate
 from credit_numba.dispatch.libraries import ANY_ARRAY, describe_input
 from credit_numba.dispatch.torch_private import is_loaded
-from credit_numba.errors import ArgumentError, ArgumentTypeError
+from credit_numba.errors import ArgumentError, ArgumentTypeError, brief
 from credit_numba.intrinsics.convert import FLOAT32, HALF_DTYPES
 from credit_numba.intrinsics.vector import VECTOR_BYTES
 from credit_numba.kernel.buffer import Buffer
@@ -18,15 +18,21 @@ from credit_numba.ops.pipelined.workload import STATISTICS
 _VECTOR_ELEMENTS = 8
 # The copy engine takes 32-bit coordinates.
 _MAX_LENGTH = 2**31 - 1
-_PER_COLUMN = ("bias", *STATISTICS)  # how the names of such arrays start
+_PER_COLUMN = ("bias", *STATISTICS)
 
 
 def check_choice(name: str, value: Any, choices: tuple[str | None, ...]) -> None:
     if not isinstance(value, str) or value not in choices:
-        raise ArgumentError(f"{name} is {value!r}; use one of {', '.join(map(repr, choices))}")
+        raise ArgumentError(f"{name} is {brief(value)}; use one of {', '.join(map(repr, choices))}")
+
+
+def is_per_column(name: str) -> bool:
+    """Whether it names a bias or a norm's statistic, which may have any stride, and may be float32."""
+    return name.startswith(_PER_COLUMN)
 
 
 def take(given: dict[str, Any]) -> dict[str, Buffer]:
+    """Describes the arrays, and refuses other objects, gradients and wrong dtypes."""
     named: dict[str, Buffer] = {}
     for name, value in given.items():
         if (array := describe_input(name, value)) is None:
@@ -36,9 +42,6 @@ def take(given: dict[str, Any]) -> dict[str, Buffer]:
         named[name] = array
     refuse_tangents(list(given), list(given.values()))
     check_dtypes(named)
-    for name, array in named.items():
-        if array.device is None and array.shape and not name.startswith(_PER_COLUMN):
-            named[name] = _in_rows(array, 1 if name in ("x", "residual") else len(array.shape) - 1)
     return named
 
 
@@ -62,7 +65,7 @@ def refuse_tangents(names: Sequence[str], values: Sequence[Any]) -> None:
 def check_dtypes(named: dict[str, Buffer]) -> None:
     dtype = named["x"].dtype
     for name, array in named.items():
-        if name.startswith(_PER_COLUMN):
+        if is_per_column(name):
             if array.dtype not in (dtype, FLOAT32):
                 raise ArgumentTypeError(f"{name} holds {array.dtype}; make it {dtype} like x, or float32")
         elif array.dtype not in HALF_DTYPES or array.dtype != dtype:
@@ -73,14 +76,13 @@ def check_dtypes(named: dict[str, Buffer]) -> None:
 
 
 def as_extras(optional: dict[str, Buffer], **shapes: tuple[int, ...]) -> list[Buffer]:
-    """The optional arrays that were given, in the order of their `shapes`. A bias may have any stride."""
+    """The optional arrays that were given, in the order of their `shapes`."""
     extras = []
     for name, shape in shapes.items():
         if (array := optional.get(name)) is not None:
             if array.shape != shape:
                 raise ArgumentError(f"{name} has shape {array.shape}; pass one of shape {shape}")
-            is_vector = name.startswith(_PER_COLUMN)
-            extras.append(array._replace(writable=False) if is_vector else as_matrix(name, array))
+            extras.append(array._replace(writable=False) if is_per_column(name) else as_matrix(name, array))
     return extras
 
 
@@ -94,11 +96,15 @@ def _has_tangent(value: Any) -> bool:
     )
 
 
-def _in_rows(host_array: Buffer, column_axes: int) -> Buffer:
-    """Itself, or a dense copy if it is no matrix. It has to be copied to the GPU in any case."""
-    matrix = _merged(host_array, column_axes)
-    if _has_dense_rows(matrix) and not matrix.pointer % VECTOR_BYTES:
-        return host_array
+def needs_dense_copy(name: str, array: Buffer) -> bool:
+    """Whether it is a host array whose rows a kernel could not read. A device array like it is refused."""
+    if array.device is not None or not array.shape or is_per_column(name):
+        return False
+    matrix = _merged(array, 1 if name in ("x", "residual") else len(array.shape) - 1)
+    return not _has_dense_rows(matrix) or matrix.pointer % VECTOR_BYTES != 0
+
+
+def dense_copy(host_array: Buffer) -> Buffer:
     copy = allocate(host_array, host_array.shape, host_array.dtype)
     copy.as_numpy()[...] = host_array.as_numpy()
     return copy
@@ -111,7 +117,7 @@ def check_length(what: str, length: int) -> None:
 
 
 def as_matrix(name: str, array: Buffer, column_axes: int = 1) -> Buffer:
-    """The last axes become its columns, and the rest its rows."""
+    """The array as a matrix whose columns are its last axes. Refuses a layout that kernels cannot read."""
     matrix = _merged(array, column_axes)
     if (rows := matrix.shape[0]) > _MAX_LENGTH:
         raise ArgumentError(f"{name} has {rows} rows, over the limit of 2**31 - 1; pass it in parts")

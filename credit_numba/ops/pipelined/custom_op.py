@@ -10,8 +10,14 @@ from credit_numba.dispatch.entry_point import entry_point
 from credit_numba.dispatch.launch_cache import shortcuts
 from credit_numba.intrinsics.vector import VECTOR_BYTES
 from credit_numba.kernel.buffer import Buffer, blank
-from credit_numba.ops.pipelined.call import KINDS, SYNCS, Kind, call_in_full
-from credit_numba.ops.pipelined.checks import check_choice, check_dtypes, refuse_gradients, refuse_tangents
+from credit_numba.ops.pipelined.call import KINDS, REQUIRED, SYNCS, Kind, call_in_full
+from credit_numba.ops.pipelined.checks import (
+    check_choice,
+    check_dtypes,
+    is_per_column,
+    refuse_gradients,
+    refuse_tangents,
+)
 
 
 def call(kind: Kind, sync: str, arrays: tuple[Any, ...], constants: tuple[Any, ...]) -> torch.Tensor:
@@ -37,10 +43,13 @@ def dense(tensor: torch.Tensor) -> torch.Tensor:
 
 @entry_point
 def _launch(kind: Kind, *operands: Any) -> torch.Tensor:
-    """The compiler chooses the layouts of a graph's values, so an awkward one is copied and not refused."""
-    count, sync = len(kind.arrays), operands[-1]
-    arrays = tuple([each if each is None or each.ndim < 2 else dense(each) for each in operands[:count]])
-    constants = operands[count:-1]
+    """Runs the operator. It copies an awkward layout, which the compiler may have chosen."""
+    given, constants, sync = (
+        zip(kind.arrays, operands, strict=False),
+        operands[len(kind.arrays) : -1],
+        operands[-1],
+    )
+    arrays = tuple([each if each is None or is_per_column(name) else dense(each) for name, each in given])
     return shortcuts.call((kind, sync, constants), arrays, call_in_full, (kind, sync, arrays, constants), ())
 
 
@@ -49,15 +58,16 @@ def _layout(tensor: torch.Tensor) -> Buffer:
 
 
 def _fake(kind: Kind, *operands: Any) -> torch.Tensor:
-    """Checking a symbolic size would tie the graph to its value, so such a call is checked when it runs."""
-    x, _, w2 = operands[:3]
-    given = {name: each for name, each in zip(kind.arrays, operands, strict=False) if each is not None}
+    """An empty result. Symbolic sizes are checked only at run time, or the graph would be tied to them."""
+    x, _, w2 = operands[:REQUIRED]
+    given = kind.named(operands[: len(kind.arrays)])
     if all([type(length) is int for each in given.values() for length in each.shape]):
         named = {name: _layout(each) for name, each in given.items()}
         check_dtypes(named)
-        required = [named.pop(name) for name in kind.arrays[:3]]
-        kind.pose(*required, *operands[len(kind.arrays) : -1], **named)
-    return x.new_empty((*x.shape[:-1], w2.shape[0]))
+        kind.problem(named, operands[len(kind.arrays) : -1])
+    # The real result is on a GPU if any argument is, even if `x` is not.
+    device = next((each.device for each in given.values() if not each.is_cpu), x.device)
+    return x.new_empty((*x.shape[:-1], w2.shape[0]), device=device)
 
 
 def _define(kind: Kind) -> None:
@@ -65,7 +75,7 @@ def _define(kind: Kind) -> None:
         """Autograd calls this only if it is recording, as it may be when an exported program runs."""
         refuse_gradients(kind.arrays, inputs)
 
-    arrays = [f"Tensor{'?' * (at > 2)} {name}" for at, name in enumerate(kind.arrays)]
+    arrays = [f"Tensor{'?' * (at >= REQUIRED)} {name}" for at, name in enumerate(kind.arrays)]
     schema, name = ", ".join([*arrays, kind.constants, "str sync"]), f"credit_numba::{kind.name}"
     _library.define(f"{kind.name}({schema}) -> Tensor", tags=(torch.Tag.pt2_compliant_tag,))
     _library.impl(kind.name, functools.partial(_launch, kind), "CompositeExplicitAutograd")

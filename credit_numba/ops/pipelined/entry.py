@@ -1,4 +1,4 @@
-"""The way in for a pipelined op's call, whether or not PyTorch is tracing it."""
+"""Sends a pipelined op's call to the launch cache, or to its PyTorch operator if it is being traced."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ from credit_numba.dispatch.entry_point import entry_point
 from credit_numba.dispatch.launch_cache import shortcuts
 from credit_numba.dispatch.launch_cache.recording import listening
 from credit_numba.dispatch.torch_private import is_loaded, private
-from credit_numba.ops.pipelined.call import Kind, call_in_full
+from credit_numba.ops.pipelined.call import REQUIRED, Kind, call_in_full
 
 
 def call(kind: Kind, sync: str, arrays: tuple[Any, ...], *constants: Any) -> Any:
@@ -18,13 +18,13 @@ def call(kind: Kind, sync: str, arrays: tuple[Any, ...], *constants: Any) -> Any
     return _call(kind, sync, arrays, constants)
 
 
-@entry_point  # all of it, so that a call in a compiled function keeps its shortcut
+@entry_point  # Dynamo then skips the lookup too, so a call at a graph break still uses the launch cache
 def _call(kind: Kind, sync: str, arrays: tuple[Any, ...], constants: tuple[Any, ...]) -> Any:
     return shortcuts.call((kind, sync, constants), arrays, _routed, (kind, sync, arrays, constants), ())
 
 
 def _routed(kind: Kind, sync: str, arrays: tuple[Any, ...], constants: tuple[Any, ...]) -> Any:
-    """A tracer or a dispatch mode would miss a plain launch, and keep its result as a constant."""
+    """Tracers and dispatch modes get the operator. They would take a plain launch's result for a constant."""
     if is_loaded("torch") and _are_tensors(arrays):
         is_meta = all([each is None or each.is_meta for each in arrays])
         if is_meta or private.len_torch_dispatch_stack() or private.is_tracing():
@@ -38,7 +38,9 @@ def _are_tensors(arrays: tuple[Any, ...]) -> bool:
     import torch
 
     tensor = getattr(torch, "Tensor", ())  # it may be half imported
-    return all([isinstance(each, tensor) or (each is None and at > 2) for at, each in enumerate(arrays)])
+    return all(
+        [isinstance(each, tensor) or (each is None and at >= REQUIRED) for at, each in enumerate(arrays)]
+    )
 
 
 def _as_operator(kind: Kind, sync: str, arrays: tuple[Any, ...], constants: tuple[Any, ...]) -> Any:

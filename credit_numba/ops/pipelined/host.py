@@ -18,10 +18,8 @@ def evaluate(workload: Workload, *operands: np.ndarray) -> np.ndarray:
     named, dtype = dict(zip(workload.operands, operands, strict=True)), operands[0].dtype
 
     def layer(number: int, shape: Shape, a: np.ndarray) -> np.ndarray:
-        extras, sums = (
-            [named[name] for name in workload.extras(number)],
-            _product(shape, a, named[f"w{number}"]),
-        )
+        extras = [named[name] for name in workload.extras(number)]
+        sums = _product(shape, a, named[f"w{number}"])
         up = _product(shape, a, extras.pop(0)) if shape.is_gated else None
         sums = _finished(workload.epilogues[number - 1], sums, [each.astype(np.float32) for each in extras])
         return (sums if up is None else sums * up).astype(dtype)
@@ -45,12 +43,16 @@ def _finished(epilogue: Epilogue, sums: np.ndarray, addends: list[np.ndarray]) -
 
 
 def _product(shape: Shape, a: np.ndarray, w: np.ndarray) -> np.ndarray:
-    a = a.astype(np.float32)
-    if shape.image:
-        padded = np.pad(a.reshape(-1, *shape.image, shape.channels), [(0, 0), (1, 1), (1, 1), (0, 0)])
-        patches = np.lib.stride_tricks.sliding_window_view(padded, (FILTER_SIDE, FILTER_SIDE), (1, 2))
-        a = np.moveaxis(patches, 3, -1).reshape(shape.m, -1)
-    return a @ w.astype(np.float32).T
+    """A convolution goes tap by tap, since all its patches together would be nine times the image."""
+    a, w = a.astype(np.float32), w.astype(np.float32)
+    if not shape.image:
+        return a @ w.T
+    height, width = shape.image
+    a = np.pad(a.reshape(-1, height, width, shape.channels), [(0, 0), (1, 1), (1, 1), (0, 0)])
+    taps, sums = w.reshape(len(w), FILTER_SIDE, FILTER_SIDE, -1), np.zeros((shape.m, len(w)), np.float32)
+    for y, x in np.ndindex(FILTER_SIDE, FILTER_SIDE):
+        sums += a[:, y : y + height, x : x + width].reshape(shape.m, -1) @ taps[:, y, x].T
+    return sums
 
 
 def _attention(heads: Heads, qkv: np.ndarray) -> np.ndarray:

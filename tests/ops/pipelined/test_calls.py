@@ -92,15 +92,22 @@ def test_numpy_and_the_kernel_share_one_gelu():
     assert float(simulated[0, 4]) == pytest.approx(-2.29e-7, rel=0.005)
 
 
-def test_attention_in_numpy_takes_memory_in_proportion_to_its_tokens():
-    def peak(case):
-        tracemalloc.start()
-        try:
-            case()
-            return tracemalloc.get_traced_memory()[1]
-        finally:
-            tracemalloc.stop()
+def peak(case):
+    tracemalloc.start()
+    try:
+        case()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
 
+
+def test_a_convolution_in_numpy_does_not_hold_all_its_patches():
+    case = conv_case(8, 48, 48, 16, 16, 16)
+    case()  # a GPU would compile first
+    assert peak(case) < 12 * case.arrays[0].nbytes
+
+
+def test_attention_in_numpy_takes_memory_in_proportion_to_its_tokens():
     short, long = attention_case(1, 512), attention_case(1, 2048)
     short(), long()  # a GPU would compile first
     assert peak(long) < 5 * peak(short)
@@ -144,6 +151,10 @@ def half(*shape):
     ("op", "changes", "error", "message"),
     [
         ("mlp", {"sync": "column"}, ArgumentError, "sync is 'column'"),
+        ("mlp", {"sync": half(30, 30)}, ArgumentError, r"(?s)^sync is .{1,120}; use one of"),
+        # Neither could be copied, so each must be refused before that.
+        ("mlp", {"x": np.broadcast_to(half(8), (2**50, 8))}, ArgumentError, r"x has \d+ rows, over"),
+        ("mlp", {"residual": np.broadcast_to(half(8), (2**50, 8))}, ArgumentError, "residual has shape"),
         ("mlp", {"x": 1.0}, ArgumentTypeError, "x is a float"),
         ("mlp", {"w2": np.ones((8, 16), BFLOAT16)}, ArgumentTypeError, "w2 holds bfloat16"),
         ("mlp", {"w1": half(8, 16)}, ArgumentError, r"\[hidden, inputs\]"),
