@@ -39,6 +39,7 @@ _NAMES: dict[str, tuple[str, Any]] = {
         "_check": bool,  # on symbolic sizes, this too adds a guard
         "Tensor._is_zerotensor": lambda tensor: False,  # it is then refused, as having no memory
         "autograd.forward_ad._current_level": 0,
+        "overrides._get_current_function_mode_stack": lambda: [None],
     }.items()
 }
 

@@ -1,13 +1,15 @@
 """Recognises the blocks that a pipelined op can run, as they are at the time of a call.
 
-Each reader returns a block's parts, or None if anything in it would be left out: a hook, an adapter, a
+Each reader returns a block's parts, or None if the op would leave something out: a hook, an adapter, a
 quantised layer or a norm that is training. Classes are known by name, so that no library is imported.
-They read a module's own tables, since its attributes take a microsecond each.
+The readers use `_modules` and `_parameters`, since `Module.__getattr__` takes a microsecond.
 """
 
 from typing import Any, NamedTuple
 
 from torch import nn
+
+from credit_numba.torch.overrides import has_stock_forward
 
 _HF_ACTIVATIONS = "transformers.activations"
 _ACTIVATIONS = {
@@ -37,8 +39,9 @@ def _name(module: Any) -> tuple[str, str]:
 
 
 def _is_bare(module: nn.Module) -> bool:
-    """Whether a call that records no gradient runs its class's `forward`, and nothing else."""
-    return not (module._forward_hooks or module._forward_pre_hooks or "forward" in module.__dict__)
+    """Whether a call that records no gradient runs its stock `forward`, and nothing else."""
+    is_wrapped = module._forward_hooks or module._forward_pre_hooks or "forward" in module.__dict__
+    return not is_wrapped and has_stock_forward(module)
 
 
 def _is(module: Any, kind: type) -> bool:
@@ -54,6 +57,8 @@ def _activation(module: Any) -> str | None:
 
 
 def _basic_block(layers: list[tuple[Any, Any]], relus: list[Any], shortcut: Any) -> Parts | None:
+    if not all([_is(each, nn.ReLU) for each in relus]):
+        return None
     weights, vectors, constants = [], [], ["relu"]
     for conv, norm in layers:
         if not (_is(conv, nn.Conv2d) and type(norm) in _NORMS and _is_bare(norm)) or norm.training:
@@ -69,9 +74,7 @@ def _basic_block(layers: list[tuple[Any, Any]], relus: list[Any], shortcut: Any)
         weights.append(weight)
         vectors += [shift, scale, mean, variance]
         constants.append(norm.eps)
-    return (
-        Parts(weights, vectors, constants, shortcut) if all([_is(each, nn.ReLU) for each in relus]) else None
-    )
+    return Parts(weights, vectors, constants, shortcut)
 
 
 def _weight_and_bias(layer: nn.Module) -> tuple[Any, Any]:
@@ -129,9 +132,6 @@ def gated_mlp(mlp: Any) -> Parts | None:
     activation = _activation(inner.get("act_fn"))
     if not (activation and _is(gate, nn.Linear) and _is(up, nn.Linear) and _is(down, nn.Linear)):
         return None
-    (w1, bias1), (w2, bias2), (w_up, bias_up) = (
-        _weight_and_bias(gate),
-        _weight_and_bias(down),
-        _weight_and_bias(up),
-    )
+    (w1, bias1), (w2, bias2) = _weight_and_bias(gate), _weight_and_bias(down)
+    w_up, bias_up = _weight_and_bias(up)
     return Parts([w1, w2, w_up], [bias1, bias2], [activation]) if bias_up is None else None

@@ -21,7 +21,7 @@ _PICKLE_VERSION = 1
 
 
 class Converted:
-    """Marks the subclasses."""
+    """The base of every converted block's class."""
 
     _base: Any
     _sync: str
@@ -32,7 +32,7 @@ class Converted:
 
 
 def new_block(empty: torch.nn.Module, sync: str, version: int) -> Any:
-    """Pickles name this function."""
+    """Makes an empty converted block when a pickle is loaded. Stored pickles name this function."""
     if version != _PICKLE_VERSION:
         raise ArgumentError(
             f"this converted model has format version {version}; upgrade credit_numba to load it"
@@ -92,7 +92,7 @@ _KNOWN = {
 
 
 def _known(kind: Any) -> tuple[Fusion, Any] | None:
-    """`functools.wraps` copies a function's names, but not its code's."""
+    """A class's entry in `_KNOWN`, by the name of its `forward`'s code, which `functools.wraps` leaves."""
     forward: Any = getattr(kind, "forward", None)
     if not hasattr(forward, "__code__"):
         return None
@@ -100,7 +100,7 @@ def _known(kind: Any) -> tuple[Fusion, Any] | None:
 
 
 def _renamed(function: Any, name: str) -> Any:
-    """TorchScript names a method after its function."""
+    """A copy of the function under another name, since TorchScript names a method after its function."""
     copy = types.FunctionType(function.__code__, function.__globals__, name, None, function.__closure__)
     copy.__annotations__ = function.__annotations__
     return copy
@@ -108,8 +108,8 @@ def _renamed(function: Any, name: str) -> Any:
 
 @functools.cache
 def _converted_class(base: Any, sync: str) -> type:
-    """It keeps the name and module, by which transformers finds a block's source."""
-    if (known := _known(base)) is None:  # as when a pickle is loaded after its class has been given another
+    """The converted subclass. It has its base's name and module, by which transformers finds its source."""
+    if (known := _known(base)) is None:  # a pickle's class may have another `forward` by now
         return base
     attributes = {name: getattr(base, name) for name in ("__module__", "__qualname__", "__doc__")}
     attributes |= {"_base": base, "_sync": sync, "_known_forward": base.forward}
@@ -142,12 +142,14 @@ def convert(model: torch.nn.Module, sync: str = "auto") -> dict[str, str]:
     for _, module, base, fusion, parts in changes:
         for weight in parts.weights:
             _lay_out(weight, fusion.axes or (0, 1))
+            if weight.grad is not None:  # fused optimisers take its layout to be the weight's
+                _lay_out(weight.grad, fusion.axes or (0, 1))
         module.__class__ = _converted_class(base, sync)
     return {name: fusion.name for name, _, _, fusion, _ in changes}
 
 
 def _lay_out(weight: torch.Tensor, axes: tuple[int, ...]) -> None:
-    """Only its strides change, as under `Module.to(memory_format=...)`."""
+    """Stores the tensor with its axes in this order, as `Module.to(memory_format=...)` does."""
     with torch.inference_mode(weight.is_inference()):
         if not (permuted := weight.detach().permute(axes)).is_contiguous():
             weight.data = permuted.contiguous().permute([axes.index(axis) for axis in range(len(axes))])
@@ -155,7 +157,7 @@ def _lay_out(weight: torch.Tensor, axes: tuple[int, ...]) -> None:
 
 @contextlib.contextmanager
 def unconverted(model: torch.nn.Module) -> Iterator[None]:
-    """Its blocks have their former classes meanwhile, and are then converted from whichever they have."""
+    """Restores the blocks' former classes for `patch` to replace, and converts them again afterwards."""
     syncs: dict[Any, str] = {
         module: module._sync for module in model.modules() if isinstance(module, Converted)
     }

@@ -5,6 +5,7 @@ from torch.nn.modules import module as every_module
 
 from credit_numba.dispatch.torch_private import may_be_transformed
 from credit_numba.torch.arrays import are_plain
+from credit_numba.torch.overrides import has_function_mode, has_stock_forward
 
 
 def count_hooks(module: torch.nn.Module) -> int:
@@ -28,7 +29,9 @@ def is_bare(module: torch.nn.Module) -> bool:
 
 def is_bare_linear(module: torch.nn.Module) -> bool:
     """Adapters and quantised layers have other classes, or weights of other classes."""
-    return type(module) is torch.nn.Linear and is_bare(module) and are_eager(module.weight)
+    if type(module) is not torch.nn.Linear or not (is_bare(module) and are_eager(module.weight)):
+        return False
+    return has_stock_forward(module) and not has_function_mode()
 
 
 def are_eager(*tensors: torch.Tensor) -> bool:

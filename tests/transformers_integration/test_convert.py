@@ -1,6 +1,7 @@
 """`credit_numba.torch.convert`, and whatever users do with a model next."""
 
 import copy
+import functools
 import io
 
 import pytest
@@ -14,8 +15,9 @@ from transformers.models.resnet.modeling_resnet import ResNetBasicLayer
 import credit_numba as credit
 from credit_numba.errors import ArgumentError, ArgumentTypeError
 from credit_numba.ops.pipelined import entry
-from credit_numba.torch import convert
+from credit_numba.torch import convert, fused
 from credit_numba.transformers import patch
+from tests.support import fake_driver
 
 LLAMA = {"hidden_size": 16, "intermediate_size": 24, "num_attention_heads": 2, "num_key_value_heads": 2}
 BLOCKS = {
@@ -244,6 +246,16 @@ def test_with_patch_in_either_order(calls, steps):
     assert calls == ["mlp"]
 
 
+def test_a_patched_activation_is_fused(calls):
+    config = transformers.GPT2Config(
+        n_embd=16, n_layer=1, n_head=2, vocab_size=32, bos_token_id=0, eos_token_id=0
+    )
+    model = copy.deepcopy(stock := transformers.GPT2LMHeadModel(config).eval().half())
+    assert "transformer.h.0.mlp.act" in patch(model) and convert(model)
+    assert_same_logits(model, stock)
+    assert calls == ["mlp"]
+
+
 def test_an_adapter_is_not_lost(calls):
     peft = pytest.importorskip("peft")
     convert(model := copy.deepcopy(stock := language_model()))
@@ -290,6 +302,76 @@ def test_a_forward_that_is_replaced_afterwards_runs(monkeypatch):
     _, block, x = pair("llama")
     monkeypatch.setattr(LlamaMLP, "forward", lambda self, x: x)
     assert block(x=x) is x
+
+
+@EACH
+@pytest.mark.parametrize("wraps", [False, True])
+def test_a_forward_that_is_replaced_in_any_layers_class_runs(monkeypatch, name, wraps):
+    _, block, x = pair(name)
+    for kind in {type(each) for each in block.modules()} - {type(block)}:
+        seen = []
+
+        def forward(self, x, stock=kind.forward, seen=seen):
+            return seen.append(1) or stock(self, x)
+
+        with monkeypatch.context() as patched:
+            patched.setattr(kind, "forward", functools.wraps(kind.forward)(forward) if wraps else forward)
+            block(x)
+        assert seen, kind
+
+
+def test_a_function_mode_sees_the_layers_and_a_default_device_is_no_obstacle(calls):
+    class Doubling(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            result = function(*args, **kwargs or {})
+            return 2 * result if function is nn.functional.linear else result
+
+    stock, block, x = pair("llama")
+    torch.compiler.reset()
+    with Doubling():
+        assert torch.equal(block(x), stock(x))
+        compiled = [torch.compile(each, backend="eager", fullgraph=True) for each in (block, stock)]
+        assert torch.equal(*[each(x) for each in compiled])
+    with torch.device("cpu"):
+        block(x)
+    assert calls == ["mlp"]
+
+
+@EACH
+def test_a_result_can_join_a_graph_in_place(name):
+    _, block, x = pair(name)
+    y, shift = block(x), torch.zeros((), requires_grad=True)
+    with torch.enable_grad():
+        y.add_(shift).sum().backward()
+    assert shift.grad == y.numel()
+
+
+@EACH
+def test_an_input_of_the_wrong_width_gets_the_stock_error(name):
+    _, block, x = pair(name)
+    with pytest.raises(RuntimeError, match=r"channels|cannot be multiplied"):
+        block(torch.cat([x, x], 1 if "resnet" in name else -1))
+
+
+@pytest.mark.parametrize("name", ["resnet", "gpt2"])
+def test_a_gradient_that_was_there_before_reaches_a_fused_optimiser(name):
+    stock, _, x = pair(name, torch.float32)
+    models = stock, copy.deepcopy(stock)
+    for model in models:
+        with torch.enable_grad():
+            model(x).square().mean().backward()
+    convert(models[1])
+    for model in models:
+        torch.optim.SGD(model.parameters(), lr=1, fused=True).step()
+    torch.testing.assert_close(*[model.state_dict() for model in models])
+
+
+def test_a_model_on_the_cpu_is_stock_beside_a_gpu_that_is_too_old(monkeypatch):
+    stock, block, x = pair("llama")
+    monkeypatch.setattr(fused, "_routes", {})
+    monkeypatch.setitem(fake_driver._ATTRIBUTES, "COMPUTE_CAPABILITY_MAJOR", 7)
+    with fake_driver.installed():
+        assert torch.equal(block(x), stock(x))
 
 
 def test_refusals():

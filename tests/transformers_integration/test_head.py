@@ -100,6 +100,20 @@ def test_a_head_that_is_not_a_bare_linear_layer_is_called(change, fused):
     assert not fused
 
 
+def test_a_change_to_every_linear_layer_is_followed(monkeypatch, fused):
+    class Halving(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            result = function(*args, **kwargs or {})
+            return result / 2 if function is torch.nn.functional.linear else result
+
+    first, second, inputs = twins(build()), twins(build()), batch()
+    with Halving():
+        assert_same_step(*first, inputs)
+    monkeypatch.setattr(torch.nn.Linear, "forward", lambda self, x: x @ self.weight.T / 2)
+    assert_same_step(*second, inputs)
+    assert not fused
+
+
 def test_a_users_own_loss_is_kept():
     def own(logits, **_):
         return logits.square().mean()
