@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from credit_numba.errors import ArgumentError, ArgumentTypeError
 from credit_numba.ops.pipelined.call import SYNCS
@@ -153,6 +154,21 @@ def _lay_out(weight: torch.Tensor, axes: tuple[int, ...]) -> None:
     with torch.inference_mode(weight.is_inference()):
         if not (permuted := weight.detach().permute(axes)).is_contiguous():
             weight.data = permuted.contiguous().permute([axes.index(axis) for axis in range(len(axes))])
+            _watch_optimisers()
+
+
+@functools.cache
+def _watch_optimisers() -> None:
+    register_optimizer_step_pre_hook(_lay_out_state)
+
+
+def _lay_out_state(optimiser: Any, *_: Any) -> None:
+    """Gives a fused optimiser's state its weights' layouts, which on the CPU it assumes without a check."""
+    weights = [each for group in optimiser.param_groups if group.get("fused") for each in group["params"]]
+    for weight in [each for each in weights if not each.is_contiguous()]:
+        for name, value in (state := optimiser.state.get(weight, {})).items():
+            if torch.is_tensor(value) and value.shape == weight.shape and value.stride() != weight.stride():
+                state[name] = torch.empty_like(weight, dtype=value.dtype, device=value.device).copy_(value)
 
 
 @contextlib.contextmanager

@@ -366,6 +366,20 @@ def test_a_gradient_that_was_there_before_reaches_a_fused_optimiser(name):
     torch.testing.assert_close(*[model.state_dict() for model in models])
 
 
+@pytest.mark.parametrize("name", ["resnet", "gpt2"])
+def test_a_fused_optimiser_goes_on_from_its_earlier_state(name):
+    stock, _, x = pair(name, torch.float32)
+    models = stock, copy.deepcopy(stock)
+    optimisers = [torch.optim.SGD(each.parameters(), lr=0.1, momentum=0.9, fused=True) for each in models]
+    for _ in range(2):
+        for model, optimiser in zip(models, optimisers, strict=True):
+            with torch.enable_grad():
+                model(x).square().mean().backward()
+            optimiser.step()
+        convert(models[1])
+    torch.testing.assert_close(*[model.state_dict() for model in models])
+
+
 def test_a_model_on_the_cpu_is_stock_beside_a_gpu_that_is_too_old(monkeypatch):
     stock, block, x = pair("llama")
     monkeypatch.setattr(fused, "_routes", {})
