@@ -1,4 +1,4 @@
-"""The CPU simulator: runs kernel source one greenlet per thread, and checks it for races and deadlocks."""
+"""The CPU simulator: runs kernels one greenlet per thread, and checks them for races and deadlocks."""
 
 from credit_numba.sim.simulation import Simulation, Stream, active, simulate, typed_form
 

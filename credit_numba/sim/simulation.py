@@ -15,6 +15,7 @@ from credit_numba.kernel.limits import Limits
 from credit_numba.location import is_in_package
 from credit_numba.sim.memory.arguments import argument_names, arrays_in
 from credit_numba.sim.options import Options
+from credit_numba.sim.scheduling.collection import collector_paused
 from credit_numba.sim.scheduling.hierarchy import Request
 from credit_numba.sim.scheduling.scheduler import Scheduler
 from credit_numba.sim.synchronisation.dependent_launch import DefaultStream
@@ -70,7 +71,8 @@ class Simulation:
                 self._run(queued)
 
     def _run(self, requests: list[Request]) -> None:
-        with ExitStack() as watchers:
+        # The collector resumes only once the histories of accesses are freed.
+        with collector_paused(), ExitStack() as watchers:
             for request in requests:
                 watchers.enter_context(request.watcher())
             self._default_stream.run(Scheduler(self._options, requests), requests[0].stream is None)

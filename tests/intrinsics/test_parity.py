@@ -24,6 +24,7 @@ from credit_numba.ops.pipelined.workload import Choice
 from credit_numba.rowwise.frontend.tracer import call
 from tests.intrinsics import test_instructions
 from tests.matmul.support import multiplied, small_integers
+from tests.sim.pairs import PAIRS, copy_groups, peer_copies, warps
 from tests.support.compare import BFLOAT16
 from tests.support.pipelined import conv_case, mlp_case
 
@@ -239,6 +240,9 @@ def test_every_intrinsic_has_a_case_and_every_case_assembles(monkeypatch, reques
             test(*values)
         for case, _ in TENSOR_CORE_CASES.values():
             case()
+        for pair in PAIRS.values():  # these run on a GPU, and are assembled, in their own tests
+            if pair.kernel.__module__ in (copy_groups.__name__, peer_copies.__name__, warps.__name__):
+                pair.run(broken=False)
         request.getfixturevalue("assembled_once")
         for case, _ in CASES.values():
             case()

@@ -11,6 +11,12 @@ each_pair = pytest.mark.parametrize("pair", PAIRS.values(), ids=PAIRS)
 
 
 @each_pair
+def test_kernel_compiles(pair):
+    """It comes first, so that the simulator finds the kernel already typed."""
+    assert ".entry" in pair.kernel.ptx(*pair.arguments(broken=False))
+
+
+@each_pair
 def test_broken_twin_is_caught_on_every_seed(pair):
     for seed in SEEDS:
         with credit.simulate(seed), pytest.raises(pair.error) as caught:
@@ -32,8 +38,3 @@ def test_correct_kernel_is_never_flagged(pair):
 @pytest.mark.gpu
 def test_correct_kernel_gives_the_same_answer_on_a_gpu(pair):
     np.testing.assert_array_equal(*pair.run(broken=False))
-
-
-@each_pair
-def test_kernel_compiles(pair):
-    assert ".entry" in pair.kernel.ptx(*pair.arguments(broken=False))

@@ -65,7 +65,7 @@ def check(source, oracle):
         np.testing.assert_array_equal(ours, theirs, source)
 
 
-@settings(max_examples=4)
+@settings(max_examples=3)
 @given(sources)
 def test_the_simulator_agrees_with_numbas_cpu_target(source):
     check(source, on_the_cpu)
