@@ -36,8 +36,9 @@ def read(
         if memory.owner is None:
             is_ordered = last is None or last.agent is thread or thread.order.knows(last.keys)
         else:
-            is_written = last is not None and memory.owner is thread.block
-            is_ordered = is_written and (last.agent is thread or thread.order.knows(last.keys))
+            if memory.owner is not thread.block:
+                memory.owner.admit_visitor(access, array, address)
+            is_ordered = last is not None and (last.agent is thread or thread.order.knows(last.keys))
         if is_ordered:
             history = memory.reads[cell]
             if history is not None and history[0].agent is thread:

@@ -53,6 +53,6 @@ class Workers:
 
 def _work() -> None:
     while True:
-        function, argument = getcurrent().parent.switch()  # type: ignore[union-attr]
+        function, argument = getcurrent().parent.switch()
         function(argument)
         del function, argument

@@ -34,11 +34,18 @@ class Clock:
                 break
 
     def covers(self, keys: Sequence[Key]) -> bool:
+        times = self.times
+        for agent, time in keys:  # the usual answer, before any search
+            if agent in times and times[agent] >= time:
+                return True
+        return bool(self.parents) and self._ancestors_cover(keys)
+
+    def _ancestors_cover(self, keys: Sequence[Key]) -> bool:
         nearest = [self]
         for clock in nearest:
             times = clock.times
-            for agent, time in keys:
-                if times.get(agent, -1) >= time:
+            for agent, time in keys if clock is not self else ():
+                if agent in times and times[agent] >= time:
                     return True
             if clock.parents:
                 if len(nearest) + len(clock.parents) > FREE_SEARCH:

@@ -65,8 +65,9 @@ class Operators:
             return self._unary(function, cast[0], result)
         if len(cast) > 2:
             return None
+        left, right = cast
         if function is divmod:
-            parts = (self._binary(each, *cast, result[0]) for each in (operator.floordiv, operator.mod))
+            parts = (self._binary(each, left, right, result[0]) for each in (operator.floordiv, operator.mod))
             return "({}, {})".format(*parts)
         if function in RING and isinstance(result, types.Integer):
             # The operands' own types may show that the result fits.
@@ -74,8 +75,8 @@ class Operators:
             ends = [function(a, b) for a in first for b in second]
             is_exact = all(each == result for each in signature.args)
             if is_exact and result.minval <= min(ends) and max(ends) <= result.maxval:
-                return f"({cast[0].text} {RING[function]} {cast[1].text})"
-        return self._binary(function, *cast, result)
+                return f"({left.text} {RING[function]} {right.text})"
+        return self._binary(function, left, right, result)
 
     def _unary(self, function: Any, operand: Operand, result: types.Type) -> str | None:
         writer, kind = self._writer, types.unliteral(operand.type)
@@ -122,7 +123,7 @@ class Operators:
             by_zero = writer.call(np.divide, a, b)
             return f"({a} / {b} if {b} else {by_zero})" if result == types.float64 else f"({a} / {b})"
         ufunc = np.power if function is operator.pow else DIVISIONS.get(function)
-        return ufunc and writer.call(ufunc, a, b)
+        return None if ufunc is None else writer.call(ufunc, a, b)
 
     def _on_integers(self, function: Any, a: str, right: Operand, result: types.Integer) -> str | None:
         writer, b, width = self._writer, right.text, result.bitwidth
