@@ -17,7 +17,7 @@ _BATCH_BYTES, _MOST_BATCHED = 64, 8
 _MOST_FOLDED_ALONE = 16
 # Widths that need the same one of these counts of columns per thread share a kernel.
 HELD_COLUMN_BUCKETS = (1, 2, 3, 4, 5, 6, 8, 10, 12, 14, 16, 20, 24, 28, 32)
-_WORKING_REGISTERS = 32
+_WORKING_REGISTERS, _LOOPING_REGISTERS = 32, 16
 _MOST_THREADS_PER_MULTIPROCESSOR, _MOST_BLOCKS_PER_MULTIPROCESSOR = 1536, 16  # on every GPU with clusters
 
 
@@ -109,8 +109,9 @@ class Strip(Variant):
         widened = lanes * sum(max(1, program.inputs[at].dtype.itemsize // 4) for at in held)
         loaded = max(words(set(each.inputs) - set(held)) for each in program.all_passes)
         batch = min(self.batch, self.held_vectors or self.batch)
-        per_row = 2 + sum(program.stage_words) + len([op for op in program.inputs if op.role is Role.PER_ROW])
-        summed = batch * len(program.column_sums)
+        given = [each.dtype.itemsize for each in program.inputs if each.role is Role.PER_ROW]
+        per_row = 2 + sum(program.stage_words) + sum(-(-nbytes // 4) for nbytes in given)
+        summed = batch * len(program.column_sums) + _LOOPING_REGISTERS * self.loops
         return _WORKING_REGISTERS + self.held_vectors * widened + batch * loaded + summed + lanes * per_row
 
     @property
