@@ -31,6 +31,7 @@ SUITES = {
     "shapes": "bench.shapes.suite:Shapes",
     "host": "bench.host.gpu:Host",
     "cpu": "bench.host.cpu:Cpu",
+    "simulator": "bench.simulator:Simulator",
     "calls": "bench.calls.suite:Calls",
 }
 _FITS = {"sums": "bench.model.column_sums:refit", "pipelines": "bench.pipelines.fit:refit"}
@@ -131,8 +132,6 @@ def _logits(parser: argparse.ArgumentParser, name: str, argv: list[str]) -> int:
 def main(argv: list[str]) -> int:
     commands: dict[str, Callable[..., int]] = dict.fromkeys(SUITES, _suite)
     commands |= {"page": _page, "fit": _fit, "logits": _logits}
-    if argv[:1] == ["simulator"]:
-        return importlib.import_module("bench.simulator").main(argv[1:])
     if not argv or argv[0] not in commands:
         parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
         parser.add_argument("command", choices=commands, help="each has its own --help")

@@ -1,28 +1,58 @@
-"""The simulator, with every check on, against Numba's own, and its growth at ten times the size.
+"""A kernel in our simulator, with every check on, and in Numba's own.
 
 Each block keeps a slice of a row in shared memory, sums its squares with a tree, and scales the slice.
 Ours also adds the sums across a cluster. Numba's simulator has no clusters, so its kernel omits that step.
 """
 
-import argparse
+import gc
 import json
 import os
-import platform
-import statistics
 import subprocess
 import sys
-import time
+import timeit
 import tracemalloc
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import cuda, float32
 
-BLOCKS, THREADS, ELEMENTS = 4, 128, 16
-GROWTH = 10
-TARGET_SPEEDUP = 10
+from bench.harness.results import Record
+from bench.harness.suite import Sharing, Suite, Task
+
+BLOCKS, THREADS = 4, 128
+
+
+class Point(NamedTuple):
+    blocks: int
+    elements: int  # in each thread
+
+    @property
+    def name(self) -> str:
+        return f"{self.blocks}x{THREADS}x{self.elements}"
+
+
+class Simulator(Suite):
+    """Time the simulator beside Numba's own, and its growth at ten times the blocks or the elements."""
+
+    sharing, needs_gpu = Sharing.ONE_PROCESS, False
+
+    def points(self) -> Sequence[Point]:
+        return (
+            [Point(BLOCKS, 1)]
+            if self.is_dry
+            else [Point(BLOCKS, 16), Point(10 * BLOCKS, 16), Point(BLOCKS, 160)]
+        )
+
+    def contenders(self, point: Point) -> Sequence[str]:
+        return ["ours", "numba"] if point == self.points()[0] else ["ours"]
+
+    def measure(self, task: Task) -> list[Record]:
+        measures, repeats = {"ours": _ours, "numba": _numbas}, 1 if self.is_dry else 5
+        return [
+            Record(task.point.name, name, measures[name](task.point, repeats)) for name in task.contenders
+        ]
 
 
 def make_kernel(decorator: Any, total_of: Any) -> Any:
@@ -64,26 +94,12 @@ def make_run(kernel: Any, blocks: int, elements: int, cluster: int) -> Callable[
     return run
 
 
-def median_seconds(run: Callable[[], None], repeats: int) -> float:
-    run()
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        run()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times)
+def _milliseconds(run: Callable[[], None], repeats: int) -> list[float]:
+    """After one run that is not timed. The garbage collector stays on, as it is for users."""
+    return [1e3 * seconds for seconds in timeit.repeat(run, gc.enable, repeat=1 + repeats, number=1)[1:]]
 
 
-def peak_bytes(run: Callable[[], None]) -> int:
-    tracemalloc.start()
-    try:
-        run()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-
-
-def measure_ours(blocks: int, elements: int, repeats: int) -> dict[str, float]:
+def _ours(point: Point, repeats: int) -> dict[str, Any]:
     # Imported here because this module also runs under Numba's simulator, which replaces `numba.cuda`.
     import credit_numba as credit
 
@@ -96,50 +112,26 @@ def measure_ours(blocks: int, elements: int, repeats: int) -> dict[str, float]:
         credit.cluster.sync()
         return total
 
-    run = make_run(make_kernel(credit.jit(cluster=BLOCKS), cluster_total), blocks, elements, BLOCKS)
+    run = make_run(make_kernel(credit.jit(cluster=BLOCKS), cluster_total), *point, BLOCKS)
     with credit.simulate():
-        return {"seconds": median_seconds(run, repeats), "peak_bytes": peak_bytes(run)}
+        samples = _milliseconds(run, repeats)
+        tracemalloc.start()
+        try:
+            run()
+            return {"ms": samples, "peak_bytes": tracemalloc.get_traced_memory()[1]}
+        finally:
+            tracemalloc.stop()
 
 
-def print_numbas_seconds(repeats: int) -> None:
-    kernel = make_kernel(cuda.jit, lambda sums: sums[0])
-    print(median_seconds(make_run(kernel, BLOCKS, ELEMENTS, cluster=1), repeats))
-
-
-def measure_numbas(repeats: int) -> float:
+def _numbas(point: Point, repeats: int) -> dict[str, Any]:
     """In another process, since Numba chooses its simulator once, at import."""
-    script = f"from bench.simulator import print_numbas_seconds; print_numbas_seconds({repeats})"
-    output = subprocess.check_output(
-        [sys.executable, "-c", script],
-        env=os.environ | {"NUMBA_ENABLE_CUDASIM": "1"},
-        cwd=Path(__file__).parent.parent,
-    )
-    return float(output)
+    command = [sys.executable, "-m", __name__, *map(str, (*point, repeats))]
+    environment = os.environ | {"NUMBA_ENABLE_CUDASIM": "1"}
+    return {
+        "ms": json.loads(subprocess.check_output(command, env=environment, cwd=Path(__file__).parents[1]))
+    }
 
 
-def main(argv: list[str]) -> int:
-    parser = argparse.ArgumentParser(prog="python -m bench simulator", description=__doc__)
-    parser.add_argument("--repeats", type=int, default=5, help="timed runs of each case, after one untimed")
-    parser.add_argument("--json", type=Path, help="also save the figures here")
-    options = parser.parse_args(argv)
-    if options.repeats < 1:
-        parser.error("--repeats must be 1 or more")
-
-    sizes = [(BLOCKS, ELEMENTS), (BLOCKS * GROWTH, ELEMENTS), (BLOCKS, ELEMENTS * GROWTH)]
-    ours = {f"{b} x {THREADS} x {e}": measure_ours(b, e, options.repeats) for b, e in sizes}
-    numbas = measure_numbas(options.repeats)
-    base = next(iter(ours.values()))
-    speedup = numbas / base["seconds"]
-
-    print(f"{'blocks x threads x elements':<28}{'seconds':>9}{'growth':>8}{'peak MB':>9}{'growth':>8}")
-    for size, figures in ours.items():
-        seconds, peak = figures["seconds"], figures["peak_bytes"]
-        print(
-            f"{size:<28}{seconds:>9.3f}{seconds / base['seconds']:>7.1f}x"
-            f"{peak / 1e6:>9.1f}{peak / base['peak_bytes']:>7.1f}x"
-        )
-    print(f"Numba's simulator, first size: {numbas:.2f} s, {speedup:.1f}x ours (target {TARGET_SPEEDUP}x)")
-    if options.json:
-        figures_by_name = {"python": platform.python_version(), "ours": ours, "numba_seconds": numbas}
-        options.json.write_text(json.dumps(figures_by_name, indent=2) + "\n")
-    return 0
+if __name__ == "__main__":
+    blocks, elements, repeats = map(int, sys.argv[1:])
+    print(_milliseconds(make_run(make_kernel(cuda.jit, lambda sums: sums[0]), blocks, elements, 1), repeats))

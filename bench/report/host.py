@@ -1,4 +1,4 @@
-"""What the host spends on calls, and row functions on host arrays."""
+"""What the host spends on calls, row functions on host arrays, and the simulator."""
 
 from bench.calls.titles import TITLES
 from bench.harness.results import Results
@@ -61,3 +61,14 @@ def with_no_gpu(results: Results) -> str:
         for at in points(results)
     ]
     return table(rows, "Peak memory is over that of the inputs and outputs.")
+
+
+def simulator(results: Results) -> str:
+    return table(
+        {"Blocks × threads × elements": shape(at.name), "Time": f"{at() / 1e3:.2f s}"}
+        | {
+            "Peak memory": f"{at('ours', 'peak_bytes') / 1e6:.1f MB}",
+            "Over Numba's": f"{at.over('numba'):.1f×}",
+        }
+        for at in points(results)
+    )

@@ -35,6 +35,7 @@ TABLES: dict[str, dict[str, Callable[[Results], str]]] = {
     "shapes": {"corners": shapes.corners, "random": shapes.drawn},
     "host": {"softmax": host.on_a_gpu},
     "cpu": {"jobs": host.with_no_gpu},
+    "simulator": {"sizes": host.simulator},
     "calls": {"calls": host.calls},
 }
 PLOTS: dict[str, dict[str, Callable[[Results], Plot]]] = {
