@@ -35,6 +35,11 @@ def matches(name: str, patterns: Sequence[str] | None) -> bool:
     )
 
 
+def _aliases(contender: str) -> set[str]:
+    """A library's name means all of its forms, and with a colon only its usual one."""
+    return {library_of(contender), contender if ":" in contender else f"{contender}:"}
+
+
 def select(suite: Suite) -> dict[Any, list[str]]:
     """The contenders that the options ask for, at each point that they ask for."""
     options, points = suite.options, suite.points()
@@ -42,14 +47,11 @@ def select(suite: Suite) -> dict[Any, list[str]]:
         if not any(matches(point.name, [pattern]) for point in points):
             raise CannotRunError(f"--points {pattern} matches no point; --list shows them")
     offered = {point: suite.contenders(point) for point in points if matches(point.name, options.points)}
-    known = {each for names in offered.values() for name in names for each in (name, library_of(name))}
+    known = {each for names in offered.values() for name in names for each in _aliases(name)}
     if unknown := [name for name in options.contenders or () if name not in known]:
         raise CannotRunError(f"--contenders {unknown[0]} is at none of these points; --list shows them")
     wanted = set(options.contenders or known)
-    chosen = {
-        point: [name for name in names if wanted & {name, library_of(name)}]
-        for point, names in offered.items()
-    }
+    chosen = {point: [name for name in names if wanted & _aliases(name)] for point, names in offered.items()}
     return {point: names for point, names in chosen.items() if names}
 
 

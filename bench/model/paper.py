@@ -41,7 +41,7 @@ def counts_at(point: Point) -> published.Counts:
 
 
 def verdict(results: Results, point: Point) -> Verdict:
-    controls = results.at("controls").figures
+    controls = results.at("fit/controls").figures
     overheads = {int(size): seconds for size, seconds in controls["seconds"][str(point)].items()}
     rates = published.Rates(**controls["rates"])
     one_block = best_seconds(results, point, lambda each: each.cluster == 1 and each.keep == "reread")

@@ -32,7 +32,7 @@ _SWEPT = {"fit": points.FIT, "held-out": points.HELD_OUT}
 class Model(Contest):
     """Sweep every ranked schedule, to fit the chooser and to judge it and the published model.
 
-    Its parts are fit (which has the paper's points), held-out, controls, softmax and traffic.
+    Its parts are fit (which has the paper's points), held-out, softmax and traffic.
     """
 
     sharing = Sharing.ONE_PROCESS
@@ -42,7 +42,7 @@ class Model(Contest):
         if self.is_dry:
             parts = {"held-out": [Point("rms_norm", 3, 40)], "softmax": [Point("softmax", 1, 64)]}
         cases = [Case(part, point) for part, shapes in parts.items() for point in dict.fromkeys(shapes)]
-        return [*cases, Case("controls"), Case("traffic")]
+        return [*cases, Case("fit/controls"), Case("traffic")]
 
     def contenders(self, point: Case) -> Sequence[str]:
         has_peers = point.part == "softmax" and point.point not in points.SOFTMAX_GIBIBYTE
@@ -66,7 +66,7 @@ class Model(Contest):
         if case.part in _SWEPT:
             with torch.cuda.stream(self._stream), exit_if_hung():
                 return [sweep(case.name, case.point, self._target, self._watch, self.device)]
-        figures = self._controls() if case.part == "controls" else {"bytes": traffic.measure()}
+        figures = {"bytes": traffic.measure()} if case.part == "traffic" else self._controls()
         return [Record(case.name, "ours", figures)]
 
     def _controls(self) -> dict[str, Any]:

@@ -69,7 +69,7 @@ def chooser(results: Results) -> str:
 
 
 def published_model(results: Results) -> str:
-    controlled = results.at("controls").figures.get("seconds", {})
+    controlled = results.at("fit/controls").figures.get("seconds", {})
     swept = [point for point in points.PAPER + points.CONTROLS if swept_seconds(results, "fit", point)]
     verdicts = {point: paper.verdict(results, point) for point in swept if str(point) in controlled}
 

@@ -60,6 +60,12 @@ def test_a_partial_run_replaces_only_its_own_records(run, tmp_path, monkeypatch)
     assert len(load(tmp_path / "toy.json", "toy").runs) == 2
 
 
+@pytest.mark.parametrize(("wanted", "found"), [("ours", "ours ours:slow"), ("ours: numpy", "ours numpy")])
+def test_contenders_are_chosen_by_library_or_by_form(run, wanted, found, capsys):
+    assert run(f"--list --points sort/8x8 --contenders {wanted}") == 0
+    assert capsys.readouterr().out == f"sort/8x8: {found}\n"
+
+
 def test_another_card_gets_a_folder_of_its_own(run, tmp_path, monkeypatch):
     run()
     saved = (tmp_path / "toy.json").read_bytes()
