@@ -66,13 +66,9 @@ def _as_dask(name: str, value: Any) -> da.Array | None:
         return da.from_array(buffer.as_numpy(), chunks=-1)
     if any(map(math.isnan, value.shape)):
         raise ArgumentError(f"{name} has chunks of unknown size; call {name}.compute_chunk_sizes() first")
-    if not isinstance(sample := da.utils.meta_from_array(value), np.ndarray | np.generic) or np.ma.isMA(
-        sample
-    ):
-        raise ArgumentTypeError(
-            f"{name} has chunks of type {type(sample).__name__}; make them plain NumPy arrays, "
-            "with map_blocks or dask.array.ma.filled"
-        )
+    sample = da.utils.meta_from_array(value)
+    if np.ma.isMA(sample) or not isinstance(sample, np.ndarray | np.generic):
+        raise ArgumentTypeError(f"{name} has chunks of type {type(sample).__name__}; {graph.MAKE_PLAIN}")
     return value
 
 

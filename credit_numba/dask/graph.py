@@ -4,19 +4,27 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import dask.array as da
 import numpy as np
 from dask import config
 from dask.utils import parse_bytes
 
+from credit_numba.errors import ArgumentError, ArgumentTypeError
 from credit_numba.intrinsics.convert import FLOAT64, cast
 from credit_numba.rowwise.frontend.batch import Labels, is_inside_row
 from credit_numba.rowwise.frontend.trace import Result
 
 Chunking = tuple[tuple[int, ...], ...]  # for each leading axis, the lengths of its chunks
 Task = Callable[[Sequence[slice], Mapping[str, Any]], Sequence[np.ndarray]]
+MAKE_PLAIN = "make its chunks plain NumPy arrays, with map_blocks or dask.array.ma.filled"
+
+
+class _Declared(NamedTuple):
+    labels: Labels
+    shape: tuple[int, ...]
+    dtype: np.dtype
 
 
 def is_leading(label: int | None) -> bool:
@@ -56,6 +64,7 @@ def results_of(
     """`results` has each with its shape. Labels are in order, with those inside the row last."""
     leading = tuple(range(len(chunking)))
     operands: list[Any] = []
+    declared = {}
     unique = itertools.count(len(leading))  # for axes that are in one chunk
     for axis, lengths in enumerate(chunking):
         operands += [da.arange(sum(lengths), chunks=(lengths,)), (axis,)]
@@ -63,8 +72,9 @@ def results_of(
         chunks = [chunking[label] if label is not None and label >= 0 else -1 for label in labels[key]]
         index = [label if is_leading(label) else next(unique) for label in labels[key]]
         operands += [array.rechunk(tuple(chunks)), tuple(index)]
+        declared[key] = _Declared(labels[key], array.shape, array.dtype)
     together = da.blockwise(
-        functools.partial(_run, task, tuple(arrays)),
+        functools.partial(_run, task, declared),
         leading,
         *operands,
         concatenate=True,
@@ -75,11 +85,34 @@ def results_of(
     return [_result(name, together, position, *each) for position, each in enumerate(results)]
 
 
-def _run(task: Task, names: Sequence[str], *blocks: np.ndarray) -> Sequence[np.ndarray]:
+def _run(task: Task, declared: Mapping[str, _Declared], *blocks: np.ndarray) -> Sequence[np.ndarray]:
     """`blocks` are the rows' places along each leading axis, and then the arrays."""
-    count = len(blocks) - len(names)
+    count = len(blocks) - len(declared)
     slices = [slice(int(each[0]), int(each[-1]) + 1) if len(each) else slice(0, 0) for each in blocks[:count]]
-    return task(slices, dict(zip(names, blocks[count:], strict=True)))
+    pairs = zip(declared.items(), blocks[count:], strict=True)
+    return task(slices, {name: _as_declared(name, block, each, slices) for (name, each), block in pairs})
+
+
+def _as_declared(name: str, block: Any, declared: _Declared, slices: Sequence[slice]) -> np.ndarray:
+    """The call was traced for what the array says of its chunks, and Dask does not check that."""
+    if np.ma.isMA(block) or not isinstance(block, np.ndarray | np.generic | int | float):
+        raise ArgumentTypeError(f"{name} has a chunk of type {type(block).__name__}; {MAKE_PLAIN}")
+    block = np.asarray(block)
+    shape = tuple(
+        int(length) if label is None or label < 0 else slices[label].stop - slices[label].start
+        for label, length in zip(declared.labels, declared.shape, strict=True)
+    )
+    if block.shape != shape:
+        raise ArgumentError(
+            f"{name} has a chunk of shape {block.shape}, but declares {shape}; "
+            "give the true chunks= to the map_blocks that made it"
+        )
+    if not np.can_cast(block.dtype, declared.dtype, "same_kind"):
+        raise ArgumentTypeError(
+            f"{name} has a chunk of {block.dtype}, but declares {declared.dtype}; "
+            "give the true dtype= to the map_blocks or from_delayed that made it"
+        )
+    return block.astype(declared.dtype, copy=False)
 
 
 def _result(name: str, together: da.Array, position: int, result: Result, shape: tuple[int, ...]) -> da.Array:

@@ -39,6 +39,10 @@ def current_device() -> int:
     return int(checked(cu.cuCtxGetDevice())) if has_context else 0
 
 
+def total_bytes(device: int) -> int:
+    return int(checked(cu.cuDeviceTotalMem(checked(cu.cuDeviceGet(device)))))
+
+
 def device_of(pointer: int) -> int:
     if not device_count():
         raise DeviceError("an array is on a CUDA device, but the driver finds no GPU; ROCm is not supported")

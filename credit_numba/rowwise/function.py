@@ -10,7 +10,7 @@ import numpy as np
 from credit_numba.cost import devices
 from credit_numba.dispatch.launch_cache.recording import Numbers
 from credit_numba.dispatch.placement import select_backend
-from credit_numba.errors import ArgumentError, CreditError, DeviceError
+from credit_numba.errors import CreditError, DeviceError
 from credit_numba.gpu.compiler import Compiled, compile_kernel
 from credit_numba.gpu.device import Device
 from credit_numba.kernel.backend import Source
@@ -193,25 +193,25 @@ class RowFunction(OpImpl):
             calls = run.calls.setdefault(self, BoundedCache())
         timed_with, tuned = self._tuned.get(key, (None, None)) if self._tuned else (None, None)
         if out or timed_with is not run:
-            wanted = tuned.plan.schedule if tuned else wanted
+            wanted = tuned.main.schedule if tuned else wanted
             key = (key, wanted, *overwritten, *[each and plan_key(each) for each in out])
         elif tuned:
             return tuned
         if (call := calls.get(key)) is not None:
             return call
         compilation, target = self.compilation(taken, overwritten), target_of(backend)
-        plan = Plan(compilation, target, wanted, self._source, out := out or _results(taken))
-        if (tuned or SKIP_WRITES in taken) and not _can_run(plan):
+        call = Call(Plan(compilation, target, wanted, self._source, out := out or _results(taken)))
+        if (tuned or SKIP_WRITES in taken) and not call.main.can_run:
             # The schedule was chosen for a kernel that needs a little less room.
-            plan = Plan(compilation, target, Schedule(), self._source, out)
-        return calls.add(key, Call(plan))
+            call = Call(Plan(compilation, target, Schedule(), self._source, out))
+        return calls.add(key, call)
 
     def compilation(self, taken: Taken, overwritten: Collection[str] = ()) -> Compilation:
         definition, own = self.definition, _for_body(taken)
         return with_flag(compile_body(definition.body, own, definition.batch(own), overwritten), taken)
 
     def plan(self, taken: Taken, schedule: Schedule | None) -> Plan:
-        return self._call(taken, schedule).plan
+        return self._call(taken, schedule).described(taken)
 
     def new_plan(self, taken: Taken, wanted: Schedule, target: Target) -> Plan:
         return Plan(self.compilation(taken), target, wanted, self._source, _results(taken))
@@ -222,7 +222,7 @@ class RowFunction(OpImpl):
     def explain(self, name: str, taken: Taken, schedule: Schedule | None, device: Any) -> Explanation:
         if device is None:
             call = self._call(taken, schedule)
-            return Explanation(name, call.plan, call.place(taken))
+            return Explanation(name, call.described(taken), call.place(taken))
         costs = devices.named(device)
         target = Target(None, costs.profile.limits, costs)
         return Explanation(name, self.new_plan(taken, checked(schedule), target))
@@ -233,23 +233,20 @@ class RowFunction(OpImpl):
 
     def tune(self, taken: Taken, schedule: Schedule | None, candidates: int) -> Schedule:
         call = self._call(taken, schedule)
-        plan = call.plan
+        plan = call.main
         if not isinstance(device := plan.target.backend, Device):
             raise DeviceError(
                 f"{self.name}.tune times kernels, so it needs a GPU, outside credit.simulate(); "
                 f"{self.name}.explain predicts their times"
             )
         if not (plan.is_empty or _is_stored(plan, candidates)):
-            with_totals, launches = call.totals(taken)
-            for launch in launches:
-                launch()
             rivals = [plan.using(variant) for variant in plan.ranking().legal[:candidates]]
             rivals = [each for each in rivals if each.fits] or rivals
-            seconds = seconds_per_call(device, rivals, with_totals)
+            seconds = seconds_per_call(device, rivals, call.for_main(taken))
             plan = rivals[seconds.index(min(seconds))]
             save(device, plan.problem, plan.wanted, Tuned(plan.schedule, candidates))
             run = taken[OUTSIDE].value if OUTSIDE in taken else None
-            self._tuned[call_key(taken, plan.wanted, device)] = run, Call(plan)
+            self._tuned[call_key(taken, plan.wanted, device)] = run, call.using(plan)
         return plan.schedule
 
 
@@ -279,13 +276,6 @@ def _own(watched: Watched, taken: Taken) -> tuple[Hashable, Taken]:
     """The function's own arguments, without any upstream, after what a trace of them depends on."""
     own = {name: taken[name] for name in (*watched.signature.parameters, VARYING) if name in taken}
     return tuple(map(layout_key, own.values())), own
-
-
-def _can_run(plan: Plan) -> bool:
-    try:
-        return plan.is_empty or bool(plan.variant)
-    except ArgumentError:
-        return False
 
 
 def _is_stored(plan: Plan, candidates: int) -> bool:

@@ -152,6 +152,7 @@ class _Rows:
         self._sizes = {name: size for each in arrays.values() for name, size in each.sizes.items()}
         if not self._sizes:
             raise ArgumentTypeError(f"{next(iter(arrays))} has no dimension for a row to lie along")
+        dim = tuple(self._sizes) if dim is ... else dim
         named = self._first.dims[-1:] if dim is None else dim if isinstance(dim, list | tuple) else [dim]
         self._row = row = tuple(named)
         if not row or any(each not in tuple(self._sizes) for each in row) or len(set(row)) < len(row):

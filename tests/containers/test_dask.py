@@ -96,6 +96,18 @@ def test_a_sum_of_many_chunks_is_rounded_once():
     assert found.dtype == BFLOAT16 and found.astype(float).tolist() == [260] * 4
 
 
+def test_chunks_that_are_not_as_declared():
+    x, square = da.full((4, 6), 100, chunks=(2, 6)), credit.rowwise(lambda x: x * x)
+    assert (square(x.map_blocks(np.int8, dtype=np.int64)).compute() == 10_000).all()
+    for change, message in [
+        (lambda chunk: chunk + 0.5, "chunk of float64, but declares int64"),
+        (lambda chunk: chunk[:, :1], r"chunk of shape \(2, 1\), but declares \(2, 6\)"),
+        (np.ma.array, "chunk of type MaskedArray"),
+    ]:
+        with pytest.raises(credit.CreditError, match=message):
+            square(x.map_blocks(change, meta=np.empty((0, 0), np.int64))).compute()
+
+
 def test_chunks_are_kept_or_stay_bounded():
     x = da.zeros((4000, 1000), chunks=(500, 1000))
     assert ops.layer_norm(x, np.ones(1000)).chunks == x.chunks

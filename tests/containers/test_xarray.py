@@ -37,6 +37,11 @@ def test_arguments_and_gradients_are_matched_by_name(dim, dims):
     assert (y.name, dx.name, dw.name) == ("t", "t", "w")
 
 
+def test_an_ellipsis_is_every_dimension():
+    x = field("lat", "time")
+    assert_same(weighted(x, 2.0, dim=...), (x - x.mean()) * 2)
+
+
 def test_the_default_is_the_last_dimension_and_an_argument_may_add_one():
     x, w = field("lat", "time"), field("lon", seed=1)
     assert_same(weighted(x, w), (x - x.mean("time")) * w)

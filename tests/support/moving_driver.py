@@ -41,6 +41,7 @@ class MovingDriver(FakeDriver):
         self.pinned, self.kernels = {}, {}
         self.copies = []  # (destination, source, bytes)
         self.most_bytes = self.most_busy_streams = 0
+        self.total_bytes = 2**30
         self._memory, self._queues = {}, collections.defaultdict(list)
         self._engine = threading.RLock()
 
@@ -62,6 +63,9 @@ class MovingDriver(FakeDriver):
         memory = _holder(self._memory, address, nbytes)
         assert memory is not None, "it lies outside every live allocation"
         return memory.ctypes.data
+
+    def cuDeviceTotalMem(self, device):
+        return self.total_bytes
 
     def cuMemAlloc(self, nbytes):
         if not nbytes:

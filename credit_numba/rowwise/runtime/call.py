@@ -14,7 +14,7 @@ from credit_numba.kernel.buffer import Buffer
 from credit_numba.rowwise.frontend.arguments import Role
 from credit_numba.rowwise.frontend.batch import is_inside_row
 from credit_numba.rowwise.runtime.plan import Plan
-from credit_numba.rowwise.runtime.streaming import Streamed, is_streamed
+from credit_numba.rowwise.runtime.streaming import Streamed, streamed_form
 from credit_numba.rowwise.schedule import Schedule
 from credit_numba.rowwise.targets.cuda.summation import Summation
 from credit_numba.rowwise.targets.numpy.function import NumpyFunction
@@ -81,7 +81,31 @@ class Call:
 
     @functools.cached_property
     def _streamed(self) -> Streamed | None:
-        return Streamed(self.plan, Call) if is_streamed(self.plan) else None
+        return streamed_form(self.plan, Call)
+
+    @property
+    def main(self) -> Plan:
+        """The plan of the kernel that runs, which for a streamed call is that of its first chunk."""
+        streamed = self._streamed
+        return self.plan if streamed is None else streamed.call_for(streamed.chunks[0]).plan
+
+    def described(self, arguments: dict[str, Any]) -> Plan:
+        """Arrays that are only layouts stand for arrays on the GPU, which do not stream."""
+        return self.main if arguments[self._model].pointer else self.plan
+
+    def for_main(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """What `main` runs on. It computes any totals over all rows."""
+        arguments, launches = self.totals(arguments)
+        for launch in launches:
+            launch()
+        return arguments if self._streamed is None else self._streamed.first_chunk(arguments)
+
+    def using(self, main: Plan) -> "Call":
+        if self._streamed is None:
+            return Call(main)
+        other = Call(self.plan)
+        other._streamed = Streamed(self.plan, Call, main)
+        return other
 
     def place(self, arguments: dict[str, Any]) -> str | None:
         """Where the call runs, in words. None if its arrays are only layouts."""
@@ -93,7 +117,7 @@ class Call:
         if backend.device is None:
             return "in the simulator"
         if self._streamed is not None:
-            return f"on GPU {backend.device}, {self._streamed}. The schedule below is for the whole array"
+            return f"on GPU {backend.device}, {self._streamed}. The schedule below is for one chunk"
         return f"on GPU {backend.device}" + ", on copies of its arrays" * (model.device is None)
 
     def _summing(self, position: int, terms: Buffer) -> tuple[Buffer, tuple[bool, ...], float]:

@@ -61,7 +61,7 @@ class Plan:
         )
         batch, count = self.batch, len(compilation.results)
         written = [self._written(at, given) for at, given in enumerate(out or [None] * count)]
-        self._layouts = [layout for layout, _ in written]
+        self.layouts = [layout for layout, _ in written]
         self.is_empty = not any(view.size for _, view in written)
         if batch.width == 0 and not self.is_empty:
             raise ArgumentError("the rows have width 0, and so no statistics; pass at least one column")
@@ -114,6 +114,14 @@ class Plan:
                 self.problem, self.target.costs.profile, self.target.limits, self.wanted
             )
         return self._variant
+
+    @property
+    def can_run(self) -> bool:
+        """Whether any schedule like the wanted one can."""
+        try:
+            return self.is_empty or bool(self.variant)
+        except ArgumentError:
+            return False
 
     @property
     def stored(self) -> tuned.Tuned | None:
@@ -186,7 +194,7 @@ class Plan:
             geometry.partial_sums(self.workers, self.batch.width, output.dtype)
             if output.role is Role.SHARED
             else layout
-            for output, layout in zip(self.program.outputs, self._layouts, strict=True)
+            for output, layout in zip(self.program.outputs, self.layouts, strict=True)
         ]
 
     @property

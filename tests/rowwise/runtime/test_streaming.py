@@ -8,6 +8,8 @@ from credit_numba import ops
 from credit_numba.dispatch import threads, transfers
 from credit_numba.errors import ArgumentError
 from credit_numba.gpu import driver, pinned
+from credit_numba.kernel.buffer import blank
+from credit_numba.rowwise import function
 from credit_numba.rowwise.runtime import streaming
 from tests.support import moving_driver
 from tests.support.compare import BFLOAT16
@@ -143,7 +145,63 @@ def test_small_arrays_are_copied_whole(fake):
     assert not fake.pinned and [each.stream for each in fake.launches] == [0]
 
 
+@pytest.mark.parametrize("total_bytes", [2**30, 1024])
+@pytest.mark.parametrize("kind", ["windows", "pairs", "interleaved"])
+def test_memory_that_many_rows_share_goes_up_once_if_it_fits(fake, kind, total_bytes):
+    fake.total_bytes, dot, x = total_bytes, credit.rowwise(lambda a, b: (a * b).sum()), normal(4, 20, 8)
+    windows = np.lib.stride_tricks.sliding_window_view(x.ravel(), 32)
+    a, b, axis = {
+        "windows": (windows, windows, -1),
+        "pairs": (x.reshape(80, 1, 8), x.reshape(1, 80, 8), -1),
+        "interleaved": (x, x, (0, 2)),
+    }[kind]
+    assert ("streamed" in dot.explain(a, b, axis=axis).as_dict()["runs"]) == (total_bytes == 1024)
+
+
+def test_explain_and_schedule_describe_a_chunk(fake):
+    x = normal(9, 32)
+    facts = ops.softmax.explain(x).as_dict()
+    assert facts["rows"] == 2 and "5 chunks" in facts["runs"]
+    assert (
+        ops.softmax.schedule(x) == ops.softmax.schedule(x[:2].copy()) == credit.Schedule(**facts["schedule"])
+    )
+    assert ops.softmax.explain(blank(x.shape, x.dtype)).as_dict()["rows"] == 9
+
+
+def test_a_lone_last_row_needs_no_strip(fake, monkeypatch):
+    monkeypatch.setattr(streaming, "CHUNK_BYTES", 512)
+    x = normal(32, 13)
+    strips = credit.Schedule(strip=4, cluster=1, threads=32)
+    np.testing.assert_allclose(ops.softmax(x, axis=0, schedule=strips), softmax(x, 0), rtol=1e-5)
+
+
+def test_tune_times_a_chunk_and_the_chunks_use_the_winner(fake, monkeypatch):
+    def seconds_per_call(device, rivals, arguments):
+        assert {plan.batch.rows for plan in rivals} == {2}
+        np.testing.assert_array_equal(arguments["x"].as_numpy(), x[:2])
+        assert arguments["x"].order == "C"
+        return [float(plan.schedule.threads != 64) for plan in rivals]
+
+    monkeypatch.setattr(function, "seconds_per_call", seconds_per_call)
+    centre, x = credit.rowwise(lambda x: x - x.max()), normal(6, 64)[::-1, ::2]
+    winner = centre.tune(x, candidates=99)
+    assert winner.threads == 64 and centre.schedule(x) == winner and centre.explain(x).as_dict()["tuned"]
+    for out in (None, np.empty_like(x)):
+        np.testing.assert_array_equal(centre(x, out=out), x - x.max(1, keepdims=True))
+    assert [each.block for each in fake.launches] == [(64, 1, 1)] * 6
+
+
 @pytest.mark.gpu
+@pytest.mark.streams
+def test_tune_at_full_size():
+    logits, target = normal(1001, 50257), np.arange(1001)
+    loss = credit.rowwise(lambda x, t: np.log(np.exp(x).sum()) - x[t], per_row="t")
+    assert loss.tune(logits, target, candidates=2) == loss.schedule(logits, target)
+    np.testing.assert_allclose(loss(logits, target), -np.log(softmax(logits)[target, target]), rtol=1e-5)
+
+
+@pytest.mark.gpu
+@pytest.mark.streams
 @pytest.mark.parametrize("kind", ["pageable", "pinned", "wide"])
 def test_at_full_size(kind):
     shape = (5, 2**22 + 3) if kind == "wide" else (1001, 50257)

@@ -91,7 +91,9 @@ def test_one_wide_row_has_the_same_bits_on_any_number_of_cores(monkeypatch):
     for cores in (1, 5):
         monkeypatch.setattr(threads, "core_count", lambda cores=cores: cores)
         found.append(credit.rowwise(body)(x))
-    assert "tiles of 128 columns, on up to 5 threads" in credit.rowwise(body).explain(x).as_dict()["runs"]
+    assert (
+        "tiles of rows and columns, on up to 5 threads" in credit.rowwise(body).explain(x).as_dict()["runs"]
+    )
     assert found[0].tobytes() == found[1].tobytes()
     np.testing.assert_allclose(found[0], body(x), rtol=1e-13)
 
@@ -118,6 +120,27 @@ def test_random_numbers_do_not_depend_on_the_blocks(monkeypatch):
 def test_loops_that_run_down_the_columns(shape, axis):
     x = normal(*shape)
     np.testing.assert_allclose(ops.softmax(x, axis=axis), softmax(x, axis), rtol=1e-13)
+
+
+@pytest.mark.parametrize("columns", [5, 128])
+@pytest.mark.parametrize("kind", ["new", "in place", "gradient"])
+def test_a_tall_array_along_its_first_axis_needs_little_memory(kind, columns, monkeypatch):
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", 2**15)
+    monkeypatch.setattr(blocks, "_MOST_HELD_BLOCKS", 4)
+    monkeypatch.setattr(threads, "core_count", lambda: 1)
+    x, dy = normal(2**19 // columns, columns), normal(2**19 // columns, columns, seed=1)
+    y = x.copy()
+
+    def call():
+        if kind == "gradient":
+            return credit.grad(ops.softmax)(x, upstream=dy, axis=0)
+        y[...] = x
+        return ops.softmax(y, axis=0, out=y if kind == "in place" else None)
+
+    p = softmax(x, 0)
+    expected = p * (dy - (p * dy).sum(0)) if kind == "gradient" else p
+    np.testing.assert_allclose(call(), expected, rtol=1e-9, atol=1e-18)
+    assert peak_bytes(call) - x.nbytes * (kind != "in place") < max(x.nbytes / 5, 4 * x[:, 0].nbytes)
 
 
 def test_batch_invariant_rows_have_the_same_bits_alone():
@@ -156,6 +179,21 @@ def test_results_that_replace_inputs():
     np.testing.assert_array_equal(found, expected)
 
 
+@pytest.mark.parametrize("library", ["numpy", "torch"])
+def test_out_is_another_map_of_the_inputs_file(library, tmp_path):
+    def body(x):
+        return np.exp(x) / np.exp(x).sum() + x
+
+    np.save(tmp_path / "x.npy", x := normal(20, 30))
+    source, out = (np.load(tmp_path / "x.npy", "r+") for _ in range(2))
+    given = np.asarray if library == "numpy" else pytest.importorskip("torch").from_numpy
+    credit.rowwise(body)(given(source), out=given(out))
+    np.testing.assert_allclose(out, softmax(x) + x, rtol=1e-13)
+    expected = out[:, ::-1].copy()
+    credit.rowwise(lambda x: x[::-1])(given(source), out=given(out))
+    np.testing.assert_array_equal(out, expected)
+
+
 def test_a_failed_check_in_the_last_block_leaves_out_as_it_was():
     x = np.tile(np.arange(30)[::-1], (20, 1))
     x[-1, -1] = 99
@@ -170,6 +208,9 @@ def test_errstate_is_neither_heeded_nor_changed():
     with np.errstate(all="raise"):
         assert np.isposinf(credit.rowwise(lambda x: 1 / x)(np.zeros((200, 30)))).all()
         assert set(np.geterr().values()) == {"raise"}
+    before = np.getbufsize()
+    ops.softmax(normal(1, 2000))
+    assert np.getbufsize() == before
 
 
 @pytest.mark.parametrize("failure", [KeyboardInterrupt, MemoryError])

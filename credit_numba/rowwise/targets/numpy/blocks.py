@@ -1,7 +1,8 @@
-"""How the NumPy route cuts a batch into blocks. Only shapes and strides decide it, and never the cores."""
+"""How the NumPy route cuts a batch into blocks. The number of cores never changes that."""
 
 import math
 from collections.abc import Collection, Iterator
+from dataclasses import dataclass
 from typing import Literal
 
 from credit_numba.dispatch import threads
@@ -9,72 +10,89 @@ from credit_numba.kernel.buffer import Buffer
 from credit_numba.rowwise.frontend.arguments import Role
 from credit_numba.rowwise.frontend.batch import Batch
 from credit_numba.rowwise.frontend.chunks import Chunk, Chunks
+from credit_numba.rowwise.targets.numpy.tiles import Tile
 
 # Of one temporary. Smaller blocks are no quicker, and their threads would queue for the interpreter's lock.
 BLOCK_BYTES = 2**20
 # With rows this short, NumPy's loops should run down the columns. They need so many rows to pay.
 _NARROW, _ROWS_DOWN_A_COLUMN = 16, 256
-_ROWS_IN_A_PAGE = 1024  # such a block then reads whole pages of a column-major array
+# A block of a column-major array reads long runs of memory only if it has many rows. With fewer than the
+# least, it is quicker to transpose it.
+_LEAST_COLUMN_MAJOR_ROWS, _MOST_COLUMN_MAJOR_ROWS = 32, 4096
+# All the temporaries of such a block stay under so many blocks' bytes, and under that share of an array.
+_MOST_HELD_BLOCKS, _MOST_HELD_SHARE = 128, 1 / 4
 # A task keeps its own float64 sums over rows, which must be small beside those rows.
 _ROWS_IN_A_SUM = 32
 _LEAST_TASKS = 16
 _USUAL_ITEMSIZE = 4
 
 
+@dataclass(eq=False)
 class Blocks:
-    """A task is a run of blocks, which one thread takes.
+    """A task is a run of blocks, which one thread takes."""
 
-    `names` are the inputs that are read, and `row_bytes` is the size of the largest temporary's row.
-    """
+    batch: Batch
+    names: Collection[str]  # of the inputs that are read
+    row_bytes: int  # of the largest temporary
+    has_sums: bool
+    batch_invariant: bool
+    held_bytes: int = 0  # for each row of a block, in all the temporaries that are larger than a tile
 
-    def __init__(
-        self, batch: Batch, names: Collection[str], row_bytes: int, has_sums: bool, batch_invariant: bool
-    ) -> None:
-        self.varying = {name for name in names if any(batch.buffers[name].strides[:-1]) or batch.rows == 1}
+    def __post_init__(self) -> None:
+        batch = self.batch
+        self.varying = {
+            name for name in self.names if any(batch.buffers[name].strides[:-1]) or batch.rows == 1
+        }
         # An input with several axes in each row may have gaps, and is read only through views.
         rows = {
             name: buffer
             for name, buffer in batch.buffers.items()
             if name in self.varying and batch.roles[name] is Role.ROW and name not in batch.blocks
         }
-        # A sum along the row adds in another order then, so a row's bits would depend on its batch.
-        by_columns = (
-            not batch_invariant
-            and batch.rows >= _ROWS_DOWN_A_COLUMN
-            and (batch.width <= _NARROW or (bool(rows) and all(map(_is_column_major, rows.values()))))
+        # Down the columns, a row's sum adds in another order, so its bits would depend on its batch.
+        self.is_column_major = (
+            not self.batch_invariant and bool(rows) and all(map(_is_column_major, rows.values()))
         )
+        is_narrow = not self.batch_invariant and batch.width <= _NARROW and batch.rows >= _ROWS_DOWN_A_COLUMN
+        self.chunks = Chunks(batch.leading, self._most_rows(rows.values()))
+        height = math.prod(self.chunks[0].shape) if self.chunks else 1
+        by_columns = is_narrow or (self.is_column_major and height >= _LEAST_COLUMN_MAJOR_ROWS)
         self.order: Literal["C", "F"] = "F" if by_columns else "C"  # of the temporaries
+        self.inner_loop = height if by_columns else batch.width
         # NumPy's loops over these would skip elements, so each block is first copied.
         self.scattered = {
             name
             for name, buffer in rows.items()
             if (_row_stride(buffer) if by_columns else buffer.strides[-1]) not in (0, buffer.dtype.itemsize)
         }
-        least = min(_ROWS_IN_A_PAGE, 2 * batch.rows // _LEAST_TASKS) if by_columns else 1
-        most = max(BLOCK_BYTES // max(row_bytes, 1), least)
+        self.tile: Tile | None = None
+        if height * self.row_bytes > 2 * BLOCK_BYTES:
+            self.tile = Tile(max(BLOCK_BYTES // (height * _USUAL_ITEMSIZE), 1), self.order)
+        self._run = 1
+        if self.has_sums and len(self.chunks) > 1:
+            self._run = min(math.ceil(_ROWS_IN_A_SUM / height), math.ceil(len(self.chunks) / _LEAST_TASKS))
+        self.task_count = math.ceil(len(self.chunks) / self._run)
+        # A tiled block's temporaries are large, so few are in work at once, and the other cores take tiles.
+        self.most_at_once = max(self.task_count // _LEAST_TASKS, 2) if self.tile else self.task_count
+
+    def _most_rows(self, inputs: Collection[Buffer]) -> int:
+        batch, most = self.batch, BLOCK_BYTES // max(self.row_bytes, 1)
+        if self.is_column_major:
+            share = int(_MOST_HELD_SHARE * batch.rows * self.row_bytes)
+            fitting = min(_MOST_HELD_BLOCKS * BLOCK_BYTES, share) // max(self.held_bytes, 1)
+            most = max(most, min(_MOST_COLUMN_MAJOR_ROWS, fitting, *map(_rows_at_one_stride, inputs)))
         for name, (shape, _) in batch.blocks.items():
             # To join leading axes that do not merge, NumPy would copy all the gaps.
             if batch.buffers[name].shape[-1] > 2 * math.prod(shape):
                 most = min(most, _rows_at_one_stride(batch.buffers[name]))
-        self.chunks = Chunks(batch.leading, max(most, 1))
-        # Wide rows are taken a tile of columns at a time.
-        tile_rows = math.prod(self.chunks[0].shape) if by_columns else 1
-        is_large = tile_rows * row_bytes > 2 * BLOCK_BYTES
-        self.tile = max(BLOCK_BYTES // (tile_rows * _USUAL_ITEMSIZE), 1) if is_large else None
-        self._run = 1
-        if has_sums and len(self.chunks) > 1:
-            wanted = math.ceil(_ROWS_IN_A_SUM / math.prod(self.chunks[0].shape))
-            self._run = min(wanted, math.ceil(len(self.chunks) / _LEAST_TASKS))
-        self.task_count = math.ceil(len(self.chunks) / self._run)
-        # A wide block's temporaries are large, so few are in work at once, and the other cores take tiles.
-        self.most_at_once = max(self.task_count // _LEAST_TASKS, 2) if self.tile else self.task_count
+        return max(most, 1)
 
     def __str__(self) -> str:
         if len(self.chunks) <= 1 and not self.tile:
             return "in one block of rows"
         rows, cores = math.prod(self.chunks[0].shape), threads.core_count()
         if self.tile:
-            return f"in tiles of {_counted(self.tile, 'column')}, on up to {_counted(cores, 'thread')}"
+            return f"in tiles of rows and columns, on up to {_counted(cores, 'thread')}"
         on = _counted(min(cores, self.task_count), "thread")
         return f"in {len(self.chunks):,} blocks of up to {_counted(rows, 'row')}, on {on}"
 

@@ -14,11 +14,13 @@ from credit_numba.rowwise.ir.primitive import Reach
 from credit_numba.rowwise.ir.steps import Fold
 from credit_numba.rowwise.ir.types import Level
 from credit_numba.rowwise.primitives.elementwise import NEUTRAL, Operation, constant_of
+from credit_numba.rowwise.primitives.reduce import Reduce
 from credit_numba.rowwise.targets.numpy.step import Step, Steps, Values, in_full
-from credit_numba.rowwise.targets.numpy.tiles import tiled
+from credit_numba.rowwise.targets.numpy.tiles import Tile, tiled
 
 SOURCES = ("input", "over_rows", "row_number")
 _SAME_AS_LAST_OPERAND = ("same", "variable", "spread", "custom_result")
+_UNBUFFERED = 4  # a guess at how many arrays are alive in such a step as a sort
 _UFUNC_NAMES = {f"quick_{name}": name for name in ("exp", "exp2", "log2")}
 
 
@@ -30,7 +32,7 @@ class Evaluation:
     """The steps that compute `roots`, for sources of which only the `varying` ones differ between rows.
 
     If it `assumes_usual`, it leaves out what only unusual rows need, and raises when it meets one.
-    The sources in `copied` are moved into buffers first. Longer rows are cut into tiles of `tile` columns.
+    The sources in `copied` are moved into buffers first. Rows wider than `tile` are cut into such tiles.
     """
 
     def __init__(
@@ -40,7 +42,7 @@ class Evaluation:
         varying: Collection[int],
         copied: Collection[int],
         assumes_usual: bool,
-        tile: int | None,
+        tile: Tile | None,
     ) -> None:
         self._graph, self._copied, self._tile = graph, copied, tile
         self._nodes = nodes = list(graph.nodes)
@@ -58,11 +60,18 @@ class Evaluation:
             if nodes[at].level > Level.CALL:
                 self._regions.setdefault(max(graph.loops[at], default=None), []).append(at)
         self.buffers: list[tuple[int, np.dtype]] = []  # the extent and dtype of each
+        self.whole_buffers: set[int] = set()  # those that hold a whole block, and not only its tiles
+        self._unbuffered_bytes = 0  # of the widest row that a step allocates for itself
         outside = self._regions.get(None, [])
         per_block = [at for at in outside if at in self._varying]
         once = [at for at in outside if at not in self._varying]
         self.per_block = self._steps(per_block, self.roots)
         self.once = self._steps(once, [*self.roots, *[each for at in per_block for each in self._reads(at)]])
+
+    def row_bytes(self, lent: Collection[int]) -> int:
+        """About how much memory each row of a block needs, apart from the buffers in `lent`."""
+        own = [self.buffers[at] for at in self.whole_buffers.difference(lent)]
+        return sum([extent * dtype.itemsize for extent, dtype in own]) + _UNBUFFERED * self._unbuffered_bytes
 
     def _merge(self, order: Sequence[int], assumes_usual: bool) -> dict[int, int]:
         """For each node, the first that has its value. Operands are changed to those."""
@@ -130,13 +139,22 @@ class Evaluation:
                 step = Step(at, operands, ufunc, made.buffer_of[at], dead)
             else:
                 step = Step(at, operands, self._function(at), None, dead)
+                if at in self._varying and node.op not in SOURCES:
+                    self._note_unbuffered(node)
             if at in self._conditions:
                 made.steps += [step._replace(dead=()), Step(at, (), _require_usual(at), None, dead)]
             elif step.buffer is not None or dead or node.op not in (*SOURCES, "carried"):
                 made.steps.append(step)
         if self._tile:
-            made.steps = tiled(made.steps, self._nodes, self._graph.nodes, self._tile)
+            made = tiled(made, self._nodes, self._graph.nodes, self._tile)
+        self.whole_buffers.update(made.buffer_of.values())
         return made
+
+    def _note_unbuffered(self, node: Node) -> None:
+        if not isinstance(node.primitive, Reduce):
+            rows = [each for each in (node, *map(self._nodes.__getitem__, node.operands)) if each.is_row]
+            sizes = [each.extent * each.dtype.itemsize for each in rows]
+            self._unbuffered_bytes = max([self._unbuffered_bytes, *sizes])
 
     def _function(self, position: int) -> Callable[..., Any]:
         node = self._nodes[position]

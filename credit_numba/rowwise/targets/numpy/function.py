@@ -3,11 +3,16 @@
 Sums over rows are added in the blocks' order, so a result has the same bits on any number of cores.
 """
 
+import functools
+import itertools
+import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from credit_numba.dispatch.libraries import loaded_type
 from credit_numba.dispatch.threads import Tasks, run_on_threads
 from credit_numba.errors import ArgumentError
 from credit_numba.intrinsics.convert import FLOAT32, FLOAT64, HALF_DTYPES, cast
@@ -19,7 +24,7 @@ from credit_numba.rowwise.ir.host_part import HostPart
 from credit_numba.rowwise.primitives.reduce import total_name
 from credit_numba.rowwise.targets.numpy.blocks import Blocks
 from credit_numba.rowwise.targets.numpy.evaluation import SOURCES, Evaluation, UnusualRowsError, needed
-from credit_numba.rowwise.targets.numpy.step import Values, in_full
+from credit_numba.rowwise.targets.numpy.step import Values, in_full, numpy_settings
 
 # What a task adds to the sums over rows: the sum, the place in it, and the terms' own sum.
 _Partials = list[tuple[RowSum, tuple[slice, ...], np.ndarray]]
@@ -40,9 +45,10 @@ class NumpyFunction:
         sizes = [nodes[at].extent * nodes[at].dtype.itemsize for at in order if nodes[at].op not in SOURCES]
         row_bytes = max([batch.width * FLOAT32.itemsize, *sizes])
         self.blocks = Blocks(batch, self.names.values(), row_bytes, any(self._is_summed), batch_invariant)
+        self._blocks = {0: self.blocks}
         self.varying = {at for at, name in self.names.items() if name in self.blocks.varying}
         self.varying |= {at for at in order if nodes[at].op == "row_number"}
-        self._evaluations: dict[tuple[bool, bool], tuple[Evaluation, HostPart]] = {}
+        self._evaluations: dict[tuple[Blocks, bool, bool], tuple[Evaluation, HostPart]] = {}
 
     def __call__(self, arguments: Mapping[str, Any], results: Sequence[Buffer], has_out: bool) -> None:
         """With `has_out`, some results are the caller's own arrays, and may replace inputs."""
@@ -56,20 +62,31 @@ class NumpyFunction:
                 rows[position] = leading_first(results[position].as_numpy(), labels, batch)
         if batch.rows and any([each.size for each in results]):
             inputs = {at: _placed(batch.buffers[name], arguments[name]) for at, name in self.names.items()}
-            if has_out and self.checks and len(self.blocks.chunks) > 1:
-                _Sweep(self, arguments, inputs, {}, {}, has_out).run()  # a call that fails writes nothing
-            _Sweep(self, arguments, inputs, rows, sums, has_out).run()
+            is_in_place = has_out and _may_alias(results, [arguments[name] for name in self.names.values()])
+            # A result's own memory can hold its temporaries, unless what it holds now may yet be needed.
+            lends = not (is_in_place or (has_out and self.checks))
+            sweep = _Sweep(self, arguments, inputs, rows, sums, is_in_place, lends)
+            if has_out and self.checks and len(sweep.blocks.chunks) > 1:
+                _Sweep(self, arguments, inputs, {}, {}).run()  # a call that fails writes nothing
+            sweep.run()
         for position, total in sums.items():
             total.write(results[position].as_numpy())
 
-    def evaluation(self, checks_only: bool, assumes_usual: bool) -> tuple[Evaluation, HostPart]:
+    def blocks_holding(self, held_bytes: int) -> Blocks:
+        if held_bytes not in self._blocks:
+            self._blocks[held_bytes] = replace(self.blocks, held_bytes=held_bytes)
+        return self._blocks[held_bytes]
+
+    def evaluation(
+        self, blocks: Blocks, checks_only: bool, assumes_usual: bool
+    ) -> tuple[Evaluation, HostPart]:
         """Its roots are the checks, and then the results."""
-        if (known := self._evaluations.get((checks_only, assumes_usual))) is None:
+        if (known := self._evaluations.get((blocks, checks_only, assumes_usual))) is None:
             graph, roots = self.traced.graph, self._roots[: len(self.checks) if checks_only else None]
-            copied = {at for at, name in self.names.items() if name in self.blocks.scattered}
-            evaluation = Evaluation(graph, roots, self.varying, copied, assumes_usual, self.blocks.tile)
+            copied = {at for at, name in self.names.items() if name in blocks.scattered}
+            evaluation = Evaluation(graph, roots, self.varying, copied, assumes_usual, blocks.tile)
             known = evaluation, HostPart(graph.nodes, evaluation.numbers, ())
-            self._evaluations[checks_only, assumes_usual] = known
+            self._evaluations[blocks, checks_only, assumes_usual] = known
         return known
 
 
@@ -83,29 +100,44 @@ class _Sweep:
         inputs: dict[int, np.ndarray],
         rows: dict[int, np.ndarray],
         sums: dict[int, RowSum],
-        has_out: bool,
+        is_in_place: bool = False,
+        lends: bool = False,
     ) -> None:
         self._function, self._arguments, self._inputs = function, arguments, inputs
         self._rows, self._sums = rows, sums
-        self._is_in_place = has_out and any([self._is_an_input(each) for each in rows.values()])
-        # A result's own memory can hold its temporaries, unless what it holds now may yet be needed.
-        is_needed = self._is_in_place or (has_out and bool(function.checks))
-        self._lends = not is_needed
+        self._is_in_place, self._lends = is_in_place, lends
         self._shared: dict[bool, tuple[Evaluation, Values]] = {}
         self._failures: list[str] = []
+        self.blocks = function.blocks
+        if self.blocks.is_column_major and self.blocks.tile:
+            self.blocks = function.blocks_holding(self._held_bytes())
+
+    def _held_bytes(self) -> int:
+        """The memory that each row of the tallest blocks would need."""
+        batch, block = self._function.batch, self.blocks.chunks[0]
+        evaluations = [self._evaluation(assumes_usual)[0] for assumes_usual in (True, False)]
+        held = max([each.row_bytes(self._lent(each, block)) for each in evaluations])
+        repeated = [name for name in self.blocks.varying if batch.roles[name] is Role.SEGMENTS]
+        saved = sum([at in self._inputs for at in evaluations[0].roots]) if self._is_in_place else 0
+        return held + (len(repeated) + saved) * self.blocks.row_bytes
+
+    def _evaluation(self, assumes_usual: bool) -> tuple[Evaluation, HostPart]:
+        return self._function.evaluation(self.blocks, not (self._rows or self._sums), assumes_usual)
 
     def run(self) -> None:
-        tasks = Tasks(self._function.blocks.task_count, self._consume)
-        run_on_threads(lambda: self._work(tasks), tasks, self._function.blocks.most_at_once)
+        if self.blocks.task_count > 1:
+            _keep_freed_memory()
+        tasks = Tasks(self.blocks.task_count, self._consume)
+        run_on_threads(lambda: self._work(tasks), tasks, self.blocks.most_at_once)
         if self._failures:
             raise ArgumentError(self._failures[0])
 
     def _work(self, tasks: Tasks) -> None:
         scratch: dict[Any, np.ndarray] = {}
-        with np.errstate(all="ignore"):
+        with numpy_settings(self.blocks.inner_loop):
             for task in tasks:
                 partials: _Partials = []
-                for block in self._function.blocks.of_task(task):
+                for block in self.blocks.of_task(task):
                     if failure := self._block(block, scratch, partials):
                         tasks.is_stopped = True
                         break
@@ -121,8 +153,7 @@ class _Sweep:
     def _block(self, block: Chunk, scratch: dict[Any, np.ndarray], partials: _Partials) -> str | None:
         """Writes the block's rows and adds to `partials`, or else returns the message of a failed check."""
         rows, checks = block.rows.stop - block.rows.start, self._function.checks
-        index: Any = (*block.slices, ...)
-        parts = {position: array[index] for position, array in self._rows.items()}
+        parts = self._parts(block)
         try:
             found, written = self._evaluated(True, block, parts, scratch)
         except UnusualRowsError:
@@ -135,12 +166,27 @@ class _Sweep:
             extent = self._function.batch.extent_of(self._function.traced.results[position].labels)
             terms = in_full(found[position], 1 if extent is None else extent, rows)
             _add(total, block, terms, partials, len(self._sums))
-        if self._is_in_place and len(parts) > 1:  # a result may be a view of an input that another replaces
+        if self._is_in_place:  # a result may be a view of an input that is about to be replaced
             found = [each.copy() if self._is_an_input(each) else each for each in found]
         for position, part in parts.items():
             if position not in written:
                 _write(part, found[position], rows)
         return None
+
+    def _parts(self, block: Chunk) -> dict[int, np.ndarray]:
+        index: Any = (*block.slices, ...)
+        return {position: array[index] for position, array in self._rows.items()}
+
+    def _lent(self, evaluation: Evaluation, block: Chunk) -> dict[int, int]:
+        """The buffers for which a result's own memory can stand in, each with that result."""
+        rows, roots = math.prod(block.shape), evaluation.roots[len(self._function.checks) :]
+        return {
+            number: position
+            for position, part in (self._parts(block).items() if self._lends else ())
+            if (number := evaluation.per_block.buffer_of.get(roots[position])) is not None
+            and evaluation.buffers[number] == (part.size // rows, part.dtype)
+            and _is_dense(part, rows, self.blocks.order)
+        }
 
     def _evaluated(
         self, assumes_usual: bool, block: Chunk, parts: dict[int, np.ndarray], scratch: dict[Any, np.ndarray]
@@ -154,27 +200,21 @@ class _Sweep:
                 values[at] = np.arange(block.rows.start, block.rows.stop)[:, None]
             elif at in function.varying:
                 values[at] = self._input(at, block.slices, rows)
-        lent: dict[int, int] = {}
-        for position, part in parts.items() if self._lends else ():
-            number = evaluation.per_block.buffer_of.get(evaluation.roots[len(function.checks) + position])
-            if number is None or evaluation.buffers[number] != (part.size // rows, part.dtype):
-                continue
-            if _is_dense(part, rows, function.blocks.order):
-                lent[number] = position
-        buffers = []
+        lent, buffers = self._lent(evaluation, block), []
         for number, (extent, dtype) in enumerate(evaluation.buffers):
             if number in lent:
                 buffers.append(parts[lent[number]].reshape(rows, extent))
                 continue
+            extent *= number in evaluation.whole_buffers
             if (flat := scratch.get((assumes_usual, number))) is None or len(flat) < rows * extent:
                 flat = scratch[assumes_usual, number] = np.empty(rows * extent, dtype)
-            buffers.append(flat[: rows * extent].reshape((rows, extent), order=function.blocks.order))
+            buffers.append(flat[: rows * extent].reshape((rows, extent), order=self.blocks.order))
         evaluation.per_block.run(values, buffers, rows)
         return [values[at] for at in evaluation.roots], list(lent.values())
 
     def _for_all_blocks(self, assumes_usual: bool) -> tuple[Evaluation, Values]:
         function = self._function
-        evaluation, host = function.evaluation(not (self._rows or self._sums), assumes_usual)
+        evaluation, host = self._evaluation(assumes_usual)
         numbers = zip(evaluation.numbers, host(self._arguments), strict=True)
         values = {at: np.array(value, ndmin=2) for at, value in numbers}
         for at in evaluation.sources:
@@ -192,6 +232,33 @@ class _Sweep:
 
     def _is_an_input(self, array: np.ndarray) -> bool:
         return any([np.may_share_memory(array, each) for each in self._inputs.values()])
+
+
+@functools.cache
+def _keep_freed_memory() -> None:
+    """Frees a large array that was never touched, after which glibc keeps that much freed memory for reuse.
+
+    Otherwise each block's temporaries go back to the system, and faulting them in again doubles the time.
+    """
+    np.empty(2**24, np.uint8)
+
+
+def _may_alias(results: Sequence[Buffer], inputs: Sequence[Buffer]) -> bool:
+    """Two maps of one file are the same memory at different addresses."""
+    if not all(map(_is_private, results)) and not all(map(_is_private, inputs)):
+        return True
+    extents = itertools.product([each.extent for each in results], [each.extent for each in inputs])
+    return any([low < other_high and other_low < high for (low, high), (other_low, other_high) in extents])
+
+
+def _is_private(buffer: Buffer) -> bool:
+    """Whether NumPy or PyTorch allocated its memory."""
+    owner = buffer.owner
+    while isinstance(owner, np.ndarray) and not owner.flags.owndata:
+        owner = owner.base
+    if isinstance(owner, loaded_type("torch", "Tensor")):
+        return owner.untyped_storage().resizable()
+    return isinstance(owner, np.ndarray)
 
 
 def _placed(layout: Buffer, argument: Buffer) -> np.ndarray:

@@ -3,13 +3,16 @@
 Each value is `[rows, extent]`, with a length of 1 on any axis that it does not vary along.
 """
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
 Values = dict[int, Any]
+# NumPy joins short inner loops by copying their operands to a buffer, which pays only for the shortest.
+_LONG_LOOP, _BUFFER_SIZE = 1024, 8192
 
 
 class Step(NamedTuple):
@@ -34,6 +37,14 @@ class Steps:
                 values[position] = function(*[values[at] for at in operands], out=buffers[buffer])
             for at in dead:
                 del values[at]
+
+
+@contextlib.contextmanager
+def numpy_settings(inner: int) -> Iterator[None]:
+    """Silences this thread's floating-point errors, and fits its buffer to inner loops of this length."""
+    with np.errstate(all="ignore"):  # it restores the buffer's size too
+        np.setbufsize(inner - inner % 16 if _LONG_LOOP <= inner < _BUFFER_SIZE else _BUFFER_SIZE)
+        yield
 
 
 def in_full(value: np.ndarray, extent: int, rows: int) -> np.ndarray:
