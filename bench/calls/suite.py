@@ -28,15 +28,13 @@ class Calls(Suite):
 
     def measure(self, task: Task) -> list[Record]:
         part, names = task.point.name, task.contenders
-        figures: Sequence[Any]
+        return [Record(part, *each) for each in zip(names, self._figures(part, names), strict=True)]
+
+    def _figures(self, part: str, names: Sequence[str]) -> list[dict[str, Any]]:
         if part == "kernels":
             series = [kernels.SERIES[variant_of(name)][: 2 if self.is_dry else None] for name in names]
-            figures = [{"kernels": kernels.count(ops.softmax, shapes)} for shapes in series]
-        elif part == "warm":
-            figures = warm.measure(names, self.device)
-        else:
-            figures = first.measure(names)
-        return [Record(part, name, each) for name, each in zip(names, figures, strict=True)]
+            return [{"kernels": kernels.count(ops.softmax, shapes)} for shapes in series]
+        return warm.measure(names, self.device) if part == "warm" else first.measure(names)
 
     def stand_ins(self) -> dict[str, Any]:
         def in_this_process(names: Sequence[str], folder: str) -> list[float]:
