@@ -125,7 +125,7 @@ def has_overload(function: Any) -> bool:
 
 def resolve_call(function: Any, argument_types: tuple[Any, ...]) -> TypedFunction | None:
     """What a kernel runs when it calls `function` on arguments of these types."""
-    with compiling():
+    with compiling(), watching_helpers(function):
         kind = type_of_constant(function)
         signature = cuda_target.typing_context.resolve_function_type(kind, argument_types, {})
         return signature and callee(kind, signature)
@@ -168,7 +168,7 @@ def operator_callee(operation: Any, signature: Any) -> TypedFunction | None:
 
 def attribute_callee(owner: types.Type, name: str) -> TypedFunction | None:
     """The implementation under `@overload_attribute`, if that made the attribute."""
-    with compiling():
+    with compiling(), watching_helpers(None):  # the search compiles the overload again
         found = cuda_target.typing_context.find_matching_getattr_template(owner, name)
     overload = found and getattr(found["template"], "_overload_func", None)
     return resolve_call(overload, (owner,)) if overload else None

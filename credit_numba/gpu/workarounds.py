@@ -4,6 +4,7 @@ import contextlib
 import importlib
 import os
 import re
+import sys
 import urllib.parse
 from collections.abc import Iterator
 from types import SimpleNamespace
@@ -179,8 +180,13 @@ def let_line_information_link(library: Any) -> None:
 
 
 def module_callbacks(library: Any) -> tuple[list[Any], list[Any]]:
-    """What its linked code asks to have called once it is loaded, and once it is dropped."""
-    return library._setup_functions, library._teardown_functions
+    """What its linked code asks to have called once it is loaded, and once it is dropped.
+
+    Numba's own callback for float16 only warns of a missing linker, and would keep kernels out of the cache.
+    """
+    warning = getattr(sys.modules.get("numba.cuda._internal.cuda_fp16"), "lto_warning_callback", None)
+    setups = [each for each in library._setup_functions if each is not warning]
+    return setups, library._teardown_functions
 
 
 def links_files(library: Any) -> bool:
