@@ -25,10 +25,9 @@ def sharpened(x):
     return powers / powers.sum()
 
 
-def keeps_a_row(op, *arguments, **named):
-    facts = op.explain(*arguments, **named).as_dict()
-    chosen = next(each for each in facts["candidates"] if each["schedule"] == facts["schedule"])
-    return "a computed row" in chosen["on_chip"]
+def ranked_with_a_row(op, x):
+    """For each of the candidates that `tune` would time, whether it keeps a computed row."""
+    return ["a computed row" in each["on_chip"] for each in op.explain(x).as_dict()["candidates"][:8]]
 
 
 def test_a_kept_row_gives_the_same_results(backend):
@@ -55,8 +54,10 @@ def test_a_kept_row_is_computed_once():
     assert 0 < 2 * once.count("ex2.approx") == again.count("ex2.approx")
 
 
-def test_only_long_arithmetic_keeps_a_row():
-    assert keeps_a_row(entropy, LOGITS)
-    assert entropy.schedule(LOGITS, schedule=entropy.schedule(LOGITS)) == entropy.schedule(LOGITS)
-    assert ops.softmax.schedule(LOGITS).retain == 1
-    assert sharpened.schedule(blank((8192, 16384), BFLOAT16)).retain == 2
+def test_only_long_arithmetic_ranks_a_kept_row_where_tune_finds_it():
+    assert ranked_with_a_row(entropy, LOGITS)[:2] == [False, True]
+    assert ranked_with_a_row(sharpened, blank((8192, 16384), BFLOAT16))[:2] == [False, True]
+    assert not any(ranked_with_a_row(ops.softmax, LOGITS))
+    assert entropy.schedule(LOGITS).retain == 1
+    kept = Schedule(**entropy.explain(LOGITS).as_dict()["candidates"][1]["schedule"])
+    assert entropy.schedule(LOGITS, schedule=kept) == kept

@@ -83,7 +83,7 @@ def test_wide_rows_rank_the_ways_to_save_reads_where_tune_finds_them(monkeypatch
     assert ops.softmax.schedule(WIDE) == Schedule(**default)
     assert any(each["keep"] == "shared" and each["split"] > 1 and each["online"] for each in rivals)
 
-    monkeypatch.setattr(choose, "CHOOSES_UNTIMED_WIDE_ROWS", True)
+    monkeypatch.setattr(choose, "CHOOSES_UNTIMED", True)
     monkeypatch.setattr(choose, "_steady", choose._steady.__wrapped__)
     softmax = credit.rowwise(lambda x: np.exp(x - x.max()) / np.exp(x - x.max()).sum())
     held, wider = softmax.schedule(WIDE), softmax.schedule(blank((8, 2**24), np.dtype(F4)))

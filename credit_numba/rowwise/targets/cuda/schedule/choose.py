@@ -24,9 +24,9 @@ from credit_numba.rowwise.targets.cuda.schedule.legality import obstacle
 from credit_numba.rowwise.targets.cuda.schedule.strips import candidates as strips
 from credit_numba.rowwise.targets.cuda.schedule.variant import Variant
 
-# Whether rows wider than a cluster get resident or online schedules unasked. No GPU has timed those, so they
+# Whether dense rows get resident or online schedules, or a kept row, unasked. No GPU has timed those, so they
 # are only ranked, behind the best of the others, where `tune` finds them.
-CHOOSES_UNTIMED_WIDE_ROWS = False
+CHOOSES_UNTIMED = False
 # A narrower strip wastes about as much of each line as reading it again would cost.
 _LEAST_STRIP = 16
 # A batch-invariant schedule is the best one for a batch that moves this much.
@@ -54,13 +54,17 @@ def rank(problem: Problem, profile: Profile, limits: Limits, wanted: Schedule) -
         raise ArgumentError(
             f"schedule {wanted} cannot run rows of width {problem.width}: {usual.illegal[-1][1]}"
         )
-    usual = _with_a_kept_row(usual, problem, profile, limits, wanted)
     others = [
         _ranked(*each, profile, limits) for each in _ways_to_save_reads(problem, profile, limits, wanted)
     ]
+    if keeping.is_asked_for(problem, wanted):
+        kept = _ranked(*keeping.variants(problem, limits, wanted), profile, limits)
+        usual = kept if kept.legal else usual
+    elif wanted.retain is None and keeping.may_pay(problem, profile):
+        others.append(_with_a_kept_row(usual, problem, profile, limits, wanted))
     legal, estimates, illegal = _joined(usual, *others)
     order = np.argsort(estimates.seconds, kind="stable").tolist()
-    if not (CHOOSES_UNTIMED_WIDE_ROWS or problem.across):
+    if not (CHOOSES_UNTIMED or problem.across):
         order.insert(0, order.pop(next(place for place, at in enumerate(order) if at < len(usual.legal))))
     if wanted.batch_invariant:
         legal = [replace(each, addressing=actual.addressing.for_team(each.team)) for each in legal]
@@ -77,20 +81,17 @@ def _joined(first: Ranking, *others: Ranking) -> Ranking:
 def _with_a_kept_row(
     usual: Ranking, problem: Problem, profile: Profile, limits: Limits, wanted: Schedule
 ) -> Ranking:
-    is_asked_for = keeping.is_asked_for(problem, wanted)
-    if not (is_asked_for or (wanted.retain is None and keeping.may_pay(problem, profile))):
-        return usual
+    """Their times are stated against that of the best of `usual`."""
     with_row, variants = keeping.variants(problem, limits, wanted)
     kept = _ranked(with_row, variants, profile, limits)
-    if not kept.legal or is_asked_for:
-        return kept if kept.legal else usual
-    # Their times are stated against that of the best of the others.
+    if not kept.legal:
+        return kept
     best = int(usual.estimates.seconds.argmin())
     scale = usual.estimates.seconds[best] / keeping.comparable_seconds(
         problem, [usual.legal[best]], profile, limits
     )
     seconds = scale * keeping.comparable_seconds(with_row, kept.legal, profile, limits)
-    return _joined(usual, kept._replace(estimates=kept.estimates._replace(seconds=seconds)))
+    return kept._replace(estimates=kept.estimates._replace(seconds=seconds))
 
 
 def _online(problem: Problem) -> Problem:
