@@ -30,11 +30,11 @@ def numba_array(fake, monkeypatch):
             self.array, self.device_pointer_value = array, array.pointer
             self.device_ctypes_pointer = SimpleNamespace(value=array.pointer)
 
-    def new(shape, dtype=np.float32, stream=0):
+    def new(shape, dtype=np.float32, strides=None, stream=0):
         array = fake.array(shape, dtype)
         if not array.pointer:  # Numba would ask the real driver for a context
             return array
-        return cuda.devicearray.DeviceNDArray(shape, array.strides, dtype, stream, Memory(array))
+        return cuda.devicearray.DeviceNDArray(shape, strides or array.strides, dtype, stream, Memory(array))
 
     monkeypatch.setattr(cuda, "device_array", new)
     with fake.on(0):

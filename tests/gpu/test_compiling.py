@@ -74,8 +74,12 @@ def test_a_local_array_over_the_limit(backend):
     ("shape", "message"), [(2**17, "over the simulator's limit of 536,870,912"), ((1,) * 65, "32 or fewer")]
 )
 def test_local_arrays_that_the_simulator_cannot_hold(shape, message):
+    @credit.jit(cluster=2)
+    def kernel(x):
+        x[0] = cuda.local.array(shape, float32).size
+
     with credit.simulate(), pytest.raises(credit.CreditError, match=message):
-        credit.jit(with_local_array(shape).py_func, cluster=2)[2, 1024](X.copy())
+        kernel[2, 1024](X.copy())
 
 
 def test_a_tuple_nested_too_deep(backend):

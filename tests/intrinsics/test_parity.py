@@ -151,6 +151,13 @@ def a_matrix_product(portable):
     return (multiplied(a, w, Tiling(64, 64), "relu", portable=portable),)
 
 
+def a_strip_of_columns():
+    """It is kept by a cluster, which prefetches the next strip."""
+    x = np.arange(24 * 64, dtype=np.float32).reshape(24, 64) % 7
+    schedule = credit.Schedule(2, 32, "registers", strip=32)
+    return (credit.rowwise(lambda x: x - x.sum())(x, axis=0, schedule=schedule),)
+
+
 def a_residual():
     case, tiling = mlp_case(3).having("x", activation="relu"), Tiling(64, 64)
     whole = [np.sign(each) for each in case.arrays]
@@ -184,6 +191,7 @@ CASES = {
     "fallback": (lambda: (credit.ops.rms_norm(np.float32([[3, 4], [3e19, 4e19]])),), 1e-6),
     "order and random bits": (order_and_random_bits, 0),
     "column sums": (column_sums, 0),
+    "strips": (a_strip_of_columns, 0),
     "clock": (a_clock_that_moves, 0),
     "flags": (a_sum_of_flags, 0),
     "reduction": (a_clustered_reduction, 0),

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from credit_numba.dispatch.libraries import loaded_type
 from credit_numba.errors import ArgumentError, ArgumentTypeError
 from credit_numba.rowwise.frontend.batch import MOST_AXES, rank_of
 from credit_numba.rowwise.frontend.tracer import Tracer
@@ -21,6 +22,8 @@ def as_axis(value: Any) -> Axis:
     for each in members:
         if isinstance(each, bool) or not isinstance(each, int | np.integer | Tracer):
             hint = "; for the whole array, pass tuple(range(x.ndim))" if each is None else ""
+            if isinstance(each, loaded_type("jax.core", "Tracer")):
+                hint = "; name it in jax.jit's static_argnames"
             raise ArgumentTypeError(f"axis must be an integer or a tuple of integers, not {value!r}{hint}")
     axes = tuple([each.__index__() for each in members])
     return axes if len(axes) > 1 else axes[0]

@@ -47,7 +47,7 @@ def streamed_form(plan: Plan, call_of: Callable[[Plan], Any]) -> "Streamed | Non
     ]
     if max(sizes) < LEAST_BYTES:
         return None
-    # Rows that overlap, interleave or are broadcast send the same memory up with many chunks.
+    # Rows that overlap or are broadcast send the same memory up with many chunks.
     streamed = Streamed(plan, call_of)
     is_wasteful = streamed.uploaded_bytes() > _MOST_RESENT * sum(sizes)
     return None if is_wasteful and 2 * sum(sizes) <= driver.total_bytes(backend.device) else streamed

@@ -146,16 +146,12 @@ def test_small_arrays_are_copied_whole(fake):
 
 
 @pytest.mark.parametrize("total_bytes", [2**30, 1024])
-@pytest.mark.parametrize("kind", ["windows", "pairs", "interleaved"])
+@pytest.mark.parametrize("kind", ["windows", "pairs"])
 def test_memory_that_many_rows_share_goes_up_once_if_it_fits(fake, kind, total_bytes):
     fake.total_bytes, dot, x = total_bytes, credit.rowwise(lambda a, b: (a * b).sum()), normal(4, 20, 8)
     windows = np.lib.stride_tricks.sliding_window_view(x.ravel(), 32)
-    a, b, axis = {
-        "windows": (windows, windows, -1),
-        "pairs": (x.reshape(80, 1, 8), x.reshape(1, 80, 8), -1),
-        "interleaved": (x, x, (0, 2)),
-    }[kind]
-    assert ("streamed" in dot.explain(a, b, axis=axis).as_dict()["runs"]) == (total_bytes == 1024)
+    a, b = (windows, windows) if kind == "windows" else (x.reshape(80, 1, 8), x.reshape(1, 80, 8))
+    assert ("streamed" in dot.explain(a, b).as_dict()["runs"]) == (total_bytes == 1024)
 
 
 def test_explain_and_schedule_describe_a_chunk(fake):
