@@ -15,6 +15,7 @@ from transformers.models.llama.modeling_llama import LlamaMLP
 from transformers.models.resnet import modeling_resnet as resnet
 
 from bench.harness.contest import Contest, Form, Verdict
+from bench.harness.inductor import compiled
 from bench.harness.results import Record, library_of
 from bench.harness.suite import Sharing, Task
 from bench.harness.timing import Call, Tensors, as_tuple
@@ -73,8 +74,6 @@ class Networks(Contest):
             variants.append("one product for gate and up")
         calls = {variant: self._call(point, contender, variant != "plain") for variant in variants}
         if is_compiled:
-            from bench.harness.inductor import compiled  # slow to import
-
             calls = {variant: compiled(call) for variant, call in calls.items()}
         return [Form(call, variant, takes_turns=is_compiled) for variant, call in calls.items()]
 

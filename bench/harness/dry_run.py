@@ -49,7 +49,7 @@ def _convolution_add_relu(x: Any, weight: Any, z: Any, alpha: float, *rest: Any)
 @functools.cache
 def _start_dynamo() -> None:
     """It makes tables of PyTorch's functions once, and they must have the real ones."""
-    import bench.harness.inductor  # noqa: F401
+    import torch._inductor.runtime.triton_heuristics
 
     torch.compile(lambda x: torch.add(x, 1), backend="eager")(torch.ones(1))
 
@@ -76,6 +76,7 @@ def stand_ins(more: dict[str, Any]) -> Iterator[None]:
         "torch.cudnn_convolution_add_relu": _convolution_add_relu,
         "torch.compile": trace_only,
         "bench.harness.inductor.make_inductor_take_turns": _ignore,
+        "bench.harness.ahead._compile_all": lambda *arguments: (),
         "bench.harness.timing.Replay.__init__": capture,
         "bench.harness.timing.QUIET_SECONDS": 0,
         "bench.harness.timing.EAGER_ROUNDS": 1,

@@ -5,6 +5,7 @@ import fcntl
 import functools
 import os
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
@@ -65,14 +66,17 @@ def quiet_host() -> AbstractContextManager[None]:
 
 
 class GpuLock:
-    """A re-entrant file lock, which unlike a semaphore is freed when its holder dies."""
+    """A re-entrant file lock, which unlike a semaphore is freed when its holder dies.
+
+    It covers all threads of the process, such as autograd's. Only the thread that took it can let it go.
+    """
 
     def __init__(self) -> None:
-        self._is_held = False
+        self._holder: int | None = None
 
     @contextmanager
     def held(self) -> Iterator[None]:
-        if self._is_held:
+        if self._holder is not None:
             yield
             return
         self._acquire()
@@ -84,7 +88,8 @@ class GpuLock:
     @contextmanager
     def released(self) -> Iterator[None]:
         """Let others use the GPU during a stretch of host work."""
-        if not self._is_held:
+        # Inductor compiles a product's candidates on one thread while it times others on another.
+        if self._holder != threading.get_ident():
             yield
             return
         try:
@@ -99,7 +104,7 @@ class GpuLock:
 
     def _acquire(self) -> None:
         fcntl.flock(self._descriptor, fcntl.LOCK_EX)
-        self._is_held = True
+        self._holder = threading.get_ident()
         faulthandler.dump_traceback_later(HANG_SECONDS, exit=True)
 
     def _release(self) -> None:
@@ -107,7 +112,7 @@ class GpuLock:
             settle()
         finally:
             faulthandler.cancel_dump_traceback_later()
-            self._is_held = False
+            self._holder = None
             fcntl.flock(self._descriptor, fcntl.LOCK_UN)
 
 

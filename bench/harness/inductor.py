@@ -3,11 +3,6 @@
 import functools
 from typing import Any
 
-import torch
-from torch._inductor import config as inductor_config
-from torch._inductor.runtime.benchmarking import benchmarker
-from torch._inductor.runtime.triton_heuristics import CachingAutotuner
-
 from bench.harness.gpu_lock import gpu_lock
 from bench.harness.timing import Call
 
@@ -15,6 +10,8 @@ MODE = "max-autotune-no-cudagraphs"
 
 
 def compiled(function: Call, mode: str = MODE, fullgraph: bool = True) -> Call:
+    import torch._dynamo
+
     make_inductor_take_turns()
     # Every shape is a recompilation, and Dynamo allows a function only a few.
     torch._dynamo.config.recompile_limit = 256
@@ -24,6 +21,10 @@ def compiled(function: Call, mode: str = MODE, fullgraph: bool = True) -> Call:
 @functools.cache
 def make_inductor_take_turns() -> None:
     """Hold the GPU lock while Inductor tunes or launches, and let go while it compiles."""
+    from torch._inductor import config as inductor_config  # these are slow to import
+    from torch._inductor.runtime.benchmarking import benchmarker
+    from torch._inductor.runtime.triton_heuristics import CachingAutotuner
+
     # The other cores have workers of their own, and the lock belongs to one thread.
     inductor_config.compile_threads = 1
     run = CachingAutotuner.run

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from bench.harness.inductor import compiled
 from credit_numba import ops
 
 Loss = Callable[[Tensor, Tensor, Tensor], Tensor]
@@ -19,8 +20,6 @@ def _stock(hidden: Tensor, weight: Tensor, target: Tensor) -> Tensor:
 
 @functools.cache
 def _compiled() -> Loss:
-    from bench.harness.inductor import compiled  # slow to import
-
     return compiled(_stock, "default", fullgraph=False)
 
 

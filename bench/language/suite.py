@@ -8,6 +8,7 @@ import torch
 import credit_numba as credit
 from bench.harness.contest import Contest, Form, Verdict
 from bench.harness.first_call import measure_first_call
+from bench.harness.inductor import compiled
 from bench.harness.results import Record
 from bench.harness.schedules import spelled
 from bench.harness.suite import Task
@@ -50,8 +51,6 @@ class Language(Contest):
             blanks = [torch.empty_like(each, device=self.device) for each in point.inputs("meta")]
             return [Form(op, spelled(op.schedule(*blanks)))]
         if contender == "compile":
-            from bench.harness.inductor import compiled  # slow to import
-
             return [Form(compiled(formulas.torch, fullgraph=False), takes_turns=True)]
         if contender == "cupy":
             return [Form(functools.partial(_through_cupy, point), uses_torch_stream=False)]

@@ -36,7 +36,6 @@ STAND_INS = {
     "bench.model.suite.stopwatch": _stopwatch,
     "bench.model.suite.Bench": _bench,
     "bench.model.suite._ARENA_BYTES": 0,
-    "bench.model.kernels.compile_ahead": lambda compile_one, jobs, until: None,
     "bench.model.sweep.tuning.record": _record,
     "bench.model.traffic.measure": lambda: {
         point.function: dict.fromkeys(traffic.SCHEDULES, 1) for point in points.TRAFFIC

@@ -1,21 +1,24 @@
 """The sweeps that the cost models are fitted to, and judged by."""
 
 import contextlib
+import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
 
+from bench.harness.ahead import compile_ahead
 from bench.harness.contest import Contest, Form, Verdict
 from bench.harness.gpu_lock import exit_if_hung
+from bench.harness.inductor import compiled
 from bench.harness.results import Record
 from bench.harness.suite import Sharing, Task
 from bench.harness.timing import Tensors
-from bench.model import kernels, points, traffic
+from bench.model import points, traffic
 from bench.model.functions import FUNCTIONS
 from bench.model.points import Case, Point
 from bench.model.references import REFERENCES
-from bench.model.sweep import inputs_of, sweep
+from bench.model.sweep import inputs_of, kernels_of, sweep
 from bench.rows.check import check_rows
 from credit_numba.cost.calibrate import Bench
 from credit_numba.gpu.device import open_device
@@ -53,7 +56,8 @@ class Model(Contest):
         self._device = open_device(0)
         self._target, self._stream = target_of(self._device), torch.cuda.Stream()
         swept = [task.point.point for task in tasks if task.point.part in _SWEPT]
-        kernels.preload(swept, self._target, until)
+        in_workers = self._target._replace(backend=None)
+        compile_ahead(functools.partial(kernels_of, in_workers), swept, in_workers.limits.target, until)
         with stopwatch(self._device, self._stream.cuda_stream) as self._watch:
             with torch.cuda.stream(self._stream):
                 torch.empty(_ARENA_BYTES * bool(swept), dtype=torch.uint8, device=self.device)
@@ -89,8 +93,6 @@ class Model(Contest):
 
     def forms(self, point: Case, contender: str) -> list[Form]:
         if contender == "compile":
-            from bench.harness.inductor import compiled  # slow to import
-
             return [Form(compiled(_softmax), takes_turns=True)]
         return [Form(FUNCTIONS["softmax"].op if contender == "ours" else _softmax)]
 

@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 import torch
 
+from bench.harness.ahead import Kernels
 from bench.harness.results import Record
 from bench.harness.schedules import spelled
 from bench.harness.timing import Tensors, poison
 from bench.model.functions import FUNCTIONS
-from bench.model.kernels import rivals
 from bench.model.points import Point
 from bench.model.references import REFERENCES
 from bench.rows.check import TOLERANCES, error_of, random_tensors
 from credit_numba.gpu.timing import Stopwatch
 from credit_numba.kernel.buffer import Buffer
 from credit_numba.rowwise.runtime import tuning
-from credit_numba.rowwise.runtime.plan import Target
+from credit_numba.rowwise.runtime.plan import Plan, Target
 
 # After one round, schedules within this factor of the best get more, and their median counts.
 CONTENDING, ROUNDS = 1.25, 5
@@ -27,6 +27,16 @@ CHECKED_ELEMENTS = 2**21
 
 def inputs_of(point: Point, device: str) -> Tensors:
     return random_tensors(FUNCTIONS[point.function].arguments, point.shapes(), point.dtype, device)
+
+
+def _rivals(point: Point, target: Target) -> list[Plan]:
+    """The point's plan under each legal schedule that the chooser ranks."""
+    plan = point.plan(target)
+    return [plan.using(variant) for variant in plan.ranking().legal]
+
+
+def kernels_of(target: Target, point: Point) -> Kernels:
+    return [(plan.source, plan.kernel_arguments()) for plan in _rivals(point, target)]
 
 
 def _empty(blanks: list[Buffer], device: str) -> Tensors:
@@ -60,23 +70,19 @@ class _Checker:
 
 def sweep(name: str, point: Point, target: Target, watch: Stopwatch, device: str) -> Record:
     """PyTorch's current stream must be the stopwatch's."""
-    plans, arguments = rivals(point, target), point.arguments()
-    first = plans[0]
+    plans = [plan for plan in _rivals(point, target) if plan.fits]
+    first, arguments = plans[0], point.arguments()
     calls, count = tuning.rotation(first)
-    input_sets, output_sets = (
-        [inputs_of(point, device) for _ in range(count)],
-        [_empty(first.outputs, device) for _ in range(count)],
-    )
+    input_sets = [inputs_of(point, device) for _ in range(count)]
+    output_sets = [_empty(first.outputs, device) for _ in range(count)]
     sets = [
         _buffers(
             [*map(dict(zip(arguments, inputs, strict=False)).get, first.compilation.input_names), *outputs]
         )
         for inputs, outputs in zip(input_sets, output_sets, strict=True)
     ]
-    scratch, checker = (
-        _buffers(_empty(tuning.largest_scratch(plans), device)),
-        _Checker(point, input_sets[-1]),
-    )
+    scratch = _buffers(_empty(tuning.largest_scratch(plans), device))
+    checker = _Checker(point, input_sets[-1])
 
     graphs, excesses = [], []
     for plan in plans:
@@ -86,9 +92,8 @@ def sweep(name: str, point: Point, target: Target, watch: Stopwatch, device: str
         excesses.append(checker.excess(output_sets[-1]))
     seconds = watch.median_seconds(graphs, 1)
     contending = [at for at, time in enumerate(seconds) if time < CONTENDING * min(seconds)]
-    for at, time in zip(
-        contending, watch.median_seconds([graphs[at] for at in contending], ROUNDS), strict=True
-    ):
+    medians = watch.median_seconds([graphs[at] for at in contending], ROUNDS)
+    for at, time in zip(contending, medians, strict=True):
         seconds[at] = time
     watch.forget()
 

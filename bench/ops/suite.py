@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import torch
 
 from bench.harness.contest import Contest, Form, Verdict
+from bench.harness.inductor import MODE, compiled
 from bench.harness.results import library_of, variant_of
 from bench.harness.suite import Task
 from bench.harness.timing import EAGER_ROUNDS, Tensors
@@ -41,12 +42,10 @@ class Ops(Contest):
             return [ours.form(op, variant)._replace(config=config)]
         if library == "torch":
             return [Form(whole_job(op, FORMULAS[op]))]
-        # Imported here so that a library loads, and can fail, only where it is used.
         if library == "compile":
-            from bench.harness.inductor import MODE, compiled
-
             forward = compiled(FORMULAS[op], "default" if variant == "default_mode" else MODE)
             return [Form(whole_job(op, forward), takes_turns=True)]
+        # Imported here so that a library loads, and can fail, only where it is used.
         return [importlib.import_module(f"bench.ops.{library}_peer").form(op, variant)]
 
     def inputs(self, point: Job) -> Tensors:

@@ -1,12 +1,17 @@
-"""The choices that are swept at a point."""
+"""The choices that are swept at a point, and their kernels."""
 
 import itertools
+from typing import Any
 
+from bench.harness.ahead import Kernels
 from bench.pipelines.points import LINKS, Point
 from credit_numba.cost.profile import Profile
+from credit_numba.kernel.backend import Source
+from credit_numba.kernel.limits import Limits
 from credit_numba.matmul.variant import Tiling
 from credit_numba.ops.pipelined import candidates
 from credit_numba.ops.pipelined.choose import choose, model_for, overlapping, ranked
+from credit_numba.ops.pipelined.plan import Plan
 from credit_numba.ops.pipelined.workload import Choice
 
 _MOST_TILINGS, _CROSSED, _OVERLAPPED = 12, 3, 8
@@ -43,3 +48,33 @@ def any_tiles(point: Point, profile: Profile) -> list[Choice]:
         choices += [choice for _, choice in overlapping(model, workload, link)[:_OVERLAPPED]]
         choices += [Choice(*pair, band, link) for pair in zip(firsts[:_CROSSED], seconds, strict=False)]
     return list(dict.fromkeys([*choices, choose(workload, "auto", profile), *fixed_tiles(point, profile)]))
+
+
+class Recorder:
+    """A backend that only notes what a plan binds."""
+
+    device = None
+
+    def __init__(self, limits: Limits) -> None:
+        self.limits, self.bound = limits, Kernels()
+
+    def bind(self, source: Source, launch: Any, arguments: tuple[Any, ...]) -> Any:
+        self.bound.append((source, arguments))
+
+
+def kernels_of(limits: Limits, job: tuple[Point, Choice]) -> Kernels:
+    recorder: Any = Recorder(limits)
+    workload, matrices, _ = job[0].problem
+    Plan(recorder, workload, job[1], matrices)
+    return recorder.bound
+
+
+def with_new_kernels(jobs: list[tuple[Point, Choice]]) -> list[tuple[Point, Choice]]:
+    """Planning every job would take longer than compiling the few kernels that they share."""
+    firsts: dict[tuple[Any, ...], tuple[Point, Choice]] = {}
+    for point, choice in jobs:
+        traits = point.op, point.width, choice.link in ("row", "tile"), choice.loads_weights_first
+        for stage, tiling in enumerate(choice[:2]):
+            kernel = stage, tiling._replace(splits=min(2, tiling.splits)), *traits
+            firsts.setdefault(kernel, (point, choice))
+    return list(firsts.values())

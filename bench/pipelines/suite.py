@@ -1,22 +1,23 @@
 """cuSync's workloads."""
 
 import contextlib
+import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
 
 from bench.harness import dry_run
+from bench.harness.ahead import compile_ahead
 from bench.harness.gpu_lock import exit_if_hung
 from bench.harness.results import Record, library_of, variant_of
 from bench.harness.suite import CannotRunError, Sharing, Suite, Task
 from bench.harness.timing import Call
 from bench.pipelines import measure, rivals
 from bench.pipelines.points import CONTENDERS, POINTS, UNFITTED, UNFITTED_CONTENDERS, Point
-from bench.pipelines.precompile import Recorder, precompile
 from credit_numba.cost import devices
 from credit_numba.gpu.device import open_device
-from credit_numba.ops.pipelined.choose import profile_of
+from credit_numba.ops.pipelined.choose import choose, profile_of
 from credit_numba.ops.pipelined.plan import Plan
 from credit_numba.ops.pipelined.workload import Choice
 
@@ -53,11 +54,9 @@ class Pipelines(Suite):
             raise CannotRunError(
                 f"dependent launch needs sm_90 or later, and the GPU is {device.limits.arch}"
             )
-        wanted = [(task.point, choice) for task in tasks for choice in self._choices(task)]
-        for task in [task for task in tasks if "fixed:weights_last" in task.contenders]:
-            last = rivals.fixed_tiles(task.point, profile_of(device))[-1]
-            wanted.append((task.point, last._replace(loads_weights_first=False)))
-        precompile(wanted, device.limits, until)
+        jobs = [(task.point, choice) for task in tasks for choice in self._to_compile(task)]
+        kernels_of = functools.partial(rivals.kernels_of, device.limits)
+        compile_ahead(kernels_of, rivals.with_new_kernels(jobs), device.limits.target, until)
         if any(task.point == _PICTURED for task in tasks):
             self._draw_timeline()
         with torch.cuda.stream(torch.cuda.Stream()), torch.backends.cudnn.flags(enabled=True, benchmark=True):
@@ -74,6 +73,12 @@ class Pipelines(Suite):
         links = {"stream", *(_LINK_NEEDED.get(name, variant_of(name)) for name in task.contenders)}
         return [each for each in rivals.any_tiles(task.point, profile_of(self._device)) if each.link in links]
 
+    def _to_compile(self, task: Task) -> list[Choice]:
+        profile = profile_of(self._device)
+        choices = [*self._choices(task), choose(task.point.problem.workload, "auto", profile)]
+        last = rivals.fixed_tiles(task.point, profile)[-1]._replace(loads_weights_first=False)
+        return choices + [last] * ("fixed:weights_last" in task.contenders)
+
     def _draw_timeline(self) -> None:
         tiling = rivals.fixed_tiling(_PICTURED, profile_of(self._device))
         workload, matrices, shape = _PICTURED.problem
@@ -84,9 +89,9 @@ class Pipelines(Suite):
         plan.trace(given, result).plot(self.folder / "pipelines.png")
 
     def stand_ins(self) -> dict[str, Any]:
+        recorder = rivals.Recorder(devices.reference().profile.limits)
         return {
-            "bench.pipelines.suite.open_device": lambda ordinal: Recorder(devices.reference().profile.limits),
-            "bench.pipelines.precompile.compile_ahead": lambda compile_one, jobs, until: None,
+            "bench.pipelines.suite.open_device": lambda ordinal: recorder,
             "bench.pipelines.measure.planned": _on_the_cpu,
             "bench.pipelines.measure._Graph.__init__": dry_run.capture,
             "bench.pipelines.measure._ROTATED_BYTES": 1,

@@ -12,6 +12,7 @@ def _row(at: At) -> Row:
     figures = {
         "Ours, ms": f"{at():.3f}",
         "Share of the ceiling": f"{at.share():.0%}",
+        "The same, tuned": f"{at.share('ours:tuned'):.0%}",
         **at.over_each("compile"),
     }
     return {"Function": function, "Array": array, "Axis": axis.removeprefix("axis_")} | figures

@@ -9,6 +9,7 @@ import torch
 
 from bench.harness.contest import Contest, Form, Verdict
 from bench.harness.first_call import measure_first_call
+from bench.harness.inductor import MODE, compiled
 from bench.harness.results import Record
 from bench.harness.schedules import spelled
 from bench.harness.suite import Task
@@ -50,13 +51,10 @@ class Rows(Contest):
         return point.is_extra, changes_workload, point.width != HEADLINE_WIDTH, point.width
 
     def forms(self, point: Point, contender: str) -> list[Form]:
-        # Imported here so that a contender's compiler loads, and can fail, only where it is used.
         if contender == "compile":
-            from bench.harness.inductor import MODE, compiled
-
             return [Form(compiled(FORMULATIONS[point.workload]), MODE, takes_turns=True)]
         if contender == "triton":
-            from bench.rows import triton_peer
+            from bench.rows import triton_peer  # so that it can fail only where it is used
 
             return triton_peer.candidates(point)
         op, forms, dtype = getattr(ops, point.workload), [], getattr(torch, point.dtype)

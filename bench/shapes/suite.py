@@ -6,6 +6,8 @@ from collections.abc import Sequence
 import torch
 
 from bench.harness.contest import Contest, Form, Verdict, WrongAnswerError
+from bench.harness.inductor import compiled
+from bench.harness.schedules import spelled
 from bench.harness.timing import Call, Tensors, as_tuple
 from bench.ops.forms import output_and_gradients
 from bench.ops.formulas import group_norm
@@ -13,10 +15,11 @@ from bench.ops.jobs import EPS, GROUPS
 from bench.rows.check import CHUNK_ELEMENTS, TOLERANCES
 from bench.shapes.functions import OURS, TAKE_TWO, TORCH
 from bench.shapes.points import CORNERS, IMAGES, PASSES, RANDOM, Point
-from credit_numba import ops
+from credit_numba import Schedule, ops
 
 _PADDING = 3  # columns that a sliced array skips
 _LAYOUTS = ("C", "F", "sliced")
+_TUNED = 8  # as many schedules as `op.tune` times
 
 
 class Shapes(Contest):
@@ -30,20 +33,23 @@ class Shapes(Contest):
             return CORNERS + RANDOM
         norms = [each._replace(shape=(2, 64, 2, 3)) for each in CORNERS if each.shape == IMAGES[0]]
         dtypes = ("float32", "bfloat16", "float64", "float16")
-        return norms + [
+        columns = CORNERS[0]._replace(shape=(9, 10))
+        return [columns, *norms] + [
             Point("random", name, dtypes[at % 4], (9, 10, 11), at // 4, _LAYOUTS[at % 3])
             for at, name in enumerate(PASSES)
         ]
 
     def contenders(self, point: Point) -> Sequence[str]:
-        return ["ours", "compile"]
+        is_tuned = point.part == "corner" and point.function in PASSES
+        return ["ours", *["ours:tuned"] * is_tuned, "compile"]
 
     def forms(self, point: Point, contender: str) -> list[Form]:
-        forward = _our_forward(point)
-        if contender == "compile":
-            from bench.harness.inductor import compiled  # slow to import
-
-            forward = compiled(_torch_forward(point))
+        if contender == "ours:tuned":
+            # Not `op.tune` itself, which would save its choice for the default call to find.
+            facts = OURS[point.function].explain(*self.inputs(point), axis=point.axis).as_dict()
+            schedules = [Schedule(**each["schedule"]) for each in facts["candidates"][:_TUNED]]
+            return [Form(_our_forward(point, each), spelled(each)) for each in schedules]
+        forward = _our_forward(point) if contender == "ours" else compiled(_torch_forward(point))
         # Neither holds up the timings while it compiles, since there are many more points than workers.
         return [Form(_whole(point, forward), takes_turns=True)]
 
@@ -101,11 +107,11 @@ class Shapes(Contest):
         return {str(at): error for at, error in enumerate(errors.tolist())}, bool((errors <= limits).all())
 
 
-def _our_forward(point: Point) -> Call:
+def _our_forward(point: Point, schedule: Schedule | None = None) -> Call:
     if point.function not in PASSES:
         return lambda x, weight, bias: ops.group_norm(x, GROUPS, weight, bias, eps=EPS, activation="silu")
     op, axis = OURS[point.function], point.axis
-    return lambda *inputs: op(*inputs, axis=axis)
+    return lambda *inputs: op(*inputs, axis=axis, schedule=schedule)
 
 
 def _torch_forward(point: Point) -> Call:

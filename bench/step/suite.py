@@ -13,7 +13,6 @@ from bench.harness.results import Record, Results
 from bench.harness.suite import Sharing, Suite, Task
 
 _MODELS = ("Llama-3.2-1B", "Qwen3-0.6B")
-# In the order of their runs. Stock needs the most memory, so some processes have ended by its turn.
 _CONTENDERS = ("ours", "liger", "liger:large_chunks", "torch", "compile")
 _CHECKED_STEPS = 3  # they are not timed
 _LEAST_TIMED_STEPS, _TIMED_SEQUENCES = 5, 20
@@ -50,8 +49,9 @@ class Step(Suite):
     def tasks(self, point: Point, contenders: list[str]) -> list[Task]:
         return [Task(point, [name]) for name in _CONTENDERS if name in {"torch", *contenders}]
 
-    def priority(self, task: Task, previous: Task | None) -> list[int]:
-        return list(map(_CONTENDERS.index, task.contenders))
+    def priority(self, task: Task, previous: Task | None) -> tuple[bool, int]:
+        """Stock's large batches need nearly all of the GPU's memory, so the other processes end first."""
+        return "torch" in task.contenders, task.point.sequences
 
     def prepare(self, task: Task) -> None:
         """Compiles the kernels on a model of two layers, so that all workers fit on the GPU at once."""

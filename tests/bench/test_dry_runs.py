@@ -22,7 +22,7 @@ CHOSEN = {
     "step": "--contenders ours",
     "sampling": "--points normal sample-top-p",
     "rows": "--points quantize_rows",
-    "shapes": "--points group_norm_gradients argmax cosine z_score softmax_backward",
+    "shapes": "--points corner/softmax group_norm_gradients argmax cosine z_score softmax_backward",
     "networks": "--contenders ours:stream torch compile",
     "copies": "--contenders ours:bands_2 torch",
 }

@@ -1,5 +1,11 @@
+import contextlib
+import fcntl
 import os
 import time
+from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
+
+import pytest
 
 from bench.harness.failure import Failure
 from bench.harness.pool import Pool
@@ -43,3 +49,22 @@ def test_the_deadline_abandons_a_running_task():
     with Pool(1) as pool:
         assert not list(pool.run_all(time.sleep, [1000], until=time.monotonic() + 0.1))
         assert dict(pool.run_all(int, ["1"])) == {"1": 1}
+
+
+def test_only_the_thread_that_took_the_gpu_lock_lets_it_go(monkeypatch, tmp_path):
+    gpu_lock = pytest.importorskip("bench.harness.gpu_lock", exc_type=ImportError)
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    for name in ("faulthandler", "settle"):
+        monkeypatch.setattr(gpu_lock, name, mock.Mock())
+    lock = gpu_lock.GpuLock()
+
+    @lock.released()
+    def is_free():
+        with next(tmp_path.glob("*gpu.lock")).open() as file, contextlib.suppress(BlockingIOError):
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return True
+        return False
+
+    with lock.held(), ThreadPoolExecutor(1) as other:
+        assert is_free() and not other.submit(is_free).result()
+    os.close(lock._descriptor)

@@ -1,5 +1,7 @@
 """The saved sweeps are the ones that the shipped models came from, and were judged by."""
 
+import functools
+import math
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +15,7 @@ from bench.pipelines import fit
 from bench.pipelines.points import LINKS, POINTS
 from bench.rows.points import WORKLOADS, Point
 from credit_numba.cost import persistent
+from credit_numba.gpu.compiler import compilation_key
 
 
 def saved(suite):
@@ -33,6 +36,27 @@ def test_the_constants_of_column_sums_come_from_the_saved_sweep_and_every_choice
     np.testing.assert_allclose(column_sums.fit(results), persistent.fitted(), rtol=0.05)
     for job in column_sums.FIT + column_sums.HELD_OUT:
         assert column_sums.plan_of(job).schedule in column_sums.seconds_at(results, job)
+
+
+def test_a_sweep_finds_each_kernel_that_was_compiled_ahead(monkeypatch):
+    """At this width some schedules are split and some resident, and their arguments differ."""
+    pytest.importorskip("torch")
+    from bench.harness import ahead
+    from bench.model.sweep import kernels_of
+
+    def in_this_process(compile_one, places, until):
+        return [(place, compile_one(place)) for place in places]
+
+    kernels_of, point = functools.partial(kernels_of, points.REFERENCE), points.Point("variance", 32, 2**21)
+    for source, _ in (kernels := kernels_of(point)):
+        monkeypatch.setitem(vars(source), "binaries", {})
+        monkeypatch.setitem(vars(source), "compiled", {})
+    monkeypatch.setattr(ahead, "_compile_all", in_this_process)
+    monkeypatch.setattr(ahead, "binary_of", lambda source, *rest: (source, compilation_key(*rest)))
+    ahead.compile_ahead(kernels_of, [point], "sm_90a", math.inf)
+    keys = [(source, compilation_key(arguments, "sm_90a")) for source, arguments in kernels]
+    assert [source.binaries[key] for source, key in keys] == keys
+    assert len({key for _, key in keys}) > 2
 
 
 def test_a_fit_needs_the_whole_sweep_from_an_h100():
