@@ -26,7 +26,6 @@ _HIDDEN, _INTERMEDIATE = 4096, 14336  # Llama-3-8B's
 _TOLERANCE, _OF_STOCK = 0.01, 1.5
 # Rough rates of an H100, only to size the rests.
 _FLOPS_PER_CYCLE, _BYTES_PER_CYCLE, _REST = 350_000, 1500, 2
-_CALLS_PER_REPLAY = 2
 # The same mathematics as its defaults, by PyTorch's fused kernels.
 _GPT2_KERNELS = {"attn_implementation": "sdpa", "activation_function": "gelu_pytorch_tanh"}
 
@@ -47,7 +46,7 @@ class Networks(Contest):
     It is inference in bfloat16 under graph replay, with random weights.
     """
 
-    sharing, has_ceiling, left_cold = Sharing.TURNS, False, ()
+    sharing, has_ceiling, left_cold, least_calls = Sharing.TURNS, False, (), 2
     warm_up_seconds = tuning_seconds = 400
     distributions = ("transformers",)
     _exact: tuple[Tensor, float] | None  # at the point in hand, with the stock model's error
@@ -100,14 +99,11 @@ class Networks(Contest):
             return (images.to(torch.bfloat16, memory_format=torch.channels_last),)
         return (torch.randn(point.batch, config.hidden_size, device=device).bfloat16(),)
 
-    def input_sets(self, point: Point) -> list[Tensors]:
-        return [self.inputs(point) for _ in range(_CALLS_PER_REPLAY)]
-
     def rest_cycles(self, point: Point) -> int:
         """Back to back, large products reach the power limit, and equal kernels then differ by 5% or more."""
         weights = 3 * _HIDDEN * _INTERMEDIATE * (point.network == "llama-3-8b-mlp")
         cycles = max(2 * weights * point.batch // _FLOPS_PER_CYCLE, 2 * weights // _BYTES_PER_CYCLE)
-        return _REST * _CALLS_PER_REPLAY * cycles
+        return _REST * self.least_calls * cycles
 
     def check(self, point: Point, contender: str, inputs: list[Tensors], outputs: list[Tensors]) -> Verdict:
         (x,), (found,) = inputs[-1], outputs[-1]

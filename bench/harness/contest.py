@@ -54,15 +54,14 @@ class Form(NamedTuple):
 class Contest(Suite):
     has_ceiling = True
     rounds = timing.FINAL_ROUNDS
+    least_calls = 1  # in a replay. With more, the gap between replays counts for less.
     eager_rounds = 0  # in an eager loop, by the wall clock
     warm_up_seconds = HANG_SECONDS
     tuning_seconds = 200  # Inductor takes and frees the GPU lock, and with it the lock's own watchdog
     # Whether `warm_up_inputs` are so few that a launch on them cannot move another process's median.
     has_brief_warm_up = False
-    left_cold: Sequence[str] = (
-        "torch",
-        "cupy",
-    )  # they compile little, and are too hungry to run beside others
+    # These get no warm-up. They compile little, and need too much memory to run beside other processes.
+    left_cold: Sequence[str] = ("torch", "cupy")
 
     def forms(self, point: Any, contender: str) -> list[Form]:
         """The quickest of them counts."""
@@ -77,7 +76,8 @@ class Contest(Suite):
 
     def input_sets(self, point: Any) -> list[Tensors]:
         """Enough that none is still cached when its turn comes again."""
-        return [self.inputs(point) for _ in range(math.ceil(timing.REPLAY_BYTES / point.least_bytes))]
+        count = math.ceil(timing.REPLAY_BYTES / (point.least_bytes or math.inf))
+        return [self.inputs(point) for _ in range(max(self.least_calls, count))]
 
     def check(self, point: Any, contender: str, inputs: list[Tensors], outputs: list[Tensors]) -> Verdict:
         raise NotImplementedError

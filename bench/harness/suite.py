@@ -111,6 +111,7 @@ class Suite:
     sharing = Sharing.LOCKS
     needs_gpu = True
     has_ceiling = False
+    alone: ClassVar[tuple[type, ...]] = ()  # the kinds of point whose tasks run alone
     distributions: ClassVar[tuple[str, ...]] = ()  # whose versions are saved, beside the usual ones
     folder: Path  # where the results go
 
@@ -130,7 +131,7 @@ class Suite:
         raise NotImplementedError
 
     def tasks(self, point: Any, contenders: list[str]) -> list[Task]:
-        return [Task(point, contenders)]
+        return [Task(point, contenders, isinstance(point, self.alone))]
 
     def priority(self, task: Task, previous: Task | None) -> Any:
         """A free worker takes the first task of least priority. `previous` is the one that it last ran."""

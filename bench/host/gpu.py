@@ -14,7 +14,6 @@ import credit_numba as credit
 from bench.harness.environment import core_count
 from bench.harness.gpu_lock import exit_if_hung
 from bench.harness.results import Record
-from bench.harness.suite import Task
 from bench.harness.wall_clock import Job, WallClock
 from bench.host.work import Point, error_of, random_rows, softmax
 from credit_numba import ops
@@ -29,6 +28,8 @@ class Host(WallClock):
 
     Ten times that size needs 25 GiB of host memory. The point `chunks` sweeps chunk sizes and threads.
     """
+
+    alone = (Point,)
 
     def points(self) -> Sequence[Point]:
         rows, width = (4, 64) if self.is_dry else (_ROWS, _WIDTH)
@@ -48,9 +49,6 @@ class Host(WallClock):
             if is_large
             else ["ours:out", "ours", "ours:pinned", "torch:copies", "torch", "numpy"]
         )
-
-    def tasks(self, point: Point, contenders: list[str]) -> list[Task]:
-        return [Task(point, contenders, is_alone=True)]
 
     def guarding(self) -> contextlib.AbstractContextManager[Any]:
         return exit_if_hung()

@@ -25,7 +25,7 @@ class Language(Contest):
     It also times the first calls of long bodies.
     """
 
-    rounds, eager_rounds = 5, EAGER_ROUNDS
+    rounds, eager_rounds, alone = 5, EAGER_ROUNDS, (FirstCall,)
     distributions = ("cupy-cuda13x",)
 
     def points(self) -> Sequence[Job | FirstCall]:
@@ -37,9 +37,6 @@ class Language(Contest):
         if isinstance(point, FirstCall):
             return ["ours"]
         return ["ours", "compile", "torch", *["cupy"] * bool(point.formulas.cupy)]
-
-    def tasks(self, point: Job | FirstCall, contenders: list[str]) -> list[Task]:
-        return [Task(point, contenders, is_alone=isinstance(point, FirstCall))]
 
     def is_timed_eagerly(self, contender: str) -> bool:
         return contender == "ours"

@@ -1,11 +1,10 @@
 """The norms' backward passes that `bench sums` sweeps, and the fit of their model."""
 
 import json
-from collections.abc import Callable
 
 import numpy as np
-from scipy.optimize import least_squares
 
+from bench.harness.fitting import Sweep, fitted, rounded
 from bench.harness.results import Results, variant_of
 from bench.harness.schedules import parsed
 from bench.harness.suite import require_fittable
@@ -30,8 +29,6 @@ HELD_OUT = [
     *(Job("layer_norm", shape) for shape in ((65536, 384), (16384, 1600), (2048, 12288), (1024, 131072))),
 ]
 PROFILE = devices.reference().profile
-# How firmly the constants are held near their first guesses, and how much more the likely choices count.
-_PRIOR, _FOCUS = 0.06, 4
 
 
 def backward_of(job: Job) -> Op:
@@ -49,8 +46,7 @@ def seconds_at(results: Results, job: Job) -> dict[Schedule, float]:
     return {parsed(variant_of(each.contender)): each["ms"] / 1e3 for each in timed}
 
 
-def predictor(results: Results, job: Job) -> tuple[np.ndarray, Callable[[persistent.Constants], np.ndarray]]:
-    """The timed schedules' seconds, and a function from the model's constants to its predictions."""
+def predictor(results: Results, job: Job) -> Sweep:
     seconds, plan = seconds_at(results, job), plan_of(job)
     variants = [Plan(plan.compilation, plan.target, each, plan.source_of).variant for each in seconds]
     features = features_of(plan.problem, variants, PROFILE.limits)
@@ -60,20 +56,8 @@ def predictor(results: Results, job: Job) -> tuple[np.ndarray, Callable[[persist
 
 def fit(results: Results) -> persistent.Constants:
     require_fittable(results, [job.name for job in FIT])
-    points, guesses = [predictor(results, job) for job in FIT], np.log(persistent.Constants())
-
-    def residuals(logarithms: np.ndarray) -> np.ndarray:
-        constants = persistent.Constants(*np.exp(logarithms))
-        errors = []
-        for times, predict in points:
-            predicted = predict(constants)
-            # A schedule matters if it is quick, or if the model thinks so.
-            weights = np.minimum(1, times.min() / np.minimum(times, predicted)) ** _FOCUS
-            errors.append(np.log(predicted / times) * weights)
-        return np.concatenate([*errors, _PRIOR * (logarithms - guesses)])
-
-    found = least_squares(residuals, guesses).x
-    return persistent.Constants(*(float(f"{value:.3g}") for value in np.exp(found)))
+    sweeps, start = [predictor(results, job) for job in FIT], persistent.Constants()
+    return rounded(fitted(start, start._fields, sweeps, prior=0.06))
 
 
 def refit(results: Results) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from scipy.optimize import least_squares
 
+from bench.harness.fitting import rounded
 from bench.harness.results import Results
 from bench.harness.suite import require_fittable
 from bench.model import points
@@ -77,7 +78,7 @@ def fit_constants(samples: Samples) -> Constants:
         return np.concatenate([errors * np.sqrt(20 * weights), 0.06 * (logarithms - guess)])
 
     found = least_squares(residuals, guess, loss="soft_l1", f_scale=0.02, max_nfev=25).x
-    return Constants._make(float(f"{value:.3g}") for value in np.exp(found))
+    return rounded(Constants._make(np.exp(found)))
 
 
 def _rivals(samples: Samples, predicted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

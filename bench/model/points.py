@@ -11,7 +11,7 @@ from bench.harness.schedules import parsed
 from bench.model.functions import FUNCTIONS
 from bench.rows.points import EXTRA_POINTS, HEADLINE_WIDTH, MAIN_POINTS, argument_shape
 from credit_numba import Schedule
-from credit_numba.kernel.buffer import Buffer, dense_strides
+from credit_numba.kernel.buffer import blank
 from credit_numba.rowwise.function import row_function
 from credit_numba.rowwise.runtime.plan import Plan, Target, target_of
 
@@ -33,16 +33,12 @@ class Point(NamedTuple):
 
     def arguments(self) -> dict[str, Any]:
         """Layouts with no memory, which are enough to plan and compile."""
-        dtype = np.dtype(self.dtype)
-        blanks = tuple(
-            Buffer(0, shape, dense_strides(shape, dtype.itemsize), dtype) for shape in self.shapes()
-        )
+        blanks = tuple(blank(shape, np.dtype(self.dtype)) for shape in self.shapes())
         return row_function(FUNCTIONS[self.function].op).take(blanks, {})
 
     def plan(self, target: Target, wanted: Schedule | None = None) -> Plan:
-        return row_function(FUNCTIONS[self.function].op).new_plan(
-            self.arguments(), wanted or Schedule(), target
-        )
+        function = row_function(FUNCTIONS[self.function].op)
+        return function.new_plan(self.arguments(), wanted or Schedule(), target)
 
 
 class Case(NamedTuple):

@@ -3,12 +3,13 @@
 from collections.abc import Callable
 from typing import Any
 
-import torch
 from torch.nn import functional
 
-from bench.rows.reference import REFERENCES as WORKLOADS
+from bench.rows import reference
+from bench.rows.points import WORKLOADS
 
-REFERENCES: dict[str, Callable[..., Any]] = WORKLOADS | {
+REFERENCES: dict[str, Callable[..., Any]] = {
+    **{name: getattr(reference, name) for name in WORKLOADS},
     "softmax": lambda x: (x.softmax(-1),),
     "variance": lambda x: (x.var(-1, correction=0),),
     "gate": lambda x, y: (functional.silu(x) * y,),
@@ -21,7 +22,5 @@ REFERENCES: dict[str, Callable[..., Any]] = WORKLOADS | {
     "add_and_normalise": lambda x, residual: (functional.normalize(x + residual, dim=-1), x + residual),
     "cosine": lambda x, y: (functional.cosine_similarity(x, y, dim=-1),),
     "min_max_scale": lambda x: ((x - x.amin(-1, True)) / (x.amax(-1, True) - x.amin(-1, True)),),
-    "distillation_gradient": lambda student, teacher: (
-        torch.softmax(student, -1) - torch.softmax(teacher, -1),
-    ),
+    "distillation_gradient": lambda student, teacher: (student.softmax(-1) - teacher.softmax(-1),),
 }

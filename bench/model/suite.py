@@ -38,7 +38,7 @@ class Model(Contest):
     Its parts are fit (which has the paper's points), held-out, softmax and traffic.
     """
 
-    sharing = Sharing.ONE_PROCESS
+    sharing, least_calls = Sharing.ONE_PROCESS, 2
 
     def points(self) -> Sequence[Case]:
         parts = _SWEPT | {"softmax": points.SOFTMAX_GIBIBYTE + points.SOFTMAX_HUGE}
@@ -75,20 +75,17 @@ class Model(Contest):
 
     def _controls(self) -> dict[str, Any]:
         """The published model's inputs: the card's rates, and the time that each cluster size adds."""
-        profile, seconds = self._target.costs.profile, {}
+        profile, seconds = self._target.costs.profile, dict[str, dict[str, float]]()
         with stopwatch(self._device) as watch:
             bench = Bench(self._device, watch)
             for point in points.PAPER[: 1 if self.is_dry else None]:
                 problem = point.plan(self._target).problem
                 barriers = 2 * len(problem.program.stages)
                 twin = bench.control_seconds(point.rows, 1, 0, barriers)
-                seconds[str(point)] = {
-                    str(size): bench.control_seconds(
-                        point.rows, size, shared_bytes(variant, (point.width,)), barriers
-                    )
-                    - twin
-                    for size, variant in paper_variants(problem, profile, self._target.limits).items()
-                }
+                added = seconds.setdefault(str(point), {})
+                for size, variant in paper_variants(problem, profile, self._target.limits).items():
+                    nbytes = shared_bytes(variant, (point.width,))
+                    added[str(size)] = bench.control_seconds(point.rows, size, nbytes, barriers) - twin
         return {"rates": rates_of(profile)._asdict(), "seconds": seconds}
 
     def forms(self, point: Case, contender: str) -> list[Form]:
@@ -98,10 +95,6 @@ class Model(Contest):
 
     def inputs(self, point: Any) -> Tensors:
         return inputs_of(point.point, self.device)
-
-    def input_sets(self, point: Case) -> list[Tensors]:
-        sets = super().input_sets(point)
-        return sets if len(sets) > 1 else [*sets, self.inputs(point)]
 
     def check(self, point: Case, contender: str, inputs: list[Tensors], outputs: list[Tensors]) -> Verdict:
         # Eager PyTorch adds up a huge row in one block, and is not held to our tolerance.

@@ -8,13 +8,14 @@ import numpy as np
 import torch
 
 from bench.harness.ahead import Kernels
+from bench.harness.inputs import random_tensors
 from bench.harness.results import Record
 from bench.harness.schedules import spelled
 from bench.harness.timing import Tensors, poison
 from bench.model.functions import FUNCTIONS
 from bench.model.points import Point
 from bench.model.references import REFERENCES
-from bench.rows.check import TOLERANCES, error_of, random_tensors
+from bench.rows.check import TOLERANCES, error_of
 from credit_numba.gpu.timing import Stopwatch
 from credit_numba.kernel.buffer import Buffer
 from credit_numba.rowwise.runtime import tuning

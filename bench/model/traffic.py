@@ -4,6 +4,7 @@ import csv
 import shutil
 import subprocess
 import sys
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
@@ -30,12 +31,10 @@ def measure() -> dict[str, dict[str, float]]:
 
 
 def parse(output: str) -> dict[str, dict[str, float]]:
-    by_launch: dict[str, float] = {}
+    by_launch = defaultdict[str, float](float)
     for line in csv.DictReader(line for line in output.splitlines() if line.startswith('"')):
         if line["Metric Name"] in _METRICS:
-            by_launch[line["ID"]] = by_launch.get(line["ID"], 0) + float(
-                line["Metric Value"].replace(",", "")
-            )
+            by_launch[line["ID"]] += float(line["Metric Value"].replace(",", ""))
     if len(by_launch) != len(TRAFFIC) * len(SCHEDULES):
         raise RuntimeError(f"ncu reported {len(by_launch)} launches: {output[-1000:]}")
     totals = iter(by_launch.values())

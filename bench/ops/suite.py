@@ -3,10 +3,9 @@
 import importlib
 from collections.abc import Sequence
 
-import torch
-
 from bench.harness.contest import Contest, Form, Verdict
 from bench.harness.inductor import MODE, compiled
+from bench.harness.inputs import random_tensors
 from bench.harness.results import library_of, variant_of
 from bench.harness.suite import Task
 from bench.harness.timing import EAGER_ROUNDS, Tensors
@@ -57,18 +56,5 @@ class Ops(Contest):
 
 
 def random_inputs(job: Job, device: str) -> Tensors:
-    generator = torch.Generator(device=device)
-    generator.seed()
-
-    def random_tensor(name: str) -> torch.Tensor:
-        if name == "target":
-            return torch.randint(job.shape[-1], job.shape_of(name), device=device, generator=generator)
-        tensor = torch.empty(job.shape_of(name), dtype=torch.bfloat16, device=device)
-        if name == "weight":
-            return tensor.uniform_(0.5, 1.5, generator=generator)
-        if name in ("logits", "teacher"):
-            return tensor.normal_(0.0, 2.0, generator=generator)
-        # Off zero, so that a mean left out shows in the check.
-        return tensor.normal_(0.5, 1.0, generator=generator)
-
-    return tuple(map(random_tensor, OPS[job.op].inputs))
+    names = OPS[job.op].inputs
+    return random_tensors(names, list(map(job.shape_of, names)), "bfloat16", device)

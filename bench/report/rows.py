@@ -46,29 +46,19 @@ def summary(results: Results) -> str:
     add("Points faster than both of those", peers, "wins", ".0f")
     add("Points faster than those and the best one-block schedule", baselines, "wins", ".0f", "9 of 30")
     add("Speed over the best of those three, up to width 16,384", narrow, "span", ".2f×")
-    add("The same, as a geometric mean at 65,536", speeds(wide, *_BASELINES), "mean", ".2f×", "1.318×")
+    add("The same at 65,536, as a geometric mean", speeds(wide, *_BASELINES), "mean", ".2f×", "1.318×")
     add("That mean over torch.compile alone", speeds(wide, "compile"), "mean", ".2f×")
-    add(
-        "That mean over the paper's two-barrier protocol in our kernels",
-        speeds(wide, "two_barrier"),
-        "mean",
-        ".2f×",
-    )
-    for width in (50257, 65537):
-        add(
-            f"Least share at {width:,}, where rows start misaligned",
-            shares(results, points_at(width)),
-            "least",
-            ".1%",
-        )
-    add(
-        "Least share in bfloat16 at 65,536",
-        shares(results, points_at(65536, dtype="bfloat16")),
-        "least",
-        ".1%",
-    )
-    add("Least share at 262,144", widest := shares(results, points_at(262144)), "least", ".1%")
-    add("The geometric mean share there", widest, "mean", ".1%")
+    two_barrier = speeds(wide, "two_barrier")
+    add("That mean over the paper's two-barrier protocol in our kernels", two_barrier, "mean", ".2f×")
+    others = {
+        "at 50,257, where rows start misaligned": points_at(50257),
+        "at 65,537, where rows start misaligned": points_at(65537),
+        "in bfloat16 at 65,536": points_at(65536, dtype="bfloat16"),
+        "at 262,144": (widest := points_at(262144)),
+    }
+    for where, points in others.items():
+        add(f"Least share {where}", shares(results, points), "least", ".1%")
+    add("The geometric mean share there", shares(results, widest), "mean", ".1%")
     first = {At(results, FirstCall(name).name): workload.rows for name, workload in WORKLOADS.items()}
     add("Slowest first call, which compiles", [at() / 1e3 for at in first], "most", ".2f s")
     scratch = [at("ours", "allocator_extra_bytes") / count for at, count in first.items()]

@@ -1,4 +1,4 @@
-"""Random arguments for a row function, and the check of its outputs against float64."""
+"""The check of a row function's outputs against float64."""
 
 from collections.abc import Callable, Sequence
 
@@ -17,21 +17,6 @@ TOLERANCES = {
     torch.bfloat16: 2**-8,
     torch.int8: 1e-3,
 }
-
-
-def random_tensors(
-    kinds: Sequence[str], shapes: Sequence[tuple[int, ...]], dtype: str, device: str
-) -> Tensors:
-    generator = torch.Generator(device=device)
-    generator.seed()
-    tensors = tuple(torch.empty(shape, dtype=getattr(torch, dtype), device=device) for shape in shapes)
-    for kind, tensor in zip(kinds, tensors, strict=True):
-        if kind == "matrix":
-            # Off zero, so that a mean left out shows in the check.
-            tensor.normal_(0.5, 1.0, generator=generator)
-        else:
-            tensor.uniform_(0.5, 1.5, generator=generator)
-    return tensors
 
 
 def check_rows(

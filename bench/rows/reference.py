@@ -1,7 +1,5 @@
 """The workloads' definitions, for float64 tensors. No contender shares this code."""
 
-from collections.abc import Callable
-
 from torch import Tensor
 
 from bench.harness.timing import Tensors
@@ -53,13 +51,3 @@ def quantize_rows(x: Tensor) -> Tensors:
     """The quotients stay unrounded, so that the check can tell a near-tie from a mistake."""
     scale = x.abs().amax(-1, keepdim=True) / 127
     return x / scale.masked_fill(scale == 0, 1), scale[:, 0]
-
-
-REFERENCES: dict[str, Callable[..., Tensors]] = {
-    "layer_norm_backward": layer_norm_backward,
-    "weighted_variance_backward": weighted_variance_backward,
-    "pearson_backward": pearson_backward,
-    "softmax_logits_backward": softmax_logits_backward,
-    "lars_step": lars_step,
-    "quantize_rows": quantize_rows,
-}

@@ -10,14 +10,14 @@ import torch
 from bench.harness.contest import Contest, Form, Verdict
 from bench.harness.first_call import measure_first_call
 from bench.harness.inductor import MODE, compiled
+from bench.harness.inputs import random_tensors
 from bench.harness.results import Record
 from bench.harness.schedules import spelled
 from bench.harness.suite import Task
 from bench.harness.timing import Tensors
-from bench.rows.check import check_rows, random_tensors
+from bench.rows import reference, torch_peer
+from bench.rows.check import check_rows
 from bench.rows.points import EXTRA_POINTS, HEADLINE_WIDTH, MAIN_POINTS, WORKLOADS, FirstCall, Point
-from bench.rows.reference import REFERENCES
-from bench.rows.torch_peer import FORMULATIONS
 from credit_numba import CreditError, Schedule, ops
 
 # Enough to compile a kernel, and too brief a launch to move another process's median.
@@ -27,7 +27,7 @@ _WARM_UP_ROWS = 8
 class Rows(Contest):
     """Time the six row workloads beside the ceiling, torch.compile, tuned Triton and our other schedules."""
 
-    has_brief_warm_up = True
+    has_brief_warm_up, alone = True, (FirstCall,)
 
     def points(self) -> Sequence[Point | FirstCall]:
         tiny = [Point(workload, 4096, few_rows=2) for workload in WORKLOADS]
@@ -37,9 +37,6 @@ class Rows(Contest):
         if isinstance(point, FirstCall) or point.is_extra:
             return ["ours"]
         return ["ours", "one_block", "two_barrier", "compile", "triton"]
-
-    def tasks(self, point: Point | FirstCall, contenders: list[str]) -> list[Task]:
-        return [Task(point, contenders, is_alone=isinstance(point, FirstCall))]
 
     def priority(self, task: Task, previous: Task | None) -> tuple[bool, bool, bool, int]:
         """The short extra points fill the end of the run, and a worker reuses its workload's kernels.
@@ -52,7 +49,7 @@ class Rows(Contest):
 
     def forms(self, point: Point, contender: str) -> list[Form]:
         if contender == "compile":
-            return [Form(compiled(FORMULATIONS[point.workload]), MODE, takes_turns=True)]
+            return [Form(compiled(getattr(torch_peer, point.workload)), MODE, takes_turns=True)]
         if contender == "triton":
             from bench.rows import triton_peer  # so that it can fail only where it is used
 
@@ -72,20 +69,18 @@ class Rows(Contest):
     def warm_up_inputs(self, point: Point) -> Tensors:
         inputs = self.inputs(point._replace(few_rows=_WARM_UP_ROWS))
         # PyTorch loads its kernels on first use, which is better done before others wait on the lock.
-        REFERENCES[point.workload](*(each.double() for each in inputs))
+        getattr(reference, point.workload)(*(each.double() for each in inputs))
         return inputs
 
     def check(self, point: Point, contender: str, inputs: list[Tensors], outputs: list[Tensors]) -> Verdict:
         dtypes = [getattr(torch, point.dtype)] * WORKLOADS[point.workload].matrices_written
         dtypes = [torch.int8, torch.float32] if point.writes_int8 else dtypes
-        return check_rows(REFERENCES[point.workload], dtypes, inputs, outputs)
+        return check_rows(getattr(reference, point.workload), dtypes, inputs, outputs)
 
     def measure(self, task: Task) -> list[Record]:
         if not isinstance(first := task.point, FirstCall):
             return super().measure(task)
-        point = (
-            Point(first.workload, 64, few_rows=2) if self.is_dry else Point(first.workload, HEADLINE_WIDTH)
-        )
+        point = Point(first.workload, 64 if self.is_dry else HEADLINE_WIDTH, few_rows=2 * self.is_dry)
         return [measure_first_call(first.name, getattr(ops, first.workload), self.inputs(point))]
 
 

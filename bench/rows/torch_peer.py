@@ -3,8 +3,6 @@
 import torch
 from torch import Tensor
 
-from bench.harness.timing import Call
-
 
 def layer_norm_backward(x: Tensor, dy: Tensor, gamma: Tensor) -> Tensor:
     variance, mean = torch.var_mean(x, -1, correction=0, keepdim=True)
@@ -45,13 +43,3 @@ def quantize_rows(x: Tensor) -> tuple[Tensor, Tensor]:
     scale = x.abs().amax(-1) / 127
     divisor = torch.where(scale > 0, scale, 1.0)
     return torch.round(x / divisor[:, None]).clamp(-127, 127).to(torch.int8), scale
-
-
-FORMULATIONS: dict[str, Call] = {
-    "layer_norm_backward": layer_norm_backward,
-    "weighted_variance_backward": weighted_variance_backward,
-    "pearson_backward": pearson_backward,
-    "softmax_logits_backward": softmax_logits_backward,
-    "lars_step": lars_step,
-    "quantize_rows": quantize_rows,
-}

@@ -28,6 +28,8 @@ class Shapes(Contest):
     The draws are over function, dtype, axis, layout and shape. Its parts are corner and random.
     """
 
+    least_calls = 2
+
     def points(self) -> Sequence[Point]:
         if not self.is_dry:
             return CORNERS + RANDOM
@@ -62,11 +64,6 @@ class Shapes(Contest):
         x = self._array(point)
         weight, bias = (x.new_empty(x.shape[1]).uniform_(0.5, 1.5) for _ in range(2))
         return (x, weight, bias) if point.function == "group_norm" else (x, weight, bias, self._array(point))
-
-    def input_sets(self, point: Point) -> list[Tensors]:
-        """Two calls at least, so that the gap between replays counts for less."""
-        sets = super().input_sets(point)
-        return sets if len(sets) > 1 else sets * 2
 
     def _array(self, point: Point) -> torch.Tensor:
         axes = list(range(len(point.shape)))
