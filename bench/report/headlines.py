@@ -43,7 +43,7 @@ def headlines(saved: Mapping[str, Results]) -> str:
         f"large arrays run at {core:.0%} of the ceiling or more, the last three with their gradients. "
         f"Jensen-Shannon is {At(ops, 'jsd/4096x151936').over('compile*'):.1f×} torch.compile.\n- In an eager "
         f"loop, cross-entropy with its gradient is {loss.over('torch').of():.1f×} PyTorch and "
-        f"{loss.over('quack'):.1f×} QuACK. Where the host sets the pace we can lose: a small RMSNorm runs at "
+        f"{loss.over('quack'):.1f×} QuACK. Python's time can outweigh the GPU's: a small RMSNorm runs at "
         f"{norm.over('torch'):.2f×} PyTorch.",
         "step": "At 16,384 tokens, [patched](docs/transformers.md) models of the shapes of Llama-3.2-1B and "
         f"Qwen3-0.6B train {steps('torch', '.1f×')} as fast as stock, in {memory} "

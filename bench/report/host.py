@@ -60,7 +60,7 @@ def with_no_gpu(results: Results) -> str:
         }
         for at in points(results)
     ]
-    return table(rows, "Peak memory is over that of the inputs and outputs.")
+    return table(rows, "Peak memory is a multiple of the size of the inputs and outputs.")
 
 
 def simulator(results: Results) -> str:

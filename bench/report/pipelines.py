@@ -34,7 +34,7 @@ def batches(results: Results) -> str:
         for at in points(results, f"{op}/*")
         if int(at.parts[-1]) in (_IMAGES if op == "conv_pair" else _TOKENS)
     ]
-    return table(rows, f"A gain is speed over stream order, for {' / '.join(_LINKS)}.")
+    return table(rows, f"Each cell of gains has the speed over stream order of {' / '.join(_LINKS)}.")
 
 
 def ranges(results: Results) -> str:

@@ -48,7 +48,7 @@ class DeviceFunction(Picklable):
 
     @property
     def targetoptions(self) -> dict[str, Any]:
-        """Numba looks here for `inline`."""
+        """The options that it was declared with. Numba reads `inline` from them."""
         return self._options
 
     @functools.cached_property

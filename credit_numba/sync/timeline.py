@@ -16,15 +16,19 @@ _TALLEST_INCHES, _MOST_NAMES = 20, 100
 
 
 class Span(NamedTuple):
-    """One block's or cluster's work. Times are microseconds from the first start."""
+    """One block's or cluster's work. Times are microseconds from the first start.
+
+    waited: the time in all its waits together.
+    lane: its line in the plot. A stage's spans in one lane do not overlap.
+    """
 
     stage: str
     tile: tuple[int, int]
     start: float
     end: float
-    waited: float  # in all its waits together
+    waited: float
     last_wait_ended: float
-    lane: int  # a stage's spans in one lane do not overlap
+    lane: int
 
     @property
     def wait(self) -> tuple[float, float]:
@@ -34,6 +38,8 @@ class Span(NamedTuple):
 
 
 class Timeline:
+    """When each tile waited and ran. `spans` is a list with a `Span` for each block or cluster."""
+
     def __init__(
         self, names: Sequence[str], tiles: Sequence[np.ndarray], times: Sequence[np.ndarray]
     ) -> None:
@@ -43,7 +49,7 @@ class Timeline:
         self.spans = [span for spans in self._stages for span in spans]
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """In Chrome's trace format, which Perfetto opens."""
+        """Write it in Chrome's trace format, which Perfetto opens."""
         events: list[dict[str, Any]] = []
         for number, spans in enumerate(self._stages):
             events.append(
@@ -58,7 +64,7 @@ class Timeline:
         Path(path).write_text(json.dumps({"traceEvents": events}))
 
     def plot(self, path: str | os.PathLike[str]) -> None:
-        """In the format that the path's suffix names. It needs matplotlib."""
+        """Draw it, in the format that the path's suffix names. It needs matplotlib."""
         stages = max(1, len(self._stages))
         figure = new_figure(9, min(1 + 1.6 * stages, _TALLEST_INCHES))
         axes = figure.subplots()

@@ -12,9 +12,12 @@ from typing import Any
 
 import credit_numba as credit
 from credit_numba import errors
+from credit_numba.rowwise.control.generator import Generator
 from credit_numba.rowwise.explain.facts import Explanation
 from credit_numba.rowwise.op import Op
+from credit_numba.sim.simulation import Simulation
 from credit_numba.sync.handle import Handle
+from credit_numba.sync.timeline import Span, Timeline
 from credit_numba.testing.coverage import Coverage
 
 _log = logging.getLogger("mkdocs.hooks.reference")
@@ -25,9 +28,19 @@ _OPAQUE = {"Copy", "In", "InOut", "Out", "RowStage", "Stage"}
 _RETURNED = {
     "op": ("A row function or an op", Op),
     "explanation": ("What `explain` returns", Explanation),
+    "rng": ("What `default_rng` returns", Generator),
     "kernel": ("A kernel", type(credit.jit(lambda: None))),
+    "device": ("What `simulate` gives its `with` block", Simulation),
     "stage": ("A stage, inside its kernel", Handle),
+    "timeline": ("What `Pipeline.trace` returns", Timeline),
     "covered": ("What `check_kernel` returns", Coverage),
+}
+# In place of their classes' docstrings, which are for the package's developers.
+_INTRODUCTIONS = {
+    "op": "Call it with its own arguments, and any of `axis=`, `out=` and `schedule=` that it supports.",
+    "kernel": "Launch it as `kernel[grid, block, stream, shared_bytes](...)`. It also has Numba's `py_func`, "
+    "`extensions` and `specialized`.",
+    "stage": "The first argument of a `Stage`'s kernel.",
 }
 
 
@@ -45,7 +58,10 @@ def _sections() -> Iterator[str]:
         yield from _entry(name, each)
     for name, (title, kind) in _RETURNED.items():
         yield f"## {title}"
+        yield _INTRODUCTIONS.get(name) or _text(name, kind)
         yield from _methods(name, kind, "###")
+        if kind is Timeline:
+            yield from _entry("Span", Span)
 
 
 def _module(title: str, module: Any) -> Iterator[str]:
@@ -60,13 +76,14 @@ def _module(title: str, module: Any) -> Iterator[str]:
             yield from _module(f"{title}.{name}", value)
 
 
-def _entry(name: str, value: Any, level: str = "###") -> Iterator[str]:
+def _entry(name: str, value: Any, level: str = "###", text: str = "") -> Iterator[str]:
     yield f"{level} {name}"
     if inspect.isclass(value) and issubclass(value, BaseException):
         yield f"```python\nclass {name}({', '.join(base.__name__ for base in value.__bases__)})\n```"
     elif callable(value):
-        yield f"```python\n{name}{_signature(value)}\n```"
-    yield _text(name, value)
+        own = "stage" if name.startswith("stage.") else "self"
+        yield f"```python\n{name}{_signature(value, own)}\n```"
+    yield text or _text(name, value)
     if inspect.isclass(value) and name not in _OPAQUE:
         yield from _methods(name, value, level + "#")
 
@@ -78,14 +95,16 @@ def _methods(title: str, kind: type, level: str) -> Iterator[str]:
     for name, member in sorted(members.items()):
         if (callable(member) or isinstance(member, property)) and member.__doc__:
             yield from _entry(f"{title}.{name}", member, level)
+        elif kind is Generator:
+            yield from _entry(f"{title}.{name}", member, level, f"As `numpy.random.Generator.{name}`.")
 
 
 class _Written(str):
     __repr__ = str.__str__
 
 
-def _signature(function: Any) -> str:
-    """As a caller writes it, without annotations."""
+def _signature(function: Any, own: str) -> str:
+    """As a caller writes it, without annotations. `own` is a method's name for its object."""
 
     def plain(parameter: inspect.Parameter) -> inspect.Parameter:
         default = parameter.default
@@ -94,7 +113,7 @@ def _signature(function: Any) -> str:
         return parameter.replace(annotation=parameter.empty, default=default)
 
     parameters = inspect.signature(function).parameters.values()
-    return str(inspect.Signature([plain(each) for each in parameters if each.name != "self"]))
+    return str(inspect.Signature([plain(each) for each in parameters if each.name != own]))
 
 
 def _text(name: str, value: Any) -> str:

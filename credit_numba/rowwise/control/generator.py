@@ -107,7 +107,7 @@ class Generator:
         return result.astype(dtype)
 
     def choice(self, a: Any, size: Any = None, replace: bool = True, p: Any = None) -> Any:
-        """One element of `a`, or of `range(a)`, with the probabilities `p`. Several need equal ones."""
+        """One element of `a`, or of `range(a)`, with the probabilities `p`. With `size`, leave `p` out."""
         count = len(a) if np.ndim(a) else operator.index(a)
         if size is not None and (p is not None or not replace):
             raise refusals.refusal(
