@@ -32,7 +32,7 @@ def _torch_min_max_scale(x: Tensor, axis: int) -> Tensor:
     return (x - low) / (x.amax(axis, True) - low)
 
 
-OURS: dict[str, Call] = {
+OURS: dict[str, Any] = {
     **{
         name: FUNCTIONS[name].op
         for name in ("softmax", "log_softmax", "logsumexp", "variance", "min_max_scale", "cosine")
