@@ -102,9 +102,9 @@ def _page(parser: argparse.ArgumentParser, name: str, argv: list[str]) -> int:
     add = parser.add_argument
     add("--check", action="store_true", help="change nothing, and exit with 1 if something is out of date")
     add("--results", type=Path, default=_RESULTS, metavar="DIR", help="default: bench/results")
-    add("--page", type=Path, metavar="FILE", help="default: README.md and docs/performance.md")
+    add("--page", type=Path, metavar="FILE", help="default: README.md and the pages in docs")
     options = parser.parse_args(argv)
-    pages = [options.page] if options.page else [_ROOT / "README.md", _ROOT / "docs" / "performance.md"]
+    pages = [options.page] if options.page else [_ROOT / "README.md", *sorted(_ROOT.glob("docs/*.md"))]
     stale = refresh_all(pages, options.results, options.check)
     for path in stale:
         print(f"{path} is {'out of date; run python -m bench page' if options.check else 'rewritten'}")
