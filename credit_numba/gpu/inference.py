@@ -11,6 +11,7 @@ from contextvars import ContextVar
 from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
 from cuda import pathfinder
 from numba.cuda import compiler, types, utils
 from numba.cuda.core import sigutils
@@ -18,6 +19,8 @@ from numba.cuda.core.compiler_lock import global_compiler_lock
 from numba.cuda.cudadrv import nvvm
 from numba.cuda.descriptor import cuda_target
 from numba.cuda.dispatcher import CUDADispatcher
+from numba.cuda.np import numpy_support
+from numba.cuda.typing import npydecl
 
 from credit_numba.gpu import workarounds
 from credit_numba.gpu.abi import type_of
@@ -172,6 +175,21 @@ def attribute_callee(owner: types.Type, name: str) -> TypedFunction | None:
         found = cuda_target.typing_context.find_matching_getattr_template(owner, name)
     overload = found and getattr(found["template"], "_overload_func", None)
     return resolve_call(overload, (owner,)) if overload else None
+
+
+def ufunc_of(operation: Any) -> Any:
+    """What an operator applies to arrays."""
+    operators = npydecl.NumpyRulesArrayOperator._op_map | npydecl.NumpyRulesUnaryArrayOperator._op_map
+    return getattr(np, operators[operation])
+
+
+def ufunc_loop(ufunc: Any, argument_types: Sequence[types.Type]) -> str | None:
+    """The types that Numba computes in, such as "ff->f". Dates keep NumPy's own choice, with their units."""
+    elements = [
+        types.unliteral(each.dtype if isinstance(each, types.Array) else each) for each in argument_types
+    ]
+    loop = numpy_support.ufunc_find_matching_loop(ufunc, elements)
+    return None if loop is None or "m" in loop.ufunc_sig.lower() else loop.ufunc_sig
 
 
 def common_type(first: types.Type, second: types.Type) -> types.Type:

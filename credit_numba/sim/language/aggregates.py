@@ -1,6 +1,6 @@
 """Operations on whole arrays and records, as accesses to their elements one at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -88,10 +88,34 @@ def assign(target: "SimArray | Record", value: Any) -> None:
         target[index] = item
 
 
+def _mean(values: np.ndarray) -> Any:
+    total = values.cumsum(dtype=values.dtype if values.dtype.kind in "fc" else np.float64)[-1]
+    return total / np.float64(values.size)
+
+
+def _variance(values: np.ndarray) -> Any:
+    deviations = values - _mean(values)
+    return _mean((deviations * deviations.conj()).real)
+
+
+# Numba adds in order, and not pairwise, and divides in float64.
+IN_ORDER: dict[str, Callable[[np.ndarray], Any]] = {
+    "sum": lambda values: values.cumsum()[-1],
+    "mean": _mean,
+    "var": _variance,
+    "std": lambda values: np.sqrt(_variance(values)),
+}
+
+
+def _is_given(keyword: tuple[str, Any]) -> bool:
+    """NumPy's functions pass their own defaults on to the method."""
+    return keyword[1] is not None and keyword != ("ddof", 0)
+
+
 def summarise(array: "SimArray", name: str, *arguments: Any, **keywords: Any) -> Any:
     values = np.asarray(array)
-    if name == "sum" and values.size and not arguments and all(v is None for v in keywords.values()):
-        result = values.cumsum()[-1]  # in order, as Numba adds, and not pairwise
+    if name in IN_ORDER and values.size and not arguments and not any(map(_is_given, keywords.items())):
+        result = IN_ORDER[name](values)
     else:
         result = getattr(values, name)(*arguments, **keywords)
     return cast_to(result.dtype)(result) if isinstance(result, np.generic) else result

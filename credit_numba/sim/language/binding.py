@@ -1,12 +1,13 @@
 """Copies of kernel functions in which Numba's names mean the simulator's. The originals never change."""
 
+import cmath
 import importlib
 import math
 import operator
 import sys
 from collections.abc import Callable, Iterator
 from types import BuiltinFunctionType, CellType, CodeType, FunctionType, ModuleType
-from typing import Any
+from typing import Any, TypeGuard
 
 import numba
 import numpy as np
@@ -38,6 +39,7 @@ def _replacements() -> dict[int, Any]:
             (cuda.cg, COOPERATIVE_GROUPS),
             (cuda.libdevice, mathematics.LIBDEVICE),
             (math, mathematics.MATH),
+            (cmath, mathematics.CMATH),
             (numba, {"literal_unroll": CUDA["literal_unroll"], "literally": lambda value: value}),
         )
         for name, meaning in meanings.items()
@@ -135,7 +137,7 @@ class Binder:
             items = [self.translate(item, name) for item in value]
             return value if all(map(operator.is_, items, value)) else same_kind_of_tuple(value, items)
         if isinstance(value, ModuleType):
-            if _package(value.__name__) in HOST_PACKAGES - {"math", "numpy"}:
+            if _package(value.__name__) in HOST_PACKAGES - {"cmath", "math", "numpy"}:
                 return value
             return self._modules.setdefault(value, BoundModule(value, self))
         if isinstance(value, np.ndarray):
@@ -154,8 +156,7 @@ class Binder:
         is_definition = isinstance(value, FunctionType | BuiltinFunctionType | type)
         module = (value if is_definition else type(value)).__module__ or ""
         if _package(module) != "numba":
-            is_kernel_source = isinstance(value, FunctionType) and _package(module) not in HOST_PACKAGES
-            return self.device_function(value) if is_kernel_source else value
+            return self.device_function(value) if is_users_function(value) else value
         if isinstance(getattr(value, "py_func", None), FunctionType):
             return self.device_function(value)
         if isinstance(value, FunctionType) and module == "numba.cuda.random":
@@ -163,6 +164,13 @@ class Binder:
         if isinstance(value, numba.types.Type | cuda.types.Type):
             return value
         return Range if value is numba.prange else _half_function(value) or Unsupported(name)
+
+
+def is_users_function(value: Any) -> TypeGuard[FunctionType]:
+    return isinstance(value, FunctionType) and _package(value.__module__ or "") not in {
+        *HOST_PACKAGES,
+        "numba",
+    }
 
 
 def _half_function(function: Any) -> Any:

@@ -1,4 +1,4 @@
-"""`math`, builtins and libdevice as the GPU has them: inf and NaN in place of exceptions."""
+"""`math`, `cmath`, builtins and libdevice as the GPU has them: inf and NaN in place of exceptions."""
 
 import builtins
 import math
@@ -50,6 +50,11 @@ def fma(a: Any, b: Any, c: Any) -> Any:
     return kind(Fraction(float(a)) * Fraction(float(b)) + Fraction(float(c)))
 
 
+def power(base: Any, exponent: Any) -> Any:
+    """NumPy takes a square root for 0.5, which differs at -0 and at -inf."""
+    return abs(base) if exponent == 0.5 and base in (0, -math.inf) else np.power(base, exponent)
+
+
 _SAME_NAME = (
     "cbrt ceil copysign cos cosh degrees exp exp2 expm1 fabs floor fmod hypot isfinite isinf isnan log log10 "
     "log1p log2 modf nextafter radians sin sinh sqrt tan tanh trunc"
@@ -58,7 +63,7 @@ MATH: dict[str, Function] = {
     **{name: _on_reals(getattr(np, name)) for name in _SAME_NAME.split()},
     **{f"a{name}": _on_reals(getattr(np, f"arc{name}")) for name in ("sin", "cos", "tan", "tan2")},
     **{f"a{name}": _on_reals(getattr(np, f"arc{name}")) for name in ("sinh", "cosh", "tanh")},
-    "pow": lambda base, power: np.power(_real(base), int(power) if isinstance(power, np.integer) else power),
+    "pow": lambda base, by: power(_real(base), int(by) if isinstance(by, np.integer) else by),
     "ldexp": lambda value, exponent: np.ldexp(_real(value), int(exponent)),
     "frexp": _frexp,
     "erf": _total(math.erf),
@@ -66,6 +71,21 @@ MATH: dict[str, Function] = {
     "gamma": _total(math.gamma),
     "lgamma": _total(math.lgamma, at_pole=math.inf),
     "remainder": lambda a, b: type(_real(a))(math.remainder(a, b) if b and math.isfinite(a) else math.nan),
+}
+
+
+def _on_complexes(ufunc: Function) -> Function:
+    return lambda value: ufunc(value if isinstance(value, np.complexfloating) else np.complex128(value))
+
+
+_log = _on_complexes(np.log)
+_CIRCULAR = ("sin", "cos", "tan", "sinh", "cosh", "tanh")
+CMATH: dict[str, Function] = {
+    **{name: _on_complexes(getattr(np, name)) for name in ("exp", "log10", "sqrt", *_CIRCULAR)},
+    **{f"a{name}": _on_complexes(getattr(np, f"arc{name}")) for name in _CIRCULAR},
+    "log": lambda value, base=None: _log(value) if base is None else _log(value) / _log(base),
+    "polar": lambda value: (np.abs(value), np.angle(value)),
+    "rect": lambda radius, angle: np.complex128(radius * np.cos(angle), radius * np.sin(angle)),
 }
 
 

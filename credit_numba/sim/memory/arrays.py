@@ -5,6 +5,7 @@ import math
 import operator
 from collections.abc import Iterator
 from sys import _getframe
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -124,16 +125,20 @@ class SimArray:
         return self.data.flags
 
     @property
+    def ctypes(self) -> SimpleNamespace:
+        return SimpleNamespace(data=self.memory.address + self.start)
+
+    @property
     def T(self) -> "SimArray":
         return self.transpose()
 
     @property
     def real(self) -> "SimArray":
-        return self._retyped(self.data.real, 0)
+        return self.retyped(self.data.real, 0)
 
     @property
     def imag(self) -> "SimArray":
-        return self._retyped(self.data.imag, self.itemsize // 2)
+        return self.retyped(self.data.imag, self.itemsize // 2)
 
     @property
     def flat(self) -> Flat:
@@ -256,7 +261,7 @@ class SimArray:
             raise
 
     def view(self, dtype: Any) -> "SimArray":
-        return self._retyped(self.data.view(as_dtype(dtype)), 0)
+        return self.retyped(self.data.view(as_dtype(dtype)), 0)
 
     def reshape(self, *shape: Any) -> "SimArray":
         if not self.data.flags.c_contiguous:
@@ -319,7 +324,7 @@ class SimArray:
         if isinstance(index, np.integer) and 0 <= index < self.fast_length:
             return index, self.start + int(index) * self.step
         if isinstance(index, str):
-            return self._retyped(self.data[index], self.data.dtype.fields[index][1]), None  # type: ignore[index]
+            return self.retyped(self.data[index], self.data.dtype.fields[index][1]), None  # type: ignore[index]
         parts = index if isinstance(index, tuple) else (index,)
         shape, strides = self.shape, self.strides
         address, axis, is_view = self.start, 0, False
@@ -350,7 +355,8 @@ class SimArray:
             self.check_aligned(address, self.data.dtype.alignment)
         return tuple(checked), address
 
-    def _retyped(self, data: np.ndarray, offset: int) -> "SimArray":
+    def retyped(self, data: np.ndarray, offset: int) -> "SimArray":
+        """A view of any dtype, which starts `offset` bytes after this one."""
         array = SimArray.declare(data, self.memory, self.start + offset, None, self.is_private)
         array.declaration = self.declaration
         # Numba reads the fields of a packed record bytewise.

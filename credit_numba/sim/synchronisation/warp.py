@@ -102,6 +102,8 @@ class Warp:
             return value
         if int(mask) >> source & 1:
             check_attendance(thread, next((each for each in self._exited if each.lane == source), None))
+        if not isinstance(value, int | float | complex | np.generic):  # an unassigned variable
+            return value
         # Undefined on hardware, and harmless as long as the kernel discards it.
         dtype = typed(value).dtype
         return cast_to(dtype)(poisoned(dtype.itemsize).view(dtype)[0])

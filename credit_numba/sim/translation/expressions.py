@@ -14,11 +14,16 @@ from credit_numba.errors import CreditError
 from credit_numba.gpu import inference
 from credit_numba.gpu.inference import TypedFunction
 from credit_numba.intrinsics.definition import Intrinsic
+from credit_numba.intrinsics.emitter import dtype_of
 from credit_numba.location import is_in_package
-from credit_numba.sim.language.binding import REPLACEMENTS, Binder, Unsupported
+from credit_numba.sim.language import numpy_calls
+from credit_numba.sim.language.binding import REPLACEMENTS, Binder, Unsupported, is_users_function
+from credit_numba.sim.language.scalars import cast_to
 from credit_numba.sim.memory import elements
+from credit_numba.sim.memory.arguments import Pointer
 from credit_numba.sim.memory.arrays import SimArray, constant_array
-from credit_numba.sim.translation.operators import Operators
+from credit_numba.sim.translation.numbers import slice_member
+from credit_numba.sim.translation.operators import IN_PLACE, Operators
 from credit_numba.sim.translation.values import NUMBERS, Unassigned, converted, from_source, to_source
 from credit_numba.sim.translation.variables import Variables
 from credit_numba.sim.translation.writer import Operand, Writer
@@ -100,10 +105,17 @@ class Expressions:
             return Operand(text, signature.return_type)
         if overloaded := self.overloaded(function, operands, signature):
             return overloaded
-        cast = map(self._writer.cast, operands, signature.args)
-        return self._from_source(
-            self._writer.call(function, *(each.text for each in cast)), signature.return_type
-        )
+        texts = list(map(self._to_source, map(self._writer.cast, operands, signature.args)))
+        if isinstance(signature.return_type, types.Array):
+            outputs = 1 if function in IN_PLACE else 0
+            ufunc = inference.ufunc_of(IN_PLACE.get(function, function))
+            return self._ufunc(ufunc, texts + texts[:outputs], signature.args, signature.return_type)
+        return self._from_source(self._writer.call(function, *texts), signature.return_type)
+
+    def _ufunc(self, ufunc: np.ufunc, texts: list[str], given: Sequence[Any], result: types.Type) -> Operand:
+        loop = inference.ufunc_loop(ufunc, [*given[: ufunc.nin], result])
+        constants = map(self._writer.constant, (ufunc, loop))
+        return self._from_source(self._writer.call(numpy_calls.ufunc, *constants, *texts), result)
 
     def overloaded(self, function: Any, operands: Sequence[Operand], signature: Any) -> Operand | None:
         callee = inference.operator_callee(function, signature)
@@ -170,8 +182,9 @@ class Expressions:
             overload = inference.method_overload(kind)
             if overload and not overload.__module__.startswith(("numba.", "credit_numba.")):
                 return Operand(owner.text, kind)
-            is_number = isinstance(owner.type, NUMBERS)
-            return Operand(f"{self._to_source(owner)}.{name}" if is_number else text, kind)
+            return Operand(self._method(owner, name), kind)
+        if isinstance(owner.type, types.SliceType):
+            return Operand(self._writer.call(slice_member, owner.text, self._writer.constant(name)), kind)
         if isinstance(owner.type, types.BaseNamedTuple) and name in owner.type.fields:
             return Operand(text, owner.type[owner.type.fields.index(name)])
         if str(owner.type) == "Dim3":
@@ -181,6 +194,16 @@ class Expressions:
         if (callee := inference.attribute_callee(owner.type, name)) and is_users(callee):
             return self._call_typed(callee, [owner], {})
         return self._from_source(text, kind)
+
+    def _method(self, owner: Operand, name: str) -> str:
+        writer = self._writer
+        if isinstance(owner.type, NUMBERS):
+            return f"{writer.call(dtype_of(types.unliteral(owner.type)).type, owner.text)}.{name}"
+        if isinstance(owner.type, types.Array) and not hasattr(SimArray, name):
+            return writer.call(numpy_calls.method, owner.text, writer.constant(name))
+        if owner.type == types.ffi and name == "from_buffer":
+            return writer.constant(Pointer)
+        return f"{owner.text}.{name}"
 
     def _getitem(self, expression: Any, _: types.Type) -> Operand:
         return self._item(expression, self._operand(expression.index))
@@ -209,6 +232,8 @@ class Expressions:
             data = self.checked(elements.read, owner, index)
             is_pythons = isinstance(result, types.Integer | types.Boolean) or result == types.float64
             return Operand(f"{data}.item({index.text})" if is_pythons else f"{data}[{index.text}]", result)
+        if isinstance(owner.type, types.Array) and has_array(index.type):
+            return Operand(writer.call(numpy_calls.gather, owner.text, index.text), result)
         overloaded = self.overloaded(operator.getitem, (owner, index), signature)
         return overloaded or self._from_source(f"{owner.text}[{index.text}]", result)
 
@@ -248,7 +273,8 @@ class Expressions:
             return Operand(
                 f"{self.thread}.block.barrier.sync({self.thread}, {writer.call(sys._getframe)})", result
             )
-        if isinstance(kind, types.NumberClass) and isinstance(result, NUMBERS):
+        is_cast = isinstance(kind, types.NumberClass) or (key is int and len(operands) == 1)
+        if is_cast and isinstance(result, NUMBERS):
             return writer.cast(writer.cast(operands[0], signature.args[0]), result)
         if isinstance(result, types.BaseNamedTuple) and isinstance(kind, types.NamedTupleClass):
             members = [*operands, *(keywords[name] for name in result.fields[len(operands) :])]
@@ -268,11 +294,11 @@ class Expressions:
             if isinstance(kind, types.BoundFunction):
                 operands = [Operand(function.text, kind.this), *operands]
             return self._call_typed(callee, operands, keywords)
+        if is_users_function(key) and not callee:
+            return Operand(writer.call(Unsupported(f"{key.__name__}, which is lowered by hand")), result)
         wanted = _wanted(signature, len(operands), list(keywords))
-        if isinstance(key, np.ufunc) and isinstance(result, types.Float):
-            wanted = [
-                result if isinstance(each, types.Integer) and key is not np.ldexp else each for each in wanted
-            ]
+        if key in (np.round, np.around) and isinstance(result, types.Float):
+            wanted[0] = result
         texts = [
             prefix + self._to_source(writer.copied(operand, target) if target is not None else operand)
             for prefix, operand, target in zip(
@@ -282,8 +308,24 @@ class Expressions:
                 strict=True,
             )
         ]
-        text = f"{function.text}{'.meaning' * isinstance(key, Intrinsic)}({', '.join(texts)})"
+        if isinstance(key, np.ufunc) and key.nout == 1:
+            return self._ufunc(key, texts, signature.args, result)
+        text = self._call_source(function, key, texts, result)
         return self._from_source(text, result) if is_used else Operand(text, result)
+
+    def _call_source(self, function: Operand, key: Any, texts: list[str], result: types.Type) -> str:
+        writer = self._writer
+        if key is sum and isinstance(result, NUMBERS):  # the start's type is the total's
+            start = texts[1].removeprefix("start=") if texts[1:] else 0
+            return writer.call(sum, texts[0], writer.call(cast_to(dtype_of(result)), start))
+        is_numpys = (getattr(key, "__module__", None) or "").partition(".")[0] == "numpy"
+        if is_numpys and (has_array(result) or result == types.none):
+            return writer.call(numpy_calls.call, function.text, *texts)
+        text = f"{function.text}{'.meaning' * isinstance(key, Intrinsic)}({', '.join(texts)})"
+        if key in (np.iinfo, np.finfo):  # named tuples in Numba
+            return writer.call(operator.attrgetter(*result.fields), text)
+        is_method = isinstance(function.type, types.BoundFunction)
+        return writer.call(numpy_calls.own, text) if is_method and isinstance(result, types.Array) else text
 
     def _call_typed(
         self, callee: TypedFunction, operands: Sequence[Operand], keywords: dict[str, Operand]
@@ -310,6 +352,12 @@ def is_element(owner: types.Type, index: types.Type) -> bool:
         and len(parts) == owner.ndim
         and all(isinstance(part, types.Integer) for part in parts)
     )
+
+
+def has_array(kind: types.Type) -> bool:
+    if isinstance(kind, types.BaseTuple):
+        return any(map(has_array, kind))
+    return has_array(kind.dtype) if isinstance(kind, types.List) else isinstance(kind, types.Array)
 
 
 def _is_numbas_helper(kind: types.Type, callee: TypedFunction) -> bool:

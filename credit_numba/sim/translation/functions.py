@@ -28,7 +28,7 @@ NOTE = "It would not compile for a GPU. credit.simulate(typed=False) runs a kern
 def translate(typed: TypedFunction) -> Any:
     if typed.translation is None:
         source, binder = typed.function, Binder(Helper)
-        namespace = _for_debugger(source, binder) | {"__builtins__": BUILTINS}
+        namespace = _for_debugger(source, binder) | {"__builtins__": _OtherGlobals(source.__globals__)}
         # It exists before its code does, because a function may call itself.
         typed.translation = function = FunctionType((lambda: None).__code__, namespace, source.__name__)
         try:
@@ -37,6 +37,17 @@ def translate(typed: TypedFunction) -> Any:
             typed.translation = None
             raise
     return typed.translation
+
+
+class _OtherGlobals(dict[str, Any]):
+    """The builtins, and for a debugger the rest of the module. A copy would keep its old values alive."""
+
+    def __init__(self, module: dict[str, Any]) -> None:
+        super().__init__(BUILTINS)
+        self._module = module
+
+    def __missing__(self, name: str) -> Any:
+        return self._module[name]
 
 
 def _for_debugger(source: Any, binder: Binder) -> dict[str, Any]:

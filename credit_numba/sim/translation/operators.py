@@ -9,6 +9,7 @@ import numpy as np
 from numba.cuda import types
 
 from credit_numba.gpu.inference import common_type
+from credit_numba.sim.language import mathematics
 from credit_numba.sim.translation import numbers
 from credit_numba.sim.translation.values import NUMBERS, from_source, limits
 from credit_numba.sim.translation.writer import Operand, Writer
@@ -24,7 +25,6 @@ IN_PLACE = {
     getattr(operator, f"i{name.rstrip('_')}"): getattr(operator, name)
     for name in "add sub mul truediv floordiv mod pow lshift rshift and_ or_ xor".split()  # noqa: SIM905
 }
-INT64 = limits(types.int64)
 
 
 def _bounds(operand: Operand, cast: types.Integer) -> tuple[int, int]:
@@ -57,7 +57,7 @@ class Operators:
         if function in (min, max):
             if len(cast) == 2 and all(each.type in (types.float32, types.float64) for each in cast):
                 both = [self._writer.cast(each, result).text for each in cast]
-                return self._writer.call(np.fmax if function is max else np.fmin, *both)
+                return self._writer.call(numbers.larger if function is max else numbers.smaller, *both)
             return self._extreme(function, cast, result)
         if function is round:
             return self._round(cast, result)
@@ -110,7 +110,8 @@ class Operators:
                 return writer.call(numbers.integer_power, a, right.text, *limits(result))
             return writer.call(numbers.real_power, a, right.text)
         right = writer.cast(right, result)
-        if function in DIVISIONS and self._checks_division:
+        # Numba checks a complex divisor whatever the options.
+        if function in DIVISIONS and (self._checks_division or isinstance(result, types.Complex)):
             right = Operand(writer.call(numbers.nonzero, right.text), result)
         if function in BITWISE:
             return f"({a} {BITWISE[function]} {right.text})"
@@ -122,6 +123,8 @@ class Operators:
         if function is operator.truediv:
             by_zero = writer.call(np.divide, a, b)
             return f"({a} / {b} if {b} else {by_zero})" if result == types.float64 else f"({a} / {b})"
+        if function is operator.pow and isinstance(result, types.Float):
+            return writer.call(mathematics.power, a, b)
         ufunc = np.power if function is operator.pow else DIVISIONS.get(function)
         return None if ufunc is None else writer.call(ufunc, a, b)
 
@@ -156,6 +159,6 @@ class Operators:
         writer = self._writer
         value = writer.cast(operands[0], types.float64).text
         if len(operands) == 1:
-            return writer.call(numbers.truncate, writer.call(np.rint, value), *INT64)
+            return writer.call(numbers.truncate, writer.call(np.rint, value), *numbers.INT64)
         rounded = writer.call(numbers.round_to_digits, value, operands[1].text)
         return writer.cast(Operand(rounded, types.float64), result).text

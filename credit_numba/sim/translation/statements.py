@@ -11,12 +11,12 @@ from numba.cuda import types
 from numba.cuda.core import analysis, ir
 
 from credit_numba.gpu.inference import TypedFunction
-from credit_numba.sim.language import loops
+from credit_numba.sim.language import loops, numpy_calls
 from credit_numba.sim.language.binding import Binder, Unsupported
 from credit_numba.sim.memory import elements
 from credit_numba.sim.scheduling.running import current_thread
 from credit_numba.sim.translation.control_flow import Block, Layout
-from credit_numba.sim.translation.expressions import Expressions, is_element
+from credit_numba.sim.translation.expressions import Expressions, has_array, is_element
 from credit_numba.sim.translation.values import NUMBERS, TIMES
 from credit_numba.sim.translation.variables import Variables, source_name
 from credit_numba.sim.translation.writer import Operand, Writer
@@ -173,6 +173,8 @@ class Statements:
         if isinstance(owner.type, types.Array):
             if isinstance(value.type, (*NUMBERS, *TIMES, types.IntEnumMember, types.Optional)):
                 value = writer.cast(value, owner.type.dtype)
+            if has_array(index.type):
+                return writer.call(numpy_calls.scatter, owner.text, index.text, value.text)
             if is_element(owner.type, index.type):
                 return (
                     f"{self._expressions.checked(elements.write, owner, index)}[{index.text}] = {value.text}"

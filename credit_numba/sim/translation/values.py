@@ -24,15 +24,13 @@ NUMBERS = (types.Number, types.Boolean)
 class Unassigned:
     """A variable on a path that never assigned it. It may be copied or shuffled, and nothing else."""
 
-    __array_ufunc__ = None
-
     def __init__(self, name: str) -> None:
         self._name = name
 
     def __repr__(self) -> str:
         return "<unassigned>"
 
-    def _fail(self, *_: Any) -> NoReturn:
+    def _fail(self, *_: Any, **__: Any) -> NoReturn:
         raise UnboundLocalError(f"{self._name!r} is used, but the thread's path did not assign it")
 
     def __getattr__(self, name: str) -> Any:
@@ -42,8 +40,15 @@ class Unassigned:
 for _name in "add sub mul truediv floordiv mod pow and or xor lshift rshift".split():  # noqa: SIM905
     setattr(Unassigned, f"__{_name}__", Unassigned._fail)
     setattr(Unassigned, f"__r{_name}__", Unassigned._fail)
-for _name in "eq ne lt le gt ge neg pos abs invert bool int index float str iter".split():  # noqa: SIM905
+_USES = "eq ne lt le gt ge neg pos abs invert bool int index float complex str iter array_ufunc"
+for _name in _USES.split():
     setattr(Unassigned, f"__{_name}__", Unassigned._fail)
+
+
+class UnassignedSequence(Unassigned):
+    """A class of its own, since NumPy rewrites the error of anything that can be indexed."""
+
+    __getitem__ = __setitem__ = __len__ = Unassigned._fail
 
 
 def limits(kind: types.Integer) -> tuple[int, int]:
@@ -55,7 +60,7 @@ def holds(wide: types.Integer, narrow: types.Integer) -> bool:
 
 
 def _passing_unassigned(convert: Conversion | None) -> Conversion | None:
-    return convert and (lambda value: value if type(value) is Unassigned else convert(value))
+    return convert and (lambda value: value if isinstance(value, Unassigned) else convert(value))
 
 
 def _passing_none(convert: Conversion | None) -> Conversion | None:
@@ -97,6 +102,8 @@ def conversion(source: types.Type, target: types.Type) -> Conversion | None:
             return None if holds(target, source) else lambda value: numbers.wrap(value, lowest, highest)
         if isinstance(source, types.Number):
             return lambda value: numbers.truncate(value, lowest, highest)
+        if isinstance(source, TIMES):
+            return lambda value: numbers.wrap(int(value.view(np.int64)), lowest, highest)
     if isinstance(source, types.Integer) and target == types.float32:
         return numbers.to_float32 if source.bitwidth == 64 else np.float32
     return _constructor(target)

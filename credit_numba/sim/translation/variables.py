@@ -3,10 +3,11 @@
 from collections import Counter, defaultdict
 from typing import Any
 
+from numba.cuda import types
 from numba.cuda.core import analysis, ir
 
 from credit_numba.gpu.inference import TypedFunction
-from credit_numba.sim.translation.values import Unassigned, conversion
+from credit_numba.sim.translation.values import Unassigned, UnassignedSequence, conversion
 from credit_numba.sim.translation.writer import Operand, Writer
 
 
@@ -83,4 +84,5 @@ class Variables:
         return [f"{self.own(name)} = {self.nothing(name)}" for name in sorted(live)]
 
     def nothing(self, name: str) -> str:
-        return self._writer.constant(Unassigned(source_name(name)))
+        is_indexed = isinstance(self._typed.types[name], types.BaseTuple | types.Array | types.Record)
+        return self._writer.constant((UnassignedSequence if is_indexed else Unassigned)(source_name(name)))

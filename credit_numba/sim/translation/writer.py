@@ -61,7 +61,7 @@ class Writer:
         cast = self.cast(operand, target)
         if cast.text == operand.text or isinstance(operand.type, types.Literal):
             return cast
-        is_unassigned = f"{self.call(type, operand.text)} is {self.constant(Unassigned)}"
+        is_unassigned = self.call(isinstance, operand.text, self.constant(Unassigned))
         return Operand(f"({operand.text} if {is_unassigned} else {cast.text})", target)
 
     def wrapped(self, text: str, kind: types.Integer) -> str:

@@ -1,5 +1,6 @@
 """Values that depend on the types that Numba infers."""
 
+import cmath
 import math
 
 import ml_dtypes
@@ -67,6 +68,51 @@ def test_floats(run):
     tenth = float(x[0])
     expected = [2**31 + 1, np.float32(-0.3), tenth * 3, tenth * tenth, tenth, 2**60 + 2**37, 2, math.inf]
     assert out.tolist() == expected
+
+
+def test_integer_powers_keep_53_bits(run):
+    @credit.jit
+    def square(x, out):
+        out[0] = x[0] ** 2
+
+    run(square, 1, 1, np.array([2**31 - 1], np.int32), out := np.zeros(1, np.int64))
+    assert out[0] == (2**31 - 1) ** 2 - 1
+
+
+def test_special_values(run):
+    @credit.jit
+    def compute(x, out):
+        zero = x[0]
+        out[0], out[1] = (-1 / zero) ** 0.5, math.pow(-zero, 0.5)
+        out[2], out[3] = max(zero, -zero), min(-zero, zero)
+        out[4] = round(zero - 3, -1)
+        out[5] = cmath.log(zero).real
+        out[6] = float32(zero + 0.1) in (0.1, 0.2)
+
+    run(compute, 1, 1, np.zeros(1), out := np.ones(7))
+    assert out.tobytes() == np.array([math.inf, 0, 0, -0.0, 0, -math.inf, 0]).tobytes()
+
+
+def test_bits_limits_and_addresses(run):
+    @credit.jit
+    def compute(bits, times, out):
+        out[0] = bits[0].view(np.float64)
+        out[1], out[2] = np.iinfo(np.int16).max, np.finfo(np.float32).eps
+        out[3] = np.int64(times[0]) + int(times[0])
+        out[4] = out[2:].ctypes.data - out.ctypes.data
+        out[5] = slice(None, 5).start + slice(None, 5).step
+
+    run(compute, 1, 1, np.array([1.5]).view(np.int64), np.array([7], "m8[s]"), out := np.zeros(6))
+    assert out.tolist() == [1.5, 32767, 2**-23, 14, 16, 1]
+
+
+def test_a_complex_division_by_zero_is_always_an_error():
+    @credit.jit
+    def divide(x):
+        x[0] = 1 / x[0]
+
+    with credit.simulate(), pytest.raises(ZeroDivisionError):
+        divide[1, 1](np.zeros(1, np.complex64))
 
 
 def test_a_float_that_an_integer_cannot_hold():

@@ -125,6 +125,48 @@ def test_using_an_unassigned_variable_is_an_error(dtype):
         broadcast[1, 32](np.zeros(32, dtype), 1)
 
 
+@credit.jit
+def misuse(x, way):
+    if x[0]:
+        value, pair, view = x[0], (x[0], x[1]), x[1:]
+    x[0] = value % 2 if way == 0 else max(value, 1.0) if way == 1 else pair[0] if way == 2 else view[1:][0]
+
+
+@pytest.mark.parametrize("way", range(4))
+def test_every_use_of_an_unassigned_variable_is_named(way):
+    with credit.simulate(), pytest.raises(UnboundLocalError, match="is used, but"):
+        misuse[1, 1](np.zeros(3), way)
+
+
+def test_an_unassigned_variable_may_shuffle_with_a_lane_outside_the_mask(run):
+    @credit.jit
+    def kernel(out):
+        t = cuda.threadIdx.x
+        if t == 1:
+            value = out[1] + 5
+        taken = cuda.shfl_down_sync(0b111, value, 1)
+        if t == 0:
+            out[0] = taken
+
+    run(kernel, 1, 3, out := np.zeros(2))
+    assert out[0] == 5
+
+
+def test_a_function_that_is_lowered_by_hand_is_refused():
+    def same(value):
+        return 99
+
+    extending.type_callable(same)(lambda context: lambda value: value)
+    extending.lower_builtin(same, cuda.types.float64)(lambda context, builder, signature, given: given[0])
+
+    @credit.jit
+    def kernel(x):
+        x[0] = same(x[0])
+
+    with pytest.raises(credit.CreditError, match="does not support same, which is lowered by hand"):
+        simulated(kernel, np.zeros(1))
+
+
 def exchange(x):
     cuda.atomic.exch(x, 0, x[0])
 
@@ -217,11 +259,11 @@ def test_print_and_breakpoint(capsys, monkeypatch):
 
     def look():
         frame = sys._getframe(1)
-        print(eval("total, x[0], cuda.threadIdx.x", frame.f_globals, frame.f_locals))
+        print(eval("total, x[0], cuda.threadIdx.x, Shade.DARK.value", frame.f_globals, frame.f_locals))
 
     monkeypatch.setattr(sys, "breakpointhook", look)
     simulated(kernel, np.ones(1, np.int8))
-    assert capsys.readouterr().out == "total 4 0\n(4, 1, 0)\n"
+    assert capsys.readouterr().out == "total 4 0\n(4, 1, 0, 1)\n"
 
 
 def test_two_barriers_on_one_line_are_two():
