@@ -3,7 +3,7 @@
 A thread keeps its sums against the largest value so far, and rescales them when that grows.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from credit_numba.rowwise.ir.node import Node, ancestors
@@ -38,8 +38,7 @@ def _rescaled(nodes: Sequence[Node], first: Pass, second: Pass) -> tuple[Rescale
     maxima = {nodes[at].operands[0]: at for at in first.reductions if nodes[at].op == "reduce maximum"}
     sums = []
     for total in filter(late.__contains__, second.reductions):
-        gap = _exponent(nodes, nodes[total].operands[0], late) if nodes[total].op == "reduce add" else None
-        if gap is None or nodes[gap].op != "subtract":
+        if (gap := _exponent(nodes, total)) is None or nodes[gap].op != "subtract":
             return None
         row, shift = nodes[gap].operands
         if row not in maxima or nodes[shift].is_row or maxima[row] not in ancestors(nodes, [shift]):
@@ -50,11 +49,10 @@ def _rescaled(nodes: Sequence[Node], first: Pass, second: Pass) -> tuple[Rescale
     return tuple(sums) if is_clear else None
 
 
-def _exponent(nodes: Sequence[Node], term: int, late: Collection[int]) -> int | None:
-    """`z`, if the term is `exp(z)` times factors that are not `late`."""
-    while nodes[term].op == "multiply":
-        waiting = [at for at in nodes[term].operands if at in late]
-        if len(waiting) != 1:
-            return None
-        (term,) = waiting
-    return nodes[term].operands[0] if nodes[term].op in ("exp", "quick_exp") else None
+def _exponent(nodes: Sequence[Node], total: int) -> int | None:
+    """`z`, if the total is `exp(z).sum()`.
+
+    With another factor, the terms of masked columns could overflow before a larger maximum makes them 0.
+    """
+    term = nodes[nodes[total].operands[0]]
+    return term.operands[0] if nodes[total].op == "reduce add" and term.op in ("exp", "quick_exp") else None

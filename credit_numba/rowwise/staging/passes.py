@@ -35,7 +35,7 @@ class Pass:
 
 
 class Rescaled(NamedTuple):
-    """The nodes of `total = (exp(x - shift) * ...).sum()`, where `shift` follows from `maximum = x.max()`."""
+    """The nodes of `total = exp(x - shift).sum()`, where `shift` follows from `maximum = x.max()`."""
 
     total: int
     maximum: int

@@ -25,7 +25,7 @@ WIDE = blank((64, 2**22), np.dtype(F4))
 @pytest.mark.parametrize(
     ("name", "width", "dtype", "schedule"),
     [
-        ("softmax_logits_backward", 333, BFLOAT16, Schedule(2, 32, "shared", split=2, online=True)),
+        ("cross_entropy_with_grad", 333, BFLOAT16, Schedule(2, 32, "shared", split=2, online=True)),
         ("layer_norm", 131, F4, Schedule(1, 32, "registers", split=3)),
         ("log_softmax", 700, F8, Schedule(1, 32, split=2, online=True)),
     ],
@@ -61,12 +61,23 @@ def test_online_sums_keep_the_meaning_of_infinities(schedule):
         assert_close(ops.logsumexp(x, schedule=schedule), expected[1])
 
 
+def test_an_online_sum_takes_a_shift_that_is_guarded_against_infinities():
+    function = credit.rowwise(lambda x: np.exp(x - np.clip(x.max(), -1e30, 1e30)).sum())
+    x = by_columns(np.array([[-np.inf] * 3, [0, np.inf, 1], [2, -np.inf, 2]], F4))
+    with credit.simulate():
+        assert function(x, schedule=Schedule(1, 32, "reread", strip=4, online=True)).tolist() == [
+            0,
+            np.inf,
+            2,
+        ]
+
+
 @pytest.mark.parametrize(
     "body",
     [
         lambda x: np.exp(x - x.min()).sum(),
         lambda x: np.exp(2 * x - x.max()).sum(),
-        lambda x: (np.exp(x - x.max()) * (x - x.max())).sum(),
+        lambda x: (np.exp(x - x.max()) * x).sum(),
         lambda x: (np.exp(x - x.max()) ** 2).sum(),
         lambda x: np.exp(x - x.max()).sum() + (x == x.max()).sum(),
         lambda x: np.exp(x - x.max()).prod(),

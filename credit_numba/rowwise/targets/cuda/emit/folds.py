@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from credit_numba.intrinsics.arithmetic import OPERATIONS, multiply_add, where
+from credit_numba.intrinsics.arithmetic import OPERATIONS, multiply_add
 from credit_numba.intrinsics.definition import Intrinsic, macro
 from credit_numba.rowwise.ir.node import Node
 from credit_numba.rowwise.staging.passes import Pass
@@ -16,9 +16,13 @@ Values = dict[int, Any]  # by node
 
 
 def _finite(maximum: Any, dtype: np.dtype) -> Any:
-    """What an online sum's exponents are measured from. Infinity less infinity would make them NaN."""
-    is_infinite = OPERATIONS["equal"](OPERATIONS["absolute"](maximum), dtype.type(np.inf))
-    return where(OPERATIONS["invert"](is_infinite), maximum, dtype.type(0))
+    """What an online sum's exponents are measured from: the finite number nearest to the maximum.
+
+    Infinity less infinity would make them NaN. From any other number, the move to the function's own shift
+    could multiply 0 by infinity.
+    """
+    largest = np.finfo(dtype).max
+    return OPERATIONS["minimum"](OPERATIONS["maximum"](maximum, -largest), largest)
 
 
 def _rescaled(total: Any, old: Any, new: Any) -> Any:
