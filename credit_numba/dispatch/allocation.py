@@ -41,6 +41,15 @@ def model_for_scratch(buffers: Iterable[Buffer]) -> Buffer:
     return model
 
 
+def refuses_captured_scratch(model: Buffer) -> bool:
+    """Whether a CUDA graph can capture a call beside this array, but only if the call allocates nothing."""
+    return (
+        model.device is not None
+        and model.owner is not None
+        and isinstance(owner_library(model), CuPy | Numba)
+    )
+
+
 def check_scratch(model: Buffer) -> None:
     """Only PyTorch keeps new memory for a CUDA graph. Elsewhere a replay would write to its next owner."""
     if model.device is None or isinstance(library := owner_library(model), Torch):

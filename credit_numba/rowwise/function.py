@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from credit_numba.cost import devices
+from credit_numba.dispatch.allocation import model_among, refuses_captured_scratch
 from credit_numba.dispatch.launch_cache.recording import Numbers
 from credit_numba.dispatch.placement import select_backend
 from credit_numba.errors import CreditError, DeviceError
@@ -184,17 +185,19 @@ class RowFunction(OpImpl):
         out: Sequence[Buffer | None] = (),
         overwritten: Sequence[str] = (),
     ) -> Call:
-        backend = select_backend({name: value for name, value in taken.items() if isinstance(value, Buffer)})
-        wanted = checked(schedule)
+        buffers = {name: value for name, value in taken.items() if isinstance(value, Buffer)}
+        backend, wanted = select_backend(buffers), checked(schedule)
         key = call_key(taken, wanted, backend)
         run, calls = None, self._calls
         if OUTSIDE in taken:
             run = taken[OUTSIDE].value
             calls = run.calls.setdefault(self, BoundedCache())
         timed_with, tuned = self._tuned.get(key, (None, None)) if self._tuned else (None, None)
+        # Decided before any capture, so that the call which precedes one loads the same kernel.
+        spares_scratch = bool(out) and all(out) and refuses_captured_scratch(model_among(buffers.values()))
         if out or timed_with is not run:
             wanted = tuned.main.schedule if tuned else wanted
-            key = (key, wanted, *overwritten, *[each and plan_key(each) for each in out])
+            key = (key, wanted, spares_scratch, *overwritten, *[each and plan_key(each) for each in out])
         elif tuned:
             return tuned
         if (call := calls.get(key)) is not None:
@@ -204,7 +207,7 @@ class RowFunction(OpImpl):
         if (tuned or SKIP_WRITES in taken) and not call.main.can_run:
             # The schedule was chosen for a kernel that needs a little less room.
             call = Call(Plan(compilation, target, Schedule(), self._source, out))
-        return calls.add(key, call)
+        return calls.add(key, Call(call.plan.without_scratch()) if spares_scratch else call)
 
     def compilation(self, taken: Taken, overwritten: Collection[str] = ()) -> Compilation:
         definition, own = self.definition, _for_body(taken)

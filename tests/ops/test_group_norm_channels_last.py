@@ -208,3 +208,17 @@ def test_axis_names_the_channels(backend, axis):
     assert result.strides[1:] == dx.strides[1:] == x.strides[1:]
     with pytest.raises(ArgumentError, match="it names the channels, which follow the batch; use 1 to 3"):
         ops.group_norm(x, 2, axis=0)
+
+
+def test_a_graph_captures_groups_of_one_channel(fake):
+    side, layout = fake.stream(), blank((2, 64, 512, 512), np.dtype(np.float32), (0, 2, 3, 1))
+    x, y = [fake.array(layout.shape, stream=side, strides=layout.strides) for _ in range(2)]
+    assert ops.group_norm.schedule(x, 64).keep == "reread"
+    fake.capturing.add(side)
+    ops.group_norm(x, 64, out=y)
+    assert [each.is_captured for each in fake.launches] == [True]
+
+
+def test_more_strips_than_32_bits_can_number_go_to_row_kernels():
+    few, many = [blank((count, 2, 2), BFLOAT16, (0, 2, 1)) for count in (2**30, 2**32 + 1)]
+    assert ops.group_norm.schedule(few, 1).retain is None and ops.group_norm.schedule(many, 1).retain == 1

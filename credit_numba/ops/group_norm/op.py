@@ -3,6 +3,7 @@
 import inspect
 from typing import Any
 
+from credit_numba.dispatch.allocation import refuses_captured_scratch
 from credit_numba.errors import ArgumentError
 from credit_numba.kernel.buffer import Buffer, blank
 from credit_numba.ops import checks
@@ -54,7 +55,7 @@ class GroupNorm(ImagesOp):
         images = Images(arguments)
         layout = images.layout(["x"], lambda results: results[0])
         (y,) = images.results(layout, out)
-        _normalise(images, y, schedule)
+        _normalise(images, y, schedule, has_out=out is not None)
         return Pending([y], images.launch, layout.pack)
 
     def main_of(self, arguments: Arguments, schedule: Schedule | None) -> tuple[Any, Arguments]:
@@ -72,8 +73,13 @@ class GroupNorm(ImagesOp):
         return _Gradient(origin)
 
 
-def _normalise(images: Images, y: Buffer, schedule: Schedule | None) -> None:
-    if (tiled := channels_last(images, schedule, [images.x, y], True)) and tiled.backend:
+def _normalise(images: Images, y: Buffer, schedule: Schedule | None, has_out: bool = False) -> None:
+    tiled = channels_last(images, schedule, [images.x, y], True)
+    if tiled and has_out and refuses_captured_scratch(images.model) and not checked(schedule).strip:
+        # Groups of one channel are rows as they stand, which need no scratch, so a graph can capture them.
+        are_rows = all(views.has_even_groups(each, images.groups) for each in (images.x, y))
+        tiled = None if are_rows and not tiled.plan(None, schedule).tiling.is_held else tiled
+    if tiled and tiled.backend:
         images.launches.append(tiled.start(schedule))
     else:
         images.write(y, normalise_group, images.arguments(x=images.viewable(images.x)), schedule)

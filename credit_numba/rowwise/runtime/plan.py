@@ -1,8 +1,10 @@
 """Everything about a row kernel's launch that shapes, types and alignments decide, worked out once."""
 
 import copy
+import functools
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -90,9 +92,18 @@ class Plan:
         view = batch.view(layout, labels, role)
         return layout, view._replace(dtype=np.dtype(np.uint8)) if dtype == FLOAT8 else view
 
-    @property
+    @functools.cached_property
     def problem(self) -> Problem:
-        addressing = plan_addressing(self.program, self._operands, self.sizes, self.wanted.batch_invariant)
+        problem = self._problem(self.wanted.batch_invariant)
+        if self.wanted.keep == "registers" and problem.addressing.lanes == 1:
+            try:
+                rank(problem, self.target.costs.profile, self.target.limits, self.wanted)
+            except ArgumentError:  # a thread holds more of a strided row if it takes whole vectors of it
+                return self._problem(by_column=True)
+        return problem
+
+    def _problem(self, by_column: bool) -> Problem:
+        addressing = plan_addressing(self.program, self._operands, self.sizes, by_column)
         across = self._for_strips.across if self._for_strips else None
         return Problem(self.program, addressing, self.batch.rows, self.sizes, across)
 
@@ -148,6 +159,16 @@ class Plan:
         other._variant, other._workers = variant, None
         other.is_tuned = True
         return other
+
+    def without_scratch(self) -> "Plan":
+        """With whole strips in place of split ones, unless the call would need scratch without strips too."""
+        has_sums = self.compilation.earlier or not all(map(self.is_direct, range(len(self.layouts))))
+        if not self._for_strips or has_sums or self.wanted.split or self.variant.split == 1:
+            return self
+        device = self.target.costs.profile, self.target.limits
+        if choose(self.problem._replace(across=None), *device, Schedule()).split > 1:
+            return self
+        return self.using(choose(self.problem, *device, replace(self.wanted, split=1)))
 
     @property
     def source(self) -> Source:

@@ -14,6 +14,7 @@ from credit_numba.rowwise.runtime.write_condition import SKIP_WRITES
 from credit_numba.testing import assert_close
 from tests.cases.forms import FORMS
 from tests.support.compare import BFLOAT16
+from tests.support.fake_driver import fake  # noqa: F401
 from tests.support.strips import by_columns, check_form
 
 F4, F8 = np.float32, np.float64
@@ -134,6 +135,24 @@ def test_what_a_strip_cannot_do_is_left_to_rows():
     assert chosen((64, 64), 0, batch_invariant=True).strip is None
     assert chosen((64, 64), 0, rows_per_block=1).strip is None
     assert chosen((40000, 64), 0, cluster=1, keep="shared").strip is None
+
+
+def test_strided_rows_fit_in_as_many_registers_as_dense_ones():
+    x, schedule = normal(3, 301), Schedule(threads=32, keep="registers", rows_per_block=4)
+    with credit.simulate():
+        assert_close(ops.softmax(x, schedule=schedule), softmax_reference(x))
+
+
+def test_a_graph_captures_tall_strips_that_have_their_out(fake):  # noqa: F811
+    side = fake.stream()
+    x, y = [fake.array((2**18, 64), stream=side) for _ in range(2)]
+    ops.softmax(x, 0)
+    assert len(fake.launches) > 1
+    ops.softmax(x, 0, out=y)
+    fake.forget()
+    fake.capturing.add(side)
+    ops.softmax(x, 0, out=y)
+    assert [each.is_captured for each in fake.launches] == [True] and not fake.loads
 
 
 @pytest.mark.parametrize(

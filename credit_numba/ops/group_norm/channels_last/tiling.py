@@ -21,6 +21,7 @@ from credit_numba.rowwise.schedule import MAX_SPLIT, MAX_STRIP, Schedule
 VECTORS_AT_ONCE = 4
 _THREADS = (128, 256, 512)
 _SECTOR_BYTES, _SMALLEST_COPY = 32, 4
+_MOST_STRIPS = 2**31  # they are numbered in 32 bits, and a grid ends there
 # These are estimates, which only rank the tilings.
 _GAP_BYTES = 16  # wasted between two runs of bytes
 _INSTRUCTIONS_PER_CYCLE, _HALF_SPEED_THREADS = 112, 128  # on a multiprocessor
@@ -171,6 +172,8 @@ def _tilings(problem: Problem, profile: Profile, limits: Limits, wanted: Schedul
     ):
         one = Tiling(work, groups, threads, 1, False)
         if problem.groups % groups or one.channels % work.lanes or one.across > threads or groups > MAX_STRIP:
+            continue
+        if one.strips(problem) >= _MOST_STRIPS:
             continue
         if can_hold:
             yield from [one._replace(parts=size, is_held=True) for size in cluster_sizes(limits)]
