@@ -149,6 +149,15 @@ def test_in_place_with_more_vectors_than_one_sum_takes(backend, schedule):
     assert_close(x, expected)
 
 
+def test_rounding_does_not_pile_up_in_a_long_sum(backend):
+    x, weight, bias, upstream = sample((1, 32, 2400))
+    upstream[...] = 2**24  # beside which a float32 sum drops each 1
+    upstream[..., 4:-4] = 1
+    schedule = Schedule(split=1, threads=32, keep="reread", strip=32)
+    found = credit.grad(ops.group_norm, "bias")(x, 32, weight, bias, upstream=upstream, schedule=schedule)
+    assert_close(found, upstream.astype(np.float64).sum((0, 2)))
+
+
 @pytest.mark.parametrize(
     ("dtype", "schedule"),
     [(np.float64, None), (np.float32, Schedule(batch_invariant=True))],

@@ -8,7 +8,7 @@ import numpy as np
 from numba import cuda
 
 from credit_numba.intrinsics import cluster, dependent_launch
-from credit_numba.intrinsics.arithmetic import OPERATIONS, add, multiply, multiply_add
+from credit_numba.intrinsics.arithmetic import OPERATIONS, add, minimum, multiply, multiply_add
 from credit_numba.intrinsics.control import loop, when
 from credit_numba.intrinsics.convert import FLOAT32, FLOAT64, HALF_DTYPES, cast
 from credit_numba.intrinsics.definition import macro
@@ -22,6 +22,8 @@ from credit_numba.ops.group_norm.channels_last.tiling import Tiling
 
 _ONE = np.float32(1)
 _MOMENTS, _SUMS = 0, 1  # the exchanges
+# A strip that is too long to hold is summed in runs of this many vectors, so that roundings do not pile up.
+_RUN = 128
 
 
 @functools.cache
@@ -135,14 +137,21 @@ class _StripPasses:
         return near, gradient
 
     def _add_up_gradients(self, terms: Any) -> None:
-        work = self._work
+        work, part = self._work, self._part
 
         def add_vector(step: Any, sums: Any, x: Any, upstream: Any) -> Any:
             near, gradient = self._near_and_gradient(x, upstream)
             return tuple(map(add, sums[0], gradient)), tuple(map(multiply_add, gradient, near, sums[1]))
 
-        zeros = (np.float32(0),) * work.lanes
-        of_bias, with_near = self._part.sweep(self._strip, 2, add_vector, (zeros, zeros))
+        def add_run(start: Any, totals: Any) -> Any:
+            sums = part.sweep(self._strip, 2, add_vector, zeros, (start, minimum(start + _RUN, part.count)))
+            return tuple([tuple(map(add, *pair)) for pair in zip(totals, sums, strict=True)])
+
+        zeros = ((np.float32(0),) * work.lanes,) * 2
+        if self._tiling.is_held:
+            of_bias, with_near = part.sweep(self._strip, 2, add_vector, zeros)
+        else:
+            of_bias, with_near = loop(0, part.count, _RUN, add_run, zeros)
         of_weight = [
             multiply(multiply_add(negative(each.offset), plain, product), each.scale)
             for each, plain, product in zip(self._moments, of_bias, with_near, strict=True)
