@@ -51,6 +51,14 @@ class _Contexts(threading.local):
     depth = 0
 
 
+class _Stream(int):
+    """Numba reads `handle` when it pickles a configured launch."""
+
+    @property
+    def handle(self) -> int:
+        return int(self)
+
+
 class Driver:
     """Each method whose name starts with `cu` stands for the driver's function of that name."""
 
@@ -71,7 +79,7 @@ class Driver:
         )
         numbas._logger = numbas.make_logger()
         numbas.ExperimentalDevice = self._describe_device
-        numbas._to_core_stream = lambda stream: int(numbas._stream_handle(stream or DEFAULT))
+        numbas._to_core_stream = lambda stream: _Stream(numbas._stream_handle(stream or DEFAULT))
         numbas.load_module_image = lambda *_: self.refuse("compiled modules, or queries of them")
         numbas.Stream.add_callback = lambda stream, callback, arg=None: self._call_back(stream, callback, arg)
         cuda.is_available = lambda: True  # with no toolkit too

@@ -42,6 +42,7 @@ class TypedFunction:
         self.signatures = annotation.calltypes  # by the statement or expression
         self.argument_types, self.return_type = signature.args, signature.return_type
         self.checks_division = context.error_model.raise_on_fp_zero_division  # under `debug=True`
+        self.is_fastmath = bool(context.fastmath)
         self.translation: Any = None  # the simulator's
 
 

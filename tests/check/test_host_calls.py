@@ -34,6 +34,12 @@ CLEAN = {
         fill[1, 1](cuda.In(kept), cuda.Out(out), (third, 5), records[0])
         assert (kept[0], out[0], third[0], records["a"][0]) == (0, 5, 5, 5)
     """,
+    "a pickled launch": """
+        import pickle
+
+        pickle.loads(pickle.dumps(increment[1, 4]))(host := np.zeros(4))
+        assert host.all()
+    """,
     "a signature": """
         @cuda.jit("void(float64[:], int32)")
         def store(out, value):

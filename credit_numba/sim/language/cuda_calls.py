@@ -116,13 +116,18 @@ def match_all_sync(mask: int, value: Any) -> tuple[Any, bool]:
     return (lanes if everyone else INT32(0)), everyone
 
 
+def _whole(index: Any) -> Any:
+    """An atomic casts each part of its index, even a float."""
+    return tuple(map(int, index)) if isinstance(index, tuple) else index
+
+
 def _atomic(name: str) -> Function:
-    return lambda ary, idx, val: atomics.update(current_thread(), name, ary, idx, val)
+    return lambda ary, idx, val: atomics.update(current_thread(), name, ary, _whole(idx), val)
 
 
 def _atomics() -> dict[str, Function]:
     return {name: _atomic(name) for name in atomics.UPDATES} | {
-        "cas": lambda ary, idx, old, val: atomics.update(current_thread(), "cas", ary, idx, old, val),
+        "cas": lambda ary, idx, old, val: atomics.update(current_thread(), "cas", ary, _whole(idx), old, val),
         "compare_and_swap": lambda ary, old, val: atomics.update(current_thread(), "cas", ary, 0, old, val),
     }
 

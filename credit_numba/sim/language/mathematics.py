@@ -1,6 +1,7 @@
 """`math`, `cmath`, builtins and libdevice as the GPU has them: inf and NaN in place of exceptions."""
 
 import builtins
+import cmath
 import math
 from collections.abc import Callable
 from fractions import Fraction
@@ -74,19 +75,27 @@ MATH: dict[str, Function] = {
 }
 
 
-def _on_complexes(ufunc: Function) -> Function:
-    return lambda value: ufunc(value if isinstance(value, np.complexfloating) else np.complex128(value))
+def _total_on_complexes(function: Function, fallback: Function) -> Function:
+    """Numba has `cmath`'s special values, and inf or NaN where that raises."""
+
+    def apply(*values: Any) -> Any:
+        try:
+            return function(*values)
+        except (ValueError, OverflowError):
+            return fallback(*map(np.complex128, values))
+
+    return apply
 
 
-_log = _on_complexes(np.log)
 _CIRCULAR = ("sin", "cos", "tan", "sinh", "cosh", "tanh")
-CMATH: dict[str, Function] = {
-    **{name: _on_complexes(getattr(np, name)) for name in ("exp", "log10", "sqrt", *_CIRCULAR)},
-    **{f"a{name}": _on_complexes(getattr(np, f"arc{name}")) for name in _CIRCULAR},
-    "log": lambda value, base=None: _log(value) if base is None else _log(value) / _log(base),
+_CMATH_IN_NUMPY: dict[str, Function] = {
+    **{name: getattr(np, name) for name in ("exp", "log10", *_CIRCULAR)},
+    **{f"a{name}": getattr(np, f"arc{name}") for name in _CIRCULAR},
+    "log": lambda value, base=None: np.log(value) if base is None else np.log(value) / np.log(base),
     "polar": lambda value: (np.abs(value), np.angle(value)),
-    "rect": lambda radius, angle: np.complex128(radius * np.cos(angle), radius * np.sin(angle)),
+    "rect": lambda radius, angle: radius * np.exp(1j * angle),
 }
+CMATH = {name: _total_on_complexes(getattr(cmath, name), each) for name, each in _CMATH_IN_NUMPY.items()}
 
 
 def _extreme(choose: Function) -> Function:

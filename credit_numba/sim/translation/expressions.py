@@ -72,7 +72,7 @@ class Expressions:
     ) -> None:
         self._typed, self._writer, self._binder, self._translate = typed, writer, binder, translate
         self._operand, self._members = variables.operand, variables.members
-        self._operators = Operators(writer, typed.checks_division)
+        self._operators = Operators(writer, typed)
         self.thread = writer.variable("$thread")
         self.records, self.sites = writer.variable("$records"), 0
 

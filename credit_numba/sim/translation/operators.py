@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numba.cuda import types
 
-from credit_numba.gpu.inference import common_type
+from credit_numba.gpu.inference import TypedFunction, common_type
 from credit_numba.sim.language import mathematics
 from credit_numba.sim.translation import numbers
 from credit_numba.sim.translation.values import NUMBERS, from_source, limits
@@ -38,9 +38,15 @@ def _bounds(operand: Operand, cast: types.Integer) -> tuple[int, int]:
 
 
 class Operators:
-    def __init__(self, writer: Writer, checks_division: bool) -> None:
+    def __init__(self, writer: Writer, typed: TypedFunction) -> None:
         self._writer = writer
-        self._checks_division = checks_division
+        self._typed = typed
+
+    def _checks_divisor(self, function: Any, result: types.Type) -> bool:
+        if function is operator.truediv and result == types.float32 and self._typed.is_fastmath:
+            return False
+        # Numba checks a complex one whatever the options.
+        return function in DIVISIONS and (self._typed.checks_division or isinstance(result, types.Complex))
 
     def apply(self, function: Any, operands: Sequence[Operand], signature: Any) -> str | None:
         """An expression of the signature's return type, or None if this is no arithmetic on numbers."""
@@ -110,8 +116,7 @@ class Operators:
                 return writer.call(numbers.integer_power, a, right.text, *limits(result))
             return writer.call(numbers.real_power, a, right.text)
         right = writer.cast(right, result)
-        # Numba checks a complex divisor whatever the options.
-        if function in DIVISIONS and (self._checks_division or isinstance(result, types.Complex)):
+        if self._checks_divisor(function, result):
             right = Operand(writer.call(numbers.nonzero, right.text), result)
         if function in BITWISE:
             return f"({a} {BITWISE[function]} {right.text})"

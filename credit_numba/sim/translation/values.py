@@ -11,7 +11,9 @@ from typing import Any, NoReturn
 
 import numpy as np
 from numba.cuda import types
+from numba.cuda.core.errors import NumbaNotImplementedError
 
+from credit_numba.errors import CreditError
 from credit_numba.intrinsics.emitter import dtype_of
 from credit_numba.sim.language.scalars import cast_to
 from credit_numba.sim.translation import numbers
@@ -109,6 +111,13 @@ def conversion(source: types.Type, target: types.Type) -> Conversion | None:
     return _constructor(target)
 
 
+def _dtype(kind: types.Type) -> np.dtype:
+    try:
+        return dtype_of(kind)
+    except NumbaNotImplementedError:
+        raise CreditError(f"the simulator does not support {kind}; run this kernel on a GPU") from None
+
+
 def _constructor(kind: types.Type) -> Conversion | None:
     if isinstance(kind, types.Integer):
         lowest, highest = limits(kind)
@@ -116,7 +125,7 @@ def _constructor(kind: types.Type) -> Conversion | None:
     if isinstance(kind, types.Boolean):
         return bool
     if isinstance(kind, types.Number):
-        return float if kind == types.float64 else dtype_of(kind).type
+        return float if kind == types.float64 else _dtype(kind).type
     if isinstance(kind, TIMES):
         dtype = dtype_of(kind)
         return lambda value: np.asarray(value).astype(dtype)[()]

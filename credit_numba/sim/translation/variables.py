@@ -1,6 +1,7 @@
 """The Python variables that hold a function's IR variables."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from typing import Any
 
 from numba.cuda import types
@@ -14,6 +15,17 @@ from credit_numba.sim.translation.writer import Operand, Writer
 def source_name(name: str) -> str:
     """Numba calls the versions of `x` `x`, `x.1`, `x.2` and so on."""
     return name.partition(".")[0]
+
+
+def _mentioned(node: Any) -> Iterator[str]:
+    """Numba's own `list_vars` misses some where an inlined `numba.extending` overload mixes two IRs."""
+    if isinstance(node, ir.var_types):
+        yield node.name
+    elif isinstance(node, ir.inst_types):
+        yield from _mentioned(vars(node))
+    elif isinstance(node, dict | list | tuple):
+        for part in node.values() if isinstance(node, dict) else node:
+            yield from _mentioned(part)
 
 
 class Variables:
@@ -31,7 +43,7 @@ class Variables:
         self.used: set[str] = set()
         for block in typed.blocks.values():
             for statement in block.body:
-                mentioned = [each.name for each in statement.list_vars()]
+                mentioned = list(_mentioned(statement))
                 if isinstance(statement, ir.assign_types):
                     self._assignments[statement.target.name] += 1
                     mentioned.remove(statement.target.name)

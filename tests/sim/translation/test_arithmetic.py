@@ -136,6 +136,15 @@ def test_debug_makes_division_by_zero_an_error():
         divide[1, 1](np.zeros(1, np.int32))
 
 
+def test_fastmath_never_checks_a_float32_divisor(run):
+    @credit.jit(debug=True, opt=False, fastmath=True)
+    def divide(x):
+        x[0] = x[0] / x[1]
+
+    run(divide, 1, 1, x := np.array([1, 0], np.float32))
+    assert x[0] == math.inf
+
+
 def test_bfloat16(run):
     @credit.jit
     def compute(x, out):

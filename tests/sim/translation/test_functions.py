@@ -85,6 +85,31 @@ def test_overloads(run, module):
     assert out.tolist() == [7, 2]
 
 
+def test_an_inlined_overload_from_numbas_own_package(run):
+    def size(value):
+        raise NotImplementedError
+
+    @numba.extending.overload(size, target="cuda", inline="always")
+    def _(value):
+        return lambda value: abs(value)
+
+    @credit.jit
+    def kernel(out):
+        out[0] = size(out[1] - 7)
+
+    run(kernel, 1, 1, out := np.zeros(2))
+    assert out[0] == 7
+
+
+def test_an_atomic_casts_its_index(run):
+    @credit.jit
+    def kernel(out):
+        cuda.atomic.add(out, (out[0, 0] + 1.5, 0), 7)
+
+    run(kernel, 1, 1, out := np.zeros((2, 1)))
+    assert out.tolist() == [[0], [7]]
+
+
 def test_overloaded_methods_and_attributes(run):
     def is_pair(owner):
         return owner.instance_class is Pair
