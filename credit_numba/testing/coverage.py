@@ -97,7 +97,7 @@ def _missed_lines(runs: Iterable[Callable[[], None]]) -> set[Line]:
         return on_line
 
     def on_call(frame: FrameType, event: str, argument: Any) -> Any:
-        is_simulated = frame.f_builtins is BUILTINS
+        is_simulated = frame.f_builtins.get("max") is BUILTINS["max"]  # a translated function has a copy
         if (
             not is_simulated
             or is_in_package(frame.f_code)
