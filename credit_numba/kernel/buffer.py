@@ -35,6 +35,11 @@ class Buffer(NamedTuple):
         low = self.pointer + sum(reach for reach in reaches if reach < 0)
         return low, self.pointer + sum(reach for reach in reaches if reach > 0) + self.dtype.itemsize
 
+    def extent_overlaps(self, other: "Buffer") -> bool:
+        """Interleaved arrays do, though they share no element."""
+        (low, high), (other_low, other_high) = self.extent, other.extent
+        return low < other_high and other_low < high
+
     @property
     def order(self) -> str:
         """ "C", "F", or "A" for anything else, as Numba names layouts."""

@@ -31,8 +31,7 @@ def check_arguments(sized: Sized, named: dict[str, Any]) -> None:
                 raise ArgumentTypeError(f"{each.array} is {shown}, but a stage waits on it; pass an array")
             each.consumer.check_awaited(each.array, array)
         for first, second in itertools.combinations([each.array for each in sources], 2):
-            (low, high), (other_low, other_high) = named[first].extent, named[second].extent
-            if low < other_high and other_low < high:
+            if named[first].extent_overlaps(named[second]):
                 raise ArgumentError(
                     f"{first} and {second} interleave in memory, so a wait is ambiguous; separate them"
                 )

@@ -119,8 +119,7 @@ def _repeats_elements(buffer: Buffer) -> bool:
 
 
 def _overlap(first: Buffer, second: Buffer) -> bool:
-    (low, high), (other_low, other_high) = first.extent, second.extent
-    if first.device != second.device or high <= other_low or other_high <= low:
+    if first.device != second.device or not first.extent_overlaps(second):
         return False
     try:
         # It compares addresses and reads nothing, so device pointers will do.

@@ -4,7 +4,6 @@ Sums over rows are added in the blocks' order, so a result has the same bits on 
 """
 
 import functools
-import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -116,7 +115,7 @@ class _Sweep:
         """The memory that each row of the tallest blocks would need."""
         batch, block = self._function.batch, self.blocks.chunks[0]
         evaluations = [self._evaluation(assumes_usual)[0] for assumes_usual in (True, False)]
-        held = max([each.row_bytes(self._lent(each, block)) for each in evaluations])
+        held = max([each.row_bytes(self._lent(each, block, self._parts(block))) for each in evaluations])
         repeated = [name for name in self.blocks.varying if batch.roles[name] is Role.SEGMENTS]
         saved = sum([at in self._inputs for at in evaluations[0].roots]) if self._is_in_place else 0
         return held + (len(repeated) + saved) * self.blocks.row_bytes
@@ -177,12 +176,12 @@ class _Sweep:
         index: Any = (*block.slices, ...)
         return {position: array[index] for position, array in self._rows.items()}
 
-    def _lent(self, evaluation: Evaluation, block: Chunk) -> dict[int, int]:
+    def _lent(self, evaluation: Evaluation, block: Chunk, parts: dict[int, np.ndarray]) -> dict[int, int]:
         """The buffers for which a result's own memory can stand in, each with that result."""
         rows, roots = math.prod(block.shape), evaluation.roots[len(self._function.checks) :]
         return {
             number: position
-            for position, part in (self._parts(block).items() if self._lends else ())
+            for position, part in (parts.items() if self._lends else ())
             if (number := evaluation.per_block.buffer_of.get(roots[position])) is not None
             and evaluation.buffers[number] == (part.size // rows, part.dtype)
             and _is_dense(part, rows, self.blocks.order)
@@ -200,7 +199,7 @@ class _Sweep:
                 values[at] = np.arange(block.rows.start, block.rows.stop)[:, None]
             elif at in function.varying:
                 values[at] = self._input(at, block.slices, rows)
-        lent, buffers = self._lent(evaluation, block), []
+        lent, buffers = self._lent(evaluation, block, parts), []
         for number, (extent, dtype) in enumerate(evaluation.buffers):
             if number in lent:
                 buffers.append(parts[lent[number]].reshape(rows, extent))
@@ -247,8 +246,7 @@ def _may_alias(results: Sequence[Buffer], inputs: Sequence[Buffer]) -> bool:
     """Two maps of one file are the same memory at different addresses."""
     if not all(map(_is_private, results)) and not all(map(_is_private, inputs)):
         return True
-    extents = itertools.product([each.extent for each in results], [each.extent for each in inputs])
-    return any([low < other_high and other_low < high for (low, high), (other_low, other_high) in extents])
+    return any([result.extent_overlaps(each) for result in results for each in inputs])
 
 
 def _is_private(buffer: Buffer) -> bool:
