@@ -357,16 +357,6 @@ def test_a_shortcut_keeps_no_array_alive(fake, full_calls, name):
     assert [each() for each in arrays] == [None] * len(arrays)
 
 
-def test_a_users_function_does_not_keep_the_arrays_that_it_was_traced_with(fake):
-    function = credit.rowwise(lambda x, k: x[:k] + 1)
-    with fake.on(0):
-        array = weakref.ref(x := fake.array((8, 64)))
-        function(x, 3), credit.grad(function)(x, 3, upstream=1.0), function(x, 3, axis=0)
-    del x
-    gc.collect()
-    assert array() is None
-
-
 @pytest.mark.gpu
 @pytest.mark.parametrize("library", ["torch", "cupy", "numba"])
 def test_each_library_on_a_gpu(library, monkeypatch):
@@ -434,18 +424,6 @@ def test_a_value_that_cannot_be_compared_gets_no_shortcut(fake, full_calls):
     for factor[0] in (3, 3, 5):
         op(x)
         assert fake.launches[-1].arguments[-1] == factor[0]
-
-
-def test_a_tuned_schedule_outlasts_an_outside_value(fake, monkeypatch):
-    factor = 3.0
-    op, x = credit.rowwise(lambda x: x * factor), fake.array((8, 4096))
-    function = sys.modules["credit_numba.rowwise.function"]
-    monkeypatch.setattr(function, "seconds_per_call", lambda _, rivals, __: [*range(len(rivals), 0, -1)])
-    chosen, tuned = op.schedule(x), op.tune(x)
-    factor = 5.0
-    op(x)
-    assert (fake.launches[-1].arguments[-1], op.schedule(x)) == (5, tuned)
-    assert tuned != chosen
 
 
 def test_a_number_that_shapes_a_result_has_a_shortcut_for_each_answer(fake, full_calls):

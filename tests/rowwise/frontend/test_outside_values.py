@@ -11,6 +11,7 @@ import logging
 import os
 import sys
 import types
+import weakref
 
 import numpy as np
 import pytest
@@ -20,6 +21,7 @@ from credit_numba import sync
 from credit_numba.errors import RowFunctionError
 from credit_numba.rowwise.runtime.op_impl import impl
 from credit_numba.rowwise.runtime.plan import Plan
+from tests.support.fake_driver import fake  # noqa: F401
 from tests.support.routes import numpy_route
 
 X = np.array([[3, 4, 5]], np.float32)
@@ -252,3 +254,13 @@ def test_parameters_may_be_named_self_or_be_positional_only(on_numpy):
     assert (credit.grad(op, ("x", "self"))(X, self=X, upstream=1.0)[1] == 2 * X).all()
     assert op.schedule(X, self=X) == op.schedule(X, X)
     assert "lambda" in str(op.explain(X, self=X))
+
+
+def test_a_users_function_does_not_keep_the_arrays_that_it_was_traced_with(fake):  # noqa: F811
+    function = credit.rowwise(lambda x, k: x[:k] + 1)
+    with fake.on(0):
+        array = weakref.ref(x := fake.array((8, 64)))
+        function(x, 3), credit.grad(function)(x, 3, upstream=1.0), function(x, 3, axis=0)
+    del x
+    gc.collect()
+    assert array() is None

@@ -117,3 +117,16 @@ def test_another_process_uses_the_winner(timings):
     ]
     assert first == second
     assert second.count("True Schedule") == 3
+
+
+def test_a_tuned_schedule_outlasts_an_outside_value(fake, monkeypatch):  # noqa: F811
+    factor = 3.0
+    op, x = credit.rowwise(lambda x: x * factor), fake.array((8, 4096))
+    monkeypatch.setattr(
+        function_module, "seconds_per_call", lambda _, rivals, __: [*range(len(rivals), 0, -1)]
+    )
+    chosen, tuned = op.schedule(x), op.tune(x)
+    factor = 5.0
+    op(x)
+    assert (fake.launches[-1].arguments[-1], op.schedule(x)) == (5, tuned)
+    assert tuned != chosen

@@ -78,6 +78,7 @@ def test_an_online_sum_takes_a_shift_that_is_guarded_against_infinities():
         lambda x: np.exp(x - x.min()).sum(),
         lambda x: np.exp(2 * x - x.max()).sum(),
         lambda x: (np.exp(x - x.max()) * x).sum(),
+        lambda x: (np.exp(x - x.max()) * (x - x.max())).sum(),
         lambda x: (np.exp(x - x.max()) ** 2).sum(),
         lambda x: np.exp(x - x.max()).sum() + (x == x.max()).sum(),
         lambda x: np.exp(x - x.max()).prod(),
