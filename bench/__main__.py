@@ -41,7 +41,7 @@ _RESULTS = _ROOT / "bench" / "results"
 
 def _suite(parser: argparse.ArgumentParser, name: str, argv: list[str]) -> int:
     add = parser.add_argument
-    add("--points", "--parts", nargs="+", metavar="X", help="parts of names, such as softmax or 'jsd/4096x*'")
+    add("--points", nargs="+", metavar="X", help="parts of names, such as softmax or 'jsd/4096x*'")
     add("--contenders", nargs="+", metavar="X", help="libraries, or forms such as liger:cute or liger:")
     add("--list", action="store_true", help="only show the chosen points and their contenders")
     add("--missing", action="store_true", help="skip the points that are already saved")
