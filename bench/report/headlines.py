@@ -49,9 +49,9 @@ def headlines(saved: Mapping[str, Results]) -> str:
         f"Qwen3-0.6B train {steps('torch', '.1f×')} as fast as stock, in {memory} "
         f"of the memory. That is {steps('liger*')} Liger's best, and {steps('compile')} torch.compile.",
         "rows": f"The CREDIT paper's six workloads run at {combined(min, shares(rows, MAIN_POINTS)):.0%} of "
-        "the ceiling or more, with no autotuning." + "".join(f" {run.note}" for run in rows.runs if run.note),
+        "the ceiling or more, with no autotuning." + _notes(rows),
         "pipelines": f"The pipelined MLP runs at {mlp}× PyTorch, attention at {attention}×, and a pair of "
-        f"convolutions at {convolutions}×.",
+        f"convolutions at {convolutions}×." + _notes(saved["pipelines"]),
         "calls": f"A warm softmax takes {warm('ours:softmax'):.1f} µs of host time (PyTorch "
         f"{warm('torch:softmax'):.1f}, QuACK {warm('quack:softmax'):.1f}), and a second process makes its "
         f"first call in {first('ours:softmax', 'cached_ms') / 1e3:.1f} s.",
@@ -59,3 +59,7 @@ def headlines(saved: Mapping[str, Results]) -> str:
     lines = {suite: line for suite, line in lines.items() if line and saved[suite].points}
     cards = " and ".join(dict.fromkeys(str(saved[suite].card) for suite in lines))
     return "\n- ".join([f"On {cards}, with [methods and losses](docs/performance.md):\n", *lines.values()])
+
+
+def _notes(results: Results) -> str:
+    return "".join(f" {run.note}" for run in results.runs if run.note)
