@@ -20,6 +20,7 @@ from numba.cuda.cudadrv import nvvm
 from numba.cuda.descriptor import cuda_target
 from numba.cuda.dispatcher import CUDADispatcher
 from numba.cuda.np import numpy_support
+from numba.cuda.target import CUDATargetContext
 from numba.cuda.typing import npydecl
 
 from credit_numba.gpu import workarounds
@@ -159,6 +160,29 @@ def _implementation(template: Any, signature: Any) -> TypedFunction | None:
         return None
     arguments, result = sigutils.normalize_signature(signature)
     return typed_function(compile_to_llvm(returned[1], arguments, result, template._jit_options))
+
+
+@functools.cache
+def lowering(
+    function: Any, argument_types: tuple[types.Type, ...], is_debug: bool, is_fastmath: bool
+) -> TypedFunction:
+    """The Python that Numba compiles for a builtin of one or two numbers, such as `pow` or `cmath.sqrt`."""
+    compile_subroutine, compiled = CUDATargetContext.compile_subroutine, []
+
+    def recording(*arguments: Any, **keywords: Any) -> Any:
+        compiled.append(compile_subroutine(*arguments, **keywords))
+        return compiled[-1]
+
+    def unary(a: Any) -> Any:
+        return function(a)
+
+    def binary(a: Any, b: Any) -> Any:
+        return function(a, b)
+
+    caller = unary if len(argument_types) == 1 else binary
+    with compiling(), workarounds.replaced(CUDATargetContext, "compile_subroutine", recording):
+        compile_to_llvm(caller, argument_types, None, {"debug": is_debug, "fastmath": is_fastmath})
+    return typed_function(compiled[-1])  # those that it calls finish before it does
 
 
 def method_overload(kind: types.BoundFunction) -> Any:

@@ -30,7 +30,7 @@ def _total(function: Function, at_pole: float = math.nan) -> Function:
         try:
             result = function(value)
         except OverflowError:
-            result = math.inf
+            result = math.copysign(math.inf, value)
         except ValueError:
             result = math.copysign(math.inf, value) if value == 0 and at_pole != at_pole else at_pole
         return type(_real(value))(result)
@@ -56,6 +56,19 @@ def power(base: Any, exponent: Any) -> Any:
     return abs(base) if exponent == 0.5 and base in (0, -math.inf) else np.power(base, exponent)
 
 
+def _pow(base: Any, exponent: Any) -> Any:
+    """For an int32 exponent, libdevice squares repeatedly and rounds each step."""
+    base = _real(base)
+    if not isinstance(exponent, np.int32):
+        return power(base, int(exponent) if isinstance(exponent, np.integer) else exponent)
+    result = type(base)(1)
+    for bit in reversed(f"{abs(int(exponent)):b}"):
+        if bit == "1":
+            result *= base
+        base *= base
+    return 1 / result if exponent < 0 else result
+
+
 _SAME_NAME = (
     "cbrt ceil copysign cos cosh degrees exp exp2 expm1 fabs floor fmod hypot isfinite isinf isnan log log10 "
     "log1p log2 modf nextafter radians sin sinh sqrt tan tanh trunc"
@@ -64,7 +77,7 @@ MATH: dict[str, Function] = {
     **{name: _on_reals(getattr(np, name)) for name in _SAME_NAME.split()},
     **{f"a{name}": _on_reals(getattr(np, f"arc{name}")) for name in ("sin", "cos", "tan", "tan2")},
     **{f"a{name}": _on_reals(getattr(np, f"arc{name}")) for name in ("sinh", "cosh", "tanh")},
-    "pow": lambda base, by: power(_real(base), int(by) if isinstance(by, np.integer) else by),
+    "pow": _pow,
     "ldexp": lambda value, exponent: np.ldexp(_real(value), int(exponent)),
     "frexp": _frexp,
     "erf": _total(math.erf),
@@ -76,7 +89,7 @@ MATH: dict[str, Function] = {
 
 
 def _total_on_complexes(function: Function, fallback: Function) -> Function:
-    """Numba has `cmath`'s special values, and inf or NaN where that raises."""
+    """For kernels that run as source. Numba gives inf or NaN where `cmath` raises."""
 
     def apply(*values: Any) -> Any:
         try:

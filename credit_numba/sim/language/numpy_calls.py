@@ -67,11 +67,12 @@ def method(array: SimArray, name: str) -> Callable[..., Any]:
     return lambda *arguments, **keywords: call(getattr(np.ndarray, name), array, *arguments, **keywords)
 
 
-def ufunc(function: np.ufunc, loop: str | None, *arguments: Any) -> Any:
-    """Computes in the types of `loop`, which is Numba's choice and not always NumPy's."""
-    inputs = [np.asarray(each) if isinstance(each, SimArray) else each for each in arguments[: function.nin]]
-    result = function(*inputs, **({"signature": loop, "casting": "unsafe"} if loop else {}))
-    if len(arguments) == function.nin:
+def ufunc(compute: Callable[..., Any], count: int, *arguments: Any) -> Any:
+    """The arguments are `count` inputs, and then perhaps the output."""
+    result = compute(
+        *[np.asarray(each) if isinstance(each, SimArray) else each for each in arguments[:count]]
+    )
+    if len(arguments) == count:
         return own(result)
     assign(arguments[-1], result)
     return arguments[-1]

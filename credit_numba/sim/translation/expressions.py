@@ -1,6 +1,8 @@
 """The IR's expressions as Python text."""
 
+import cmath
 import inspect
+import math
 import operator
 import sys
 from collections.abc import Callable, Sequence
@@ -14,16 +16,16 @@ from credit_numba.errors import CreditError
 from credit_numba.gpu import inference
 from credit_numba.gpu.inference import TypedFunction
 from credit_numba.intrinsics.definition import Intrinsic
-from credit_numba.intrinsics.emitter import dtype_of
+from credit_numba.intrinsics.emitter import dtype_of, numba_type
 from credit_numba.location import is_in_package
-from credit_numba.sim.language import numpy_calls
+from credit_numba.sim.language import numpy_calls, ufuncs
 from credit_numba.sim.language.binding import REPLACEMENTS, Binder, Unsupported, is_users_function
 from credit_numba.sim.language.scalars import cast_to
 from credit_numba.sim.memory import elements
 from credit_numba.sim.memory.arguments import Pointer
 from credit_numba.sim.memory.arrays import SimArray, constant_array
 from credit_numba.sim.translation.numbers import slice_member
-from credit_numba.sim.translation.operators import IN_PLACE, Operators
+from credit_numba.sim.translation.operators import IN_PLACE, Operators, is_lowered_to_python
 from credit_numba.sim.translation.values import NUMBERS, Unassigned, converted, from_source, to_source
 from credit_numba.sim.translation.variables import Variables
 from credit_numba.sim.translation.writer import Operand, Writer
@@ -33,8 +35,11 @@ THREADS_OWN = {
     **{"blockDim": "block_shape", "gridDim": "grid_shape"},
 }
 ARRAYS_OWN = {"shape", "strides", "size", "ndim", "itemsize", "nbytes"}
-# Numba answers these from types, which a value no longer has.
-TYPE_QUERIES = (isinstance, hasattr)
+# Numba's overloads of these answer from types, which a value no longer has, or have their own special values.
+AS_NUMBA_WROTE = (
+    *(isinstance, hasattr),
+    *(cmath.sinh, cmath.cosh, cmath.tanh, cmath.acosh, cmath.log10, cmath.phase, cmath.polar, cmath.rect),
+)
 EXHAUSTED = Unassigned("the loop's variable")
 
 
@@ -100,9 +105,25 @@ class Expressions:
     def _to_source(self, operand: Operand) -> str:
         return self._writer.converted(to_source(operand.type), operand.text)
 
+    def _lowering(self, function: Any, given: tuple[types.Type, ...]) -> TypedFunction:
+        return inference.lowering(function, given, self._typed.checks_division, self._typed.is_fastmath)
+
+    def _arithmetic(self, function: Any, operands: Sequence[Operand], signature: Any) -> Operand | None:
+        if not is_lowered_to_python(function, signature):
+            text = self._operators.apply(function, operands, signature)
+            return Operand(text, signature.return_type) if text else None
+        writer, given = self._writer, tuple(map(types.unliteral, signature.args))
+        callee = self._lowering(function, given)
+        operands = list(map(writer.cast, operands, given))
+        if len(callee.argument_types) > len(operands):  # it takes the parts, and whether each is finite
+            parts = [f"{operands[0].text}.{name}" for name in ("real", "imag")]
+            texts = parts + [writer.call(math.isfinite, part) for part in parts]
+            operands = list(map(self._from_source, texts, callee.argument_types))
+        return writer.cast(self._call_typed(callee, operands, {}), signature.return_type)
+
     def operation(self, function: Any, operands: Sequence[Operand], signature: Any) -> Operand:
-        if text := self._operators.apply(function, operands, signature):
-            return Operand(text, signature.return_type)
+        if computed := self._arithmetic(function, operands, signature):
+            return computed
         if overloaded := self.overloaded(function, operands, signature):
             return overloaded
         texts = list(map(self._to_source, map(self._writer.cast, operands, signature.args)))
@@ -114,7 +135,12 @@ class Expressions:
 
     def _ufunc(self, ufunc: np.ufunc, texts: list[str], given: Sequence[Any], result: types.Type) -> Operand:
         loop = inference.ufunc_loop(ufunc, [*given[: ufunc.nin], result])
-        constants = map(self._writer.constant, (ufunc, loop))
+        formula = None
+        if loop in ("F->F", "D->D") and ufunc in ufuncs.AS_IN_CMATH:
+            dtype = np.dtype(loop[0])
+            each = self._translate(self._lowering(ufuncs.AS_IN_CMATH[ufunc], (numba_type(dtype),)))
+            formula = np.vectorize(lambda z: each(dtype.type(z)), [dtype])
+        constants = map(self._writer.constant, (ufuncs.in_loop(ufunc, loop, formula), ufunc.nin))
         return self._from_source(self._writer.call(numpy_calls.ufunc, *constants, *texts), result)
 
     def overloaded(self, function: Any, operands: Sequence[Operand], signature: Any) -> Operand | None:
@@ -283,14 +309,14 @@ class Expressions:
                 result,
             )
         is_builtin = inspect.isbuiltin(key) or key in (bool, int, float)
-        if is_builtin and not keywords and (text := self._operators.apply(key, operands, signature)):
-            return Operand(text, result)
+        if is_builtin and not keywords and (computed := self._arithmetic(key, operands, signature)):
+            return computed
         if key is range or (key is len and isinstance(operands[0].type, types.Array | types.BaseTuple)):
             return Operand(
                 writer.call(key, *(each.text for each in map(writer.cast, operands, signature.args))), result
             )
         callee = inference.callee(kind, signature)
-        if callee and (is_users(callee) or key in TYPE_QUERIES or _is_numbas_helper(kind, callee)):
+        if callee and (is_users(callee) or key in AS_NUMBA_WROTE or _is_numbas_helper(kind, callee)):
             if isinstance(kind, types.BoundFunction):
                 operands = [Operand(function.text, kind.this), *operands]
             return self._call_typed(callee, operands, keywords)

@@ -5,8 +5,11 @@ from typing import Any
 
 import numpy as np
 
-LARGEST_EXPONENT = 1 << 16  # past it, Numba's integer powers go through floats
-LARGEST_EXACT_POWER_OF_TEN = 22
+from credit_numba.sim.language.mathematics import fma
+from credit_numba.sim.scheduling.running import current_thread
+
+EXACT_QUOTIENTS = 1 << 20  # below it, the GPU's `//` and `%` of floats equal NumPy's
+FIRST_TO_TEST_FOR_INFINITY = (10, 0)  # code for earlier GPUs gives NaN for an infinite divisor
 INT64 = -(1 << 63), (1 << 63) - 1
 
 
@@ -43,26 +46,23 @@ def floor_divide(dividend: int, divisor: int, highest: int) -> int:
     return quotient if divisor and (quotient := dividend // divisor) <= highest else 0
 
 
-def integer_power(base: int, exponent: int, lowest: int, highest: int) -> int:
-    if exponent < 0 and abs(base) != 1:
-        return 0 if base else wrap(highest // 2 + 1 if lowest == 0 else lowest, lowest, highest)
-    if abs(exponent) > LARGEST_EXPONENT:
-        return truncate(np.float64(base) ** exponent, lowest, highest)
-    # Numba's result passes through float64, so even a square keeps only 53 bits.
-    return truncate(wrap(pow(base, abs(exponent), 1 << 64), lowest, highest), lowest, highest)
-
-
-def real_power(base: Any, exponent: int) -> Any:
-    """By repeated squaring, each step rounded to the base's type."""
-    kind = type(base)
-    if abs(exponent) > LARGEST_EXPONENT:
-        return kind(np.float64(base) ** exponent)
-    result = kind(1)
-    for bit in reversed(f"{abs(exponent):b}"):
-        if bit == "1":
-            result *= base
-        base *= base
-    return kind(np.divide(1, result)) if exponent < 0 else result
+def real_divmod(dividend: Any, divisor: Any) -> tuple[Any, Any]:
+    """The GPU finds a remainder from the rounded quotient. So it is off if that is large."""
+    if not divisor or abs(dividend) < abs(divisor) * EXACT_QUOTIENTS < math.inf:
+        return np.divmod(dividend, divisor)
+    if math.isinf(divisor) and current_thread().scheduler.limits.capability >= FIRST_TO_TEST_FOR_INFINITY:
+        return np.divmod(dividend, divisor)
+    rest = fma(-np.floor(abs(dividend / divisor)), abs(divisor), abs(dividend))
+    rest = -rest if dividend < 0 else rest
+    quotient = (dividend - rest) / divisor
+    if not rest:
+        rest = np.copysign(rest, divisor)
+    elif (rest < 0) != (divisor < 0):
+        quotient, rest = quotient - 1, rest + divisor
+    if not quotient:
+        return np.copysign(quotient, dividend / divisor), rest
+    whole = np.floor(quotient)
+    return whole + 1 if quotient - whole > 0.5 else whole, rest
 
 
 def larger(a: Any, b: Any) -> Any:
@@ -80,15 +80,3 @@ def slice_member(span: slice, name: str) -> int:
         return value
     start, stop = (INT64[1], INT64[0]) if (span.step or 1) < 0 else (0, INT64[1])
     return {"start": start, "stop": stop, "step": 1}[name]
-
-
-def round_to_digits(value: float, digits: int) -> float:
-    """Numba scales in float64, rounds to even and scales back, so it is not Python's `round`."""
-    if digits < 0:
-        scale = np.float64(10) ** -digits
-        return truncate(np.rint(value / scale), *INT64) * scale if math.isfinite(value) else value
-    second = 10.0**LARGEST_EXACT_POWER_OF_TEN if digits > LARGEST_EXACT_POWER_OF_TEN else 1.0
-    first = np.float64(10) ** (digits if second == 1 else digits - LARGEST_EXACT_POWER_OF_TEN)
-    if not math.isfinite(scaled := value * first * second):
-        return value
-    return truncate(np.rint(scaled), *INT64) / second / first

@@ -1,5 +1,6 @@
 """Operators and numeric builtins, for the types that Numba chose."""
 
+import cmath
 import functools
 import operator
 from collections.abc import Callable, Sequence
@@ -20,11 +21,30 @@ COMPARISONS = {
 }
 RING = {operator.add: "+", operator.sub: "-", operator.mul: "*"}
 BITWISE = {operator.and_: "&", operator.or_: "|", operator.xor: "^"}
-DIVISIONS = {operator.truediv: np.divide, operator.floordiv: np.floor_divide, operator.mod: np.mod}
+DIVISIONS = (operator.truediv, operator.floordiv, operator.mod)
+ON_COMPLEXES = (
+    *(operator.truediv, cmath.exp, cmath.log, cmath.sqrt, cmath.sin, cmath.cos, cmath.tan),
+    *(cmath.asin, cmath.acos, cmath.atan, cmath.asinh, cmath.atanh),
+)
 IN_PLACE = {
     getattr(operator, f"i{name.rstrip('_')}"): getattr(operator, name)
     for name in "add sub mul truediv floordiv mod pow lshift rshift and_ or_ xor".split()  # noqa: SIM905
 }
+
+
+def is_lowered_to_python(function: Any, signature: Any) -> bool:
+    """Whether Numba compiles Python of its own for this, which the simulator then translates too.
+
+    A copy of it would drift: an integer power passes through float64 under Python 3.11, and not later.
+    """
+    function, given = IN_PLACE.get(function, function), signature.args
+    if not given or not all(isinstance(kind, types.Number) for kind in given):
+        return False
+    if function in (pow, operator.pow):
+        return not isinstance(given[1], types.Float)
+    if function is round:
+        return len(given) == 2
+    return function in ON_COMPLEXES and isinstance(signature.return_type, types.Complex)
 
 
 def _bounds(operand: Operand, cast: types.Integer) -> tuple[int, int]:
@@ -45,8 +65,7 @@ class Operators:
     def _checks_divisor(self, function: Any, result: types.Type) -> bool:
         if function is operator.truediv and result == types.float32 and self._typed.is_fastmath:
             return False
-        # Numba checks a complex one whatever the options.
-        return function in DIVISIONS and (self._typed.checks_division or isinstance(result, types.Complex))
+        return function in DIVISIONS and self._typed.checks_division
 
     def apply(self, function: Any, operands: Sequence[Operand], signature: Any) -> str | None:
         """An expression of the signature's return type, or None if this is no arithmetic on numbers."""
@@ -66,7 +85,8 @@ class Operators:
                 return self._writer.call(numbers.larger if function is max else numbers.smaller, *both)
             return self._extreme(function, cast, result)
         if function is round:
-            return self._round(cast, result)
+            nearest = self._writer.call(np.rint, self._writer.cast(cast[0], types.float64).text)
+            return self._writer.call(numbers.truncate, nearest, *numbers.INT64)
         if len(cast) == 1:
             return self._unary(function, cast[0], result)
         if len(cast) > 2:
@@ -111,10 +131,6 @@ class Operators:
         if not isinstance(result, NUMBERS):
             return None
         a = writer.cast(left, result).text
-        if function is operator.pow and isinstance(right.type, types.Integer):
-            if isinstance(result, types.Integer):
-                return writer.call(numbers.integer_power, a, right.text, *limits(result))
-            return writer.call(numbers.real_power, a, right.text)
         right = writer.cast(right, result)
         if self._checks_divisor(function, result):
             right = Operand(writer.call(numbers.nonzero, right.text), result)
@@ -128,10 +144,12 @@ class Operators:
         if function is operator.truediv:
             by_zero = writer.call(np.divide, a, b)
             return f"({a} / {b} if {b} else {by_zero})" if result == types.float64 else f"({a} / {b})"
-        if function is operator.pow and isinstance(result, types.Float):
-            return writer.call(mathematics.power, a, b)
-        ufunc = np.power if function is operator.pow else DIVISIONS.get(function)
-        return None if ufunc is None else writer.call(ufunc, a, b)
+        if function is operator.pow:
+            return writer.converted(from_source(result), writer.call(mathematics.power, a, b))
+        if function not in DIVISIONS:
+            return None
+        part = f"{writer.call(numbers.real_divmod, a, b)}[{int(function is operator.mod)}]"
+        return writer.converted(from_source(result), part)
 
     def _on_integers(self, function: Any, a: str, right: Operand, result: types.Integer) -> str | None:
         writer, b, width = self._writer, right.text, result.bitwidth
@@ -159,11 +177,3 @@ class Operators:
             return Operand(self._writer.call(choose, *both), kind)
 
         return self._writer.cast(functools.reduce(pair, operands), result).text
-
-    def _round(self, operands: Sequence[Operand], result: types.Type) -> str:
-        writer = self._writer
-        value = writer.cast(operands[0], types.float64).text
-        if len(operands) == 1:
-            return writer.call(numbers.truncate, writer.call(np.rint, value), *numbers.INT64)
-        rounded = writer.call(numbers.round_to_digits, value, operands[1].text)
-        return writer.cast(Operand(rounded, types.float64), result).text

@@ -2,6 +2,7 @@
 
 import cmath
 import math
+import sys
 
 import ml_dtypes
 import numpy as np
@@ -70,13 +71,68 @@ def test_floats(run):
     assert out.tolist() == expected
 
 
-def test_integer_powers_keep_53_bits(run):
+def test_integer_powers(run):
     @credit.jit
-    def square(x, out):
-        out[0] = x[0] ** 2
+    def compute(x, n, out):
+        largest, three, zero, one = x
+        out[0], out[1], out[2] = int32(largest) ** 2, three**39, three ** n[0]
+        out[3], out[4] = pow(int8(-three), uint8(n[0])), uint64(three) ** uint64(n[0] + 1) // uint64(2)
+        out[5] = three
+        out[5] **= n[0]
+        out[6], out[7], out[8], out[9] = three**-1, (-one) ** -n[0], (-one) ** n[1], zero**zero
+        out[10] = zero ** -n[0]
 
-    run(square, 1, 1, np.array([2**31 - 1], np.int32), out := np.zeros(1, np.int64))
-    assert out[0] == (2**31 - 1) ** 2 - 1
+    def kept(power):
+        """Numba returns it from a conditional expression with a float, which Python 3.12 splits in two."""
+        return power if sys.version_info >= (3, 12) else int(float(power))
+
+    out = np.zeros(11, np.int64)
+    run(compute, 1, 1, np.array([2**31 - 1, 3, 0, 1]), np.array([39, 70_001], np.int32), out)
+    large = [kept((2**31 - 1) ** 2), kept(3**39), kept(3**39), kept(-(3**39)), kept(3**40) // 2, kept(3**39)]
+    assert out.tolist() == [*large, 0, -1, -1, 1, -(2**63)]
+
+
+@pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
+def test_complex_numbers_have_numbas_special_values(run, dtype):
+    @credit.jit
+    def compute(z, out):
+        zero, imaginary, large, unknown = z
+        out[0], out[1], out[2] = zero**-1, imaginary**imaginary, unknown**zero
+        out[3], out[4] = cmath.exp(large), cmath.cosh(large)
+        out[5], out[6], out[7] = np.tanh(large), np.sinh(large), np.cos(unknown)
+        out[8] = imaginary**3 / cmath.sqrt(imaginary)
+
+    run(compute, 1, 1, np.array([0, 2j, 1000, math.nan], dtype), out := np.ones(9, dtype))
+    overflow, nans = complex(math.inf, math.nan), complex(math.nan, math.nan)
+    expected = np.array([overflow, 0, 1, overflow, overflow, nans, overflow, nans], dtype)
+    np.testing.assert_array_equal([out[:8].real, out[:8].imag], [expected.real, expected.imag])
+    np.testing.assert_allclose(out[8], -4 - 4j, rtol=8 * np.finfo(dtype).eps)
+
+
+def test_a_remainder_comes_from_the_rounded_quotient(run):
+    @credit.jit
+    def compute(x, y, out):
+        i = cuda.threadIdx.x
+        out[0, i], out[1, i] = x[i] % y[i], x[i] // y[i]
+
+    x, y = np.array([[2**30, -(2**30), 7.5, -1], [3, 3, -2, 0.1]], np.float32)
+    run(compute, 1, 4, x, y, out := np.zeros((2, 4), np.float32))
+    third = int(np.float32(2**30 / 3))
+    assert out[:, :2].tolist() == [[2**30 - 3 * third + 3, 3 * third - 2**30], [third, -third]]
+    np.testing.assert_array_equal(out[::-1, 2:], np.divmod(x[2:], y[2:]))
+
+
+@pytest.mark.parametrize(("arch", "expected"), [("sm_90", math.nan), ("sm_100", 2)])
+def test_a_remainder_by_infinity_depends_on_the_compiler(arch, expected):
+    @credit.jit
+    def compute(x):
+        x[0] %= x[1]
+
+    x = np.array([2, math.inf])
+    assert ("testp.infinite" in compute.ptx(x, arch=arch)) == (expected == 2)
+    with credit.simulate(arch=arch):
+        compute[1, 1](x)
+    np.testing.assert_equal(x[0], expected)
 
 
 def test_special_values(run):
@@ -88,9 +144,12 @@ def test_special_values(run):
         out[4] = round(zero - 3, -1)
         out[5] = cmath.log(zero).real
         out[6] = float32(zero + 0.1) in (0.1, 0.2)
+        out[7] = math.gamma(zero - 1e-320)
+        out[8] = math.pow(float32(zero - 1), int32(zero + 2**24 + 1))
 
-    run(compute, 1, 1, np.zeros(1), out := np.ones(7))
-    assert out.tobytes() == np.array([math.inf, 0, 0, -0.0, 0, -math.inf, 0]).tobytes()
+    run(compute, 1, 1, np.zeros(1), out := np.ones(9))
+    expected = [math.inf, 0, 0, -0.0, 0, -math.inf, 0, -math.inf, -1]
+    assert out.tobytes() == np.array(expected).tobytes()
 
 
 def test_bits_limits_and_addresses(run):
@@ -127,10 +186,11 @@ def test_a_float_that_an_integer_cannot_hold():
     assert (narrow.tolist(), wide.tolist()) == ([44, -1, 0], [300, 2**31 - 1, -(2**31)])
 
 
-def test_debug_makes_division_by_zero_an_error():
+@pytest.mark.parametrize("is_power", [False, True])
+def test_debug_makes_division_by_zero_an_error(is_power):
     @credit.jit(debug=True, opt=False)
     def divide(x):
-        x[0] = 1 // x[0]
+        x[0] = x[0] ** -1 if is_power else 1 // x[0]
 
     with credit.simulate(), pytest.raises(ZeroDivisionError):
         divide[1, 1](np.zeros(1, np.int32))
