@@ -77,7 +77,9 @@ def first_layer(block):
 @DEVICES
 def test_other_sizes_views_and_dtypes(calls, name, device):
     stock, block, x = pair(name, torch.float32, device)
-    assert_agrees(block(x), stock, x)
+    # float32 goes to the stock layers, and cuDNN rounds their inputs to TF32 by default.
+    with torch.backends.cudnn.flags(enabled=False):
+        assert_agrees(block(x), stock, x)
     assert not calls
     with torch.autocast(device, torch.bfloat16):
         y = block(x)
