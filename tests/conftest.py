@@ -3,13 +3,11 @@ import os
 
 import platformdirs
 import pytest
-from cuda.bindings import driver as cu
 from hypothesis import HealthCheck, settings
-from numba import cuda
 
 import credit_numba as credit
 from credit_numba.dispatch.placement import Simulated
-from credit_numba.gpu import device, driver
+from credit_numba.gpu import driver
 from credit_numba.gpu.compiler import compile_kernel
 from credit_numba.gpu.device import open_device
 from credit_numba.rowwise import compile as compiler
@@ -62,18 +60,13 @@ def assembled_once(assembled):
 
 @pytest.fixture(autouse=True)
 def own_settings(request):
-    """It takes no `monkeypatch`, so that it ends after that fixture has."""
-    faked = {module: vars(module).copy() for module in (cu, cuda, device)}
-    with pytest.MonkeyPatch.context() as patch:
+    with pytest.MonkeyPatch.context() as patch:  # not `monkeypatch`, which a test may undo
         # Tests share their kernels, but none runs a schedule that another has tuned.
         patch.setattr(tuned, "_FORMAT", request.node.nodeid)
         # Tests pass large NumPy arrays to give a kernel a large batch, which streaming would cut up.
         if not request.node.get_closest_marker("streams"):
             patch.setattr(streaming, "LEAST_BYTES", math.inf)
         yield
-    # A patch over the fake driver that is undone after the fake has gone puts the fake's function back.
-    for module, names in faked.items():
-        vars(module).update(names)
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -39,10 +39,11 @@ def no_trial(monkeypatch):
 
 
 @pytest.fixture
-def fake():
+def fake(monkeypatch):
     with fake_driver.installed() as installed:
         installed.cuDriverGetVersion = lambda: 13000
         yield installed
+        monkeypatch.undo()  # its patches lie over the fake, so they go first
 
 
 def test_without_a_gpu_the_kernel_is_compiled_and_simulated(no_gpu, doctor):

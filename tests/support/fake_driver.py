@@ -405,7 +405,8 @@ def installed(compiles=False, kind=FakeDriver):
 
 
 @pytest.fixture
-def fake():
+def fake(monkeypatch):
     """Import it into a test file or a conftest."""
     with installed() as fake_driver:
         yield fake_driver
+        monkeypatch.undo()  # a patch over the fake, if undone later, would put the fake's function back
