@@ -11,6 +11,7 @@ from credit_numba.kernel.dlpack_lifetime import DLPackOwner
 
 # Device allocators give at least this. Host copies and outputs get it too, so one plan serves both.
 ALLOCATION_ALIGNMENT = 256
+_NOT_YET_ALLOCATED = 1 << 62  # an aligned address that no memory has
 
 
 class Buffer(NamedTuple):
@@ -90,6 +91,17 @@ def dense_strides(shape: tuple[int, ...], itemsize: int, axes: Sequence[int] = (
 def blank(shape: tuple[int, ...], dtype: np.dtype, axes: Sequence[int] = ()) -> Buffer:
     """A dense layout, with no memory behind it."""
     return Buffer(0, shape, dense_strides(shape, dtype.itemsize, axes), dtype)
+
+
+def planned_copy(array: Buffer, shape: tuple[int, ...]) -> Buffer:
+    """The layout of a dense copy that a call will make beside `array`."""
+    layout = blank(shape, array.dtype)._replace(device=array.device)
+    return layout if is_only_layout(array) else layout._replace(pointer=_NOT_YET_ALLOCATED)
+
+
+def is_only_layout(array: Buffer) -> bool:
+    """True for a blank or a meta tensor, and false for a real array or a planned copy of one."""
+    return array.owner is None and array.pointer != _NOT_YET_ALLOCATED
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: np.dtype, strides: Any = None) -> np.ndarray:

@@ -112,10 +112,17 @@ class RowFunction(OpImpl):
         taken, moved = self._moved_last(arguments)
         return self._layout_of(taken) if moved is None else moved.layout(self._layout_of(taken))
 
-    def main(self, arguments: Arguments, schedule: Schedule | None) -> tuple["RowFunction", Taken]:
+    def main(
+        self, arguments: Arguments, schedule: Schedule | None, with_copies: bool = False
+    ) -> tuple["RowFunction", Taken]:
         taken, moved = self._moved_last(arguments, schedule)
         results = MovedResults.of(arguments, taken, moved, self._layout_of)
-        return self, taken if results is None else results.taken()
+        taken = taken if results is None else results.taken()
+        if with_copies and moved is not None:
+            for name, (scratch, copy) in moved.copies().items():
+                taken[name] = scratch
+                start_copy(copy)()
+        return self, taken
 
     def inline(self, arguments: Arguments, out: Any) -> Any:
         if out is not None:

@@ -116,7 +116,7 @@ class Op(OpBase):
                 "schedule is batch-invariant, so it cannot be tuned to one batch; tune without it, "
                 "then set batch_invariant=True on the result and pass that to every call"
             )
-        function, taken = self._impl.main(self._impl.bind(given, named)[0], schedule)
+        function, taken = self._impl.main(self._impl.bind(given, named)[0], schedule, with_copies=True)
         quickest = function.tune(taken, schedule, candidates)
         shortcuts.forget()
         return quickest

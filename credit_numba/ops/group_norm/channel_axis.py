@@ -37,7 +37,9 @@ class ImagesOp(OpImpl):
     def layout_of(self, arguments: Arguments) -> Layout: ...
 
     @abc.abstractmethod
-    def main_of(self, arguments: Arguments, schedule: Schedule | None) -> tuple[Any, Arguments]: ...
+    def main_of(
+        self, arguments: Arguments, schedule: Schedule | None, with_copies: bool
+    ) -> tuple[Any, Arguments]: ...
 
     @abc.abstractmethod
     def start_on(self, arguments: Arguments, schedule: Schedule | None, out: Any) -> Pending: ...
@@ -48,9 +50,11 @@ class ImagesOp(OpImpl):
     def layout(self, arguments: Arguments) -> Layout:
         return self.layout_of(arguments) if (moved := self._moved(arguments)) is None else self._layout(moved)
 
-    def main(self, arguments: Arguments, schedule: Schedule | None) -> tuple[Any, Arguments]:
+    def main(
+        self, arguments: Arguments, schedule: Schedule | None, with_copies: bool = False
+    ) -> tuple[Any, Arguments]:
         moved = self._moved(arguments)
-        return self.main_of(arguments if moved is None else moved.arguments, schedule)
+        return self.main_of(arguments if moved is None else moved.arguments, schedule, with_copies)
 
     def start(self, arguments: Arguments, schedule: Schedule | None, out: Any) -> Pending:
         if (moved := self._moved(arguments)) is None:

@@ -68,9 +68,11 @@ class HigherGradient(ImagesOp):
             arguments[name] = _viewed(viewable(each) if is_image else each, images.groups)
         return arguments
 
-    def main_of(self, arguments: Arguments, schedule: Schedule | None) -> tuple[Any, Arguments]:
+    def main_of(
+        self, arguments: Arguments, schedule: Schedule | None, with_copies: bool
+    ) -> tuple[Any, Arguments]:
         images, _, upstreams = self._taken(arguments)
-        rows = self._rows(images, upstreams, lambda image: views.as_read(image, images.groups))
+        rows = self._rows(images, upstreams, lambda image: images.as_read(image, with_copies))
         return self._function.main(rows, schedule)
 
     def start_on(self, arguments: Arguments, schedule: Schedule | None, out: Any) -> Pending:

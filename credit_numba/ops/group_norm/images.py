@@ -6,7 +6,7 @@ from typing import Any
 from credit_numba.dispatch.allocation import allocate, check_scratch, model_among
 from credit_numba.errors import ArgumentError, ArgumentTypeError
 from credit_numba.intrinsics.convert import FLOAT_DTYPES
-from credit_numba.kernel.buffer import Buffer, blank
+from credit_numba.kernel.buffer import Buffer, blank, planned_copy
 from credit_numba.kernel.integers import as_integer
 from credit_numba.ops import checks, numbers
 from credit_numba.ops.group_norm import views
@@ -67,6 +67,15 @@ class Images:
         if views.has_even_groups(image, self.groups):
             return image
         self.copy(image, dense := self.scratch(image))
+        return dense
+
+    def as_read(self, image: Buffer, with_copies: bool) -> Buffer:
+        """What `viewable` gives, for `main`. Its copy is made at once, or else is only a layout."""
+        if views.has_even_groups(image, self.groups):
+            return image
+        if not with_copies:
+            return planned_copy(image, image.shape)
+        start_copy(Copy(image, dense := self.scratch(image)))()
         return dense
 
     def copy(self, source: Buffer, destination: Buffer) -> None:

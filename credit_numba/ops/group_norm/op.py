@@ -58,16 +58,16 @@ class GroupNorm(ImagesOp):
         _normalise(images, y, schedule, has_out=out is not None)
         return Pending([y], images.launch, layout.pack)
 
-    def main_of(self, arguments: Arguments, schedule: Schedule | None) -> tuple[Any, Arguments]:
+    def main_of(
+        self, arguments: Arguments, schedule: Schedule | None, with_copies: bool
+    ) -> tuple[Any, Arguments]:
         images = Images(arguments)
         layout = images.layout(["x"], lambda results: results[0])
         if tiled := channels_last(
             images, schedule, [images.x, *blank_results(layout, images.order(layout))], True
         ):
             return tiled, {}
-        return impl(normalise_group).main(
-            images.arguments(x=views.as_read(images.x, images.groups)), schedule
-        )
+        return impl(normalise_group).main(images.arguments(x=images.as_read(images.x, with_copies)), schedule)
 
     def differentiate(self, origin: Origin) -> OpImpl:
         return _Gradient(origin)
@@ -122,13 +122,15 @@ class _Gradient(GroupNorm):
     def _by_group(self, images: Images, x: Buffer, upstream: Any) -> Arguments:
         return images.arguments(x=x, upstream=upstream) | {"wants_x": "x" in self._of.names}
 
-    def main_of(self, arguments: Arguments, schedule: Schedule | None) -> tuple[Any, Arguments]:
+    def main_of(
+        self, arguments: Arguments, schedule: Schedule | None, with_copies: bool
+    ) -> tuple[Any, Arguments]:
         images, layout, upstream = self._taken(arguments)
         gradients = self._named(blank_results(layout, images.order(layout)))
         if tiled := _tiled(images, _beside(images.x, upstream), gradients, schedule):
             return tiled, {}
-        x = views.as_read(images.x, images.groups)
-        upstream = views.as_read(upstream, images.groups) if isinstance(upstream, Buffer) else upstream
+        x = images.as_read(images.x, with_copies)
+        upstream = images.as_read(upstream, with_copies) if isinstance(upstream, Buffer) else upstream
         return impl(moments_and_gradient).main(self._by_group(images, x, upstream), schedule)
 
     def start_on(self, arguments: Arguments, schedule: Schedule | None, out: Any) -> Pending:

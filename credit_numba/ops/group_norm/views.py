@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from credit_numba.kernel.buffer import Buffer, blank
+from credit_numba.kernel.buffer import Buffer
 from credit_numba.rowwise.targets.cuda.schedule.addressing import merge_leading
 
 
@@ -16,13 +16,6 @@ def _one_group(image: Buffer, groups: int) -> Buffer:
 def has_even_groups(image: Buffer, groups: int) -> bool:
     """Whether a group's elements are evenly spaced in memory, as a row's are. Channels last are not."""
     return image.size == 0 or len(_one_group(image, groups).shape) == 2
-
-
-def as_read(image: Buffer, groups: int) -> Buffer:
-    """The layout that a kernel will see: the image's own, or that of its dense copy."""
-    if has_even_groups(image, groups):
-        return image
-    return blank(image.shape, image.dtype)._replace(device=image.device)
 
 
 def rows(image: Buffer, groups: int, by_channel: bool = False) -> Buffer:

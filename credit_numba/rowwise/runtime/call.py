@@ -10,7 +10,7 @@ import numpy as np
 from credit_numba.dispatch.allocation import allocate, check_scratch, model_among
 from credit_numba.dispatch.launch_cache.recording import listening
 from credit_numba.errors import ArgumentError
-from credit_numba.kernel.buffer import Buffer
+from credit_numba.kernel.buffer import Buffer, is_only_layout
 from credit_numba.rowwise.frontend.arguments import Role
 from credit_numba.rowwise.frontend.batch import is_inside_row
 from credit_numba.rowwise.runtime.plan import Plan
@@ -91,7 +91,7 @@ class Call:
 
     def described(self, arguments: dict[str, Any]) -> Plan:
         """Arrays that are only layouts stand for arrays on the GPU, which do not stream."""
-        return self.main if arguments[self._model].pointer else self.plan
+        return self.plan if is_only_layout(arguments[self._model]) else self.main
 
     def for_main(self, arguments: dict[str, Any]) -> dict[str, Any]:
         """What `main` runs on. It computes any totals over all rows."""
@@ -110,7 +110,7 @@ class Call:
     def place(self, arguments: dict[str, Any]) -> str | None:
         """Where the call runs, in words. None if its arrays are only layouts."""
         backend, model = self.plan.target.backend, arguments[self._model]
-        if not model.pointer:
+        if is_only_layout(model):
             return None
         if backend is None:
             return f"in NumPy, {self._in_numpy.blocks}"

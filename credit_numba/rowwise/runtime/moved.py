@@ -9,7 +9,7 @@ import numpy as np
 
 from credit_numba.dispatch.allocation import allocate
 from credit_numba.intrinsics.convert import FLOAT8
-from credit_numba.kernel.buffer import Buffer, blank
+from credit_numba.kernel.buffer import Buffer, planned_copy
 from credit_numba.rowwise.autodiff.derivative import check_count, check_upstream
 from credit_numba.rowwise.autodiff.origin import Origin
 from credit_numba.rowwise.frontend.arguments import Static, take
@@ -118,7 +118,7 @@ class Moved:
         moved = {}
         for name in self.moves:
             array, move = self.given[name], self.as_read(self.moves[name])
-            moved[name] = view(array, move) or blank(move.moved, array.dtype)._replace(device=array.device)
+            moved[name] = view(array, move) or planned_copy(array, move.moved)
         return moved
 
     def copies(self) -> dict[str, tuple[Buffer, Copy]]:

@@ -158,8 +158,13 @@ class OpImpl(abc.ABC):
         """The results' shapes and dtypes. It reads no array, so any may be a blank `Buffer`."""
 
     @abc.abstractmethod
-    def main(self, arguments: Arguments, schedule: Schedule | None) -> tuple[Any, Arguments]:
-        """The row function whose kernel takes the schedule, and the arguments that it has taken."""
+    def main(
+        self, arguments: Arguments, schedule: Schedule | None, with_copies: bool = False
+    ) -> tuple[Any, Arguments]:
+        """The row function whose kernel takes the schedule, and the arguments that it has taken.
+
+        Where the kernel reads a copy of an argument, that is only a layout, unless `with_copies`.
+        """
 
     @abc.abstractmethod
     def inline(self, arguments: Arguments, out: Any) -> Any:

@@ -47,6 +47,13 @@ def softmax(x, axis=-1):
     return e / e.sum(axis, keepdims=True)
 
 
+def test_a_call_that_copies_its_rows_is_explained_as_it_runs(fake):
+    x = normal(4, 12, 8)
+    copied, dense = ops.softmax.explain(x, axis=(0, 2)), ops.softmax.explain(normal(12, 32))
+    assert "streamed in" in dense.as_dict()["runs"]
+    assert (copied.as_dict()["runs"], copied.schedule) == (dense.as_dict()["runs"], dense.schedule)
+
+
 def test_views_in_place_and_along_another_axis(either):
     whole = normal(3, 6, 18)
     before, x = whole.copy(), whole[:, ::-1, 1:-1][:, :5]

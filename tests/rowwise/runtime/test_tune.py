@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import credit_numba as credit
-from credit_numba import Schedule
+from credit_numba import Schedule, ops
 from credit_numba.gpu import disk_cache
 from credit_numba.rowwise import function as function_module
-from tests.support.fake_driver import fake  # noqa: F401
+from tests.support.fake_driver import FakeArray, fake  # noqa: F401
 
 
 def make():
@@ -88,6 +88,37 @@ def test_only_more_candidates_are_timed_again(fake, timings):  # noqa: F811
     winners = [make().tune(x, 1.0, candidates=count) for count in (4, 4, 2, 5)]
     assert timings == [4, 5]
     assert winners[0] == winners[1] == winners[2] != winners[3] == make().schedule(x, 1.0)
+
+
+# Neither has rows that a view can give.
+COPIED = pytest.mark.parametrize(
+    ("op", "options"), [(ops.softmax, {"axis": (0, 3)}), (ops.group_norm, {"groups": 2})]
+)
+
+
+def uneven(x):
+    return x.reshape(2, 8, 6, 6)[:, :, :5, :5]
+
+
+@COPIED
+def test_rows_that_need_a_copy_are_timed_on_that_copy(fake, monkeypatch, tmp_path, op, options):  # noqa: F811
+    monkeypatch.setenv("CREDIT_NUMBA_CACHE", str(tmp_path))
+    whole, view = fake.array((576,)), uneven(np.empty(576, np.float32))
+    x = FakeArray(whole.pointer, view.shape, view.dtype, view.strides, base=whole)
+    assert op.explain(x, **options).as_dict()["runs"] == "on GPU 0"
+    assert not fake.launches
+    winner = op.tune(x, **options, candidates=2)
+    copy, timed, *_ = fake.launches
+    assert copy.pointers[:2] == (x.pointer, timed.pointers[0])
+    assert op.schedule(x, **options) == winner
+
+
+@pytest.mark.gpu
+@COPIED
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_rows_that_need_a_copy_are_tuned(op, options, device):
+    x = uneven(pytest.importorskip("torch").randn(576, device=device))
+    assert op.tune(x, **options, candidates=2) == op.schedule(x, **options)
 
 
 _IN_A_PROCESS = """

@@ -327,7 +327,10 @@ def test_one_of_the_largest_is_a_selection(body):
 def test_meta_tensors_are_explained_as_real_ones():
     real, meta = (torch.empty(64, 1026, device=device)[:, 1:-1] for device in ("cpu", "meta"))
     weights = torch.ones(1024), torch.nn.Parameter(torch.ones(1024, device="meta"))
-    assert str(ops.rms_norm.explain(real, weights[0])) == str(ops.rms_norm.explain(meta, weights[1]))
+    of_real, of_meta = (
+        ops.rms_norm.explain(*each).as_dict() for each in zip((real, meta), weights, strict=True)
+    )
+    assert of_meta == of_real | {"runs": None}
     assert ops.softmax.schedule(real) == ops.softmax.schedule(meta)
     assert "ex2.approx" in credit.rowwise(lambda x: x.exp()).ptx(meta)
     labels = torch.empty(64, dtype=torch.int64, device="meta")
