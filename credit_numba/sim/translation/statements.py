@@ -16,7 +16,7 @@ from credit_numba.sim.language.binding import Binder, Unsupported
 from credit_numba.sim.memory import elements
 from credit_numba.sim.scheduling.running import current_thread
 from credit_numba.sim.translation.control_flow import Block, Layout
-from credit_numba.sim.translation.expressions import Expressions, has_array, is_element
+from credit_numba.sim.translation.expressions import Expressions, has_array, is_element, is_users
 from credit_numba.sim.translation.values import NUMBERS, TIMES
 from credit_numba.sim.translation.variables import Variables, source_name
 from credit_numba.sim.translation.writer import Operand, Writer
@@ -79,7 +79,8 @@ class Statements:
                 self._line = statement.loc.line
             if text := self._statement(statement):
                 code += writer.parse(text, self._line)
-        if loop is not None and not any(self._typed.blocks[label].find_exprs("iternext")):
+        is_while = loop is not None and not any(self._typed.blocks[label].find_exprs("iternext"))
+        if is_while and is_users(self._typed):  # Numba's own loops end, and a report should not name them
             is_due = writer.call(next, writer.constant(loops.SAMPLES))
             code += writer.parse(f"if {is_due}: {writer.call(loops.count_iterations)}", self._line)
         end = body[-1]

@@ -174,6 +174,17 @@ def test_a_complex_division_by_zero_is_always_an_error():
         divide[1, 1](np.zeros(1, np.complex64))
 
 
+def test_an_endless_loop_is_reported_at_the_users_line_and_not_inside_a_power():
+    @credit.jit
+    def spin(x):
+        value = x[0]
+        while value**60_000 < 1:
+            pass
+
+    with credit.simulate(max_polls=100), pytest.raises(credit.DeadlockError, match=r"spins\n.*, in spin\n"):
+        spin[1, 1](np.zeros(1))
+
+
 def test_a_float_that_an_integer_cannot_hold():
     @credit.jit
     def store(x, narrow, wide):
