@@ -116,3 +116,6 @@ class _Tracked(torch.autograd.Function):
 
 # `Function.apply` first spends microseconds on `torch.func`, whose calls never come here.
 _track = super(torch.autograd.Function, _Tracked).apply
+# Autograd calls its node's `apply`, which would look up `backward` anew each time.
+if (_node := vars(_Tracked).get("_backward_cls")) is not None:
+    _node.apply = _Tracked.backward
