@@ -47,7 +47,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         default="float32",
         help="default: %(default)s",
     )
-    add("--device", help="h100, or a profile's path (default: this machine's GPU, or else h100)")
+    add("--device", help="h100, h200 or a profile's path (default: this machine's GPU, or else h100)")
     add("--batch-invariant", action="store_true", help="explain the schedule of that mode")
     add("--json", action="store_true", help="print JSON, with the choice under `schedule`")
     add("--plot", metavar="FILE", help="also draw the predicted time against the width")

@@ -100,7 +100,7 @@ class Op(OpBase):
     ) -> Explanation:
         """Why this call gets its schedule. Print the result. It needs no GPU, and launches nothing.
 
-        `device` is "h100" or the path of a profile. By default it is the call's GPU, or else an H100.
+        `device` is "h100", "h200" or the path of a profile. By default it is the call's GPU, or else an H100.
         """
         function, taken = self._impl.main(self._described(given, named), schedule)
         return function.explain(self._impl.name, taken, schedule, device)
