@@ -1,4 +1,4 @@
-"""Each contender's call on the logits.
+"""Each contender's call on the logits and a generator's offset.
 
 A sampler returns tokens, a filter returns logits, and a top-k returns indices last, in any order.
 """
@@ -16,11 +16,10 @@ _SEED = 1234
 
 def _ours(job: Job, device: str) -> Call:
     op, top_k, top_p, min_p = job.work
-    offset = torch.zeros((), dtype=torch.int64, device=device)
     calls: dict[str, Call] = {
-        "topk": lambda x: ops.topk(x, top_k, sorted=False),
-        "filter_logits": lambda x: ops.filter_logits(x, top_k=top_k),
-        "sample": lambda x: ops.sample(x, 1.0, top_k, top_p, min_p, seed=_SEED, offset=offset),
+        "topk": lambda x, _: ops.topk(x, top_k, sorted=False),
+        "filter_logits": lambda x, _: ops.filter_logits(x, top_k=top_k),
+        "sample": lambda x, offset: ops.sample(x, 1.0, top_k, top_p, min_p, seed=_SEED, offset=offset),
     }
     return calls[op]
 
@@ -28,7 +27,7 @@ def _ours(job: Job, device: str) -> Call:
 def _torch(job: Job, device: str) -> Call:
     op, top_k, top_p, min_p = job.work
 
-    def sample(x: torch.Tensor) -> torch.Tensor:
+    def sample(x: torch.Tensor, _: torch.Tensor) -> torch.Tensor:
         order = None
         if top_k or top_p < 1:
             x, order = x.topk(top_k) if top_k else x.sort(descending=True)
@@ -41,8 +40,8 @@ def _torch(job: Job, device: str) -> Call:
         return (place if order is None else order.gather(-1, place))[:, 0]
 
     calls: dict[str, Call] = {
-        "topk": lambda x: x.topk(top_k, sorted=False),
-        "filter_logits": lambda x: x.masked_fill(x < x.topk(top_k).values[:, -1:], -torch.inf),
+        "topk": lambda x, _: x.topk(top_k, sorted=False),
+        "filter_logits": lambda x, _: x.masked_fill(x < x.topk(top_k).values[:, -1:], -torch.inf),
         "sample": sample,
     }
     return calls[op]
@@ -53,18 +52,26 @@ def _flashinfer(job: Job, device: str) -> Call:
     from flashinfer import sampling
 
     op, top_k, top_p, min_p = job.work
-    state = {name: torch.tensor([_SEED], device=device) for name in ("seed", "offset")}
+    seed = torch.tensor([_SEED], device=device)
+
+    def state(offset: torch.Tensor) -> dict[str, torch.Tensor]:
+        return {"seed": seed, "offset": offset}
+
     if op == "topk":
-        return lambda x: flashinfer.top_k(x, top_k)
+        return lambda x, _: flashinfer.top_k(x, top_k)
     if op == "filter_logits":
-        return lambda x: sampling.top_k_mask_logits(x, top_k)
+        return lambda x, _: sampling.top_k_mask_logits(x, top_k)
     if top_k:
-        return lambda x: sampling.top_k_top_p_sampling_from_logits(x, top_k, top_p, **state)
+        return lambda x, offset: sampling.top_k_top_p_sampling_from_logits(x, top_k, top_p, **state(offset))
     if top_p < 1:
-        return lambda x: sampling.top_p_sampling_from_probs(sampling.softmax(x), top_p, **state)
+        return lambda x, offset: sampling.top_p_sampling_from_probs(
+            sampling.softmax(x), top_p, **state(offset)
+        )
     if min_p:
-        return lambda x: sampling.min_p_sampling_from_probs(sampling.softmax(x), min_p, **state)
-    return lambda x: sampling.sampling_from_logits(x, **state)
+        return lambda x, offset: sampling.min_p_sampling_from_probs(
+            sampling.softmax(x), min_p, **state(offset)
+        )
+    return lambda x, offset: sampling.sampling_from_logits(x, **state(offset))
 
 
 def _cake(job: Job, device: str) -> Call:
@@ -72,7 +79,7 @@ def _cake(job: Job, device: str) -> Call:
     from flashinfer import cake_sampling, sampling
 
     _, top_k, top_p, _ = job.work
-    return lambda x: cake_sampling.top_k_top_p_sampling_from_probs(
+    return lambda x, _: cake_sampling.top_k_top_p_sampling_from_probs(
         sampling.softmax(x), top_k, top_p, philox_seed=_SEED, philox_offset=0
     )
 
@@ -84,7 +91,7 @@ def _sglang(job: Job, device: str) -> Call:
     lengths = torch.full((job.rows,), job.width, dtype=torch.int32, device=device)
     plan, indices = plan_topk_v2(lengths), lengths.new_empty(job.rows, job.work.top_k)
 
-    def call(x: torch.Tensor) -> torch.Tensor:
+    def call(x: torch.Tensor, _: torch.Tensor) -> torch.Tensor:
         topk_transform_paged_v2(x, lengths, None, indices, 1, plan)
         return indices
 
@@ -96,7 +103,7 @@ def _deepselect(job: Job, device: str) -> Call:
     from sglang.kernels.ops.attention import deep_select
 
     top_k = job.work.top_k
-    return lambda x: deep_select.topk(x, top_k)[1]
+    return lambda x, _: deep_select.topk(x, top_k)[1]
 
 
 CALLS: dict[str, Callable[[Job, str], Call]] = {

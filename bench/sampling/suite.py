@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from bench.harness import timing
 from bench.harness.contest import Contest, Form, Verdict, WrongAnswerError
@@ -17,6 +18,7 @@ from bench.sampling.jobs import KINDS, MODEL, ROWS, WORK, Job
 from bench.sampling.logits import logits_of, zeros
 
 _LEAST_CALLS, _MOST_CALLS = 2, 20  # in a replay
+_OFFSET_STEP = 2**20  # more random numbers than any contender's call takes from one stream
 
 
 class Sampling(Contest):
@@ -62,12 +64,16 @@ class Sampling(Contest):
         return [Form(CALLS[contender](point, self.device))]
 
     def warm_up_inputs(self, point: Job) -> Tensors:
-        return (zeros(point, self.device),)
+        return zeros(point, self.device), torch.tensor([0], device=self.device)
 
     def input_sets(self, point: Job) -> list[Tensors]:
-        """One set, so that a small batch is served from L2, as it is after a model's last layer."""
+        """One array, so that a small batch is served from L2, as it is after a model's last layer.
+
+        Each call has its own offset, since the time that top-p takes depends on the token that it draws.
+        """
         x = logits_of(point, self.device, self.options.model_logits)
-        return [(x,)] * min(_MOST_CALLS, max(_LEAST_CALLS, timing.REPLAY_BYTES // x.nbytes))
+        calls = min(_MOST_CALLS, max(_LEAST_CALLS, timing.REPLAY_BYTES // x.nbytes))
+        return [(x, torch.tensor([_OFFSET_STEP * call], device=self.device)) for call in range(calls)]
 
     def check(self, point: Job, contender: str, inputs: list[Tensors], outputs: list[Tensors]) -> Verdict:
         if not is_right(point.work, inputs[0][0], outputs[0], contender == "ours"):

@@ -17,13 +17,13 @@ def test_the_checks_find_wrong_results(name, is_ours):
     def passes(result):
         return check.is_right(job.work, x, result if isinstance(result, tuple) else (result,), is_ours)
 
-    assert passes(call(x))
+    assert passes(call(x, torch.tensor([0])))
     if job.work.op == "sample":
         assert not passes(x.argmin(-1))
         assert not passes(torch.full((300,), -1))
         assert not passes(x.argmax(-1)) or job.work.min_p  # which keeps too few tokens to tell
     elif job.work.op == "topk":
-        values, indices = call(x)
+        values, indices = call(x, torch.tensor([0]))
         indices[-1, -1] = indices[-1, 0]
         assert not passes((values, indices))
     else:
