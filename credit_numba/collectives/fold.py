@@ -7,12 +7,16 @@ is always applied in thread order. Scratch holds values as rows of 32-bit words.
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from numba import cuda
 
 from credit_numba.collectives.gather import write_slot
-from credit_numba.intrinsics.definition import macro
+from credit_numba.intrinsics.arithmetic import add, maximum, where
+from credit_numba.intrinsics.definition import lowered_by, macro
 from credit_numba.intrinsics.device_function import inlined
+from credit_numba.intrinsics.emitter import Emitter
 from credit_numba.intrinsics.machine import Array
+from credit_numba.intrinsics.redux import redux
 from credit_numba.intrinsics.words import cast_like, from_words, reconciled, to_words, word_count
 from credit_numba.kernel.limits import ALL_LANES, WARP_SIZE
 
@@ -75,6 +79,28 @@ def fold_team(value: Any, combine: Combine, lanes: int, mask: Any = ALL_LANES, a
         words = tuple([_word_of_partner(mask, word, 1 << step) for word in to_words(value)])
         value = combine(value, from_words(words, value))
     return value
+
+
+def _by_shuffles(value: Any, operation: str, lanes: int) -> Any:
+    return fold_team(value, {"add": add, "max": maximum}[operation], lanes)
+
+
+def _emit_fold_integers(code: Emitter, value: Any, operation: str, lanes: int, lane: Any) -> Any:
+    def team_by_team() -> Any:
+        """One mask for each team would make the warp diverge."""
+        identity, total = np.int32(0 if operation == "add" else -(2**31)), value
+        for first in range(0, WARP_SIZE, lanes):
+            is_member = (lane >= first) & (lane < first + lanes) if lanes < WARP_SIZE else True
+            total = where(is_member, redux(where(is_member, value, identity), operation), total)
+        return total
+
+    return code.from_arch(80, team_by_team, lambda: _by_shuffles(value, operation, lanes))
+
+
+@lowered_by(_emit_fold_integers)
+def fold_integers(value: Any, operation: str, lanes: int, lane: Any) -> Any:
+    """For macros: `fold_team` of int32 by "add" or "max", for a whole warp of one or two teams."""
+    return _by_shuffles(value, operation, lanes)
 
 
 @inlined

@@ -47,6 +47,11 @@ def counters_needed(ranks: int) -> int:
     return ranks * (_BINS + _FAN + 4)
 
 
+def scattered(number: Any) -> Any:
+    """A fraction in 65,536ths. Multiples of the golden ratio spread out evenly."""
+    return number * 40503 & 2**16 - 1
+
+
 def bracket_share(samples: int) -> float:
     """The share of all keys that there should be room for."""
     return 1.35 * (_DEVIATIONS / math.sqrt(samples) + 2 * (_SPARE_SAMPLES + _ROUGHNESS) / samples)

@@ -1,257 +1,310 @@
-"""The k smallest of distinct int64 keys that are spread over a block or a cluster, in rising order.
+"""The k smallest of a row's int32 keys, in rising order, with ties broken by place. This is macro code.
 
-A sample gives a bound that a few times k keys are under. One sweep sets those aside, and a sample sort ranks
-them. Each block does so alone, since its slice may be unlike its peers'. The blocks then merge their lists.
+A sample gives a bound that a few times k keys are under. One sweep sets those aside, each with its place, and
+a sample sort ranks them. The blocks of a cluster pool their samples, and then what they have set aside.
 """
 
 import functools
 from collections.abc import Callable, Sequence
-from operator import or_
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from credit_numba.collectives.histogram import atomic_add, atomic_min, fetch_add
+from credit_numba.collectives import sample_sort
+from credit_numba.collectives.fold import fold_team
+from credit_numba.collectives.histogram import atomic_min, fetch_add
 from credit_numba.collectives.reduce import sync_block
-from credit_numba.collectives.select import Sweep
+from credit_numba.collectives.sample_sort import HIGHEST, Found, SampleSort, power_of_two
+from credit_numba.collectives.scan import scan_lanes, value_of_lane
+from credit_numba.collectives.select import scattered
 from credit_numba.intrinsics import cluster
-from credit_numba.intrinsics.arithmetic import OPERATIONS, add, maximum, minimum, where
-from credit_numba.intrinsics.bits import bit_length
-from credit_numba.intrinsics.control import either, loop, repeat, when
+from credit_numba.intrinsics.arithmetic import OPERATIONS, add, maximum, minimum, multiply, where
+from credit_numba.intrinsics.bits import joined_words
+from credit_numba.intrinsics.control import either, repeat, short_loop, when
 from credit_numba.intrinsics.convert import FLOAT32, INT32, INT64, cast
-from credit_numba.intrinsics.indices import as_index, divide
-from credit_numba.intrinsics.machine import Array
+from credit_numba.intrinsics.indices import as_index, divide, short
 from credit_numba.intrinsics.vector import store_vector
-from credit_numba.intrinsics.views import length
-from credit_numba.kernel.limits import MAX_THREADS
+from credit_numba.kernel.limits import ALL_LANES, WARP_SIZE
 
 MOST_SMALLEST = 2048
-# The values from here up stand for missing keys.
-KEY_LIMIT = 2**63 - MAX_THREADS
-_HIGHEST = 2**63 - 1
-_LEAST_CANDIDATES, _MOST_CANDIDATES = 512, 4608
-_BUCKET_BITS, _KEYS_TO_A_BUCKET, _BATCH = 8, 8, 4
-_BUCKETS = 2**_BUCKET_BITS
+DRAWS = 4  # vectors that a thread samples at once
+_SAMPLED_SHARE = 40  # one key in so many, or more
+_SPARE_CANDIDATES, _MOST_CANDIDATES = 1024, 4096
 # A bound leaves this many standard deviations and samples to spare. Under 1 in 100,000 are too tight.
-_DEVIATIONS, _SPARE_SAMPLES = 4.5, 6
-_INT16 = np.dtype(np.int16)
-
-Found = Callable[[Any, Any], None]  # takes a rank and its key
-
-
-class Workspace(NamedTuple):
-    """A block's shared arrays."""
-
-    candidates: Array
-    buckets: Array  # of each candidate
-    order: Array  # the candidates, bucket by bucket
-    splitters: Array
-    sizes: Array
-    starts: Array
-    filled: Array
-    count: Array
-    bound: Array
-    own: Array = None  # in a cluster, this block's k smallest
+_DEVIATIONS, _SPARE_SAMPLES = 4.5, 5
+# A group's sample should hold this many of the k smallest, or fewer. With more, its minimum says little.
+_HITS_IN_A_GROUP = 0.6
+_FEWEST_GROUPS, _MOST_THREADS_IN_A_GROUP = 128, 8
+_NEIGHBOURS = 4  # threads that sample side by side, since memory is read 64 bytes at a time
+_KEYS_TO_A_BUCKET, _LONGEST_VECTOR, _BATCH = 8, 8, 4
 
 
-def workspace_layout(k: Any, keys: Any, threads: int, samples: int, blocks: int) -> dict[str, Any]:
-    """Shapes and dtypes, for a block of so many `keys`, in which each thread draws so many `samples`."""
-    expected = 2 * k + keys * (4 * _SPARE_SAMPLES) // (threads * samples) + _LEAST_CANDIDATES
-    room = as_index(maximum(minimum(minimum(expected, _MOST_CANDIDATES), keys), threads))
-    sizes = {
-        "candidates": (room, INT64),
-        **dict.fromkeys(["buckets", "order"], (room, _INT16)),
-        "splitters": (_BUCKETS, INT64),
-        **dict.fromkeys(["sizes", "starts", "filled"], (_BUCKETS, INT32)),
-        "count": (1, INT32),
-        "bound": (1, INT64),
-    }
-    return {
-        name: ((size,), dtype)
-        for name, (size, dtype) in (sizes | {"own": (k, INT64)} if blocks > 1 else sizes).items()
-    }
+class Vector(NamedTuple):
+    """Keys at neighbouring places."""
+
+    keys: Sequence[Any]
+    place: Any  # of the first. Places are under 2**31.
 
 
-def _total(term: Callable[[Any], Any], first: Any, end: Any) -> Any:
-    """Of int32 terms. They are loaded a few at a time, to hide the latency."""
-
-    def batch(start: Any, total: Any) -> Any:
-        for at in [start + step for step in range(_BATCH)]:
-            total = add(total, where(at < end, cast(term(minimum(at, end - 1)), INT32), np.int32(0)))
-        return total
-
-    return as_index(loop(first, end, _BATCH, batch, np.int32(0)))
+Visit = Callable[[Sequence[Vector]], None]
+# `sample(fractions, function, otherwise)`: the function of the vectors that lie so many 65,536ths of the way
+# through this thread's, if it has any.
+Sample = Callable[[Sequence[Any], Callable[[Sequence[Vector]], Any], Any], Any]
 
 
-def _places(arrays: Sequence[Array], size: Any, key: Any) -> list[Any]:
-    """How many of each rising array's first `size` keys are below `key`. The searches' loads overlap."""
+class Shape(NamedTuple):
+    """How a row is spread. `k`, `extent` and `longest_slice` may be run-time values."""
 
-    def halve(number: Any, places: tuple[Any, ...]) -> tuple[Any, ...]:
-        step = as_index(1 << bits - 1 - number)
-        return tuple(
-            [
-                as_index(
-                    where((at + step <= size) & (array[minimum(at + step, size) - 1] < key), at + step, at)
-                )
-                for array, at in zip(arrays, places, strict=True)
-            ]
-        )
+    k: Any
+    most: int  # k, rounded up to a power of two
+    extent: Any
+    longest_slice: Any
+    blocks: int
+    threads: int
+    lanes: int
 
-    bits = as_index(bit_length(size))
-    return list(loop(0, bits, 1, halve, (as_index(0),) * len(arrays)))
+    @property
+    def team(self) -> int:
+        """The threads in a group, which has one minimum for all their samples."""
+        return power_of_two(self.threads // max(_FEWEST_GROUPS, 2 * self.most), 1, _MOST_THREADS_IN_A_GROUP)
+
+    @property
+    def groups(self) -> int:
+        return self.threads // self.team
+
+    @property
+    def rounds(self) -> Any:
+        """Of `DRAWS`."""
+        return divide(self.longest_slice, self.threads * self.lanes * DRAWS * _SAMPLED_SHARE)[0] + 1
+
+    @property
+    def room(self) -> Any:
+        """For candidates."""
+        expected = minimum(2 * self.k + _SPARE_CANDIDATES, _MOST_CANDIDATES)
+        return short(maximum(minimum(expected, self.extent), self.groups))
+
+    @property
+    def buckets(self) -> int:
+        least, most = sample_sort.FEWEST_BUCKETS, sample_sort.MOST_BUCKETS
+        return power_of_two(self.most // _KEYS_TO_A_BUCKET, least, most)
+
+    def arrays(self) -> dict[str, Any]:
+        """The shapes and dtypes of a block's shared arrays."""
+        sizes = sample_sort.workspace_sizes(room := self.room, self.buckets)
+        sizes |= {"own": (room + _LONGEST_VECTOR, INT64), "count": (1, INT32), "bound": (1, INT64)}
+        if self.blocks > 1:
+            sizes |= {"minima": (self.groups, INT64), "pooled": (room, INT64)}
+        return {name: ((size,), dtype) for name, (size, dtype) in sizes.items()}
+
+
+def _least(vector: Vector) -> Any:
+    """Its smallest key, with its first place. So a bound never parts the equal keys of a vector."""
+    return joined_words(functools.reduce(minimum, vector.keys), vector.place)
 
 
 class Smallest:
-    """For macros. Every thread of the scope calls `begin`, then `visit` on its keys, and then `finish`."""
+    """Every thread of the scope calls `begin`, then `visit` on its keys, and then `finish`."""
 
-    def __init__(self, k: Any, space: Workspace, thread: Any, threads: int, blocks: int) -> None:
-        self._k, self._space, self._thread, self._threads, self._blocks = k, space, thread, threads, blocks
-        self._bound: Any = _HIGHEST
+    def __init__(self, shape: Shape, arrays: dict[str, Any], thread: Any, rank: Any) -> None:
+        self._shape, self._arrays, self._thread, self._rank = shape, arrays, short(thread), short(rank)
+        self._k, self._room = short(shape.k), shape.room
+        self._space = sample_sort.Workspace(*[arrays[name] for name in sample_sort.Workspace._fields])
+        self._own, self._count = arrays["own"], arrays["count"]
+        self._pooled = arrays.get("pooled", self._own)
+        self._spilled = self._space.grouped  # no sort needs it during a sweep
+        self._bound: Any = None
 
     def _for_each(self, count: Any, action: Callable[[Any], None]) -> None:
-        loop(self._thread, count, self._threads, lambda at, _: action(at))
+        short_loop(self._thread, count, self._shape.threads, lambda at, _: action(at))
 
-    def _rank(self, count: Any, wanted: Any, found: Found) -> None:
-        """Ranks the first `count` candidates. It calls `found` on the `wanted` smallest, between barriers.
+    def _fill(self, array: Any) -> None:
+        self._for_each(self._room, lambda at: store_vector(array, at, (np.int64(HIGHEST),)))
 
-        The last of those goes to the workspace's `bound`.
-        """
-        keys, buckets, order, splitters, sizes, starts, filled, _, bound, _ = self._space
-        last_bucket = as_index(minimum(count // _KEYS_TO_A_BUCKET, _BUCKETS - 1))
-        stride, _ = divide(count, maximum(last_bucket, 1))
+    def _sort(self, buckets: int, count: Any, first: Any, end: Any, found: Found) -> None:
+        sort = SampleSort(self._space, buckets, self._thread, self._shape.threads)
+        sort.rank(self._pooled, count, first, end, found)
 
-        def prepare(bucket: Any) -> None:
-            def place_splitter() -> None:
-                key = keys[bucket * stride]
-                splitters[_total(lambda at: keys[at * stride] < key, 0, last_bucket)] = key
+    def _keep_as_bound(self, rank: Any, key: Any) -> None:
+        self._arrays["bound"][0] = key
 
-            sizes[bucket] = filled[bucket] = 0
-            when(bucket < last_bucket, place_splitter)
+    def begin(self, sample: Sample) -> None:
+        is_needed = self._shape.extent > self._room
+        self._bound = when(is_needed, lambda: self._bound_from(sample), otherwise=as_index(HIGHEST))
+        self._clear()
 
-        def classify(at: Any) -> None:
-            (bucket,) = _places([splitters], last_bucket, keys[at])
-            buckets[at] = bucket
-            atomic_add(sizes, bucket, 1)
-
-        def add_up(bucket: Any) -> None:
-            starts[bucket] = _total(lambda at: sizes[at], 0, bucket)
-
-        def in_wanted_buckets(action: Callable[[Any, Any, Any], None]) -> Callable[[Any], None]:
-            def if_wanted(at: Any) -> None:
-                start = as_index(starts[bucket := as_index(buckets[at])])
-                when(start < wanted, lambda: action(at, bucket, start))
-
-            return if_wanted
-
-        def group(at: Any, bucket: Any, start: Any) -> None:
-            order[start + as_index(fetch_add(filled, bucket, 1))] = at
-
-        def place(at: Any, bucket: Any, start: Any) -> None:
-            key, end = keys[at], start + as_index(sizes[bucket])
-            rank = start + _total(lambda other: keys[as_index(order[other])] < key, start, end)
-            when(rank < wanted, lambda: found(rank, key))
-            when((rank < wanted) & (rank + 2 > wanted), lambda: store_vector(bound, 0, (key,)))
-
-        for size, action in [
-            (last_bucket + 1, prepare),
-            (count, classify),
-            (last_bucket + 1, add_up),
-            (count, in_wanted_buckets(group)),
-            (count, in_wanted_buckets(place)),
-        ]:
-            self._for_each(size, action)
-            sync_block()
-
-    def begin(self, keys: Any, sample: Callable[[Any], Sequence[Any]]) -> None:
-        """The block has at most so many `keys`. `sample(missing)` gives a few of this thread's, or that."""
-        space, threads = self._space, self._threads
-
-        def from_sample() -> Any:
-            drawn = sample(cast(_HIGHEST - self._thread, INT64))
-            space.candidates[self._thread] = functools.reduce(minimum, drawn)
-            # The chance that a thread has drawn none of the k smallest.
-            misses = maximum(np.float32(1) - cast(self._k, FLOAT32) / cast(keys, FLOAT32), np.float32(0))
-            misses = functools.reduce(OPERATIONS["multiply"], [misses] * len(drawn))
-            hits = (np.float32(1) - misses) * np.float32(threads)
-            most = hits + np.float32(_DEVIATIONS) * OPERATIONS["sqrt"](hits * misses)
-            rank = as_index(minimum(as_index(cast(most, INT32)) + _SPARE_SAMPLES, self._k))
-            sync_block()
-
-            def at_rank() -> Any:
-                self._rank(as_index(threads), rank, lambda rank, key: None)
-                return as_index(space.bound[0])
-
-            return when(rank <= threads, at_rank, otherwise=as_index(_HIGHEST))
-
-        when(self._thread < 1, lambda: store_vector(space.count, 0, (np.int32(0),)))
-        self._bound = when(keys > length(space.candidates), from_sample, otherwise=as_index(_HIGHEST))
+    def _clear(self) -> None:
+        self._fill(self._spilled)
+        when(self._thread < 1, lambda: store_vector(self._count, 0, (np.int32(0),)))
         sync_block()
 
-    def visit(self, keys: Sequence[Any]) -> None:
-        """It takes one vector, so that few warps leave the straight path."""
-        candidates = self._space.candidates
+    def _bound_from(self, sample: Sample) -> Any:
+        shape, thread = self._shape, self._thread
+        group, is_first = thread // shape.team, thread & shape.team - 1 < 1
 
-        def set_aside(key: Any) -> None:
-            at = as_index(fetch_add(self._space.count, 0, 1))
-            when(at < length(candidates), lambda: store_vector(candidates, at, (key,)))
+        def one_round(number: Any, least: Any) -> Any:
+            turn = thread // _NEIGHBOURS + (number * shape.blocks + self._rank) * (
+                shape.threads // _NEIGHBOURS
+            )
+            offset = scattered(turn) // DRAWS
+            fractions = [offset + draw * 2**16 // DRAWS for draw in range(DRAWS)]
+            return sample(
+                fractions, lambda drawn: functools.reduce(minimum, map(_least, drawn), least), least
+            )
 
-        def set_each_aside() -> None:
-            for key in keys:
-                when(key <= self._bound, functools.partial(set_aside, key))
-
-        when(functools.reduce(or_, [key <= self._bound for key in keys]), set_each_aside)
-
-    def _sweep_again(self, sweep: Sweep, bound: Any) -> None:
-        """Keys that find no room compete for it, so the survivors give a far tighter bound."""
-        space, room = self._space, length(self._space.candidates)
-
-        def set_aside(key: Any) -> None:
-            atomic_min(space.candidates, divide(fetch_add(space.count, 0, 1), room)[1], key)
-
-        def visit(keys: Sequence[Any]) -> None:
-            for key in keys:
-                when(key <= bound, functools.partial(set_aside, key))
-
-        self._for_each(room, lambda at: store_vector(space.candidates, at, (np.int64(_HIGHEST),)))
-        when(self._thread < 1, lambda: store_vector(space.count, 0, (np.int32(0),)))
+        # A missing key is unlike any other, as the sort needs.
+        least = short_loop(0, shape.rounds, 1, one_round, cast(HIGHEST - group, INT64))
+        least = fold_team(least, minimum, shape.team)
+        when(is_first, lambda: store_vector(self._arrays.get("minima", self._own), group, (least,)))
+        peers, rank = self._sample_size()
+        if shape.blocks > 1:
+            cluster.sync()
+            when(thread < shape.groups, lambda: self._pool_minima(peers))
         sync_block()
-        sweep(visit)
 
-    def finish(self, sweep: Sweep, found: Found) -> None:
-        """`sweep` is used only if the bound let too few keys through, or too many.
+        def at_rank() -> Any:
+            groups = short(shape.groups)
+            self._sort(sample_sort.FEWEST_BUCKETS, groups, short(rank - 1), rank, self._keep_as_bound)
+            return as_index(self._arrays["bound"][0])
 
-        In a cluster, a barrier must follow before a block exits or begins again, since peers read its list.
+        return when(rank <= shape.groups, at_rank, otherwise=as_index(HIGHEST))
+
+    def _sample_size(self) -> tuple[Any, Any]:
+        """How many blocks each group pools, and the rank of the minimum that is likely to pass k keys."""
+        shape, reciprocal = self._shape, OPERATIONS["quick_reciprocal"]
+        share = multiply(cast(self._k, FLOAT32), reciprocal(cast(shape.extent, FLOAT32)))
+        own = minimum(
+            short(shape.rounds * (DRAWS * shape.lanes)), divide(shape.longest_slice, shape.threads)[0] + 1
+        )
+        # The expected number of the k smallest in one block's part of a group, rounded up generously.
+        expected = multiply(cast(own * shape.team, FLOAT32), multiply(share, add(share, np.float32(1))))
+        peers: Any = 1
+        if shape.blocks > 1:
+            wanted = multiply(np.float32(_HITS_IN_A_GROUP), reciprocal(expected))
+            peers = short(cast(minimum(maximum(wanted, np.float32(1)), np.float32(shape.blocks)), INT32))
+        misses = OPERATIONS["quick_exp"](-multiply(expected, cast(peers, FLOAT32)))
+        hits = multiply(add(np.float32(1), -misses), np.float32(shape.groups))
+        most = add(hits, multiply(np.float32(_DEVIATIONS), OPERATIONS["sqrt"](multiply(hits, misses))))
+        return peers, short(minimum(short(cast(most, INT32)) + _SPARE_SAMPLES, self._k))
+
+    def _pool_minima(self, peers: Any) -> None:
+        """Each group has a part in several blocks, so it does not matter if one holds all the smallest."""
+        group, blocks = self._thread, self._shape.blocks
+        missing, first = cast(HIGHEST - group, INT64), group // _NEIGHBOURS * peers
+
+        def minimum_of(peer: Any) -> Any:
+            return cast(cluster.map_shared(self._arrays["minima"], peer & blocks - 1)[group], INT64)
+
+        parts = [
+            when(number < peers, functools.partial(minimum_of, first + number), otherwise=missing)
+            for number in range(blocks)
+        ]
+        self._pooled[group] = functools.reduce(minimum, parts)
+
+    def visit(self, vectors: Sequence[Vector]) -> None:
+        for vector in vectors:
+            when(_least(vector) <= self._bound, functools.partial(self._set_aside, vector))
+
+    def _set_aside(self, vector: Vector) -> None:
+        is_past = short(vector.place) > self._bound & 2**32 - 1
+        limit = cast((self._bound >> 32) - as_index(is_past), INT32)
+        counts = [cast(key <= limit, INT32) for key in vector.keys]
+        entries = [joined_words(key, vector.place + lane) for lane, key in enumerate(vector.keys)]
+        first = short(fetch_add(self._count, 0, functools.reduce(add, counts)))
+
+        def append() -> None:
+            at = first
+            for key, entry, count in zip(vector.keys, entries, counts, strict=True):
+                when(key <= limit, functools.partial(store_vector, self._own, at, (entry,)))
+                at = short(at + as_index(count))
+
+        def spill() -> None:
+            """Keys that find no room compete for it, so the survivors give a far tighter bound."""
+
+            def compete(lane: Any, at: Any) -> Any:
+                entry = entries[0]
+                for number, other in enumerate(entries[1:], 1):
+                    entry = where(lane >= number, other, entry)
+                atomic_min(self._spilled, at, entry)
+                return short(where(at + 1 < self._room, at + 1, 0))
+
+            short_loop(0, len(entries), 1, compete, divide(first, self._room)[1])
+
+        either(first < self._room, append, spill)
+
+    def finish(self, sweep: Callable[[Visit], None], found: Found) -> None:
+        """`found` takes keys with their places as the low words. Each block finds its share of the ranks.
+
+        `sweep` is used only if the bound let too few keys through, or too many. In a cluster, a barrier must
+        follow before a block exits or begins again, since peers read its list.
         """
-        space, k, room = self._space, self._k, length(self._space.candidates)
-        keep = found if self._blocks == 1 else lambda rank, key: store_vector(space.own, rank, (key,))
+        k, blocks = self._k, self._shape.blocks
+        share = (k + (blocks - 1)) // blocks
+        own_first, own_end = short(self._rank * share), short(minimum((self._rank + 1) * share, k))
 
-        def attempt(state: tuple[Any, Any]) -> tuple[Any, tuple[Any, Any]]:
+        def attempt(nothing: None) -> tuple[Any, None]:
+            count = self._candidates()
+            is_short, is_over = count < k, count > self._room
+            first, end = short(where(is_over, k - 1, own_first)), short(where(is_over, k, own_end))
+
+            def keep(rank: Any, key: Any) -> None:
+                either(is_over, lambda: self._keep_as_bound(rank, key), lambda: found(rank, key))
+
+            def sweep_again() -> None:
+                self._bound = when(is_over, lambda: as_index(self._arrays["bound"][0]), as_index(HIGHEST))
+                if blocks > 1:
+                    cluster.sync()  # all have read this block's list
+                self._clear()
+                sweep(self.visit)
+
+            size = short(minimum(count, self._room))
+            when(
+                (first < end) & (end <= size), lambda: self._sort(self._shape.buckets, size, first, end, keep)
+            )
+            when(is_short | is_over, sweep_again)
+            return is_short | is_over, None
+
+        repeat(attempt, None)
+
+    def _candidates(self) -> Any:
+        """Pools the keys that passed the bound, as far as there is room. It returns how many passed."""
+
+        def take_spilled(at: Any) -> None:
+            self._own[at] = minimum(self._own[at], self._spilled[at])
+
+        sync_block()
+        count = short(self._count[0])
+        when(count > self._room, lambda: self._for_each(self._room, take_spilled))
+        if self._shape.blocks > 1:
+            cluster.sync()
+            count = self._pool_lists()
+        sync_block()
+        return count
+
+    def _pool_lists(self) -> Any:
+        """A team of threads fetches each block's list. It returns the sum of their counts."""
+        blocks, room, lane = self._shape.blocks, self._room, self._thread & WARP_SIZE - 1
+        team = self._shape.threads // blocks
+        peer, member = divide(self._thread, team)
+        count = cast(cluster.map_shared(self._count, lane & blocks - 1)[0], INT32)
+        size = minimum(count, cast(room, INT32))
+        end = scan_lanes(size, add, ALL_LANES, lane, lane, blocks)
+        size, end = map(short, value_of_lane(ALL_LANES, (size, end), peer))
+        total, start = short(fold_team(count, add, blocks)), short(end - size)
+        keys = cluster.map_shared(self._own, peer)
+
+        def copy(first: Any, nothing: None) -> None:
+            batch = [short(minimum(first + step * team, size - 1)) for step in range(_BATCH)]
+            for step, key in enumerate([keys[at] for at in batch]):
+                at = short(first + step * team)
+                when(at < size, functools.partial(store_vector, self._pooled, start + at, (key,)))
+
+        def compete(at: Any, nothing: None) -> None:
+            atomic_min(self._pooled, divide(start + at, room)[1], keys[at])
+
+        def keep_the_best() -> None:
+            self._fill(self._pooled)
             sync_block()
-            count = as_index(space.count[0])
-            is_short, is_over = (count < k) & (state[0] < _HIGHEST), count > room
-            self._rank(as_index(minimum(count, room)), k, keep)
-            bound = either(is_over, lambda: as_index(space.bound[0]), lambda: as_index(_HIGHEST))
-            when(is_short | is_over, lambda: self._sweep_again(sweep, bound))
-            return is_short | is_over, (bound, count)
+            short_loop(member, size, team, compete)
 
-        _, count = repeat(attempt, (as_index(self._bound), as_index(0)))
-        if self._blocks > 1:
-            self._merge(count, found)
-
-    def _merge(self, count: Any, found: Found) -> None:
-        own, k = self._space.own, self._k
-        self._for_each(k - count, lambda at: store_vector(own, count + at, (np.int64(_HIGHEST),)))
-        cluster.sync()
-        lists = [cluster.map_shared(own, peer) for peer in range(self._blocks)]
-        # Every block has its share of k at or under this.
-        bound = functools.reduce(maximum, [each[(k - 1) // self._blocks] for each in lists])
-
-        def place(at: Any) -> None:
-            def among_all() -> None:
-                rank = functools.reduce(add, _places(lists, k, key))
-                when(rank < k, lambda: found(as_index(rank), key))
-
-            key = own[at]
-            when(key <= bound, among_all)
-
-        self._for_each(minimum(count, k), place)
+        either(total > room, keep_the_best, lambda: short_loop(member, size, _BATCH * team, copy))
+        return total

@@ -38,3 +38,4 @@ class Features(NamedTuple):
     loading_passes: Column  # those that read something that is not kept
     wide_accesses: Column  # to device memory, per vector
     narrow_accesses: Column  # per element
+    known_registers: Column  # of a thread, beside the rows that it holds. With 0 they are estimated.

@@ -43,7 +43,12 @@ class Occupancy:
             wanted, np.minimum(MAX_REGISTERS_PER_THREAD, REGISTERS_PER_BLOCK / features.threads)
         )
         self.spilled_registers = (wanted - registers) * (features.held_vectors > 0)
-        by_registers = np.floor(_REGISTER_ERRORS * REGISTERS_PER_BLOCK / (registers * features.threads))
+        by_registers = np.where(
+            features.known_registers > 0,
+            REGISTERS_PER_BLOCK
+            // (np.maximum(1, features.known_registers + self.held_registers) * features.threads),
+            np.floor(_REGISTER_ERRORS * REGISTERS_PER_BLOCK / (registers * features.threads)),
+        )
         most = np.minimum.reduce(
             [
                 np.maximum(1, by_registers).mean(axis=0),

@@ -37,9 +37,11 @@ def key_dtype(dtype: np.dtype) -> np.dtype:
 
 
 def _emit_mirrored(code: Emitter, bits: Value) -> Value:
-    kind = bits.llvm.type
-    flips = code.builder.lshr(code.builder.ashr(bits.llvm, kind(kind.width - 1)), kind(1))
-    return Value(code, bits.type, code.builder.xor(bits.llvm, flips))
+    """In this form the assembler needs only two instructions."""
+    width = bits.type.bitwidth
+    ptx = f"""{{ .reg .b{width} flips; shr.s{width} flips, $1, {width - 1};
+        and.b{width} flips, flips, {2 ** (width - 1) - 1}; xor.b{width} $0, $1, flips; }}"""
+    return code.asm(ptx, [bits.llvm], [bits.type], pure=True)
 
 
 @lowered_by(_emit_mirrored)
@@ -49,13 +51,33 @@ def _mirrored(bits: Scalar) -> Scalar:
     return np.where(bits < 0, bits ^ np.iinfo(bits.dtype).max, bits)[()]
 
 
+def _with_one_nan(value: Scalar) -> Scalar:
+    key = key_dtype(scalar_dtype(value))
+    return where(not_equal(value, value), key.type(np.iinfo(key).max), reinterpret(value, key))
+
+
+def _emit_canonical_bits(code: Emitter, value: Value) -> Value:
+    def by_maximum() -> Value:
+        ptx = "{ .reg .f32 same; max.NaN.f32 same, $1, 0fFF800000; mov.b32 $0, same; }"
+        return code.asm(ptx, [value.llvm], [types.int32], pure=True)
+
+    if value.type != types.float32:
+        return _with_one_nan(value)
+    return code.from_arch(80, by_maximum, lambda: _with_one_nan(value))
+
+
+@lowered_by(_emit_canonical_bits)
+def _canonical_bits(value: Scalar) -> Scalar:
+    """A float's bits, with the highest integer for every NaN."""
+    return _with_one_nan(value)
+
+
 def to_key(value: Scalar) -> Scalar:
     """For macros: a signed integer that sorts as `value` does. NaN is the highest, and -0.0 is below 0.0."""
     key = key_dtype(dtype := scalar_dtype(value))
     if dtype.kind in "biu":
         return cast(value, key)
-    value = cast(value, FLOAT32 if key == INT32 else FLOAT64)
-    return where(not_equal(value, value), key.type(np.iinfo(key).max), _mirrored(reinterpret(value, key)))
+    return _mirrored(_canonical_bits(cast(value, FLOAT32 if key == INT32 else FLOAT64)))
 
 
 def from_key(key: Scalar, dtype: np.dtype) -> Scalar:
@@ -64,6 +86,16 @@ def from_key(key: Scalar, dtype: np.dtype) -> Scalar:
     if dtype.kind in "biu":
         return cast(key, dtype)
     return cast(reinterpret(_mirrored(key), FLOAT32 if kind == INT32 else FLOAT64), dtype)
+
+
+@lowered_by(
+    lambda code, high, low: code.asm(
+        "mov.b64 $0, {$2, $1};", [code.u32(high), code.u32(low)], [types.int64], pure=True
+    )
+)
+def joined_words(high: Scalar, low: Scalar) -> Scalar:
+    """The int64 whose halves are the low 32 bits of two integers."""
+    return np.asarray(high).astype(INT32).astype(INT64) << 32 | np.asarray(low).astype(np.uint32)
 
 
 def _emit_count_between(code: Emitter, *operands: Any) -> tuple[Value, ...]:

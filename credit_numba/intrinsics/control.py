@@ -1,5 +1,6 @@
 """Run-time branches and loops for macros, whose own `if` and `for` run at compile time, and `trap`."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -8,7 +9,7 @@ from numba.cuda import types
 
 from credit_numba.errors import DeviceError
 from credit_numba.intrinsics.definition import lowered_by
-from credit_numba.intrinsics.emitter import I64, Emitter
+from credit_numba.intrinsics.emitter import Emitter
 from credit_numba.intrinsics.machine import thread
 
 
@@ -22,17 +23,20 @@ def either(condition: Any, action: Callable[[], Any], otherwise: Callable[[], An
     return action() if condition else otherwise()
 
 
-def _emit_loop(code: Emitter, start: Any, stop: Any, step: Any, body: Any, state: Any = None) -> Any:
+def _emit_loop(
+    kind: types.Integer, code: Emitter, start: Any, stop: Any, step: Any, body: Any, state: Any = None
+) -> Any:
     builder = code.builder
-    first, end, stride = (code.value(bound, types.int64).llvm for bound in (start, stop, step))
+    first, end, stride = (code.value(bound, kind).llvm for bound in (start, stop, step))
     initial, entry = code.value(state), builder.block
     test, iteration, done = (builder.append_basic_block(name) for name in ("test", "iteration", "done"))
     builder.branch(test)
     builder.position_at_end(test)
-    index, carried = builder.phi(I64), builder.phi(initial.llvm.type)
+    index, carried = builder.phi(first.type), builder.phi(initial.llvm.type)
     builder.cbranch(builder.icmp_signed("<", index, end), iteration, done)
     builder.position_at_end(iteration)
-    updated = code.value(body(code.wrap(types.int64, index), code.wrap(initial.type, carried)), initial.type)
+    position = code.value(code.wrap(kind, index), types.int64)
+    updated = code.value(body(position, code.wrap(initial.type, carried)), initial.type)
     for phi, before, after in (
         (index, first, builder.add(index, stride)),
         (carried, initial.llvm, updated.llvm),
@@ -52,12 +56,18 @@ def _no_unrolling(module: ir.Module) -> ir.MDValue:
     return node
 
 
-@lowered_by(_emit_loop)
+@lowered_by(functools.partial(_emit_loop, types.int64))
 def loop(start: Any, stop: Any, step: Any, body: Callable[[Any, Any], Any], state: Any = None) -> Any:
     """`state = body(index, state)` over a rising range. It is never unrolled: the caller batches its work."""
     for index in range(start, stop, step):
         state = body(index, state)
     return state
+
+
+@lowered_by(functools.partial(_emit_loop, types.uint32))
+def short_loop(start: Any, stop: Any, step: Any, body: Callable[[Any, Any], Any], state: Any = None) -> Any:
+    """`loop` over indices from 0 to under 2**31, which it counts in 32 bits."""
+    return loop(start, stop, step, body, state)
 
 
 def _emit_repeat(code: Emitter, body: Any, state: Any) -> Any:

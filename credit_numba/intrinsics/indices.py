@@ -13,6 +13,12 @@ def as_index(value: Scalar) -> int:
     return int(value)
 
 
+@lowered_by(lambda code, value: code.value(code.value(value, types.uint32), types.int64))
+def short(value: Scalar) -> int:
+    """`as_index` for a value from 0 to under 2**31, so that the compiler can work on it in 32 bits."""
+    return int(value)
+
+
 @lowered_by(
     lambda code, value: code.asm("mov.b64 $0, $1;", [code.value(value, types.int64).llvm], [types.int64])
 )

@@ -211,9 +211,9 @@ def on_a_row(body, width, cluster=1, threads=32):
     return scenario
 
 
-def top_k_with_little_room():
-    with mock.patch.object(smallest, "_MOST_CANDIDATES", 33):
-        on_a_row(lambda x: np.argsort(x)[:30], 200)()
+def top_k_with_little_room(cluster):
+    with mock.patch.object(smallest, "_MOST_CANDIDATES", 40):
+        on_a_row(lambda x: np.argsort(x)[:30], 400, cluster, 64 // cluster)()
 
 
 def stored(x):
@@ -253,8 +253,12 @@ OWN_SCENARIOS = {
     "histogram": [count_and_select_twice, on_a_row(np.median, 40)],
     "select": [count_and_select_twice, on_a_row(np.median, 40)],
     "sort": [on_a_row(np.sort, 64)],
-    "smallest": [top_k_with_little_room, on_a_row(lambda x: np.argsort(x)[:4], 64, 2)],
-    "passes": [on_a_row(stored, 64, cluster) for cluster in (1, 2)],
+    "smallest": [functools.partial(top_k_with_little_room, cluster) for cluster in (1, 2)],
+    "sample_sort": [on_a_row(lambda x: np.argsort(x)[:4], 64)],
+    "passes": [
+        *(on_a_row(stored, 64, cluster) for cluster in (1, 2)),
+        on_a_row(lambda x: np.cumsum(np.sort(x)[:4])[::2], 64, 2),
+    ],
     "worker": [on_a_row(stored, 64, 2), rows_in_turn],
     "reduction": [on_a_row(in_a_loop, 64, 1, 64), resident_rows(1, 1)],
     "resident": [resident_rows(2, 1), resident_rows(1, 2)],

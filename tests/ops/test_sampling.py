@@ -92,13 +92,13 @@ def test_kept_sets_on_the_gpu(form, width, dtype, data, seed):
     check(logits_of(ROWS, width, seed, dtype), options_for(data, form, len(ROWS)))
 
 
-def chi_squared(row, tokens, options):
+def chi_squared(row, tokens, options, bins=1000):
     """The p-value of these draws from one row."""
     draws, (kept, probabilities) = len(tokens), kept_in_order(row, **options)
     counts = np.bincount(np.asarray(tokens), minlength=len(row))
     assert counts[kept].sum() == draws
-    # Unlikely tokens are pooled, so that each bin expects about a thousandth of the draws or more.
-    _, bins = np.unique(np.floor(1000 * (np.cumsum(probabilities) - probabilities)), return_inverse=True)
+    # Unlikely tokens are pooled, so that each bin expects about its share of the draws or more.
+    _, bins = np.unique(np.floor(bins * (np.cumsum(probabilities) - probabilities)), return_inverse=True)
     return stats.chisquare(np.bincount(bins, counts[kept]), np.bincount(bins, draws * probabilities)).pvalue
 
 
@@ -118,8 +118,64 @@ def test_a_million_draws_follow_the_filtered_distribution(options):
     assert chi_squared(row, tokens, options) > 0.001
 
 
+# A row of groups and a rest. The last two reject most first draws.
+WIDE_FILTERS = [{}, {"top_p": 0.9}, {"top_p": 0.3, "min_p": 0.01}, {"min_p": 0.9, "temperature": 30.0}]
+
+
+@pytest.mark.parametrize("options", WIDE_FILTERS, ids=str)
+def test_draws_by_groups_follow_the_filtered_distribution(options):
+    row = logits_of(["normal"], 2100)[0]
+    row[-3] = row.max() - 0.5
+    with numpy_route():
+        tokens = ops.sample(np.broadcast_to(row, (6000, 2100)), **options, seed=11)
+    assert chi_squared(row, tokens, options, bins=30) > 0.001
+
+
+@pytest.mark.parametrize(
+    ("options", "width", "dtype"),
+    [
+        ({"top_p": 0.1}, 2304, BFLOAT16),
+        ({"min_p": 1.0, "temperature": 99.0}, 2101, np.float32),
+        ({"temperature": np.float32([0, 1])}, 2101, np.float32),
+    ],
+    ids=["top_p", "min_p", "greedy"],
+)
+def test_kernels_draw_the_tokens_that_numpy_does(backend, options, width, dtype):
+    x = logits_of(["tied", "normal"], width, dtype=dtype)[: max(np.size(each) for each in options.values())]
+    tokens = ops.sample(x, **options, seed=3, schedule=credit.Schedule(2, 32, "reread"))
+    with numpy_route():
+        np.testing.assert_array_equal(tokens, ops.sample(x, **options, seed=3))
+        assert np.isfinite(ops.filter_logits(x, **options)[np.arange(len(x)), tokens]).all()
+
+
+def test_a_wide_row_is_read_once():
+    x = np.empty((64, width := 50257), np.float32)
+    for facts in [
+        ops.sample.explain(x, seed=0).as_dict(),
+        ops.sample.explain(x, top_p=0.9, min_p=0.1, seed=0).as_dict(),
+        ops.filter_logits.explain(x, top_k=50).as_dict(),
+    ]:
+        passes = zip(facts["passes"], facts["sweeps"], strict=True)
+        lengths = [sweep["length"] for each, sweep in passes if each["reads"] and not sweep["loop_depth"]]
+        assert sum(length > width / 2 for length in lengths) == 1
+
+
+@pytest.mark.parametrize("place", ["new", "in place", "strided", "inside a function"])
+def test_filtered_logits_are_right_wherever_they_go(backend, place):
+    x = logits_of(["normal", "tied"], 203)
+    expected = np.full_like(x, -np.inf)
+    for row, kept in zip(expected, x, strict=True):
+        row[columns] = kept[columns := kept_in_order(kept, top_k=5)[0]]
+    if place == "inside a function":
+        found = -credit.rowwise(lambda x: -ops.filter_logits(x, top_k=5))(x, schedule=SMALL)
+    else:
+        out = {"new": None, "in place": x, "strided": np.empty((2, 406), np.float32)[:, ::2]}[place]
+        found = ops.filter_logits(x, top_k=5, out=out, schedule=SMALL)
+    np.testing.assert_array_equal(found, expected)
+
+
 @pytest.mark.gpu
-@pytest.mark.parametrize("options", FILTERS, ids=str)
+@pytest.mark.parametrize("options", [*FILTERS, *WIDE_FILTERS[1:]], ids=str)
 def test_a_million_draws_from_a_wide_row(options):
     torch = pytest.importorskip("torch")
     row = logits_of(["normal"], 4099)[0]

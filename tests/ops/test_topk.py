@@ -9,6 +9,7 @@ import credit_numba as credit
 from credit_numba import ops
 from credit_numba.collectives import smallest
 from credit_numba.errors import ArgumentError, ArgumentTypeError
+from credit_numba.rowwise.targets.cuda.emit.row_slice import RowSlice
 from tests.support.compare import BFLOAT16
 from tests.support.logits import ROWS, logits_of
 from tests.support.routes import numpy_route
@@ -41,7 +42,7 @@ def test_any_row_on_the_numpy_route(data, width, dtype, largest):
 @given(kind=st.sampled_from(list(ROWS)), k=st.integers(1, 40))
 def test_any_row_in_the_simulator(cluster, kind, k):
     with credit.simulate():
-        check(logits_of([kind], 901 * cluster, k), k, schedule=credit.Schedule(cluster, 32))
+        check(logits_of([kind], 1201 * cluster, k), k, schedule=credit.Schedule(cluster, 32))
 
 
 GPU_SCHEDULES = [
@@ -67,16 +68,17 @@ def test_other_sizes_and_dtypes(width, k, dtype):
     check(logits_of(list(ROWS)[:5], width, dtype=dtype), k, largest=k != 64)
 
 
+@pytest.mark.parametrize("cluster", [1, 2])
 @pytest.mark.parametrize(
-    "fault", [{"_DEVIATIONS": -3, "_SPARE_SAMPLES": 1}, {"_MOST_CANDIDATES": 33}], ids=str
+    "fault", [{"_DEVIATIONS": 0, "_SPARE_SAMPLES": -8}, {"_MOST_CANDIDATES": 40}], ids=str
 )
-def test_a_bound_that_is_too_tight_or_too_loose_costs_only_sweeps(monkeypatch, fault):
+def test_a_bound_that_is_too_tight_or_too_loose_costs_only_sweeps(monkeypatch, fault, cluster):
     for name, value in fault.items():
         monkeypatch.setattr(smallest, name, value)
-    sweeps, again = [], smallest.Smallest._sweep_again
-    monkeypatch.setattr(smallest.Smallest, "_sweep_again", lambda *given: (sweeps.append(1), again(*given)))
+    sweeps, again = [], RowSlice.sweep_again
+    monkeypatch.setattr(RowSlice, "sweep_again", lambda *given: (sweeps.append(1), again(*given)))
     with credit.simulate():
-        check(logits_of(["normal", "rising"], 1200), 30, schedule=credit.Schedule(1, 32))
+        check(logits_of(["normal", "rising"], 1200), 30, schedule=credit.Schedule(cluster, 32))
     assert sweeps
 
 

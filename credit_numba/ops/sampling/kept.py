@@ -1,7 +1,7 @@
 """The tokens that the filters keep. They are always the first few in the order of `topk`."""
 
+import copy
 import math
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ from credit_numba.rowwise.frontend.promotion import as_float, converted
 from credit_numba.rowwise.frontend.tracer import Tracer, bind
 from credit_numba.rowwise.functions.elementwise import stop_gradient
 from credit_numba.rowwise.functions.reductions import columns
-from credit_numba.rowwise.primitives.draw import Mass, draw, mass_unit
+from credit_numba.rowwise.primitives.draw import Mass, mass_unit
 from credit_numba.rowwise.primitives.index import pick, take
 from credit_numba.rowwise.primitives.keys import FromKey, tying_keys
 from credit_numba.rowwise.primitives.loop import loop
@@ -52,39 +52,51 @@ class Candidates:
             last = self.token(np.argsort(ranking_keys(row), stable=True)[top_k - 1])
             self.in_top_k = last.is_not_before(self.logits, self.columns)
         self.top = self.logits[0] if self.is_sorted else self.logits.max()
-        self.are_numbers = options.are_valid & ~np.isnan(self.top)
-        self.can_draw = self.are_numbers & (self.top > -np.inf)
         self.is_greedy = options.temperature == 0
         self.divisor = np.where(self.is_greedy, 1, options.temperature)
         self._largest = float(np.finfo(self.logits.dtype).max)
-        self._scale = np.minimum(math.log2(math.e) / self.divisor, self._largest)
+        self._differentiable_scale = np.minimum(math.log2(math.e) / self.divisor, self._largest)
+        self.scale = converted(stop_gradient(self._differentiable_scale), self.logits.dtype)
+
+    def with_top_from(self, split: int) -> "Candidates":
+        """The same, with the maximum taken on each side of that column, by passes that read only one side."""
+        other = copy.copy(self)
+        if split < self.logits.size:
+            other.top = np.maximum(self.logits[:split].max(), self.logits[split:].max())
+        return other
+
+    @property
+    def are_numbers(self) -> Any:
+        return self.options.are_valid & ~np.isnan(self.top)
+
+    @property
+    def can_draw(self) -> Any:
+        return self.are_numbers & (self.top > -np.inf)
 
     def token(self, place: Any) -> Token:
         return Token(pick(self.logits, place), pick(self.columns, place))
 
-    def log2_weights(self, logits: Any) -> Any:
-        """Against the largest logit. Tokens at +inf, whose gap is NaN, share all the probability."""
-        weights = (logits - self.top) * stop_gradient(self._scale)
-        return np.where(weights < 0, weights, 0)
+    def log2_weights(self, logits: Any, top: Any = None) -> Any:
+        """Against `top`, or the largest logit. Those at +inf, whose gap is NaN, share the probability."""
+        return np.fmin((logits - (self.top if top is None else top)) * self.scale, 0)
 
-    def masses(self, logits: Any) -> Any:
+    def masses(self, logits: Any, top: Any = None, times: Any = None) -> Any:
         """Probabilities in fixed point, unnormalised. Their sums are exact, and so the same in any batch."""
-        weights, graph = self.log2_weights(logits), logits.graph
-        return bind(
-            Mass(), weights, Tracer(graph, graph.constant(mass_unit(self.logits.size), weights.dtype))
-        )
+        weights, graph = self.log2_weights(logits, top), logits.graph
+        unit: Any = Tracer(graph, graph.constant(mass_unit(self.logits.size), weights.dtype))
+        return bind(Mass(), weights, unit if times is None else converted(unit * times, weights.dtype))
 
     def log_probability(self, place: Any, mask: Any) -> Any:
         """Of the token at that place, among those under the mask. It has a gradient."""
         is_counted = mask & (self.logits > -np.inf)
         gaps = np.minimum(self.differentiable, self._largest) - np.minimum(self.top, self._largest)
-        scaled: Any = np.where(is_counted, gaps, 0) * self._scale
+        scaled: Any = np.where(is_counted, gaps, 0) * self._differentiable_scale
         total = np.where(is_counted, np.exp2(scaled), 0).sum()
         return np.where(self.is_greedy, 0, (pick(scaled, place) - np.log2(total)) * math.log(2))
 
     @property
     def own_masses(self) -> Any:
-        return _masked(self.in_top_k, self.masses(self.logits))
+        return masked(self.in_top_k, self.masses(self.logits))
 
     def goal(self, total: Any) -> Any:
         """Top-p keeps a token if those before it have less mass than this."""
@@ -94,11 +106,15 @@ class Candidates:
         )
         return np.where(top_p < 1, np.maximum(share, 1), total + 1)
 
-    def before_top_p(self) -> Any:
-        """The mask of top-k and min-p. Min-p does not depend on what the other filters remove."""
+    def passes_min_p(self, logits: Any) -> Any:
+        """It does not depend on what the other filters remove."""
         if self.options.min_p is None:
-            return self.in_top_k
-        return self.in_top_k & (self.log2_weights(self.logits) >= np.log2(self.options.min_p) - _SLACK)
+            return True
+        return self.log2_weights(logits) >= np.log2(self.options.min_p) - _SLACK
+
+    def before_top_p(self) -> Any:
+        """The mask of top-k and min-p."""
+        return self.in_top_k if self.options.min_p is None else self.in_top_k & self.passes_min_p(self.logits)
 
     def mask(self) -> Any:
         """That of all the filters. A greedy row keeps more than its first token."""
@@ -141,35 +157,8 @@ class Candidates:
         column = (np.cumsum(logits == logit) < ties).sum()
         return Token(np.where(needs_search, logit, -np.inf), np.where(needs_search, column, logits.size))
 
-    def drawn(self, fraction: Callable[[Any], Any]) -> Any:
-        """The place of a kept token. `fraction(i)` is the i-th random number."""
-        if self.is_sorted or self.options.top_p is None:
-            place = draw(_masked(self.mask(), self.masses(self.logits)), fraction(0))[0]
-        else:
-            place = self._by_rejection(fraction)
-        if self.is_sorted:
-            return np.where(self.is_greedy, 0, place)
-        return (
-            np.where(self.is_greedy, np.argmax(self.logits), place) if self.options.may_be_greedy else place
-        )
 
-    def _by_rejection(self, fraction: Callable[[Any], Any]) -> Any:
-        """If top-p removes the drawn token, it removes all after it, so the next draw is from the rest."""
-        masses = self.masses(self.logits)
-
-        def verify(count: Any, place: Any, _: Any) -> tuple[Any, Any]:
-            is_before = self.token(place).follows(self.logits, self.columns)  # so they pass the other filters
-            other, mass = draw(_masked(is_before, masses), fraction(count + 1), goal)
-            return np.where(mass < goal, place, other), mass >= goal
-
-        place, total = draw(_masked(self.before_top_p(), masses), fraction(0))
-        goal = self.goal(total if self.options.min_p is None else self.own_masses.sum())
-        return loop(lambda _, place, is_open: is_open, verify, masses.graph, [place, self.can_draw], usual=1)[
-            0
-        ]
-
-
-def _masked(mask: Any, masses: Any) -> Any:
+def masked(mask: Any, masses: Any) -> Any:
     return masses if mask is True else np.where(mask, masses, 0)
 
 

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from credit_numba.ops import checks, numbers
+from credit_numba.ops.sampling.drawing import drawn
 from credit_numba.ops.sampling.kept import Candidates
 from credit_numba.ops.sampling.options import FILTERS, check, options_of, with_any_temperature
 from credit_numba.rowwise.control.generator import fractions
@@ -13,6 +14,7 @@ from credit_numba.rowwise.frontend.promotion import as_float
 from credit_numba.rowwise.frontend.tracer import lift
 from credit_numba.rowwise.functions.reductions import columns
 from credit_numba.rowwise.primitives.index import pick
+from credit_numba.rowwise.primitives.sparse import sparse
 
 
 @row_op(per_row=FILTERS, check=check, inlined=with_any_temperature)
@@ -25,10 +27,16 @@ def filter_logits(
     """
     left = Candidates(logits, options_of(logits, temperature, top_k, top_p, min_p))
     mask, row = left.exact_mask(), as_float(logits)
-    if left.is_sorted:
-        count = lift(row.graph, len(left.logits)) if mask is True else np.maximum(mask.sum(), 1)
-        mask = left.token(count - 1).is_not_before(row, columns(row))
-    return np.where(mask, row / left.divisor, -np.inf) + np.where(left.are_numbers, 0, np.nan)
+    fault = np.where(left.are_numbers, 0, np.nan)
+
+    def filtered(is_kept: Any, logits: Any) -> Any:
+        return np.where(is_kept, logits / left.divisor, -np.inf) + fault
+
+    if not left.is_sorted:
+        return filtered(mask, row)
+    count = lift(row.graph, len(left.logits)) if mask is True else np.maximum(mask.sum(), 1)
+    whole = filtered(left.token(count - 1).is_not_before(row, columns(row)), row)
+    return sparse(whole, fault - np.inf, left.columns, filtered(mask, left.logits))
 
 
 @row_op(per_row=[*FILTERS, "seed", "offset"], check=check, inlined=with_any_temperature)
@@ -53,7 +61,7 @@ def sample(
     if numbers.is_fixed_at(temperature, 0):
         place: Any = np.argmax(left.logits)
     else:
-        place = left.drawn(fractions(logits.graph, checks.per_row(seed), checks.per_row(offset)))
+        left, place = drawn(left, fractions(logits.graph, checks.per_row(seed), checks.per_row(offset)))
     token = np.where(left.can_draw, pick(left.columns, place), -1)
     if not logprob:
         return token

@@ -37,6 +37,7 @@ class Output(NamedTuple):
     dtype: np.dtype
     role: Role
     every: int = 1  # it takes the first of each so many elements of its node
+    patch: tuple[int, ...] = ()  # the nodes of a few columns, and of values that then replace those there
 
 
 class Traced(NamedTuple):

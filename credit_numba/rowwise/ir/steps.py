@@ -124,9 +124,10 @@ class Site(NamedTuple):
     lanes: Lanes
     is_repeated: bool  # its arrays may have been used before
     sync: Callable[[], None]  # a barrier of the block or cluster
-    sweep: Callable[[Callable[[Sequence[Any]], None]], None]  # again, over lists of its first operand
-    # `sample(draw, function, otherwise)`: the function of one of this thread's vectors, if it has any.
-    sample: Callable[[int, Callable[[Sequence[Any]], Any], Any], Any]
+    sweep: Callable[[Callable[[Sequence[Elements]], None]], None]  # again, over its first operand
+    # `sample(fractions, function, otherwise)`: the function of the vectors that lie so many 65,536ths of the
+    # way through this thread's, if it has any.
+    sample: Callable[[Sequence[Any], Callable[[Sequence[Elements]], Any], Any], Any]
     # For a step with a direction: `state = visit(vectors, state)` again, over this warp's run alone.
     sweep_run: Callable[[Callable[[Sequence[Elements], Any], Any], Any], Any]
 
@@ -172,11 +173,14 @@ class Step(Primitive):
     in_place: ClassVar[bool] = False  # its result is its first table, changed
     direction: int = 0  # if not 0, a warp visits its vectors together, in this order
     resweeps: ClassVar[bool] = False  # it uses `Site.sweep`, `sweep_run` or `sample`
+    ends_in_a_barrier: ClassVar[bool] = False  # of the row's threads, after its last sweep
     registers: int = 0  # a thread's limit. Left alone, the assembler may spend those of another block.
+    fills_registers: ClassVar[bool] = False  # it takes that many, so the cost model need not guess
     slack_seconds: ClassVar[float] = math.inf  # the most that it may lose, to keep one kernel for all batches
     most_in_a_pass: ClassVar[int] = 64
     # Its legal schedules.
     packs: ClassVar[bool] = False  # several rows to a block
+    replicates: ClassVar[bool] = False  # each block of a cluster has all of its short rows
     splits: ClassVar[bool] = False  # several clusters to a row
 
     @abc.abstractmethod

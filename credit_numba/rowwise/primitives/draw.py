@@ -22,7 +22,7 @@ from credit_numba.rowwise.ir.types import Level, Type, broadcast, require
 from credit_numba.rowwise.primitives.scan import LaneScan, scan
 
 # Other rows take a whole scan, which lets several share a block, or one take several clusters.
-_SEARCHED_WIDTHS = range(2049, 2**21)
+SEARCHED_WIDTHS = range(2049, 2**21)
 _ZERO = np.int64(0)
 
 
@@ -64,8 +64,8 @@ class Draw(Step):
     """`draw` as one sweep. The warp whose run holds the answer then sweeps that run again."""
 
     direction = 1
-    resweeps = True
-    registers = 64
+    resweeps = ends_in_a_barrier = replicates = True
+    registers, fills_registers = 64, True
     slack_seconds = 1e-6
 
     @property
@@ -176,11 +176,15 @@ def draw(masses: Any, fraction: Any, least: Any = 1) -> tuple[Any, Any]:
 
     `masses` are int64 from 0 to `mass_unit`. A total under `least`, which is 1 or more, gives column 0.
     """
-    graph = masses.graph
-    least = Tracer(graph, graph.cast(lift(graph, least).position, INT64))
-    if masses.size in _SEARCHED_WIDTHS:
-        both = bind(Draw(), masses, fraction, least)
-        return bind(Item(0, INT64, Level.ROW), both), bind(Item(1, INT64, Level.ROW), both)
+    if masses.size in SEARCHED_WIDTHS:
+        return searched_draw(masses, fraction, least)
     total = masses.sum()
     column = (scan("add", masses) <= bind(Share(), fraction, total)).sum()
     return np.where(total < least, 0, column), total
+
+
+def searched_draw(masses: Any, fraction: Any, least: Any = 1) -> tuple[Any, Any]:
+    """`draw` in one pass, by a block or a cluster."""
+    graph = masses.graph
+    both = bind(Draw(), masses, fraction, Tracer(graph, graph.cast(lift(graph, least).position, INT64)))
+    return bind(Item(0, INT64, Level.ROW), both), bind(Item(1, INT64, Level.ROW), both)

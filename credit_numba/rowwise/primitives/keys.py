@@ -5,20 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from credit_numba.intrinsics.arithmetic import OPERATIONS
-from credit_numba.intrinsics.bits import from_key, key_dtype, to_key
-from credit_numba.intrinsics.convert import INT32, INT64, cast
+from credit_numba.intrinsics.bits import from_key, joined_words, key_dtype, to_key
+from credit_numba.intrinsics.convert import INT64
 from credit_numba.rowwise.frontend.promotion import is_float
 from credit_numba.rowwise.frontend.tracer import Tracer, bind
 from credit_numba.rowwise.ir.steps import Instruction
 from credit_numba.rowwise.ir.types import Type, broadcast
 
-_WORD = np.dtype(np.uint32)
-
 
 @dataclass(frozen=True)
 class ToKey(Instruction):
-    instructions = 4
+    instructions = 3
 
     def infer(self, *types: Type) -> Type:
         return types[0]._replace(dtype=key_dtype(types[0].dtype))
@@ -47,10 +44,7 @@ class Pack(Instruction):
         return broadcast(INT64, types)
 
     def compute(self, *values: Any) -> Any:
-        high, low = (
-            cast(cast(value, kind), INT64) for value, kind in zip(values, (INT32, _WORD), strict=True)
-        )
-        return OPERATIONS["bitwise_or"](OPERATIONS["left_shift"](high, np.int64(32)), low)
+        return joined_words(*values)
 
 
 def tying_keys(row: Any) -> Any:
@@ -58,12 +52,6 @@ def tying_keys(row: Any) -> Any:
     if is_float(row):
         row = Tracer(row.graph, row.graph.cast((row + 0.0).position, row.dtype))
     return bind(ToKey(), row)
-
-
-def with_columns(keys: Any, is_reversed: bool = False) -> Any:
-    """Distinct int64 keys in the stable order of int32 ones. `is_reversed` counts columns from the end."""
-    columns: Any = Tracer(keys.graph, keys.graph.columns(keys.size))
-    return packed(keys, keys.size - 1 - columns if is_reversed else columns)
 
 
 def packed(keys: Any, columns: Any) -> Any:

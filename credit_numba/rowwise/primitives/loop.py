@@ -49,7 +49,7 @@ class Loop(Primitive):
 
     number: int
     iterations: int | None = None  # if all rows make so many. Only a gradient needs to know.
-    usual: int = _USUAL_ITERATIONS  # for the cost model
+    usual: float = _USUAL_ITERATIONS  # for the cost model
     reach = Reach.ROW
 
     @staticmethod
@@ -100,7 +100,7 @@ def loop(
     graph: Any,
     state: Sequence[Any],
     iterations: int | None = None,
-    usual: int = _USUAL_ITERATIONS,
+    usual: float = _USUAL_ITERATIONS,
 ) -> list[Any]:
     """Repeats `state = iteration(count, *state)` while `goes_on(count, *state)`, on flat tracers.
 

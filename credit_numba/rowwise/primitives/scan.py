@@ -182,7 +182,7 @@ class Carry(Step):
 
     kind: str
     direction: int
-    packs = splits = True
+    packs = splits = replicates = True
 
     @property
     def description(self) -> str:

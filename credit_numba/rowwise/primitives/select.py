@@ -9,7 +9,13 @@ from typing import Any
 import numpy as np
 
 from credit_numba.collectives.histogram import Counters
-from credit_numba.collectives.select import Selection, bracket_share, candidate_dtype, counters_needed
+from credit_numba.collectives.select import (
+    Selection,
+    bracket_share,
+    candidate_dtype,
+    counters_needed,
+    scattered,
+)
 from credit_numba.intrinsics.arithmetic import add, maximum, minimum
 from credit_numba.intrinsics.bits import from_key, key_dtype, to_key
 from credit_numba.intrinsics.convert import INT32, INT64
@@ -34,6 +40,10 @@ _WANTED_SAMPLES = 3072
 def _sampled_vectors(room: Room) -> int:
     """By each thread."""
     return min(4, -(-_WANTED_SAMPLES // (room.blocks * room.threads * room.lanes)))
+
+
+def _keys_of(vectors: Sequence[Elements]) -> tuple[Any, ...]:
+    return tuple([to_key(value) for vector in vectors for (value,) in vector.values])
 
 
 def _samples(room: Room) -> int:
@@ -114,12 +124,10 @@ class _Selecting(Collector):
         site, room = self._site, self._site.room
         highest = key_dtype(room.dtype).type(np.iinfo(key_dtype(room.dtype)).max)
 
-        def keys_of(values: Sequence[Any]) -> tuple[Any, ...]:
-            return tuple([to_key(value) for value in values])
-
         def sample() -> Sequence[Any]:
             draws = range(_sampled_vectors(room))
-            return [key for draw in draws for key in site.sample(draw, keys_of, (highest,) * room.lanes)]
+            fractions = [scattered(site.thread + draw * room.threads) for draw in draws]
+            return site.sample(fractions, _keys_of, (highest,) * (room.lanes * len(draws)))
 
         is_needed = room.longest_slice > length(site.arrays["candidates"])
         self._selection.bracket(is_needed, sample, _samples(room), room.extent)
@@ -132,7 +140,7 @@ class _Selecting(Collector):
 
     def finish(self, state: Any) -> None:
         def sweep(visit: Any) -> None:
-            self._site.sweep(lambda values: visit([to_key(value) for value in values]))
+            self._site.sweep(lambda vectors: visit(_keys_of(vectors)))
 
         self._keys = self._selection.finish(state, sweep)
 

@@ -21,7 +21,7 @@ class Store(Step):
     extent: int
     every: int = 1  # it takes the first of each so many elements
     owner: int | None = None  # tells apart equal tables that are about to be changed in place
-    splits = True
+    splits = replicates = True
 
     @property
     def description(self) -> str:

@@ -82,7 +82,7 @@ class Plan:
 
     def _written(self, position: int, given: Buffer | None) -> tuple[Buffer, Buffer]:
         """The array that the kernel writes for a result, and its view as rows."""
-        batch, (_, dtype, role, domain, _) = self.batch, self.program.outputs[position]
+        batch, (_, dtype, role, domain, *_) = self.batch, self.program.outputs[position]
         if self.is_direct(position):
             labels = self.compilation.results[position].labels
         else:

@@ -15,6 +15,9 @@ from credit_numba.rowwise.staging.forms import Form, Forms
 from credit_numba.rowwise.staging.program import Operand, Program
 from credit_numba.rowwise.staging.sweeps import swept_operands
 
+# A row up to this length, and so many times shorter than the width, takes little of a kernel's time.
+_LONGEST_SHORT_ROW, _SHORT = 2048, 16
+
 
 class Extracted(NamedTuple):
     program: Program
@@ -39,6 +42,7 @@ def extract(lowered: Forms, batch: Batch, in_place: bool) -> Extracted:
     }
     windows = [at for at in inputs if nodes[at].primitive.start is not None]
     sizes = (*domains, *(nodes[at].primitive.start for at in windows))
+    longest_short = min(_LONGEST_SHORT_ROW, sizes[0] // _SHORT)
 
     def program_of(form: Form, fallback: Program | None) -> Program:
         live = sorted({*needed_by(form.roots), *inputs, *parameters})
@@ -67,8 +71,15 @@ def extract(lowered: Forms, batch: Batch, in_place: bool) -> Extracted:
                 for at in inputs
             ),
             tuple(
-                Operand(renumbered[at], dtype, role, domain_of(at, every), every)
-                for at, dtype, role, every in form.outputs
+                Operand(
+                    renumbered[at],
+                    dtype,
+                    role,
+                    domain_of(at, every),
+                    every,
+                    tuple(map(renumbered.__getitem__, patch)),
+                )
+                for at, dtype, role, every, patch in form.outputs
             ),
             tuple(renumbered[position] for position in parameters),
             len(domains),
@@ -76,6 +87,7 @@ def extract(lowered: Forms, batch: Batch, in_place: bool) -> Extracted:
             tuple((renumbered[at], message) for at, message in form.checks),
             None if form.is_usual is None else renumbered[form.is_usual],
             fallback,
+            short_domains=frozenset(at for extent, at in domains.items() if extent <= longest_short),
         )
 
     usual, *others = lowered.forms

@@ -23,12 +23,16 @@ class Form(NamedTuple):
     @property
     def roots(self) -> list[int]:
         others = [] if self.is_usual is None else [self.is_usual]
-        return [*(output.node for output in self.outputs), *(at for at, _ in self.checks), *others]
+        written = [at for output in self.outputs for at in (output.node, *output.patch)]
+        return [*written, *(at for at, _ in self.checks), *others]
 
     def moved(self, run: Callable[[list[int]], list[int]]) -> "Form":
         moved = dict(zip(self.roots, run(self.roots), strict=True))
         return Form(
-            [output._replace(node=moved[output.node]) for output in self.outputs],
+            [
+                output._replace(node=moved[output.node], patch=tuple(moved[at] for at in output.patch))
+                for output in self.outputs
+            ],
             [(moved[at], message) for at, message in self.checks],
             None if self.is_usual is None else moved[self.is_usual],
         )
@@ -69,11 +73,14 @@ def _may_fall_back(graph: Graph, form: Form) -> bool:
 def lower(simplified: Forms, addressable: Collection[str], is_long: bool) -> Forms:
     nodes, rewrite = simplified.graph.nodes, Lower(simplified.graph, addressable, is_long)
 
-    def by_groups(output: Output) -> Output:
-        """A group's first thread writes its value."""
+    def written_directly(output: Output) -> Output:
+        """A group's first thread writes its value, and a sparse row is filled and then patched."""
         node = nodes[output.node]
-        is_direct = node.op == "per_group" and output.role is Role.ROW
-        return output._replace(node=node.operands[0], every=node.primitive.size) if is_direct else output
+        if node.op == "per_group" and output.role is Role.ROW:
+            return output._replace(node=node.operands[0], every=node.primitive.size)
+        if node.op == "sparse" and output.role is Role.ROW:
+            return output._replace(node=node.operands[1], patch=node.operands[2:])
+        return output
 
     def lowered(form: Form) -> Form:
         form = form.moved(rewrite.run)
@@ -82,6 +89,6 @@ def lower(simplified: Forms, addressable: Collection[str], is_long: bool) -> For
             outputs=[each._replace(node=at) for each, at in zip(form.outputs, written, strict=True)]
         )
 
-    forms = [form._replace(outputs=list(map(by_groups, form.outputs))) for form in simplified.forms]
+    forms = [form._replace(outputs=list(map(written_directly, form.outputs))) for form in simplified.forms]
     rewrite.run(simplified._replace(forms=forms).roots)
     return Forms(rewrite.graph, list(map(lowered, forms)))

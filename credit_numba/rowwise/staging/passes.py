@@ -24,6 +24,7 @@ class Pass:
     reductions: tuple[int, ...] = ()
     steps: tuple[int, ...] = ()
     writes: tuple[int, ...] = ()  # the numbers of the outputs, or of the members of a loop's state
+    patches: int | None = None  # the number of an output, of which it writes a few columns again
     iteration: "Region | None" = None  # for a loop, which is its one step
     is_in_loop: bool = False
     online: "Online | None" = None  # the next pass, if it has been joined to this one
@@ -68,8 +69,16 @@ class Arrangement:
             loops.append(loops_around(node, loops))
         self._loop_of = [max(each, default=None) for each in loops]
 
-    def region(self, written: Mapping[int, tuple[int, int]], loop: int | None = None) -> Region:
-        """`written` has the node and the domain of each row that the last passes write."""
+    def region(
+        self,
+        written: Mapping[int, tuple[int, int]],
+        patches: Mapping[int, Sequence[int]],
+        loop: int | None = None,
+    ) -> Region:
+        """`written` has the node and the domain of each row that the last passes write.
+
+        `patches` has the nodes of the columns and the values that then go into some of those rows.
+        """
         nodes, placed = self._nodes, self._place_steps(loop)
         known, last = self._passes_before(loop, placed), max(placed.values(), default=-1) + 1
         fresh: list[list[int]] = [[] for _ in range(last + 1)]
@@ -88,6 +97,9 @@ class Arrangement:
             own = {number: node for number, (node, its) in written.items() if its == domain}
             sweep = self._sweep([] if writes else fresh[last], list(own.values()), ())
             writes.append(Pass(*sweep[:3], domain, sweep[3], writes=tuple(own), is_in_loop=loop is not None))
+        for number, patch in patches.items():
+            sweep = self._sweep([], patch, ())
+            writes.append(Pass(*sweep[:3], nodes[patch[0]].extent, sweep[3], patches=number))
         return Region(tuple(stages), tuple(writes))
 
     def _stage(self, steps: Sequence[int], prologue: Sequence[int], is_in_loop: bool) -> Pass:
@@ -103,7 +115,7 @@ class Arrangement:
                 for slot, (old, new) in pairs
                 if nodes[old].is_row and old != new
             }
-            iteration = self.region(rows, first.primitive.number)
+            iteration = self.region(rows, {}, first.primitive.number)
         others, domain = (
             tuple(at for at in steps if at not in folds),
             nodes[roots[0]].extent if roots else None,

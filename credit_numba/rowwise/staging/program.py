@@ -23,6 +23,7 @@ class Operand(NamedTuple):
     role: Role
     domain: int = 0  # the position of its length among the sizes
     every: int = 1  # an output takes the first of each so many elements of its node
+    patch: tuple[int, ...] = ()  # the nodes of a few columns, and of values that then replace those there
 
 
 class Traffic(NamedTuple):
@@ -49,6 +50,7 @@ class Program:
     is_usual: Any = None
     fallback: "Program | None" = None
     skip_flag: Any = None  # the position of an input that, if true, turns off the writes of rows
+    short_domains: frozenset[int] = frozenset()  # those that are a small part of the width
     is_online: bool = False  # a maximum shares its pass with the sums of exponentials that it shifts
 
     def __hash__(self) -> int:
@@ -95,7 +97,8 @@ class Program:
             for number, output in enumerate(self.outputs)
             if output.role is not Role.PER_ROW
         }
-        region = Arrangement(self.nodes, [operand.node for operand in self.inputs]).region(written)
+        patches = {number: output.patch for number, output in enumerate(self.outputs) if output.patch}
+        region = Arrangement(self.nodes, [operand.node for operand in self.inputs]).region(written, patches)
         return joined(self.nodes, region) if self.is_online else region
 
     @functools.cached_property
@@ -123,6 +126,16 @@ class Program:
         return tuple(at for each in self.all_passes if not each.iteration for at in each.steps)
 
     @functools.cached_property
+    def declared_registers(self) -> int:
+        """The most that any step allows a thread, or 0."""
+        return max([self.nodes[at].primitive.registers for at in self.steps], default=0)
+
+    @functools.cached_property
+    def known_registers(self) -> int:
+        """The same, if some step is sure to take them all. Otherwise 0."""
+        return self.declared_registers * any(self.nodes[at].primitive.fills_registers for at in self.steps)
+
+    @functools.cached_property
     def is_plain(self) -> bool:
         """Whether it has only elementwise code and reductions, on rows of one length."""
         return self.domains == 1 and not any(each.steps or each.direction for each in self.all_passes)
@@ -132,6 +145,15 @@ class Program:
         """Those in which each warp owns an unbroken run of the row."""
         return frozenset(each.domain for each in self.all_passes if each.direction)
 
+    @functools.cached_property
+    def replicated_domains(self) -> frozenset[int]:
+        """Short rows that each block of a cluster works out in full, which saves the cluster's barriers."""
+        is_allowed = all(self.nodes[at].primitive.replicates for at in self.steps)
+        has_state = any(node.op == "carried" and node.is_row for node in self.nodes)
+        if not (self.steps and is_allowed) or has_state or self.in_place or self.column_sums:
+            return frozenset()
+        return self.short_domains
+
     def largest_group(self, domain: int) -> int:
         steps = [at for each in self.all_passes if each.domain == domain for at in each.body.lane_steps]
         return max([self.nodes[at].primitive.group for at in steps], default=1)
@@ -139,13 +161,16 @@ class Program:
     @functools.cached_property
     def packs(self) -> bool:
         """Whether several rows can share a block."""
-        return all(self.nodes[at].primitive.packs for at in self.steps)
+        is_patched = any(each.patch for each in self.outputs)
+        return not is_patched and all(self.nodes[at].primitive.packs for at in self.steps)
 
     @functools.cached_property
     def splits(self) -> bool:
         """Whether several clusters can share a row. Each launch repeats the earlier passes' prologues."""
         arrays = [self.nodes[at].operands[0] for each in self.all_passes for at in each.prologue.loads]
         if any(each.iteration for each in self.stages) or any(at in self.tables.slot_of for at in arrays):
+            return False
+        if any(each.patch for each in self.outputs):
             return False
         return all(self.nodes[at].primitive.splits for at in self.steps)
 
@@ -171,6 +196,11 @@ class Program:
                 groups.setdefault(self.nodes[position].dtype, []).append(position)
         return groups
 
+    def times(self, sweep: Pass) -> float:
+        """How often a row is likely to make this pass."""
+        loops = [each for each in self.all_passes if each.iteration and sweep in each.iteration.flattened()]
+        return max([self.nodes[each.steps[0]].primitive.usual for each in loops], default=1)
+
     def reread(self, role: Role) -> tuple[int, ...]:
         """The inputs of this role that several passes read, and so are worth keeping on chip."""
         return tuple(position for position, reads in self.reads(role).items() if reads > 1)
@@ -178,15 +208,15 @@ class Program:
     def bytes_per_element(self, inputs: Iterable[int]) -> int:
         return sum([self.inputs[position].dtype.itemsize for position in inputs])
 
-    def reads(self, role: Role) -> dict[int, int]:
+    def reads(self, role: Role) -> dict[int, float]:
         """For each input of this role that is swept at the full width, the number of passes that read it."""
         return self._reads_by_role[role]
 
     @functools.cached_property
-    def _reads_by_role(self) -> dict[Role, dict[int, int]]:
-        reads: dict[Role, dict[int, int]] = {role: {} for role in Role}
+    def _reads_by_role(self) -> dict[Role, dict[int, float]]:
+        reads: dict[Role, dict[int, float]] = {role: {} for role in Role}
         for position, operand in enumerate(self.inputs):
-            passes = sum(1 + each.is_in_loop for each in self.all_passes if position in each.inputs)
+            passes = sum(min(2, self.times(each)) for each in self.all_passes if position in each.inputs)
             if passes and operand.domain == 0:
                 reads[operand.role][position] = passes
         return reads
@@ -210,7 +240,7 @@ class Program:
                 if at in operands
             }
             for name, nbytes in shares.items():
-                by_name.setdefault(name, []).append(nbytes)
+                by_name.setdefault(name, []).append(nbytes * min(1, self.times(each)))
         least = sum(map(max, by_name.values()))
         written = sum(
             share(sizes[output.domain], output) for output in self.outputs if output.role is Role.ROW

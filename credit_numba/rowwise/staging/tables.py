@@ -41,7 +41,7 @@ class Tables:
             slot_of[table], busy_until[number] = number, last
         self.slot_of = {at: slot_of[origin] for at, origin in self._origin.items()}
         self._shared_in = {
-            each: any(not self.slots[self.slot_of[at]].is_private for at in self._used_by(each))
+            each: any(not self.slots[self.slot_of[at]].is_private for at in self.used_by(each))
             for each in passes
         }
 
@@ -49,7 +49,7 @@ class Tables:
         """Whether the pass touches a table that threads share."""
         return self._shared_in[sweep]
 
-    def _used_by(self, sweep: Pass) -> list[int]:
+    def used_by(self, sweep: Pass) -> list[int]:
         nodes = self._nodes
         users = (*sweep.prologue.loads, *sweep.body.loads, *sweep.steps)
         used = [
@@ -65,7 +65,7 @@ class Tables:
         """The first and the last pass that use each table."""
         lives: dict[int, tuple[int, int]] = {}
         for number, each in enumerate(passes):
-            for table in map(self._origin.__getitem__, self._used_by(each)):
+            for table in map(self._origin.__getitem__, self.used_by(each)):
                 lives[table] = lives.get(table, (number,))[0], number
         for start, each in enumerate(passes):
             end = start + len(list(each.iteration.flattened())) if each.iteration else -1

@@ -20,8 +20,14 @@ from credit_numba.rowwise.staging.program import Sizes
 from credit_numba.rowwise.staging.sweeps import StraightLine, swept_operands, table_operands
 from credit_numba.rowwise.targets.cuda.emit.folds import combined
 from credit_numba.rowwise.targets.cuda.emit.reduction import ClusterReduction
-from credit_numba.rowwise.targets.cuda.emit.sweep import Computed, Sweeper, Values, on_real_pieces
-from credit_numba.rowwise.targets.cuda.emit.tables import Distributed, InMemory, Private, store_each
+from credit_numba.rowwise.targets.cuda.emit.sweep import Collect, Computed, Sweeper, Values, on_real_pieces
+from credit_numba.rowwise.targets.cuda.emit.tables import (
+    Distributed,
+    InMemory,
+    Private,
+    Replicated,
+    store_each,
+)
 from credit_numba.rowwise.targets.cuda.schedule.geometry import Extent
 from credit_numba.rowwise.targets.cuda.schedule.memory import room_of, scratch_layout, step_prefix
 from credit_numba.rowwise.targets.cuda.schedule.variant import Variant
@@ -101,15 +107,45 @@ class Passes:
             return Private(
                 self.kernel.shared[name], self.kernel.sizes[domain], dtype, self.row.slices[domain]
             )
-        return Distributed(self.kernel.shared[name], self.kernel.sizes[domain], dtype, self.variant.blocks)
+        blocks = self.variant.blocks_in(domain)
+        return Distributed(self.kernel.shared[name], self.kernel.sizes[domain], dtype, blocks)
 
-    def _sync(self) -> None:
-        (cluster.sync if self.variant.blocks > 1 else sync_block)()
+    def _sync(self, domain: int | None = None) -> None:
+        (cluster.sync if self.variant.blocks_in(domain) > 1 else sync_block)()
+
+    def _is_sent_to_all(self, stage: Pass, step: int) -> bool:
+        """Whether the blocks share the stage's sweep, and each needs all of the step's table."""
+        node, variant = self.program.nodes[step], self.variant
+        return node.is_row and variant.replicates(node.extent) and not variant.replicates(stage.domain)
+
+    def _reaches_peers(self, sweep: Pass) -> bool:
+        """Whether the pass uses other blocks' tables."""
+        tables = self.program.tables
+        used = [tables.slots[tables.slot_of[at]] for at in tables.used_by(sweep)]
+        is_distributed = any(not (slot.is_private or self.variant.replicates(slot.domain)) for slot in used)
+        return is_distributed or any(self._is_sent_to_all(sweep, at) for at in sweep.steps)
 
     def _share_tables(self, sweep: Pass) -> None:
         """Between split rows' passes, the end of the launch does that."""
-        if self.program.tables.needs_barrier(sweep) and self.variant.split == 1:
+        if not self.program.tables.needs_barrier(sweep) or self.variant.split > 1:
+            return
+        reaches_peers = self._reaches_peers(sweep)
+        if not self._has_met(sweep) or (reaches_peers and self.variant.replicates(sweep.domain)):
+            (self._sync if reaches_peers else sync_block)()
+
+    def _await_readers(self, stage: Pass) -> None:
+        """A peer may still be reading its copy of an earlier table, where this stage sends a new one."""
+        slot_of, is_repeated = self.program.tables.slot_of, stage.is_in_loop or self.variant.loops
+        sent = [at for at in stage.steps if self._is_sent_to_all(stage, at)]
+        if any(is_repeated or list(slot_of.values()).count(slot_of[at]) > 1 for at in sent):
             self._sync()
+
+    def _has_met(self, stage: Pass) -> bool:
+        """Whether it only reads tables, and ends in an exchange that follows every thread's reads."""
+        steps = [self.program.nodes[at] for at in stage.steps]
+        if stage.iteration or any(step.is_row or getattr(step.primitive, "tables", 0) for step in steps):
+            return False
+        return bool(stage.reductions) or all(step.primitive.ends_in_a_barrier for step in steps)
 
     def _run_stages(self, region: Region) -> None:
         for number, stage in enumerate((*region.stages, region.writes[0])):
@@ -120,6 +156,7 @@ class Passes:
                 self._share_tables(stage)
                 self._loop(stage.steps[0], stage.iteration)
             elif number < len(region.stages):
+                self._await_readers(stage)
                 self._stage(number, stage)
                 self._share_tables(stage)
 
@@ -205,30 +242,43 @@ class Passes:
             sweeper.table(at) if at in table_operands(node) else self.values.get(at) for at in node.operands
         ]
 
-        def sweep(visit: Callable[[Sequence[Any]], None]) -> None:
+        def alone() -> tuple[Any, list[int], Callable[[Sequence[Any]], list[Elements]]]:
             row_slice, inputs, compute = sweeper.alone(swept[0])
-            row_slice.sweep_briefly(
-                inputs, lambda pieces, _: visit([value for piece in pieces for value in compute(piece)])
+            return (
+                row_slice,
+                inputs,
+                lambda pieces: [Elements(each, list(zip(compute(each))), each.is_real) for each in pieces],
             )
 
-        def sample(draw: int, function: Callable[[Sequence[Any]], Any], otherwise: Any) -> Any:
-            row_slice, inputs, compute = sweeper.alone(swept[0])
-            return row_slice.sample(draw, inputs, lambda piece: function(compute(piece)), otherwise)
+        def sweep(visit: Callable[[Sequence[Elements]], None]) -> None:
+            row_slice, inputs, vectors = alone()
+            row_slice.sweep_again(inputs, lambda pieces, _: visit(vectors(pieces)))
+
+        def sample(
+            fractions: Sequence[Any], function: Callable[[Sequence[Elements]], Any], other: Any
+        ) -> Any:
+            row_slice, inputs, vectors = alone()
+            return row_slice.sample(fractions, inputs, lambda pieces: function(vectors(pieces)), other)
 
         def sweep_run(visit: Callable[[Sequence[Elements], Any], Any], state: Any) -> Any:
-            row_slice, inputs, compute = sweeper.alone(swept[0])
-
-            def vectors(pieces: Sequence[Any]) -> list[Elements]:
-                return [Elements(each, list(zip(compute(each))), each.is_real) for each in pieces]
-
+            row_slice, inputs, vectors = alone()
             return row_slice.sweep_in_step(
                 inputs, lambda pieces, state: visit(vectors(pieces), state), state, 1
             )
 
         table = sweeper.table(position) if node.is_row else None
-        is_repeated = self.variant.loops or stage.is_in_loop or stage is not program.stages[0]
-        place = kernel.thread, kernel.rank, kernel.part, sweeper.lanes
-        return Site(room, operands, table, arrays, *place, is_repeated, self._sync, sweep, sample, sweep_run)
+        if table is not None and self._is_sent_to_all(stage, position):
+            table = Replicated(table.part, table.extent, table.dtype, self.variant.blocks)
+        users = [
+            at for each in program.all_passes for at in each.steps if step_prefix(program, each, at) == prefix
+        ]
+        is_repeated = self.variant.loops or stage.is_in_loop or position != users[0]
+        rank = 0 if self.variant.replicates(stage.domain) else kernel.rank
+        place, sync = (
+            (kernel.thread, rank, kernel.part, sweeper.lanes),
+            functools.partial(self._sync, stage.domain),
+        )
+        return Site(room, operands, table, arrays, *place, is_repeated, sync, sweep, sample, sweep_run)
 
     def _collect(
         self, stage: Pass, reduction: ClusterReduction, collectors: dict[int, Collector]
@@ -301,16 +351,28 @@ class Passes:
                 held = sums.updated(piece, held, tuple(added))
         return held
 
+    def _patch(self, number: int, pieces: Sequence[Computed], nothing: None) -> None:
+        output, position = self.program.outputs[number], len(self.program.inputs) + number
+        for _, elements in pieces:
+            for column, value in [[values[at] for at in output.patch] for values in elements]:
+                self.row.slices[output.domain].store_element(position, column, cast(value, output.dtype))
+
     def _write(self, held: Any) -> Any:
         program, kernel, writes = self.program, self.kernel, self.program.region.writes
         outputs = enumerate(program.outputs, len(program.inputs))
         per_row = {at: output for at, output in outputs if output.role is Role.PER_ROW}
 
+        def write(sweep: Pass, collect: Collect, state: Any = None) -> Any:
+            run = functools.partial(self.sweeper.sweep, sweep, on_real_pieces(collect), state)
+            return when(kernel.rank < 1, run) if self.variant.replicates(sweep.domain) else run()
+
         def write_rows(held: Any) -> Any:
             for sweep in filter(lambda sweep: sweep.writes, writes):
-                held = self.sweeper.sweep(
-                    sweep, on_real_pieces(functools.partial(self._write_rows, sweep)), held
-                )
+                held = write(sweep, functools.partial(self._write_rows, sweep), held)
+            for sweep in writes:
+                if sweep.patches is not None:
+                    self._sync()  # other threads filled those columns
+                    write(sweep, functools.partial(self._patch, sweep.patches))
             return held
 
         def write_per_row_values() -> None:
@@ -328,6 +390,6 @@ class Passes:
             held = write_rows(held)
         if per_row:
             when(is_first, write_per_row_values)
-        if any(map(program.tables.needs_barrier, writes)) and self.variant.split == 1:
+        if any(map(self._reaches_peers, writes)) and self.variant.split == 1:
             self._sync()  # no block may exit, or start its next row, while a peer reads its tables
         return held

@@ -50,7 +50,7 @@ class ClusterReduction:
     ) -> None:
         """`iteration` counts the rows that this cluster has finished."""
         self._variant, self._number, self._shared, self._thread = variant, number, shared, thread
-        self._iteration, self._reductions = iteration, stage.reductions
+        self._iteration, self._reductions, self._domain = iteration, stage.reductions, stage.domain
         # Only some rows, or some iterations of a row, come to these stages. They share one set of slots.
         self._is_irregular = variant.is_fallback or stage.is_in_loop
         self.folds = Folds(variant.program.nodes, stage)
@@ -62,7 +62,7 @@ class ClusterReduction:
             mask = team_mask(variant.team) if self._is_irregular else ALL_LANES
             return fold_team(partials, self.combine, variant.team, mask)
         block_totals = self._over_block(partials)
-        if variant.blocks == 1:
+        if variant.blocks_in(self._domain) == 1:
             return block_totals()
         slots = self._gather(to_words(when(self._thread < variant.blocks, block_totals, partials)))
         return fold_slots(slots, variant.blocks, partials, self.combine)

@@ -18,6 +18,7 @@ from credit_numba.intrinsics.arithmetic import minimum, where
 from credit_numba.intrinsics.asynchronous import bulk_load, prefetch
 from credit_numba.intrinsics.control import loop, when
 from credit_numba.intrinsics.convert import FLOAT64, INT64, cast
+from credit_numba.intrinsics.indices import short
 from credit_numba.intrinsics.machine import Array
 from credit_numba.intrinsics.vector import load_vector, store_vector
 from credit_numba.intrinsics.views import address, window
@@ -34,7 +35,6 @@ _BATCH_ELEMENTS = 16
 _MOST_BATCHED_PASSES = 12
 # A long sweep is summed in runs of this many batches, so that rounding errors do not pile up.
 _RUN_BATCHES = 64
-_GOLDEN_STEP = 40503  # 2**16 over the golden ratio, whose multiples spread out evenly
 
 
 class Piece(NamedTuple):
@@ -71,7 +71,8 @@ class RowSlice:
         self._variant, self._thread = variant, thread
         self._lanes, self._accesses = variant.addressing.lanes, variant.addressing.accesses
         is_long = len(program.all_passes) > _MOST_BATCHED_PASSES
-        self._batch = 1 if variant.is_fallback or is_long else max(1, min(4, _BATCH_ELEMENTS // self._lanes))
+        is_brief = variant.is_fallback or variant.domain in program.short_domains
+        self._batch = 1 if is_brief or is_long else max(1, min(4, _BATCH_ELEMENTS // self._lanes))
         self._segments, self._segments_per_column = program.reads(Role.SEGMENTS), extent.segments_per_column
         starts = {at: program.nodes[each.node].primitive.start for at, each in enumerate(program.inputs)}
         self._rows = {
@@ -249,33 +250,27 @@ class RowSlice:
             state = loop(self._begin, self._end, run, one_run, start)
         return self._visit_edge(inputs, visit, state)
 
-    def sweep_briefly(self, inputs: Sequence[int], visit: Visit) -> None:
-        """In the least code, for a sweep that seldom runs."""
-
-        def one_vector(vector: Any, state: None) -> None:
-            visit([self._piece(inputs, vector, self._column(vector))], None)
-
-        loop(self._begin + self._lane, self._end, self._stride, one_vector)
+    def sweep_again(self, inputs: Sequence[int], visit: Visit) -> None:
+        """Never unrolled, since it seldom runs."""
+        self._sweep_range(inputs, visit, None, self._begin, self._end)
         self._visit_edge(inputs, visit, None)
 
     def sample(
-        self, draw: int, inputs: Sequence[int], function: Callable[[Piece], Any], otherwise: Any
+        self,
+        fractions: Sequence[Any],
+        inputs: Sequence[int],
+        function: Callable[[Sequence[Piece]], Any],
+        otherwise: Any,
     ) -> Any:
-        """The function of one of this thread's vectors. Neighbouring threads take theirs from far apart."""
+        """The function of the vectors that lie so many 65,536ths of the way through this thread's."""
         first = self._begin + self._lane
-        steps = (self._end - first + (self._stride - 1)) // self._stride
-        vector = (
-            first
-            + ((self._thread + draw * self._variant.team) * _GOLDEN_STEP & 2**16 - 1)
-            * steps
-            // 2**16
-            * self._stride
-        )
-        return when(
-            first < self._end,
-            lambda: function(self._piece(inputs, vector, self._column(vector))),
-            otherwise=otherwise,
-        )
+        steps = short((self._end - first + (self._stride - 1)) // self._stride)
+
+        def pieces() -> list[Piece]:
+            vectors = [first + short(short(each) * steps // 2**16) * self._stride for each in fractions]
+            return [self._piece(inputs, vector, self._column(vector)) for vector in vectors]
+
+        return when(first < self._end, lambda: function(pieces()), otherwise=otherwise)
 
     def _visit_edge(self, inputs: Sequence[int], visit: Visit, state: Any) -> Any:
         if not self._variant.addressing.has_edges:

@@ -1,5 +1,6 @@
 """The memory of a row that the kernel stores. This is macro code."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ from credit_numba.collectives.sort import swizzled
 from credit_numba.intrinsics import cluster
 from credit_numba.intrinsics.control import when
 from credit_numba.intrinsics.convert import cast
-from credit_numba.intrinsics.indices import as_index
+from credit_numba.intrinsics.indices import as_index, short
 from credit_numba.intrinsics.machine import Array
 from credit_numba.intrinsics.vector import load_vector, store_vector
 from credit_numba.intrinsics.views import length
@@ -69,6 +70,30 @@ class Distributed(InMemory):
             owner = index * self._reciprocal >> _RECIPROCAL_BITS
             array, index = cluster.map_shared(array, owner), index - owner * self._length
         return array, swizzled(index)
+
+
+class Replicated(InMemory):
+    """A view for writing a table of which each block of the cluster has its own copy."""
+
+    def __init__(self, array: Array, extent: Any, dtype: np.dtype, blocks: int) -> None:
+        super().__init__(array, extent, dtype)
+        self._blocks = blocks
+
+    def _send(self, peer: Any, index: Any, value: Any) -> None:
+        store_vector(cluster.map_shared(self._array, peer), swizzled(short(index)), (value,))
+
+    def store(self, index: Any, value: Any) -> None:
+        for peer in range(self._blocks):
+            self._send(peer, index, value)
+
+    def store_own(self, piece: Piece, values: Sequence[Any], every: int = 1) -> None:
+        """The threads of a group all have its value, so they share out the peers."""
+        if every <= piece.length:
+            return super().store_own(piece, values, every)
+        team = every // piece.length
+        for first in range(0, self._blocks, team):
+            peer = short(piece.column // piece.length & team - 1) + first
+            when(peer < self._blocks, functools.partial(self._send, peer, piece.column // every, values[0]))
 
 
 class Private(InMemory):

@@ -145,8 +145,9 @@ class Worker:
             ]
             kind = OrderedSlice if domain in self.program.ordered_domains else RowSlice
             rows = {at: row_of(at) for at in own}
+            share = (0, 1) if self.variant.replicates(domain) else self.share
             return kind(
-                self.variant.in_domain(domain), rows, self.extent, self.sizes, self.share, self.thread, exists
+                self.variant.in_domain(domain), rows, self.extent, self.sizes, share, self.thread, exists
             )
 
         return list(map(slice_in, range(self.program.domains)))

@@ -162,7 +162,8 @@ class _Space:
         busy = [size for size in _BLOCK_SIZES if size == WARP_SIZE or size / 2 < vectors]
         useful = [size for size in busy if vectors <= size * _LONGEST_SWEEP[keep]]
         if keep != "registers":
-            return sorted({*useful, *busy[-2:]})
+            # Every warp repeats a step's fixed work, so a small block may be the best even for a long sweep.
+            return sorted({*useful, *busy[-3 if self._program.known_registers else -2 :]})
         return busy if self._wanted.keep else useful or busy[-1:]
 
     def _retentions(self, keeps: Sequence[Keep]) -> Iterator[tuple[Keep, Kept]]:

@@ -157,8 +157,8 @@ def choose(problem: Problem, profile: Profile, limits: Limits, wanted: Schedule)
         return best
     steady = _steady(problem._replace(rows=0), profile, limits, wanted)
     steps = [problem.program.nodes[at].primitive for at in problem.program.steps]
-    fixed = min([_STEADY_SECONDS, *[each.slack_seconds for each in steps if isinstance(each, Step)]])
-    slack = max(fixed, _STEADY_SHARE * seconds[best])
+    usual = max(_STEADY_SECONDS, _STEADY_SHARE * seconds[best])
+    slack = min([usual, *[each.slack_seconds for each in steps if isinstance(each, Step)]])
     return steady if seconds.get(steady, math.inf) <= seconds[best] + slack else best
 
 

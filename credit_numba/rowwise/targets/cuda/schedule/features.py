@@ -12,7 +12,6 @@ from credit_numba.cost.profile import Profile
 from credit_numba.kernel.limits import KIB, REGISTERS_PER_BLOCK, Limits
 from credit_numba.rowwise.frontend.arguments import Role
 from credit_numba.rowwise.ir.node import Node
-from credit_numba.rowwise.staging.passes import Pass
 from credit_numba.rowwise.staging.program import Program, Sizes
 from credit_numba.rowwise.staging.sweeps import StraightLine
 from credit_numba.rowwise.targets.cuda.schedule.addressing import Access, Addressing
@@ -36,7 +35,7 @@ def work_of(problem: Problem) -> dict[str, float]:
     written = sum(
         each.dtype.itemsize * sizes[each.domain] / width for each in program.outputs if each.role is Role.ROW
     )
-    passes = [(each, _times(program, each)) for each in program.all_passes]
+    passes = [(each, program.times(each)) for each in program.all_passes]
     swept = [(times * sizes[each.domain or 0] / width, each) for each, times in passes]
     return {
         "rows": problem.rows,
@@ -86,7 +85,7 @@ def features_of(problem: Problem, variants: Sequence[Variant], limits: Limits) -
             _OF_STEPS, np.array([_of_steps(each, sizes) for each in variants]).T, strict=True
         ):
             columns[name] += added
-    return Features(**columns)
+    return Features(**columns, known_registers=np.full(len(table), float(program.known_registers)))
 
 
 def persistent_features_of(
@@ -111,12 +110,6 @@ def persistent_features_of(
     return PersistentFeatures(*np.array(list(map(row, variants)), float).T)
 
 
-def _times(program: Program, sweep: Pass) -> int:
-    """How often a row is likely to make this pass."""
-    loops = [each for each in program.all_passes if each.iteration and sweep in each.iteration.flattened()]
-    return max([program.nodes[each.steps[0]].primitive.usual for each in loops], default=1)
-
-
 def _instructions(program: Program, code: StraightLine) -> int:
     nodes = [program.nodes[position] for position in code.positions]
     return sum(_count(node) * (2 if node.dtype.itemsize == 8 else 1) for node in nodes)
@@ -130,19 +123,19 @@ def _of_steps(variant: Variant, sizes: Sizes) -> tuple[float, ...]:
     """What the collective steps add to `_OF_STEPS`."""
     program, instructions, fixed, barriers = variant.program, 0.0, 0.0, 0.0
     for sweep in program.all_passes:
-        times = _times(program, sweep)
+        times = program.times(sweep)
         for step in () if sweep.iteration else sweep.steps:
             room = room_of(variant, step, sizes, variant.split)
             cost = program.nodes[step].primitive.cost(room)
             instructions += times * cost.instructions * room.extent / sizes[0]
             fixed += times * cost.fixed_instructions
             barriers += times * (
-                cost.barriers if variant.blocks == 1 else _CLUSTER_BARRIER * cost.cluster_barriers
+                cost.barriers if room.blocks == 1 else _CLUSTER_BARRIER * cost.cluster_barriers
             )
     return instructions, fixed, barriers * (variant.split == 1)
 
 
-def _accesses(program: Program, addressing: Addressing, kept: tuple[int, ...]) -> dict[str, int]:
+def _accesses(program: Program, addressing: Addressing, kept: tuple[int, ...]) -> dict[str, float]:
     """The features that follow from what is kept on chip."""
     rows, shared = program.reads(Role.ROW), program.reads(Role.SHARED)
     loads = {position: 1 if position in kept else count for position, count in (rows | shared).items()}
@@ -153,7 +146,7 @@ def _accesses(program: Program, addressing: Addressing, kept: tuple[int, ...]) -
     ]
     accesses = loads | dict.fromkeys(stores, 1)
 
-    def nbytes(counts: dict[int, int]) -> int:
+    def nbytes(counts: dict[int, float]) -> float:
         return sum(program.bytes_per_element([position]) * count for position, count in counts.items())
 
     return {

@@ -39,7 +39,7 @@ def room_of(variant: Variant, step: int, sizes: Sizes, split: Any) -> Room:
     of_row = variant.in_domain(row.extent)
     return Room(
         threads=variant.team,
-        blocks=variant.blocks,
+        blocks=of_row.blocks,
         split=split,
         is_split=variant.split > 1,
         lanes=of_row.addressing.lanes,
@@ -101,7 +101,7 @@ def _for_steps(variant: Variant, sizes: Sizes) -> Iterator[tuple[str, tuple[Any,
         if slot.is_private:
             length = variant.in_domain(slot.domain).slice_elements(sizes[slot.domain]) + EDGE_ROOM
         else:
-            length = _part_length(sizes[slot.domain], variant.blocks)
+            length = _part_length(sizes[slot.domain], variant.blocks_in(slot.domain))
         yield f"table_{number}", (length,), slot.dtype
 
 

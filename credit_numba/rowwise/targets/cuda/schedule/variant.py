@@ -98,7 +98,17 @@ class Variant:
             "summed_vectors": 0,
             "is_full": False,
         }
-        return replace(self, addressing=self.addressing.others[domain - 1], domain=domain, **nothing)
+        addressing, blocks = self.addressing.others[domain - 1], self.blocks_in(domain)
+        return replace(self, addressing=addressing, blocks=blocks, domain=domain, **nothing)
+
+    def blocks_in(self, domain: int | None) -> int:
+        """How many blocks share out each row of that length."""
+        return 1 if self.replicates(domain) else self.blocks
+
+    def replicates(self, domain: int | None) -> bool:
+        """Whether each block of the cluster has those rows in full."""
+        is_clustered = self.blocks > 1 and self.split == 1 and self.has_tables_on_chip
+        return is_clustered and domain in self.program.replicated_domains
 
     @property
     def team(self) -> int:
@@ -153,9 +163,7 @@ class Variant:
         held = self.held_vectors * self.addressing.lanes * self.kept_bytes // 4
         if self.summed_vectors:
             return self.summing_registers
-        if declared := max(
-            [self.program.nodes[at].primitive.registers for at in self.program.steps], default=0
-        ):
+        if declared := self.program.declared_registers:
             return declared + held
         # No regression knows these kernels' registers, and how many resident clusters fit must be certain.
         if self.is_resident or self.retain_with_row or self.program.is_online:
