@@ -1,7 +1,7 @@
 """Running sums, products, extremes and recurrences, forwards or backwards.
 
 Each warp owns a run of the row. One pass finds the runs' totals, and so what comes before each. After that a
-scan is part of any pass that needs it, and takes only shuffles.
+scan is part of any pass that needs it, and takes only shuffles. In a strip each thread owns a run.
 """
 
 import itertools
@@ -158,8 +158,12 @@ class LaneScan(LaneStep):
     def start(self, *values: Any) -> Any:
         return values[0]
 
-    def across_lanes(self, lanes: Lanes, elements: Elements, state: Any) -> tuple[Sequence[Any], Any]:
+    def across_lanes(self, lanes: Lanes | None, elements: Elements, state: Any) -> tuple[Sequence[Any], Any]:
+        """With no `lanes`, the thread has the run to itself, and takes one element at a time."""
         combine, direction = _combiner(self.kind), self.direction
+        if lanes is None:
+            state = combine(state, *elements.values)
+            return state[-1:], state
         neutral = _neutral(self.kind, scalar_dtype(elements.values[0][0]))
         running = list(itertools.accumulate(elements.values[::direction], combine))
         own = running[-1] if elements.is_real is None else _either(elements.is_real, running[-1], neutral)
@@ -195,6 +199,12 @@ class Carry(Step):
     def infer(self, *types: Type) -> Type:
         require_elements(*types)
         return Type(types[0].dtype, Level.ROW)
+
+    def combine(self, earlier: State, later: State) -> State:
+        return _combiner(self.kind)(earlier, later)
+
+    def neutral(self, dtype: np.dtype) -> State:
+        return _neutral(self.kind, dtype)
 
     def cost(self, room: Room) -> Cost:
         each, runs = _INSTRUCTIONS.get(self.kind, 8), room.split * room.blocks * room.threads // WARP_SIZE

@@ -131,7 +131,7 @@ def test_strips_are_chosen_by_the_strides():
 
 def test_what_a_strip_cannot_do_is_left_to_rows():
     x = normal(64, 64)
-    assert credit.rowwise(lambda x: x.cumsum()).schedule(x).strip is None
+    assert credit.rowwise(lambda x: np.sort(x)).schedule(x).strip is None
     assert chosen((64, 64), 0, batch_invariant=True).strip is None
     assert chosen((64, 64), 0, rows_per_block=1).strip is None
     assert chosen((40000, 64), 0, cluster=1, keep="shared").strip is None
@@ -171,9 +171,9 @@ def test_refusals(fields, message):
         chosen((4096, 4096), 0, **fields)
 
 
-def test_a_scan_refuses_a_strip():
+def test_a_scan_of_a_stored_row_refuses_a_strip():
     with pytest.raises(ArgumentError, match="leave out strip"):
-        credit.rowwise(lambda x: x.cumsum()).schedule(normal(8, 8), schedule=ONE_BLOCK)
+        credit.rowwise(lambda x: x.cumsum()[::-1].cumsum()).schedule(normal(8, 8), schedule=ONE_BLOCK)
 
 
 def test_explain_names_the_strips():

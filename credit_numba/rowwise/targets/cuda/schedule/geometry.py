@@ -139,8 +139,7 @@ def partial_sums(workers: int, width: int, dtype: np.dtype) -> Buffer:
 
 def scratch_of(variant: Variant, rows: int, sizes: Sizes) -> list[Buffer]:
     if isinstance(variant, Strip):
-        groups = variant.program.reductions_by_dtype if variant.split > 1 else {}
-        return [blank((len(group), variant.split, rows), dtype) for dtype, group in groups.items()]
+        return [blank((*shape, rows), dtype) for shape, dtype in variant.scratch.values()]
     return [
         blank((rows, *shape), dtype)
         for shape, dtype in scratch_layout(variant, sizes, variant.split).values()

@@ -93,7 +93,7 @@ def _part_length(extent: Any, blocks: int) -> Any:
 
 def _for_steps(variant: Variant, sizes: Sizes) -> Iterator[tuple[str, tuple[Any, ...], np.dtype]]:
     program = variant.program
-    for stage in program.all_passes:
+    for stage in () if isinstance(variant, Strip) else program.all_passes:
         for at in () if stage.iteration else stage.steps:
             for name, array in program.nodes[at].primitive.shared(room_of(variant, at, sizes, 1)).items():
                 yield step_prefix(program, stage, at) + name, *array

@@ -91,7 +91,7 @@ class StripWorker:
                 self._first * variant.workers_per_block + (kernel.thread & variant.across - 1) // WARP_SIZE
             )
             sums, own = StripSums(variant, kernel, worker), StripSlice(variant, kernel, rows)
-            when(kernel.extent.phase > variant.launches - 2, lambda: own.sweep_together((), sums.clear))
+            when(kernel.extent.phase > variant.launches - 2, lambda: own.sweep_numbers(sums.clear))
             self._kernel = kernel._replace(sums=sums)
 
         def one_strip(strip: Any, iteration: Any) -> Any:

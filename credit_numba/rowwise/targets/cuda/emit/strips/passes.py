@@ -22,11 +22,13 @@ from credit_numba.rowwise.targets.cuda.emit.folds import folded
 from credit_numba.rowwise.targets.cuda.emit.passes import Kernel
 from credit_numba.rowwise.targets.cuda.emit.row_slice import Piece
 from credit_numba.rowwise.targets.cuda.emit.strips.reduction import StripReduction, Totals
+from credit_numba.rowwise.targets.cuda.emit.strips.scan import StripScan
 from credit_numba.rowwise.targets.cuda.emit.strips.slice import Column, Rows, StripSlice
 from credit_numba.rowwise.targets.cuda.emit.sweep import Sweeper, Values
 from credit_numba.rowwise.targets.cuda.schedule.strips.variant import Strip
 
 _not = OPERATIONS["invert"]
+Carries = tuple[tuple[Any, ...], ...]  # for each of a thread's rows, the state of each scan in a pass
 
 
 @inlined
@@ -76,40 +78,55 @@ class StripPasses:
             (*stages, *self._program.region.writes)[number].prologue.run(sweeper.values, sweeper.load)
         if number == len(stages):
             return self._finish()
-        reduction = StripReduction(self._variant, number, self._kernel, self._rows, self._iteration)
+        stage = stages[number]
+        kind = StripScan if stage.steps else StripReduction
+        reduction = kind(self._variant, number, self._kernel, self._rows, self._iteration)
 
         def go_on(totals: Totals) -> None:
             for sweeper, of_row in zip(self._sweepers, totals, strict=True):
-                sweeper.values.update(zip(stages[number].reductions, of_row, strict=True))
+                sweeper.values.update(reduction.named(of_row))
                 reduction.folds.finish(sweeper.values, sweeper.load)
             self.run(number + 1)
 
+        if self._variant.skips(stage):
+            return go_on(reduction.start)
         if self._variant.split == 1:
-            return go_on(self._reduce(stages[number], reduction))
+            return go_on(reduction.over_cluster(self._partials(stage, reduction)))
         return either(
             phase > number,
             lambda: go_on(reduction.collect()),
-            lambda: reduction.publish(self._reduce(stages[number], reduction)),
+            lambda: reduction.publish(self._partials(stage, reduction)),
         )
 
+    def _carries(self, sweep: Pass) -> Carries:
+        """What comes before this thread's run."""
+        totals = [self._program.nodes[at].operands[-1] for at in sweep.body.lane_steps]
+        return tuple([tuple([values[at] for at in totals]) for values in self._values])
+
     def _element(
-        self, body: StraightLine, column: Column, lane: int, assumed: Values | None = None
+        self, body: StraightLine, column: Column, lane: int, carries: list[Any], assumed: Values | None = None
     ) -> Values:
+        """It moves the row's `carries` past the column."""
         piece = Piece(column.number, 1, {at: values[lane : lane + 1] for at, values in column.inputs.items()})
-        return self._sweepers[lane].computed(body, piece, assumed=assumed).elements[0]
+        return self._sweepers[lane].computed(body, piece, carries, assumed).elements[0]
 
-    def _reduce(self, stage: Pass, reduction: StripReduction) -> Totals:
-        def of_row(columns: Sequence[Column], lane: int) -> Any:
+    def _partials(self, stage: Pass, reduction: StripReduction) -> Totals:
+        def of_row(columns: Sequence[Column], lane: int, partials: Any, before: Any) -> Any:
             def compute(body: StraightLine, assumed: Values) -> list[Values]:
-                return [self._element(body, each, lane, assumed) for each in columns]
+                return [self._element(body, each, lane, carries, assumed) for each in columns]
 
-            return reduction.folds.of(compute(stage.body, {}), compute)
+            carries = list(before)
+            return reduction.add(partials, compute(stage.body, {}), compute), tuple(carries)
 
-        def add(columns: Sequence[Column], partials: Totals) -> Totals:
-            return reduction.combine(partials, tuple([of_row(columns, lane) for lane in self._lanes]))
+        def add(columns: Sequence[Column], state: tuple[Totals, Carries]) -> Any:
+            rows = [of_row(columns, *each) for each in zip(self._lanes, *state, strict=True)]
+            return tuple(zip(*rows, strict=True))
 
-        part = self.slices[stage.domain or 0]
-        return reduction.over_cluster(part.sweep(stage.inputs, add, reduction.start, reduction.combine))
+        def merge(first: Any, second: Any) -> Any:
+            return reduction.combine(first[0], second[0]), second[1]
+
+        start = reduction.start, self._carries(stage)
+        return self.slices[stage.domain or 0].sweep(stage, add, start, merge)[0]
 
     def _finish(self) -> None:
         if (fallback := self._variant.fallback) is None:
@@ -150,9 +167,9 @@ class StripPasses:
             for sweep in filter(lambda sweep: sweep.writes, program.region.writes):
                 part, visit = self.slices[sweep.domain or 0], functools.partial(self._write_columns, sweep)
                 if kernel.sums and sweep.domain == 0:
-                    part.sweep_together(sweep.inputs, visit, kernel.sums.so_far)
+                    part.sweep_together(sweep, visit, self._carries(sweep), kernel.sums.so_far)
                 else:
-                    part.sweep(sweep.inputs, visit)
+                    part.sweep(sweep, visit, self._carries(sweep))
 
         is_first = rows.line + kernel.rank + kernel.part < 1
         for lane in self._lanes if per_row or program.checks else ():
@@ -161,8 +178,8 @@ class StripPasses:
             return write_rows()
         return when(_not(cast(self._values[0][program.inputs[program.skip_flag].node], BOOL)), write_rows)
 
-    def _write_columns(self, sweep: Pass, columns: Sequence[Column], state: None) -> None:
-        program = self._program
+    def _write_columns(self, sweep: Pass, columns: Sequence[Column], before: Carries) -> Carries:
+        program, carries = self._program, list(map(list, before))
 
         def store(column: Column, elements: Sequence[Values]) -> None:
             for number in sweep.writes:
@@ -171,13 +188,14 @@ class StripPasses:
                     self.slices[output.domain].store(len(program.inputs) + number, column, results)
 
         for column in columns:
-            elements = [self._element(sweep.body, column, lane) for lane in self._lanes]
+            elements = [self._element(sweep.body, column, lane, carries[lane]) for lane in self._lanes]
             if column.extra is None:
                 store(column, elements)
                 continue
             when(self._rows.exists, functools.partial(store, column, elements))
             terms = [self._summed(program.operands[at].node, elements) for at in program.column_sums]
             self._kernel.sums.add(column, tuple(terms))
+        return tuple(map(tuple, carries))
 
     def _summed(self, term: int, elements: Sequence[Values]) -> Any:
         """Over those of this thread's rows that count."""

@@ -17,7 +17,7 @@ from credit_numba.intrinsics.machine import Array
 from credit_numba.intrinsics.vector import load_vector, store_vector
 from credit_numba.intrinsics.views import window
 from credit_numba.kernel.limits import WARP_SIZE
-from credit_numba.rowwise.targets.cuda.emit.folds import Folds
+from credit_numba.rowwise.targets.cuda.emit.folds import Folds, Values
 from credit_numba.rowwise.targets.cuda.emit.passes import Kernel
 from credit_numba.rowwise.targets.cuda.emit.reduction import alternate
 from credit_numba.rowwise.targets.cuda.emit.strips.slice import Rows
@@ -25,7 +25,7 @@ from credit_numba.rowwise.targets.cuda.schedule.strips.variant import Strip
 
 Totals = tuple[tuple[Any, ...], ...]
 # A thread loads this many parts' totals before it uses any, to hide the latency.
-_PARTS_AT_ONCE = 4
+PARTS_AT_ONCE = 4
 
 
 class StripReduction:
@@ -34,8 +34,8 @@ class StripReduction:
     def __init__(self, variant: Strip, number: int, kernel: Kernel, rows: Rows, iteration: Any) -> None:
         """`iteration` counts the strips that this cluster has finished."""
         self._variant, self._number, self._kernel, self._rows = variant, number, kernel, rows
-        self._iteration, self._reductions = iteration, variant.program.stages[number].reductions
-        self._nodes = [variant.program.nodes[at] for at in self._reductions]
+        self._iteration, self._totals = iteration, variant.totals(variant.program.stages[number])
+        self._rank, self._layer = kernel.rank, kernel.thread // max(variant.across, WARP_SIZE)  # its slots
         self._lanes, self._strip = variant.addressing.lanes, variant.rows_per_block
         self._own = (kernel.thread & variant.across - 1) * self._lanes  # its first row, in the strip
         self.folds = Folds(variant.program.nodes, variant.program.stages[number])
@@ -43,6 +43,14 @@ class StripReduction:
 
     def combine(self, left: Totals, right: Totals) -> Totals:
         return tuple([self.folds.combine(*pair) for pair in zip(left, right, strict=True)])
+
+    def named(self, of_row: Sequence[Any]) -> Values:
+        """One row's totals, by node."""
+        return {each.node: value for each, value in zip(self._totals, of_row, strict=True)}
+
+    def add(self, of_row: Sequence[Any], elements: Sequence[Values], compute: Any) -> tuple[Any, ...]:
+        """One row's totals, with these elements too. `compute` is that of `Folds.of`."""
+        return self.folds.combine(of_row, self.folds.of(elements, compute))
 
     def over_cluster(self, partials: Totals) -> Totals:
         variant = self._variant
@@ -63,7 +71,7 @@ class StripReduction:
         return self._fold("warp", 0, self._variant.layers)
 
     def _slots(self, level: str) -> list[Array]:
-        return [self._kernel.shared[self._variant.slot_name(level, at)] for at in self._reductions]
+        return [self._kernel.shared[self._variant.slot_name(level, each)] for each in self._totals]
 
     def _read(self, level: str, index: Any, rows: int) -> Totals:
         return tuple(zip(*[load_vector(slots, index, rows) for slots in self._slots(level)], strict=True))
@@ -73,9 +81,11 @@ class StripReduction:
             store_vector(slots, index, values)
 
     def _deposit(self, totals: Totals) -> None:
-        across, thread = self._variant.across, self._kernel.thread
-        index = thread // max(across, WARP_SIZE) * self._strip + self._own
-        when(thread & WARP_SIZE - 1 < across, lambda: self._write("warp", index, totals))
+        index = self._layer * self._strip + self._own
+        when(
+            self._kernel.thread & WARP_SIZE - 1 < self._variant.across,
+            lambda: self._write("warp", index, totals),
+        )
         sync_block()
 
     def _combined(self, level: str, index: Any, count: int, rows: int) -> Totals:
@@ -107,7 +117,7 @@ class StripReduction:
         def push(task: Any, state: None) -> None:
             peer, row = task // strip, task & strip - 1
             index, (totals,) = (
-                first + kernel.rank * strip + row,
+                first + self._rank * strip + row,
                 self._combined("warp", row, variant.layers, 1),
             )
             for slots, total in zip(self._slots("block"), totals, strict=True):
@@ -117,7 +127,7 @@ class StripReduction:
                     store_vector(cluster.map_shared(slots, peer), index, (total,))
 
         if is_async:
-            nbytes = variant.blocks * strip * sum(node.dtype.itemsize for node in self._nodes)
+            nbytes = variant.blocks * strip * sum(each.dtype.itemsize for each in self._totals)
             when(
                 kernel.thread < 1, lambda: mbarrier.arrive_expect(kernel.shared["barriers"], barrier, nbytes)
             )
@@ -131,40 +141,45 @@ class StripReduction:
         return first
 
     def _cells(self, part: Any) -> Sequence[Array]:
-        """For each reduction, one part's totals of this thread's rows. Scratch is `[totals, split, rows]`."""
-        program, cells = self._variant.program, dict[int, tuple[Array, int]]()
-        arrays = self._kernel.arrays[len(program.operands) :]
-        for array, group in zip(arrays, program.reductions_by_dtype.values(), strict=True):
-            cells |= {at: (array, number) for number, at in enumerate(group)}
-        return [
-            window(array[number, part], self._rows.position, self._lanes, True)
-            for array, number in map(cells.__getitem__, self._reductions)
-        ]
+        """For each total, one part's values for this thread's rows."""
+        groups = self._variant.totals_by_dtype
+        return [self._scratch(each.dtype, groups[each.dtype].index(each), part) for each in self._totals]
 
-    def publish(self, totals: Totals) -> None:
+    def _scratch(self, key: Any, *indices: Any) -> Array:
+        position = len(self._variant.program.operands) + list(self._variant.scratch).index(key)
+        return window(self._kernel.arrays[position][indices], self._rows.position, self._lanes, True)
+
+    def publish(self, partials: Totals) -> None:
         """Leave the cluster's totals for the later launches."""
+        self._write_part(self.over_cluster(partials))
 
+    def _write_part(self, totals: Totals) -> None:
         def write() -> None:
             for cells, values in zip(self._cells(self._kernel.part), zip(*totals, strict=True), strict=True):
                 store_vector(cells, 0, values)
 
         when(self._rows.exists & (self._rows.line + self._kernel.rank < 1), write)
 
+    def _read_part(self, part: Any) -> Totals:
+        return tuple(zip(*[load_vector(cells, 0, self._lanes) for cells in self._cells(part)], strict=True))
+
+    def _or_start(self, condition: Any, totals: Totals) -> Totals:
+        return tuple(
+            [
+                tuple([where(condition, *pair) for pair in zip(of_row, self.start[0], strict=True)])
+                for of_row in totals
+            ]
+        )
+
     def collect(self) -> Totals:
         """Combine what an earlier launch published."""
         split, team = self._kernel.extent.split, self._variant.team
 
         def load(part: Any) -> Totals:
-            loaded = [load_vector(cells, 0, self._lanes) for cells in self._cells(minimum(part, split - 1))]
-            return tuple(
-                [
-                    tuple([where(part < split, *pair) for pair in zip(of_row, self.start[0], strict=True)])
-                    for of_row in zip(*loaded, strict=True)
-                ]
-            )
+            return self._or_start(part < split, self._read_part(minimum(part, split - 1)))
 
         def add_batch(first: Any, totals: Totals) -> Totals:
-            loaded = [load(first + step * team) for step in range(_PARTS_AT_ONCE)]
+            loaded = [load(first + step * team) for step in range(PARTS_AT_ONCE)]
             return functools.reduce(self.combine, loaded, totals)
 
-        return self._over_block(loop(self._rows.line, split, _PARTS_AT_ONCE * team, add_batch, self.start))
+        return self._over_block(loop(self._rows.line, split, PARTS_AT_ONCE * team, add_batch, self.start))

@@ -1,7 +1,7 @@
 """One thread's part of a strip: loading it, keeping it on chip, and sweeping along it.
 
-The thread has `lanes` neighbouring rows, and evenly spaced columns of them. No other thread touches those
-elements, so it may read what it staged without a barrier.
+The thread has `lanes` neighbouring rows, and evenly spaced columns of them, or for a scan an unbroken run.
+No other thread touches those elements, so it may read what it staged without a barrier.
 """
 
 import functools
@@ -20,6 +20,7 @@ from credit_numba.intrinsics.neighbours import neighbours, prefetch_start
 from credit_numba.intrinsics.vector import load_vector, store_vector
 from credit_numba.intrinsics.views import window
 from credit_numba.rowwise.frontend.arguments import Role
+from credit_numba.rowwise.staging.passes import Pass
 from credit_numba.rowwise.targets.cuda.emit.passes import Kernel
 from credit_numba.rowwise.targets.cuda.schedule.addressing import Access
 from credit_numba.rowwise.targets.cuda.schedule.strips.variant import Strip
@@ -65,6 +66,7 @@ class _Sweep(NamedTuple):
     also_load: AlsoLoad | None
     batch: int  # a power of two
     condition: Any = None  # for its loads
+    is_reversed: bool = False
 
 
 class StripSlice:
@@ -76,6 +78,9 @@ class StripSlice:
             start, length = share_of(length, kernel.part, kernel.extent.split, self._spacing)
         own = kernel.rank * variant.team + rows.line
         self._first, self._count = start + own, (length - own + (self._spacing - 1)) // self._spacing
+        if variant.has_runs:  # of the same counts, so the first runs have one column more
+            self._first = start + own * (length // self._spacing) + minimum(own, length % self._spacing)
+            self._spacing = 1
         self._batch = variant.batch if rows.chosen is None else 1
         self._held: list[dict[int, tuple[Any, ...]]] = []
         self._tiles: dict[int, Array] = {}
@@ -191,25 +196,31 @@ class StripSlice:
 
         when(self._rows.exists, lambda: loop(0, self._count, 1, one_column))
 
-    def sweep(self, inputs: Sequence[int], visit: Visit, start: Any = None, merge: Any = None) -> Any:
+    def sweep(self, of: Pass, visit: Visit, start: Any = None, merge: Any = None) -> Any:
         """Visit this thread's columns, if it has rows. `merge` combines two states that began as `start`."""
-        sweep = _Sweep(inputs, visit, None, self._batch_of(inputs))
+        sweep = _Sweep(of.inputs, visit, None, self._batch_of(of.inputs), None, of.direction < 0)
         run = _RUN_BATCHES * sweep.batch
 
         def one_run(first: Any, total: Any) -> Any:
             return merge(total, self._sweep_range(sweep, start, first, minimum(first + run, self._count)))
 
-        if merge is None or self._held or self._tiles:
+        if merge is None or of.direction or self._held or self._tiles:
             return when(self._has_any, lambda: self._sweep_all(sweep, start), otherwise=start)
         return when(self._has_any, lambda: loop(0, self._count, run, one_run, start), otherwise=start)
 
-    def sweep_together(self, inputs: Sequence[int], visit: Visit, also_load: AlsoLoad | None = None) -> None:
+    def sweep_together(self, of: Pass, visit: Visit, start: Any, also_load: AlsoLoad) -> None:
         """With all the threads of a line, even those that have no rows, whose inputs are zeros.
 
         `also_load` takes a batch's column numbers before any is visited, and returns an `extra` for each.
         """
-        sweep = _Sweep(inputs, visit, also_load, self._batch_of(inputs), self._rows.exists)
-        when(self._count > 0, lambda: self._sweep_all(sweep, None))
+        sweep = _Sweep(
+            of.inputs, visit, also_load, self._batch_of(of.inputs), self._rows.exists, of.direction < 0
+        )
+        when(self._count > 0, lambda: self._sweep_all(sweep, start), otherwise=start)
+
+    def sweep_numbers(self, visit: Visit) -> None:
+        """Visit this thread's columns with no inputs, even if it has no rows."""
+        self._sweep_range(_Sweep((), visit, None, self._batch), None, 0, self._count)
 
     def _batch_of(self, inputs: Sequence[int]) -> int:
         """Shared memory has little latency to hide."""
@@ -219,7 +230,7 @@ class StripSlice:
     def _sweep_all(self, sweep: _Sweep, state: Any) -> Any:
         if not self._held:
             return self._sweep_range(sweep, state, 0, self._count)
-        for first in range(0, len(self._held), sweep.batch):
+        for first in range(0, len(self._held), sweep.batch)[:: -1 if sweep.is_reversed else 1]:
             steps = range(first, min(first + sweep.batch, len(self._held)))
             state = self._ragged_batch(sweep, 0, steps, self._variant.certain_vectors, state)
         return state
@@ -240,18 +251,23 @@ class StripSlice:
         for step, column in zip(steps, self._columns(sweep, [safe for _, safe in guarded]), strict=True):
             held = self._held[step] if self._held else {}
             inputs = column.inputs | {at: held[at] for at in sweep.inputs if at in held}
-            columns.append(
-                Column(self._first + (first + step) * self._spacing, first + step, inputs, column.extra)
-            )
-        if count := sum(step < certain for step in steps):
-            state = sweep.visit(columns[:count], state)
-        for (exists, _), column in zip(guarded[count:], columns[count:], strict=True):
-            state = when(exists, functools.partial(sweep.visit, [column], state), otherwise=state)
+            place = self._in_order(sweep, first + step)
+            columns.append(Column(self._first + place * self._spacing, place, inputs, column.extra))
+        count, order = sum(step < certain for step in steps), -1 if sweep.is_reversed and self._held else 1
+        groups = [(True, columns[:count])] if count else []
+        groups += [(exists, [each]) for (exists, _), each in zip(guarded, columns, strict=True)][count:]
+        for exists, group in groups[::order]:
+            visit = functools.partial(sweep.visit, group[::order], state)
+            state = visit() if exists is True else when(exists, visit, otherwise=state)
         return state
+
+    def _in_order(self, sweep: _Sweep, step: Any) -> Any:
+        """Which column a sweep takes at that step. Registers have no run-time index, so their steps stay."""
+        return self._count - 1 - step if sweep.is_reversed and not self._held else step
 
     def _columns(self, sweep: _Sweep, steps: Sequence[Any]) -> list[Column]:
         """With all their inputs but those in registers."""
-        held = self._held[0] if self._held else {}
+        held, steps = self._held[0] if self._held else {}, [self._in_order(sweep, each) for each in steps]
         loaded = self._load_all([at for at in sweep.inputs if at not in held], steps, sweep.condition)
         numbers = [self._first + step * self._spacing for step in steps]
         extras = sweep.also_load(numbers) if sweep.also_load else [None] * len(steps)

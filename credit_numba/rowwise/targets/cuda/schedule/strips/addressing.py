@@ -10,6 +10,7 @@ from credit_numba.intrinsics.vector import VECTOR_BYTES
 from credit_numba.kernel.buffer import Buffer, blank
 from credit_numba.kernel.limits import SECTOR_BYTES
 from credit_numba.rowwise.frontend.arguments import Role
+from credit_numba.rowwise.primitives.scan import Carry, LaneScan
 from credit_numba.rowwise.schedule import MAX_STRIP, Schedule
 from credit_numba.rowwise.staging.program import Program
 from credit_numba.rowwise.targets.cuda.schedule.addressing import Access, Addressing, merge_leading
@@ -45,8 +46,20 @@ class Arranged(NamedTuple):
 
 def obstacle(program: Program) -> str | None:
     """Why no strip can run this program."""
-    if any(each.steps or each.direction for each in program.all_passes):
-        return "a strip runs only elementwise code, indexing and reductions; leave out strip"
+    other = program.fallback or program
+    steps = [
+        form.nodes[at].primitive
+        for form in (program, other)
+        for each in form.all_passes
+        for at in (*each.steps, *each.body.lane_steps)
+    ]
+    # A column belongs to one thread, in the fallback too.
+    is_alike = program.ordered_domains == other.ordered_domains
+    if not (is_alike and all(isinstance(each, Carry | LaneScan) for each in steps)):
+        return (
+            "a strip runs only elementwise code, indexing, reductions, and scans that need no stored row; "
+            "leave out strip"
+        )
     return None
 
 
@@ -68,6 +81,9 @@ def arrange(program: Program, buffers: Sequence[Buffer], wanted: Schedule) -> Ar
     merged = merge_leading([_permuted(each, order) for each in (*buffers, *numbers)])
     operands, (alone,) = merged[: len(buffers)], merge_leading([_permuted(buffers[main], order)])
     run, step = alone.shape[-2], alone.strides[-2]
+    is_thin = run * run * abs(step) < SECTOR_BYTES
+    if wanted.strip is None and program.ordered_domains and is_thin:
+        return None  # threads with runs of their own would use less of each sector than a row's warp does
     spacings = [
         Spacing(*[min(abs(stride), SECTOR_BYTES) for stride in each.strides[-2:]]) for each in operands
     ]

@@ -11,7 +11,9 @@ import numpy as np
 from credit_numba.cost.strips import StripFeatures
 from credit_numba.kernel.limits import SECTOR_BYTES, WARP_SIZE, Limits, cluster_sizes
 from credit_numba.rowwise.frontend.arguments import Role
+from credit_numba.rowwise.primitives.scan import LaneScan
 from credit_numba.rowwise.schedule import MAX_STRIP, Keep, Schedule
+from credit_numba.rowwise.staging.passes import Pass
 from credit_numba.rowwise.targets.cuda.schedule.addressing import Access, Addressing
 from credit_numba.rowwise.targets.cuda.schedule.candidates import Problem, either
 from credit_numba.rowwise.targets.cuda.schedule.features import work_of
@@ -26,12 +28,16 @@ _MOST_SPLIT_BLOCKS = 2**13
 _LONGEST_USEFUL_RUN = 512  # bytes. A strip is wider only so that each thread has enough columns.
 _LEAST_COLUMNS = 8  # for each thread, if a narrower team would give it more
 _LINE_BYTES = 128
+_LONGEST_SCAN = 512  # columns that a thread adds up one by one, so that rounding errors do not pile up
+_SERIAL_SHARE = 1 / 4  # of the instructions that a scan declares, which count its shuffles
 
 
 def candidates(problem: Problem, limits: Limits, wanted: Schedule) -> list[Strip]:
     """Never empty. Some may be illegal, and the last needs the least room on chip."""
     assert problem.across is not None
-    return list(_Space(problem, problem.across, limits, wanted).variants())
+    variants = list(_Space(problem, problem.across, limits, wanted).variants())
+    scanned = max([problem.sizes[at or 0] for at in problem.program.ordered_domains], default=0)
+    return [each for each in variants if scanned <= _LONGEST_SCAN * each.spacing * each.split] or variants
 
 
 class _Space:
@@ -101,12 +107,15 @@ class _Space:
 def features_of(problem: Problem, variants: Sequence[Strip]) -> StripFeatures:
     assert problem.across is not None
     across, program = problem.across, problem.program
-    operands, reads = program.operands, program.reads(Role.ROW) | program.reads(Role.SHARED)
+    operands, all_reads = program.operands, program.reads(Role.ROW) | program.reads(Role.SHARED)
     stores = {at: 1 for at in range(len(program.inputs), len(operands)) if operands[at].role is Role.ROW}
     rows = [at for at in (*program.reads(Role.ROW), *stores) if all(across.spacings[at])]
     step = min([across.spacings[at].across for at in rows], default=SECTOR_BYTES)
+    common = work_of(problem) | {"sums": len(program.column_sums)}
 
     def row(each: Strip) -> dict[str, float]:
+        passes = [sweep for sweep in program.all_passes if not each.skips(sweep)]
+        reads = {at: max(1, sum(at in sweep.inputs for sweep in passes)) for at in all_reads}
         lanes, in_warp = each.addressing.lanes, min(each.across, WARP_SIZE)
         loads = {at: 1 if at in each.kept else count for at, count in reads.items()}
         accesses = {
@@ -114,11 +123,14 @@ def features_of(problem: Problem, variants: Sequence[Strip]) -> StripFeatures:
             for at, count in (loads | stores).items()
         }
         touched = {
-            at: _touched(across, across.spacings[at], operands[at].dtype.itemsize, in_warp, lanes)
+            at: _touched(across, across.spacings[at], operands[at].dtype.itemsize, in_warp, each)
             for at in accesses
         }
         is_whole = across.is_dense and each.rows_per_block >= across.run
-        return {
+        return common | {
+            "stages": len(passes) - len(program.region.writes),
+            "words": each.words,
+            "instructions": common["instructions"] + sum(_for_scans(problem, sweep) for sweep in passes),
             "strip": each.rows_per_block,
             "lanes": lanes,
             "cluster": each.blocks,
@@ -129,9 +141,7 @@ def features_of(problem: Problem, variants: Sequence[Strip]) -> StripFeatures:
             "bounded_blocks": each.bounded_blocks,
             "held_vectors": each.held_vectors,
             "batch": each.batch,
-            "loading_passes": sum(
-                any(at not in each.kept for at in sweep.inputs) for sweep in program.all_passes
-            ),
+            "loading_passes": sum(any(at not in each.kept for at in sweep.inputs) for sweep in passes),
             "kept_bytes": each.kept_bytes,
             "reread_bytes": sum(operands[at].dtype.itemsize * (loads[at] - 1) for at in rows if at in loads),
             "run_bytes": step * min(each.rows_per_block, across.run) * (problem.width if is_whole else 1),
@@ -142,22 +152,35 @@ def features_of(problem: Problem, variants: Sequence[Strip]) -> StripFeatures:
 
     table = list(map(row, variants))
     columns = {name: np.array([each[name] for each in table], float) for name in table[0]}
-    common = work_of(problem) | {"sums": len(program.column_sums)}
-    return StripFeatures(**columns, **{name: np.full(len(table), float(n)) for name, n in common.items()})
+    return StripFeatures(**columns)
+
+
+def _for_scans(problem: Problem, sweep: Pass) -> float:
+    """The instructions for each element that a pass's scans take, beyond what `work_of` counts."""
+    nodes = problem.program.nodes
+    scans, totals = [
+        sum(
+            LaneScan(nodes[at].primitive.kind, 1).instructions * nodes[at].dtype.itemsize / 4
+            for at in positions
+        )
+        for positions in (sweep.body.lane_steps, sweep.steps)
+    ]
+    return (_SERIAL_SHARE * (scans + totals) - scans) * problem.sizes[sweep.domain or 0] / problem.width
 
 
 def _touched(
-    across: Across, spacing: Spacing, itemsize: int, threads: int, lanes: int
+    across: Across, spacing: Spacing, itemsize: int, threads: int, strip: Strip
 ) -> tuple[float, float]:
     """The cache lines that a warp touches in one access, and the bytes of sectors for each element.
 
     `threads` of the warp lie across the rows.
     """
-    rows, columns = threads * lanes, WARP_SIZE // threads
+    rows, columns = threads * strip.addressing.lanes, WARP_SIZE // threads
+    adjacent = 1 if strip.has_runs else columns
     if not spacing.across:
-        return max(1, columns * spacing.along / _LINE_BYTES), 0
+        return max(columns / adjacent, columns * spacing.along / _LINE_BYTES), 0
     if 0 < spacing.along < spacing.across:
-        return threads, max(spacing.along, SECTOR_BYTES / columns)
-    together = min(rows, across.run) * (columns if across.is_dense and rows >= across.run else 1)
+        return WARP_SIZE / adjacent, max(spacing.along, SECTOR_BYTES / adjacent)
+    together = min(rows, across.run) * (adjacent if across.is_dense and rows >= across.run else 1)
     lines = rows * columns / together * max(1, together * spacing.across / _LINE_BYTES)
     return min(WARP_SIZE, lines), max(itemsize, spacing.across, SECTOR_BYTES / together)

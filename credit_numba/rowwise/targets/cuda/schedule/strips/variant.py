@@ -1,14 +1,16 @@
 """All that one compiled strip kernel depends on."""
 
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from credit_numba.kernel.limits import REGISTERS_PER_BLOCK, WARP_SIZE
 from credit_numba.rowwise.frontend.arguments import Role
 from credit_numba.rowwise.schedule import Schedule
+from credit_numba.rowwise.staging.passes import Pass
 from credit_numba.rowwise.targets.cuda.schedule.variant import Variant, register_limit
 
 # A thread loads up to so many bytes of each array before it uses any, to hide the latency.
@@ -21,12 +23,20 @@ _WORKING_REGISTERS, _LOOPING_REGISTERS = 32, 16
 _MOST_THREADS_PER_MULTIPROCESSOR, _MOST_BLOCKS_PER_MULTIPROCESSOR = 1536, 16  # on every GPU with clusters
 
 
+class Total(NamedTuple):
+    """One number that a stage finds for each row: a reduction, or a member of a scan's state."""
+
+    node: int
+    member: int
+    dtype: np.dtype
+
+
 @dataclass(unsafe_hash=True)
 class Strip(Variant):
     """A cluster takes `rows_per_block` neighbouring rows.
 
     A block's threads form a grid. Each of the `across` in a line has `lanes` of the rows, and the lines
-    of all the blocks take the columns in turn.
+    of all the blocks take the columns in turn. If the rows are scanned, each line takes an unbroken run.
     """
 
     def schedule(self, batch_invariant: bool = False) -> Schedule:
@@ -50,8 +60,47 @@ class Strip(Variant):
 
     @property
     def spacing(self) -> int:
-        """From one of a thread's columns to the next."""
+        """The cluster's lines. Unless it has a run, a thread's columns are so far apart."""
         return self.team * self.blocks
+
+    @property
+    def has_runs(self) -> bool:
+        return self.domain in self.program.ordered_domains
+
+    def skips(self, sweep: Pass) -> bool:
+        """A thread that has whole rows needs no totals for their scans."""
+        return bool(sweep.steps) and not sweep.reductions and self.spacing * self.split == 1
+
+    def totals(self, stage: Pass) -> list[Total]:
+        """Those of its reductions, and then those of its scans."""
+        nodes = self.program.nodes
+        counts = dict.fromkeys(stage.reductions, 1)
+        counts |= {at: len(nodes[at].primitive.neutral(nodes[at].dtype)) for at in stage.steps}
+        return [Total(at, each, nodes[at].dtype) for at, count in counts.items() for each in range(count)]
+
+    @functools.cached_property
+    def totals_by_dtype(self) -> dict[np.dtype, list[Total]]:
+        totals = [each for stage in self.program.stages for each in self.totals(stage)]
+        return {one.dtype: [each for each in totals if each.dtype == one.dtype] for one in totals}
+
+    @property
+    def scratch(self) -> dict[np.dtype | Total, tuple[tuple[int, ...], np.dtype]]:
+        """For each row of a split strip: its parts' totals, and what precedes each run within its part."""
+        groups = self.totals_by_dtype.items() if self.split > 1 else ()
+        scanned = [each for _, group in groups for each in group if each.node in self.program.steps]
+        return {
+            **{dtype: ((len(group), self.split), dtype) for dtype, group in groups},
+            **{each: ((self.split, self.spacing), each.dtype) for each in scanned},
+        }
+
+    @property
+    def exchanges(self) -> int:
+        return len(self.program.stages) * (self.blocks > 1)
+
+    @property
+    def words(self) -> int:
+        """Of 32 bits, that all a row's totals fill."""
+        return sum(dtype.itemsize * len(group) for dtype, group in self.totals_by_dtype.items()) // 4
 
     @property
     def certain_vectors(self) -> int:
@@ -110,7 +159,7 @@ class Strip(Variant):
         loaded = max(words(set(each.inputs) - set(held)) for each in program.all_passes)
         batch = min(self.batch, self.held_vectors or self.batch)
         given = [each.dtype.itemsize for each in program.inputs if each.role is Role.PER_ROW]
-        per_row = 2 + sum(program.stage_words) + sum(-(-nbytes // 4) for nbytes in given)
+        per_row = 2 + self.words + sum(-(-nbytes // 4) for nbytes in given)
         summed = batch * len(program.column_sums) + _LOOPING_REGISTERS * self.loops
         return _WORKING_REGISTERS + self.held_vectors * widened + batch * loaded + summed + lanes * per_row
 
@@ -139,12 +188,12 @@ class Strip(Variant):
         sets["block"] = self.blocks * (self.blocks > 1) * (self.slot_sets if self.exchange == "async" else 1)
         sets["row"] = not (self.folds_alone(self.layers) and self.folds_alone(self.blocks))
         for stage in self.program.stages:
-            for at in stage.reductions:
+            for total in self.totals(stage):
                 for level in filter(sets.__getitem__, sets):
                     shape = (sets[level] * self.rows_per_block,)
-                    yield self.slot_name(level, at), shape, self.program.nodes[at].dtype
+                    yield self.slot_name(level, total), shape, total.dtype
         if self.fallback:
             yield from self.fallback.slots()
 
-    def slot_name(self, level: str, reduction: int) -> str:
-        return f"{'fallback_' * self.is_fallback}{level}_totals_{reduction}"
+    def slot_name(self, level: str, total: Total) -> str:
+        return f"{'fallback_' * self.is_fallback}{level}_totals_{total.node}_{total.member}"
