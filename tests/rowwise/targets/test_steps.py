@@ -5,6 +5,8 @@ import pytest
 
 import credit_numba as credit
 from credit_numba.errors import ArgumentError
+from credit_numba.rowwise.runtime.op_impl import impl
+from credit_numba.rowwise.runtime.write_condition import SKIP_WRITES
 from credit_numba.testing import assert_close
 from tests.support.compare import BFLOAT16, as_tuple
 from tests.support.schedules import SCHEDULE_KINDS, kind_name
@@ -111,3 +113,12 @@ def test_a_long_scan_sums_in_float32_and_keeps_its_bits(dtype):
     op = credit.rowwise(lambda x: np.cumsum(x, dtype=np.float32))
     np.testing.assert_allclose(first := op(x), np.cumsum(x.astype(np.float64), 1), rtol=3e-6)
     assert first.tobytes() == op(x).tobytes()
+
+
+def test_a_kernel_that_may_skip_its_writes_writes_a_replicated_row(assembled_once):
+    function = impl(credit.rowwise(lambda x: np.cumsum(x[:8]) * x.max()))
+    x = whole_numbers(3, 128)
+    with credit.simulate():
+        arguments = function.bind((x,), {})[0] | {SKIP_WRITES: np.zeros((), bool)}
+        (found,) = function.run(arguments, credit.Schedule(2, 32))
+    np.testing.assert_array_equal(found, np.cumsum(x[:, :8], 1) * x.max(1, keepdims=True))

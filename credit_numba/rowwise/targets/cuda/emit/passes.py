@@ -364,7 +364,7 @@ class Passes:
 
         def write(sweep: Pass, collect: Collect, state: Any = None) -> Any:
             run = functools.partial(self.sweeper.sweep, sweep, on_real_pieces(collect), state)
-            return when(kernel.rank < 1, run) if self.variant.replicates(sweep.domain) else run()
+            return when(kernel.rank < 1, run, state) if self.variant.replicates(sweep.domain) else run()
 
         def write_rows(held: Any) -> Any:
             for sweep in filter(lambda sweep: sweep.writes, writes):
