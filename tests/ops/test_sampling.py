@@ -10,6 +10,9 @@ import credit_numba as credit
 from credit_numba import ops
 from credit_numba.errors import ArgumentError, ArgumentTypeError
 from credit_numba.ops.sampling import ops as sampling
+from credit_numba.ops.sampling.drawing import _Groups
+from credit_numba.ops.sampling.kept import Candidates
+from credit_numba.ops.sampling.options import options_of
 from credit_numba.rowwise.frontend.tracer import Tracer
 from tests.support.compare import BFLOAT16
 from tests.support.logits import ROWS, kept_in_order, logits_of
@@ -231,6 +234,15 @@ def test_a_row_with_its_own_seed_has_one_token_in_any_batch(backend, options):
         ops.sample(x[::-1], **options, seed=seeds[::-1], offset=seeds[::-1] + 1, schedule=SMALL)
         == together[::-1]
     ).all()
+
+
+def test_the_last_group_has_the_same_mass_at_any_alignment(backend):
+    @credit.rowwise
+    def masses(x):
+        return _Groups(Candidates(x, options_of(x, 1.0, 0, 1.0, 0.0)), True).masses
+
+    found = masses(np.tile(logits_of(["flat"], 255), (8, 1)), schedule=credit.Schedule(1, 32))
+    assert (found == found[0]).all()
 
 
 @pytest.mark.gpu

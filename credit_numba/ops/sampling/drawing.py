@@ -12,7 +12,7 @@ import numpy as np
 from credit_numba.intrinsics.convert import FLOAT32
 from credit_numba.ops.sampling.kept import Candidates, Token, masked
 from credit_numba.rowwise.frontend.tracer import Tracer, lift
-from credit_numba.rowwise.primitives.draw import SEARCHED_WIDTHS, draw, searched_draw
+from credit_numba.rowwise.primitives.draw import SEARCHED_WIDTHS, draw, mass_unit, searched_draw
 from credit_numba.rowwise.primitives.group_weights import GROUP, group_weights
 from credit_numba.rowwise.primitives.index import pick, take
 from credit_numba.rowwise.primitives.loop import loop
@@ -111,7 +111,9 @@ class _Groups:
         if left.logits.size % GROUP:
             rest, numbers = self._row[count * GROUP :], self._numbers(count + 1)
             self._tops = np.where(numbers < count, take(self._tops, numbers), top := rest.max())
-            sums = np.where(numbers < count, take(sums, numbers), np.exp2(left.log2_weights(rest, top)).sum())
+            # In fixed point, since the order of a sum depends on the row's address.
+            own = left.masses(rest, top).sum().astype(FLOAT32) * (1 / mass_unit(left.logits.size))
+            sums = np.where(numbers < count, take(sums, numbers), own)
         self.masses = left.masses(self._tops, times=sums)
 
     def _numbers(self, count: int) -> Any:
