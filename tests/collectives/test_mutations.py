@@ -239,6 +239,14 @@ def in_strips(rows, cluster, threads, exchange=None, has_sums=False):
     return scenario
 
 
+def stored_in_strips(cluster):
+    def scenario():
+        function = credit.rowwise(lambda x: np.roll(x.cumsum(), 3))
+        function(np.ones((8, 4), np.float32).T, schedule=credit.Schedule(cluster, 32, strip=4))
+
+    return scenario
+
+
 def resident_rows(rows, cluster):
     def scenario():
         schedule = credit.Schedule(cluster, 32, "shared", split=2)
@@ -267,7 +275,13 @@ OWN_SCENARIOS = {
         in_strips(12, 1, 64, has_sums=True),
         in_strips(4, 2, 32, has_sums=True),
     ],
-    "strips_reduction": [in_strips(4, 2, 32), in_strips(4, 1, 160), in_strips(12, 2, 32, "barrier", True)],
+    "strips_reduction": [
+        in_strips(4, 2, 32),
+        in_strips(4, 1, 160),
+        in_strips(12, 2, 32, "barrier", True),
+        stored_in_strips(1),
+        stored_in_strips(2),
+    ],
 }
 SCENARIOS = [
     sum_over_rows,

@@ -161,13 +161,16 @@ class Plan:
         return other
 
     def without_scratch(self) -> "Plan":
-        """With whole strips in place of split ones, unless the call would need scratch without strips too."""
+        """With whole strips or single rows, unless the call would need scratch without strips too."""
         has_sums = self.compilation.earlier or not all(map(self.is_direct, range(len(self.layouts))))
-        if not self._for_strips or has_sums or self.wanted.split or self.variant.split == 1:
+        if not self._for_strips or has_sums or self.wanted.split or not self.scratch:
             return self
         device = self.target.costs.profile, self.target.limits
-        if choose(self.problem._replace(across=None), *device, Schedule()).split > 1:
+        rows = self.problem._replace(across=None)
+        if self.using(choose(rows, *device, Schedule())).scratch:
             return self
+        if self.program.tables.slots:  # a strip keeps them in scratch
+            return self if self.wanted.strip else self.using(choose(rows, *device, self.wanted))
         return self.using(choose(self.problem, *device, replace(self.wanted, split=1)))
 
     @property

@@ -8,6 +8,7 @@ from credit_numba import Schedule
 from credit_numba.kernel.buffer import blank
 from credit_numba.testing import assert_close
 from tests.support.compare import BFLOAT16
+from tests.support.fake_driver import fake  # noqa: F401
 from tests.support.strips import by_columns
 
 F4, F8 = np.float32, np.float64
@@ -100,6 +101,53 @@ def test_gradients_with_column_sums(backend, schedule):
     assert_close(of_weight, (later * x).sum(0))
 
 
+def product_gradient(x, upstream):
+    return backwards(np.cumsum, upstream * np.cumprod(x, axis=-1)) / x
+
+
+def maximum_gradient(x, upstream):
+    is_source = np.maximum.accumulate(x, axis=-1)[:, None, :] == x[:, :, None]
+    return (is_source * upstream[:, None, :]).sum(-1)
+
+
+def log_sum_gradient(x, upstream):
+    return np.exp(x) * backwards(np.cumsum, upstream / np.cumsum(np.exp(x), axis=-1))
+
+
+@pytest.mark.parametrize(
+    ("kind", "reference", "schedule"),
+    [
+        (np.multiply, product_gradient, IN_REGISTERS),
+        (np.multiply, product_gradient, WHOLE_ROWS),
+        (np.maximum, maximum_gradient, Schedule(1, 32, split=2, strip=16)),
+        (np.logaddexp, log_sum_gradient, Schedule(1, 64, "shared", strip=32)),
+    ],
+)
+def test_gradients_that_store_rows(backend, kind, reference, schedule):
+    x, upstream = normal(4, 19), normal(4, 19, seed=1)
+    found = credit.grad(credit.rowwise(lambda x: kind.accumulate(x)))(x, upstream=upstream, schedule=schedule)
+    assert_close(found, reference(x.astype(F8), upstream.astype(F8)))
+
+
+def test_idle_threads_pick_from_no_stored_row(backend):
+    def function(x):
+        running = np.cumsum(x, axis=-1)
+        return (np.roll(running, 1, axis=-1) / running[..., -1:],)
+
+    check(function, Schedule(1, 32, strip=8), by_columns(abs(normal(12, 9))))
+
+
+def test_a_graph_captures_stored_rows_that_have_their_out(fake):  # noqa: F811
+    function, side = credit.rowwise(lambda x: np.roll(x.cumsum(), 1)), fake.stream()
+    x, y = [fake.array((64, 64), stream=side) for _ in range(2)]
+    assert function.schedule(x, axis=0).strip
+    function(x, axis=0, out=y)
+    fake.forget()
+    fake.capturing.add(side)
+    function(x, axis=0, out=y)
+    assert [each.is_captured for each in fake.launches] == [True]
+
+
 @pytest.mark.parametrize("schedule", [IN_SHARED_MEMORY, SPLIT_CLUSTERS])
 def test_an_unusual_row_is_scanned_by_the_fallback(backend, schedule):
     x = normal(4, 19)
@@ -146,3 +194,12 @@ def test_the_chosen_strips(shape, axis, dtype):
     assert_close(cumsum(x, axis=axis), x.astype(F8).cumsum(axis))
     expected = np.flip(np.flip(x.astype(F8), axis).cumsum(axis), axis)
     assert_close(credit.grad(cumsum)(x, axis=axis, upstream=x), expected)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("shape", [(40, 2**14), (3000, 520), (2**16, 24)])
+def test_the_chosen_strips_with_stored_rows(shape):
+    x, upstream = normal(*shape[::-1]), normal(*shape[::-1], seed=1)
+    gradient = credit.grad(credit.rowwise(lambda x: np.logaddexp.accumulate(x)))
+    assert gradient.schedule(x, upstream=upstream).strip
+    assert_close(gradient(x, upstream=upstream), log_sum_gradient(x.astype(F8), upstream.astype(F8)))

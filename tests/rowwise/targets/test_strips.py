@@ -171,9 +171,9 @@ def test_refusals(fields, message):
         chosen((4096, 4096), 0, **fields)
 
 
-def test_a_scan_of_a_stored_row_refuses_a_strip():
+def test_a_sort_refuses_a_strip():
     with pytest.raises(ArgumentError, match="leave out strip"):
-        credit.rowwise(lambda x: x.cumsum()[::-1].cumsum()).schedule(normal(8, 8), schedule=ONE_BLOCK)
+        credit.rowwise(lambda x: np.sort(x)).schedule(normal(8, 8), schedule=ONE_BLOCK)
 
 
 def test_explain_names_the_strips():

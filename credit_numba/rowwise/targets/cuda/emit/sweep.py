@@ -71,7 +71,7 @@ class Sweeper:
     def computed(
         self, body: StraightLine, piece: Piece, carries: Any = None, assumed: Values | None = None
     ) -> Computed:
-        """It updates `carries`, the state of each lane step. `assumed` stands in for some per-row values."""
+        """It updates `carries`, the state of each lane step. `assumed` stands in for some nodes' values."""
 
         def load(node: int, index: Any) -> Any:
             # Past the row's end, an index that is known to be inside its array need not be.
@@ -81,7 +81,7 @@ class Sweeper:
 
         inputs, elements, known = self._program.inputs, [], self.values | (assumed or {})
         loaded = {inputs[position].node: lanes for position, lanes in piece.inputs.items()}
-        loaded |= {at: self._own_elements(at, piece) for at in body.tables}
+        loaded |= {at: self._own_elements(at, piece) for at in body.tables if at not in (assumed or {})}
         for at in body.vectors:
             primitive, sources, _ = self._program.nodes[at]
             loaded[at] = primitive.for_vector(piece.column, piece.length, *map(self.values.get, sources))

@@ -24,6 +24,8 @@ def obstacle(variant: Variant, sizes: Sizes, limits: Limits) -> str | None:
 def _for_strip(variant: Strip, sizes: Sizes, limits: Limits) -> str | None:
     if reason := strips.obstacle(variant.program):
         return reason
+    if variant.split > 1 and not variant.program.splits:
+        return "picking from a stored row needs all of it in one launch; use split=1"
     if variant.is_resident:
         return 'a split strip stays on chip for no pass; use keep="reread", or split=1'
     if variant.threads % variant.across:

@@ -2,7 +2,7 @@
 
 import copy
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,6 @@ from credit_numba.intrinsics.device_function import inlined
 from credit_numba.intrinsics.indices import opaque
 from credit_numba.rowwise.frontend.arguments import Role
 from credit_numba.rowwise.staging.passes import Pass
-from credit_numba.rowwise.staging.program import Program
 from credit_numba.rowwise.staging.sweeps import StraightLine
 from credit_numba.rowwise.targets.cuda.emit.folds import folded
 from credit_numba.rowwise.targets.cuda.emit.passes import Kernel
@@ -44,13 +43,17 @@ class _RowOf:
 
 
 class _RowSweeper(Sweeper):
-    def __init__(self, program: Program, slices: Sequence[_RowOf], values: Values, is_active: Any) -> None:
-        super().__init__(program, slices, (), None, values)
-        self._is_active = is_active
+    def __init__(self, variant: Strip, slices: Sequence[_RowOf], values: Values, is_active: Any) -> None:
+        super().__init__(variant.program, slices, (), None, values)
+        self._variant, self._is_active = variant, is_active
 
     def load(self, node: int, index: Any) -> Any:
         """An idle row's totals mean nothing, so an index that follows from them may lie anywhere."""
-        return super().load(node, where(self._is_active, index, np.int64(0)))
+        if node not in self._program.tables.slot_of:
+            return super().load(node, where(self._is_active, index, np.int64(0)))
+        # An idle thread has the position of a row whose table another cluster may be writing.
+        read = functools.partial(self._slices[0].element, self._variant.table_position(node), index)
+        return when(self._is_active, read, otherwise=self._program.nodes[node].dtype.type(0))
 
 
 class StripPasses:
@@ -66,7 +69,7 @@ class StripPasses:
         self._rows, self.slices = rows, [StripSlice(each, self._kernel, rows) for each in domains]
         self._sweepers = [
             _RowSweeper(
-                self._program, [_RowOf(each, lane) for each in self.slices], values, rows.is_active(lane)
+                self._variant, [_RowOf(each, lane) for each in self.slices], values, rows.is_active(lane)
             )
             for lane, values in enumerate(self._values)
         ]
@@ -78,8 +81,8 @@ class StripPasses:
             (*stages, *self._program.region.writes)[number].prologue.run(sweeper.values, sweeper.load)
         if number == len(stages):
             return self._finish()
-        stage = stages[number]
-        kind = StripScan if stage.steps else StripReduction
+        stage, has_totals = stages[number], bool(self._variant.totals(stages[number]))
+        kind = StripScan if self._variant.scans(stage) else StripReduction
         reduction = kind(self._variant, number, self._kernel, self._rows, self._iteration)
 
         def go_on(totals: Totals) -> None:
@@ -88,14 +91,21 @@ class StripPasses:
                 reduction.folds.finish(sweeper.values, sweeper.load)
             self.run(number + 1)
 
+        def sweep(finish: Callable[[Totals], Any]) -> Any:
+            partials = self._partials(stage, reduction)
+            return finish(partials) if has_totals else None
+
         if self._variant.skips(stage):
             return go_on(reduction.start)
         if self._variant.split == 1:
-            return go_on(reduction.over_cluster(self._partials(stage, reduction)))
+            totals = sweep(reduction.over_cluster)
+            if self._program.tables.needs_barrier(stage):
+                reduction.share_tables()
+            return go_on(totals or reduction.start)
         return either(
             phase > number,
-            lambda: go_on(reduction.collect()),
-            lambda: reduction.publish(self._partials(stage, reduction)),
+            lambda: go_on(reduction.collect() if has_totals else reduction.start),
+            lambda: sweep(reduction.publish),
         )
 
     def _carries(self, sweep: Pass) -> Carries:
@@ -107,7 +117,11 @@ class StripPasses:
         self, body: StraightLine, column: Column, lane: int, carries: list[Any], assumed: Values | None = None
     ) -> Values:
         """It moves the row's `carries` past the column."""
-        piece = Piece(column.number, 1, {at: values[lane : lane + 1] for at, values in column.inputs.items()})
+        inputs = {
+            at: row[lane : lane + 1] for at, row in column.inputs.items() if at < len(self._program.inputs)
+        }
+        stored = {at: column.inputs[self._variant.table_position(at)][lane] for at in body.tables}
+        piece, assumed = Piece(column.number, 1, inputs), stored | (assumed or {})
         return self._sweepers[lane].computed(body, piece, carries, assumed).elements[0]
 
     def _partials(self, stage: Pass, reduction: StripReduction) -> Totals:
@@ -116,17 +130,23 @@ class StripPasses:
                 return [self._element(body, each, lane, carries, assumed) for each in columns]
 
             carries = list(before)
-            return reduction.add(partials, compute(stage.body, {}), compute), tuple(carries)
+            elements = compute(stage.body, {})
+            return reduction.add(partials, elements, compute), tuple(carries), elements
 
         def add(columns: Sequence[Column], state: tuple[Totals, Carries]) -> Any:
             rows = [of_row(columns, *each) for each in zip(self._lanes, *state, strict=True)]
-            return tuple(zip(*rows, strict=True))
+            partials, carries, elements = zip(*rows, strict=True)
+            for at in self._variant.stores(stage):
+                position, row = self._variant.table_position(at), self._program.nodes[at].operands[0]
+                for column, *of_rows in zip(columns, *elements, strict=True):
+                    part.store(position, column, tuple([values[row] for values in of_rows]))
+            return partials, carries
 
         def merge(first: Any, second: Any) -> Any:
             return reduction.combine(first[0], second[0]), second[1]
 
-        start = reduction.start, self._carries(stage)
-        return self.slices[stage.domain or 0].sweep(stage, add, start, merge)[0]
+        part, start = self.slices[stage.domain or 0], (reduction.start, self._carries(stage))
+        return part.sweep(stage, add, start, merge)[0]
 
     def _finish(self) -> None:
         if (fallback := self._variant.fallback) is None:
@@ -187,8 +207,14 @@ class StripPasses:
                     results = cast_all([values[output.node] for values in elements], output.dtype)
                     self.slices[output.domain].store(len(program.inputs) + number, column, results)
 
-        for column in columns:
-            elements = [self._element(sweep.body, column, lane, carries[lane]) for lane in self._lanes]
+        def compute(column: Column) -> list[Values]:
+            return [self._element(sweep.body, column, lane, carries[lane]) for lane in self._lanes]
+
+        # No load can move ahead of a store, so a batch that fetches is computed before any of it is stored.
+        computed = (
+            list(map(compute, columns)) if self._variant.fetched_bytes(sweep) else map(compute, columns)
+        )
+        for column, elements in zip(columns, computed, strict=True):
             if column.extra is None:
                 store(column, elements)
                 continue

@@ -50,7 +50,7 @@ class StripReduction:
 
     def add(self, of_row: Sequence[Any], elements: Sequence[Values], compute: Any) -> tuple[Any, ...]:
         """One row's totals, with these elements too. `compute` is that of `Folds.of`."""
-        return self.folds.combine(of_row, self.folds.of(elements, compute))
+        return self.folds.combine(of_row, self.folds.of(elements, compute)) if of_row else ()
 
     def over_cluster(self, partials: Totals) -> Totals:
         variant = self._variant
@@ -58,6 +58,11 @@ class StripReduction:
             return self._over_block(partials)
         self._deposit(self._over_warp(partials))
         return self._fold("block", self._gather(), variant.blocks)
+
+    def share_tables(self) -> None:
+        """Wait for the other threads of these rows, after a stage that uses a table at their columns."""
+        if self._variant.spacing > 1:
+            (cluster.sync if self._variant.blocks > 1 else sync_block)()
 
     def _over_warp(self, partials: Totals) -> Totals:
         apart = self._variant.across
@@ -146,7 +151,8 @@ class StripReduction:
         return [self._scratch(each.dtype, groups[each.dtype].index(each), part) for each in self._totals]
 
     def _scratch(self, key: Any, *indices: Any) -> Array:
-        position = len(self._variant.program.operands) + list(self._variant.scratch).index(key)
+        program = self._variant.program
+        position = len(program.operands) + len(program.tables.slots) + list(self._variant.scratch).index(key)
         return window(self._kernel.arrays[position][indices], self._rows.position, self._lanes, True)
 
     def publish(self, partials: Totals) -> None:

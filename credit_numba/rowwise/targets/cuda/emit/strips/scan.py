@@ -27,7 +27,7 @@ class StripScan(StripReduction):
         super().__init__(variant, number, kernel, rows, iteration)
         stage = variant.program.stages[number]
         self._direction, self._reduced = stage.direction, len(stage.reductions)
-        self._scans = {at: variant.program.nodes[at] for at in stage.steps}
+        self._scans = {at: variant.program.nodes[at] for at in variant.scans(stage)}
         self._rank = self._place(self._rank, variant.blocks)
         self._layer = self._place(self._layer, variant.layers)
         neutral = [each for scan in self._scans.values() for each in scan.primitive.neutral(scan.dtype)]
@@ -52,7 +52,7 @@ class StripScan(StripReduction):
         return tuple([self._combine_row(*pair) for pair in zip(left, right, strict=True)])
 
     def add(self, of_row: Sequence[Any], elements: Sequence[Values], compute: Any) -> tuple[Any, ...]:
-        totals = super().add(of_row[: self._reduced], elements, compute) if self._reduced else ()
+        totals = super().add(of_row[: self._reduced], elements, compute)
         for at, scan in self._scans.items():
             terms = [tuple([values[row] for row in scan.operands]) for values in elements]
             totals += functools.reduce(scan.primitive.combine, terms, self._state(of_row, at))

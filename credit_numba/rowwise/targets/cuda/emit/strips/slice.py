@@ -51,7 +51,9 @@ class Column(NamedTuple):
 
     number: Any
     step: Any  # which of the thread's columns it is
-    inputs: dict[int, tuple[Any, ...]]  # each with a value for each row
+    inputs: dict[
+        int, tuple[Any, ...]
+    ]  # tables too, by position among the arrays. Each has a value for each row.
     extra: Any = None  # what the sweep's `also_load` gave
 
 
@@ -87,6 +89,10 @@ class StripSlice:
 
     def _vector(self, position: int, column: Any, offset: Any, lane: int, count: int) -> Array:
         program, kernel = self._variant.program, self._kernel
+        if position >= len(program.operands):
+            return neighbours(
+                kernel.arrays[position], (column + offset, self._rows.position + lane, 0), 0, count
+            )
         operand = program.operands[position]
         if operand.role is Role.SEGMENTS:
             # Exact from the column's middle, and far quicker than an integer division.
@@ -102,7 +108,16 @@ class StripSlice:
         return load_vector(self._vector(position, column, 0, lane, 1), 0, 1)[0]
 
     def _zero(self, position: int) -> Any:
-        return cast(np.float32(0), self._variant.program.inputs[position].dtype)
+        program = self._variant.program
+        dtypes = [each.dtype for each in program.operands] + [each.dtype for each in program.tables.slots]
+        return cast(np.float32(0), dtypes[position])
+
+    def _access(self, position: int) -> Access:
+        is_table = position >= len(self._variant.program.operands)
+        return Access.WIDE if is_table else self._variant.addressing.accesses[position]
+
+    def _read_by(self, sweep: Pass) -> tuple[int, ...]:
+        return *sweep.inputs, *map(self._variant.table_position, sweep.body.tables)
 
     def _own(self, position: int, step: Any, lane: int, count: int) -> Array:
         return self._vector(position, self._first, step * self._spacing, lane, count)
@@ -113,7 +128,7 @@ class StripSlice:
 
         if position in self._tiles:
             return load_vector(self._tiles[position], self._tile_index(step), self._lanes)
-        access, chosen = self._variant.addressing.accesses[position], self._rows.chosen
+        access, chosen = self._access(position), self._rows.chosen
         if access is Access.REPEATED:
             return elements(0, 1) * self._lanes
         if chosen is not None:  # another cluster may be replacing the other rows
@@ -147,7 +162,7 @@ class StripSlice:
             for lane, is_chosen in enumerate(self._rows.chosen):
                 when(is_chosen, functools.partial(put, lane, 1))
             return
-        count = self._lanes if self._variant.addressing.accesses[position] is Access.WIDE else 1
+        count = self._lanes if self._access(position) is Access.WIDE else 1
         for lane in range(0, self._lanes, count):
             put(lane, count)
 
@@ -198,7 +213,7 @@ class StripSlice:
 
     def sweep(self, of: Pass, visit: Visit, start: Any = None, merge: Any = None) -> Any:
         """Visit this thread's columns, if it has rows. `merge` combines two states that began as `start`."""
-        sweep = _Sweep(of.inputs, visit, None, self._batch_of(of.inputs), None, of.direction < 0)
+        sweep = _Sweep(self._read_by(of), visit, None, self._batch_of(of), None, of.direction < 0)
         run = _RUN_BATCHES * sweep.batch
 
         def one_run(first: Any, total: Any) -> Any:
@@ -214,7 +229,7 @@ class StripSlice:
         `also_load` takes a batch's column numbers before any is visited, and returns an `extra` for each.
         """
         sweep = _Sweep(
-            of.inputs, visit, also_load, self._batch_of(of.inputs), self._rows.exists, of.direction < 0
+            self._read_by(of), visit, also_load, self._batch_of(of), self._rows.exists, of.direction < 0
         )
         when(self._count > 0, lambda: self._sweep_all(sweep, start), otherwise=start)
 
@@ -222,9 +237,10 @@ class StripSlice:
         """Visit this thread's columns with no inputs, even if it has no rows."""
         self._sweep_range(_Sweep((), visit, None, self._batch), None, 0, self._count)
 
-    def _batch_of(self, inputs: Sequence[int]) -> int:
+    def _batch_of(self, sweep: Pass) -> int:
         """Shared memory has little latency to hide."""
-        is_on_chip = self._tiles and all(at in self._tiles for at in inputs)
+        is_on_chip = self._tiles and all(at in self._tiles for at in sweep.inputs)
+        is_on_chip = is_on_chip and not self._variant.fetched_bytes(sweep)
         return min(self._batch, _TILE_BATCH // self._lanes) if is_on_chip else self._batch
 
     def _sweep_all(self, sweep: _Sweep, state: Any) -> Any:

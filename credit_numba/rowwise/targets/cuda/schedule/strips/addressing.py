@@ -11,6 +11,7 @@ from credit_numba.kernel.buffer import Buffer, blank
 from credit_numba.kernel.limits import SECTOR_BYTES
 from credit_numba.rowwise.frontend.arguments import Role
 from credit_numba.rowwise.primitives.scan import Carry, LaneScan
+from credit_numba.rowwise.primitives.table import Store
 from credit_numba.rowwise.schedule import MAX_STRIP, Schedule
 from credit_numba.rowwise.staging.program import Program
 from credit_numba.rowwise.targets.cuda.schedule.addressing import Access, Addressing, merge_leading
@@ -53,13 +54,13 @@ def obstacle(program: Program) -> str | None:
         for each in form.all_passes
         for at in (*each.steps, *each.body.lane_steps)
     ]
+    if program.ordered_domains and not program.fallback:  # a scan's gradient stores rows
+        steps = [each for each in steps if not (isinstance(each, Store) and each.every == 1)]
     # A column belongs to one thread, in the fallback too.
     is_alike = program.ordered_domains == other.ordered_domains
-    if not (is_alike and all(isinstance(each, Carry | LaneScan) for each in steps)):
-        return (
-            "a strip runs only elementwise code, indexing, reductions, and scans that need no stored row; "
-            "leave out strip"
-        )
+    is_patched = any(each.patch for each in program.outputs)
+    if is_patched or not (is_alike and all(isinstance(each, Carry | LaneScan) for each in steps)):
+        return "a strip runs only elementwise code, indexing, reductions and scans; leave out strip"
     return None
 
 

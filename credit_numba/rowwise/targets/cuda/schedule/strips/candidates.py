@@ -86,6 +86,8 @@ class _Space:
         rows.sort(key=lambda at: -program.reads(Role.ROW)[at])
         kept = tuple(sorted(rows[: self._wanted.retain]))
         keeps: Sequence[Keep] = ("registers", "shared", "reread") if kept and split == 1 else ("reread",)
+        if program.tables.slots:  # its many passes, unrolled, would take long to compile
+            keeps = [each for each in keeps if each != "registers"]
         for keep in either(self._wanted.keep, keeps):
             yield keep, () if keep == "reread" else kept
 
@@ -101,7 +103,7 @@ class _Space:
             held = next((bucket for bucket in HELD_COLUMN_BUCKETS if bucket >= steps), steps)
         addressing = Addressing(lanes, self._across.addressing.accesses, False, None)
         options = keep, self._wanted.exchange or "async", kept, held, self._limits.has_clusters
-        return Strip(program, addressing, blocks, threads, *options, rows, split)
+        return Strip(program, addressing, blocks, threads, *options, rows, split, has_tables_on_chip=False)
 
 
 def features_of(problem: Problem, variants: Sequence[Strip]) -> StripFeatures:
@@ -126,11 +128,15 @@ def features_of(problem: Problem, variants: Sequence[Strip]) -> StripFeatures:
             at: _touched(across, across.spacings[at], operands[at].dtype.itemsize, in_warp, each)
             for at in accesses
         }
+        fetched = [nbytes for sweep in passes for nbytes in each.fetched_bytes(sweep)]
+        stored = [program.nodes[at].dtype.itemsize for sweep in passes for at in each.stores(sweep)]
         is_whole = across.is_dense and each.rows_per_block >= across.run
         return common | {
             "stages": len(passes) - len(program.region.writes),
             "words": each.words,
-            "instructions": common["instructions"] + sum(_for_scans(problem, sweep) for sweep in passes),
+            "written_bytes": common["written_bytes"] + sum(stored),
+            "instructions": common["instructions"]
+            + sum(_for_scans(problem, each, sweep) for sweep in passes),
             "strip": each.rows_per_block,
             "lanes": lanes,
             "cluster": each.blocks,
@@ -141,13 +147,19 @@ def features_of(problem: Problem, variants: Sequence[Strip]) -> StripFeatures:
             "bounded_blocks": each.bounded_blocks,
             "held_vectors": each.held_vectors,
             "batch": each.batch,
-            "loading_passes": sum(any(at not in each.kept for at in sweep.inputs) for sweep in passes),
+            "loading_passes": sum(
+                any(at not in each.kept for at in sweep.inputs) or any(each.fetched_bytes(sweep))
+                for sweep in passes
+            ),
             "kept_bytes": each.kept_bytes,
-            "reread_bytes": sum(operands[at].dtype.itemsize * (loads[at] - 1) for at in rows if at in loads),
+            "reread_bytes": sum(fetched)
+            + sum(operands[at].dtype.itemsize * (loads[at] - 1) for at in rows if at in loads),
             "run_bytes": step * min(each.rows_per_block, across.run) * (problem.width if is_whole else 1),
-            "accesses": sum(accesses.values()) + sum(reads[at] + 1 for at in each.tiled),
+            "accesses": len(fetched + stored)
+            + sum(accesses.values())
+            + sum(reads[at] + 1 for at in each.tiled),
             "lines": sum(count * touched[at][0] for at, count in accesses.items()),
-            "sector_bytes": sum((loads | stores)[at] * touched[at][1] for at in rows),
+            "sector_bytes": sum(fetched + stored) + sum((loads | stores)[at] * touched[at][1] for at in rows),
         }
 
     table = list(map(row, variants))
@@ -155,7 +167,7 @@ def features_of(problem: Problem, variants: Sequence[Strip]) -> StripFeatures:
     return StripFeatures(**columns)
 
 
-def _for_scans(problem: Problem, sweep: Pass) -> float:
+def _for_scans(problem: Problem, strip: Strip, sweep: Pass) -> float:
     """The instructions for each element that a pass's scans take, beyond what `work_of` counts."""
     nodes = problem.program.nodes
     scans, totals = [
@@ -163,7 +175,7 @@ def _for_scans(problem: Problem, sweep: Pass) -> float:
             LaneScan(nodes[at].primitive.kind, 1).instructions * nodes[at].dtype.itemsize / 4
             for at in positions
         )
-        for positions in (sweep.body.lane_steps, sweep.steps)
+        for positions in (sweep.body.lane_steps, strip.scans(sweep))
     ]
     return (_SERIAL_SHARE * (scans + totals) - scans) * problem.sizes[sweep.domain or 0] / problem.width
 

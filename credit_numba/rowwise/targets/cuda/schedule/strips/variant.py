@@ -69,13 +69,25 @@ class Strip(Variant):
 
     def skips(self, sweep: Pass) -> bool:
         """A thread that has whole rows needs no totals for their scans."""
-        return bool(sweep.steps) and not sweep.reductions and self.spacing * self.split == 1
+        is_alone = self.spacing * self.split == 1
+        return is_alone and bool(sweep.steps) and not (sweep.reductions or self.stores(sweep))
+
+    def stores(self, stage: Pass) -> list[int]:
+        """Its steps that store a row. The others total scans."""
+        return [at for at in stage.steps if self.program.nodes[at].is_row]
+
+    def scans(self, stage: Pass) -> list[int]:
+        return [at for at in stage.steps if at not in self.stores(stage)]
+
+    def table_position(self, node: int) -> int:
+        """Among the kernel's arrays. Each table is scratch of `[columns, rows, 1]`."""
+        return len(self.program.operands) + self.program.tables.slot_of[node]
 
     def totals(self, stage: Pass) -> list[Total]:
         """Those of its reductions, and then those of its scans."""
         nodes = self.program.nodes
         counts = dict.fromkeys(stage.reductions, 1)
-        counts |= {at: len(nodes[at].primitive.neutral(nodes[at].dtype)) for at in stage.steps}
+        counts |= {at: len(nodes[at].primitive.neutral(nodes[at].dtype)) for at in self.scans(stage)}
         return [Total(at, each, nodes[at].dtype) for at, count in counts.items() for each in range(count)]
 
     @functools.cached_property
@@ -138,9 +150,16 @@ class Strip(Variant):
         """The vectors that a thread loads at once, in a sweep that reads memory."""
         program = self.program
         smallest = min([program.inputs[at].dtype.itemsize for at in program.reads(Role.ROW)], default=4)
-        return (
-            1 if self.is_fallback else min(_MOST_BATCHED, _BATCH_BYTES // (smallest * self.addressing.lanes))
-        )
+        batch = min(_MOST_BATCHED, _BATCH_BYTES // (smallest * self.addressing.lanes))
+        fetched = self.addressing.lanes * max(sum(self.fetched_bytes(each)) for each in program.all_passes)
+        while batch > 1 and batch * fetched > 2 * _BATCH_BYTES:
+            batch //= 2
+        return 1 if self.is_fallback else batch
+
+    def fetched_bytes(self, sweep: Pass) -> list[int]:
+        """Of each element that a pass of a scan's function reads from a table, or at another column."""
+        fetched = (*sweep.body.tables, *sweep.body.loads) if self.program.ordered_domains else ()
+        return [self.program.nodes[at].dtype.itemsize for at in fetched]
 
     @property
     def needed_registers(self) -> int:
@@ -156,7 +175,10 @@ class Strip(Variant):
         held = self.kept if self.held_vectors else ()
         # The compiler widens a held row once, and keeps that.
         widened = lanes * sum(max(1, program.inputs[at].dtype.itemsize // 4) for at in held)
-        loaded = max(words(set(each.inputs) - set(held)) for each in program.all_passes)
+        loaded = max(
+            words(set(each.inputs) - set(held)) + lanes * sum(self.fetched_bytes(each)) // 4
+            for each in program.all_passes
+        )
         batch = min(self.batch, self.held_vectors or self.batch)
         given = [each.dtype.itemsize for each in program.inputs if each.role is Role.PER_ROW]
         per_row = 2 + self.words + sum(-(-nbytes // 4) for nbytes in given)
