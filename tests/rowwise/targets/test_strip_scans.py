@@ -200,6 +200,7 @@ def test_the_chosen_strips(shape, axis, dtype):
 @pytest.mark.parametrize("shape", [(40, 2**14), (3000, 520), (2**16, 24)])
 def test_the_chosen_strips_with_stored_rows(shape):
     x, upstream = normal(*shape[::-1]), normal(*shape[::-1], seed=1)
-    gradient = credit.grad(credit.rowwise(lambda x: np.logaddexp.accumulate(x)))
+    gradient = credit.grad(credit.rowwise(lambda x: np.roll(x.cumsum(), 1) ** 2))
     assert gradient.schedule(x, upstream=upstream).strip
-    assert_close(gradient(x, upstream=upstream), log_sum_gradient(x.astype(F8), upstream.astype(F8)))
+    expected = backwards(np.cumsum, 2 * x.astype(F8).cumsum(-1) * np.roll(upstream, -1, -1))
+    assert_close(gradient(x, upstream=upstream), expected)
