@@ -35,6 +35,7 @@ _BATCH_ELEMENTS = 16
 _MOST_BATCHED_PASSES = 12
 # A long sweep is summed in runs of this many batches, so that rounding errors do not pile up.
 _RUN_BATCHES = 64
+_MOST_UNBRANCHED = 32  # elements of a thread, each of which may then take a register more
 
 
 class Piece(NamedTuple):
@@ -67,8 +68,12 @@ class RowSlice:
         If `exists` is given and false, the slice is empty.
         """
         rank, slices = share
-        program, width = variant.program, sizes[variant.domain]
-        self._variant, self._thread = variant, thread
+        program = variant.program
+        # A narrow row's index arithmetic is much of its work, and fits in 32 bits.
+        is_small = (variant.kept and variant.rows_per_block > 1) or variant.domain in program.short_domains
+        self._place = short if is_small else lambda place: place
+        width = self._place(sizes[variant.domain])
+        self._variant, self._thread = variant, self._place(thread)
         self._lanes, self._accesses = variant.addressing.lanes, variant.addressing.accesses
         is_long = len(program.all_passes) > _MOST_BATCHED_PASSES
         is_brief = variant.is_fallback or variant.domain in program.short_domains
@@ -87,18 +92,19 @@ class RowSlice:
         # A load past a thread's own vectors saves a branch, unless another thread may write what it reads.
         self._may_overread = not (program.in_place or variant.loops)
         self._head = self._head_length()
-        self._body_vectors = (width - self._head) // self._lanes
-        self._first, self._count = share_of(
-            self._body_vectors, rank, slices, granule_of(program, variant.domain)
-        )
+        self._body_vectors = self._place(width - self._head) // self._lanes
+        self._first, self._count = 0, self._body_vectors
+        if not (isinstance(slices, int) and slices == 1):
+            granule = granule_of(program, variant.domain)
+            self._first, self._count = share_of(self._body_vectors, rank, slices, granule)
         if variant.is_full:
             self._count = variant.summed_vectors * variant.team
             self._first = rank * self._count
         body_length = self._body_vectors * self._lanes
         # This thread takes every `_stride`-th vector from `_begin + _lane` to `_end`, and perhaps an edge.
         self._lane, self._stride = self._own_lane()
-        self._edge_column = where(self._lane < self._head, self._lane, self._lane + body_length)
-        self._has_edge = self._owns_edge(rank, slices, width - body_length)
+        self._edge_column = self._place(where(self._lane < self._head, self._lane, self._lane + body_length))
+        self._has_edge = self._owns_edge(rank, slices, self._place(width - body_length))
         if exists is not None:
             self._count, self._has_edge = where(exists, self._count, 0), self._has_edge & exists
         self._begin, self._end = self._own_range()
@@ -125,7 +131,7 @@ class RowSlice:
         return -(address(self._rows[anchor]) // itemsize) & (alignment - 1)
 
     def _column(self, vector: Any) -> Any:
-        return self._head + (self._first + vector) * self._lanes
+        return self._place(self._head + (self._first + vector) * self._lanes)
 
     def _in_memory(self, position: int, count: Any = None) -> Array:
         count = self._count if count is None else count
@@ -225,17 +231,19 @@ class RowSlice:
         self._sweep_range(list(tiles), keep, None, self._begin, self._end)
 
     def _unrolled_range(self) -> list[Any]:
-        return [
-            self._begin + self._lane + step * self._stride for step in range(self._variant.unrolled_vectors)
-        ]
+        steps = range(self._variant.unrolled_vectors)
+        return [self._place(self._begin + self._lane + step * self._stride) for step in steps]
 
     def _safe_column(self, vector: Any) -> Any:
         """Past the slice's end, any vector of the row will do: a branch would keep loads from overlapping."""
-        return self._head + minimum(self._first + vector, self._body_vectors - 1) * self._lanes
+        last = minimum(self._place(self._first + vector), self._place(self._body_vectors - 1))
+        return self._place(self._head + last * self._lanes)
 
     def sweep(self, inputs: Sequence[int], visit: Visit, start: Any = None, merge: Any = None) -> Any:
         """Visit every element that this thread owns. `merge` combines two states that began as `start`."""
-        if self._variant.unrolled_vectors:
+        if merge is not None and self._folds_without_branches:
+            state = self._fold_unrolled(inputs, visit, start)
+        elif self._variant.unrolled_vectors:
             state = self._sweep_unrolled(inputs, visit, start)
         elif merge is None or self._tiles:
             state = self._sweep_range(inputs, visit, start, self._begin, self._end)
@@ -307,6 +315,19 @@ class RowSlice:
         batched_end = first + (end - first) // stride * stride
         state = loop(first + self._lane, batched_end, stride, in_batches(self._batch), state)
         return loop(batched_end + self._lane, end, threads, in_batches(1), state)
+
+    @property
+    def _folds_without_branches(self) -> bool:
+        variant = self._variant
+        is_narrow = variant.rows_per_block > 1 and 0 < variant.held_vectors * self._lanes <= _MOST_UNBRANCHED
+        return is_narrow and self._may_overread and variant.program.is_plain
+
+    def _fold_unrolled(self, inputs: Sequence[int], visit: Visit, state: Any) -> Any:
+        """With no branch around them, the compiler keeps computed values for the later passes."""
+        for step, vector in enumerate(self._unrolled_range()):
+            folded = visit([self._piece(inputs, vector, self._safe_column(vector), step)], state)
+            state = tuple([where(vector < self._count, *pair) for pair in zip(folded, state, strict=True)])
+        return state
 
     def _sweep_unrolled(self, inputs: Sequence[int], visit: Visit, state: Any) -> Any:
         def visit_if_real(step: int, vector: Any, loaded: Piece | None, before: Any) -> Any:

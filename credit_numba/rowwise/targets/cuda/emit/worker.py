@@ -187,7 +187,7 @@ class Worker:
 
     def _work_on(self, row: Row, iteration: Any, held: Held | None) -> Any:
         values = self._load(row, iteration)
-        if self.variant.prefetched and self.variant.buffers == 1:
+        if self.variant.may_look_ahead:
             ahead = row.number + self.extent.lookahead
             when(
                 (self.thread < 1) & (ahead > row.number) & (ahead < self.extent.rows),

@@ -225,6 +225,12 @@ class Variant:
             [at for at in self.program.reads(Role.ROW) if at in first and self._suits_copy_engine(at)]
         )
 
+    @property
+    def may_look_ahead(self) -> bool:
+        """Whether its kernel can prefetch a later row."""
+        is_worth_it = self.kept and (self.rows_per_block == 1 or self.persistent)
+        return bool(is_worth_it and self.prefetched and self.buffers == 1)
+
     def _suits_copy_engine(self, position: int) -> bool:
         vector_bytes = self.addressing.lanes * self.program.inputs[position].dtype.itemsize
         is_wide = self.addressing.accesses[position] is Access.WIDE
