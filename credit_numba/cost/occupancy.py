@@ -87,4 +87,5 @@ class Occupancy:
         sweeping = (
             18 + batch_registers * np.where(features.tile_bytes > 0, 0.7, 1.2) + complexity * features.lanes
         )
-        return np.where(held > 0, holding, sweeping) + 15 * (features.split > 1) + 3 * features.has_edges
+        more = 15 * (features.split > 1) + 3 * features.has_edges + 16 * (features.lanes == 2)  # float64
+        return np.where(held > 0, holding, sweeping) + more

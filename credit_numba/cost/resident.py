@@ -1,6 +1,7 @@
 """Predicts the time of a kernel that keeps each row on chip across several clusters.
 
-Nothing here is fitted. Memory is busy but for the time that a row's parts spend on its totals.
+Memory is busy but for the time that a row's parts spend on its totals. The constants are set from softmax of
+rows of 4 to 16 MiB on an H200.
 """
 
 import numpy as np
@@ -13,7 +14,7 @@ from credit_numba.cost.profile import Profile
 from credit_numba.kernel.limits import WARP_SIZE
 
 _TRIPS_TO_L2 = 8  # for each stage: the totals' stores, a fence, an atomic, polls, and the totals' loads
-_HIDDEN = 0.5  # of a wait, by the prefetch of the next part
+_SLOWDOWN = 1.28  # against a plain copy: a block neither loads nor stores while it computes
 _LAUNCHES = 6  # two that are cooperative, and cannot start early
 
 
@@ -27,7 +28,7 @@ def estimate(features: Features, occupancy: Column, clusters: Column, profile: P
     cycles = issue + features.stages * _TRIPS_TO_L2 * profile.l2_latency_cycles
     waiting = features.rows / together * cycles / profile.clock_hz
     # While one row waits, any others that are on chip move their data.
-    seconds = np.maximum(memory + waiting * (1 - _HIDDEN) / together, waiting)
+    seconds = np.maximum(_SLOWDOWN * memory + waiting / together, waiting)
     limit = np.where(waiting > memory, LIMITS.index("latency"), LIMITS.index("memory bandwidth"))
     waves = features.rows * features.split / clusters
     return Estimate(seconds + _LAUNCHES * profile.launch_seconds, limit, occupancy, waves, memory_bytes)

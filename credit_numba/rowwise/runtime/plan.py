@@ -161,12 +161,12 @@ class Plan:
         return other
 
     def without_scratch(self) -> "Plan":
-        """With whole strips or single rows, unless the call would need scratch without strips too."""
+        """With whole strips or rows, unless the call would need scratch with plain rows too."""
         has_sums = self.compilation.earlier or not all(map(self.is_direct, range(len(self.layouts))))
-        if not self._for_strips or has_sums or self.wanted.split or not self.scratch:
+        if self.is_empty or has_sums or self.wanted.split or not self.scratch:
             return self
         device = self.target.costs.profile, self.target.limits
-        rows = self.problem._replace(across=None)
+        rows = self.problem._replace(across=None, saves_reads=False)
         if self.using(choose(rows, *device, Schedule())).scratch:
             return self
         if self.program.tables.slots:  # a strip keeps them in scratch

@@ -133,7 +133,7 @@ def test_the_plot(tmp_path):
         (["explain", "json:loads", "--rows=1", "--cols=1"], "is no row function"),
         ([*LAYER_NORM, "--rows=0"], "--rows is 0; it must be 1 or more"),
         ([*LAYER_NORM, f"--cols={2**60}"], "over the limit of 2**48"),
-        ([*LAYER_NORM, "--device=h1000"], "device is 'h1000'; use 'h100', or the path"),
+        ([*LAYER_NORM, "--device=h1000"], "device is 'h1000'; use 'h100' or 'h200', or the path"),
         ([*LAYER_NORM, "--plot=times"], "end it with a format"),
         ([*LAYER_NORM, "--plot=no/such/folder.png"], "cannot be saved as no/such/folder.png"),
     ],

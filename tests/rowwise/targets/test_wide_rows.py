@@ -10,7 +10,6 @@ import credit_numba as credit
 from credit_numba import Schedule, ops
 from credit_numba.errors import ArgumentError
 from credit_numba.kernel.buffer import blank
-from credit_numba.rowwise.targets.cuda.schedule import choose
 from credit_numba.testing import assert_close
 from tests.cases.forms import FORMS
 from tests.support.compare import BFLOAT16
@@ -89,16 +88,8 @@ def test_a_sum_that_cannot_be_rescaled_is_not_online(body):
         credit.rowwise(body).schedule(WIDE, schedule=Schedule(online=True))
 
 
-def test_wide_rows_rank_the_ways_to_save_reads_where_tune_finds_them(monkeypatch):
-    default, *rivals = [each["schedule"] for each in ops.softmax.explain(WIDE).as_dict()["candidates"][:8]]
-    assert (default["keep"], default["online"]) == ("reread", False)
-    assert ops.softmax.schedule(WIDE) == Schedule(**default)
-    assert any(each["keep"] == "shared" and each["split"] > 1 and each["online"] for each in rivals)
-
-    monkeypatch.setattr(choose, "CHOOSES_UNTIMED", True)
-    monkeypatch.setattr(choose, "_steady", choose._steady.__wrapped__)
-    softmax = credit.rowwise(lambda x: np.exp(x - x.max()) / np.exp(x - x.max()).sum())
-    held, wider = softmax.schedule(WIDE), softmax.schedule(blank((8, 2**24), np.dtype(F4)))
+def test_wide_rows_save_reads_by_default():
+    held, wider = (ops.softmax.schedule(blank((64, width), np.dtype(F4))) for width in (2**20, 2**24))
     assert (held.keep, held.split > 1, wider.keep, wider.online) == ("shared", True, "reread", True)
 
 
@@ -157,3 +148,14 @@ for _ in range(50):
 def test_graphs_replay_wide_rows(schedule):
     pytest.importorskip("torch")
     subprocess.run([sys.executable, "-c", _REPLAYS.format(schedule)], check=True, timeout=120)
+
+
+def test_a_graph_captures_wide_rows_that_have_their_out(fake):  # noqa: F811
+    side = fake.stream()
+    x, y = [fake.array((256, 2**20), stream=side) for _ in range(2)]
+    assert ops.softmax.schedule(x).split > 1
+    ops.softmax(x, out=y)
+    fake.forget()
+    fake.capturing.add(side)
+    ops.softmax(x, out=y)
+    assert [each.is_captured for each in fake.launches] == [True]

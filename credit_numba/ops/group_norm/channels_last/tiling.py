@@ -26,7 +26,8 @@ _MOST_STRIPS = 2**31  # they are numbered in 32 bits, and a grid ends there
 _GAP_BYTES = 16  # wasted between two runs of bytes
 _INSTRUCTIONS_PER_CYCLE, _HALF_SPEED_THREADS = 112, 128  # on a multiprocessor
 _REDUCTION_INSTRUCTIONS, _EXCHANGE_CYCLES = 80, 1200
-_UNHIDDEN = 0.2  # of the shorter of memory's time and the blocks'
+_UNHIDDEN = 0.7  # of the shorter of memory's time and the blocks', for a block with no neighbour
+_STREAMING = 4  # neighbours that would overlap the two as well as a block that holds nothing does
 _LAUNCH_SECONDS = 2.5e-6
 
 
@@ -185,7 +186,9 @@ def _tilings(problem: Problem, profile: Profile, limits: Limits, wanted: Schedul
 
 def _seconds(problem: Problem, tiling: Tiling, profile: Profile) -> float:
     bounds = _memory_seconds(problem, tiling, profile), _block_seconds(problem, tiling, profile)
-    seconds = max(bounds) + _UNHIDDEN * min(bounds)
+    seconds = max(bounds) + _UNHIDDEN * min(bounds) / (
+        _together(problem, tiling, profile) if tiling.is_held else _STREAMING
+    )
     if tiling.is_held:
         return seconds + _LAUNCH_SECONDS
     # Every block adds up the sums of all its strip's parts, before it can start.
@@ -200,6 +203,7 @@ def _memory_seconds(problem: Problem, tiling: Tiling, profile: Profile) -> float
     image_bytes = problem.images * problem.pixels * problem.groups * work.each * itemsize
     width = tiling.channels * itemsize
     waste = 0 if tiling.groups == problem.groups else _GAP_BYTES + _SECTOR_BYTES * bool(width % _SECTOR_BYTES)
+    waste += _GAP_BYTES * (waste > 0 and width <= _SECTOR_BYTES)  # memory is read two sectors at a time
     rereads = 0 if tiling.is_held else work.is_gradient + work.writes_image * work.inputs
     is_cached = image_bytes * work.inputs <= profile.l2_bytes / 2
     per_byte = (work.inputs + work.writes_image) / profile.copy_bandwidth
@@ -207,11 +211,16 @@ def _memory_seconds(problem: Problem, tiling: Tiling, profile: Profile) -> float
     return image_bytes * (1 + waste / width) * per_byte
 
 
+def _together(problem: Problem, tiling: Tiling, profile: Profile) -> int:
+    """The blocks that fit on a multiprocessor."""
+    fitting = profile.shared_bytes_per_multiprocessor // (tiling.shared_bytes(problem.pixels) + KIB)
+    return max(1, min(fitting, tiling.blocks_per_multiprocessor))
+
+
 def _block_seconds(problem: Problem, tiling: Tiling, profile: Profile) -> float:
     """Of the busiest multiprocessor's instructions and waits."""
     work, cluster = problem.work, profile.by_cluster_size[CLUSTER_SIZES.index(tiling.cluster)]
-    fitting = profile.shared_bytes_per_multiprocessor // (tiling.shared_bytes(problem.pixels) + KIB)
-    together = max(1, min(fitting, tiling.blocks_per_multiprocessor))
+    together = _together(problem, tiling, profile)
     clusters = tiling.strips(problem) * tiling.parts // tiling.cluster
     resident = max(1, cluster.multiprocessors * together // tiling.cluster)
     sharing = min(together, -(-clusters * tiling.cluster // cluster.multiprocessors))

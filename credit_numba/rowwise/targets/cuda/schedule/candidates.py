@@ -42,6 +42,7 @@ class Problem(NamedTuple):
     rows: int
     sizes: tuple[int, ...]
     across: Across | None = None  # how the arrays lie across the rows, if strips are to be ranked
+    saves_reads: bool = True  # whether resident and online schedules are ranked for wide rows
 
     @property
     def width(self) -> int:
@@ -71,7 +72,7 @@ def either(given: Value | None, options: Sequence[Value]) -> Sequence[Value]:
 
 class _Space:
     def __init__(self, problem: Problem, limits: Limits, wanted: Schedule) -> None:
-        self._program, self._addressing, self._rows, self._sizes, _ = problem
+        self._program, self._addressing, self._rows, self._sizes, *_ = problem
         self._width, self._granule, self._retained = (
             problem.width,
             granule_of(problem.program),

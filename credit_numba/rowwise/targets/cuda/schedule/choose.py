@@ -24,9 +24,6 @@ from credit_numba.rowwise.targets.cuda.schedule.legality import obstacle
 from credit_numba.rowwise.targets.cuda.schedule.strips import candidates as strips
 from credit_numba.rowwise.targets.cuda.schedule.variant import Variant
 
-# Whether dense rows get resident or online schedules, or a kept row, unasked. No GPU has timed those, so they
-# are only ranked, behind the best of the others, where `tune` finds them.
-CHOOSES_UNTIMED = False
 # A narrower strip wastes about as much of each line as reading it again would cost.
 _LEAST_STRIP = 16
 # A batch-invariant schedule is the best one for a batch that moves this much.
@@ -57,15 +54,17 @@ def rank(problem: Problem, profile: Profile, limits: Limits, wanted: Schedule) -
     others = [
         _ranked(*each, profile, limits) for each in _ways_to_save_reads(problem, profile, limits, wanted)
     ]
+    with_row = []
     if keeping.is_asked_for(problem, wanted):
         kept = _ranked(*keeping.variants(problem, limits, wanted), profile, limits)
         usual = kept if kept.legal else usual
     elif wanted.retain is None and keeping.may_pay(problem, profile):
-        others.append(_with_a_kept_row(usual, problem, profile, limits, wanted))
-    legal, estimates, illegal = _joined(usual, *others)
+        with_row = [_with_a_kept_row(usual, problem, profile, limits, wanted)]
+    legal, estimates, illegal = _joined(usual, *others, *with_row)
     order = np.argsort(estimates.seconds, kind="stable").tolist()
-    if not (CHOOSES_UNTIMED or problem.across):
-        order.insert(0, order.pop(next(place for place, at in enumerate(order) if at < len(usual.legal))))
+    # A kept row has measured slower than computing it again, so it never comes first. `tune` still finds it.
+    choosable = sum(len(each.legal) for each in (usual, *others))
+    order.insert(0, order.pop(next(place for place, at in enumerate(order) if at < choosable)))
     if wanted.batch_invariant:
         legal = [replace(each, addressing=actual.addressing.for_team(each.team)) for each in legal]
     return Ranking([legal[at] for at in order], Estimate._make(each[order] for each in estimates), illegal)
@@ -112,7 +111,8 @@ def _ways_to_save_reads(
     """For rows that no cluster can hold: online sums, and clusters that keep a row on chip together."""
     program, rows = problem.program, _LEAST_STRIP if problem.across else 1
     fits = rows * problem.width * problem.traffic.retained <= limits.max_cluster * limits.shared_bytes
-    if fits or wanted.keep or wanted.batch_invariant or (wanted.rows_per_block or 1) > 1:
+    is_ruled_out = wanted.keep or wanted.batch_invariant or (wanted.rows_per_block or 1) > 1
+    if fits or is_ruled_out or not problem.saves_reads:
         return
     forms = [problem, _online(problem)] if program.online else [problem]
     for each in forms[1:]:
