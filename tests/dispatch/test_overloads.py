@@ -77,3 +77,20 @@ def test_the_drivers_figures():
         assert kernel.specialize(x, 3).get_max_threads_per_block() == 1024
         assert kernel.overloads[SINGLE].max_cooperative_grid_blocks((16, 16)) == 4 * 132
         assert ".target sm_90a" in kernel.inspect_asm(SINGLE)
+
+
+def staged(x):
+    tile = cuda.shared.array(96, float32)
+    tile[cuda.threadIdx.x] = x[cuda.threadIdx.x]
+    cuda.syncthreads()
+    x[cuda.threadIdx.x] = tile[95 - cuda.threadIdx.x]
+
+
+@pytest.mark.gpu
+def test_a_gpus_figures_are_those_that_numba_gives():
+    x = cuda.to_device(np.arange(96, dtype=np.float32))
+    ours, numbas = (jit(staged).specialize(x) for jit in (credit.jit, cuda.jit))
+    assert ours.get_shared_mem_per_block() == 384
+    for name in ("shared_mem_per_block", "local_mem_per_thread", "const_mem_size", "max_threads_per_block"):
+        assert getattr(ours, f"get_{name}")() == getattr(numbas, f"get_{name}")()
+    assert 4 <= ours.get_regs_per_thread() <= 2 * numbas.get_regs_per_thread()

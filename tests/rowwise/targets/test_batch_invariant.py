@@ -44,14 +44,14 @@ def test_without_the_mode_a_misaligned_row_sums_in_another_order(backend):
     assert np.stack(alone).tobytes() != ops.layer_norm_backward(x, dy, gamma).tobytes()
 
 
-@pytest.mark.parametrize("width", [8, 100, 4096, 50257, 2**20, 2**21])
+@pytest.mark.parametrize("width", [8, 100, 4096, 50257, 2**21])
 def test_the_schedule_ignores_the_row_count(width):
     def schedules(wanted):
         return {ops.quantize_rows.schedule(np.empty((n, width), "f2"), schedule=wanted) for n in (1, 7, 512)}
 
     (only,) = schedules(INVARIANT)
     assert only.batch_invariant
-    assert width != 2**20 or len(schedules(None)) > 1
+    assert width < 2**21 or len(schedules(credit.Schedule(keep="reread"))) > 1
 
 
 @pytest.mark.gpu
