@@ -137,7 +137,7 @@ def test_threads_with_no_context_launch_their_own_arguments(fake, form):
 
 @each_of(ROW_FORMS + SELECTIONS)
 def test_tuning_writes_to_nothing_of_the_callers(fake, form):
-    arrays = arrays_of(fake, form, rows=97, width=2**20)  # no other test has this shape
+    arrays = arrays_of(fake, form, rows=97, width=2**18)  # no other test has this shape
     out = form(arrays)
     first = [launch.function for launch in fake.launches]
     fake.forget()

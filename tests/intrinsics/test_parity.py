@@ -113,6 +113,10 @@ def order_and_random_bits():
     return function(np.random.default_rng(0).standard_normal((1, 2100), np.float32), 7)
 
 
+def the_largest_few():
+    return (credit.ops.topk(np.random.default_rng(0).standard_normal((1, 64), np.float32), 4).indices,)
+
+
 def column_sums():
     x = np.random.default_rng(0).integers(-9, 9, (3, 128)).astype(np.float32)
     gradient = credit.grad(credit.rowwise(lambda x, weight: (x * weight).sum()), ("weight",))
@@ -190,6 +194,7 @@ CASES = {
     "shifts": (shifts, 0),
     "fallback": (lambda: (credit.ops.rms_norm(np.float32([[3, 4], [3e19, 4e19]])),), 1e-6),
     "order and random bits": (order_and_random_bits, 0),
+    "top-k": (the_largest_few, 0),
     "column sums": (column_sums, 0),
     "strips": (a_strip_of_columns, 0),
     "clock": (a_clock_that_moves, 0),

@@ -26,6 +26,7 @@ from credit_numba.rowwise.targets.cuda.schedule.variant import Variant
 
 # A narrower strip wastes about as much of each line as reading it again would cost.
 _LEAST_STRIP = 16
+_CACHED_SHARE = 2
 # A batch-invariant schedule is the best one for a batch that moves this much.
 _NOMINAL_BYTES = 256 * KIB * KIB
 _LARGE_BYTES = 2 * KIB**3
@@ -112,7 +113,9 @@ def _ways_to_save_reads(
     program, rows = problem.program, _LEAST_STRIP if problem.across else 1
     fits = rows * problem.width * problem.traffic.retained <= limits.max_cluster * limits.shared_bytes
     is_ruled_out = wanted.keep or wanted.batch_invariant or (wanted.rows_per_block or 1) > 1
-    if fits or is_ruled_out or not problem.saves_reads:
+    # Dense rows that L2 mostly holds are cheap to read again.
+    is_cached = problem.rows * problem.width * problem.traffic.least < _CACHED_SHARE * profile.l2_bytes
+    if fits or is_ruled_out or not problem.saves_reads or (is_cached and not problem.across):
         return
     forms = [problem, _online(problem)] if program.online else [problem]
     for each in forms[1:]:
