@@ -16,4 +16,6 @@ def report_failure(what: str, error: Exception) -> Failure:
     lines = traceback.format_exception(error, limit=-4, chain=False)
     print(f"{what} failed:\n{''.join(lines)[-1500:]}", file=sys.stderr, flush=True)
     uncoloured = re.sub(r"\x1b\[[\d;]*m", "", str(error))
-    return Failure(f"{type(error).__name__}: {' '.join(uncoloured.split())}"[:300])
+    # The reason is saved with the results, where one machine's folders mean nothing.
+    without_folders = re.sub(r"(?<![\w/])/(?:[\w.-]+/)+", "", uncoloured)
+    return Failure(f"{type(error).__name__}: {' '.join(without_folders.split())}"[:300])

@@ -16,17 +16,21 @@ _BANDS = {"under 5 µs": (0, 5e-6), "5 to 50 µs": (5e-6, 50e-6), "over 50 µs":
 
 
 @functools.cache
-def _default(point: Point) -> Schedule:
-    return point.plan(points.REFERENCE).schedule
+def _choices(point: Point) -> tuple[Schedule, Schedule]:
+    """A call's, and the first in the ranking."""
+    plan = point.plan(points.REFERENCE)
+    return plan.schedule, plan.ranking().legal[0].schedule()
 
 
 def chooser(results: Results) -> str:
-    """A schedule that was wrong, or is not in the sweep, counts as infinitely slow."""
+    """A schedule that was wrong counts as infinitely slow. Points whose choice was not swept are left out."""
     sweeps = {point: own for point in points.HELD_OUT if (own := swept_seconds(results, "held-out", point))}
     records = {point: results.at(Case("held-out", point).name) for point in sweeps}
+    unswept = [point for point in sweeps if not {*_choices(point)} <= {*map(parsed, records[point].sweep)}]
+    sweeps = {point: own for point, own in sweeps.items() if point not in unswept}
     best = {point: min(own.values()) for point, own in sweeps.items()}
     first = {point: own.get(parsed(records[point].config), float("inf")) for point, own in sweeps.items()}
-    taken = {point: own.get(_default(point), float("inf")) for point, own in sweeps.items()}
+    taken = {point: own.get(_choices(point)[0], float("inf")) for point, own in sweeps.items()}
 
     def band(title: str, among: list[Point]) -> Row:
         losses = [(first[point] / best[point] - 1, first[point] - best[point]) for point in among]
@@ -59,6 +63,8 @@ def chooser(results: Results) -> str:
         f"Of {len(swept):,} schedules, {sum(isinstance(ms, str) for ms in swept)} gave a wrong answer. "
         f"The slowest choice took {max(record['choosing_ms'] for record in records.values()):.1f} ms."
     )
+    if unswept:
+        note += f" {len(unswept)} more points are left out, since the sweep did not time today's choice."
     return paragraphs(
         table((band(title, among) for title, among in bands.items() if among), note),
         table(

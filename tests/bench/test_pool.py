@@ -7,7 +7,7 @@ from unittest import mock
 
 import pytest
 
-from bench.harness.failure import Failure
+from bench.harness.failure import Failure, report_failure
 from bench.harness.pool import Pool
 
 # Tasks come from the standard library, which a spawned worker can import.
@@ -68,3 +68,8 @@ def test_only_the_thread_that_took_the_gpu_lock_lets_it_go(monkeypatch, tmp_path
     with lock.held(), ThreadPoolExecutor(1) as other:
         assert is_free() and not other.submit(is_free).result()
     os.close(lock._descriptor)
+
+
+def test_a_reason_names_no_folder():
+    failure = report_failure("A task", ValueError("bad at /home/me/peer-1.0/top.cuh:14, for 1/2/3"))
+    assert failure.reason == "ValueError: bad at top.cuh:14, for 1/2/3"

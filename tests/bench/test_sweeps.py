@@ -26,8 +26,13 @@ def test_the_chooser_is_the_one_that_was_measured():
     """If this fails, the documented accuracy is stale: run `python -m bench model` again."""
     results = saved("model")
     for point in points.HELD_OUT:
-        measured = parsed(results.at(points.Case("held-out", point).name).config)
-        assert point.plan(points.REFERENCE).ranking().legal[0].schedule() == measured
+        record = results.at(points.Case("held-out", point).name)
+        first = point.plan(points.REFERENCE).ranking().legal[0]
+        # The report leaves out, and counts, the points that get a kind of schedule that the sweep lacks.
+        is_new_kind = first.is_resident and not any(
+            parsed(each).split > 1 and parsed(each).keep != "reread" for each in record.sweep
+        )
+        assert is_new_kind or first.schedule() == parsed(record.config)
 
 
 def test_the_constants_of_column_sums_come_from_the_saved_sweep_and_every_choice_was_timed():
