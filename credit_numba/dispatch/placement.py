@@ -18,7 +18,7 @@ from credit_numba.gpu import driver, inference
 from credit_numba.gpu.device import open_device
 from credit_numba.kernel import writes
 from credit_numba.kernel.backend import Backend, BoundKernel, Source
-from credit_numba.kernel.buffer import Buffer
+from credit_numba.kernel.buffer import Buffer, is_only_layout
 from credit_numba.kernel.launch import Launch
 from credit_numba.kernel.limits import Limits
 from credit_numba.kernel.nested import leaves, map_leaves
@@ -92,6 +92,17 @@ def select_backend(buffers: dict[str, Buffer]) -> Backend | None:
 def select_kernel_backend(buffers: dict[str, Buffer]) -> Backend:
     """A kernel has no NumPy route, so with no GPU it is simulated."""
     return select_backend(buffers) or Simulated(sim.Simulation().limits)
+
+
+def place_of(backend: Backend | None, model: Buffer) -> str | None:
+    """Where a call on arrays like `model` runs, in words. None if that is only a layout."""
+    if is_only_layout(model):
+        return None
+    if backend is None:
+        return "in NumPy"
+    if backend.device is None:
+        return "in the simulator"
+    return f"on GPU {backend.device}" + ", on copies of its arrays" * (model.device is None)
 
 
 def stream_handle(stream: Any) -> int:

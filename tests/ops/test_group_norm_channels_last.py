@@ -181,6 +181,16 @@ def test_a_diffusion_model_reads_its_images_once_in_whole_vectors():
         ops.group_norm.schedule(DIFFUSION, 32, schedule=Schedule(strip=32, keep="shared"))
 
 
+def test_explain_says_where_the_call_runs():
+    x = channels_last(np.ones((2, 8, 4, 4)))
+    with numpy_route():
+        assert "This call runs in NumPy." in str(ops.group_norm.explain(x, 2))
+    with credit.simulate():
+        assert ops.group_norm.explain(x, 2).as_dict()["runs"] == "in the simulator"
+    assert ops.group_norm.explain(x, 2, device="h100").as_dict()["runs"] is None
+    assert ops.group_norm.explain(DIFFUSION, 32).as_dict()["runs"] is None
+
+
 def test_one_launch_with_no_copy_and_a_tuned_schedule(fake):
     with fake.on(0):
         x = fake.array(
@@ -188,6 +198,7 @@ def test_one_launch_with_no_copy_and_a_tuned_schedule(fake):
         )
         quickest = ops.group_norm.tune(x, 4, candidates=2)
         assert ops.group_norm.explain(x, 4).as_dict()["tuned"] and ops.group_norm.schedule(x, 4) == quickest
+        assert ops.group_norm.explain(x, 4).as_dict()["runs"] == "on GPU 0"
         fake.forget()
         y = ops.group_norm(x, 4)
     (launch,) = fake.launches

@@ -9,6 +9,7 @@ import numpy as np
 
 from credit_numba.dispatch.allocation import allocate, check_scratch, model_among
 from credit_numba.dispatch.launch_cache.recording import listening
+from credit_numba.dispatch.placement import place_of
 from credit_numba.errors import ArgumentError
 from credit_numba.kernel.buffer import Buffer, is_only_layout
 from credit_numba.rowwise.frontend.arguments import Role
@@ -109,16 +110,14 @@ class Call:
 
     def place(self, arguments: dict[str, Any]) -> str | None:
         """Where the call runs, in words. None if its arrays are only layouts."""
-        backend, model = self.plan.target.backend, arguments[self._model]
-        if is_only_layout(model):
+        backend = self.plan.target.backend
+        if (place := place_of(backend, arguments[self._model])) is None:
             return None
         if backend is None:
-            return f"in NumPy, {self._in_numpy.blocks}"
-        if backend.device is None:
-            return "in the simulator"
-        if self._streamed is not None:
+            return f"{place}, {self._in_numpy.blocks}"
+        if backend.device is not None and self._streamed is not None:
             return f"on GPU {backend.device}, {self._streamed}. The schedule below is for one chunk"
-        return f"on GPU {backend.device}" + ", on copies of its arrays" * (model.device is None)
+        return place
 
     def _summing(self, position: int, terms: Buffer) -> tuple[Buffer, tuple[bool, ...], float]:
         """A result's terms, which of their axes are summed, and the factor that follows."""

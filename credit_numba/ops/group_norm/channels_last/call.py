@@ -10,7 +10,7 @@ import numpy as np
 from credit_numba.cost import devices
 from credit_numba.dispatch.host_copies import copied_to
 from credit_numba.dispatch.libraries import owner_library
-from credit_numba.dispatch.placement import select_backend
+from credit_numba.dispatch.placement import place_of, select_backend
 from credit_numba.errors import ArgumentError, DeviceError
 from credit_numba.gpu import driver
 from credit_numba.gpu.compiler import Compiled
@@ -125,7 +125,8 @@ class ChannelsLast:
         costs = None if device is None else devices.named(device)
         target = target_of(self.backend) if costs is None else Target(None, costs.profile.limits, costs)
         plan = self._plan_for(schedule, target)
-        return TilingExplanation(name, plan, self._ranking(checked(schedule), target), target.costs)
+        place = place_of(self.backend, self._model) if costs is None else None
+        return TilingExplanation(name, plan, self._ranking(checked(schedule), target), target.costs, place)
 
     def compile(self, taken: Any, schedule: Schedule | None, arch: str) -> Compiled:
         target = Target(None, limits_of(arch), devices.reference())

@@ -19,16 +19,22 @@ _TIMES = {1: "once", 2: "twice", 3: "three times"}
 
 class TilingExplanation(Explanation):
     def __init__(
-        self, name: str, plan: Plan, ranking: Sequence[tuple[Tiling, float]], costs: devices.Source
+        self,
+        name: str,
+        plan: Plan,
+        ranking: Sequence[tuple[Tiling, float]],
+        costs: devices.Source,
+        place: str | None,
     ) -> None:
         self._name, self._tiled, self._ranking, self._costs = name, plan, ranking, costs
-        self.schedule = plan.schedule
+        self._place, self.schedule = place, plan.schedule
 
     def __repr__(self) -> str:
         facts = self.as_dict()
         lines = [
             f"{self._name}: {facts['rows']:,} x {facts['width']:,} on {facts['device']['name']}",
             f"Its costs are from {facts['device']['profile']}.",
+            *[f"This call runs {self._place}."] * bool(self._place),
             "Its channels lie together in memory, so each strip of neighbouring groups is read together.",
             f"\n{'Tuned' if facts['tuned'] else 'Chosen'}: {self.schedule}",
             f"The ceiling is {1e6 * facts['ceiling_seconds']:,.1f} us. Predicted times:",
@@ -56,6 +62,7 @@ class TilingExplanation(Explanation):
             "function": self._name,
             "rows": images * groups,
             "width": pixels * work.each,
+            "runs": self._place,
             "device": {
                 "name": profile.name,
                 "profile": self._costs.origin,
