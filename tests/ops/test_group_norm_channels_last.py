@@ -191,6 +191,16 @@ def test_explain_says_where_the_call_runs():
     assert ops.group_norm.explain(DIFFUSION, 32).as_dict()["runs"] is None
 
 
+def test_the_explanation_has_the_keys_of_any_other():
+    x = channels_last(np.ones((2, 64, 32, 32)))
+    facts, plain = (ops.group_norm.explain(each, 32).as_dict() for each in (x, x.copy()))
+    assert list(facts) == list(plain) and list(facts["sweeps"][0]) == list(plain["sweeps"][0])
+    assert facts["bytes_per_element"] == {"least": 8, "reread": 4, "retained": 4}
+    gradient = credit.grad(ops.group_norm).explain(x, 32, upstream=x).as_dict()
+    assert gradient["bytes_per_element"] == {"least": 12, "reread": 12, "retained": 8}
+    assert [each["reads"] for each in gradient["passes"]] == [["x"], ["x", "upstream"], ["x", "upstream"]]
+
+
 def test_one_launch_with_no_copy_and_a_tuned_schedule(fake):
     with fake.on(0):
         x = fake.array(

@@ -48,38 +48,68 @@ class TilingExplanation(Explanation):
 
     def plot(self, path: str | os.PathLike[str]) -> None:
         raise ArgumentError(
-            "a channels-last group_norm has no curve against the width; print its explanation"
+            "a channels-last group_norm has no curve against the width; "
+            "print its explanation, or plot that of a C-ordered x"
         )
 
     def as_dict(self) -> dict[str, Any]:
         plan, profile = self._tiled, self._costs.profile
         work, images, pixels, groups = plan.problem
-        least_bytes = (
-            images * pixels * groups * work.each * work.dtype.itemsize * (work.inputs + work.writes_image)
-        )
+        rows, width, itemsize = images * groups, pixels * work.each, work.dtype.itemsize
+        inputs, least = ["x", "upstream"][: work.inputs], itemsize * (work.inputs + work.writes_image)
         return {
             "format_version": FORMAT_VERSION,
             "function": self._name,
-            "rows": images * groups,
-            "width": pixels * work.each,
+            "rows": rows,
+            "width": width,
             "runs": self._place,
             "device": {
                 "name": profile.name,
                 "profile": self._costs.origin,
                 "estimated": profile.measured is None,
             },
+            "passes": [
+                {
+                    "reads": ["x"] if each == "moments" else inputs,
+                    "reductions": ["sum"] * 2 * (each != "write"),
+                }
+                for each in work.passes
+            ],
+            "sweeps": [
+                {
+                    "length": width,
+                    "gathers": [],
+                    "tables": [],
+                    "steps": [],
+                    "loop_depth": 0,
+                    "writes": each == "write",
+                }
+                for each in work.passes
+            ],
+            "tables": [],
             "scratch_bytes": sum(
                 math.prod(each.shape) * each.dtype.itemsize for each in plan.scratch if each
             ),
-            "ceiling_seconds": least_bytes / profile.copy_bandwidth,
+            "bytes_per_element": {
+                "least": least,
+                "reread": itemsize * work.rereads,
+                "retained": itemsize * work.inputs,
+            },
+            "screened_out": None,
+            "ceiling_seconds": rows * width * least / profile.copy_bandwidth,
             "schedule": dataclasses.asdict(self.schedule),
             "tuned": plan.is_tuned,
             "candidates": [
                 {
                     "schedule": dataclasses.asdict(tiling.schedule),
+                    "on_chip": inputs * tiling.is_held,
                     "seconds": seconds,
                     "reads": 1 if tiling.is_held else len(work.passes),
                 }
                 for tiling, seconds in self._ranking
             ],
+            "illegal": [],
+            "crossover": None,
+            "against_width": [],
+            "published_model": {"terms": [], "cluster_pays": None, "crossover": None},
         }

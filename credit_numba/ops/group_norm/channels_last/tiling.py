@@ -55,6 +55,11 @@ class Work(NamedTuple):
     def passes(self) -> tuple[str, ...]:
         return ("moments", *["sums"] * self.is_gradient, *["write"] * self.writes_image)
 
+    @property
+    def rereads(self) -> int:
+        """The images that the passes read again, if the strip is not held."""
+        return self.is_gradient + self.writes_image * self.inputs
+
 
 class Problem(NamedTuple):
     work: Work
@@ -204,7 +209,7 @@ def _memory_seconds(problem: Problem, tiling: Tiling, profile: Profile) -> float
     width = tiling.channels * itemsize
     waste = 0 if tiling.groups == problem.groups else _GAP_BYTES + _SECTOR_BYTES * bool(width % _SECTOR_BYTES)
     waste += _GAP_BYTES * (waste > 0 and width <= _SECTOR_BYTES)  # memory is read two sectors at a time
-    rereads = 0 if tiling.is_held else work.is_gradient + work.writes_image * work.inputs
+    rereads = 0 if tiling.is_held else work.rereads
     is_cached = image_bytes * work.inputs <= profile.l2_bytes / 2
     per_byte = (work.inputs + work.writes_image) / profile.copy_bandwidth
     per_byte += rereads / (profile.l2_bandwidth if is_cached else profile.copy_bandwidth)
