@@ -12,6 +12,7 @@ from numpy.lib.array_utils import byte_bounds
 
 from credit_numba import sim
 from credit_numba.check.allocations import Allocation, Heap, HostAllocation, Use, bytes_at
+from credit_numba.check.callbacks import Callbacks
 from credit_numba.check.footprint import Footprint
 from credit_numba.check.journal import Entry, Journal, calling_line
 from credit_numba.check.streams import DEFAULT, Clock, Operation, Streams, join
@@ -34,6 +35,7 @@ class Device(sim.Simulation):
         self.heap = heap
         self.streams = Streams()
         self.lock = threading.RLock()
+        self._callbacks = Callbacks(self.lock, self._advance_host)
         self._in_use: dict[Allocation, None] = {}
         self._stream = DEFAULT  # of the launch that is being made
         self._launches = 0
@@ -72,17 +74,33 @@ class Device(sim.Simulation):
         """`destination[...] = source`, for a view of an allocation."""
         with self._issued("an assignment", stream) as operation:
             low, high = byte_bounds(source)
-            with self._used(self.heap.find(low, high - low), operation, "read", low, high - low, source):
+            origin = self.heap.find(low, high - low)
+            with self._used(origin, operation, "read", low, high - low, source):
                 values = source.copy()
             low, high = byte_bounds(destination)
             target = self.heap.find(low, high - low)
             with self._used(target, operation, "write", low, high - low, destination):
                 destination[...] = values
             if target is not None and target.written is not None:
-                target.written[target.span(low, high - low)] |= _mask_of(destination)
+                flags = np.ones(destination.shape, bool)
+                if origin is not None and origin.written is not None:
+                    flags[...] = _by_element(origin.written, origin.address, source).all(-1)
+                _by_element(target.written, target.address, destination)[...] = flags[..., None]
+
+    def add_callback(self, stream: int, callback: Callable[[], None]) -> None:
+        with self.lock:
+            self._callbacks.add(self.streams.issue("a callback", calling_line(), stream), callback)
 
     def wait(self, clock: Clock) -> None:
         """The host waits for these operations."""
+        self._callbacks.run(clock)
+        self._advance_host(clock)
+
+    def seems_over(self, clock: Clock) -> bool:
+        """What a first query of these operations says. Under odd seeds, only a wait can have ended them."""
+        return self._options.seed % 2 == 0 or join(self.streams.host, clock) == self.streams.host
+
+    def _advance_host(self, clock: Clock) -> None:
         with self.lock, self.journal.reporting():
             self.streams.host = join(self.streams.host, clock)
             self._retire()
@@ -94,6 +112,7 @@ class Device(sim.Simulation):
             for allocation in list(self._in_use):
                 if isinstance(allocation, HostAllocation):
                     allocation.check_awaited()
+        self._callbacks.run(self.streams.tail(DEFAULT))
 
     def _run(self, requests: list[Request]) -> None:
         name = " and ".join(request.function.__name__ for request in requests)
@@ -138,6 +157,7 @@ class Device(sim.Simulation):
                 "pass it as an argument"
             )
         with self.lock, self.journal.reporting():
+            self._callbacks.run(self.streams.tail(stream))
             operation = self.streams.issue(name, calling_line(), stream)
             yield operation
             if operation.stream == DEFAULT:
@@ -200,7 +220,11 @@ def _needs_footprint(allocation: Allocation, address: int, size: int, operation:
 def _mask_of(view: np.ndarray) -> np.ndarray:
     """Which bytes within its bounds belong to its elements."""
     low, high = byte_bounds(view)
-    mask = np.zeros(high - low, bool)
-    shape, strides = (*view.shape, view.itemsize), (*view.strides, 1)
-    np.ndarray(shape, bool, mask, view.ctypes.data - low, strides)[...] = True
+    _by_element(mask := np.zeros(high - low, bool), low, view)[...] = True
     return mask
+
+
+def _by_element(flags: np.ndarray, address: int, view: np.ndarray) -> np.ndarray:
+    """Of a flag for each byte from `address` on, those of the view's elements, with a last axis of bytes."""
+    shape, strides = (*view.shape, view.itemsize), (*view.strides, 1)
+    return np.ndarray(shape, bool, flags, view.ctypes.data - address, strides)

@@ -67,6 +67,7 @@ class Driver:
         self._contexts = _Contexts()
         self._handles = itertools.count(_FIRST_HANDLE)
         self._events: dict[int, tuple[Clock, float]] = {}
+        self._queried: set[int] = set()  # events, since their last record
 
     def install(self) -> None:
         """For the rest of the process."""
@@ -103,8 +104,7 @@ class Driver:
         )
 
     def _call_back(self, stream: Any, callback: Callable[..., None], argument: Any) -> None:
-        self.cuStreamSynchronize(stream.handle)
-        callback(stream, 0, argument)
+        self.device.add_callback(int(stream.handle), lambda: callback(stream, 0, argument))
 
     def _nothing(self, *_: Any) -> None:
         pass
@@ -222,15 +222,21 @@ class Driver:
 
     def cuEventDestroy(self, event: Any) -> None:
         self._events.pop(int(event), None)
+        self._queried.discard(int(event))
 
     def cuEventRecord(self, event: Any, stream: Any) -> None:
         with self.device.lock:
+            self._queried.discard(int(event))
             self._events[int(event)] = self.device.streams.follow(int(stream), {}), time.perf_counter()
 
     def cuEventSynchronize(self, event: Any) -> None:
         self.device.wait(self._recorded(event)[0])
 
-    cuEventQuery = cuEventSynchronize  # its answer is always that the event is over
+    def cuEventQuery(self, event: Any) -> None:
+        if int(event) not in self._queried and not self.device.seems_over(self._recorded(event)[0]):
+            self._queried.add(int(event))
+            raise numbas.CudaAPIError(binding.CUresult.CUDA_ERROR_NOT_READY, "the event is not over")
+        self.cuEventSynchronize(event)
 
     def cuEventElapsedTime(self, start: Any, end: Any) -> float:
         if not {int(start), int(end)} <= self._events.keys():

@@ -85,7 +85,8 @@ def _entry(error: Exception, what: str | None) -> Entry:
 def _is_users(frame: FrameType) -> bool:
     file = frame.f_code.co_filename
     is_standard = file.startswith(_STANDARD_LIBRARY) and "-packages" not in file
-    is_library = frame.f_globals.get("__name__", "").partition(".")[0] in ("cuda", "numba", "numpy")
+    package = frame.f_globals.get("__name__", "").partition(".")[0]
+    is_library = package in ("credit_numba", "cuda", "numba", "numpy")
     return not (is_standard or is_library or is_in_package(frame.f_code))
 
 

@@ -90,6 +90,36 @@ CLEAN = {
             increment[1, 4](mapped)
         assert seen == [1] and (host == 2).all()
     """,
+    "callbacks see their own turn's values, and may wake the host": """
+        import asyncio
+        import threading
+
+        x, host, stream, seen = cuda.to_device(np.zeros(4)), cuda.pinned_array(4), cuda.stream(), []
+        for _ in range(3):
+            increment[1, 4, stream](x)
+            x.copy_to_host(host, stream)
+            stream.add_callback(lambda *_: seen.append(host[0]))
+        with (lock := threading.Lock()):
+            stream.add_callback(lambda *_: lock.acquire(timeout=5) and seen.append("last"))
+
+        async def wait():
+            await stream.async_done()
+
+        asyncio.run(wait())
+        increment[1, 4, other := cuda.stream()](x)
+        assert seen == [1, 2, 3, "last"]
+        with pytest.warns(UserWarning, match="Exception in stream callback: division"):
+            other.add_callback(lambda *_: 1 / 0)
+            other.synchronize()
+    """,
+    "an assignment writes the elements that its source has": """
+        partly, whole = cuda.device_array((2, 4)), cuda.device_array((2, 4))
+        partly[0, :2] = 1
+        whole[:, :2] = partly[0, :2]
+        whole[0, 4:] = partly[0, 4:]
+        increment[1, 2](whole[1])
+        assert whole[1, 1] == 2
+    """,
     "streams that share nothing unordered": """
         @cuda.jit
         def count(x, total):
@@ -127,6 +157,17 @@ FOUND = {
         increment[1, 3](copy)
     """,
     "uninitialised device memory, x[0]": "increment[1, 1](cuda.Out(np.zeros(1)))",
+    "uninitialised device memory, x[1]": """
+        partly, copy = cuda.device_array(2), cuda.to_device(np.zeros(2))
+        partly[0] = 1
+        copy[:] = partly
+        increment[1, 2](copy)
+    """,
+    "nothing orders these two accesses": """
+        increment[1, 4, first := cuda.stream()](x := cuda.to_device(np.zeros(4)))
+        first.add_callback(lambda *_: None)
+        increment[1, 4, cuda.stream()](x)
+    """,
     "would misread a 1-d array of float64": """
         cuda.jit("void(float32[:])")(increment.py_func)[1, 1](np.zeros(1))
     """,
@@ -168,6 +209,23 @@ def test_found(message, check):
     assert status == 1
     assert "NOT CLEAN: 1 finding" in text
     assert message in text
+
+
+@pytest.mark.parametrize(("wait", "status"), [("while not done.query(): pass", 0), ("done.query()", 1)])
+def test_a_query_orders_only_once_it_is_true(wait, status, check):
+    source = f"""
+        increment[1, 4, first := cuda.stream()](x := cuda.to_device(np.zeros(4)))
+        (done := cuda.event()).record(first)
+        {wait}
+        increment[1, 4, cuda.stream()](x)
+    """
+    outcome = check(source, "--seeds", "2")
+    assert (outcome.status, "data race between streams" in outcome.text) == (status, bool(status))
+
+
+def test_a_refused_launch_shows_only_the_programs_lines(check):
+    text = check("increment[1, 2048](np.zeros(2048))").text
+    assert "use a smaller block" in text and "<string>" not in text
 
 
 def test_pointers_records_and_the_types_of_extensions(check):
