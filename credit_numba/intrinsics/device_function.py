@@ -22,6 +22,8 @@ class DeviceFunction(Picklable):
         functools.update_wrapper(self, function)
         self.py_func = function
         self._signatures = signatures
+        if isinstance(inline := options.get("inline"), bool):  # as `cuda.jit` takes it
+            options["inline"] = "always" if inline else "never"
         self._options = options
         self._simulate: Callable[..., Any] = lambda *arguments: thread().call(self, arguments)
         # Of several signatures Numba takes the nearest, which converts little or nothing.

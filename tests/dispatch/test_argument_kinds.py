@@ -366,6 +366,17 @@ def test_recursion_and_inlining(run):
     assert out.tolist() == [55, 120]
 
 
+@pytest.mark.parametrize("inline", [True, False])
+def test_inline_may_be_a_bool(run, inline):
+    twice = credit.jit(device=True, inline=inline)(lambda value: 2 * value)
+
+    def kernel(out):
+        out[0] = twice(out[0])
+
+    run(kernel, out := np.ones(1))
+    assert out[0] == 2
+
+
 def test_recursion_that_numba_cannot_compile_is_explained():
     def kernel(out):
         out[0] = factorial(np.int8(out[0]))

@@ -163,6 +163,8 @@ class Binder:
             return self.device_function(value)
         if isinstance(value, numba.types.Type | cuda.types.Type):
             return value
+        if is_definition and not name.endswith(f".{value.__name__}"):
+            name = f"{module}.{value.__name__}"  # not the user's variable
         return Range if value is numba.prange else _half_function(value) or Unsupported(name)
 
 

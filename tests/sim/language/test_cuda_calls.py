@@ -226,3 +226,14 @@ def test_an_unsupported_call_is_named_only_if_it_runs():
         bessel[1, 1](np.ones(1), False)
         with pytest.raises(credit.CreditError, match=r"does not support numba\.cuda\.libdevice\.j0"):
             bessel[1, 1](np.ones(1), True)
+
+
+def test_an_unsupported_function_has_its_own_name():
+    function = libdevice.j1
+
+    @credit.jit
+    def apply(x):
+        x[0] = function(x[0])
+
+    with credit.simulate(), pytest.raises(credit.CreditError, match=r"support numba\.cuda\.libdevice\.j1"):
+        apply[1, 1](np.ones(1))
