@@ -44,8 +44,11 @@ class _Torch:
         return _Transformed.apply(_Opaque(call), *tensors.values())
 
     def zeros(self, shape: tuple[int, ...], dtype: np.dtype, beside: Arguments) -> Any:
-        device = next(iter(tensors_in(beside).values())).device
-        return torch.zeros((), dtype=torch_dtype(dtype), device=device).expand(shape)
+        tensors = tensors_in(beside).values()
+        zero = torch.zeros((), dtype=torch_dtype(dtype), device=next(iter(tensors)).device)
+        if 0 in shape:  # sums of no elements keep an empty result in autograd's graph
+            zero = sum((each[None][:0].to(zero).sum(dtype=zero.dtype) for each in tensors), zero)
+        return zero.expand(shape)
 
     def broadcast(self, array: Any, shape: tuple[int, ...]) -> Any:
         return array.expand(shape)

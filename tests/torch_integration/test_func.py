@@ -331,3 +331,9 @@ def test_transforms_inside_torch_compile():
 
     compiled = torch.compile(gradients(ops.rms_norm), fullgraph=True, backend="aot_eager")
     assert_same(compiled(x, weight), gradients(REFERENCES["rms_norm"])(x, weight))
+
+
+def test_vmap_over_no_samples_gives_a_parameter_zero_gradients():
+    weight = torch.ones(4, requires_grad=True)
+    torch.vmap(lambda row: ops.rms_norm(row, weight))(torch.ones(0, 4)).sum().backward()
+    assert weight.grad.tolist() == [0, 0, 0, 0]
