@@ -79,8 +79,29 @@ def _refuses(reason: str) -> Any:
     return method
 
 
+class _Unassignable:
+    """An attribute whose assignment changes a real array, and would leave a tracer as it was."""
+
+    def __init__(self, fix: str) -> None:
+        self._fix = fix
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, value: Any, owner: type) -> Any:
+        raise AttributeError(self._name)  # so `__getattr__` answers
+
+    def __set__(self, value: Any, assigned: Any) -> None:
+        raise value.refusal(f"`.{self._name}` cannot be assigned in a row function; {self._fix}")
+
+
 class Protocols(np.lib.mixins.NDArrayOperatorsMixin):
     """The base of `Tracer`. Outside the package, its class, dtype and attributes are those of its sample."""
+
+    data = _Unassignable("write x.data.copy_(values)")
+    real, flat = (_Unassignable("write x[...] = values") for _ in range(2))
+    strides = _Unassignable("use np.lib.stride_tricks.sliding_window_view")
+    requires_grad = _Unassignable("use x.detach()")
 
     def __repr__(self) -> str:
         return f"<{('scalar', 'per-row value', 'row')[self.level]} of {self.dtype}>"

@@ -1,4 +1,4 @@
-"""Refuses a body that draws random numbers, reads a clock, or calls `type` on a traced value.
+"""Refuses a body that draws random numbers, reads a clock, calls `type` on a traced value, or uses autograd.
 
 A body runs once, when it is traced, so a random number would be frozen into its kernel. None of these goes
 through a tracer, and so the body runs under a profiling hook.
@@ -36,6 +36,17 @@ _TYPE = "`type` would see a stand-in for the array or number; use isinstance, wh
 _DISTRIBUTION = (
     "torch.distributions cannot take a row function's values; write the formula, "
     "as in -(x.softmax(-1) * x.log_softmax(-1)).sum(-1) for an entropy"
+)
+_AUTOGRAD = {
+    ("torch.autograd.function", "apply"): "the backward of a torch.autograd.Function cannot be traced; "
+    "write it as credit.custom_grad(forward, backward)",
+    ("torch.utils.checkpoint", "checkpoint"): "a row function's gradient always recomputes its body; "
+    "call the function itself, with no checkpoint",
+}
+_TRANSFORM = "torch.func and vmap cannot take a row function's values; apply them to the row function itself"
+_GRAD_MODE = (
+    "one trace serves calls with and without gradients, so it cannot read the grad mode; "
+    "read it outside, and pass it as an argument"
 )
 
 # Functions written in C, by qualified name.
@@ -134,6 +145,8 @@ class _Watch:
                 self._report(frame, RANDOM)
             elif _CLOCKS.fullmatch(name):
                 self._report(frame, _CLOCK)
+            elif name == "torch.is_grad_enabled" and not _module(frame).startswith("torch."):
+                self._report(frame, _GRAD_MODE)
 
     def _enter(self, frame: FrameType) -> None:
         module = _module(frame)
@@ -141,10 +154,14 @@ class _Watch:
             self._bystander = frame
         elif module.partition(".")[0] == "jax":
             self._bystander = frame
-            if any(issubclass(type(each), _TRACED) for each in leaves(tuple(frame.f_locals.values()))):
+            if _has_traced(frame):
                 self._report(frame.f_back, _JAX)
         elif module.startswith("torch.distributions") and _has_traced(frame):
             self._report(frame, _DISTRIBUTION)
+        elif (reason := _AUTOGRAD.get((module, frame.f_code.co_name))) and _has_traced(frame):
+            self._report(frame, reason)
+        elif module == "torch._functorch.apis" and _has_traced(frame):
+            self._report(frame, _TRANSFORM)
         elif module.startswith("cupy.random"):
             self._report(frame, RANDOM)
         elif not _is_library(frame):
@@ -177,7 +194,7 @@ def _module(frame: FrameType) -> str:
 
 
 def _has_traced(frame: FrameType) -> bool:
-    return any(issubclass(type(each), _TRACED) for each in frame.f_locals.values())
+    return any(issubclass(type(each), _TRACED) for each in leaves(tuple(frame.f_locals.values())))
 
 
 def _is_generated(frame: FrameType) -> bool:

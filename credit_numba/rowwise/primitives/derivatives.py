@@ -66,6 +66,12 @@ def _erfcx_slope(y: Any, x: Any) -> Any:
     return np.where(is_far, step * series * (-2 / math.sqrt(math.pi)), 2 * x * y - 2 / math.sqrt(math.pi))
 
 
+def _over_squares(value: Any, a: Any, b: Any) -> Any:
+    """It is 0 at the origin, as in PyTorch."""
+    squares = a * a + b * b
+    return np.where(squares == 0, 0, value / np.where(squares == 0, 1, squares))
+
+
 DERIVATIVES: dict[Any, tuple[Rule, ...]] = {
     "same": (_same,),
     **dict.fromkeys(["floor", "ceil", "trunc", "rint", "logb"], (None,)),
@@ -84,7 +90,10 @@ DERIVATIVES: dict[Any, tuple[Rule, ...]] = {
         lambda g, y, a, b: np.where((a == 0) & (b >= 0), 0, g * (y * np.log(a))),
     ),
     "hypot": (lambda g, y, a, b: g * (a / y), lambda g, y, a, b: g * (b / y)),
-    "arctan2": (lambda g, y, a, b: g * (b / (a * a + b * b)), lambda g, y, a, b: -g * (a / (a * a + b * b))),
+    "arctan2": (
+        lambda g, y, a, b: g * _over_squares(b, a, b),
+        lambda g, y, a, b: -g * _over_squares(a, a, b),
+    ),
     "copysign": (lambda g, y, a, b: g * (np.sign(a) * np.sign(y)), None),
     "where": (None, lambda g, y, c, a, b: np.where(c, g, 0), lambda g, y, c, a, b: np.where(c, 0, g)),
     "maximum": _shared_at_ties(lambda a, b: a < b),

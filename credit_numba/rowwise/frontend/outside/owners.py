@@ -29,8 +29,13 @@ _IMMUTABLE = (
 )
 # Their instances hold nothing but attributes.
 _PLAIN_BASES = (object, types.SimpleNamespace, argparse.Namespace, *argparse.Namespace.__bases__)
+GRAD_MODES = ("enable_grad", "inference_mode", "no_grad", "set_grad_enabled")
+RAW_LOSSES = [
+    f"torch.{name}"
+    for name in ("binary_cross_entropy_with_logits", "kl_div", "margin_ranking_loss", "triplet_margin_loss")
+]
 # The names of PyTorch's functions that a body can trace. `functions.pytorch` adds the rest.
-TORCH_FUNCTIONS = {"finfo", "iinfo", "inference_mode", "is_tensor", "no_grad"}
+TORCH_FUNCTIONS = {"finfo", "iinfo", "is_tensor", *GRAD_MODES, *RAW_LOSSES}
 _TORCH_MODULES = {
     *("torch", "torch.functional", "torch.nn.functional", "torch.autograd.grad_mode"),
     *("torch._C._nn", "torch._C._special", "torch._C._linalg"),
@@ -56,7 +61,12 @@ def torch_name(definition: Any) -> str | None:
     if not is_definition or definition.__module__ not in _TORCH_MODULES:
         return None
     name = definition.__name__.removeprefix("_").removeprefix("special_")
-    name = "linalg.norm" if name == "linalg_norm" else name.removeprefix("linalg_")
+    # Where a namesake in another namespace has other defaults, the name keeps its namespace.
+    if (qualified := f"{definition.__module__}.{name}") in RAW_LOSSES:
+        return qualified
+    name = (
+        name.replace("_", ".") if name in ("linalg_norm", "linalg_diagonal") else name.removeprefix("linalg_")
+    )
     return name if name.removesuffix("_") in TORCH_FUNCTIONS else None
 
 

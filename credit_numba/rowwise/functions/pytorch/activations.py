@@ -76,6 +76,7 @@ spell_all(
     {
         "softmax": _softmax,
         "log_softmax": log_softmax,
+        "hardshrink": lambda input, lambd=0.5: np.where(abs(input) <= lambd, 0, input),
     },
 )
 spell_all(
@@ -97,7 +98,6 @@ spell_all(
         "hardswish": lambda input: input * _hardtanh(input + 3, 0, 6) / 6,
         "softsign": lambda input: input / (1 + abs(input)),
         "tanhshrink": lambda input: input - np.tanh(input),
-        "hardshrink": lambda input, lambd=0.5: np.where(abs(input) <= lambd, 0, input),
         "softshrink": lambda input, lambd=0.5: np.where(
             abs(input) <= lambd, 0, input - np.sign(input) * lambd
         ),

@@ -28,6 +28,13 @@ def _tensor(data: Any, dtype: Any = None, requires_grad: Any = False) -> Any:
     return _as(value, value.dtype if dtype is None else dtype)
 
 
+def _as_tensor(data: Any, dtype: Any = None) -> Any:
+    """A tensor of that dtype already is not copied."""
+    if not isinstance(data, Tracer) or dtypes.is_number(data):
+        return _tensor(data, dtype)
+    return dtypes.cast(data, numpy_dtype(data) if dtype is None else dtype)
+
+
 def _as(value: Any, dtype: Any) -> Any:
     """A new tensor."""
     return dtypes.typed(dtypes.cast(value, dtype, copy=True), as_dtype(dtype))
@@ -97,8 +104,13 @@ _BY_SIZE: dict[str, Callable[..., Any]] = {
 }
 CREATORS: dict[str, Callable[..., Any]] = {
     **_BY_SIZE,
-    **dict.fromkeys(["as_tensor", "asarray", "scalar_tensor"], _tensor),
-    **{"arange": _arange, "eye": _eye, "linspace": _spaced(np.linspace), "logspace": _spaced(np.logspace)},
+    "scalar_tensor": _tensor,
+    "as_tensor": _as_tensor,
+    "asarray": _as_tensor,
+    "arange": _arange,
+    "eye": _eye,
+    "linspace": _spaced(np.linspace),
+    "logspace": _spaced(np.logspace),
 }
 spell_all(Kind.OWN, CREATORS, is_method=False)
 spell_all(Kind.OWN, {f"new_{name}": functools.partial(_new, each) for name, each in _BY_SIZE.items()})

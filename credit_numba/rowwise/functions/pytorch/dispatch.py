@@ -13,7 +13,7 @@ from credit_numba.kernel.nested import map_leaves
 from credit_numba.rowwise.frontend import refusals, samples, spelling
 from credit_numba.rowwise.frontend.graph import current_graph
 from credit_numba.rowwise.frontend.made import holds_made, settled
-from credit_numba.rowwise.frontend.outside.owners import torch_name
+from credit_numba.rowwise.frontend.outside.owners import GRAD_MODES, torch_name
 from credit_numba.rowwise.frontend.outside.uses import CALL, uses_at
 from credit_numba.rowwise.frontend.purity import unwatched
 from credit_numba.rowwise.frontend.spelling import Marks, Spelling
@@ -105,7 +105,7 @@ def _only_in_torch(marks: Marks, value: Tracer, name: str, frame: FrameType) -> 
         return functools.partial(_as_torch, f"Tensor.{name}" if name in ("where", "copy_") else name, value)
     if name in ("is_nested", "is_sparse"):
         return False
-    if not is_written:
+    if not (is_written or (name == "requires_grad" and spelling.is_users(frame))):
         return NotImplemented
     marks.torch.add(frame.f_code)
     if name in ("values", "indices"):
@@ -209,7 +209,7 @@ def _stand_in(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
     name, marks, frame = str(torch_name(function)), spelling.marks(), spelling.users_frame()
     if marks is None:
         return function(*arguments, **keywords)
-    if name in ("no_grad", "inference_mode"):
+    if name in GRAD_MODES:
         marks.torch.add(frame.f_code)
     elif name in ("finfo", "iinfo"):
         if arguments and type(arguments[0]) is not type(sys.modules["torch"].bool):

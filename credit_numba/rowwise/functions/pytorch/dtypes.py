@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from credit_numba.intrinsics.convert import FLOAT8, FLOAT32, FLOAT64, FLOAT_DTYPES
-from credit_numba.rowwise.frontend import refusals, samples
+from credit_numba.rowwise.frontend import refusals, samples, spelling
 from credit_numba.rowwise.frontend.promotion import is_float
 from credit_numba.rowwise.frontend.tracer import Tracer, lift, tracers_in
 from credit_numba.rowwise.functions.elementwise import as_dtype
@@ -123,7 +123,8 @@ def cast(value: Any, dtype: Any, copy: bool = False) -> Any:
     if not isinstance(value, Tracer):
         raise refusals.refusal(f"`dtype` applies to a tensor, and not to {value!r}")
     target, tensor = as_dtype({int: np.int64}.get(dtype, dtype)), _as_tensor(value)
-    if target == numpy_dtype(tensor) == tensor.dtype and not copy:
+    # Rounding makes a new tensor, which `no_grad` would cut off where PyTorch keeps the old one.
+    if target == numpy_dtype(tensor) and not copy and (target == tensor.dtype or spelling.is_under_no_grad()):
         return tensor
     return tensor.astype(target if target.kind != "O" else dtype, copy=copy or not tensor.is_array)
 

@@ -13,7 +13,7 @@ from credit_numba.rowwise.frontend.tracer import FUNCTIONS, Tracer
 from credit_numba.rowwise.functions.elementwise import stop_gradient
 from credit_numba.rowwise.functions.lines import check_choice, numpy_dtype
 from credit_numba.rowwise.functions.pytorch import dtypes
-from credit_numba.rowwise.functions.pytorch.table import Kind, spell_all, spells, straight_through
+from credit_numba.rowwise.functions.pytorch.table import Kind, evaluate, spell_all, spells, straight_through
 from credit_numba.rowwise.functions.views import Alias
 
 
@@ -138,16 +138,17 @@ spell_all(
         "isin": lambda elements, test_elements, *, invert=False: np.isin(
             elements, test_elements, invert=invert
         ),
-        "einsum": lambda equation, *operands: (
-            np.einsum(
-                equation.replace("...", ""),
-                *(operands[0] if type(operands[0]) in (tuple, list) else operands),
-            )
-            if "..." not in equation or _has_no_batch(equation, operands)
-            else np.einsum(equation, *operands)
-        ),
     },
 )
+
+
+@spells("einsum", Kind.OWN)
+def _einsum(equation: str, *given: Any) -> Any:
+    operands = given[0] if type(given[0]) in (tuple, list) else given
+    equation = equation.replace("...", "") if _has_no_batch(equation, operands) else equation
+    if len(operands) == 1 and (view := np.einsum(equation, *operands)).ndim == operands[0].ndim:
+        return view
+    return evaluate(np.einsum, Kind.PROMOTING, [equation, *operands], {})
 
 
 def _has_no_batch(equation: str, operands: Any) -> bool:

@@ -96,6 +96,11 @@ def _expand(input: Any, *given: Any, size: Any = None) -> Any:
     return input if shape == input.shape else np.broadcast_to(input, shape)
 
 
+def _broadcast_tensors(*tensors: Any) -> Any:
+    pairs = zip(tensors, np.broadcast_arrays(*tensors), strict=True)
+    return tuple(old if old.shape == new.shape else new for old, new in pairs)
+
+
 def _split(input: Any, split_size_or_sections: Any = None, dim: Any = 0, *, split_size: Any = None) -> Any:
     given = fixed(split_size if split_size_or_sections is None else split_size_or_sections)
     length = input.shape[along := axis(input, dim)]
@@ -146,7 +151,7 @@ spell_all(
         "unflatten": _unflatten,
         "expand broadcast_to": _expand,
         "expand_as": lambda input, other: _expand(input, other.shape),
-        "broadcast_tensors": lambda *tensors: tuple(np.broadcast_arrays(*tensors)),
+        "broadcast_tensors": _broadcast_tensors,
         "transpose swapaxes swapdims": lambda input, dim0, dim1: np.swapaxes(
             input, axis(input, dim0), axis(input, dim1)
         ),
@@ -154,6 +159,7 @@ spell_all(
         "permute": lambda input, *given, dims=None: np.transpose(input, sizes(given or (dims,))),
         "movedim moveaxis": lambda input, source, destination: np.moveaxis(input, source, destination),
         "diagonal": _diagonal,
+        "linalg.diagonal": lambda input, *, offset=0, dim1=-2, dim2=-1: _diagonal(input, offset, dim1, dim2),
         "contiguous": lambda input: (
             input
             if not input.is_masked and is_contiguous(input) and not input.is_transposed

@@ -10,7 +10,7 @@ import numpy as np
 
 from credit_numba.rowwise.frontend import refusals, spelling
 from credit_numba.rowwise.frontend.made import settled
-from credit_numba.rowwise.frontend.outside.owners import TORCH_FUNCTIONS
+from credit_numba.rowwise.frontend.outside.owners import RAW_LOSSES, TORCH_FUNCTIONS
 from credit_numba.rowwise.frontend.promotion import is_float
 from credit_numba.rowwise.frontend.purity import RANDOM, unwatched
 from credit_numba.rowwise.frontend.tracer import Function, Tracer, lift, tracers_in
@@ -46,7 +46,14 @@ _WITH_INPLACE = (
     "mish",
     "hardtanh",
     "hardswish",
+    "hardsigmoid",
+    "threshold",
 )
+# Where these change nothing, PyTorch gives the tensor itself, which `no_grad` does not cut off.
+_MAY_RETURN_INPUT = {
+    *("to", "type", "type_as", "float", "double", "half", "bfloat16"),
+    *("contiguous", "flatten", "positive", "dropout", "as_tensor", "asarray", "broadcast_tensors"),
+}
 _RESHAPING_IN_PLACE = ("squeeze_", "unsqueeze_", "transpose_", "t_", "swapaxes_", "swapdims_")
 _ADVICE = {
     "rand_like randn_like randint_like bernoulli multinomial normal uniform exponential gumbel_softmax "
@@ -60,6 +67,7 @@ _ADVICE = {
     "batch_norm instance_norm": "it needs other rows, or a batch axis. Use F.layer_norm or F.group_norm",
     "conv1d conv2d avg_pool1d max_pool1d interpolate": "use x.unfold(-1, size, step) with a reduction, "
     "or np.convolve",
+    " ".join(RAW_LOSSES): "its options differ from those of torch.nn.functional's; call that one",
     "scaled_dot_product_attention": "write it with torch.softmax and @",
     "scatter_reduce index_reduce": "of reductions by index, scatter_add and index_add work",
     "fft rfft ifft irfft stft": "there is no FFT. Call it outside, and pass the real and imaginary parts in",
@@ -122,7 +130,13 @@ def call(name: str, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
         inspect.signature(entry.function).bind(*given, **named)
     except TypeError as error:
         raise refusals.refusal(f"`{name}` cannot take these arguments in a row function: {error}") from None
-    result = evaluate(entry.function, entry.kind, given, named)
+    if name in _MAY_RETURN_INPUT:
+        result = dtypes.map_results(
+            lambda each: each if id(each) in map(id, given) else detached_if_no_grad(each),
+            entry.function(*given, **named),
+        )
+    else:
+        result = evaluate(entry.function, entry.kind, given, named)
     result = result if dtype is None or is_float(result) else dtypes.cast(result, dtype)
     return result if target is None else written(target, result)
 

@@ -14,6 +14,12 @@ from credit_numba.errors import ArgumentError, RowFunctionError
 from tests.support.as_torch import F, arguments, assert_as_torch, prepared, torch
 
 X = arguments()["x"]
+checkpoint = pytest.importorskip("torch.utils.checkpoint").checkpoint
+
+
+class RoundThrough(torch.autograd.Function):
+    forward = staticmethod(lambda context, x: x.round())
+    backward = staticmethod(lambda context, upstream: upstream)
 
 
 def standardised(x):
@@ -185,6 +191,16 @@ def test_both_spellings_may_mix_where_they_agree():
         (lambda x: F.kl_div(x, x, reduction="batchmean"), 'use reduction="sum"'),
         (lambda x: F.cross_entropy(x, x.argmax(), x), 'cancel its weight; use reduction="none"'),
         (lambda x: x * torch.arange(2**40), "arange's length"),
+        (lambda x: RoundThrough.apply(x * 4), "credit.custom_grad"),
+        (lambda x: checkpoint(torch.exp, x, use_reentrant=False), "with no checkpoint"),
+        (lambda x: x.exp() if torch.is_grad_enabled() else x, "cannot read the grad mode"),
+        (lambda x: x.exp() * getattr(x, "requires_grad", False), "differentiated as a whole"),
+        (lambda x: torch.vmap(torch.exp)(x), "apply them to the row function itself"),
+        (lambda x: torch.kl_div(x, x.exp()), "torch.nn.functional's; call that one"),
+        (lambda x: setattr(x.clone(), "data", x.round()), r"write x.data.copy_\("),
+        (lambda x: setattr(x.exp(), "requires_grad", False), r"use x.detach\("),
+        (lambda x: setattr(x * 2, "flat", 0), r"write x\[...\] = values"),
+        (lambda x: setattr(x * 2, "real", 0), r"write x\[...\] = values"),
     ],
 )
 def test_a_refusal_names_the_line_and_the_fix(body, message):
@@ -242,6 +258,53 @@ def python_under_no_grad(x):
 @pytest.mark.parametrize("body", [with_no_grad, only_no_grad, python_under_no_grad, lambda x: x * doubled(x)])
 def test_no_grad(body):
     assert_as_torch(body)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        *["double()", "to(x.dtype)", "type_as(x)", "contiguous()", "flatten()", "positive()", "clone()"],
+        *["view(-1)", "reshape(24)", "squeeze()", "t()", "expand_as(x)", "ravel()", "to(copy=True)"],
+        *["permute(0)", "transpose(0, 0)", "movedim(0, 0)", "narrow(0, 0, 24)", "float().double()"],
+    ],
+)
+def test_under_no_grad_only_a_call_that_returns_its_tensor_keeps_the_gradient(call):
+    assert_as_torch(f"with torch.no_grad(): z = x.{call}; z * x", tolerance=1e-6)
+
+
+@pytest.mark.parametrize("call", ["as_tensor(x)", "broadcast_tensors(x, a)[0]", "broadcast_tensors(x, a)[1]"])
+def test_under_no_grad_a_function_may_return_its_tensor_too(call):
+    assert_as_torch(f"with torch.no_grad(): z = torch.{call}; z * x")
+
+
+def test_a_half_precision_row_keeps_its_gradient_through_a_cast_to_its_own_dtype():
+    def body(x):
+        z = x * 2
+        with torch.no_grad():
+            return z.half()
+
+    assert_as_torch(body, tolerance=1e-2, dtype=torch.float16)
+
+
+@pytest.mark.parametrize("mode", ["set_grad_enabled(False)", "set_grad_enabled(True)", "enable_grad()"])
+def test_a_grad_mode_is_a_sign_of_pytorch(mode):
+    assert_as_torch(f"with torch.{mode}: s = x.max(); x / s / x.std()")
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "z = x.clone(); z.data.copy_(z.data.round()); z",
+        "torch.linalg.diagonal(x.view(2, 3, 4)), torch.linalg.diagonal(x.view(2, 3, 4), offset=1, dim1=0)",
+        "z = x * 1; torch.as_tensor(z).mul_(2); z",
+        "z = x * 1; torch.einsum('ij->ji', z.view(4, 6))[0].mul_(2); z, torch.einsum('...i->...', z)",
+        "torch.einsum('...i,...i->...', [x, n.double()]), torch.einsum('i,j->ij', x, y)",
+        "torch.atan2(q, q * 2), torch.atan2(q, x)",
+        "q.hardshrink(), F.threshold(x * 1, 0.5, 2, True), F.hardsigmoid(x * 1, True)",
+    ],
+)
+def test_less_usual_forms(line):
+    assert_as_torch(line, tolerance=1e-7)  # PyTorch's slope of hardsigmoid is a float32
 
 
 def test_the_callers_no_grad_is_not_the_bodys():
