@@ -33,17 +33,17 @@ _CLOCK = (
 )
 _JAX = "a body cannot compute with JAX; use NumPy's functions, and pass JAX's arrays as arguments"
 _TYPE = "`type` would see a stand-in for the array or number; use isinstance, which answers as in NumPy"
-_DISTRIBUTION = (
-    "torch.distributions cannot take a row function's values; write the formula, "
-    "as in -(x.softmax(-1) * x.log_softmax(-1)).sum(-1) for an entropy"
-)
-_AUTOGRAD = {
-    ("torch.autograd.function", "apply"): "the backward of a torch.autograd.Function cannot be traced; "
+# PyTorch's Python that cannot take a traced value, by its module and its function.
+_REFUSED_IN_TORCH = {
+    r"torch\.distributions.*": "torch.distributions cannot take a row function's values; write the formula, "
+    "as in -(x.softmax(-1) * x.log_softmax(-1)).sum(-1) for an entropy",
+    r"torch\.autograd\.function:apply": "the backward of a torch.autograd.Function cannot be traced; "
     "write it as credit.custom_grad(forward, backward)",
-    ("torch.utils.checkpoint", "checkpoint"): "a row function's gradient always recomputes its body; "
+    r"torch\.utils\.checkpoint:checkpoint": "a row function's gradient always recomputes its body; "
     "call the function itself, with no checkpoint",
+    r"torch\._functorch\.apis:.*": "torch.func and vmap cannot take a row function's values; "
+    "apply them to the row function itself",
 }
-_TRANSFORM = "torch.func and vmap cannot take a row function's values; apply them to the row function itself"
 _GRAD_MODE = (
     "one trace serves calls with and without gradients, so it cannot read the grad mode; "
     "read it outside, and pass it as an argument"
@@ -156,12 +156,8 @@ class _Watch:
             self._bystander = frame
             if _has_traced(frame):
                 self._report(frame.f_back, _JAX)
-        elif module.startswith("torch.distributions") and _has_traced(frame):
-            self._report(frame, _DISTRIBUTION)
-        elif (reason := _AUTOGRAD.get((module, frame.f_code.co_name))) and _has_traced(frame):
+        elif (reason := _torch_refusal(module, frame.f_code.co_name)) and _has_traced(frame):
             self._report(frame, reason)
-        elif module == "torch._functorch.apis" and _has_traced(frame):
-            self._report(frame, _TRANSFORM)
         elif module.startswith("cupy.random"):
             self._report(frame, RANDOM)
         elif not _is_library(frame):
@@ -191,6 +187,14 @@ class _Watch:
 
 def _module(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__"))
+
+
+@functools.lru_cache(1024)
+def _torch_refusal(module: str, function: str) -> str | None:
+    name = f"{module}:{function}"
+    return next(
+        (reason for pattern, reason in _REFUSED_IN_TORCH.items() if re.fullmatch(pattern, name)), None
+    )
 
 
 def _has_traced(frame: FrameType) -> bool:
