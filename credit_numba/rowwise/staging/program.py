@@ -158,11 +158,15 @@ class Program:
         steps = [at for each in self.all_passes if each.domain == domain for at in each.body.lane_steps]
         return max([self.nodes[at].primitive.group for at in steps], default=1)
 
+    @property
+    def is_patched(self) -> bool:
+        """Whether it fills a result, and then writes a few of its columns again."""
+        return any(each.patch for each in self.outputs)
+
     @functools.cached_property
     def packs(self) -> bool:
         """Whether several rows can share a block."""
-        is_patched = any(each.patch for each in self.outputs)
-        return not is_patched and all(self.nodes[at].primitive.packs for at in self.steps)
+        return not self.is_patched and all(self.nodes[at].primitive.packs for at in self.steps)
 
     @functools.cached_property
     def splits(self) -> bool:
@@ -170,9 +174,7 @@ class Program:
         arrays = [self.nodes[at].operands[0] for each in self.all_passes for at in each.prologue.loads]
         if any(each.iteration for each in self.stages) or any(at in self.tables.slot_of for at in arrays):
             return False
-        if any(each.patch for each in self.outputs):
-            return False
-        return all(self.nodes[at].primitive.splits for at in self.steps)
+        return not self.is_patched and all(self.nodes[at].primitive.splits for at in self.steps)
 
     def words(self, stage: Pass) -> int:
         """The 32-bit words that a stage's totals fill."""

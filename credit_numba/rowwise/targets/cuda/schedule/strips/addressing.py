@@ -58,8 +58,7 @@ def obstacle(program: Program) -> str | None:
         steps = [each for each in steps if not (isinstance(each, Store) and each.every == 1)]
     # A column belongs to one thread, in the fallback too.
     is_alike = program.ordered_domains == other.ordered_domains
-    is_patched = any(each.patch for each in program.outputs)
-    if is_patched or not (is_alike and all(isinstance(each, Carry | LaneScan) for each in steps)):
+    if program.is_patched or not (is_alike and all(isinstance(each, Carry | LaneScan) for each in steps)):
         return "a strip runs only elementwise code, indexing, reductions and scans; leave out strip"
     return None
 
