@@ -8,7 +8,7 @@ import numpy as np
 from credit_numba.intrinsics.bits import key_dtype
 from credit_numba.intrinsics.convert import INT32
 from credit_numba.rowwise.frontend import refusals
-from credit_numba.rowwise.frontend.promotion import as_bool, is_float, promoted
+from credit_numba.rowwise.frontend.promotion import as_bool, promoted
 from credit_numba.rowwise.frontend.tracer import Tracer, implements, lift
 from credit_numba.rowwise.functions import elementwise
 from credit_numba.rowwise.functions.elementwise import astype
@@ -16,7 +16,7 @@ from credit_numba.rowwise.functions.groups import Groups
 from credit_numba.rowwise.functions.views import stored
 from credit_numba.rowwise.primitives.derivatives import Slope
 from credit_numba.rowwise.primitives.elementwise import apply
-from credit_numba.rowwise.primitives.keys import column_of, packed, tying_keys
+from credit_numba.rowwise.primitives.keys import column_of, ranked
 
 _EMPTY = "a row function takes an extreme of no elements in some row; give max or min an `initial=` value"
 
@@ -116,14 +116,7 @@ def _first_place_of(operation: str) -> Callable[..., Tracer]:
         _require_elements(groups)
         values = groups.values
         if key_dtype(values.dtype) == INT32 and groups.size < 2**31:
-            # One pass. NumPy finds a NaN first in either direction.
-            is_highest = operation == "maximum"
-            keys = tying_keys(values if is_highest or not is_float(values) else -values)
-            place = column_of(
-                groups.fold(
-                    "minimum", packed(~keys if is_highest or is_float(values) else keys, groups.places)
-                )
-            )
+            place = column_of(groups.fold("minimum", ranked(operation, values, groups.places)))  # one pass
         else:
             matches = (values == groups.repeated(groups.fold(operation, values))) | (values != values)
             place = groups.fold("minimum", elementwise.where(matches, groups.places, groups.size))

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from credit_numba.intrinsics.bits import from_key, joined_words, key_dtype, to_key
-from credit_numba.intrinsics.convert import INT64
+from credit_numba.intrinsics.arithmetic import OPERATIONS
+from credit_numba.intrinsics.bits import from_key, joined_words, key_dtype, scalar_dtype, to_key
+from credit_numba.intrinsics.convert import FLOAT32, INT32, INT64
 from credit_numba.rowwise.frontend.promotion import is_float
 from credit_numba.rowwise.frontend.tracer import Tracer, bind
 from credit_numba.rowwise.ir.steps import Instruction
@@ -37,14 +38,25 @@ class FromKey(Instruction):
 
 
 @dataclass(frozen=True)
-class Pack(Instruction):
-    instructions = 1
+class Ranked(Instruction):
+    """A float32 or int32 value's key above its place, which is under 2**31.
+
+    The least of them has the first place of the extreme. NumPy finds a NaN first in either direction.
+    """
+
+    extreme: str  # "maximum" or "minimum"
+    instructions = 4  # in a reduction, which ranks only the extreme of each vector
 
     def infer(self, *types: Type) -> Type:
         return broadcast(INT64, types)
 
     def compute(self, *values: Any) -> Any:
-        return joined_words(*values)
+        (value, place), is_highest = values, self.extreme == "maximum"
+        if scalar_dtype(value) != FLOAT32:
+            return joined_words(OPERATIONS["invert"](value) if is_highest else value, place)
+        # Either way -0.0 becomes 0.0, with which it ties.
+        signed = OPERATIONS["add" if is_highest else "subtract"](np.float32(0), value)
+        return joined_words(OPERATIONS["invert"](to_key(signed)), place)
 
 
 def tying_keys(row: Any) -> Any:
@@ -54,9 +66,10 @@ def tying_keys(row: Any) -> Any:
     return bind(ToKey(), row)
 
 
-def packed(keys: Any, columns: Any) -> Any:
-    """An int32 key above a column that is under 2**31."""
-    return bind(Pack(), keys, columns)
+def ranked(extreme: str, values: Any, places: Any) -> Any:
+    """Of values that have int32 keys."""
+    position = values.graph.cast(values.position, FLOAT32 if is_float(values) else INT32)
+    return bind(Ranked(extreme), Tracer(values.graph, position), places)
 
 
 def column_of(packed: Any) -> Any:

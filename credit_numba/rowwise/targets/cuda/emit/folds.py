@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from credit_numba.intrinsics.arithmetic import OPERATIONS, multiply_add
+from credit_numba.intrinsics.convert import FLOAT32, HALF_DTYPES
 from credit_numba.intrinsics.definition import Intrinsic, macro
+from credit_numba.intrinsics.extremes import extreme_of_halves, first_place
 from credit_numba.rowwise.ir.node import Node
 from credit_numba.rowwise.staging.passes import Pass
 from credit_numba.rowwise.staging.sweeps import StraightLine
@@ -56,8 +58,19 @@ def combined(nodes: Sequence[Node], operation: str, total: Any, term: int, value
     return OPERATIONS[operation](total, values[term])
 
 
+def _is_widened_half(nodes: Sequence[Node], node: Node) -> bool:
+    return (node.op, node.dtype) == ("cast", FLOAT32) and nodes[node.operands[0]].dtype in HALF_DTYPES
+
+
 def folded(nodes: Sequence[Node], operation: str, term: int, elements: Sequence[Values]) -> Any:
     """The node `term` of each element, folded in order."""
+    node = nodes[term]
+    if (operation, node.op) == ("minimum", "ranked") and len(elements) > 1:
+        ranked, places = [[values[at] for values in elements] for at in node.operands]
+        extreme = folded(nodes, node.primitive.extreme, node.operands[0], elements)
+        return node.primitive.compute(extreme, first_place(extreme, ranked, places))
+    if operation in ("maximum", "minimum") and _is_widened_half(nodes, node):
+        return extreme_of_halves(operation, [values[node.operands[0]] for values in elements])
     total = elements[0][term]
     for values in elements[1:]:
         total = combined(nodes, operation, total, term, values)
