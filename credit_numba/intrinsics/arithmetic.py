@@ -17,10 +17,11 @@ from numba.cuda import types
 
 from credit_numba.intrinsics.definition import Intrinsic, lowered_by
 from credit_numba.intrinsics.emitter import Emitter, Value
+from credit_numba.intrinsics.logarithm import COARSE, PRECISE, logarithm
 from credit_numba.intrinsics.machine import Scalar
 
 Emit = Callable[..., Value]
-_LOG2_E = "0f3FB8AA3B"
+_LOG2_E, _HALF_LOG2_E = "0f3FB8AA3B", "0f3F38AA3B"
 _SMALLEST_NORMAL = 2.0**-126
 
 
@@ -132,6 +133,13 @@ def _emit_exp(code: Emitter, value: Value) -> Value:
         return _libdevice("exp")(code, value)
     # Half of libdevice's instructions, for a relative error of at most about 1e-7 * (2 + |x|).
     ptx = f"{{ .reg .f32 power; mul.f32 power, $1, {_LOG2_E}; ex2.approx.f32 $0, power; }}"
+    return code.asm(ptx, [value.llvm], [types.float32], pure=True)
+
+
+def _emit_coarse_exp(code: Emitter, value: Value) -> Value:
+    """A square has subnormal results with no test for them, at twice the hardware's error."""
+    ptx = f"""{{ .reg .f32 root; mul.f32 root, $1, {_HALF_LOG2_E}; ex2.approx.ftz.f32 root, root;
+        mul.rn.f32 $0, root, root; }}"""
     return code.asm(ptx, [value.llvm], [types.float32], pure=True)
 
 
@@ -252,6 +260,11 @@ OPERATIONS: dict[str, Intrinsic] = {
     "remainder": _by_kind(np.remainder, integers=_numba(operator.mod)),
     "power": _by_kind(operator.pow, _libdevice("pow"), _numba(operator.pow)),
     "exp": _by_kind(np.exp, _emit_exp),
+    "coarse_exp": _by_kind(np.exp, _emit_coarse_exp),
+    "short_log": logarithm(PRECISE, takes_subnormals=True),
+    "short_log_of_normal": logarithm(PRECISE, takes_subnormals=False),
+    "coarse_log": logarithm(COARSE, takes_subnormals=True),
+    "coarse_log_of_normal": logarithm(COARSE, takes_subnormals=False),
     "quick_exp": _quick(f"mul.f32 step, $1, {_LOG2_E}; ex2.approx.ftz.f32 $0, step;", np.exp),
     "quick_exp2": _quick("ex2.approx.ftz.f32 $0, $1;", np.exp2),
     # Near 1 its error is about 2e-7, however small the result.

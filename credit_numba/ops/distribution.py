@@ -21,8 +21,8 @@ class Distribution:
         self.log_weights: Any = masked_product(shifted(logits), 1 / (temperature * NATS_PER_BIT))
         self.finite_log_weights = np.clip(self.log_weights, _MASKED, None)
         self.weights = call("quick_exp2", self.log_weights)
-        total = self.weights.sum()
-        self.inverse_total, self.log_total = 1 / total, np.log2(total)
+        self.total = self.weights.sum()
+        self.inverse_total, self.log_total = 1 / self.total, np.log2(self.total)
 
     def expected(self, values: Any) -> Any:
         """Normalised after the sum, so that it can share a pass with the total."""

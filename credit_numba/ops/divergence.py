@@ -11,7 +11,7 @@ from credit_numba.ops.sharded import with_sharding_rule
 from credit_numba.rowwise.decorator import row_op
 from credit_numba.rowwise.frontend.definition import Taken
 from credit_numba.rowwise.frontend.tracer import call
-from credit_numba.rowwise.functions.elementwise import stop_gradient, with_slope
+from credit_numba.rowwise.functions.elementwise import multiply_add, stop_gradient, with_slope
 from credit_numba.rowwise.primitives.derivatives import Slope
 
 
@@ -67,15 +67,17 @@ def jsd(
     may_be_end, beta = not numbers.is_plain(beta), numbers.checked("beta", beta)
     if numbers.is_fixed_at(beta, 0) or numbers.is_fixed_at(beta, 1):
         return _finished(_kl(p, q) if beta else _kl(q, p), reduction)
-    mixture = p.weights * ((1 - beta) * p.inverse_total) + q.weights * (beta * q.inverse_total)
-    log_mixture = call("quick_log2", np.maximum(mixture, np.finfo(mixture.dtype).tiny))
+    # In the units of the student's weights, so that no element need subtract a total's logarithm.
+    share, tiny = beta * p.total * q.inverse_total, np.finfo(p.total.dtype).tiny
+    log_mixture = call("quick_log2", multiply_add(p.weights, 1 - beta, multiply_add(q.weights, share, tiny)))
 
-    def to_mixture(each: Distribution) -> Any:
-        log_ratio = each.finite_log_weights - each.log_total - log_mixture
-        # The mixture minimises the loss, and probabilities sum to 1, so the ratio's own gradient is 0.
-        return each.expected(with_slope(log_ratio, Slope.NONE_TO_FIRST_ORDER)) * NATS_PER_BIT
+    def stationary(log_ratio: Any) -> Any:
+        """The mixture minimises the loss, and probabilities sum to 1, so a ratio's own gradient is 0."""
+        return with_slope(log_ratio, Slope.NONE_TO_FIRST_ORDER)
 
-    divergence = (1 - beta) * to_mixture(p) + beta * to_mixture(q)
+    from_p, from_q = [each.expected(stationary(each.finite_log_weights - log_mixture)) for each in (p, q)]
+    from_q = from_q + stationary(np.log2(p.total / q.total))
+    divergence = ((1 - beta) * from_p + beta * from_q) * NATS_PER_BIT
     if may_be_end:
         divergence = np.where(beta == 0, _kl(q, p, beta != 0), divergence)
         divergence = np.where(beta == 1, _kl(p, q, beta != 1), divergence)

@@ -54,7 +54,7 @@ def compile_traced(traced: Traced, overwritten: Collection[str] = ()) -> Compila
         batch = batch.with_passive(name, blank((), of_total.results[0].dtype))
 
     addressable = {name for name, role in batch.roles.items() if role in (Role.ROW, Role.SHARED)}
-    lowered = lower(simplified, addressable - set(overwritten), graph.is_long)
+    lowered = lower(simplified, addressable - set(overwritten), graph.is_long, traced.is_coarse)
     _observe("lowering", lowered.graph.nodes, lowered.roots, is_lowered=True)
 
     program, sizes, names, parameters = extract(lowered, batch, bool(overwritten))

@@ -97,9 +97,7 @@ def _sum(left: Any, right: Any) -> Any:
             | right
             | {number: _sum(left[number], right[number]) for number in left.keys() & right.keys()}
         )
-    return Tracer(
-        left.graph, apply(left.graph, "add", *(left + right).node.operands, slope=Slope.OF_GRADIENTS)
-    )
+    return Tracer(left.graph, apply(left.graph, "add", *(left + right).node.operands, slope=Slope.FUSIBLE))
 
 
 def _depending_on(graph: Graph, order: Sequence[int], variables: set[int]) -> set[int]:

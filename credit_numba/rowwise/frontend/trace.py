@@ -54,6 +54,13 @@ class Traced(NamedTuple):
         """Whether its rows are coarse enough for the "quick_" operations."""
         return self.row_dtype in HALF_DTYPES
 
+    @property
+    def is_coarse(self) -> bool:
+        """Whether every row of floats that it reads or writes has 16 bits or fewer."""
+        rows = [node.dtype for node in self.graph.nodes if node.op == "input" and node.is_row]
+        rows += [output.dtype for output in self.outputs if output.role is Role.ROW]
+        return self.is_quick and not {FLOAT32, FLOAT64} & set(rows)
+
     def of_total(self, position: int) -> "Traced":
         """The function whose one result is this value over all rows."""
         total = _Results(self.graph, self.batch, {}).of(None, [Tracer(self.graph, position)])

@@ -115,6 +115,11 @@ def masked_product(masked: Any, factor: Any) -> Tracer:
     return keeping_kind("multiply", masked, factor, slope=Slope.MASKED)
 
 
+def multiply_add(left: Any, right: Any, addend: Any) -> Tracer:
+    """`left * right + addend`, which for a row is one instruction."""
+    return keeping_kind("add", left * right, addend, slope=Slope.FUSIBLE)
+
+
 def with_slope(value: Any, slope: Slope) -> Any:
     if not isinstance(value, Tracer):
         return value

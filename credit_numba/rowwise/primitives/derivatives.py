@@ -24,7 +24,7 @@ class Slope(enum.Enum):
         "a product whose first factor may be -inf where no gradient flows, and then adds none to the second"
     )
     INDEXED = "a `where` that gives an element if its index is inside the row, and NaN or 0 otherwise"
-    OF_GRADIENTS = "a sum of gradients, which may be fused with a product"
+    FUSIBLE = "a sum, as of gradients, that may be fused with a product"
 
 
 def _times(slope: Callable[..., Any]) -> tuple[Rule]:

@@ -27,6 +27,13 @@ _MEANINGS = {
 NEUTRAL = {"multiply": 1, "divide": 1, "subtract": 0}
 _INSTRUCTIONS = {
     **dict.fromkeys(["exp", "exp2", "quick_exp", "quick_exp2", "quick_log2", "quick_reciprocal"], 3),
+    **{
+        "coarse_exp": 3,
+        "coarse_log_of_normal": 9,
+        "coarse_log": 12,
+        "short_log_of_normal": 16,
+        "short_log": 19,
+    },
     "quotient": 5,
     **dict.fromkeys(["divide", "sqrt"], 10),
     **dict.fromkeys(["tanh", "log", "log2", "log10", "log1p", "expm1", "erf", "cbrt", "hypot"], 22),
@@ -91,12 +98,14 @@ class Operation(Instruction):
             return _expit(graph, operands[0], is_quick=name != "expit")
         if name in ("floor_divide", "remainder") and node.level > Level.CALL:
             return _by_power_of_two(graph, name, *operands)
-        return graph.add(Operation(name, self.slope if self.slope is Slope.OF_GRADIENTS else None), *operands)
+        return graph.add(Operation(name, self.slope if self.slope is Slope.FUSIBLE else None), *operands)
 
     def lower(self, rewrite: Any, *operands: int) -> int:
         if self.name == "divide":
             return _divide(rewrite.graph, *operands)
-        if self.slope is Slope.OF_GRADIENTS and rewrite.node.is_row:
+        if self.name in ("bounded_divide", "times_reciprocal"):
+            return _bounded_divide(rewrite.graph, self.name == "bounded_divide", *operands)
+        if self.slope is Slope.FUSIBLE and rewrite.node.is_row:
             for term, addend in (operands, operands[::-1]):
                 if (fused := _fused(rewrite.graph, term, addend)) is not None:
                     return fused
@@ -195,6 +204,17 @@ def _fused(graph: Builder, term: int, addend: int) -> int | None:
     fused = _fused(graph, product, addend)
     # In this form the assembler can predicate the multiply-add, and needs no selection.
     return None if fused is None else apply(graph, "where", condition, fused, addend)
+
+
+def _bounded_divide(graph: Builder, is_rounded: bool, dividend: int, divisor: int) -> int:
+    """`_divide` where nothing can overflow. Unless it `is_rounded`, it may be 1.5 out in the last place."""
+    reciprocal = apply(graph, "divide", graph.constant(1, FLOAT32), divisor)
+    estimate = apply(graph, "multiply", dividend, reciprocal)
+    if not is_rounded:
+        return estimate
+    # These signs keep that of a zero.
+    excess = apply(graph, "multiply_add", estimate, divisor, apply(graph, "negative", dividend))
+    return apply(graph, "multiply_add", excess, apply(graph, "negative", reciprocal), estimate)
 
 
 def _divide(graph: Any, dividend: int, divisor: int) -> int:

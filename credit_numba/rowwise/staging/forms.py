@@ -11,6 +11,7 @@ from credit_numba.rowwise.ir.builder import Builder
 from credit_numba.rowwise.ir.node import ancestors
 from credit_numba.rowwise.ir.primitive import Reach
 from credit_numba.rowwise.primitives.elementwise import apply
+from credit_numba.rowwise.staging.cheaper import CheaperForms
 from credit_numba.rowwise.staging.lower import Lower
 from credit_numba.rowwise.staging.simplify import Simplify
 
@@ -70,8 +71,9 @@ def _may_fall_back(graph: Graph, form: Form) -> bool:
     )
 
 
-def lower(simplified: Forms, addressable: Collection[str], is_long: bool) -> Forms:
-    nodes, rewrite = simplified.graph.nodes, Lower(simplified.graph, addressable, is_long)
+def lower(simplified: Forms, addressable: Collection[str], is_long: bool, is_coarse: bool) -> Forms:
+    cheaper = CheaperForms(simplified.graph, simplified.roots, is_coarse).names()
+    nodes, rewrite = simplified.graph.nodes, Lower(simplified.graph, addressable, is_long, cheaper)
 
     def written_directly(output: Output) -> Output:
         """A group's first thread writes its value, and a sparse row is filled and then patched."""

@@ -7,6 +7,7 @@ from credit_numba.rowwise.ir.node import Node
 from credit_numba.rowwise.ir.primitive import Primitive, Reach
 from credit_numba.rowwise.ir.rewrite import Rewrite
 from credit_numba.rowwise.ir.steps import LaneStep
+from credit_numba.rowwise.primitives.elementwise import Operation
 from credit_numba.rowwise.primitives.table import Store, is_table
 from credit_numba.rowwise.staging.sweeps import ends_a_pass, swept_operands
 
@@ -79,10 +80,12 @@ class KernelBuilder(Builder):
 class Lower(Rewrite):
     graph: KernelBuilder
 
-    def __init__(self, old: Builder, addressable: Collection[str], is_long: bool) -> None:
-        """The `addressable` inputs may be read at any column."""
+    def __init__(
+        self, old: Builder, addressable: Collection[str], is_long: bool, cheaper: dict[int, str]
+    ) -> None:
+        """The `addressable` inputs may be read at any column. `cheaper` names some nodes' replacements."""
         super().__init__(old, KernelBuilder(is_long))
-        self.addressable = addressable
+        self.addressable, self._cheaper = addressable, cheaper
         self.loop_nodes = {
             node.primitive.number: at for at, node in enumerate(old.nodes) if node.op == "loop"
         }
@@ -90,7 +93,8 @@ class Lower(Rewrite):
 
     def rule(self, position: int, *operands: int) -> int:
         self.position, self.node = position, self.old.nodes[position]
-        return self.node.primitive.lower(self, *operands)
+        name = self._cheaper.get(position)
+        return (Operation(name) if name else self.node.primitive).lower(self, *operands)
 
     def own_table(self, value: int, user: int) -> int:
         """A table that the old node `user` may change in place. It is filled again each time that runs."""

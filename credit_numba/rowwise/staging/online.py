@@ -55,4 +55,5 @@ def _exponent(nodes: Sequence[Node], total: int) -> int | None:
     With another factor, the terms of masked columns could overflow before a larger maximum makes them 0.
     """
     term = nodes[nodes[total].operands[0]]
-    return term.operands[0] if nodes[total].op == "reduce add" and term.op in ("exp", "quick_exp") else None
+    is_exponential = term.op in ("exp", "quick_exp", "coarse_exp")
+    return term.operands[0] if nodes[total].op == "reduce add" and is_exponential else None

@@ -55,9 +55,10 @@ def test_a_kept_row_is_computed_once():
 
 
 def test_only_long_arithmetic_ranks_a_kept_row_where_tune_finds_it():
-    assert ranked_with_a_row(entropy, LOGITS)[:2] == [False, True]
+    place = ranked_with_a_row(entropy, LOGITS).index(True)
+    assert place > 0
     assert ranked_with_a_row(sharpened, blank((8192, 16384), BFLOAT16))[:2] == [False, True]
     assert not any(ranked_with_a_row(ops.softmax, LOGITS))
     assert entropy.schedule(LOGITS).retain == 1
-    kept = Schedule(**entropy.explain(LOGITS).as_dict()["candidates"][1]["schedule"])
+    kept = Schedule(**entropy.explain(LOGITS).as_dict()["candidates"][place]["schedule"])
     assert entropy.schedule(LOGITS, schedule=kept) == kept

@@ -1,0 +1,75 @@
+"""Chooses shorter forms of the float32 exponential, logarithm and division, for a simplified graph.
+
+An element that a function picks out is a node of its own by now, but must still equal its place in the row.
+So a form that changes any bits is taken by all of a function's nodes of that kind, or by none.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from credit_numba.intrinsics.convert import FLOAT32
+from credit_numba.rowwise.ir.builder import Builder
+from credit_numba.rowwise.ir.node import ancestors
+from credit_numba.rowwise.ir.types import Level
+from credit_numba.rowwise.staging.ranges import ranges_of
+
+_FAR_FROM_SUBNORMAL = 2.0**-100  # adding a subnormal number to it changes nothing
+
+
+class CheaperForms:
+    def __init__(self, graph: Builder, roots: Sequence[int], is_coarse: bool) -> None:
+        """`is_coarse` allows errors of about 1e-6."""
+        live = ancestors(graph.nodes, roots)
+        self._nodes, self._roots, self._is_coarse = graph.nodes, set(roots), is_coarse
+        self._ranges = ranges_of(graph, live)
+        self._users, self._by_op = defaultdict[int, list[int]](list), defaultdict[str, list[int]](list)
+        for at in live:
+            node = graph.nodes[at]
+            for operand in node.operands:
+                self._users[operand].append(at)
+            if node.dtype == FLOAT32 and node.level > Level.CALL:
+                self._by_op[node.op].append(at)
+
+    def names(self) -> dict[int, str]:
+        """The operation that replaces each of some nodes."""
+        return self._exponentials() | self._logarithms() | self._divisions()
+
+    def _has_rows(self, positions: Sequence[int]) -> bool:
+        """Otherwise they take no time, and stay as exact as they can be."""
+        return any(self._nodes[at].is_row for at in positions)
+
+    def _exponentials(self) -> dict[int, str]:
+        found = self._by_op["exp"]
+        quick = [at for at in found if self._is_swamped(at)]
+        if self._is_coarse and self._has_rows(list(set(found) - set(quick))):
+            return dict.fromkeys(found, "coarse_exp")
+        return dict.fromkeys(quick, "quick_exp")
+
+    def _is_swamped(self, position: int) -> bool:
+        """Whether it is only ever added to numbers beside which a subnormal one is nothing."""
+        return position not in self._roots and all(
+            self._nodes[user].op == "add"
+            and max(self._ranges[at].low for at in self._nodes[user].operands) >= _FAR_FROM_SUBNORMAL
+            for user in self._users[position]
+        )
+
+    def _logarithms(self) -> dict[int, str]:
+        if not self._has_rows(found := self._by_op["log"]):
+            return {}
+        name = "coarse_log" if self._is_coarse else "short_log"
+        lowest = {at: self._ranges[self._nodes[at].operands[0]].low for at in found}
+        return {at: name + "_of_normal" * (low >= _FAR_FROM_SUBNORMAL) for at, low in lowest.items()}
+
+    def _divisions(self) -> dict[int, str]:
+        names = {}
+        for at in self._by_op["divide"]:
+            dividend, divisor = self._nodes[at].operands
+            above, below = self._ranges[dividend], self._ranges[divisor]
+            is_bounded = above.low >= 0 and above.high <= 1 and below.low >= 1 and below.is_positive
+            if not (is_bounded and self._nodes[dividend].is_row) or self._nodes[divisor].is_row:
+                continue
+            # A softmax's exponential is less exact than this product, which is 1 only where it should be.
+            is_alone = sum(self._nodes[user].op == "divide" for user in self._users[divisor]) == 1
+            is_rough = self._is_coarse and is_alone and self._nodes[dividend].op == "exp"
+            names[at] = "times_reciprocal" if is_rough else "bounded_divide"
+        return names
