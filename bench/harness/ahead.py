@@ -1,7 +1,14 @@
-"""Compiles a sweep's kernels on all cores, for this process to launch."""
+"""Compiles a sweep's kernels on all cores, for another process to launch."""
 
+import contextlib
 import functools
-from collections.abc import Callable, Hashable, Iterable
+import os
+import pickle
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 from bench.harness.environment import core_count
@@ -10,7 +17,10 @@ from bench.harness.pool import Pool
 from credit_numba.gpu.compiler import Binary, binary_of, compilation_key
 from credit_numba.kernel.backend import Source
 
-Kernels = list[tuple[Source, tuple[Any, ...]]]  # each with its arguments
+Kernel = tuple[Source, tuple[Any, ...]]  # with its arguments
+Kernels = list[Kernel]
+
+_POLL_SECONDS, _PATIENCE_SECONDS = 0.02, 180
 
 
 def compile_ahead(
@@ -35,7 +45,63 @@ def _compile_all(compile_one: Callable[[Any], Binary], places: list[Any], until:
 
 def _compile(kernels_of: Callable[[Any], Kernels], arch: str, place: tuple[Hashable, int]) -> Binary:
     job, number = place
-    source, arguments = kernels_of(job)[number]
+    return _binary(*kernels_of(job)[number], arch)
+
+
+def _binary(source: Source, arguments: tuple[Any, ...], arch: str) -> Binary:
     binary = binary_of(source, arguments, arch)
     source.compiled.clear()  # a thousand kernels' IR would fill the memory
     return binary
+
+
+@contextlib.contextmanager
+def compiling_meanwhile(
+    kernel_of: Callable[[Any], Kernel], arch: str
+) -> Iterator[Callable[[Sequence[Hashable]], list[Path]]]:
+    """It gives a function that starts on the jobs, in order, and returns the file for each to `collect`."""
+    is_over, threads = threading.Event(), []
+    with tempfile.TemporaryDirectory() as folder, Pool(core_count(), _give_way) as pool:
+
+        def compile_all(paths: dict[Hashable, Path]) -> None:
+            for job, outcome in pool.run_all(functools.partial(_compile_job, kernel_of, arch), list(paths)):
+                (draft := Path(folder, "draft")).write_bytes(pickle.dumps(outcome))
+                draft.replace(paths[job])
+                if is_over.is_set():
+                    return
+
+        def start(jobs: Sequence[Hashable]) -> list[Path]:
+            paths = {job: Path(folder, str(number)) for number, job in enumerate(jobs)}
+            threads.append(threading.Thread(target=compile_all, args=(paths,), daemon=True))
+            threads[-1].start()
+            return list(paths.values())
+
+        try:
+            yield start
+        finally:
+            is_over.set()
+            for thread in threads:
+                thread.join()
+
+
+def _give_way() -> None:
+    """To the process that times."""
+    os.nice(10)
+
+
+def _compile_job(kernel_of: Callable[[Any], Kernel], arch: str, job: Hashable) -> Binary:
+    return _binary(*kernel_of(job), arch)
+
+
+def collect(kernel: Kernel, arch: str, path: Path) -> str | None:
+    """Wait for the kernel's binary, and give it to its source. Returns the reason if there is none."""
+    source, key, until = kernel[0], compilation_key(kernel[1], arch), time.monotonic() + _PATIENCE_SECONDS
+    if key in source.binaries:
+        return None
+    while not path.exists():
+        if time.monotonic() > until:
+            return f"it was not compiled in {_PATIENCE_SECONDS} s"
+        time.sleep(_POLL_SECONDS)
+    if isinstance(outcome := pickle.loads(path.read_bytes()), Failure):
+        return outcome.reason
+    source.binaries[key] = outcome
+    return None

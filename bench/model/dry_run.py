@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 from unittest import mock
 
+import torch
+
 from bench.harness.timing import as_tuple
 from bench.model import points, traffic
 from bench.model.functions import FUNCTIONS
@@ -12,11 +14,11 @@ from credit_numba.cost.calibrate import Bench
 from credit_numba.gpu.timing import Stopwatch
 
 
-def _stopwatch(device: Any, stream: int | None = None) -> Any:
+def _stopwatch(*arguments: Any) -> Any:
     watch = mock.create_autospec(Stopwatch, instance=True)
     watch.replay.side_effect = lambda graph: graph()
     watch.median_seconds.side_effect = lambda graphs, rounds: [1e-3] * len(graphs)
-    return contextlib.nullcontext(watch)
+    return watch
 
 
 def _bench(device: Any, watch: Any) -> Any:
@@ -26,16 +28,21 @@ def _bench(device: Any, watch: Any) -> Any:
 
 
 def _record(watch: Any, plan: Any, arguments: Any, sets: Sequence[Any], scratch: Any) -> Any:
-    """The dry run's swept function, on the CPU."""
-    *inputs, output = (buffer.owner for buffer in sets[-1])
-    return lambda: output.copy_(*as_tuple(FUNCTIONS["rms_norm"].op(*inputs, schedule=plan.schedule)))
+    """The swept function, on the CPU."""
+    op, tensors = FUNCTIONS[plan.source_of.__self__.name].op, [buffer.owner for buffer in sets[-1]]
+    given = dict(zip(plan.compilation.input_names, tensors, strict=False))
+    return lambda: list(map(torch.Tensor.copy_, tensors[len(given) :], as_tuple(op(**given))))
 
 
 STAND_INS = {
     "bench.model.suite.open_device": lambda ordinal: None,
-    "bench.model.suite.stopwatch": _stopwatch,
+    "bench.model.suite.stopwatch": lambda device: contextlib.nullcontext(),
     "bench.model.suite.Bench": _bench,
-    "bench.model.suite._ARENA_BYTES": 0,
+    "bench.model.suite.compiling_meanwhile": lambda *arguments: contextlib.nullcontext(list),
+    "bench.model.suite.collect": lambda *arguments: None,
+    "bench.model.sweep.Stopwatch": _stopwatch,
+    "bench.model.sweep._ARENA_BYTES": 0,
+    "bench.model.sweep._registers": lambda plan: 32,
     "bench.model.sweep.tuning.record": _record,
     "bench.model.traffic.measure": lambda: {
         point.function: dict.fromkeys(traffic.SCHEDULES, 1) for point in points.TRAFFIC

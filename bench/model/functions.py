@@ -55,6 +55,38 @@ def scaled_tanh(x: Any, weight: Any) -> Any:
 
 
 @_taking("matrix")
+def z_score(x: Any) -> Any:
+    return (x - x.mean()) / x.std()
+
+
+@_taking("logits")
+def cumsum(x: Any) -> Any:
+    return np.cumsum(x)
+
+
+@_taking("matrix")
+def entropy(x: Any) -> Any:
+    e = np.exp(x - x.max())
+    p = e / e.sum()
+    return -(p * np.log(p + 1e-12)).sum()
+
+
+@_taking("matrix")
+def argmax(x: Any) -> Any:
+    return np.argmax(x)
+
+
+@_taking("matrix")
+def median(x: Any) -> Any:
+    return np.median(x)
+
+
+@_taking("logits")
+def top_k(x: Any) -> Any:
+    return np.sort(x)[-50:]
+
+
+@_taking("matrix")
 def log_softmax(x: Any) -> Any:
     return x - _log_sum_exp(x)
 
@@ -93,3 +125,24 @@ def min_max_scale(x: Any) -> Any:
 @_taking("matrix", "matrix")
 def distillation_gradient(student: Any, teacher: Any) -> Any:
     return np.exp(student - _log_sum_exp(student)) - np.exp(teacher - _log_sum_exp(teacher))
+
+
+@_taking("matrix")
+def running_maximum(x: Any) -> Any:
+    return np.maximum.accumulate(x)
+
+
+@_taking("matrix")
+def nearest(x: Any) -> Any:
+    return np.argmin(np.abs(x))
+
+
+@_taking("weights", "weights")
+def divergence(p: Any, q: Any) -> Any:
+    p, q = p / p.sum(), q / q.sum()
+    return ((p - q) * np.log(p / q)).sum()
+
+
+@_taking("matrix")
+def upper_quartile(x: Any) -> Any:
+    return np.quantile(x, 0.75)

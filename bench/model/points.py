@@ -1,7 +1,7 @@
 """The shapes that are swept: those that the model is fitted to, and those that judge it."""
 
 import random
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ from bench.harness.schedules import parsed
 from bench.model.functions import FUNCTIONS
 from bench.rows.points import EXTRA_POINTS, HEADLINE_WIDTH, MAIN_POINTS, argument_shape
 from credit_numba import Schedule
-from credit_numba.kernel.buffer import blank
+from credit_numba.kernel.buffer import Buffer, blank
 from credit_numba.rowwise.function import row_function
 from credit_numba.rowwise.runtime.plan import Plan, Target, target_of
 
@@ -24,17 +24,30 @@ class Point(NamedTuple):
     rows: int
     width: int
     dtype: str = "float32"
+    run: int = 1  # rows that lie side by side, as for `axis=1` of `[rows / run, width, run]`
+    padding: int = 0  # elements that are skipped after the axis that is innermost in memory
 
     def __str__(self) -> str:
-        return f"{self.function}-{self.rows}x{self.width}-{self.dtype}"
+        layout = f"-runs_of_{self.run}" * (self.run > 1) + "-sliced" * bool(self.padding)
+        return f"{self.function}-{self.rows}x{self.width}-{self.dtype}{layout}"
 
     def shapes(self) -> list[tuple[int, ...]]:
         return [argument_shape(kind, self.rows, self.width) for kind in FUNCTIONS[self.function].arguments]
 
+    def layouts(self) -> tuple[Buffer, ...]:
+        """They have no memory, and are enough to plan and compile. The rows are along the last axis."""
+
+        def layout(shape: tuple[int, ...]) -> Buffer:
+            if shape != (self.rows, self.width):
+                return blank(shape, np.dtype(self.dtype))
+            shape = shape if self.run == 1 else (self.rows // self.run, self.width, self.run)
+            whole = blank((*shape[:-1], shape[-1] + self.padding), np.dtype(self.dtype))
+            return whole._replace(shape=shape).with_axes((0, 1) if self.run == 1 else (0, 2, 1))
+
+        return tuple(map(layout, self.shapes()))
+
     def arguments(self) -> dict[str, Any]:
-        """Layouts with no memory, which are enough to plan and compile."""
-        blanks = tuple(blank(shape, np.dtype(self.dtype)) for shape in self.shapes())
-        return row_function(FUNCTIONS[self.function].op).take(blanks, {})
+        return row_function(FUNCTIONS[self.function].op).take(self.layouts(), {})
 
     def plan(self, target: Target, wanted: Schedule | None = None) -> Plan:
         function = row_function(FUNCTIONS[self.function].op)
@@ -84,6 +97,41 @@ def _drawn(*cases: tuple[str, str, bool]) -> Iterator[Point]:
                 yield Point(function, rows, width, dtype)
 
 
+_LARGE_WIDTH_BANDS = ((8, 50), (50, 400), (400, 3000), (3000, 25000), (25000, 200000), (200000, 2**21))
+_MEBIBYTE_BANDS = ((2, 16), (16, 100), (100, 512))  # of one input
+_SHORT_RUNS, _PADDING = (2, 40), 3
+
+
+def _large(function: str, dtype: str, layout: str, bands: Iterable[int] = range(6)) -> list[Point]:
+    """Three sizes at a width from each band, since they can share kernels.
+
+    `layout` has any of the words odd and sliced, and for strided rows one of columns, images and thin.
+    """
+    draw, words = random.Random(f"{function} {dtype} {layout}"), layout.split()
+
+    def between(low: float, high: float) -> int:
+        length = int(low * (high / low) ** draw.random())
+        return length | 1 if "odd" in words else length & -(2 ** max(0, length.bit_length() - 3))
+
+    def point(width: int, mebibytes: tuple[int, int]) -> Point:
+        elements = between(*(each << 20 for each in mebibytes)) // np.dtype(dtype).itemsize
+        rows, run = max(2, elements // width), 1
+        if "columns" in words:
+            run = rows = between(rows, rows)
+        elif "images" in words:
+            run = between(min(rows, _SHORT_RUNS[1]), rows)
+        elif "thin" in words:
+            run = between(_SHORT_RUNS[0], min(rows, _SHORT_RUNS[1]))
+        return Point(function, max(1, rows // run) * run, width, dtype, run, _PADDING * ("sliced" in words))
+
+    widths = [between(*_LARGE_WIDTH_BANDS[band]) for band in bands]
+    return [point(width, size) for width in widths for size in _MEBIBYTE_BANDS]
+
+
+def _at(function: str, dtype: str, widths: Iterable[int], row_counts: Sequence[int]) -> list[Point]:
+    return [Point(function, rows, width, dtype) for width in widths for rows in row_counts]
+
+
 PAPER = [Point(point.workload, point.rows, point.width) for point in MAIN_POINTS]
 # The paper's negative controls that are row functions: an elementwise one, and one with a scalar output.
 CONTROLS = [
@@ -93,35 +141,50 @@ SOFTMAX_GIBIBYTE = [Point("softmax", 2**28 // 2**power, 2**power) for power in r
 SOFTMAX_HUGE = [Point("softmax", 1, 2**24), Point("softmax", 32, 2**22)]
 TRAFFIC = [point for point in PAPER if point.width == HEADLINE_WIDTH]
 
+# Neighbours share kernels, and the kinds take turns, so that a run that is cut short has some of each.
 FIT = [
     *PAPER,
     *CONTROLS,
+    *_large("softmax", "float32", "columns"),
+    *_drawn(("softmax", "float32", False)),
+    *SOFTMAX_GIBIBYTE,
+    *SOFTMAX_HUGE,
+    *_at("softmax", "float32", (2**20, 2**21, 6_000_000), (6, 40)),
+    *_large("variance", "bfloat16", "images"),
+    *_large("z_score", "float32", "sliced"),
+    *_drawn(("softmax", "bfloat16", True)),
+    *_at("softmax", "bfloat16", (13, 197, 2_500_001), (24,)),
+    *_at("softmax", "bfloat16", (13, 197), (200_000, 1_000_000)),
+    *_large("cumsum", "float32", "dense"),
+    *_large("z_score", "bfloat16", "odd columns"),
+    *_drawn(("variance", "float32", True)),
+    *_large("entropy", "bfloat16", "dense"),
+    *_large("softmax_logits_backward", "float32", "thin"),
+    *_drawn(("layer_norm_backward", "float32", True), ("softmax", "bfloat16", False)),
+    *_large("argmax", "float16", "odd"),
+    *_large("cumsum", "float32", "images", (0, 2, 3, 5)),
+    *_drawn(("scaled_tanh", "bfloat16", False), ("sum_of_squares", "float32", False)),
+    *_large("entropy", "float32", "sliced images", (0, 1, 3, 4)),
+    *_large("z_score", "float64", "odd"),
+    *_at("top_k", "float32", (32000, 151936), (1, 16, 128, 1024)),
+    *_large("median", "float32", "dense", (1, 3, 4)),
+    *_large("argmax", "float32", "odd images", (0, 2, 4, 5)),
+    *_drawn(("quantize_rows", "float32", False), ("gate", "float32", False)),
+    *_large("softmax", "float16", "odd sliced thin", (0, 1, 3, 5)),
+    *_large("variance", "bfloat16", "sliced"),
+    *_large("z_score", "float64", "images", (1, 2, 4)),
+    *_drawn(("pearson_backward", "float32", False), ("lars_step", "float32", False)),
+    *_large("cumsum", "bfloat16", "odd sliced", (0, 2, 4)),
+    *_large("entropy", "float64", "dense", (1, 4)),
     *(
         Point(p.workload, p.rows, p.width, p.dtype)
         for p in EXTRA_POINTS
         if p.workload == "layer_norm_backward"
     ),
-    *SOFTMAX_GIBIBYTE,
-    *SOFTMAX_HUGE,
-    *_drawn(
-        ("softmax", "float32", False),
-        ("softmax", "bfloat16", False),
-        ("softmax", "bfloat16", True),
-        ("layer_norm_backward", "float32", False),
-        ("layer_norm_backward", "float32", True),
-        ("pearson_backward", "float32", False),
-        ("weighted_variance_backward", "float32", False),
-        ("lars_step", "float32", False),
-        ("quantize_rows", "float32", False),
-        ("variance", "float32", True),
-        ("gate", "float32", False),
-        ("sum_of_squares", "float32", False),
-        ("scaled_tanh", "bfloat16", False),
-    ),
 ]
 # No function here is in FIT.
-HELD_OUT = list(
-    _drawn(
+HELD_OUT = [
+    *_drawn(
         ("log_softmax", "bfloat16", False),
         ("logsumexp", "bfloat16", True),
         ("rms_norm", "float32", True),
@@ -130,5 +193,17 @@ HELD_OUT = list(
         ("cosine", "float32", False),
         ("min_max_scale", "float32", True),
         ("distillation_gradient", "float32", False),
-    )
-)
+    ),
+    *_large("log_softmax", "float32", "columns", (1, 3)),
+    *_large("logsumexp", "bfloat16", "odd images", (0, 4)),
+    *_large("min_max_scale", "float16", "sliced thin", (2,)),
+    *_large("cosine", "float64", "images", (2,)),
+    *_large("min_max_scale", "float64", "sliced", (0, 3)),
+    *_at("log_softmax", "float32", (1_500_000,), (12, 64)),
+    *_large("running_maximum", "float32", "odd", (1, 4)),
+    *_large("nearest", "float32", "dense", (0, 4)),
+    *_large("divergence", "float32", "dense", (2, 4)),
+    *_large("upper_quartile", "float32", "dense", (3,)),
+]
+# The parts that are swept. The workloads are for GPUs other than the H100.
+SWEPT = {"fit": list(dict.fromkeys(FIT)), "held-out": list(dict.fromkeys(HELD_OUT)), "workloads": PAPER}

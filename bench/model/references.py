@@ -8,6 +8,17 @@ from torch.nn import functional
 from bench.rows import reference
 from bench.rows.points import WORKLOADS
 
+
+def _entropy(x: Any) -> Any:
+    p = x.softmax(-1)
+    return -(p * (p + 1e-12).log()).sum(-1)
+
+
+def _divergence(p: Any, q: Any) -> Any:
+    p, q = p / p.sum(-1, True), q / q.sum(-1, True)
+    return ((p - q) * (p / q).log()).sum(-1)
+
+
 REFERENCES: dict[str, Callable[..., Any]] = {
     **{name: getattr(reference, name) for name in WORKLOADS},
     "softmax": lambda x: (x.softmax(-1),),
@@ -15,6 +26,12 @@ REFERENCES: dict[str, Callable[..., Any]] = {
     "gate": lambda x, y: (functional.silu(x) * y,),
     "sum_of_squares": lambda x: (x.square().sum(-1),),
     "scaled_tanh": lambda x, weight: (weight * (x / x.abs().mean(-1, keepdim=True)).tanh(),),
+    "z_score": lambda x: ((x - x.mean(-1, True)) / x.std(-1, correction=0, keepdim=True),),
+    "cumsum": lambda x: (x.cumsum(-1),),
+    "entropy": lambda x: (_entropy(x),),
+    "argmax": lambda x: (x.argmax(-1),),
+    "median": lambda x: (x.quantile(0.5, -1),),
+    "top_k": lambda x: (x.topk(50).values.flip(-1),),
     "log_softmax": lambda x: (x.log_softmax(-1),),
     "logsumexp": lambda x: (x.logsumexp(-1),),
     "rms_norm": lambda x, weight: (functional.rms_norm(x, weight.shape, weight, 1e-6),),
@@ -23,4 +40,8 @@ REFERENCES: dict[str, Callable[..., Any]] = {
     "cosine": lambda x, y: (functional.cosine_similarity(x, y, dim=-1),),
     "min_max_scale": lambda x: ((x - x.amin(-1, True)) / (x.amax(-1, True) - x.amin(-1, True)),),
     "distillation_gradient": lambda student, teacher: (student.softmax(-1) - teacher.softmax(-1),),
+    "running_maximum": lambda x: (x.cummax(-1).values,),
+    "nearest": lambda x: (x.abs().argmin(-1),),
+    "divergence": lambda p, q: (_divergence(p, q),),
+    "upper_quartile": lambda x: (x.quantile(0.75, -1),),
 }

@@ -1,25 +1,31 @@
 """The sweeps that the cost models are fitted to, and judged by."""
 
+import argparse
 import contextlib
 import functools
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import torch
 
-from bench.harness.ahead import compile_ahead
+from bench.harness.ahead import collect, compiling_meanwhile
 from bench.harness.contest import Contest, Form, Verdict
 from bench.harness.gpu_lock import exit_if_hung
 from bench.harness.inductor import compiled
 from bench.harness.results import Record
-from bench.harness.suite import Sharing, Task
+from bench.harness.runner import matches
+from bench.harness.schedules import spelled
+from bench.harness.suite import Task
 from bench.harness.timing import Tensors
-from bench.model import points, traffic
+from bench.model import points, rivals, traffic
 from bench.model.functions import FUNCTIONS
-from bench.model.points import Case, Point
+from bench.model.points import SWEPT, Case, Point
 from bench.model.references import REFERENCES
-from bench.model.sweep import inputs_of, kernels_of, sweep
+from bench.model.sweep import inputs_of, sweep
 from bench.rows.check import check_rows
+from credit_numba import Schedule
 from credit_numba.cost.calibrate import Bench
 from credit_numba.gpu.device import open_device
 from credit_numba.gpu.timing import stopwatch
@@ -27,63 +33,100 @@ from credit_numba.rowwise.explain.crossover import paper_variants, rates_of
 from credit_numba.rowwise.runtime.plan import target_of
 from credit_numba.rowwise.targets.cuda.schedule.memory import shared_bytes
 
-# Taken from the driver once, since kernels are slow for a while after memory is returned to it.
-_ARENA_BYTES = 10 << 30
-_SWEPT = {"fit": points.FIT, "held-out": points.HELD_OUT}
+_HANG_SECONDS = 20
+
+
+@dataclass(eq=False)
+class _Sweeping(Task):
+    binaries: dict[Schedule, Path] = field(default_factory=dict)  # where each will be, once it is compiled
 
 
 class Model(Contest):
-    """Sweep every ranked schedule, to fit the chooser and to judge it and the published model.
+    """Sweep the ranked schedules, to fit the chooser and to judge it and the published model.
 
-    Its parts are fit (which has the paper's points), held-out, softmax and traffic.
+    Its parts are fit (which has the paper's points), held-out, softmax, traffic, and for GPUs other than the
+    H100, workloads. `python -m bench.model.rivals` counts their kernels.
     """
 
-    sharing, least_calls = Sharing.ONE_PROCESS, 2
+    least_calls = 2
+
+    def __init__(self, options: argparse.Namespace) -> None:
+        super().__init__(options)
+        self.has_ceiling = any(
+            each.part == "softmax" and matches(each.name, options.points) for each in self.points()
+        )
+        if not self.is_dry:
+            # It times while the other cores compile, and is replaced if a kernel breaks it.
+            options.workers = 1
 
     def points(self) -> Sequence[Case]:
-        parts = _SWEPT | {"softmax": points.SOFTMAX_GIBIBYTE + points.SOFTMAX_HUGE}
+        parts = SWEPT | {"softmax": points.SOFTMAX_GIBIBYTE + points.SOFTMAX_HUGE}
         if self.is_dry:
-            parts = {"held-out": [Point("rms_norm", 3, 40)], "softmax": [Point("softmax", 1, 64)]}
-        cases = [Case(part, point) for part, shapes in parts.items() for point in dict.fromkeys(shapes)]
+            parts = {
+                "fit": [Point("argmax", 12, 9, "float16", run=6, padding=3)],
+                "held-out": [Point("rms_norm", 3, 40)],
+                "softmax": [Point("softmax", 1, 64)],
+            }
+        cases = [Case(part, point) for part, shapes in parts.items() for point in shapes]
         return [*cases, Case("fit/controls"), Case("traffic")]
 
     def contenders(self, point: Case) -> Sequence[str]:
         has_peers = point.part == "softmax" and point.point not in points.SOFTMAX_GIBIBYTE
         return ["ours", "compile", "torch"] if has_peers else ["ours"]
 
+    def tasks(self, point: Case, contenders: list[str]) -> list[Task]:
+        return [_Sweeping(point, contenders)] if point.part in SWEPT else super().tasks(point, contenders)
+
     @contextlib.contextmanager
     def session(self, tasks: Sequence[Task], until: float) -> Iterator[None]:
-        self._device = open_device(0)
-        self._target, self._stream = target_of(self._device), torch.cuda.Stream()
-        swept = [task.point.point for task in tasks if task.point.part in _SWEPT]
-        in_workers = self._target._replace(backend=None)
-        compile_ahead(functools.partial(kernels_of, in_workers), swept, in_workers.limits.target, until)
-        with stopwatch(self._device, self._stream.cuda_stream) as self._watch:
-            with torch.cuda.stream(self._stream):
-                torch.empty(_ARENA_BYTES * bool(swept), dtype=torch.uint8, device=self.device)
+        if not (swept := [task for task in tasks if isinstance(task, _Sweeping)]):
+            yield
+            return
+        target = target_of(open_device(0))._replace(backend=None)
+        with compiling_meanwhile(functools.partial(rivals.kernel_of, target), target.limits.target) as start:
+            chosen, jobs = rivals.chosen([task.point for task in swept], target), dict[Any, Any]()
+            for task, own in zip(swept, chosen, strict=True):
+                for each in own:
+                    jobs.setdefault(each.kernel, (task.point.point, each.schedule))
+            paths = dict(zip(jobs, start(list(jobs.values())), strict=True))
+            for task, own in zip(swept, chosen, strict=True):
+                task.binaries = {each.schedule: paths[each.kernel] for each in own}
+            print(rivals.summary(chosen), flush=True)
             yield
 
     def measure(self, task: Task) -> list[Record]:
-        case = task.point
-        if case.part == "softmax":
+        if isinstance(task, _Sweeping):
+            return [self._sweep(task)]
+        if task.point.part == "softmax":
             return super().measure(task)
-        if case.part in _SWEPT:
-            with torch.cuda.stream(self._stream), exit_if_hung():
-                return [sweep(case.name, case.point, self._target, self._watch, self.device)]
-        figures = {"bytes": traffic.measure()} if case.part == "traffic" else self._controls()
-        return [Record(case.name, "ours", figures)]
+        figures = {"bytes": traffic.measure()} if task.point.part == "traffic" else self._controls()
+        return [Record(task.point.name, "ours", figures)]
+
+    def _sweep(self, task: _Sweeping) -> Record:
+        target = target_of(open_device(0))
+        plans = rivals.plans_of(task.point.point, target, list(task.binaries))
+        failures = {
+            plan: reason
+            for plan, path in zip(plans, task.binaries.values(), strict=True)
+            if (reason := collect((plan.source, plan.kernel_arguments()), target.limits.target, path))
+        }
+        with task.suspecting("ours"), exit_if_hung(_HANG_SECONDS):
+            record = sweep(task.point, [plan for plan in plans if plan not in failures], self.device)
+        record.sweep |= {spelled(plan.schedule): reason for plan, reason in failures.items()}
+        return record
 
     def _controls(self) -> dict[str, Any]:
         """The published model's inputs: the card's rates, and the time that each cluster size adds."""
-        profile, seconds = self._target.costs.profile, dict[str, dict[str, float]]()
-        with stopwatch(self._device) as watch:
-            bench = Bench(self._device, watch)
+        target = target_of(device := open_device(0))
+        profile, seconds = target.costs.profile, dict[str, dict[str, float]]()
+        with stopwatch(device) as watch:
+            bench = Bench(device, watch)
             for point in points.PAPER[: 1 if self.is_dry else None]:
-                problem = point.plan(self._target).problem
+                problem = point.plan(target).problem
                 barriers = 2 * len(problem.program.stages)
                 twin = bench.control_seconds(point.rows, 1, 0, barriers)
                 added = seconds.setdefault(str(point), {})
-                for size, variant in paper_variants(problem, profile, self._target.limits).items():
+                for size, variant in paper_variants(problem, profile, target.limits).items():
                     nbytes = shared_bytes(variant, (point.width,))
                     added[str(size)] = bench.control_seconds(point.rows, size, nbytes, barriers) - twin
         return {"rates": rates_of(profile)._asdict(), "seconds": seconds}

@@ -1,47 +1,74 @@
-"""Times and checks every ranked schedule at one point, as `op.tune` would time it."""
+"""Times and checks schedules at one point, as `op.tune` would time them."""
 
+import contextlib
+import functools
 import statistics
 import timeit
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
-from bench.harness.ahead import Kernels
+from bench.harness.failure import report_failure
 from bench.harness.inputs import random_tensors
 from bench.harness.results import Record
 from bench.harness.schedules import spelled
 from bench.harness.timing import Tensors, poison
 from bench.model.functions import FUNCTIONS
-from bench.model.points import Point
+from bench.model.points import Case, Point
 from bench.model.references import REFERENCES
 from bench.rows.check import TOLERANCES, error_of
+from credit_numba.errors import CreditError
 from credit_numba.gpu.timing import Stopwatch
 from credit_numba.kernel.buffer import Buffer
 from credit_numba.rowwise.runtime import tuning
-from credit_numba.rowwise.runtime.plan import Plan, Target
+from credit_numba.rowwise.runtime.plan import Plan
 
 # After one round, schedules within this factor of the best get more, and their median counts.
 CONTENDING, ROUNDS = 1.25, 5
 CHECKED_ELEMENTS = 2**21
+# Taken from the driver once, since kernels are slow for a while after memory is returned to it.
+_ARENA_BYTES = 10 << 30
+_HEAD_START_CYCLES = 2_000_000  # for the host, which shares its cores with the compilers
+
+
+@functools.cache
+def _room(device: str, l2_bytes: int) -> tuple[Any, torch.Tensor]:
+    """A stream, and the memory that flushes L2. That lies in the arena, and so keeps it from being freed."""
+    with torch.cuda.stream(stream := torch.cuda.Stream()):
+        torch.empty(_ARENA_BYTES, dtype=torch.uint8, device=device)
+        return stream, torch.empty(3 * l2_bytes, dtype=torch.uint8, device=device)
+
+
+@contextlib.contextmanager
+def _stopwatch(device: str, l2_bytes: int) -> Iterator[Stopwatch]:
+    stream, flushed = _room(device, l2_bytes)
+    with torch.cuda.stream(stream):
+        yield (watch := Stopwatch(stream.cuda_stream, flushed.data_ptr(), len(flushed)))
+        watch.forget()
+
+
+def _strided(memory: torch.Tensor, layout: Buffer) -> torch.Tensor:
+    return memory.as_strided(layout.shape, [stride // layout.dtype.itemsize for stride in layout.strides])
+
+
+def _length(layout: Buffer) -> int:
+    low, high = layout.extent
+    return (high - low) // layout.dtype.itemsize
 
 
 def inputs_of(point: Point, device: str) -> Tensors:
-    return random_tensors(FUNCTIONS[point.function].arguments, point.shapes(), point.dtype, device)
+    layouts, kinds = point.layouts(), FUNCTIONS[point.function].arguments
+    memory = random_tensors(kinds, [(_length(each),) for each in layouts], point.dtype, device)
+    return tuple(map(_strided, memory, layouts))
 
 
-def _rivals(point: Point, target: Target) -> list[Plan]:
-    """The point's plan under each legal schedule that the chooser ranks."""
-    plan = point.plan(target)
-    return [plan.using(variant) for variant in plan.ranking().legal]
-
-
-def kernels_of(target: Target, point: Point) -> Kernels:
-    return [(plan.source, plan.kernel_arguments()) for plan in _rivals(point, target)]
-
-
-def _empty(blanks: list[Buffer], device: str) -> Tensors:
-    return tuple(torch.empty(b.shape, dtype=getattr(torch, b.dtype.name), device=device) for b in blanks)
+def _empty(layouts: list[Buffer], device: str) -> Tensors:
+    return tuple(
+        _strided(torch.empty(_length(each), dtype=getattr(torch, each.dtype.name), device=device), each)
+        for each in layouts
+    )
 
 
 def _buffers(tensors: Any) -> list[Buffer]:
@@ -52,26 +79,49 @@ def _buffers(tensors: Any) -> list[Buffer]:
 class _Checker:
     """Compares rows spread from the last to the first with float64."""
 
-    def __init__(self, point: Point, inputs: Tensors) -> None:
+    def __init__(self, point: Point, inputs: Tensors, outputs: Tensors) -> None:
         step = -(-point.rows // max(2, CHECKED_ELEMENTS // point.width)) | 1  # odd, to meet every alignment
-        self._rows = slice((point.rows - 1) % step, None, step)
-        wide = [(each[self._rows] if each.ndim == 2 else each).double() for each in inputs]
-        self._truths = REFERENCES[point.function](*wide)
+        leading = inputs[0].shape[:-1]
+        rows = (*[slice(None)] * leading.index(max(leading)), slice((max(leading) - 1) % step, None, step))
+        wide = [(each[rows] if each.ndim > 1 else each).double() for each in inputs]
+        self._found, self._truths = tuple(each[rows] for each in outputs), REFERENCES[point.function](*wide)
+        self._limits = list(map(_limit, self._found, self._truths))
 
-    def poison(self, outputs: Tensors) -> None:
-        poison(tuple(output[self._rows] for output in outputs))
+    def poison(self) -> None:
+        poison(self._found)
 
-    def excess(self, outputs: Tensors) -> torch.Tensor:
+    def excess(self) -> torch.Tensor:
         """The worst error over its tolerance, or NaN. It stays on the device, so nothing waits."""
-        pairs = zip(outputs, self._truths, strict=True)
-        return torch.stack(
-            [error_of(out[self._rows], truth) / TOLERANCES[out.dtype] for out, truth in pairs]
-        ).amax()
+        errors = map(error_of, self._found, self._truths)
+        return torch.stack([error / limit for error, limit in zip(errors, self._limits, strict=True)]).amax()
 
 
-def sweep(name: str, point: Point, target: Target, watch: Stopwatch, device: str) -> Record:
-    """PyTorch's current stream must be the stopwatch's."""
-    plans = [plan for plan in _rivals(point, target) if plan.fits]
+def _limit(output: torch.Tensor, truth: torch.Tensor) -> float:
+    """Rounding loses more than the tolerance where float16 is subnormal, as in a wide softmax."""
+    if output.dtype == torch.float16:
+        return max(TOLERANCES[output.dtype], 1.25 * error_of(truth.half(), truth).item())
+    return TOLERANCES[output.dtype if output.is_floating_point() else torch.int8]
+
+
+def _registers(plan: Plan) -> int:
+    device: Any = plan.target.backend
+    return device.function_attribute(plan.source, plan.kernel_arguments(), "NUM_REGS")
+
+
+def sweep(case: Case, plans: Sequence[Plan], device: str) -> Record:
+    """The plans are in the chooser's order, and so are the record's times and registers."""
+    assert case.point is not None
+    plans = [plan for plan in plans if plan.fits]
+    with _stopwatch(device, plans[0].target.costs.profile.l2_bytes) as watch:
+        outcomes = _outcomes(case.point, plans, watch, device)
+    times: dict[str, Any] = {spelled(plan.schedule): outcomes[plan] for plan in plans}
+    choosing_ms = 1e3 * statistics.median(timeit.repeat(plans[0].ranking, number=1, repeat=3))
+    figures = {"choosing_ms": choosing_ms, "registers": list(map(_registers, plans))}
+    return Record(case.name, "ours", figures, spelled(plans[0].schedule), times)
+
+
+def _outcomes(point: Point, plans: list[Plan], watch: Stopwatch, device: str) -> dict[Plan, float | str]:
+    """Each plan's milliseconds, or why it has none."""
     first, arguments = plans[0], point.arguments()
     calls, count = tuning.rotation(first)
     input_sets = [inputs_of(point, device) for _ in range(count)]
@@ -83,25 +133,25 @@ def sweep(name: str, point: Point, target: Target, watch: Stopwatch, device: str
         for inputs, outputs in zip(input_sets, output_sets, strict=True)
     ]
     scratch = _buffers(_empty(tuning.largest_scratch(plans), device))
-    checker = _Checker(point, input_sets[-1])
+    checker = _Checker(point, input_sets[-1], output_sets[-1])
 
-    graphs, excesses = [], []
+    graphs, excesses, outcomes = {}, [], dict[Plan, float | str]()
     for plan in plans:
-        graphs.append(tuning.record(watch, plan, arguments, sets, scratch))
-        checker.poison(output_sets[-1])
-        watch.replay(graphs[-1])
-        excesses.append(checker.excess(output_sets[-1]))
-    seconds = watch.median_seconds(graphs, 1)
-    contending = [at for at, time in enumerate(seconds) if time < CONTENDING * min(seconds)]
-    medians = watch.median_seconds([graphs[at] for at in contending], ROUNDS)
-    for at, time in zip(contending, medians, strict=True):
-        seconds[at] = time
-    watch.forget()
+        try:
+            graphs[plan] = tuning.record(watch, plan, arguments, sets, scratch)
+        except CreditError as error:
+            outcomes[plan] = report_failure(f"{point}, {plan.schedule}", error).reason
+            continue
+        checker.poison()
+        watch.replay(graphs[plan])
+        excesses.append(checker.excess())
 
-    is_right = (torch.stack(excesses) <= 1).tolist()
-    times: dict[str, Any] = {
-        spelled(plan.schedule): float(f"{1e3 * time / calls:.5g}") if right else "wrong answer"
-        for plan, time, right in zip(plans, seconds, is_right, strict=True)
-    }
-    choosing_ms = 1e3 * statistics.median(timeit.repeat(first.ranking, number=1, repeat=3))
-    return Record(name, "ours", {"choosing_ms": choosing_ms}, spelled(first.schedule), times)
+    def timed(among: list[Plan], rounds: int) -> dict[Plan, float]:
+        torch.cuda._sleep(_HEAD_START_CYCLES)  # noqa: SLF001
+        return dict(zip(among, watch.median_seconds([graphs[plan] for plan in among], rounds), strict=True))
+
+    seconds = timed(list(graphs), 1)
+    seconds |= timed([plan for plan in graphs if seconds[plan] < CONTENDING * min(seconds.values())], ROUNDS)
+    for plan, excess in zip(graphs, torch.stack(excesses).tolist(), strict=True):
+        outcomes[plan] = float(f"{1e3 * seconds[plan] / calls:.5g}") if excess <= 1 else "wrong answer"
+    return outcomes

@@ -1,7 +1,6 @@
 """The saved sweeps are the ones that the shipped models came from, and were judged by."""
 
 import functools
-import math
 from pathlib import Path
 
 import numpy as np
@@ -10,10 +9,11 @@ import pytest
 from bench.harness.results import load
 from bench.harness.schedules import parsed
 from bench.harness.suite import CannotRunError
-from bench.model import column_sums, points, traffic
+from bench.model import column_sums, points, rivals, traffic
 from bench.pipelines import fit
 from bench.pipelines.points import LINKS, POINTS
 from bench.rows.points import WORKLOADS, Point
+from credit_numba import Schedule
 from credit_numba.cost import persistent
 from credit_numba.gpu.compiler import compilation_key
 
@@ -27,6 +27,8 @@ def test_the_chooser_is_the_one_that_was_measured():
     results = saved("model")
     for point in points.HELD_OUT:
         record = results.at(points.Case("held-out", point).name)
+        if not record.sweep:
+            continue
         first = point.plan(points.REFERENCE).ranking().legal[0]
         # The report leaves out, and counts, the points that get a kind of schedule that the sweep lacks.
         is_new_kind = first.is_resident and not any(
@@ -43,25 +45,36 @@ def test_the_constants_of_column_sums_come_from_the_saved_sweep_and_every_choice
         assert column_sums.plan_of(job).schedule in column_sums.seconds_at(results, job)
 
 
-def test_a_sweep_finds_each_kernel_that_was_compiled_ahead(monkeypatch):
-    """At this width some schedules are split and some resident, and their arguments differ."""
+def test_a_sweep_finds_each_kernel_that_is_compiled_meanwhile(monkeypatch):
+    """A schedule that the ranking lacks stands for one that fails to compile."""
     pytest.importorskip("torch")
     from bench.harness import ahead
-    from bench.model.sweep import kernels_of
 
-    def in_this_process(compile_one, places, until):
-        return [(place, compile_one(place)) for place in places]
+    point, arch = points.Point("sum_of_squares", 64, 64), points.REFERENCE.limits.target
+    kernel_of, schedule = (
+        functools.partial(rivals.kernel_of, points.REFERENCE),
+        point.plan(points.REFERENCE).schedule,
+    )
+    source, _ = kernel = kernel_of((point, schedule))
+    monkeypatch.setitem(vars(source), "binaries", {})
+    monkeypatch.setattr(ahead, "core_count", lambda: 1)
+    with ahead.compiling_meanwhile(kernel_of, arch) as start:
+        good, bad = start([(point, schedule), (point, Schedule(threads=96))])
+        assert ahead.collect(kernel, arch, bad).startswith("KeyError")
+        assert ahead.collect(kernel, arch, good) is None
+    assert source.binaries[compilation_key(kernel[1], arch)].cubin
 
-    kernels_of, point = functools.partial(kernels_of, points.REFERENCE), points.Point("variance", 32, 2**21)
-    for source, _ in (kernels := kernels_of(point)):
-        monkeypatch.setitem(vars(source), "binaries", {})
-        monkeypatch.setitem(vars(source), "compiled", {})
-    monkeypatch.setattr(ahead, "_compile_all", in_this_process)
-    monkeypatch.setattr(ahead, "binary_of", lambda source, *rest: (source, compilation_key(*rest)))
-    ahead.compile_ahead(kernels_of, [point], "sm_90a", math.inf)
-    keys = [(source, compilation_key(arguments, "sm_90a")) for source, arguments in kernels]
-    assert [source.binaries[key] for source, key in keys] == keys
-    assert len({key for _, key in keys}) > 2
+
+def test_rivals_share_a_kernel_only_if_their_sources_and_arguments_agree():
+    """At this width some schedules are split and some resident, and their arguments differ."""
+    cases = [points.Case("held-out", points.Point("variance", rows, 2**21)) for rows in (32, 33)]
+    kernels = {}
+    for case, own in zip(cases, rivals.chosen(cases, points.REFERENCE), strict=True):
+        for each in own:
+            source, arguments = rivals.kernel_of(points.REFERENCE, (case.point, each.schedule))
+            key = source, compilation_key(arguments, "sm_90a")
+            assert kernels.setdefault(each.kernel, key) == key
+    assert len({key for _, key in kernels.values()}) > 2
 
 
 def test_a_fit_needs_the_whole_sweep_from_an_h100():

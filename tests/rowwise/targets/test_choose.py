@@ -19,10 +19,12 @@ from credit_numba.rowwise.targets.cuda.schedule.geometry import launch_of
 
 any_point = st.builds(
     Point,
-    st.sampled_from(sorted(FUNCTIONS)),
+    st.sampled_from(sorted(FUNCTIONS.keys() - {"top_k"})),
     st.integers(0, 30).flatmap(lambda power: st.integers(1, 2**power)),
     st.integers(0, 28).flatmap(lambda power: st.integers(1, 2**power)),
     st.sampled_from(["float32", "bfloat16", "float64"]),
+    run=st.just(1),
+    padding=st.sampled_from([0, 3]),
 ).filter(lambda point: point.rows * point.width < 2**38)
 
 
@@ -44,7 +46,7 @@ def test_every_ranked_schedule_can_launch_and_has_a_time(point, limits):
     assert np.all(np.isfinite(ranking.estimates.seconds) & (ranking.estimates.seconds > 0))
     assert len({variant.schedule() for variant in ranking.legal}) == len(ranking.legal)
     for variant in ranking.legal:
-        launch_of(variant, point.rows, (point.width,)).check(limits)
+        launch_of(variant, point.rows, plan.sizes).check(limits)
 
 
 @settings(max_examples=100)
