@@ -1,7 +1,7 @@
 """The kernel: the passes over a strip, all in one launch if it is held, and otherwise one in each."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -50,7 +50,7 @@ def kernel_source(tiling: Tiling, passes: tuple[str, ...], starts_early: bool) -
 
         loop(first, sizes.strips, stride, one_strip, as_index(0))
         if tiling.cluster > 1:
-            cluster.sync()  # a peer may still be reading this block's sums
+            cluster.wait()  # a peer may still be reading this block's sums
 
     body = macro(run_thread, returns_nothing=True)
 
@@ -73,24 +73,37 @@ class _StripPasses:
         self._tiling, self._work, self._part, self._sums = tiling, tiling.work, part, sums
         self._strip, self._turn = strip, turn
         self._next, self._has_next = part.strip(following), following < sizes.strips
-        self._count = cast(sizes.pixels * tiling.work.each, FLOAT64)
+        self._share = OPERATIONS["divide"](np.float64(1), cast(sizes.pixels * tiling.work.each, FLOAT64))
         self._statistics = shared_array(tiling, "statistics")
 
     def run(self, passes: Sequence[str], eps: Any, result: Image, parameters: Any, terms: Any) -> None:
         work, part, strip, is_held = self._work, self._part, self._strip, self._tiling.is_held
+        # Loaded first, so that nothing waits for them later.
+        channel, lanes = part.channel(strip), range(work.lanes)
+        self._weights, biases = [
+            [np.float32(default) if array is None else cast(array[channel + lane], FLOAT32) for lane in lanes]
+            for array, default in zip(parameters, (1, 0), strict=True)
+        ]
         if is_held:
             part.wait()
         if "moments" in passes:
             self._sums.publish(strip, _MOMENTS, self._turn, moments.own_sums(work, part, strip, eps))
             if not is_held:
                 return
-        self._take_moments(eps, parameters)
+        self._take_moments(eps, biases)
         if "sums" in passes:
             self._add_up_gradients(terms)
         if "write" in passes:
             self._write(result)
         elif is_held:
             when(self._has_next, lambda: part.fetch_all(self._next))
+
+    def _gather(self, exchange: int, finish: Callable[..., None]) -> None:
+        """After the last one, peers may exit. An arrival at the end would wait for the block's stores."""
+        self._sums.gather(self._strip, exchange, self._turn, finish)
+        last = _SUMS if self._work.is_gradient and self._work.writes_image else _MOMENTS
+        if self._tiling.cluster > 1 and exchange == last:
+            when(OPERATIONS["invert"](self._has_next), cluster.arrive)
 
     def _of_lanes(self, line: int) -> list[Any]:
         """For each lane, its group's entry in that line of the statistics."""
@@ -100,19 +113,14 @@ class _StripPasses:
         ]
         return [runs[lane // work.run] for lane in range(work.lanes)]
 
-    def _take_moments(self, eps: Any, parameters: Any) -> None:
+    def _take_moments(self, eps: Any, biases: Sequence[Any]) -> None:
         """Sets each lane's moments, and the line that takes `near(x)` to the activation's argument."""
-        channel, lanes = self._part.channel(self._strip), range(self._work.lanes)
-        self._weights, biases = [
-            [np.float32(default) if array is None else cast(array[channel + lane], FLOAT32) for lane in lanes]
-            for array, default in zip(parameters, (1, 0), strict=True)
-        ]
 
         def finish(group: Any, linear: Any, squares: Any, origin: Any) -> None:
-            for line, each in enumerate(moments.finished(linear, squares, origin, self._count, eps)):
+            for line, each in enumerate(moments.finished(linear, squares, origin, self._share, eps)):
                 self._statistics[line, group] = each
 
-        self._sums.gather(self._strip, _MOMENTS, self._turn, finish)
+        self._gather(_MOMENTS, finish)
         self._moments = list(map(Moments, *map(self._of_lanes, range(len(Moments._fields)))))
         self._slopes = [
             multiply(each.scale, weight) for each, weight in zip(self._moments, self._weights, strict=True)
@@ -190,9 +198,9 @@ class _StripPasses:
 
         def finish(group: Any, *sums: Any) -> None:
             for line, each in enumerate(sums, first_line):
-                self._statistics[line, group] = cast(OPERATIONS["divide"](each, self._count), FLOAT32)
+                self._statistics[line, group] = cast(multiply(each, self._share), FLOAT32)
 
-        self._sums.gather(self._strip, _SUMS, self._turn, finish)
+        self._gather(_SUMS, finish)
         constants, slopes = [], []
         for each, plain, product in zip(
             self._moments, *map(self._of_lanes, (first_line, first_line + 1)), strict=True

@@ -100,9 +100,9 @@ def own_sums(work: Work, part: Part, strip: Strip, eps: Any) -> tuple[Sequence[A
     return [first for first, _ in totals], [second for _, second in totals]
 
 
-def finished(linear: Any, squares: Any, origin: Any, count: Any, eps: Any) -> Moments:
-    """From a whole group's sums."""
-    gap, mean_square = [OPERATIONS["divide"](each, count) for each in (linear, squares)]
+def finished(linear: Any, squares: Any, origin: Any, share: Any, eps: Any) -> Moments:
+    """From a whole group's sums. `share` is 1 over its size."""
+    gap, mean_square = multiply(linear, share), multiply(squares, share)
     variance = maximum(subtract(mean_square, multiply(gap, gap)), np.float64(0))
     deviation = OPERATIONS["sqrt"](add(variance, eps))
     # The mean counts too, or that of a large and constant group would overflow.

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from credit_numba.collectives.fold import fold_team
 from credit_numba.intrinsics.arithmetic import OPERATIONS, multiply_add
 from credit_numba.intrinsics.convert import FLOAT32, HALF_DTYPES
 from credit_numba.intrinsics.definition import Intrinsic, macro
@@ -84,7 +85,11 @@ class Folds:
         self._nodes, self._stage, place = nodes, stage, stage.reductions.index
         sums = stage.online.sums if stage.online else ()
         online = tuple([(place(each.total), place(each.maximum), nodes[each.total].dtype) for each in sums])
-        self.combine = combiner(tuple([nodes[at].primitive.operation for at in stage.reductions]), online)
+        self._online, self._operations = (
+            online,
+            tuple([nodes[at].primitive.operation for at in stage.reductions]),
+        )
+        self.combine = combiner(self._operations, online)
         self.start = tuple([nodes[at].primitive.identity(nodes[at].dtype) for at in stage.reductions])
 
     def of(self, elements: Sequence[Values], compute: Callable[[StraightLine, Values], list[Values]]) -> Any:
@@ -102,6 +107,23 @@ class Folds:
         totals = fold([at for at in reductions if at not in online.second.reductions], elements)
         shifts = {each.shift: _finite(totals[each.maximum], nodes[each.shift].dtype) for each in online.sums}
         return *totals.values(), *fold(online.second.reductions, compute(online.second.body, shifts)).values()
+
+    def over_lanes(self, totals: Sequence[Any], lanes: int) -> tuple[Any, ...]:
+        """As `fold_team`, for a whole warp. The maxima go first, so that each sum is rescaled only once."""
+        found = dict(enumerate(totals))
+
+        def fold(places: Sequence[int]) -> None:
+            combine = combiner(tuple([self._operations[at] for at in places]))
+            found.update(
+                zip(places, fold_team(tuple([found[at] for at in places]), combine, lanes), strict=True)
+            )
+
+        sums = [total for total, _, _ in self._online]
+        fold([at for at in found if at not in sums])
+        for total, maximum, dtype in self._online:
+            found[total] = _rescaled(totals[total], totals[maximum], _finite(found[maximum], dtype))
+        fold(sums)
+        return tuple(found.values())
 
     def finish(self, values: Values, load: Callable[[int, Any], Any]) -> None:
         """Once `values` has the row's totals: move each online sum to the shift that the function uses."""

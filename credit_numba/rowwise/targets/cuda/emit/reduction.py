@@ -6,8 +6,8 @@ This is macro code.
 import functools
 from typing import Any
 
-from credit_numba.collectives.fold import deposit_warp_totals, fold_slots, fold_team, team_mask
-from credit_numba.collectives.gather import all_gather, all_gather_async
+from credit_numba.collectives.fold import deposit_warp_totals, fold_slots, fold_team, read_slot, team_mask
+from credit_numba.collectives.gather import all_gather, all_gather_async, write_slot
 from credit_numba.collectives.reduce import sync_block
 from credit_numba.intrinsics import cluster
 from credit_numba.intrinsics.arithmetic import minimum, where
@@ -53,7 +53,7 @@ class ClusterReduction:
         self._iteration, self._reductions, self._domain = iteration, stage.reductions, stage.domain
         # Only some rows, or some iterations of a row, come to these stages. They share one set of slots.
         self._is_irregular = variant.is_fallback or stage.is_in_loop
-        self.folds = Folds(variant.program.nodes, stage)
+        self.folds, self._is_online = Folds(variant.program.nodes, stage), stage.online is not None
         self.combine, self.start = self.folds.combine, self.folds.start
 
     def over_cluster(self, partials: Any) -> Any:
@@ -64,8 +64,18 @@ class ClusterReduction:
         block_totals = self._over_block(partials)
         if variant.blocks_in(self._domain) == 1:
             return block_totals()
-        slots = self._gather(to_words(when(self._thread < variant.blocks, block_totals, partials)))
-        return fold_slots(slots, variant.blocks, partials, self.combine)
+        senders = WARP_SIZE if self._is_online else variant.blocks
+        slots = self._gather(to_words(when(self._thread < senders, block_totals, partials)))
+        return self._over_slots(slots, variant.blocks)
+
+    def _over_slots(self, slots: Array, count: int) -> Any:
+        """Online totals take two exponentials to combine, so the lanes of a warp share that work."""
+        if not self._is_online or count == 1:
+            return fold_slots(slots, count, self.start, self.combine)
+        lanes = 1 << (count - 1).bit_length()
+        slot = self._thread & (lanes - 1)
+        own = when(slot < count, lambda: read_slot(slots, slot, self.start), otherwise=self.start)
+        return self.folds.over_lanes(own, lanes)
 
     def _over_block(self, partials: Any) -> Any:
         """Returns a function, so that only the threads that need the totals fold them."""
@@ -73,8 +83,13 @@ class ClusterReduction:
             sync_block()  # all have read the last totals
         name = "reused_warp_totals" if self._is_irregular else f"warp_totals_{self._number}"
         slots, threads = self._shared[name], self._variant.threads
-        deposit_warp_totals(partials, self.combine, slots, self._thread, threads)
-        return lambda: fold_slots(slots, threads // WARP_SIZE, partials, self.combine)
+        if self._is_online:
+            words = to_words(self.folds.over_lanes(partials, WARP_SIZE))
+            when(self._thread & (WARP_SIZE - 1) < 1, lambda: write_slot(slots, self._thread >> 5, words))
+            sync_block()
+        else:
+            deposit_warp_totals(partials, self.combine, slots, self._thread, threads)
+        return lambda: self._over_slots(slots, threads // WARP_SIZE)
 
     def _gather(self, words: Any) -> Array:
         """No block can exit early: each waits here for all that its peers will ever send it."""
@@ -133,6 +148,9 @@ class ClusterReduction:
         def load(part: Any) -> Any:
             values = [array[minimum(part, split - 1), column] for array, column in cells]
             return tuple([where(part < split, *pair) for pair in zip(values, self.start, strict=True)])
+
+        if isinstance(split, int) and split <= threads:
+            return self._over_block(load(self._thread))()
 
         def add_batch(first: Any, totals: Any) -> Any:
             loaded = [load(first + step * threads) for step in range(_PARTS_AT_ONCE)]

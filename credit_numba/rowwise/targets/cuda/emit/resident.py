@@ -42,8 +42,19 @@ class ResidentWorker(Worker):
         self.share = self.part * variant.blocks + self.rank, variant.blocks * variant.split
         return self._row(number // variant.split)
 
-    def _prefetch(self, number: Any) -> None:
-        self._part(number).slice.prefetch(self.extent.lookahead)
+    def _fetch(self, number: Any, iteration: Any) -> None:
+        """Start bringing a later part to its tiles if those are free, and otherwise to L2."""
+        row_slice = copy.copy(self)._part(number).slice
+        if self.variant.loads_ahead:
+            self._start_loads(row_slice, iteration)
+        else:
+            when(self.thread < 1, lambda: row_slice.prefetch(self.extent.lookahead))
+
+    def _free_tiles(self) -> None:
+        """Wait until all are done with the tiles, and with the last part's slots."""
+        if self.variant.bulk_loaded:
+            fence.proxy_async_shared()
+        sync_block()
 
     def _iterate_over_parts(self) -> None:
         variant, workers = self.variant, self.extent.workers
@@ -55,16 +66,22 @@ class ResidentWorker(Worker):
             cluster.arrive(relaxed=True)
             cluster.wait()
 
+        if variant.loads_ahead:
+            when(self.worker < end, lambda: self._fetch(self.worker, 0))
+
         def one_part(number: Any, iteration: Any) -> Any:
             row, following = self._part(number), number + workers
-            if variant.bulk_loaded:
-                fence.proxy_async_shared()
-            sync_block()  # all are done with the last part's tiles and slots
-            self._start_loads(row.slice, iteration)
-            values = self._load(row, iteration)
-            self._await_loads(iteration)
+            if variant.loads_ahead:
+                self._await_loads(iteration)
+                values = self._load(row, iteration)
+                self._free_tiles()
+            else:
+                self._free_tiles()
+                self._start_loads(row.slice, iteration)
+                values = self._load(row, iteration)
+                self._await_loads(iteration)
             if variant.prefetched:  # memory would be idle while the parts wait for each other
-                when((self.thread < 1) & (following < end), lambda: copy.copy(self)._prefetch(following))
+                when(following < end, lambda: self._fetch(following, iteration + 1))
             self._compute(row, iteration, values, None)
             return iteration + 1
 

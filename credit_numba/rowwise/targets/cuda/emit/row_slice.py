@@ -151,11 +151,13 @@ class RowSlice:
             return (self.element(position, column),) * length
         return tuple([self.element(position, column + lane) for lane in range(length)])
 
-    def _load_if(self, exists: Any, positions: Sequence[int], column: Any, length: int) -> dict[int, Any]:
+    def _load_if(
+        self, exists: Any, positions: Sequence[int], length: int, load: Callable[[int], Any]
+    ) -> dict[int, Any]:
         inputs = self._variant.program.inputs
         loaded = when(
             exists,
-            lambda: tuple([self.load(position, column, length) for position in positions]),
+            lambda: tuple(map(load, positions)),
             otherwise=tuple([(cast(np.float32(0), inputs[at].dtype),) * length for at in positions]),
         )
         return dict(zip(positions, loaded, strict=True))
@@ -195,7 +197,7 @@ class RowSlice:
 
     def load_the_rest(self, tiles: dict[int, Array]) -> None:
         """What threads fetch themselves: edge elements, registers, and tiles that no bulk copy can fill."""
-        variant = self._variant
+        variant, present = self._variant, self._variant.bulk_loaded + self._variant.loaded_once
         if variant.addressing.has_edges:
             swept = sorted(
                 {
@@ -205,22 +207,27 @@ class RowSlice:
                     if position in self._rows
                 }
             )
-            self._edge = self._load_if(self._has_edge, swept, self._edge_column, 1)
+            self._edge = self._load_if(
+                self._has_edge, swept, 1, lambda at: self.load(at, self._edge_column, 1)
+            )
         if variant.held_vectors and self._may_overread:
             columns = [self._safe_column(vector) for vector in self._unrolled_range()]
             self._held = {
                 at: [self.load(at, column, self._lanes) for column in columns] for at in variant.kept
             }
         elif variant.held_vectors:
-            steps = [
-                self._load_if(vector < self._count, variant.kept, self._column(vector), self._lanes)
-                for vector in self._unrolled_range()
-            ]
+            self._tiles = tiles
+            steps = list(map(self._hold, self._unrolled_range()))
             self._held = {at: [loaded[at] for loaded in steps] for at in variant.kept}
-        present = variant.bulk_loaded + variant.loaded_once
         if copied := {position: tile for position, tile in tiles.items() if position not in present}:
             self.fill(copied)
         self._tiles = tiles
+
+    def _hold(self, vector: Any) -> dict[int, Any]:
+        def load(position: int) -> tuple[Any, ...]:
+            return self._piece([position], vector, self._column(vector)).inputs[position]
+
+        return self._load_if(vector < self._count, self._variant.kept, self._lanes, load)
 
     def fill(self, tiles: dict[int, Array]) -> None:
         def keep(pieces: Sequence[Piece], state: None) -> None:

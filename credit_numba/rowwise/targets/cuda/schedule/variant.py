@@ -23,6 +23,7 @@ _SUMMING_REGISTERS = 40  # beside the sums and the rows held, in a kernel that l
 # With this many operations on a vector, or a load for each of its elements, a kernel would take 70 to 95
 # registers, and runs quicker in fewer.
 _LONG_PASS, _LONG_PASS_REGISTERS = 112, 64
+_RESIDENT_REGISTERS = 32  # beside a part that is held in registers
 _MOST_BOUNDED_BLOCKS = 16  # every architecture holds this many on a multiprocessor
 _LEAST_PREFETCHING_TEAM = 8
 
@@ -163,6 +164,8 @@ class Variant:
         held = self.held_vectors * self.addressing.lanes * self.kept_bytes // 4
         if self.summed_vectors:
             return self.summing_registers
+        if self.loads_ahead:
+            return _RESIDENT_REGISTERS + held
         if declared := self.program.declared_registers:
             return declared + held
         # No regression knows these kernels' registers, and how many resident clusters fit must be certain.
@@ -200,7 +203,14 @@ class Variant:
     @property
     def tiled(self) -> tuple[int, ...]:
         """The inputs in shared memory."""
+        if self.loads_ahead:
+            return tuple(filter(self._suits_copy_engine, self.kept))
         return self.kept if self.keep == "shared" else ()
+
+    @property
+    def loads_ahead(self) -> bool:
+        """A resident part is in registers, and the cluster's next part lands in shared memory meanwhile."""
+        return self.keep == "registers" and self.split > 1
 
     @functools.cached_property
     def loaded_once(self) -> tuple[int, ...]:
@@ -260,6 +270,8 @@ class Variant:
         return slice_vectors(extent, lanes, blocks, granule_of(self.program, self.domain)) * lanes
 
     def tile_bytes(self, width: int) -> int:
+        if self.loads_ahead:
+            return self.slice_elements(width) * self.program.bytes_per_element(self.tiled)
         if self.keep != "shared":
             return 0
         second_set = self.program.bytes_per_element(self.bulk_loaded) if self.persistent else 0
