@@ -2,12 +2,14 @@
 
 import contextlib
 import functools
+import itertools
 import os
 import pickle
 import tempfile
 import threading
 import time
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -58,29 +60,31 @@ def _binary(source: Source, arguments: tuple[Any, ...], arch: str) -> Binary:
 def compiling_meanwhile(
     kernel_of: Callable[[Any], Kernel], arch: str
 ) -> Iterator[Callable[[Sequence[Hashable]], list[Path]]]:
-    """It gives a function that starts on the jobs, in order, and returns the file for each to `collect`."""
-    is_over, threads = threading.Event(), []
-    with tempfile.TemporaryDirectory() as folder, Pool(core_count(), _give_way) as pool:
+    """It gives a function that queues jobs, and returns the file for each to `collect`."""
+    is_over, numbers = threading.Event(), itertools.count()
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Pool(core_count(), _give_way) as pool,
+        ThreadPoolExecutor(1) as thread,
+    ):
 
         def compile_all(paths: dict[Hashable, Path]) -> None:
-            for job, outcome in pool.run_all(functools.partial(_compile_job, kernel_of, arch), list(paths)):
+            jobs = [] if is_over.is_set() else list(paths)
+            for job, outcome in pool.run_all(functools.partial(_compile_job, kernel_of, arch), jobs):
                 (draft := Path(folder, "draft")).write_bytes(pickle.dumps(outcome))
                 draft.replace(paths[job])
                 if is_over.is_set():
                     return
 
         def start(jobs: Sequence[Hashable]) -> list[Path]:
-            paths = {job: Path(folder, str(number)) for number, job in enumerate(jobs)}
-            threads.append(threading.Thread(target=compile_all, args=(paths,), daemon=True))
-            threads[-1].start()
+            paths = {job: Path(folder, str(next(numbers))) for job in jobs}
+            thread.submit(compile_all, paths)
             return list(paths.values())
 
         try:
             yield start
         finally:
             is_over.set()
-            for thread in threads:
-                thread.join()
 
 
 def _give_way() -> None:

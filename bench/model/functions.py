@@ -72,6 +72,11 @@ def entropy(x: Any) -> Any:
 
 
 @_taking("matrix")
+def top_probability(x: Any) -> Any:
+    return 1 / np.exp(x - x.max()).sum()
+
+
+@_taking("matrix")
 def argmax(x: Any) -> Any:
     return np.argmax(x)
 

@@ -98,12 +98,12 @@ def _drawn(*cases: tuple[str, str, bool]) -> Iterator[Point]:
 
 
 _LARGE_WIDTH_BANDS = ((8, 50), (50, 400), (400, 3000), (3000, 25000), (25000, 200000), (200000, 2**21))
-_MEBIBYTE_BANDS = ((2, 16), (16, 100), (100, 512))  # of one input
+_MEBIBYTE_BANDS = ((2, 8), (8, 32), (32, 128), (128, 512))  # of one input
 _SHORT_RUNS, _PADDING = (2, 40), 3
 
 
 def _large(function: str, dtype: str, layout: str, bands: Iterable[int] = range(6)) -> list[Point]:
-    """Three sizes at a width from each band, since they can share kernels.
+    """Four sizes at a width from each band, since they can share kernels.
 
     `layout` has any of the words odd and sliced, and for strided rows one of columns, images and thin.
     """
@@ -149,14 +149,16 @@ FIT = [
     *_drawn(("softmax", "float32", False)),
     *SOFTMAX_GIBIBYTE,
     *SOFTMAX_HUGE,
-    *_at("softmax", "float32", (2**20, 2**21, 6_000_000), (6, 40)),
+    *_at("softmax", "float32", (600_000, 2**20, 2**21, 6_000_000), (6, 40)),
     *_large("variance", "bfloat16", "images"),
     *_large("z_score", "float32", "sliced"),
     *_drawn(("softmax", "bfloat16", True)),
     *_at("softmax", "bfloat16", (13, 197, 2_500_001), (24,)),
     *_at("softmax", "bfloat16", (13, 197), (200_000, 1_000_000)),
     *_large("cumsum", "float32", "dense"),
-    *_large("z_score", "bfloat16", "odd columns"),
+    *_large("top_probability", "bfloat16", "odd", (1, 3, 4, 5)),
+    *_large("z_score", "bfloat16", "odd columns", (0, 2, 3, 4, 5)),
+    *_at("z_score", "float32", (9, 30, 75, 333), (20_000, 300_000)),
     *_drawn(("variance", "float32", True)),
     *_large("entropy", "bfloat16", "dense"),
     *_large("softmax_logits_backward", "float32", "thin"),
@@ -166,7 +168,11 @@ FIT = [
     *_drawn(("scaled_tanh", "bfloat16", False), ("sum_of_squares", "float32", False)),
     *_large("entropy", "float32", "sliced images", (0, 1, 3, 4)),
     *_large("z_score", "float64", "odd"),
-    *_at("top_k", "float32", (32000, 151936), (1, 16, 128, 1024)),
+    *_at("top_k", "float32", (32000, 151936), (1, 8, 32, 128, 512)),
+    *_at("top_k", "bfloat16", (128256,), (1, 16, 64, 256, 2048)),
+    *_large("top_probability", "float32", "images", (2, 4)),
+    *_at("softmax_logits_backward", "bfloat16", (21, 99, 450), (30_000, 400_000)),
+    *_at("softmax_logits_backward", "float32", (400_000, 1_200_000), (5, 60)),
     *_large("median", "float32", "dense", (1, 3, 4)),
     *_large("argmax", "float32", "odd images", (0, 2, 4, 5)),
     *_drawn(("quantize_rows", "float32", False), ("gate", "float32", False)),
@@ -175,7 +181,8 @@ FIT = [
     *_large("z_score", "float64", "images", (1, 2, 4)),
     *_drawn(("pearson_backward", "float32", False), ("lars_step", "float32", False)),
     *_large("cumsum", "bfloat16", "odd sliced", (0, 2, 4)),
-    *_large("entropy", "float64", "dense", (1, 4)),
+    *_large("top_probability", "float64", "dense", (1, 5)),
+    *_large("entropy", "float64", "thin", (4,)),
     *(
         Point(p.workload, p.rows, p.width, p.dtype)
         for p in EXTRA_POINTS

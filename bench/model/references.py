@@ -29,6 +29,7 @@ REFERENCES: dict[str, Callable[..., Any]] = {
     "z_score": lambda x: ((x - x.mean(-1, True)) / x.std(-1, correction=0, keepdim=True),),
     "cumsum": lambda x: (x.cumsum(-1),),
     "entropy": lambda x: (_entropy(x),),
+    "top_probability": lambda x: (x.softmax(-1).amax(-1),),
     "argmax": lambda x: (x.argmax(-1),),
     "median": lambda x: (x.quantile(0.5, -1),),
     "top_k": lambda x: (x.topk(50).values.flip(-1),),

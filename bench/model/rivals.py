@@ -19,7 +19,7 @@ from credit_numba.rowwise.runtime.plan import Plan, Target
 # At a held-out point: all within this factor of the least predicted time, and at least so many.
 PLAUSIBLE, LEAST_PLAUSIBLE = 1.4, 10
 # Elsewhere, by part: the best ranked, the best of so many other families, and so many drawn from the rest.
-_SAMPLED = {"fit": (3, 2, 1), "workloads": (6, 3, 1)}
+_SAMPLED = {"fit": (2, 2, 1), "workloads": (6, 3, 1)}
 # Those are within this factor. So are the others that are timed because their kernels are there anyway.
 _REACH, _MOST_TIMED = 1.7, 32
 
@@ -64,11 +64,6 @@ def chosen(cases: Sequence[Case], target: Target) -> list[list[Rival]]:
     return [timed(*each) for each in ranked]
 
 
-def summary(rivals: list[list[Rival]]) -> str:
-    kernels = {each.kernel for own in rivals for each in own}
-    return f"{len(rivals):,} points, {sum(map(len, rivals)):,} schedules and {len(kernels):,} kernels"
-
-
 def _ranked(point: Point, target: Target) -> tuple[list[Rival], Rival]:
     """All that are legal, and the one that a call takes."""
     plan = point.plan(target)
@@ -84,7 +79,7 @@ def _needed(part: str, point: Point, rivals: list[Rival]) -> Iterator[Rival]:
         )
         return
     best, families, drawn = _SAMPLED[part]
-    near = [each for at, each in enumerate(rivals) if at < 2 * best or each.slowdown < _REACH]
+    near = [each for at, each in enumerate(rivals) if at < 3 * best or each.slowdown < _REACH]
     yield from rivals[:best]
     seen = {_family(each.schedule) for each in rivals[:best]}
     yield from [each for each in _firsts(near, _family) if _family(each.schedule) not in seen][:families]
@@ -117,4 +112,6 @@ def _for_the_published_model(rivals: list[Rival]) -> Iterator[Rival]:
 
 if __name__ == "__main__":
     for name, shapes in points.SWEPT.items():
-        print(f"{name}: {summary(chosen([Case(name, each) for each in shapes], points.REFERENCE))}")
+        timed = [each for own in chosen([Case(name, at) for at in shapes], points.REFERENCE) for each in own]
+        count = len({each.kernel for each in timed})
+        print(f"{name}: {len(shapes):,} points, {len(timed):,} schedules and {count:,} kernels")

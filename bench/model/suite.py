@@ -3,7 +3,7 @@
 import argparse
 import contextlib
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -33,7 +33,7 @@ from credit_numba.rowwise.explain.crossover import paper_variants, rates_of
 from credit_numba.rowwise.runtime.plan import target_of
 from credit_numba.rowwise.targets.cuda.schedule.memory import shared_bytes
 
-_HANG_SECONDS = 20
+_HANG_SECONDS, _FIRST_POINTS = 30, 40
 
 
 @dataclass(eq=False)
@@ -84,14 +84,17 @@ class Model(Contest):
             return
         target = target_of(open_device(0))._replace(backend=None)
         with compiling_meanwhile(functools.partial(rivals.kernel_of, target), target.limits.target) as start:
-            chosen, jobs = rivals.chosen([task.point for task in swept], target), dict[Any, Any]()
-            for task, own in zip(swept, chosen, strict=True):
-                for each in own:
-                    jobs.setdefault(each.kernel, (task.point.point, each.schedule))
-            paths = dict(zip(jobs, start(list(jobs.values())), strict=True))
-            for task, own in zip(swept, chosen, strict=True):
-                task.binaries = {each.schedule: paths[each.kernel] for each in own}
-            print(rivals.summary(chosen), flush=True)
+            paths = dict[Hashable, Path]()
+            # The first points' kernels compile while the others' are chosen.
+            for some in (swept[:_FIRST_POINTS], swept[_FIRST_POINTS:]):
+                chosen, jobs = rivals.chosen([task.point for task in some], target), dict[Hashable, Any]()
+                for task, own in zip(some, chosen, strict=True):
+                    for each in [each for each in own if each.kernel not in paths]:
+                        jobs.setdefault(each.kernel, (task.point.point, each.schedule))
+                paths |= zip(jobs, start(list(jobs.values())), strict=True)
+                for task, own in zip(some, chosen, strict=True):
+                    task.binaries = {each.schedule: paths[each.kernel] for each in own}
+            print(f"{len(paths):,} kernels are compiling", flush=True)
             yield
 
     def measure(self, task: Task) -> list[Record]:

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import statistics
 import timeit
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -115,8 +114,10 @@ def sweep(case: Case, plans: Sequence[Plan], device: str) -> Record:
     with _stopwatch(device, plans[0].target.costs.profile.l2_bytes) as watch:
         outcomes = _outcomes(case.point, plans, watch, device)
     times: dict[str, Any] = {spelled(plan.schedule): outcomes[plan] for plan in plans}
-    choosing_ms = 1e3 * statistics.median(timeit.repeat(plans[0].ranking, number=1, repeat=3))
-    figures = {"choosing_ms": choosing_ms, "registers": list(map(_registers, plans))}
+    figures = {
+        "choosing_ms": 1e3 * timeit.timeit(plans[0].ranking, number=1),
+        "registers": list(map(_registers, plans)),
+    }
     return Record(case.name, "ours", figures, spelled(plans[0].schedule), times)
 
 

@@ -27,8 +27,9 @@ def estimate(features: Features, occupancy: Column, clusters: Column, profile: P
     issue = features.width * features.instructions / (multiprocessors * WARP_SCHEDULERS * WARP_SIZE)
     cycles = issue + features.stages * _TRIPS_TO_L2 * profile.l2_latency_cycles
     waiting = features.rows / together * cycles / profile.clock_hz
-    # While one row waits, any others that are on chip move their data.
-    seconds = np.maximum(_SLOWDOWN * memory + waiting / together, waiting)
+    # While one row waits, any others that are on chip move their data, as does one that loads ahead.
+    overlap = together * np.where(features.held_vectors > 0, 4, 1)
+    seconds = np.maximum(_SLOWDOWN * memory + waiting / overlap, waiting)
     limit = np.where(waiting > memory, LIMITS.index("latency"), LIMITS.index("memory bandwidth"))
     waves = features.rows * features.split / clusters
     return Estimate(seconds + _LAUNCHES * profile.launch_seconds, limit, occupancy, waves, memory_bytes)

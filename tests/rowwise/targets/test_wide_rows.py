@@ -90,7 +90,7 @@ def test_a_sum_that_cannot_be_rescaled_is_not_online(body):
 
 def test_wide_rows_save_reads_by_default():
     held, wider = (ops.softmax.schedule(blank((64, width), np.dtype(F4))) for width in (2**20, 2**24))
-    assert (held.keep, held.split > 1, wider.keep, wider.online) == ("shared", True, "reread", True)
+    assert (held.keep != "reread", held.split > 1, wider.keep, wider.online) == (True, True, "reread", True)
 
 
 @pytest.mark.parametrize(

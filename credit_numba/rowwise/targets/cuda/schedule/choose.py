@@ -27,6 +27,8 @@ from credit_numba.rowwise.targets.cuda.schedule.variant import Variant
 # A narrower strip wastes about as much of each line as reading it again would cost.
 _LEAST_STRIP = 16
 _CACHED_SHARE = 2
+# Online sums may leave nothing to read again. That is worth their arithmetic only if keeping would be costly.
+_LEAST_STREAMED_BYTES = 32 * KIB
 # A batch-invariant schedule is the best one for a batch that moves this much.
 _NOMINAL_BYTES = 256 * KIB * KIB
 _LARGE_BYTES = 2 * KIB**3
@@ -109,20 +111,22 @@ def _candidates(problem: Problem, limits: Limits, wanted: Schedule) -> Sequence[
 def _ways_to_save_reads(
     problem: Problem, profile: Profile, limits: Limits, wanted: Schedule
 ) -> Iterator[tuple[Problem, Sequence[Variant]]]:
-    """For rows that no cluster can hold: online sums, and clusters that keep a row on chip together."""
-    program, rows = problem.program, _LEAST_STRIP if problem.across else 1
-    fits = rows * problem.width * problem.traffic.retained <= limits.max_cluster * limits.shared_bytes
+    """Online sums, and for rows that a cluster can hardly hold, clusters that keep a row on chip together."""
     is_ruled_out = wanted.keep or wanted.batch_invariant or (wanted.rows_per_block or 1) > 1
-    # Dense rows that L2 mostly holds are cheap to read again.
-    is_cached = problem.rows * problem.width * problem.traffic.least < _CACHED_SHARE * profile.l2_bytes
-    if fits or is_ruled_out or not problem.saves_reads or (is_cached and not problem.across):
+    if is_ruled_out or not problem.saves_reads:
         return
-    forms = [problem, _online(problem)] if program.online else [problem]
+    retained = (_LEAST_STRIP if problem.across else 1) * problem.width * problem.traffic.retained
+    is_wide = 2 * retained > limits.max_cluster * limits.shared_bytes
+    forms = [problem, _online(problem)] if problem.program.online else [problem]
     for each in forms[1:]:
-        yield each, _candidates(each, limits, replace(wanted, keep="reread"))
-    for each in () if problem.across or wanted.split or wanted.retain is not None else forms:
-        proposed = resident.proposals(each, profile, wanted)
-        yield each, [variant for schedule in proposed for variant in candidates(each, limits, schedule)]
+        if is_wide or (retained >= _LEAST_STREAMED_BYTES and not each.traffic.reread):
+            yield each, _candidates(each, limits, replace(wanted, keep="reread"))
+    # Rows that L2 mostly holds are cheap to read again.
+    is_cached = problem.rows * problem.width * problem.traffic.least < _CACHED_SHARE * profile.l2_bytes
+    if is_wide and not (is_cached or problem.across or wanted.split or wanted.retain is not None):
+        for each in forms:
+            proposed = resident.proposals(each, profile, wanted)
+            yield each, [variant for schedule in proposed for variant in candidates(each, limits, schedule)]
 
 
 def _ranked(problem: Problem, variants: Sequence[Variant], profile: Profile, limits: Limits) -> Ranking:

@@ -18,11 +18,12 @@ from credit_numba.rowwise.targets.cuda.schedule.variant import Variant
 
 # Blocks on a multiprocessor, and their threads.
 _SHAPES = ((1, 1024), (2, 512), (4, 256))
+_HOLDING_THREADS, _HELD_BYTES = 512, (256, 384)  # of a block that has its part in registers, and of a thread
 _BESIDE_TILES = 3 * KIB  # the driver's own shared memory, slots and padding
 
 
 def proposals(problem: Problem, profile: Profile, wanted: Schedule) -> Iterator[Schedule]:
-    """For each size of block, the fewest parts that hold the row."""
+    """For each size of block, the fewest parts that hold the row. Then those that are held in registers."""
     kept = problem.program.reread(Role.ROW)
     nbytes = problem.width * problem.program.bytes_per_element(kept)
     for blocks, threads in _SHAPES:
@@ -31,6 +32,13 @@ def proposals(problem: Problem, profile: Profile, wanted: Schedule) -> Iterator[
             if 1 < (split := -(-nbytes // (cluster * room))) <= MAX_SPLIT:
                 size = wanted.threads or threads
                 yield Schedule(cluster, size, "shared", wanted.exchange, 1, split, len(kept))
+    if wanted.cluster in (None, 1):
+        threads = wanted.threads or _HOLDING_THREADS
+        least = [-(-nbytes // (threads * held)) for held in _HELD_BYTES]
+        # As many rows as fit share out all the multiprocessors.
+        counts = {profile.multiprocessors // max(2, each) for each in least} - {0}
+        for split in sorted({profile.multiprocessors // count for count in counts}):
+            yield Schedule(1, threads, "registers", wanted.exchange, 1, split, len(kept))
 
 
 def occupancy(variant: Variant, problem: Problem, profile: Profile) -> tuple[int, int]:

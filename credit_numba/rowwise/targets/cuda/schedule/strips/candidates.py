@@ -5,6 +5,7 @@ A field that the user has set takes that value, whatever it is.
 
 from collections.abc import Iterator, Sequence
 from itertools import product
+from typing import Any
 
 import numpy as np
 
@@ -30,6 +31,15 @@ _LEAST_COLUMNS = 8  # for each thread, if a narrower team would give it more
 _LINE_BYTES = 128
 _LONGEST_SCAN = 512  # columns that a thread adds up one by one, so that rounding errors do not pile up
 _SERIAL_SHARE = 1 / 4  # of the instructions that a scan declares, which count its shuffles
+_OF_VARIANT = (
+    "cluster",
+    "threads",
+    "split",
+    "two_barriers",
+    "held_vectors",
+    "shared_bytes",
+    "bounded_blocks",
+)
 
 
 def candidates(problem: Problem, limits: Limits, wanted: Schedule) -> list[Strip]:
@@ -115,7 +125,7 @@ def features_of(problem: Problem, variants: Sequence[Strip]) -> StripFeatures:
     step = min([across.spacings[at].across for at in rows], default=SECTOR_BYTES)
     common = work_of(problem) | {"sums": len(program.column_sums)}
 
-    def row(each: Strip) -> dict[str, float]:
+    def of_accesses(each: Strip) -> dict[str, float]:
         passes = [sweep for sweep in program.all_passes if not each.skips(sweep)]
         reads = {at: max(1, sum(at in sweep.inputs for sweep in passes)) for at in all_reads}
         lanes, in_warp = each.addressing.lanes, min(each.across, WARP_SIZE)
@@ -139,13 +149,6 @@ def features_of(problem: Problem, variants: Sequence[Strip]) -> StripFeatures:
             + sum(_for_scans(problem, each, sweep) for sweep in passes),
             "strip": each.rows_per_block,
             "lanes": lanes,
-            "cluster": each.blocks,
-            "threads": each.threads,
-            "split": each.split,
-            "two_barriers": each.exchange == "barrier",
-            "shared_bytes": shared_bytes(each, problem.sizes),
-            "bounded_blocks": each.bounded_blocks,
-            "held_vectors": each.held_vectors,
             "batch": each.batch,
             "loading_passes": sum(
                 any(at not in each.kept for at in sweep.inputs) or any(each.fetched_bytes(sweep))
@@ -162,8 +165,14 @@ def features_of(problem: Problem, variants: Sequence[Strip]) -> StripFeatures:
             "sector_bytes": sum(fetched + stored) + sum((loads | stores)[at] * touched[at][1] for at in rows),
         }
 
-    table = list(map(row, variants))
-    columns = {name: np.array([each[name] for each in table], float) for name in table[0]}
+    known: dict[tuple[Any, ...], dict[str, float]] = {}
+    table = []
+    for each in variants:
+        key = each.rows_per_block, each.keep, each.kept, each.spacing * each.split == 1, each.split > 1
+        accesses = known.get(key) or known.setdefault(key, of_accesses(each))
+        shape = each.blocks, each.threads, each.split, each.exchange == "barrier", each.held_vectors
+        table.append((*shape, shared_bytes(each, problem.sizes), each.bounded_blocks, *accesses.values()))
+    columns = dict(zip([*_OF_VARIANT, *accesses], np.array(table, float).T, strict=True))
     return StripFeatures(**columns)
 
 
