@@ -40,3 +40,15 @@ def divide(dividend: Scalar, divisor: Scalar) -> tuple[int, int]:
     Numba's `//` and `%` have 64 bits and become calls, and one call makes a kernel's `wgmma`s run one by one.
     """
     return divmod(int(dividend) % 2**32, int(divisor) % 2**32)
+
+
+def _emit_long_divide(code: Emitter, dividend: Scalar, divisor: Scalar) -> tuple[Value, ...]:
+    operands = [code.value(each, types.int64).llvm for each in (dividend, divisor)]
+    results = code.builder.udiv(*operands), code.builder.urem(*operands)
+    return tuple(Value(code, types.int64, result) for result in results)
+
+
+@lowered_by(_emit_long_divide)
+def long_divide(dividend: Scalar, divisor: Scalar) -> tuple[int, int]:
+    """`divmod` of any index by a positive size, without the tests for zero and for signs that `//` makes."""
+    return divmod(int(dividend), int(divisor))

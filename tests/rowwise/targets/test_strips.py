@@ -53,6 +53,16 @@ def test_a_strip_kernel_assembles_with_wide_global_accesses_and_no_local_memory(
     assert "ld.global.v4" in ptx and "st.global.v4" in ptx and ".local" not in ptx
 
 
+@pytest.mark.parametrize("split", [3, 19])
+def test_many_parts_of_several_strips(backend, split):
+    """Of 19 parts, each line loads 16 at once. Only the first part writes a per-row result."""
+    x, schedule = normal(35, 40), Schedule(1, 32, split=split, strip=32)
+    assert_close(ops.softmax(x, schedule=schedule), softmax_reference(x))
+    spread = credit.rowwise(lambda x: np.abs(x - x.mean()).max())
+    deviations = np.abs(x - x.mean(-1, F8, keepdims=True))
+    assert_close(spread(x, schedule=schedule), deviations.max(-1))
+
+
 def test_many_blocks_fold_each_row_once(assembled_once):
     x = normal(8, 130)
     with credit.simulate(seed=2):

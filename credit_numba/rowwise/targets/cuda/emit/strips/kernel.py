@@ -8,13 +8,14 @@ from credit_numba.intrinsics import cluster, dependent_launch, fence, mbarrier
 from credit_numba.intrinsics.arithmetic import where
 from credit_numba.intrinsics.control import loop, when
 from credit_numba.intrinsics.convert import BOOL, INT64, cast
+from credit_numba.intrinsics.indices import short
 from credit_numba.intrinsics.machine import Array
 from credit_numba.intrinsics.views import dynamic_shared
 from credit_numba.kernel.limits import WARP_SIZE
 from credit_numba.rowwise.frontend.arguments import Role
 from credit_numba.rowwise.staging.program import Program
 from credit_numba.rowwise.targets.cuda.emit.passes import Kernel
-from credit_numba.rowwise.targets.cuda.emit.places import INDEX_BITS, unravel, worker_and_part
+from credit_numba.rowwise.targets.cuda.emit.places import INDEX_BITS, strip_and_part, unravel
 from credit_numba.rowwise.targets.cuda.emit.strips.column_sums import StripSums
 from credit_numba.rowwise.targets.cuda.emit.strips.passes import StripPasses
 from credit_numba.rowwise.targets.cuda.emit.strips.slice import Rows, StripSlice
@@ -43,10 +44,10 @@ class StripWorker:
         lengths = len(inner) // 2 if program.numbers_rows else len(inner)
         self._inner, self._numbering = inner[:lengths], inner[lengths:]
         self._clusters = (extent.workers + (variant.workers_per_block - 1)) // variant.workers_per_block
-        self.has_work, self._first, part = worker_and_part(variant, cluster_index, self._clusters, extent)
-        sizes, rank = (extent.width, *parameters[count:]), cluster.rank() + 0 if variant.blocks > 1 else 0
+        self.has_work, self._first, part = strip_and_part(variant, cluster_index, self._clusters, extent)
+        sizes, rank = (extent.width, *parameters[count:]), short(cluster.rank()) if variant.blocks > 1 else 0
         shared = {name: dynamic_shared(*array) for name, array in shared_layout(variant, sizes)[0].items()}
-        self._kernel = Kernel(extent, sizes, arrays, shared, thread, rank, part, None)
+        self._kernel = Kernel(extent, sizes, arrays, shared, short(thread), rank, part, None)
 
     def run(self) -> None:
         variant, kernel = self._variant, self._kernel
@@ -112,7 +113,8 @@ class StripWorker:
         position = (strip * variant.across + (thread & variant.across - 1)) * variant.addressing.lanes
         exists = position < self._kernel.extent.rows
         position = where(exists, position, position * 0) & INDEX_BITS
-        return Rows(unravel(position, self._inner), position, exists, thread // variant.across)
+        line = thread // variant.across if variant.team > 1 else thread * 0  # a constant saves arithmetic
+        return Rows(unravel(position, self._inner), position, exists, line)
 
     def _given(self, program: Program, rows: Rows, lane: int) -> Values:
         """The parameters, the row's number and the per-row inputs."""

@@ -4,7 +4,7 @@ Totals are a tuple with an entry for each of the thread's rows, each a tuple wit
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from credit_numba.collectives.fold import fold_team
@@ -12,7 +12,7 @@ from credit_numba.collectives.reduce import sync_block
 from credit_numba.intrinsics import cluster, mbarrier
 from credit_numba.intrinsics.arithmetic import minimum, where
 from credit_numba.intrinsics.asynchronous import store_async
-from credit_numba.intrinsics.control import loop, when
+from credit_numba.intrinsics.control import either, loop, short_loop, when
 from credit_numba.intrinsics.machine import Array
 from credit_numba.intrinsics.vector import load_vector, store_vector
 from credit_numba.intrinsics.views import window
@@ -26,6 +26,7 @@ from credit_numba.rowwise.targets.cuda.schedule.strips.variant import Strip
 Totals = tuple[tuple[Any, ...], ...]
 # A thread loads this many parts' totals before it uses any, to hide the latency.
 PARTS_AT_ONCE = 4
+_WORDS_AT_ONCE = 16  # or as many as fill these registers, if it has so many to load
 
 
 class StripReduction:
@@ -97,15 +98,22 @@ class StripReduction:
         parts = [self._read(level, index + each * self._strip, rows) for each in range(count)]
         return functools.reduce(self.combine, parts)
 
+    def _share_out(self, count: int, task: Callable[[Any], None]) -> None:
+        """Among the block's threads."""
+        thread, threads = self._kernel.thread, self._variant.threads
+        if count <= threads:
+            return when(thread < count, lambda: task(thread))
+        return short_loop(thread, count, threads, lambda number, _: task(number))
+
     def _fold(self, level: str, first: Any, count: int) -> Totals:
         """Of `count` sets of partial totals, from element `first` of the level's slots."""
         if self._variant.folds_alone(count):
             return self._combined(level, first + self._own, count, self._lanes)
 
-        def one_row(row: Any, state: None) -> None:
+        def one_row(row: Any) -> None:
             self._write("row", row, self._combined(level, first + row, count, 1))
 
-        loop(self._kernel.thread, self._strip, self._variant.threads, one_row)
+        self._share_out(self._strip, one_row)
         sync_block()
         return self._read("row", self._own, self._lanes)
 
@@ -119,7 +127,7 @@ class StripReduction:
         which, parity = alternate(self._iteration, variant.slot_sets if is_async else 1)
         first, barrier = which * variant.blocks * strip, self._number * variant.slot_sets + which
 
-        def push(task: Any, state: None) -> None:
+        def push(task: Any) -> None:
             peer, row = task // strip, task & strip - 1
             index, (totals,) = (
                 first + self._rank * strip + row,
@@ -138,7 +146,7 @@ class StripReduction:
             )
         elif variant.loops:
             cluster.sync()  # every peer has read the last strip's totals
-        loop(kernel.thread, variant.blocks * strip, variant.threads, push)
+        self._share_out(variant.blocks * strip, push)
         if is_async:
             mbarrier.wait(kernel.shared["barriers"], barrier, parity, "cluster")
         else:
@@ -157,11 +165,11 @@ class StripReduction:
 
     def publish(self, partials: Totals) -> None:
         """Leave the cluster's totals for the later launches."""
-        self._write_part(self.over_cluster(partials))
+        self._write_part(self._kernel.part, self.over_cluster(partials))
 
-    def _write_part(self, totals: Totals) -> None:
+    def _write_part(self, part: Any, totals: Totals) -> None:
         def write() -> None:
-            for cells, values in zip(self._cells(self._kernel.part), zip(*totals, strict=True), strict=True):
+            for cells, values in zip(self._cells(part), zip(*totals, strict=True), strict=True):
                 store_vector(cells, 0, values)
 
         when(self._rows.exists & (self._rows.line + self._kernel.rank < 1), write)
@@ -178,7 +186,20 @@ class StripReduction:
         )
 
     def collect(self) -> Totals:
-        """Combine what an earlier launch published."""
+        """What an earlier launch published. The next one combines it, and leaves that after the parts."""
+        kernel = self._kernel
+
+        def combine_and_leave() -> Totals:
+            totals = self._over_parts()
+            when(kernel.part < 1, lambda: self._write_part(kernel.extent.split, totals))
+            return totals
+
+        if self._number + 1 == len(self._variant.program.stages):
+            return self._over_parts()
+        is_left = kernel.extent.phase > self._number + 1
+        return either(is_left, lambda: self._read_part(kernel.extent.split), combine_and_leave)
+
+    def _over_parts(self) -> Totals:
         split, team = self._kernel.extent.split, self._variant.team
 
         def load(part: Any) -> Totals:
@@ -188,4 +209,13 @@ class StripReduction:
             loaded = [load(first + step * team) for step in range(PARTS_AT_ONCE)]
             return functools.reduce(self.combine, loaded, totals)
 
-        return self._over_block(loop(self._rows.line, split, PARTS_AT_ONCE * team, add_batch, self.start))
+        def add_many(first: Any, totals: Totals) -> Totals:
+            loaded = [self._read_part(first + step * team) for step in range(many)]
+            return functools.reduce(self.combine, loaded, totals)
+
+        many = 4 * _WORDS_AT_ONCE // (self._lanes * sum(each.dtype.itemsize for each in self._totals))
+        rest, totals = 0, self.start
+        if many > PARTS_AT_ONCE:
+            rest = split // (many * team) * (many * team)
+            totals = loop(self._rows.line, rest, many * team, add_many, totals)
+        return self._over_block(loop(rest + self._rows.line, split, PARTS_AT_ONCE * team, add_batch, totals))

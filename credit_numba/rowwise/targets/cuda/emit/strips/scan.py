@@ -117,7 +117,7 @@ class StripScan(StripReduction):
                 store_vector(cells, 0, values)
 
         when(self._rows.exists, write)
-        self._write_part(totals)
+        self._write_part(self._kernel.part, totals)
 
     def collect(self) -> Totals:
         """Each line takes an unbroken run of the parts. The scans count only those before this cluster's."""

@@ -10,11 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from credit_numba.collectives.staging import share_of
 from credit_numba.intrinsics.arithmetic import minimum, where
 from credit_numba.intrinsics.control import loop, when
 from credit_numba.intrinsics.convert import FLOAT64, INT32, INT64, cast
-from credit_numba.intrinsics.indices import as_index
+from credit_numba.intrinsics.indices import as_index, long_divide
 from credit_numba.intrinsics.machine import Array
 from credit_numba.intrinsics.neighbours import neighbours, prefetch_start
 from credit_numba.intrinsics.vector import load_vector, store_vector
@@ -77,7 +76,10 @@ class StripSlice:
         self._lanes, self._spacing = variant.addressing.lanes, variant.spacing
         start, length = 0, kernel.sizes[variant.domain]
         if variant.split > 1:
-            start, length = share_of(length, kernel.part, kernel.extent.split, self._spacing)
+            granule = kernel.extent.split * self._spacing
+            share = long_divide(length + granule - 1, granule)[0] * self._spacing
+            start = minimum(kernel.part * share, length + 0)
+            length = minimum(share, length - start)
         own = kernel.rank * variant.team + rows.line
         self._first, self._count = start + own, (length - own + (self._spacing - 1)) // self._spacing
         if variant.has_runs:  # of the same counts, so the first runs have one column more

@@ -97,11 +97,11 @@ class Strip(Variant):
 
     @property
     def scratch(self) -> dict[np.dtype | Total, tuple[tuple[int, ...], np.dtype]]:
-        """For each row of a split strip: its parts' totals, and what precedes each run within its part."""
+        """For each row of a split strip: its parts' totals, its own, and what precedes a run in its part."""
         groups = self.totals_by_dtype.items() if self.split > 1 else ()
         scanned = [each for _, group in groups for each in group if each.node in self.program.steps]
         return {
-            **{dtype: ((len(group), self.split), dtype) for dtype, group in groups},
+            **{dtype: ((len(group), self.split + 1), dtype) for dtype, group in groups},
             **{each: ((self.split, self.spacing), each.dtype) for each in scanned},
         }
 
