@@ -42,6 +42,16 @@ def window(array: Array, start: int, count: int, dense: bool = False) -> Array:
     return array[start : start + count]
 
 
+def _emit_rows_from(code: Emitter, array: Value, row: Any, count: Any) -> Value:
+    return new_array(code, array.type.dtype, code.pointer(array, (row, 0), wraparound=False), (count,))
+
+
+@lowered_by(_emit_rows_from)
+def rows_from(array: Array, row: int, count: int) -> Array:
+    """`count` elements of a 2-D array from the start of `row`. The rows must have no gaps between them."""
+    return array[row:].reshape(-1)[:count]
+
+
 @lowered_by(lambda code, array: Value(code, types.int64, code.address(array)))
 def address(array: Array) -> int:
     return thread().address(array)

@@ -23,7 +23,8 @@ class Schedule:
     threads: threads in each block.
     keep: where a block holds its slice between passes; "reread" holds nothing.
     exchange: how blocks swap partials: between two cluster barriers, or by `st.async` into an mbarrier.
-    rows_per_block: narrow rows that share a block, each with at most a warp of its threads.
+    rows_per_block: narrow rows that share a block, each with at most a warp of its threads. With
+        `keep="shared"` they pass through shared memory together, which suits widths that fill no vector.
     split: clusters that share a row. Each pass is then a launch of its own, and rereads, unless `keep` is
         "shared" or "registers": then the row stays on chip, and its clusters wait for each other.
     retain: the most arrays to keep on chip. The rest are reread. One more than the function rereads is
@@ -93,10 +94,9 @@ class Schedule:
             )
         if (rows := self.rows_per_block or 1) == 1:
             return
-        if (self.cluster or 1) > 1 or (self.split or 1) > 1 or self.keep == "shared":
+        if (self.cluster or 1) > 1 or (self.split or 1) > 1:
             raise ArgumentError(
-                f"rows_per_block is {rows}, so each row lies within one warp; use cluster=1, split=1, "
-                'and keep="registers" or "reread"'
+                f"rows_per_block is {rows}, so each row lies within one warp; use cluster=1 and split=1"
             )
         if self.threads is not None and self.threads / rows not in TEAM_SIZES:
             raise ArgumentError(

@@ -27,6 +27,7 @@ from credit_numba.rowwise.targets.cuda.schedule.addressing import merge_leading,
 from credit_numba.rowwise.targets.cuda.schedule.candidates import Problem
 from credit_numba.rowwise.targets.cuda.schedule.choose import Ranking, choose, rank
 from credit_numba.rowwise.targets.cuda.schedule.resident import shortage
+from credit_numba.rowwise.targets.cuda.schedule.staged.candidates import stageable
 from credit_numba.rowwise.targets.cuda.schedule.strips.addressing import arrange
 from credit_numba.rowwise.targets.cuda.schedule.strips.variant import Strip
 from credit_numba.rowwise.targets.cuda.schedule.variant import Variant
@@ -105,7 +106,8 @@ class Plan:
     def _problem(self, by_column: bool) -> Problem:
         addressing = plan_addressing(self.program, self._operands, self.sizes, by_column)
         across = self._for_strips.across if self._for_strips else None
-        return Problem(self.program, addressing, self.batch.rows, self.sizes, across)
+        staged = stageable(self.program, self._operands, self.width)
+        return Problem(self.program, addressing, self.batch.rows, self.sizes, across, staged=staged)
 
     @property
     def _arranged(self) -> tuple[list[Buffer], tuple[Any, ...]]:

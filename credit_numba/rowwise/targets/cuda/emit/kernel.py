@@ -9,9 +9,11 @@ from credit_numba.intrinsics.definition import Intrinsic, macro
 from credit_numba.kernel.backend import Source
 from credit_numba.rowwise.targets.cuda.emit.places import worker_and_part
 from credit_numba.rowwise.targets.cuda.emit.resident import ResidentWorker
+from credit_numba.rowwise.targets.cuda.emit.staged import StagedWorker
 from credit_numba.rowwise.targets.cuda.emit.strips.kernel import StripWorker
 from credit_numba.rowwise.targets.cuda.emit.worker import Place, Worker
 from credit_numba.rowwise.targets.cuda.schedule.geometry import Extent
+from credit_numba.rowwise.targets.cuda.schedule.staged.variant import Staged
 from credit_numba.rowwise.targets.cuda.schedule.strips.variant import Strip
 from credit_numba.rowwise.targets.cuda.schedule.variant import Variant
 
@@ -31,7 +33,9 @@ def block_body(variant: Variant, follows_stream: bool = True) -> Intrinsic:
                 variant, block // variant.blocks, thread + 0, extent, inner, arrays, parameters
             )
             return when(worker.has_work, worker.run)
-        kind = ResidentWorker if variant.is_resident else Worker
+        kind = (
+            StagedWorker if isinstance(variant, Staged) else ResidentWorker if variant.is_resident else Worker
+        )
         has_work, place = _locate(variant, block // variant.blocks, thread + 0, extent)
         return when(
             has_work, lambda: kind(variant, place, extent, inner, arrays, parameters).run(follows_stream)
@@ -54,6 +58,8 @@ def kernel_source(variant: Variant, name: str) -> Source:
 def _locate(variant: Variant, cluster_index: Any, thread: Any, extent: Extent) -> tuple[Any, Place]:
     if variant.rows_per_block > 1:
         worker = cluster_index * variant.rows_per_block + thread // variant.team
-        return worker < extent.workers, Place(worker, 0, thread & (variant.team - 1))
+        # All the threads of a block copy its staged rows.
+        first = cluster_index * variant.rows_per_block if isinstance(variant, Staged) else worker
+        return first < extent.workers, Place(worker, 0, thread & (variant.team - 1))
     has_work, worker, part = worker_and_part(variant, cluster_index, extent.workers, extent)
     return has_work, Place(worker, part, thread)

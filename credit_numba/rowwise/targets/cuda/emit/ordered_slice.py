@@ -100,5 +100,5 @@ class OrderedSlice(RowSlice):
             lambda: tuple(self._piece(risky, vector, column).inputs.values()),
             otherwise=tuple([(cast(np.float32(0), operands[at].dtype),) * self._lanes for at in risky]),
         )
-        values = self._piece(safe, vector, self._safe_column(vector), step).inputs
+        values = self._piece(safe, vector, self._safe_column(vector, step), step).inputs
         return Piece(column, self._lanes, values | dict(zip(risky, loaded, strict=True)), step, is_real)

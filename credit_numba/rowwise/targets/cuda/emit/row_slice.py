@@ -211,7 +211,7 @@ class RowSlice:
                 self._has_edge, swept, 1, lambda at: self.load(at, self._edge_column, 1)
             )
         if variant.held_vectors and self._may_overread:
-            columns = [self._safe_column(vector) for vector in self._unrolled_range()]
+            columns = [self._safe_column(vector, step) for step, vector in enumerate(self._unrolled_range())]
             self._held = {
                 at: [self.load(at, column, self._lanes) for column in columns] for at in variant.kept
             }
@@ -241,8 +241,10 @@ class RowSlice:
         steps = range(self._variant.unrolled_vectors)
         return [self._place(self._begin + self._lane + step * self._stride) for step in steps]
 
-    def _safe_column(self, vector: Any) -> Any:
+    def _safe_column(self, vector: Any, step: int | None) -> Any:
         """Past the slice's end, any vector of the row will do: a branch would keep loads from overlapping."""
+        if step is not None and step < self._variant.certain_vectors:
+            return self._column(vector)
         last = minimum(self._place(self._first + vector), self._place(self._body_vectors - 1))
         return self._place(self._head + last * self._lanes)
 
@@ -332,14 +334,18 @@ class RowSlice:
     def _fold_unrolled(self, inputs: Sequence[int], visit: Visit, state: Any) -> Any:
         """With no branch around them, the compiler keeps computed values for the later passes."""
         for step, vector in enumerate(self._unrolled_range()):
-            folded = visit([self._piece(inputs, vector, self._safe_column(vector), step)], state)
-            state = tuple([where(vector < self._count, *pair) for pair in zip(folded, state, strict=True)])
+            folded = visit([self._piece(inputs, vector, self._safe_column(vector, step), step)], state)
+            if step >= self._variant.certain_vectors:
+                folded = tuple(
+                    [where(vector < self._count, *pair) for pair in zip(folded, state, strict=True)]
+                )
+            state = folded
         return state
 
     def _sweep_unrolled(self, inputs: Sequence[int], visit: Visit, state: Any) -> Any:
         def visit_if_real(step: int, vector: Any, loaded: Piece | None, before: Any) -> Any:
-            if self._variant.is_full:
-                return visit([self._piece(inputs, vector, self._column(vector), step)], before)
+            if self._variant.is_full or step < self._variant.certain_vectors:
+                return visit([loaded or self._piece(inputs, vector, self._column(vector), step)], before)
             return when(
                 vector < self._count,
                 lambda: visit([loaded or self._piece(inputs, vector, self._column(vector), step)], before),
@@ -347,9 +353,8 @@ class RowSlice:
             )
 
         def load_early(step: int, vector: Any) -> Piece | None:
-            return (
-                self._piece(inputs, vector, self._safe_column(vector), step) if self._may_overread else None
-            )
+            column = self._safe_column(vector, step)
+            return self._piece(inputs, vector, column, step) if self._may_overread else None
 
         steps = list(enumerate(self._unrolled_range()))
         for first in range(0, len(steps), self._batch):

@@ -128,14 +128,14 @@ class Worker:
         """In the batch, of the row that is taken in this turn."""
         return self.extent.rows - 1 - number if self.variant.takes_rows_backwards else number
 
+    def _row_of(self, position: int, indices: tuple[Any, ...]) -> Array:
+        if position in self.program.column_sums:
+            return self.arrays[position][self.worker & INDEX_BITS]
+        is_shared = self.program.operands[position].role is Role.SHARED
+        return self.arrays[position] if is_shared else self.arrays[position][indices]
+
     def _slices(self, indices: tuple[Any, ...], exists: Any) -> list[RowSlice]:
         operands = self.program.operands
-
-        def row_of(position: int) -> Array:
-            if position in self.program.column_sums:
-                return self.arrays[position][self.worker & INDEX_BITS]
-            is_shared = operands[position].role is Role.SHARED
-            return self.arrays[position] if is_shared else self.arrays[position][indices]
 
         def slice_in(domain: int) -> RowSlice:
             own = [
@@ -144,7 +144,7 @@ class Worker:
                 if each.role is not Role.PER_ROW and each.domain == domain
             ]
             kind = OrderedSlice if domain in self.program.ordered_domains else RowSlice
-            rows = {at: row_of(at) for at in own}
+            rows = {at: self._row_of(at, indices) for at in own}
             share = (0, 1) if self.variant.replicates(domain) else self.share
             return kind(
                 self.variant.in_domain(domain), rows, self.extent, self.sizes, share, self.thread, exists
@@ -236,13 +236,12 @@ class Worker:
             # Values that it shared with the usual rows' code would take registers from that.
             place = Place(opaque(self.worker), 0, opaque(self.thread))
             extent = self.extent._replace(width=opaque(self.extent.width))
-            worker = Worker(variant, place, extent, self.inner, self.arrays, self.parameters, self.variant)
-            whole = worker._row(opaque(row.number))
-            whole = (
-                whole
-                if row.exists is None
-                else whole._replace(slices=worker._slices(whole.indices, row.exists), exists=row.exists)
+            worker = type(self)(
+                variant, place, extent, self.inner, self.arrays, self.parameters, self.variant
             )
+            whole = worker._row(opaque(row.number))
+            if variant.loops and row.exists is not None:
+                whole = whole._replace(slices=worker._slices(whole.indices, row.exists), exists=row.exists)
             whole.slice.load_the_rest({})
             kernel = worker._kernel()._replace(sums=self.sums)
             return Passes(variant, kernel, whole, iteration, self._given(variant.program, whole)).run(held)

@@ -8,12 +8,14 @@ from dataclasses import replace
 from itertools import product
 from typing import NamedTuple, TypeVar
 
+from credit_numba.errors import ArgumentError
 from credit_numba.kernel.limits import MAX_THREADS, WARP_SIZE, Limits, cluster_sizes
 from credit_numba.rowwise.frontend.arguments import Role
 from credit_numba.rowwise.schedule import MAX_SPLIT, TEAM_SIZES, Exchange, Keep, Schedule
 from credit_numba.rowwise.staging.program import Program, Traffic
 from credit_numba.rowwise.targets.cuda.schedule.addressing import Access, Addressing
 from credit_numba.rowwise.targets.cuda.schedule.memory import shared_bytes
+from credit_numba.rowwise.targets.cuda.schedule.staged import candidates as staging
 from credit_numba.rowwise.targets.cuda.schedule.strips.addressing import Across
 from credit_numba.rowwise.targets.cuda.schedule.variant import (
     HELD_VECTOR_BUCKETS,
@@ -43,6 +45,7 @@ class Problem(NamedTuple):
     sizes: tuple[int, ...]
     across: Across | None = None  # how the arrays lie across the rows, if strips are to be ranked
     saves_reads: bool = True  # whether resident and online schedules are ranked for wide rows
+    staged: tuple[int, ...] = ()  # the operands that a block could copy to shared memory as one run
 
     @property
     def width(self) -> int:
@@ -57,13 +60,16 @@ def candidates(problem: Problem, limits: Limits, wanted: Schedule) -> list[Varia
     """Never empty. Some may be illegal, and the last of a kind needs the least room on chip."""
     space = _Space(problem, limits, wanted)
     if (wanted.rows_per_block or 1) > 1:
-        return list(space.packed())
+        return list(space.staged() if wanted.keep == "shared" else space.packed())
     if (wanted.split or 1) > 1:
         return list(space.split())
     may_pack = wanted.cluster is None and wanted.rows_per_block is None and wanted.keep != "shared"
     may_split = wanted.cluster is None and wanted.split is None and wanted.keep in (None, "reread")
     packed = space.packed() if may_pack and problem.program.packs else ()
-    return [*packed, *(space.split() if may_split and problem.program.splits else ()), *space.whole()]
+    split = space.split() if may_split and problem.program.splits else ()
+    is_ragged = staging.is_ragged(problem.program, problem.staged, problem.width)
+    staged = space.staged() if may_pack and wanted.keep is None and is_ragged else ()
+    return [*staged, *packed, *split, *space.whole()]
 
 
 def either(given: Value | None, options: Sequence[Value]) -> Sequence[Value]:
@@ -79,6 +85,7 @@ class _Space:
             problem.traffic.retained,
         )
         self._limits, self._wanted = limits, wanted
+        self._staged = problem.staged if limits.has_clusters and not wanted.batch_invariant else ()
         self._vectors = max(1, self._width // self._addressing.lanes)
 
     def whole(self) -> Iterator[Variant]:
@@ -110,6 +117,18 @@ class _Space:
             for size, team in shapes:
                 if size > team and size.bit_count() == 1:
                     yield self._variant(1, size, keep, self._wanted.exchange or "async", kept, size // team)
+
+    def staged(self) -> Sequence[Variant]:
+        """Several rows to a block, through shared memory."""
+        options = self._staged, self._width, self._limits, self._wanted
+        found = list(staging.variants(self._program, self._addressing, *options)) if self._staged else []
+        if self._wanted.keep and not found:
+            raise ArgumentError(
+                f'keep="shared" with rows_per_block needs sm_90, {staging.LEAST_ROWS} rows a block or more, '
+                "results that are contiguous and aligned to 16 bytes, a function that stores no row and "
+                'sums no column, and no batch_invariant; use keep="registers" or "reread"'
+            )
+        return found
 
     def split(self) -> Iterator[Variant]:
         """Many clusters to a row."""

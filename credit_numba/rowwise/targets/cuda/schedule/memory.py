@@ -16,6 +16,7 @@ from credit_numba.rowwise.ir.steps import Arrays, Room
 from credit_numba.rowwise.staging.passes import Pass
 from credit_numba.rowwise.staging.program import Program, Sizes
 from credit_numba.rowwise.staging.sweeps import swept_operands
+from credit_numba.rowwise.targets.cuda.schedule.staged.variant import Staged
 from credit_numba.rowwise.targets.cuda.schedule.strips.variant import Strip
 from credit_numba.rowwise.targets.cuda.schedule.variant import Variant
 
@@ -118,6 +119,8 @@ def shared_layout(variant: Variant, sizes: Sizes) -> tuple[dict[str, SharedArray
 
     for array in (*_for_totals(variant), *_for_steps(variant, sizes)):
         place(*array)
+    for array in variant.copies(sizes[0]) if isinstance(variant, Staged) else ():
+        place(*array, alignment=128)
     length = variant.slice_elements(sizes[0])
     for position in variant.tiled:
         shape = (variant.buffers if position in variant.bulk_loaded else 1, length)

@@ -150,6 +150,13 @@ class Variant:
         return self.held_vectors or self.summed_vectors
 
     @property
+    def certain_vectors(self) -> int:
+        """Of a narrow row, every thread holds so many, or the kernel would be the next smaller one."""
+        is_even = not (self.addressing.has_edges or self.loops or self.program.ordered_domains)
+        smaller = [count for count in HELD_VECTOR_BUCKETS if count < self.held_vectors]
+        return max(smaller, default=0) if is_even and self.rows_per_block > 1 else 0
+
+    @property
     def summing_registers(self) -> int:
         """About what a thread needs, if the kernel has column sums."""
         # The compiler widens a held row once, and keeps that.

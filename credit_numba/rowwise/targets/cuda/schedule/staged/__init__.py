@@ -1,0 +1,1 @@
+"""Schedules that move a block's narrow rows through shared memory, as one unbroken run."""
