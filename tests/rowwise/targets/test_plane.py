@@ -82,7 +82,6 @@ def test_every_split_shares_one_kernel(backend):
         ({"rows_per_block": 3}, "rows_per_block is 3; use one of 1, 2, 4"),
         ({"rows_per_block": 2, "threads": 128}, "quotient a power of two, from 1 to 32"),
         ({"rows_per_block": 2, "cluster": 2}, "use cluster=1"),
-        ({"rows_per_block": 2, "keep": "shared"}, 'keep="registers" or "reread"'),
         ({"split": 0}, "split is 0; use 1 to 4096"),
         ({"online": 1}, "online must be True or False"),
         ({"retain": -1}, "retain is -1"),

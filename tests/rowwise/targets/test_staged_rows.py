@@ -68,6 +68,11 @@ def test_a_result_with_gaps_is_refused_and_left_alone():
     assert not room.any()
 
 
+def test_too_few_rows_in_a_block_are_refused():
+    with pytest.raises(ArgumentError, match="16 rows a block or more"):
+        ops.softmax.schedule(normal(16, 5), schedule=Schedule(keep="shared", rows_per_block=8))
+
+
 def test_only_ragged_rows_are_ranked_staged():
     def is_ranked(width):
         facts = ops.softmax.explain(np.empty((4096, width), F4)).as_dict()

@@ -36,6 +36,21 @@ def test_ops(name, width, dtype, schedule):
         form.check(form(sample, schedule=schedule), form.expected(sample))
 
 
+@pytest.mark.parametrize(
+    "schedule",
+    [
+        Schedule(1, 96, "registers", split=3, online=True),
+        Schedule(2, 32, "registers", split=2, online=True),
+        Schedule(4, 160, "reread", online=True),
+    ],
+)
+def test_parts_in_registers_and_online_totals_of_several_warps(backend, schedule):
+    x = 5 * np.random.default_rng(0).standard_normal((5, 1003), F4)
+    x[1, :900], x[2] = -np.inf, np.sort(x[2])
+    powers = np.exp(x.astype(F8) - x.max(-1, keepdims=True))
+    assert_close(ops.softmax(x, out=x, schedule=schedule), powers / powers.sum(-1, keepdims=True))
+
+
 def test_resident_rows_finish_on_a_device_that_only_just_holds_them(assembled_once):
     x = np.random.default_rng(0).standard_normal((3, 200), F4)
     x[0] *= F4(1e30)  # its first cluster computes it again
@@ -142,6 +157,7 @@ for _ in range(50):
     [
         Schedule(1, 512, "shared", split=80, online=True),
         Schedule(2, 256, "shared", split=80),
+        Schedule(1, 512, "registers", split=66, online=True),
         Schedule(1, 256, split=128, online=True),
     ],
 )

@@ -8,7 +8,7 @@ from credit_numba.intrinsics.vector import VECTOR_BYTES
 from credit_numba.kernel.buffer import Buffer
 from credit_numba.kernel.limits import MAX_THREADS, WARP_SIZE, Limits
 from credit_numba.rowwise.frontend.arguments import Role
-from credit_numba.rowwise.schedule import TEAM_SIZES, Schedule
+from credit_numba.rowwise.schedule import TEAM_SIZES, Keep, Schedule
 from credit_numba.rowwise.staging.program import Program
 from credit_numba.rowwise.targets.cuda.schedule.addressing import Addressing
 from credit_numba.rowwise.targets.cuda.schedule.staged.variant import Staged
@@ -54,7 +54,8 @@ def variants(
         if rows < LEAST_ROWS or rows.bit_count() > 1 or wanted.rows_per_block not in (None, rows):
             continue
         held = elements if kept else 0
-        options = "registers" if kept else "reread", wanted.exchange or "async", kept, held, True, rows
+        keep: Keep = "registers" if kept else "reread"
+        options = keep, wanted.exchange or "async", kept, held, True, rows
         one_by_one = Addressing(1, addressing.accesses, False, None)
         variant = Staged(program, one_by_one, 1, threads, *options, staged=staged)
         is_busy = (team == 1 or elements >= _LEAST_ELEMENTS) and elements <= HELD_VECTOR_BUCKETS[-1]
