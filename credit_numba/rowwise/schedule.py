@@ -32,8 +32,8 @@ class Schedule:
     batch_invariant: make a row's bits independent of the number of rows, and of its address.
     strip: neighbouring rows that a cluster reads together. Strided rows get strips, unless `rows_per_block`
         or `batch_invariant` is set.
-    online: find a maximum, and the sums of exponentials that it shifts, in one pass. It may be chosen for you
-        unless `keep` is set.
+    online: find a maximum or a mean, and the sums of exponentials or squares that it shifts, in one pass.
+        It may be chosen for you unless `keep` is set.
     """
 
     cluster: int | None = None

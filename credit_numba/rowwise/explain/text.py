@@ -77,7 +77,7 @@ def _choice(facts: Facts) -> Iterator[str]:
     if "a computed row" in chosen["on_chip"]:
         yield "  A computed row stays on chip, so that later passes need not compute it again."
     if facts["schedule"]["online"]:
-        yield "  The sums of exponentials share the maximum's pass, and are rescaled as it grows."
+        yield "  Sums share a pass with the maximum or mean that shifts them, and are moved as it changes."
     if min(each["seconds"] for each in facts["candidates"]) < facts["candidates"][0]["seconds"]:
         yield "  A resident or online schedule may be quicker. It runs if you name it, or tune picks it."
     if strip := facts["schedule"]["strip"]:

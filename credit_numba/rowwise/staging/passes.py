@@ -43,9 +43,19 @@ class Rescaled(NamedTuple):
     shift: int
 
 
+class Recentred(NamedTuple):
+    """The nodes of `total = ((x - shift) ** 2).sum()`, where `shift` is a multiple of `summed = x.sum()`."""
+
+    total: int
+    summed: int
+    counted: int  # the number of elements
+    gaps: int  # `(x - shift).sum()`
+    shift: int
+
+
 class Online(NamedTuple):
     second: Pass  # its inputs and reductions are listed in the first too
-    sums: tuple[Rescaled, ...]
+    sums: tuple[Rescaled | Recentred, ...]
 
 
 class Region(NamedTuple):

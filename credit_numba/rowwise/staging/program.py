@@ -9,7 +9,7 @@ import numpy as np
 
 from credit_numba.rowwise.frontend.arguments import Role
 from credit_numba.rowwise.ir.node import Node
-from credit_numba.rowwise.staging.online import joined
+from credit_numba.rowwise.staging.online import joined, with_moments
 from credit_numba.rowwise.staging.passes import Arrangement, Pass, Region
 from credit_numba.rowwise.staging.tables import Tables
 
@@ -51,7 +51,7 @@ class Program:
     fallback: "Program | None" = None
     skip_flag: Any = None  # the position of an input that, if true, turns off the writes of rows
     short_domains: frozenset[int] = frozenset()  # those that are a small part of the width
-    is_online: bool = False  # a maximum shares its pass with the sums of exponentials that it shifts
+    is_online: bool = False  # a maximum or a mean shares its pass with the sums that it shifts
 
     def __hash__(self) -> int:
         return self._hash
@@ -98,13 +98,16 @@ class Program:
             if output.role is not Role.PER_ROW
         }
         patches = {number: output.patch for number, output in enumerate(self.outputs) if output.patch}
-        region = Arrangement(self.nodes, [operand.node for operand in self.inputs]).region(written, patches)
+        nodes = [node for node in self.nodes if node.op != "moment"]
+        region = Arrangement(nodes, [operand.node for operand in self.inputs]).region(written, patches)
         return joined(self.nodes, region) if self.is_online else region
 
     @functools.cached_property
     def online(self) -> "Program | None":
         """The same in fewer passes, if it has only reductions, and some can be folded online."""
-        other = replace(self, is_online=True)
+        if self.is_online:
+            return None
+        other = replace(self, nodes=with_moments(self.nodes), is_online=True)
         return other if self.is_plain and len(other.stages) < len(self.stages) else None
 
     @property

@@ -4,48 +4,33 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from credit_numba.collectives.fold import fold_team
 from credit_numba.intrinsics.arithmetic import OPERATIONS, multiply_add
 from credit_numba.intrinsics.convert import FLOAT32, HALF_DTYPES
 from credit_numba.intrinsics.definition import Intrinsic, macro
 from credit_numba.intrinsics.extremes import extreme_of_halves, first_place
 from credit_numba.rowwise.ir.node import Node
-from credit_numba.rowwise.staging.passes import Pass
+from credit_numba.rowwise.staging.passes import Pass, Recentred
 from credit_numba.rowwise.staging.sweeps import StraightLine
+from credit_numba.rowwise.targets.cuda.emit.online import Sum, finished, moved, moving, origin_of
 
 Values = dict[int, Any]  # by node
 
 
-def _finite(maximum: Any, dtype: np.dtype) -> Any:
-    """What an online sum's exponents are measured from: the finite number nearest to the maximum.
-
-    Infinity less infinity would make them NaN. From any other number, the move to the function's own shift
-    could multiply 0 by infinity.
-    """
-    largest = np.finfo(dtype).max
-    return OPERATIONS["minimum"](OPERATIONS["maximum"](maximum, -largest), largest)
-
-
-def _rescaled(total: Any, old: Any, new: Any) -> Any:
-    return OPERATIONS["multiply"](total, OPERATIONS["exp"](OPERATIONS["subtract"](old, new)))
-
-
 @functools.cache
-def combiner(operations: tuple[str, ...], online: tuple[tuple[int, int, np.dtype], ...] = ()) -> Intrinsic:
-    """`online` has the places of each rescaled sum and its maximum, and their dtype.
+def combiner(operations: tuple[str, ...], online: tuple[Sum, ...] = ()) -> Intrinsic:
+    """`online` names totals by their places.
 
     Cached, so that stages with the same reductions share Numba's compiled collectives.
     """
 
     def combine(left: Any, right: Any) -> Any:
         results = [OPERATIONS[name](a, b) for name, a, b in zip(operations, left, right, strict=True)]
-        for total, maximum, dtype in online:
-            base = _finite(results[maximum], dtype)
-            results[total] = OPERATIONS["add"](
-                *[_rescaled(of[total], of[maximum], base) for of in (left, right)]
-            )
+        for each in online:
+            origin = origin_of(each, results)
+            first, second = [moved(each, side, origin) for side in (left, right)]
+            for at in first:
+                results[at] = OPERATIONS["add"](first[at], second[at])
         return tuple(results)
 
     return macro(combine)
@@ -78,38 +63,44 @@ def folded(nodes: Sequence[Node], operation: str, term: int, elements: Sequence[
     return total
 
 
+def _by_places(each: Sum, stage: Pass) -> Sum:
+    """Its shift, which comes last, is no total."""
+    return type(each)(*[*map(stage.reductions.index, each[:-1]), -1])
+
+
 class Folds:
     """Totals are a tuple, with one for each of the stage's reductions."""
 
     def __init__(self, nodes: Sequence[Node], stage: Pass) -> None:
-        self._nodes, self._stage, place = nodes, stage, stage.reductions.index
-        sums = stage.online.sums if stage.online else ()
-        online = tuple([(place(each.total), place(each.maximum), nodes[each.total].dtype) for each in sums])
-        self._online, self._operations = (
-            online,
-            tuple([nodes[at].primitive.operation for at in stage.reductions]),
+        self._nodes, self._stage = nodes, stage
+        self._online = tuple(
+            [_by_places(each, stage) for each in (stage.online.sums if stage.online else ())]
         )
-        self.combine = combiner(self._operations, online)
+        self._operations = tuple([nodes[at].primitive.operation for at in stage.reductions])
+        self.combine = combiner(self._operations, self._online)
         self.start = tuple([nodes[at].primitive.identity(nodes[at].dtype) for at in stage.reductions])
 
     def of(self, elements: Sequence[Values], compute: Callable[[StraightLine, Values], list[Values]]) -> Any:
         """The totals of these elements. `compute(body, assumed)` runs other code on them."""
         nodes, reductions, online = self._nodes, self._stage.reductions, self._stage.online
 
+        def total(node: Node, elements: Sequence[Values]) -> Any:
+            if node.op == "moment" and node.primitive.power == 0:
+                return node.dtype.type(len(elements))
+            return folded(nodes, node.primitive.operation, node.operands[0], elements)
+
         def fold(positions: Sequence[int], elements: Sequence[Values]) -> Values:
-            return {
-                at: folded(nodes, nodes[at].primitive.operation, nodes[at].operands[0], elements)
-                for at in positions
-            }
+            return {at: total(nodes[at], elements) for at in positions}
 
         if online is None:
             return tuple(fold(reductions, elements).values())
         totals = fold([at for at in reductions if at not in online.second.reductions], elements)
-        shifts = {each.shift: _finite(totals[each.maximum], nodes[each.shift].dtype) for each in online.sums}
+        counts = fold([each.counted for each in online.sums if isinstance(each, Recentred)], elements)
+        shifts = {each.shift: origin_of(each, totals | counts) for each in online.sums}
         return *totals.values(), *fold(online.second.reductions, compute(online.second.body, shifts)).values()
 
     def over_lanes(self, totals: Sequence[Any], lanes: int) -> tuple[Any, ...]:
-        """As `fold_team`, for a whole warp. The maxima go first, so that each sum is rescaled only once."""
+        """As `fold_team`, for a whole warp. The origins go first, so that each sum is moved only once."""
         found = dict(enumerate(totals))
 
         def fold(places: Sequence[int]) -> None:
@@ -118,10 +109,10 @@ class Folds:
                 zip(places, fold_team(tuple([found[at] for at in places]), combine, lanes), strict=True)
             )
 
-        sums = [total for total, _, _ in self._online]
+        sums = [at for each in self._online for at in moving(each)]
         fold([at for at in found if at not in sums])
-        for total, maximum, dtype in self._online:
-            found[total] = _rescaled(totals[total], totals[maximum], _finite(found[maximum], dtype))
+        for each in self._online:
+            found.update(moved(each, totals, origin_of(each, found)))
         fold(sums)
         return tuple(found.values())
 
@@ -130,6 +121,5 @@ class Folds:
         if (online := self._stage.online) is None:
             return
         online.second.prologue.run(values, load)
-        for total, maximum, shift in online.sums:
-            base = _finite(values[maximum], self._nodes[total].dtype)
-            values[total] = _rescaled(values[total], base, values[shift])
+        for each in online.sums:
+            values[each.total] = finished(each, values)
