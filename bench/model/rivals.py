@@ -22,12 +22,14 @@ PLAUSIBLE, LEAST_PLAUSIBLE = 1.4, 10
 _SAMPLED = {"fit": (2, 2, 1), "workloads": (6, 3, 1)}
 # Those are within this factor. So are the others that are timed because their kernels are there anyway.
 _REACH, _MOST_TIMED = 1.7, 32
+_STAGED = 3
 
 
 class Rival:
     def __init__(self, plan: Plan, slowdown: float) -> None:
         """`slowdown` is the predicted time over the least."""
         self._plan, self.schedule, self.slowdown = plan, plan.schedule, slowdown
+        self.is_packed = (self.schedule.rows_per_block or 1) > 1
 
     @functools.cached_property
     def kernel(self) -> Hashable:
@@ -83,6 +85,8 @@ def _needed(part: str, point: Point, rivals: list[Rival]) -> Iterator[Rival]:
     yield from rivals[:best]
     seen = {_family(each.schedule) for each in rivals[:best]}
     yield from [each for each in _firsts(near, _family) if _family(each.schedule) not in seen][:families]
+    # Staged rows are few, and unlike the rest.
+    yield from [each for each in rivals if each.schedule.keep == "shared" and each.is_packed][:_STAGED]
     draw = random.Random(str(point))
     yield from draw.sample(rest := near[best : _MOST_TIMED // 2], min(drawn, len(rest)))
     if part == "fit" and point in points.PAPER + points.CONTROLS:
