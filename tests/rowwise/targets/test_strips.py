@@ -63,6 +63,37 @@ def test_many_parts_of_several_strips(backend, split):
     assert_close(spread(x, schedule=schedule), deviations.max(-1))
 
 
+def entropy(x):
+    powers = np.exp(x - x.max())
+    shares = powers / powers.sum()
+    return -(shares * np.log(shares)).sum(), shares
+
+
+def needs_two_rows(x):
+    """Its last pass uses both `x` and `powers`, so registers keep only `x`."""
+    powers = np.exp(x - x.max())
+    return powers.sum(), x * powers / powers.sum()
+
+
+def weighs_by_column(x):
+    centred = (x - x.mean()) * np.arange(1, 24)
+    return np.argmax(centred), centred / np.abs(centred).max() + x[3]
+
+
+@pytest.mark.parametrize("function", [entropy, needs_two_rows, weighs_by_column])
+def test_computed_rows_stay_in_registers(backend, function):
+    """Some threads have a last column, which is computed again, and some have no rows."""
+    x = normal(12, 23)
+    results = credit.rowwise(function)(x, schedule=Schedule(1, 32, "registers", strip=32))
+    for found, *rows in zip(results, *map(function, x.astype(F8)), strict=True):
+        assert_close(found, np.array(rows))
+
+
+def test_softmax_in_registers_takes_each_exponential_once():
+    x, schedule = np.empty((64, 128), F4), Schedule(1, 32, "registers", strip=8)
+    assert ops.softmax.ptx(x, 0, schedule=schedule).count("ex2.") == 4 * (3 + 2)  # the fourth may be missing
+
+
 def test_many_blocks_fold_each_row_once(assembled_once):
     x = normal(8, 130)
     with credit.simulate(seed=2):

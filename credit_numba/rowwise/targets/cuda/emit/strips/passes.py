@@ -62,6 +62,7 @@ class StripPasses:
         self._variant, self._program, self._kernel = variant, variant.program, kernel
         self._iteration, self._given, self._lanes = iteration, given, range(variant.addressing.lanes)
         self._values: list[Values] = [given(self._program, rows, lane) for lane in self._lanes]
+        self._remembered: dict[tuple[int | None, int], Values] = {}  # by register and lane
         self._take(rows)
 
     def _take(self, rows: Rows) -> None:
@@ -113,6 +114,15 @@ class StripPasses:
         totals = [self._program.nodes[at].operands[-1] for at in sweep.body.lane_steps]
         return tuple([tuple([values[at] for at in totals]) for values in self._values])
 
+    def _in_pass(self, sweep: Pass, column: Column, lane: int, carries: list[Any]) -> Values:
+        """An element's values, starting from any that an earlier stage left in registers."""
+        stages, rests = self._variant.remembered
+        known = self._remembered.get((column.register, lane))
+        values = self._element(sweep.body if known is None else rests[sweep], column, lane, carries, known)
+        if column.register is not None and sweep in stages:
+            self._remembered[column.register, lane] = values
+        return values
+
     def _element(
         self, body: StraightLine, column: Column, lane: int, carries: list[Any], assumed: Values | None = None
     ) -> Values:
@@ -130,7 +140,7 @@ class StripPasses:
                 return [self._element(body, each, lane, carries, assumed) for each in columns]
 
             carries = list(before)
-            elements = compute(stage.body, {})
+            elements = [self._in_pass(stage, each, lane, carries) for each in columns]
             return reduction.add(partials, elements, compute), tuple(carries), elements
 
         def add(columns: Sequence[Column], state: tuple[Totals, Carries]) -> Any:
@@ -208,7 +218,7 @@ class StripPasses:
                     self.slices[output.domain].store(len(program.inputs) + number, column, results)
 
         def compute(column: Column) -> list[Values]:
-            return [self._element(sweep.body, column, lane, carries[lane]) for lane in self._lanes]
+            return [self._in_pass(sweep, column, lane, carries[lane]) for lane in self._lanes]
 
         # No load can move ahead of a store, so a batch that fetches is computed before any of it is stored.
         computed = (

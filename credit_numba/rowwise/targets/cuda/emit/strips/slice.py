@@ -54,6 +54,7 @@ class Column(NamedTuple):
         int, tuple[Any, ...]
     ]  # tables too, by position among the arrays. Each has a value for each row.
     extra: Any = None  # what the sweep's `also_load` gave
+    register: int | None = None  # which of the held columns it is, if every thread has that one
 
 
 # Takes columns and the state so far, and returns the new state.
@@ -204,7 +205,7 @@ class StripSlice:
 
     @property
     def _has_any(self) -> Any:
-        return self._rows.exists & (self._count > 0)
+        return self._rows.exists if self._variant.certain_vectors else self._rows.exists & (self._count > 0)
 
     def prefetch(self) -> None:
         def one_column(step: Any, state: None) -> None:
@@ -221,6 +222,8 @@ class StripSlice:
         def one_run(first: Any, total: Any) -> Any:
             return merge(total, self._sweep_range(sweep, start, first, minimum(first + run, self._count)))
 
+        if self._held and of in self._variant.remembered.stages:
+            return self._sweep_all(sweep, start)  # idle threads too, since values cannot leave a branch
         if merge is None or of.direction or self._held or self._tiles:
             return when(self._has_any, lambda: self._sweep_all(sweep, start), otherwise=start)
         return when(self._has_any, lambda: loop(0, self._count, run, one_run, start), otherwise=start)
@@ -270,7 +273,8 @@ class StripSlice:
             held = self._held[step] if self._held else {}
             inputs = column.inputs | {at: held[at] for at in sweep.inputs if at in held}
             place = self._in_order(sweep, first + step)
-            columns.append(Column(self._first + place * self._spacing, place, inputs, column.extra))
+            register = step if self._held and step < certain else None
+            columns.append(Column(self._first + place * self._spacing, place, inputs, column.extra, register))
         count, order = sum(step < certain for step in steps), -1 if sweep.is_reversed and self._held else 1
         groups = [(True, columns[:count])] if count else []
         groups += [(exists, [each]) for (exists, _), each in zip(guarded, columns, strict=True)][count:]

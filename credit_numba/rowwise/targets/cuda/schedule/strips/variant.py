@@ -11,6 +11,7 @@ from credit_numba.kernel.limits import REGISTERS_PER_BLOCK, WARP_SIZE
 from credit_numba.rowwise.frontend.arguments import Role
 from credit_numba.rowwise.schedule import Schedule
 from credit_numba.rowwise.staging.passes import Pass
+from credit_numba.rowwise.targets.cuda.schedule.strips.remembered import Remembered, remembered
 from credit_numba.rowwise.targets.cuda.schedule.variant import Variant, register_limit
 
 # A thread loads up to so many bytes of each array before it uses any, to hide the latency.
@@ -118,6 +119,11 @@ class Strip(Variant):
     def certain_vectors(self) -> int:
         """Of those that it holds, every thread has so many, or the kernel would be the next smaller one."""
         return max([count for count in HELD_COLUMN_BUCKETS if count < self.held_vectors], default=0)
+
+    @functools.cached_property
+    def remembered(self) -> Remembered:
+        """For the certain vectors. The others are under branches, and are computed again."""
+        return remembered(self.program, self.kept if self.certain_vectors else ())
 
     @property
     def layers(self) -> int:
