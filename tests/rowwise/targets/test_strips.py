@@ -63,6 +63,23 @@ def test_many_parts_of_several_strips(backend, split):
     assert_close(spread(x, schedule=schedule), deviations.max(-1))
 
 
+@pytest.mark.parametrize("width", [16, 45, 63])
+def test_batches_of_every_size_in_a_row_that_runs_backwards(backend, width):
+    """A thread's columns are 16 at a time, then 8, and then the rest."""
+    x = normal(7, width)[:, ::-1]
+    assert_close(ops.softmax(x, schedule=Schedule(1, 32, "reread", strip=32)), softmax_reference(x))
+
+
+@pytest.mark.parametrize("dtype", [BFLOAT16, F4, F8])
+def test_tiles_are_copied_asynchronously_if_their_vectors_fill_a_word(backend, dtype):
+    x, y, schedule = normal(9, 43), normal(9, 43, dtype=dtype), Schedule(1, 32, "shared", retain=2, strip=8)
+    op = credit.rowwise(lambda x, y: x * y - (x + y).sum())
+    terms = x.astype(F8), y.astype(F8)
+    expected = np.multiply(*terms) - np.add(*terms).sum(-1, keepdims=True)
+    assert_close(op(x, y, schedule=schedule), expected)
+    assert ("ld.global.u16" in op.ptx(x, y, schedule=schedule)) == (dtype == BFLOAT16)
+
+
 def entropy(x):
     powers = np.exp(x - x.max())
     shares = powers / powers.sum()
@@ -92,6 +109,12 @@ def test_computed_rows_stay_in_registers(backend, function):
 def test_softmax_in_registers_takes_each_exponential_once():
     x, schedule = np.empty((64, 128), F4), Schedule(1, 32, "registers", strip=8)
     assert ops.softmax.ptx(x, 0, schedule=schedule).count("ex2.") == 4 * (3 + 2)  # the fourth may be missing
+
+
+@pytest.mark.parametrize(("stride", "is_short"), [(2**31 - 16, True), (2**31, False), (-(2**31) - 16, False)])
+def test_long_strides_are_multiplied_in_64_bits(stride, is_short):
+    x = blank((64, 3), np.dtype(F4))._replace(strides=(4, stride))
+    assert ("madc.hi.s32" in ops.softmax.ptx(x)) == is_short
 
 
 def test_many_blocks_fold_each_row_once(assembled_once):
@@ -243,3 +266,10 @@ def test_offsets_past_32_bits():
     x = torch.randn(2**12 + 1, 2**20, dtype=torch.bfloat16, device="cuda")
     found = ops.softmax(x, 0)[:, -64:].float().cpu().numpy().astype(BFLOAT16)
     assert_close(found, softmax_reference(x[:, -64:].float().cpu().numpy(), 0))
+
+
+@pytest.mark.gpu
+def test_strides_past_32_bits():
+    torch = pytest.importorskip("torch")
+    x = torch.empty(3, 2**29 + 4, device="cuda")[:, :64].normal_()
+    assert_close(ops.softmax(x, 0).cpu().numpy(), softmax_reference(x.cpu().numpy(), 0))

@@ -140,7 +140,7 @@ def partial_sums(workers: int, width: int, dtype: np.dtype) -> Buffer:
 def scratch_of(variant: Variant, rows: int, sizes: Sizes) -> list[Buffer]:
     if isinstance(variant, Strip):
         tables = [blank((sizes[slot.domain], rows, 1), slot.dtype) for slot in variant.program.tables.slots]
-        return tables + [blank((*shape, rows), dtype) for shape, dtype in variant.scratch.values()]
+        return tables + [blank((*shape, rows, 1), dtype) for shape, dtype in variant.scratch.values()]
     return [
         blank((rows, *shape), dtype)
         for shape, dtype in scratch_layout(variant, sizes, variant.split).values()

@@ -72,6 +72,7 @@ class StripWorker:
             when(kernel.extent.lookahead > 0, ahead.prefetch)
         if self._meets:
             cluster.wait()  # every peer has started, and has initialised its mbarriers
+        passes.slices[0].await_tiles()
         return passes.run()
 
     @property
@@ -97,7 +98,9 @@ class StripWorker:
 
         def one_strip(strip: Any, iteration: Any) -> Any:
             sync_block()  # all are done with the last strip's slots
-            self._staged(strip, iteration).run()
+            passes = self._staged(strip, iteration)
+            passes.slices[0].await_tiles()
+            passes.run()
             return iteration + 1
 
         loop(self._first, end, self._clusters, one_strip, self._first * 0)

@@ -14,8 +14,8 @@ from credit_numba.intrinsics.arithmetic import minimum, where
 from credit_numba.intrinsics.asynchronous import store_async
 from credit_numba.intrinsics.control import either, loop, short_loop, when
 from credit_numba.intrinsics.machine import Array
+from credit_numba.intrinsics.neighbours import neighbours
 from credit_numba.intrinsics.vector import load_vector, store_vector
-from credit_numba.intrinsics.views import window
 from credit_numba.kernel.limits import WARP_SIZE
 from credit_numba.rowwise.targets.cuda.emit.folds import Folds, Values
 from credit_numba.rowwise.targets.cuda.emit.passes import Kernel
@@ -161,7 +161,9 @@ class StripReduction:
     def _scratch(self, key: Any, *indices: Any) -> Array:
         program = self._variant.program
         position = len(program.operands) + len(program.tables.slots) + list(self._variant.scratch).index(key)
-        return window(self._kernel.arrays[position][indices], self._rows.position, self._lanes, True)
+        return neighbours(
+            self._kernel.arrays[position], (*indices, self._rows.position), (), self._lanes, False
+        )
 
     def publish(self, partials: Totals) -> None:
         """Leave the cluster's totals for the later launches."""

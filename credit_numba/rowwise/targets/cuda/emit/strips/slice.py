@@ -5,14 +5,16 @@ No other thread touches those elements, so it may read what it staged without a 
 """
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from credit_numba.intrinsics.arithmetic import minimum, where
-from credit_numba.intrinsics.control import loop, when
+from credit_numba.intrinsics.control import loop, short_loop, when
 from credit_numba.intrinsics.convert import FLOAT64, INT32, INT64, cast
+from credit_numba.intrinsics.copy_groups import copy_async, copy_commit, copy_wait
 from credit_numba.intrinsics.indices import as_index, long_divide
 from credit_numba.intrinsics.machine import Array
 from credit_numba.intrinsics.neighbours import neighbours, prefetch_start
@@ -22,11 +24,11 @@ from credit_numba.rowwise.frontend.arguments import Role
 from credit_numba.rowwise.staging.passes import Pass
 from credit_numba.rowwise.targets.cuda.emit.passes import Kernel
 from credit_numba.rowwise.targets.cuda.schedule.addressing import Access
-from credit_numba.rowwise.targets.cuda.schedule.strips.variant import Strip
+from credit_numba.rowwise.targets.cuda.schedule.strips.variant import MOST_BATCHED, Strip
 
 # A long sweep is summed in runs of this many batches, so that rounding errors do not pile up.
 _RUN_BATCHES = 64
-_TILE_BATCH = 8  # elements
+_TILE_BATCH = 16  # elements
 
 
 class Rows(NamedTuple):
@@ -45,11 +47,18 @@ class Rows(NamedTuple):
         return *self.indices[:-1], self.indices[-1] + lane
 
 
+class Step(NamedTuple):
+    """Which of a thread's columns: the sum of these. A batch has one base, and works out its address once."""
+
+    base: Any
+    offset: Any = 0
+
+
 class Column(NamedTuple):
     """One column of a thread's rows."""
 
     number: Any
-    step: Any  # which of the thread's columns it is
+    step: Step
     inputs: dict[
         int, tuple[Any, ...]
     ]  # tables too, by position among the arrays. Each has a value for each row.
@@ -90,25 +99,25 @@ class StripSlice:
         self._held: list[dict[int, tuple[Any, ...]]] = []
         self._tiles: dict[int, Array] = {}
 
-    def _vector(self, position: int, column: Any, offset: Any, lane: int, count: int) -> Array:
+    def _vector(self, position: int, offsets: Sequence[Any], lane: int, count: int) -> Array:
+        """In the column that `offsets` add up to."""
         program, kernel = self._variant.program, self._kernel
+        array = kernel.arrays[position]
         if position >= len(program.operands):
-            return neighbours(
-                kernel.arrays[position], (column + offset, self._rows.position + lane, 0), 0, count
-            )
+            return neighbours(array, (sum(offsets), self._rows.position + lane), (), count, False)
         operand = program.operands[position]
         if operand.role is Role.SEGMENTS:
             # Exact from the column's middle, and far quicker than an integer division.
-            middle = cast(column + offset, FLOAT64) + 0.5
-            column, offset = cast(middle * kernel.extent.segments_per_column, INT64), 0
+            middle = cast(sum(offsets), FLOAT64) + 0.5
+            offsets = (cast(middle * kernel.extent.segments_per_column, INT64),)
         elif position < len(program.inputs) and program.nodes[operand.node].primitive.start is not None:
-            column = column + kernel.sizes[program.nodes[operand.node].primitive.start]
+            offsets = kernel.sizes[program.nodes[operand.node].primitive.start], *offsets
         if operand.role is Role.SHARED:
-            return window(kernel.arrays[position], column + offset, 1)
-        return neighbours(kernel.arrays[position], (*self._rows.at(lane), column), offset, count)
+            return window(array, sum(offsets), 1)
+        return neighbours(array, self._rows.at(lane), offsets, count, self._variant.is_short)
 
     def element(self, position: int, lane: int, column: Any) -> Any:
-        return load_vector(self._vector(position, column, 0, lane, 1), 0, 1)[0]
+        return load_vector(self._vector(position, (column,), lane, 1), 0, 1)[0]
 
     def _zero(self, position: int) -> Any:
         program = self._variant.program
@@ -122,10 +131,11 @@ class StripSlice:
     def _read_by(self, sweep: Pass) -> tuple[int, ...]:
         return *sweep.inputs, *map(self._variant.table_position, sweep.body.tables)
 
-    def _own(self, position: int, step: Any, lane: int, count: int) -> Array:
-        return self._vector(position, self._first, step * self._spacing, lane, count)
+    def _own(self, position: int, step: Step, lane: int, count: int) -> Array:
+        offsets = self._first + step.base * self._spacing, step.offset * self._spacing
+        return self._vector(position, offsets, lane, count)
 
-    def _load(self, position: int, step: Any) -> tuple[Any, ...]:
+    def _load(self, position: int, step: Step) -> tuple[Any, ...]:
         def elements(lane: int, count: int) -> tuple[Any, ...]:
             return load_vector(self._own(position, step, lane, count), 0, count)
 
@@ -143,7 +153,7 @@ class StripSlice:
         return tuple([elements(lane, 1)[0] for lane in range(self._lanes)])
 
     def _load_all(
-        self, positions: Sequence[int], steps: Sequence[Any], condition: Any = None
+        self, positions: Sequence[int], steps: Sequence[Step], condition: Any = None
     ) -> list[dict[int, tuple[Any, ...]]]:
         """Under one branch at most, so that the loads overlap."""
 
@@ -169,21 +179,21 @@ class StripSlice:
         for lane in range(0, self._lanes, count):
             put(lane, count)
 
-    def _tile_index(self, step: Any) -> Any:
-        return (step * self._variant.threads + self._kernel.thread) * self._lanes
+    def _tile_index(self, step: Step) -> Any:
+        return ((step.base + step.offset) * self._variant.threads + self._kernel.thread) * self._lanes
 
-    def _guarded(self, first: Any, steps: Sequence[int], certain: int) -> list[tuple[Any, Any]]:
+    def _guarded(self, first: Any, steps: Sequence[int], certain: int) -> list[tuple[Any, Step]]:
         """Whether each step after `first` exists, and one that does: a branch would hold up its load.
 
         The first `certain` are known to.
         """
         left = cast(self._count - first, INT32)
 
-        def guarded(step: int) -> tuple[Any, Any]:
+        def guarded(step: int) -> tuple[Any, Step]:
             exists = left > np.int32(step)
-            return exists, first + as_index(where(exists, np.uint32(step), np.uint32(0)))
+            return exists, Step(first, as_index(where(exists, np.uint32(step), np.uint32(0))))
 
-        return [(True, first + step) if step < certain else guarded(step) for step in steps]
+        return [(True, Step(first, step)) if step < certain else guarded(step) for step in steps]
 
     def stage(self) -> None:
         """Load what stays on chip."""
@@ -193,15 +203,32 @@ class StripSlice:
             self._held = self._load_all(variant.kept, [step for _, step in steps], self._has_any)
         elif variant.tiled:
             tiles = {at: self._kernel.shared[f"tile_{at}"][0] for at in variant.tiled}
+            copied = {at: tile for at, tile in tiles.items() if variant.is_copied(at)}
+            loaded = [at for at in tiles if at not in copied]
+
+            def copy(columns: Sequence[Column], state: None) -> None:
+                for column, (at, tile) in itertools.product(columns, copied.items()):
+                    nbytes = self._lanes * variant.program.inputs[at].dtype.itemsize
+                    source = self._own(at, column.step, 0, self._lanes)
+                    copy_async(tile, self._tile_index(column.step), source, 0, nbytes)
 
             def keep(columns: Sequence[Column], state: None) -> None:
                 for column in columns:
                     for at, values in column.inputs.items():
                         store_vector(tiles[at], self._tile_index(column.step), values)
 
-            sweep = _Sweep(variant.tiled, keep, None, self._batch * (2 if len(tiles) == 1 else 1))
-            when(self._rows.exists, lambda: self._sweep_range(sweep, None, 0, self._count))
+            sweeps = [_Sweep((), copy, None, MOST_BATCHED)] * bool(copied)
+            sweeps += [_Sweep(loaded, keep, None, self._batch * (2 if len(loaded) == 1 else 1))] * bool(
+                loaded
+            )
+            for sweep in sweeps:
+                when(self._rows.exists, functools.partial(self._sweep_range, sweep, None, 0, self._count))
             self._tiles = tiles
+
+    def await_tiles(self) -> None:
+        if any(map(self._variant.is_copied, self._tiles)):
+            copy_commit()
+            copy_wait(0)
 
     @property
     def _has_any(self) -> Any:
@@ -210,9 +237,9 @@ class StripSlice:
     def prefetch(self) -> None:
         def one_column(step: Any, state: None) -> None:
             for at in self._variant.prefetched:
-                prefetch_start(self._own(at, step, 0, 1))
+                prefetch_start(self._own(at, Step(step), 0, 1))
 
-        when(self._rows.exists, lambda: loop(0, self._count, 1, one_column))
+        when(self._rows.exists, lambda: short_loop(0, self._count, 1, one_column))
 
     def sweep(self, of: Pass, visit: Visit, start: Any = None, merge: Any = None) -> Any:
         """Visit this thread's columns, if it has rows. `merge` combines two states that began as `start`."""
@@ -257,14 +284,20 @@ class StripSlice:
         return state
 
     def _sweep_range(self, sweep: _Sweep, state: Any, first: Any, end: Any) -> Any:
-        def whole_batch(step: Any, state: Any) -> Any:
-            return sweep.visit(self._columns(sweep, [step + each for each in range(sweep.batch)]), state)
+        def whole(count: int, base: Any, state: Any) -> Any:
+            return sweep.visit(self._columns(sweep, [Step(base, each) for each in range(count)]), state)
 
-        rest = end & -sweep.batch
-        state = loop(first, rest, sweep.batch, whole_batch, state)
-        if sweep.batch == 1:
+        size, rest = sweep.batch, end & -sweep.batch
+        # What fits in shared memory is counted in 32 bits.
+        repeat = short_loop if self._variant.tiled else loop
+        state = repeat(first, rest, size, functools.partial(whole, size), state)
+        if size > MOST_BATCHED and not self._variant.tiled:  # guarded steps cost more than whole ones
+            size //= 2
+            state = when(end & size > 0, functools.partial(whole, size, rest, state), otherwise=state)
+            rest = end & -size
+        if size == 1:
             return state
-        steps = range(sweep.batch - 1)
+        steps = range(size - 1)
         return when(rest < end, lambda: self._ragged_batch(sweep, rest, steps, 1, state), otherwise=state)
 
     def _ragged_batch(self, sweep: _Sweep, first: Any, steps: Sequence[int], certain: int, state: Any) -> Any:
@@ -272,9 +305,9 @@ class StripSlice:
         for step, column in zip(steps, self._columns(sweep, [safe for _, safe in guarded]), strict=True):
             held = self._held[step] if self._held else {}
             inputs = column.inputs | {at: held[at] for at in sweep.inputs if at in held}
-            place = self._in_order(sweep, first + step)
+            place = self._in_order(sweep, Step(first, step))
             register = step if self._held and step < certain else None
-            columns.append(Column(self._first + place * self._spacing, place, inputs, column.extra, register))
+            columns.append(Column(self._number(place), place, inputs, column.extra, register))
         count, order = sum(step < certain for step in steps), -1 if sweep.is_reversed and self._held else 1
         groups = [(True, columns[:count])] if count else []
         groups += [(exists, [each]) for (exists, _), each in zip(guarded, columns, strict=True)][count:]
@@ -283,14 +316,18 @@ class StripSlice:
             state = visit() if exists is True else when(exists, visit, otherwise=state)
         return state
 
-    def _in_order(self, sweep: _Sweep, step: Any) -> Any:
+    def _in_order(self, sweep: _Sweep, step: Step) -> Step:
         """Which column a sweep takes at that step. Registers have no run-time index, so their steps stay."""
-        return self._count - 1 - step if sweep.is_reversed and not self._held else step
+        is_reversed = sweep.is_reversed and not self._held
+        return Step(self._count - 1 - step.base, -step.offset) if is_reversed else step
 
-    def _columns(self, sweep: _Sweep, steps: Sequence[Any]) -> list[Column]:
+    def _number(self, step: Step) -> Any:
+        return self._first + step.base * self._spacing + step.offset * self._spacing
+
+    def _columns(self, sweep: _Sweep, steps: Sequence[Step]) -> list[Column]:
         """With all their inputs but those in registers."""
         held, steps = self._held[0] if self._held else {}, [self._in_order(sweep, each) for each in steps]
         loaded = self._load_all([at for at in sweep.inputs if at not in held], steps, sweep.condition)
-        numbers = [self._first + step * self._spacing for step in steps]
+        numbers = list(map(self._number, steps))
         extras = sweep.also_load(numbers) if sweep.also_load else [None] * len(steps)
         return [Column(*each) for each in zip(numbers, steps, loaded, extras, strict=True)]

@@ -37,6 +37,7 @@ class Across(NamedTuple):
     spacings: tuple[Spacing, ...]  # of each operand
     run: int  # the rows that are evenly spaced in the main array, up to the widest strip
     is_dense: bool  # there, the next column starts where a run ends
+    is_short: bool  # every operand's width, and the stride of its columns, fit in int32
 
 
 class Arranged(NamedTuple):
@@ -87,9 +88,9 @@ def arrange(program: Program, buffers: Sequence[Buffer], wanted: Schedule) -> Ar
     spacings = [
         Spacing(*[min(abs(stride), SECTOR_BYTES) for stride in each.strides[-2:]]) for each in operands
     ]
-    across = Across(
-        _addressing(program, operands), tuple(spacings), min(run, MAX_STRIP), alone.strides[-1] == run * step
-    )
+    is_dense = alone.strides[-1] == run * step
+    is_short = all(max(each.shape[-1], abs(each.strides[-1])) < 2**31 for each in operands)
+    across = Across(_addressing(program, operands), tuple(spacings), min(run, MAX_STRIP), is_dense, is_short)
     return Arranged(across, operands, merged[-1].strides[:-1] if numbers else ())
 
 

@@ -113,7 +113,8 @@ class _Space:
             held = next((bucket for bucket in HELD_COLUMN_BUCKETS if bucket >= steps), steps)
         addressing = Addressing(lanes, self._across.addressing.accesses, False, None)
         options = keep, self._wanted.exchange or "async", kept, held, self._limits.has_clusters
-        return Strip(program, addressing, blocks, threads, *options, rows, split, has_tables_on_chip=False)
+        flags: dict[str, Any] = {"has_tables_on_chip": False, "is_short": self._across.is_short}
+        return Strip(program, addressing, blocks, threads, *options, rows, split, **flags)
 
 
 def features_of(problem: Problem, variants: Sequence[Strip]) -> StripFeatures:

@@ -7,15 +7,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from credit_numba.intrinsics.vector import VECTOR_BYTES
 from credit_numba.kernel.limits import REGISTERS_PER_BLOCK, WARP_SIZE
 from credit_numba.rowwise.frontend.arguments import Role
 from credit_numba.rowwise.schedule import Schedule
 from credit_numba.rowwise.staging.passes import Pass
+from credit_numba.rowwise.targets.cuda.schedule.addressing import Access
 from credit_numba.rowwise.targets.cuda.schedule.strips.remembered import Remembered, remembered
 from credit_numba.rowwise.targets.cuda.schedule.variant import Variant, register_limit
 
 # A thread loads up to so many bytes of each array before it uses any, to hide the latency.
-_BATCH_BYTES, _MOST_BATCHED = 64, 8
+_BATCH_BYTES, MOST_BATCHED = 64, 8
 # Up to this many of its rows' partial totals, a thread combines them itself, and saves a barrier.
 _MOST_FOLDED_ALONE = 16
 # Widths that need the same one of these counts of columns per thread share a kernel.
@@ -39,6 +41,8 @@ class Strip(Variant):
     A block's threads form a grid. Each of the `across` in a line has `lanes` of the rows, and the lines
     of all the blocks take the columns in turn. If the rows are scanned, each line takes an unbroken run.
     """
+
+    is_short: bool = False  # a column's offset is the product of two 32-bit numbers
 
     def schedule(self, batch_invariant: bool = False) -> Schedule:
         staging: dict[str, Any] = {"keep": self.keep, "exchange": self.exchange, "retain": len(self.kept)}
@@ -156,11 +160,27 @@ class Strip(Variant):
         """The vectors that a thread loads at once, in a sweep that reads memory."""
         program = self.program
         smallest = min([program.inputs[at].dtype.itemsize for at in program.reads(Role.ROW)], default=4)
-        batch = min(_MOST_BATCHED, _BATCH_BYTES // (smallest * self.addressing.lanes))
+        batch = min(MOST_BATCHED, _BATCH_BYTES // (smallest * self.addressing.lanes))
+        if self._loads_little:
+            batch *= 2
         fetched = self.addressing.lanes * max(sum(self.fetched_bytes(each)) for each in program.all_passes)
         while batch > 1 and batch * fetched > 2 * _BATCH_BYTES:
             batch //= 2
         return 1 if self.is_fallback else batch
+
+    @property
+    def _loads_little(self) -> bool:
+        """Whether each pass loads one register for a column, so that the usual batch leaves memory idle."""
+        program = self.program
+        loaded = [[program.inputs[at].dtype.itemsize for at in each.inputs] for each in program.all_passes]
+        is_small = all(len(each) < 2 and sum(each) * self.addressing.lanes <= 4 for each in loaded)
+        return is_small and self.keep == "reread" and not (program.column_sums or program.tables.slots)
+
+    def is_copied(self, position: int) -> bool:
+        """Whether `cp.async` fills this input's tile, with all of a thread's loads in flight at once."""
+        lanes, itemsize = self.addressing.lanes, self.program.inputs[position].dtype.itemsize
+        is_dense = lanes == 1 or self.addressing.accesses[position] is Access.WIDE
+        return self.has_clusters and is_dense and 4 <= lanes * itemsize <= VECTOR_BYTES
 
     def fetched_bytes(self, sweep: Pass) -> list[int]:
         """Of each element that a pass of a scan's function reads from a table, or at another column."""
