@@ -25,4 +25,4 @@ def quantize_rows(x: Any, dtype: Any = "int8") -> Any:
     steps = x / np.where(scale == 0, 1, scale)
     if largest == LARGEST_FLOAT8:
         return steps.astype(FLOAT8), scale
-    return np.rint(np.clip(steps, -largest, largest)).astype(np.int8), scale
+    return np.rint(steps).astype(np.int8), scale  # that scale keeps every step under 127.5

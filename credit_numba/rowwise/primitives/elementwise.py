@@ -101,10 +101,6 @@ class Operation(Instruction):
         return graph.add(Operation(name, self.slope if self.slope is Slope.FUSIBLE else None), *operands)
 
     def lower(self, rewrite: Any, *operands: int) -> int:
-        if self.name == "divide":
-            return _divide(rewrite.graph, *operands)
-        if self.name in ("bounded_divide", "times_reciprocal"):
-            return _bounded_divide(rewrite.graph, self.name == "bounded_divide", *operands)
         if self.slope is Slope.FUSIBLE and rewrite.node.is_row:
             for term, addend in (operands, operands[::-1]):
                 if (fused := _fused(rewrite.graph, term, addend)) is not None:
@@ -204,36 +200,3 @@ def _fused(graph: Builder, term: int, addend: int) -> int | None:
     fused = _fused(graph, product, addend)
     # In this form the assembler can predicate the multiply-add, and needs no selection.
     return None if fused is None else apply(graph, "where", condition, fused, addend)
-
-
-def _bounded_divide(graph: Builder, is_rounded: bool, dividend: int, divisor: int) -> int:
-    """`_divide` where nothing can overflow. Unless it `is_rounded`, it may be 1.5 out in the last place."""
-    reciprocal = apply(graph, "divide", graph.constant(1, FLOAT32), divisor)
-    estimate = apply(graph, "multiply", dividend, reciprocal)
-    if not is_rounded:
-        return estimate
-    # These signs keep that of a zero.
-    excess = apply(graph, "multiply_add", estimate, divisor, apply(graph, "negative", dividend))
-    return apply(graph, "multiply_add", excess, apply(graph, "negative", reciprocal), estimate)
-
-
-def _divide(graph: Any, dividend: int, divisor: int) -> int:
-    """A divisor that is the same along the row, or a group of it, has its reciprocal taken once.
-
-    The hardware's division is twice as long, and calls a slow routine for zeros and subnormals.
-    """
-    nodes = graph.nodes
-    if nodes[divisor].dtype != FLOAT32 or not nodes[dividend].is_row or not graph.is_even(divisor):
-        return apply(graph, "divide", dividend, divisor)
-
-    def number(value: float) -> int:
-        return graph.constant(value, FLOAT32)
-
-    # Scale both sides, so that the divisor is positive and its reciprocal is a normal number.
-    size = apply(graph, "absolute", divisor)
-    scale = apply(graph, "where", apply(graph, "less", size, number(2.0**-100)), number(2.0**64), number(1))
-    scale = apply(graph, "where", apply(graph, "greater", size, number(2.0**100)), number(2.0**-64), scale)
-    scale = apply(graph, "copysign", scale, divisor)
-    scaled = apply(graph, "multiply", divisor, scale)
-    reciprocal = apply(graph, "divide", number(1), scaled)
-    return apply(graph, "quotient", apply(graph, "multiply", dividend, scale), scaled, reciprocal)

@@ -11,9 +11,11 @@ from credit_numba.intrinsics.convert import FLOAT32
 from credit_numba.rowwise.ir.builder import Builder
 from credit_numba.rowwise.ir.node import ancestors
 from credit_numba.rowwise.ir.types import Level
+from credit_numba.rowwise.staging.division import Division
 from credit_numba.rowwise.staging.ranges import ranges_of
 
 _FAR_FROM_SUBNORMAL = 2.0**-100  # adding a subnormal number to it changes nothing
+_WIDEST_NARROW_ROW = 512
 
 
 class CheaperForms:
@@ -29,10 +31,8 @@ class CheaperForms:
                 self._users[operand].append(at)
             if node.dtype == FLOAT32 and node.level > Level.CALL:
                 self._by_op[node.op].append(at)
-
-    def names(self) -> dict[int, str]:
-        """The operation that replaces each of some nodes."""
-        return self._exponentials() | self._logarithms() | self._divisions()
+        self.is_narrow = max([graph.nodes[at].extent for at in live], default=0) <= _WIDEST_NARROW_ROW
+        self.names = self._exponentials() | self._logarithms()  # of the operations that replace nodes
 
     def _has_rows(self, positions: Sequence[int]) -> bool:
         """Otherwise they take no time, and stay as exact as they can be."""
@@ -60,16 +60,17 @@ class CheaperForms:
         lowest = {at: self._ranges[self._nodes[at].operands[0]].low for at in found}
         return {at: name + "_of_normal" * (low >= _FAR_FROM_SUBNORMAL) for at, low in lowest.items()}
 
-    def _divisions(self) -> dict[int, str]:
-        names = {}
-        for at in self._by_op["divide"]:
-            dividend, divisor = self._nodes[at].operands
-            above, below = self._ranges[dividend], self._ranges[divisor]
-            is_bounded = above.low >= 0 and above.high <= 1 and below.low >= 1 and below.is_positive
-            if not (is_bounded and self._nodes[dividend].is_row) or self._nodes[divisor].is_row:
-                continue
-            # A softmax's exponential is less exact than this product, which is 1 only where it should be.
-            is_alone = sum(self._nodes[user].op == "divide" for user in self._users[divisor]) == 1
-            is_rough = self._is_coarse and is_alone and self._nodes[dividend].op == "exp"
-            names[at] = "times_reciprocal" if is_rough else "bounded_divide"
-        return names
+    def division(self, position: int) -> Division:
+        nodes, (dividend, divisor) = self._nodes, self._nodes[position].operands
+        above, below = self._ranges[dividend], self._ranges[divisor]
+        if nodes[divisor].is_row or nodes[divisor].dtype != FLOAT32:
+            return Division.GENERAL
+        if not nodes[dividend].is_row:
+            return Division.RECIPROCAL if above[:2] == (1, 1) and below.is_positive else Division.GENERAL
+        dividends = [nodes[at].operands[0] for at in self._users[divisor] if nodes[at].op == "divide"]
+        may_differ = self._is_coarse and all(nodes[at].is_row for at in dividends)
+        if not (above.low >= 0 and above.high <= 1 and below.low >= 1 and below.is_positive):
+            return Division.SPLIT if may_differ else Division.GENERAL
+        # A softmax's exponential is less exact than the product, which is 1 only where it should be.
+        is_softmax = dividends == [dividend] and nodes[dividend].op == "exp"
+        return Division.PRODUCT if may_differ and is_softmax else Division.BOUNDED

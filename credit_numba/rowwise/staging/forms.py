@@ -72,7 +72,7 @@ def _may_fall_back(graph: Graph, form: Form) -> bool:
 
 
 def lower(simplified: Forms, addressable: Collection[str], is_long: bool, is_coarse: bool) -> Forms:
-    cheaper = CheaperForms(simplified.graph, simplified.roots, is_coarse).names()
+    cheaper = CheaperForms(simplified.graph, simplified.roots, is_coarse)
     nodes, rewrite = simplified.graph.nodes, Lower(simplified.graph, addressable, is_long, cheaper)
 
     def written_directly(output: Output) -> Output:

@@ -9,6 +9,8 @@ from credit_numba.rowwise.ir.rewrite import Rewrite
 from credit_numba.rowwise.ir.steps import LaneStep
 from credit_numba.rowwise.primitives.elementwise import Operation
 from credit_numba.rowwise.primitives.table import Store, is_table
+from credit_numba.rowwise.staging.cheaper import CheaperForms
+from credit_numba.rowwise.staging.division import divide
 from credit_numba.rowwise.staging.sweeps import ends_a_pass, swept_operands
 
 # Each pass computes its rows from the inputs again. A long function stores a row once its operations belong
@@ -81,9 +83,9 @@ class Lower(Rewrite):
     graph: KernelBuilder
 
     def __init__(
-        self, old: Builder, addressable: Collection[str], is_long: bool, cheaper: dict[int, str]
+        self, old: Builder, addressable: Collection[str], is_long: bool, cheaper: CheaperForms
     ) -> None:
-        """The `addressable` inputs may be read at any column. `cheaper` names some nodes' replacements."""
+        """The `addressable` inputs may be read at any column."""
         super().__init__(old, KernelBuilder(is_long))
         self.addressable, self._cheaper = addressable, cheaper
         self.loop_nodes = {
@@ -93,7 +95,9 @@ class Lower(Rewrite):
 
     def rule(self, position: int, *operands: int) -> int:
         self.position, self.node = position, self.old.nodes[position]
-        name = self._cheaper.get(position)
+        if self.node.op == "divide":
+            return divide(self.graph, self._cheaper.division(position), self._cheaper.is_narrow, *operands)
+        name = self._cheaper.names.get(position)
         return (Operation(name) if name else self.node.primitive).lower(self, *operands)
 
     def own_table(self, value: int, user: int) -> int:

@@ -113,6 +113,39 @@ def test_a_bounded_division_is_rounded_as_the_general_one(backend):
     assert bounded.tobytes() == general.tobytes()
 
 
+def awkward_floats(count):
+    bits = np.random.default_rng(3).integers(0, 2**32, count, np.uint32)
+    return np.concatenate([SPECIAL, [3, 0.7, 2.0**-126, 2.0**127], bits.view(FLOAT32)], dtype=FLOAT32)
+
+
+def check_quotients(actual, dividends, divisors):
+    with np.errstate(all="ignore"):
+        expected = dividends / divisors
+    is_number = ~np.isnan(expected)
+    assert (np.isnan(actual) != is_number).all()
+    steps = abs(actual.view(np.int32).astype(int) - expected.view(np.int32))
+    assert steps[is_number].max() <= 1
+    assert steps[is_number & (abs(expected) > 2.0**-90) & (abs(dividends) > 2.0**-90)].sum() < 1e-5 * len(
+        steps
+    )
+    assert not steps[is_number & ((dividends == divisors) | (dividends == 0) | np.isinf(dividends))].any()
+
+
+@pytest.mark.parametrize("dtype", [FLOAT32, BFLOAT16], ids=str)
+def test_division_by_a_per_row_value(backend, dtype):
+    values = awkward_floats(2000 if backend == "gpu" else 4)
+    dividends, divisors = (each.ravel() for each in np.meshgrid(values, values))
+    op = credit.rowwise(lambda x, a, b: (np.where(x == 0, a, 1) / b).min(), per_row=["a", "b"])
+    check_quotients(op(np.zeros((len(dividends), 1), dtype), dividends, divisors), dividends, divisors)
+
+
+@pytest.mark.parametrize("divisor", [30.0, -0.7, 0.0, np.inf, 1e-40, 3e38])
+def test_division_of_a_per_row_value(backend, divisor):
+    dividends = awkward_floats(1_000_000 if backend == "gpu" else 40)
+    actual = credit.rowwise(lambda x, b: x.min() / b)(dividends[:, None], divisor)
+    check_quotients(actual, dividends, np.float32(divisor))
+
+
 CHOICES = [
     (entropy, FLOAT32, "exp short_log_of_normal"),
     (entropy, BFLOAT16, "coarse_exp coarse_log_of_normal"),
@@ -145,5 +178,5 @@ def test_choices(monkeypatch, function, dtype, expected):
             found.update(node.op for node in nodes if any(map(node.op.__contains__, ("exp", "log", "quot"))))
 
     monkeypatch.setattr(compiler, "observers", [*compiler.observers, note])
-    credit.rowwise(function).schedule(np.zeros((4, 64), dtype))
+    credit.rowwise(function).schedule(np.zeros((4, 1000), dtype))
     assert found == set(expected.split())
