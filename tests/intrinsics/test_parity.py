@@ -99,6 +99,14 @@ def quick_functions():
     return *of_half(np.array([*VALUES, -95, -130], BFLOAT16)), logarithm(np.float32([*VALUES, 1e30, 1e-30]))
 
 
+def cheaper_forms(dtype):
+    @credit.rowwise
+    def function(a):
+        return np.log(a).max(), np.log(abs(a) + 1).max(), np.exp(a).min(), a.min(), np.argmax(a)
+
+    return function(np.array([[each] * 64 for each in VALUES], dtype), schedule=credit.Schedule(1, 32))
+
+
 def shifts():
     function = credit.rowwise(lambda a, distance: (a << distance, a >> distance))
     return function(np.array([0, 1, -1, 2**40, -(2**62)]), np.array([0, 1, 33, 63, 64, -1])[:, None])
@@ -191,6 +199,8 @@ CASES = {
     "exponents float32": (lambda: exponents_and_bits(np.float32), 0),
     "exponents float64": (lambda: exponents_and_bits(np.float64), 0),
     "quick": (quick_functions, 1e-6),
+    "cheaper float32": (lambda: cheaper_forms(np.float32), 1e-6),
+    "cheaper bfloat16": (lambda: cheaper_forms(BFLOAT16), 2e-6),
     "shifts": (shifts, 0),
     "fallback": (lambda: (credit.ops.rms_norm(np.float32([[3, 4], [3e19, 4e19]])),), 1e-6),
     "order and random bits": (order_and_random_bits, 0),

@@ -47,7 +47,7 @@ def test_without_the_mode_a_misaligned_row_sums_in_another_order(backend):
 @pytest.mark.parametrize("width", [8, 100, 4096, 50257, 2**21])
 def test_the_schedule_ignores_the_row_count(width):
     def schedules(wanted):
-        return {ops.quantize_rows.schedule(np.empty((n, width), "f2"), schedule=wanted) for n in (1, 7, 512)}
+        return {ops.softmax.schedule(np.empty((n, width), "f2"), schedule=wanted) for n in (1, 7, 512)}
 
     (only,) = schedules(INVARIANT)
     assert only.batch_invariant
