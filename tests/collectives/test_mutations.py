@@ -25,7 +25,16 @@ from credit_numba import collectives
 from credit_numba.collectives import smallest
 from credit_numba.errors import MemoryAccessError
 from credit_numba.rowwise.targets.cuda import summation
-from credit_numba.rowwise.targets.cuda.emit import column_sums, passes, reduction, resident, row_slice, worker
+from credit_numba.rowwise.targets.cuda.emit import (
+    column_sums,
+    passes,
+    reduction,
+    resident,
+    row_slice,
+    table_barriers,
+    worker,
+    writes,
+)
 from credit_numba.rowwise.targets.cuda.emit.strips import kernel as strip_kernel
 from credit_numba.rowwise.targets.cuda.emit.strips import reduction as strip_reduction
 
@@ -40,6 +49,8 @@ MODULES = [
     strip_kernel,
     strip_reduction,
     passes,
+    table_barriers,
+    writes,
     row_slice,
     summation,
     reduction,
@@ -263,7 +274,7 @@ OWN_SCENARIOS = {
     "sort": [on_a_row(np.sort, 64)],
     "smallest": [functools.partial(top_k_with_little_room, cluster) for cluster in (1, 2)],
     "sample_sort": [on_a_row(lambda x: np.argsort(x)[:4], 64)],
-    "passes": [
+    "table_barriers": [
         *(on_a_row(stored, 64, cluster) for cluster in (1, 2)),
         on_a_row(lambda x: np.cumsum(np.sort(x)[:4])[::2], 64, 2),
     ],

@@ -5,29 +5,23 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from credit_numba.collectives.fold import lane_number, team_mask
-from credit_numba.collectives.reduce import sync_block
-from credit_numba.intrinsics import cluster
-from credit_numba.intrinsics.arithmetic import OPERATIONS
-from credit_numba.intrinsics.assertion import fail
 from credit_numba.intrinsics.control import either, repeat, when
-from credit_numba.intrinsics.convert import BOOL, cast, cast_all
 from credit_numba.intrinsics.machine import Array
 from credit_numba.kernel.limits import ALL_LANES, WARP_SIZE
-from credit_numba.rowwise.frontend.arguments import Role
 from credit_numba.rowwise.ir.steps import Collector, Elements, Lanes, Site
 from credit_numba.rowwise.staging.passes import Pass, Region
 from credit_numba.rowwise.staging.program import Sizes
 from credit_numba.rowwise.staging.sweeps import StraightLine, swept_operands, table_operands
-from credit_numba.rowwise.targets.cuda.emit.folds import combined
 from credit_numba.rowwise.targets.cuda.emit.reduction import ClusterReduction
-from credit_numba.rowwise.targets.cuda.emit.sweep import Collect, Computed, Sweeper, Values, on_real_pieces
+from credit_numba.rowwise.targets.cuda.emit.sweep import Computed, Sweeper, Values, on_real_pieces
+from credit_numba.rowwise.targets.cuda.emit.table_barriers import TableBarriers
 from credit_numba.rowwise.targets.cuda.emit.tables import (
     Distributed,
     InMemory,
     Private,
     Replicated,
-    store_each,
 )
+from credit_numba.rowwise.targets.cuda.emit.writes import Writer
 from credit_numba.rowwise.targets.cuda.schedule.geometry import Extent
 from credit_numba.rowwise.targets.cuda.schedule.memory import room_of, scratch_layout, step_prefix
 from credit_numba.rowwise.targets.cuda.schedule.variant import Variant
@@ -68,6 +62,7 @@ class Passes:
             iteration,
         )
         self.values, self.split = values, kernel.extent.split if variant.split > 1 else 1
+        self._barriers = TableBarriers(variant)
         run, lane = min(WARP_SIZE, variant.team), lane_number() if self.program.ordered_domains else None
         mask = team_mask(run) if lane is not None and run < WARP_SIZE else ALL_LANES
         tables = [self._table(number) for number in range(len(self.program.tables.slots))]
@@ -78,11 +73,12 @@ class Passes:
     def run(self, held: Any, fall_back: Callable[[], Any] | None = None) -> Any:
         """It returns the new `held` column sums, as `fall_back` does, which computes an unusual row."""
         self._run_stages(self.program.region)
+        writer = Writer(self.variant, self.kernel, self.row, self.sweeper)
 
         def finish() -> Any:
             if self.program.fallback is None:
-                return self._write(held)
-            return either(self.values[self.program.is_usual], lambda: self._write(held), fall_back)
+                return writer.run(held)
+            return either(self.values[self.program.is_usual], lambda: writer.run(held), fall_back)
 
         if not self.variant.relaunches:
             return finish()
@@ -110,55 +106,18 @@ class Passes:
         blocks = self.variant.blocks_in(domain)
         return Distributed(self.kernel.shared[name], self.kernel.sizes[domain], dtype, blocks)
 
-    def _sync(self, domain: int | None = None) -> None:
-        (cluster.sync if self.variant.blocks_in(domain) > 1 else sync_block)()
-
-    def _is_sent_to_all(self, stage: Pass, step: int) -> bool:
-        """Whether the blocks share the stage's sweep, and each needs all of the step's table."""
-        node, variant = self.program.nodes[step], self.variant
-        return node.is_row and variant.replicates(node.extent) and not variant.replicates(stage.domain)
-
-    def _reaches_peers(self, sweep: Pass) -> bool:
-        """Whether the pass uses other blocks' tables."""
-        tables = self.program.tables
-        used = [tables.slots[tables.slot_of[at]] for at in tables.used_by(sweep)]
-        is_distributed = any(not (slot.is_private or self.variant.replicates(slot.domain)) for slot in used)
-        return is_distributed or any(self._is_sent_to_all(sweep, at) for at in sweep.steps)
-
-    def _share_tables(self, sweep: Pass) -> None:
-        """Between split rows' passes, the end of the launch does that."""
-        if not self.program.tables.needs_barrier(sweep) or self.variant.split > 1:
-            return
-        reaches_peers = self._reaches_peers(sweep)
-        if not self._has_met(sweep) or (reaches_peers and self.variant.replicates(sweep.domain)):
-            (self._sync if reaches_peers else sync_block)()
-
-    def _await_readers(self, stage: Pass) -> None:
-        """A peer may still be reading its copy of an earlier table, where this stage sends a new one."""
-        slot_of, is_repeated = self.program.tables.slot_of, stage.is_in_loop or self.variant.loops
-        sent = [at for at in stage.steps if self._is_sent_to_all(stage, at)]
-        if any(is_repeated or list(slot_of.values()).count(slot_of[at]) > 1 for at in sent):
-            self._sync()
-
-    def _has_met(self, stage: Pass) -> bool:
-        """Whether it only reads tables, and ends in an exchange that follows every thread's reads."""
-        steps = [self.program.nodes[at] for at in stage.steps]
-        if stage.iteration or any(step.is_row or getattr(step.primitive, "tables", 0) for step in steps):
-            return False
-        return bool(stage.reductions) or all(step.primitive.ends_in_a_barrier for step in steps)
-
     def _run_stages(self, region: Region) -> None:
         for number, stage in enumerate((*region.stages, region.writes[0])):
             stage.prologue.run(self.values, self.sweeper.load)
             may_reverse = self.variant.relaunches and not (self.kernel.sums or self.program.ordered_domains)
             self.row.slice.backwards = may_reverse and number % 2 == 1
             if stage.iteration:
-                self._share_tables(stage)
+                self._barriers.share_tables(stage)
                 self._loop(stage.steps[0], stage.iteration)
             elif number < len(region.stages):
-                self._await_readers(stage)
+                self._barriers.await_readers(stage)
                 self._stage(number, stage)
-                self._share_tables(stage)
+                self._barriers.share_tables(stage)
 
     def _loop(self, position: int, iteration: Region) -> None:
         nodes, values, sweeper = self.program.nodes, self.values, self.sweeper
@@ -181,11 +140,11 @@ class Passes:
             values.update(zip(state, current, strict=True))
             self._run_stages(iteration)
             if is_shared and iteration.writes[0].prologue.loads:
-                self._sync()  # all have read the elements that they pick
+                self._barriers.sync()  # all have read the elements that they pick
             for sweep in filter(lambda sweep: sweep.writes, iteration.writes):
                 sweeper.sweep(sweep, on_real_pieces(functools.partial(update, sweep)))
             if is_shared or any(map(self.program.tables.needs_barrier, iteration.writes)):
-                self._sync()
+                self._barriers.sync()
             return values[goes_on], members(following)
 
         first = members([nodes[at].operands[0] for at in state])
@@ -267,7 +226,7 @@ class Passes:
             )
 
         table = sweeper.table(position) if node.is_row else None
-        if table is not None and self._is_sent_to_all(stage, position):
+        if table is not None and self._barriers.is_sent_to_all(stage, position):
             table = Replicated(table.part, table.extent, table.dtype, self.variant.blocks)
         users = [
             at for each in program.all_passes for at in each.steps if step_prefix(program, each, at) == prefix
@@ -276,7 +235,7 @@ class Passes:
         rank = 0 if self.variant.replicates(stage.domain) else kernel.rank
         place, sync = (
             (kernel.thread, rank, kernel.part, sweeper.lanes),
-            functools.partial(self._sync, stage.domain),
+            functools.partial(self._barriers.sync, stage.domain),
         )
         return Site(room, operands, table, arrays, *place, is_repeated, sync, sweep, sample, sweep_run)
 
@@ -322,74 +281,3 @@ class Passes:
         for each, own in zip(collectors.values(), state[count:], strict=True):
             each.finish(own)
         return reduction.over_cluster(state[:count]) if count else ()
-
-    def _write_rows(self, sweep: Pass, pieces: Sequence[Computed], held: Any) -> Any:
-        program, sums = self.program, self.kernel.sums
-        for piece, elements in pieces:
-            for number in sweep.writes:
-                output, position = program.outputs[number], len(program.inputs) + number
-                if output.role is not Role.ROW:
-                    continue
-                row_slice = self.row.slices[output.domain]
-                results = cast_all([values[output.node] for values in elements], output.dtype)
-                if output.every == 1:
-                    row_slice.store(position, piece.column, results)
-                else:
-                    store_each(
-                        functools.partial(row_slice.store_element, position), piece, results, output.every
-                    )
-            if sums and sweep.domain == 0:
-                added = [
-                    tuple(
-                        [
-                            combined(program.nodes, "add", total, program.operands[at].node, values)
-                            for total, values in zip(totals, elements, strict=True)
-                        ]
-                    )
-                    for at, totals in zip(program.column_sums, sums.so_far(piece, held), strict=True)
-                ]
-                held = sums.updated(piece, held, tuple(added))
-        return held
-
-    def _patch(self, number: int, pieces: Sequence[Computed], nothing: None) -> None:
-        output, position = self.program.outputs[number], len(self.program.inputs) + number
-        for _, elements in pieces:
-            for column, value in [[values[at] for at in output.patch] for values in elements]:
-                self.row.slices[output.domain].store_element(position, column, cast(value, output.dtype))
-
-    def _write(self, held: Any) -> Any:
-        program, kernel, writes = self.program, self.kernel, self.program.region.writes
-        outputs = enumerate(program.outputs, len(program.inputs))
-        per_row = {at: output for at, output in outputs if output.role is Role.PER_ROW}
-
-        def write(sweep: Pass, collect: Collect, state: Any = None) -> Any:
-            run = functools.partial(self.sweeper.sweep, sweep, on_real_pieces(collect), state)
-            return when(kernel.rank < 1, run, state) if self.variant.replicates(sweep.domain) else run()
-
-        def write_rows(held: Any) -> Any:
-            for sweep in filter(lambda sweep: sweep.writes, writes):
-                held = write(sweep, functools.partial(self._write_rows, sweep), held)
-            for sweep in writes:
-                if sweep.patches is not None:
-                    self._sync()  # other threads filled those columns
-                    write(sweep, functools.partial(self._patch, sweep.patches))
-            return held
-
-        def write_per_row_values() -> None:
-            for position, output in per_row.items():
-                kernel.arrays[position][self.row.indices] = cast(self.values[output.node], output.dtype)
-
-        is_first = kernel.thread + kernel.rank + kernel.part < 1
-        is_first = is_first if self.row.exists is None else is_first & self.row.exists
-        for check, message in program.checks:
-            when(is_first & OPERATIONS["invert"](self.values[check]), functools.partial(fail, message))
-        if program.skip_flag is not None and not program.may_exit:
-            is_wanted = OPERATIONS["invert"](cast(self.values[program.inputs[program.skip_flag].node], BOOL))
-            held = when(is_wanted, lambda: write_rows(held), otherwise=held)
-        else:
-            held = write_rows(held)
-        if per_row:
-            when(is_first, write_per_row_values)
-        if any(map(self._reaches_peers, writes)) and self.variant.split == 1:
-            self._sync()  # no block may exit, or start its next row, while a peer reads its tables
-        return held
