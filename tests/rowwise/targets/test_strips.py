@@ -80,6 +80,23 @@ def test_tiles_are_copied_asynchronously_if_their_vectors_fill_a_word(backend, d
     assert ("ld.global.u16" in op.ptx(x, y, schedule=schedule)) == (dtype == BFLOAT16)
 
 
+@pytest.mark.parametrize(
+    "schedule",
+    [
+        Schedule(2, 128, "reread", strip=8, online=True),
+        Schedule(1, 64, split=5, strip=16, online=True),
+        Schedule(1, 32, "shared", strip=32, online=True),
+    ],
+)
+def test_online_sums_move_once_among_lanes_warps_and_parts(backend, schedule):
+    x = normal(12, 95)
+    x[1] += np.linspace(-200, 200, 95, dtype=F4)
+    x[2] += 1000
+    assert_close(credit.rowwise(lambda x: x.var())(x, schedule=schedule), x.var(-1, F8))
+    x[3, :90] = -np.inf
+    assert_close(ops.softmax(x, schedule=schedule), softmax_reference(x))
+
+
 def entropy(x):
     powers = np.exp(x - x.max())
     shares = powers / powers.sum()

@@ -99,15 +99,14 @@ class Folds:
         shifts = {each.shift: origin_of(each, totals | counts) for each in online.sums}
         return *totals.values(), *fold(online.second.reductions, compute(online.second.body, shifts)).values()
 
-    def over_lanes(self, totals: Sequence[Any], lanes: int) -> tuple[Any, ...]:
+    def over_lanes(self, totals: Sequence[Any], lanes: int, apart: int = 1) -> tuple[Any, ...]:
         """As `fold_team`, for a whole warp. The origins go first, so that each sum is moved only once."""
         found = dict(enumerate(totals))
 
         def fold(places: Sequence[int]) -> None:
             combine = combiner(tuple([self._operations[at] for at in places]))
-            found.update(
-                zip(places, fold_team(tuple([found[at] for at in places]), combine, lanes), strict=True)
-            )
+            folded = fold_team(tuple([found[at] for at in places]), combine, lanes, apart=apart)
+            found.update(zip(places, folded, strict=True))
 
         sums = [at for each in self._online for at in moving(each)]
         fold([at for at in found if at not in sums])
@@ -115,6 +114,20 @@ class Folds:
             found.update(moved(each, totals, origin_of(each, found)))
         fold(sums)
         return tuple(found.values())
+
+    def over_parts(self, parts: Sequence[Sequence[Any]]) -> tuple[Any, ...]:
+        """`combine` of them all, in order, with each sum moved only once."""
+        columns = list(zip(*parts, strict=True))
+
+        def fold(place: int) -> Any:
+            return functools.reduce(OPERATIONS[self._operations[place]], columns[place])
+
+        for each in self._online if len(parts) > 1 else ():
+            origin = origin_of(each, list(map(fold, range(len(columns)))))
+            sums = [moved(each, part, origin) for part in parts]
+            for at in moving(each):
+                columns[at] = tuple([of_part[at] for of_part in sums])
+        return tuple(map(fold, range(len(columns))))
 
     def finish(self, values: Values, load: Callable[[int, Any], Any]) -> None:
         """Once `values` has the row's totals: move each online sum to the shift that the function uses."""

@@ -3,7 +3,6 @@
 Totals are a tuple with an entry for each of the thread's rows, each a tuple with one for each reduction.
 """
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -45,6 +44,9 @@ class StripReduction:
     def combine(self, left: Totals, right: Totals) -> Totals:
         return tuple([self.folds.combine(*pair) for pair in zip(left, right, strict=True)])
 
+    def combine_all(self, parts: Sequence[Totals]) -> Totals:
+        return tuple(map(self.folds.over_parts, zip(*parts, strict=True)))
+
     def named(self, of_row: Sequence[Any]) -> Values:
         """One row's totals, by node."""
         return {each.node: value for each, value in zip(self._totals, of_row, strict=True)}
@@ -67,6 +69,10 @@ class StripReduction:
 
     def _over_warp(self, partials: Totals) -> Totals:
         apart = self._variant.across
+        if apart >= WARP_SIZE:
+            return partials
+        if self._variant.program.stages[self._number].online:
+            return tuple([self.folds.over_lanes(each, WARP_SIZE, apart) for each in partials])
         return tuple([fold_team(each, self.folds.combine, WARP_SIZE, apart=apart) for each in partials])
 
     def _over_block(self, partials: Totals) -> Totals:
@@ -95,8 +101,9 @@ class StripReduction:
         sync_block()
 
     def _combined(self, level: str, index: Any, count: int, rows: int) -> Totals:
-        parts = [self._read(level, index + each * self._strip, rows) for each in range(count)]
-        return functools.reduce(self.combine, parts)
+        return self.combine_all(
+            [self._read(level, index + each * self._strip, rows) for each in range(count)]
+        )
 
     def _share_out(self, count: int, task: Callable[[Any], None]) -> None:
         """Among the block's threads."""
@@ -208,16 +215,16 @@ class StripReduction:
             return self._or_start(part < split, self._read_part(minimum(part, split - 1)))
 
         def add_batch(first: Any, totals: Totals) -> Totals:
-            loaded = [load(first + step * team) for step in range(PARTS_AT_ONCE)]
-            return functools.reduce(self.combine, loaded, totals)
+            loaded = [load(first + step * team) for step in range(few)]
+            return self.combine_all([totals, *loaded])
 
         def add_many(first: Any, totals: Totals) -> Totals:
             loaded = [self._read_part(first + step * team) for step in range(many)]
-            return functools.reduce(self.combine, loaded, totals)
+            return self.combine_all([totals, *loaded])
 
         many = 4 * _WORDS_AT_ONCE // (self._lanes * sum(each.dtype.itemsize for each in self._totals))
-        rest, totals = 0, self.start
-        if many > PARTS_AT_ONCE:
+        few, rest, totals = min(PARTS_AT_ONCE, max(2, 2 * many)), 0, self.start
+        if many > few:
             rest = split // (many * team) * (many * team)
             totals = loop(self._rows.line, rest, many * team, add_many, totals)
-        return self._over_block(loop(rest + self._rows.line, split, PARTS_AT_ONCE * team, add_batch, totals))
+        return self._over_block(loop(rest + self._rows.line, split, few * team, add_batch, totals))

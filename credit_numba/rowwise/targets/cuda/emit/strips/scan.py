@@ -51,6 +51,9 @@ class StripScan(StripReduction):
     def combine(self, left: Totals, right: Totals) -> Totals:
         return tuple([self._combine_row(*pair) for pair in zip(left, right, strict=True)])
 
+    def combine_all(self, parts: Sequence[Totals]) -> Totals:
+        return functools.reduce(self.combine, parts)
+
     def add(self, of_row: Sequence[Any], elements: Sequence[Values], compute: Any) -> tuple[Any, ...]:
         totals = super().add(of_row[: self._reduced], elements, compute)
         for at, scan in self._scans.items():

@@ -28,7 +28,7 @@ from credit_numba.rowwise.targets.cuda.schedule.strips.variant import MOST_BATCH
 
 # A long sweep is summed in runs of this many batches, so that rounding errors do not pile up.
 _RUN_BATCHES = 64
-_TILE_BATCH = 16  # elements
+_TILE_BATCH = 16  # elements. Shared memory has little latency to hide.
 
 
 class Rows(NamedTuple):
@@ -78,6 +78,7 @@ class _Sweep(NamedTuple):
     batch: int  # a power of two
     condition: Any = None  # for its loads
     is_reversed: bool = False
+    ragged: int = MOST_BATCHED  # what is left after the batches is halved down to this, and then guarded
 
 
 class StripSlice:
@@ -217,10 +218,9 @@ class StripSlice:
                     for at, values in column.inputs.items():
                         store_vector(tiles[at], self._tile_index(column.step), values)
 
-            sweeps = [_Sweep((), copy, None, MOST_BATCHED)] * bool(copied)
-            sweeps += [_Sweep(loaded, keep, None, self._batch * (2 if len(loaded) == 1 else 1))] * bool(
-                loaded
-            )
+            batch = self._batch * (2 if len(loaded) == 1 else 1)
+            sweeps = [_Sweep((), copy, None, MOST_BATCHED, ragged=1)] * bool(copied)
+            sweeps += [_Sweep(loaded, keep, None, batch, ragged=batch)] * bool(loaded)
             for sweep in sweeps:
                 when(self._rows.exists, functools.partial(self._sweep_range, sweep, None, 0, self._count))
             self._tiles = tiles
@@ -243,7 +243,7 @@ class StripSlice:
 
     def sweep(self, of: Pass, visit: Visit, start: Any = None, merge: Any = None) -> Any:
         """Visit this thread's columns, if it has rows. `merge` combines two states that began as `start`."""
-        sweep = _Sweep(self._read_by(of), visit, None, self._batch_of(of), None, of.direction < 0)
+        sweep = self._sweep_of(of, visit)
         run = _RUN_BATCHES * sweep.batch
 
         def one_run(first: Any, total: Any) -> Any:
@@ -260,20 +260,22 @@ class StripSlice:
 
         `also_load` takes a batch's column numbers before any is visited, and returns an `extra` for each.
         """
-        sweep = _Sweep(
-            self._read_by(of), visit, also_load, self._batch_of(of), self._rows.exists, of.direction < 0
-        )
+        sweep = self._sweep_of(of, visit, also_load, self._rows.exists)
         when(self._count > 0, lambda: self._sweep_all(sweep, start), otherwise=start)
 
     def sweep_numbers(self, visit: Visit) -> None:
         """Visit this thread's columns with no inputs, even if it has no rows."""
         self._sweep_range(_Sweep((), visit, None, self._batch), None, 0, self._count)
 
-    def _batch_of(self, sweep: Pass) -> int:
-        """Shared memory has little latency to hide."""
-        is_on_chip = self._tiles and all(at in self._tiles for at in sweep.inputs)
-        is_on_chip = is_on_chip and not self._variant.fetched_bytes(sweep)
-        return min(self._batch, _TILE_BATCH // self._lanes) if is_on_chip else self._batch
+    def _sweep_of(
+        self, of: Pass, visit: Visit, also_load: AlsoLoad | None = None, condition: Any = None
+    ) -> _Sweep:
+        is_on_chip = self._tiles and all(at in self._tiles for at in of.inputs)
+        is_on_chip = is_on_chip and not self._variant.fetched_bytes(of)
+        batch = min(self._batch, _TILE_BATCH // self._lanes) if is_on_chip else self._batch
+        # Guarded steps wait for memory once, but are visited one by one, and online each visit is costly.
+        ragged = 1 if of.online or (is_on_chip and not also_load) else MOST_BATCHED
+        return _Sweep(self._read_by(of), visit, also_load, batch, condition, of.direction < 0, ragged)
 
     def _sweep_all(self, sweep: _Sweep, state: Any) -> Any:
         if not self._held:
@@ -291,7 +293,7 @@ class StripSlice:
         # What fits in shared memory is counted in 32 bits.
         repeat = short_loop if self._variant.tiled else loop
         state = repeat(first, rest, size, functools.partial(whole, size), state)
-        if size > MOST_BATCHED and not self._variant.tiled:  # guarded steps cost more than whole ones
+        while size > sweep.ragged:
             size //= 2
             state = when(end & size > 0, functools.partial(whole, size, rest, state), otherwise=state)
             rest = end & -size

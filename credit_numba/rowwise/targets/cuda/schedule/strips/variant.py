@@ -12,6 +12,7 @@ from credit_numba.kernel.limits import REGISTERS_PER_BLOCK, WARP_SIZE
 from credit_numba.rowwise.frontend.arguments import Role
 from credit_numba.rowwise.schedule import Schedule
 from credit_numba.rowwise.staging.passes import Pass
+from credit_numba.rowwise.staging.program import Program
 from credit_numba.rowwise.targets.cuda.schedule.addressing import Access
 from credit_numba.rowwise.targets.cuda.schedule.strips.remembered import Remembered, remembered
 from credit_numba.rowwise.targets.cuda.schedule.variant import Variant, register_limit
@@ -20,9 +21,11 @@ from credit_numba.rowwise.targets.cuda.schedule.variant import Variant, register
 _BATCH_BYTES, MOST_BATCHED = 64, 8
 # Up to this many of its rows' partial totals, a thread combines them itself, and saves a barrier.
 _MOST_FOLDED_ALONE = 16
+_MOST_MOVED_ALONE = 4  # online, since each is first moved to a common origin
 # Widths that need the same one of these counts of columns per thread share a kernel.
 HELD_COLUMN_BUCKETS = (1, 2, 3, 4, 5, 6, 8, 10, 12, 14, 16, 20, 24, 28, 32)
 _WORKING_REGISTERS, _LOOPING_REGISTERS = 32, 16
+_LIBRARY_REGISTERS = 16  # more, for float64 exponentials and logarithms, whose loops would spill heavily
 _MOST_THREADS_PER_MULTIPROCESSOR, _MOST_BLOCKS_PER_MULTIPROCESSOR = 1536, 16  # on every GPU with clusters
 
 
@@ -32,6 +35,12 @@ class Total(NamedTuple):
     node: int
     member: int
     dtype: np.dtype
+
+
+def _calls_float64_library(program: Program) -> bool:
+    return any(
+        each.op in ("exp", "log") and each.is_row and each.dtype == np.float64 for each in program.nodes
+    )
 
 
 @dataclass(unsafe_hash=True)
@@ -209,7 +218,8 @@ class Strip(Variant):
         given = [each.dtype.itemsize for each in program.inputs if each.role is Role.PER_ROW]
         per_row = 2 + self.words + sum(-(-nbytes // 4) for nbytes in given)
         summed = batch * len(program.column_sums) + _LOOPING_REGISTERS * self.loops
-        return _WORKING_REGISTERS + self.held_vectors * widened + batch * loaded + summed + lanes * per_row
+        working = _WORKING_REGISTERS + _LIBRARY_REGISTERS * (not held and _calls_float64_library(program))
+        return working + self.held_vectors * widened + batch * loaded + summed + lanes * per_row
 
     @property
     def bounded_blocks(self) -> int:
@@ -228,7 +238,8 @@ class Strip(Variant):
 
     def folds_alone(self, count: int) -> bool:
         """Whether each thread combines `count` partial totals for each of its own rows."""
-        return count * self.addressing.lanes <= _MOST_FOLDED_ALONE
+        most = _MOST_MOVED_ALONE if self.program.is_online else _MOST_FOLDED_ALONE
+        return count * self.addressing.lanes <= most
 
     def slots(self) -> Iterator[tuple[str, tuple[Any, ...], np.dtype]]:
         """The shared arrays of its reductions. Each holds a strip's partial totals, one set after another."""
