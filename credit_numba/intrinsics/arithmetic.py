@@ -149,8 +149,8 @@ def _quick(ptx: str, meaning: Callable[..., Any]) -> Intrinsic:
     def flushed(value: Any) -> Any:
         return value * (abs(value) >= _SMALLEST_NORMAL)
 
-    def emit(code: Emitter, value: Value) -> Value:
-        return code.asm(f"{{ .reg .f32 step; {ptx} }}", [value.llvm], [types.float32], pure=True)
+    def emit(code: Emitter, value: Any) -> Value:
+        return code.asm(f"{{ .reg .f32 step; {ptx} }}", [code.value(value).llvm], [types.float32], pure=True)
 
     return Intrinsic(lambda value: flushed(meaning(flushed(value))), emit)
 
@@ -169,7 +169,11 @@ _QUOTIENT = """{ .reg .f32 estimate, excess, size, minus; .reg .pred finite;
     @finite fma.rn.f32 estimate, excess, $3, estimate; mov.f32 $0, estimate; }"""
 
 
-@lowered_by(lambda code, *values: code.asm(_QUOTIENT, [v.llvm for v in values], [types.float32], pure=True))
+def _emit_quotient(code: Emitter, *values: Any) -> Value:
+    return code.asm(_QUOTIENT, [code.value(each).llvm for each in values], [types.float32], pure=True)
+
+
+@lowered_by(_emit_quotient)
 def quotient(dividend: Scalar, divisor: Scalar, reciprocal: Scalar) -> Scalar:
     """Markstein's division by a non-negative divisor with a known reciprocal.
 

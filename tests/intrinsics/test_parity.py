@@ -137,6 +137,17 @@ def a_clustered_reduction():
     return function(x, schedule=credit.Schedule(cluster=2))
 
 
+def staged_rows():
+    x = np.arange(37 * 5, dtype=np.float32).reshape(37, 5) % 11
+    schedule = credit.Schedule(threads=32, keep="shared", rows_per_block=16)
+    return (credit.rowwise(lambda x: x - x.max())(x, schedule=schedule),)
+
+
+def leading_axes_that_do_not_merge():
+    x = (np.arange(3 * 5 * 8, dtype=np.float32).reshape(3, 5, 8) % 11)[:, :4]
+    return (credit.rowwise(lambda x: x - x.max())(x),)
+
+
 def a_clock_that_moves():
     @credit.jit
     def time_a_sleep(out):
@@ -207,6 +218,8 @@ CASES = {
     "top-k": (the_largest_few, 0),
     "column sums": (column_sums, 0),
     "strips": (a_strip_of_columns, 0),
+    "staged rows": (staged_rows, 0),
+    "leading axes": (leading_axes_that_do_not_merge, 0),
     "clock": (a_clock_that_moves, 0),
     "flags": (a_sum_of_flags, 0),
     "reduction": (a_clustered_reduction, 0),

@@ -83,3 +83,9 @@ def test_a_row_that_fits_nowhere_is_read_once():
     wide = blank((16, 2**25), np.dtype(F4))
     assert variance.schedule(wide).online
     assert "online" in str(variance.explain(wide))
+
+
+def test_totals_that_start_as_constants_compile_in_a_resident_row():
+    z_score = credit.rowwise(lambda x: (x - x.mean()) / x.std())
+    x = np.empty((2, 2**14 + 3), F4)[:, :-3]
+    assert "ld.acquire" in z_score.ptx(x, schedule=Schedule(1, 512, "registers", split=2, online=True))

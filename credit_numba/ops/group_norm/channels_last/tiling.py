@@ -28,7 +28,7 @@ _INSTRUCTIONS_PER_CYCLE, _HALF_SPEED_THREADS = 112, 128  # on a multiprocessor
 _REDUCTION_INSTRUCTIONS, _EXCHANGE_CYCLES = 80, 1200
 _UNHIDDEN = 0.7  # of the shorter of memory's time and the blocks', for a block with no neighbour
 _STREAMING = 4  # neighbours that would overlap the two as well as a block that holds nothing does
-_LAUNCH_SECONDS = 2.5e-6
+_LAUNCH_SECONDS, _LARGE_CLUSTER_SECONDS = 2.5e-6, 1.5e-6  # clusters of more than 8 take longer to start
 
 
 class Work(NamedTuple):
@@ -195,7 +195,7 @@ def _seconds(problem: Problem, tiling: Tiling, profile: Profile) -> float:
         _together(problem, tiling, profile) if tiling.is_held else _STREAMING
     )
     if tiling.is_held:
-        return seconds + _LAUNCH_SECONDS
+        return seconds + _LAUNCH_SECONDS + _LARGE_CLUSTER_SECONDS * (tiling.cluster > 8)
     # Every block adds up the sums of all its strip's parts, before it can start.
     gathered = 16 * tiling.groups * tiling.parts**2 * tiling.strips(problem) / profile.l2_bandwidth
     loads = -(-tiling.parts // tiling.team(WARP_SIZE)) * profile.l2_latency_cycles / profile.clock_hz
