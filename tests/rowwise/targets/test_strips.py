@@ -134,6 +134,35 @@ def test_long_strides_are_multiplied_in_64_bits(stride, is_short):
     assert ("madc.hi.s32" in ops.softmax.ptx(x)) == is_short
 
 
+@pytest.mark.parametrize(
+    ("run", "dtype", "schedule"),
+    [
+        (3, F4, Schedule(1, 32, "registers", strip=4)),
+        (9, F8, Schedule(2, 64, "shared", strip=16)),
+        (19, BFLOAT16, Schedule(1, 32, "reread", strip=32)),
+        (10, F4, Schedule(4, 96, "reread", "barrier", strip=16, online=True)),
+        (7, F4, Schedule(1, 64, split=3, strip=8, online=True)),
+        (40, F4, Schedule(2, 32, split=2, strip=64)),
+    ],
+)
+def test_a_strip_fits_a_short_run(backend, run, dtype, schedule):
+    function = credit.rowwise(lambda x: ((x - x.mean()) / x.std(), x.max()))
+    x = np.random.default_rng(0).standard_normal((3, 53, run))
+    exact = (x := x.astype(dtype)).astype(F8)
+    scores, largest = function(x, axis=1, schedule=schedule)
+    assert function.schedule(x, axis=1, schedule=schedule).strip == schedule.strip
+    assert_close(scores, (exact - exact.mean(1, keepdims=True)) / exact.std(1, keepdims=True))
+    assert (largest == exact.max(1)).all()
+
+
+@pytest.mark.parametrize("schedule", [Schedule(2, 32, strip=8), Schedule(1, 64, split=2, strip=8)])
+def test_an_unusual_row_in_a_short_run(backend, schedule):
+    x = np.random.default_rng(0).standard_normal((3, 53, 5), F4)
+    x[1, :, -1] *= F4(1e30)
+    expected = x / np.sqrt((x.astype(F8) ** 2).mean(1, keepdims=True) + 1e-6)
+    assert_close(ops.rms_norm(x, eps=1e-6, axis=1, out=x, schedule=schedule), expected)
+
+
 def test_many_blocks_fold_each_row_once(assembled_once):
     x = normal(8, 130)
     with credit.simulate(seed=2):

@@ -28,7 +28,7 @@ def _for_strip(variant: Strip, sizes: Sizes, limits: Limits) -> str | None:
         return "picking from a stored row needs all of it in one launch; use split=1"
     if variant.is_resident:
         return 'a split strip stays on chip for no pass; use keep="reread", or split=1'
-    if variant.threads % variant.across:
+    if variant.threads % variant.across and not variant.is_fitted:
         return (
             f"a strip of {variant.rows_per_block} rows is {variant.across} threads wide, which does not "
             f"divide {variant.threads}; use a narrower strip, or a multiple of that many threads"

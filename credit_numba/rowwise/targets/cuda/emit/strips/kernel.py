@@ -5,10 +5,10 @@ from typing import Any
 
 from credit_numba.collectives.reduce import sync_block
 from credit_numba.intrinsics import cluster, dependent_launch, fence, mbarrier
-from credit_numba.intrinsics.arithmetic import where
+from credit_numba.intrinsics.arithmetic import minimum, where
 from credit_numba.intrinsics.control import loop, when
 from credit_numba.intrinsics.convert import BOOL, INT64, cast
-from credit_numba.intrinsics.indices import short
+from credit_numba.intrinsics.indices import divide, short
 from credit_numba.intrinsics.machine import Array
 from credit_numba.intrinsics.views import dynamic_shared
 from credit_numba.kernel.limits import WARP_SIZE
@@ -113,10 +113,13 @@ class StripWorker:
     def _rows(self, strip: Any) -> Rows:
         """Strips run on from one index of the outer axes to the next, so only the last can be ragged."""
         variant, thread = self._variant, self._kernel.thread
-        position = (strip * variant.across + (thread & variant.across - 1)) * variant.addressing.lanes
+        line, place = divide(thread, variant.across)
+        position = (strip * variant.across + place) * variant.addressing.lanes
         exists = position < self._kernel.extent.rows
+        if variant.is_fitted:  # a few threads are left over after the last line
+            exists, line = exists & (line < variant.team), minimum(line, variant.team - 1)
         position = where(exists, position, position * 0) & INDEX_BITS
-        line = thread // variant.across if variant.team > 1 else thread * 0  # a constant saves arithmetic
+        line = line if variant.team > 1 else thread * 0  # a constant saves arithmetic
         return Rows(unravel(position, self._inner), position, exists, line)
 
     def _given(self, program: Program, rows: Rows, lane: int) -> Values:

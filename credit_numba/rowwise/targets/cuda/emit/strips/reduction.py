@@ -6,16 +6,17 @@ Totals are a tuple with an entry for each of the thread's rows, each a tuple wit
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from credit_numba.collectives.fold import fold_team
+from credit_numba.collectives.fold import fold_team, value_from_above
 from credit_numba.collectives.reduce import sync_block
 from credit_numba.intrinsics import cluster, mbarrier
 from credit_numba.intrinsics.arithmetic import minimum, where
 from credit_numba.intrinsics.asynchronous import store_async
 from credit_numba.intrinsics.control import either, loop, short_loop, when
+from credit_numba.intrinsics.indices import divide
 from credit_numba.intrinsics.machine import Array
 from credit_numba.intrinsics.neighbours import neighbours
 from credit_numba.intrinsics.vector import load_vector, store_vector
-from credit_numba.kernel.limits import WARP_SIZE
+from credit_numba.kernel.limits import ALL_LANES, WARP_SIZE
 from credit_numba.rowwise.targets.cuda.emit.folds import Folds, Values
 from credit_numba.rowwise.targets.cuda.emit.passes import Kernel
 from credit_numba.rowwise.targets.cuda.emit.reduction import alternate
@@ -37,7 +38,7 @@ class StripReduction:
         self._iteration, self._totals = iteration, variant.totals(variant.program.stages[number])
         self._rank, self._layer = kernel.rank, kernel.thread // max(variant.across, WARP_SIZE)  # its slots
         self._lanes, self._strip = variant.addressing.lanes, variant.rows_per_block
-        self._own = (kernel.thread & variant.across - 1) * self._lanes  # its first row, in the strip
+        self._own = divide(kernel.thread, variant.across)[1] * self._lanes  # its first row, in the strip
         self.folds = Folds(variant.program.nodes, variant.program.stages[number])
         self.start: Totals = (self.folds.start,) * self._lanes
 
@@ -71,13 +72,24 @@ class StripReduction:
         apart = self._variant.across
         if apart >= WARP_SIZE:
             return partials
+        if self._variant.is_fitted:
+            return self._down_the_warp(self._or_start(self._rows.exists, partials))
         if self._variant.program.stages[self._number].online:
             return tuple([self.folds.over_lanes(each, WARP_SIZE, apart) for each in partials])
         return tuple([fold_team(each, self.folds.combine, WARP_SIZE, apart=apart) for each in partials])
 
+    def _down_the_warp(self, totals: Totals) -> Totals:
+        """Only the warp's first `across` lanes get its totals."""
+        distance, lane = self._variant.across, self._kernel.thread & WARP_SIZE - 1
+        while distance < WARP_SIZE:
+            above = tuple([value_from_above(ALL_LANES, each, distance) for each in totals])
+            totals = self.combine(totals, self._or_start(lane < WARP_SIZE - distance, above))
+            distance *= 2
+        return totals
+
     def _over_block(self, partials: Totals) -> Totals:
         totals = self._over_warp(partials)
-        if self._variant.layers == 1:
+        if self._variant.ends_in_a_warp:
             return totals
         self._deposit(totals)
         return self._fold("warp", 0, self._variant.layers)
@@ -135,7 +147,7 @@ class StripReduction:
         first, barrier = which * variant.blocks * strip, self._number * variant.slot_sets + which
 
         def push(task: Any) -> None:
-            peer, row = task // strip, task & strip - 1
+            peer, row = divide(task, strip)
             index, (totals,) = (
                 first + self._rank * strip + row,
                 self._combined("warp", row, variant.layers, 1),

@@ -101,6 +101,12 @@ class _Space:
         for keep in either(self._wanted.keep, keeps):
             yield keep, () if keep == "reread" else kept
 
+    def _fitted(self, rows: int) -> int:
+        """A strip that is a little wider than a short run takes just that, so that it shares no sectors."""
+        program, run = self._problem.program, self._across.run
+        is_near = rows / 2 < run < rows <= WARP_SIZE * self._lanes(rows) and run % self._lanes(rows) == 0
+        return run if is_near and not (program.ordered_domains or program.column_sums) else rows
+
     def _variant(
         self, rows: int, blocks: int, threads: int, keep: Keep, kept: tuple[int, ...], split: int
     ) -> Strip:
@@ -108,6 +114,7 @@ class _Space:
         if split > 1 and program.column_sums:
             # Each cluster sums its own columns, so none can take a whole unusual row.
             program = program.fallback or program
+        rows = self._fitted(rows)
         if keep == "registers" and kept:
             steps = -(-self._problem.width // (blocks * max(1, threads * lanes // rows)))
             held = next((bucket for bucket in HELD_COLUMN_BUCKETS if bucket >= steps), steps)

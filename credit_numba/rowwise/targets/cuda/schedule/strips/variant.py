@@ -59,7 +59,7 @@ class Strip(Variant):
             self.blocks,
             self.threads,
             split=self.split,
-            strip=self.rows_per_block,
+            strip=1 << (self.rows_per_block - 1).bit_length(),
             online=self.program.is_online,
             **staging,
         )
@@ -67,6 +67,11 @@ class Strip(Variant):
     @property
     def across(self) -> int:
         return self.rows_per_block // self.addressing.lanes
+
+    @property
+    def is_fitted(self) -> bool:
+        """Its rows are one run that is no power of two. Its lines then cross from warp to warp."""
+        return self.rows_per_block.bit_count() > 1
 
     @property
     def team(self) -> int:
@@ -142,6 +147,11 @@ class Strip(Variant):
     def layers(self) -> int:
         """How many warps of a block work on each row."""
         return self.threads // max(WARP_SIZE, self.across)
+
+    @property
+    def ends_in_a_warp(self) -> bool:
+        """Whether shuffles alone give each thread its block's totals."""
+        return self.layers == 1 and not self.is_fitted
 
     @property
     def workers_per_block(self) -> int:
@@ -243,7 +253,7 @@ class Strip(Variant):
 
     def slots(self) -> Iterator[tuple[str, tuple[Any, ...], np.dtype]]:
         """The shared arrays of its reductions. Each holds a strip's partial totals, one set after another."""
-        sets = {"warp": self.layers * (self.layers > 1 or self.blocks > 1)}
+        sets = {"warp": self.layers * (self.blocks > 1 or not self.ends_in_a_warp)}
         sets["block"] = self.blocks * (self.blocks > 1) * (self.slot_sets if self.exchange == "async" else 1)
         sets["row"] = not (self.folds_alone(self.layers) and self.folds_alone(self.blocks))
         for stage in self.program.stages:
