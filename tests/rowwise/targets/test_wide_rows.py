@@ -51,6 +51,17 @@ def test_parts_in_registers_and_online_totals_of_several_warps(backend, schedule
     assert_close(ops.softmax(x, out=x, schedule=schedule), powers / powers.sum(-1, keepdims=True))
 
 
+@pytest.mark.parametrize("columns", [slice(0, None, 2), slice(1, 257)], ids=["strided", "out of phase"])
+def test_parts_in_registers_of_which_only_the_weights_load_ahead(columns):
+    random = np.random.default_rng(0)
+    x, weight = random.standard_normal((5, 512), F4)[:, columns], random.standard_normal(256, F4)
+    function = credit.rowwise(lambda x, weight: x * weight / abs(x * weight).sum())
+    with credit.simulate(resident_blocks=4):
+        actual = function(x, weight, schedule=Schedule(1, 32, "registers", split=2))
+    products = x.astype(F8) * weight
+    assert_close(actual, products / abs(products).sum(-1, keepdims=True))
+
+
 def test_resident_rows_finish_on_a_device_that_only_just_holds_them(assembled_once):
     x = np.random.default_rng(0).standard_normal((3, 200), F4)
     x[0] *= F4(1e30)  # its first cluster computes it again

@@ -80,7 +80,8 @@ class ResidentWorker(Worker):
                 self._start_loads(row.slice, iteration)
                 values = self._load(row, iteration)
                 self._await_loads(iteration)
-            if variant.prefetched:  # memory would be idle while the parts wait for each other
+            # Memory would be idle while the parts wait for each other.
+            if variant.loads_ahead or variant.prefetched:
                 when(following < end, lambda: self._fetch(following, iteration + 1))
             self._compute(row, iteration, values, None)
             return iteration + 1
