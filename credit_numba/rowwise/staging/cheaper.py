@@ -11,6 +11,7 @@ from credit_numba.intrinsics.convert import FLOAT32
 from credit_numba.rowwise.ir.builder import Builder
 from credit_numba.rowwise.ir.node import ancestors
 from credit_numba.rowwise.ir.types import Level
+from credit_numba.rowwise.primitives.elementwise import constant_of
 from credit_numba.rowwise.staging.division import Division
 from credit_numba.rowwise.staging.ranges import ranges_of
 
@@ -23,7 +24,7 @@ class CheaperForms:
         """`is_coarse` allows errors of about 1e-6."""
         live = ancestors(graph.nodes, roots)
         self._nodes, self._roots, self._is_coarse = graph.nodes, set(roots), is_coarse
-        self._ranges = ranges_of(graph, live)
+        self._graph, self._ranges = graph, ranges_of(graph, live)
         self._users, self._by_op = defaultdict[int, list[int]](list), defaultdict[str, list[int]](list)
         for at in live:
             node = graph.nodes[at]
@@ -66,7 +67,8 @@ class CheaperForms:
         if nodes[divisor].is_row or nodes[divisor].dtype != FLOAT32:
             return Division.GENERAL
         if not nodes[dividend].is_row:
-            return Division.RECIPROCAL if above[:2] == (1, 1) and below.is_positive else Division.GENERAL
+            is_one = constant_of(self._graph, dividend) == 1  # bounds of 1 and 1 would allow NaN
+            return Division.RECIPROCAL if is_one and below.is_positive else Division.GENERAL
         dividends = [nodes[at].operands[0] for at in self._users[divisor] if nodes[at].op == "divide"]
         may_differ = self._is_coarse and all(nodes[at].is_row for at in dividends)
         if not (above.low >= 0 and above.high <= 1 and below.low >= 1 and below.is_positive):

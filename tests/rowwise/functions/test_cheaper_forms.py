@@ -146,6 +146,11 @@ def test_division_of_a_per_row_value(backend, divisor):
     check_quotients(actual, dividends, np.float32(divisor))
 
 
+def test_a_dividend_that_is_clipped_to_one_keeps_its_nan(backend):
+    op = credit.rowwise(lambda x, a: np.clip(a, 1, 1) / np.exp(x - x.max()).sum(), per_row=["a"])
+    np.testing.assert_array_equal(op(np.zeros((2, 8), FLOAT32), np.float32([np.nan, 2])), [np.nan, 1 / 8])
+
+
 CHOICES = [
     (entropy, FLOAT32, "exp short_log_of_normal"),
     (entropy, BFLOAT16, "coarse_exp coarse_log_of_normal"),
