@@ -34,7 +34,7 @@ SUITES = {
     "simulator": "bench.simulator:Simulator",
     "calls": "bench.calls.suite:Calls",
 }
-_FITS = {"sums": "bench.model.column_sums:refit", "pipelines": "bench.pipelines.fit:refit"}
+_FITS = {"pipelines": "bench.pipelines.fit:refit"}
 _ROOT = Path(__file__).parents[1]
 _RESULTS = _ROOT / "bench" / "results"
 
@@ -112,11 +112,13 @@ def _page(parser: argparse.ArgumentParser, name: str, argv: list[str]) -> int:
 
 
 def _fit(parser: argparse.ArgumentParser, name: str, argv: list[str]) -> int:
-    """Refit the chooser to the saved `fit` part of `model`, with no GPU. It takes about a minute."""
-    parser.add_argument("--results", type=Path, default=_RESULTS / "model.json", metavar="FILE")
+    """Refit the chooser to the saved sweeps of `model` and `sums`, with no GPU. It takes about a minute."""
+    parser.add_argument(
+        "--results", type=Path, default=_RESULTS, metavar="DIR", help="default: bench/results"
+    )
     parser.add_argument("--cross-validate", action="store_true", help="also score functions left out in turn")
     options = parser.parse_args(argv)
-    pkgutil.resolve_name("bench.model.fit:refit")(load(options.results, "model"), options.cross_validate)
+    pkgutil.resolve_name("bench.model.fit:refit")(options.results, options.cross_validate)
     return 0
 
 

@@ -1,20 +1,12 @@
-"""The norms' backward passes that `bench sums` sweeps, and the fit of their model."""
+"""The norms' backward passes that `bench sums` sweeps."""
 
-import json
-
-import numpy as np
-
-from bench.harness.fitting import Sweep, fitted, rounded
 from bench.harness.results import Results, variant_of
 from bench.harness.schedules import parsed
-from bench.harness.suite import require_fittable
 from bench.ops.jobs import OPS, Job, blanks_of
 from credit_numba import Schedule, grad, ops
-from credit_numba.cost import devices, persistent
 from credit_numba.rowwise.op import Op
 from credit_numba.rowwise.runtime.op_impl import impl
 from credit_numba.rowwise.runtime.plan import Plan, target_of
-from credit_numba.rowwise.targets.cuda.schedule.features import features_of, persistent_features_of
 
 FIT = [
     *(Job(op, shape) for op in ("rms_norm", "layer_norm") for shape in ((32768, 4096), (4096, 65536))),
@@ -28,7 +20,6 @@ HELD_OUT = [
     *(Job("rms_norm", shape) for shape in ((524288, 64), (8192, 3072), (4096, 7168), (2048, 32768))),
     *(Job("layer_norm", shape) for shape in ((65536, 384), (16384, 1600), (2048, 12288), (1024, 131072))),
 ]
-PROFILE = devices.reference().profile
 
 
 def backward_of(job: Job) -> Op:
@@ -44,21 +35,3 @@ def plan_of(job: Job) -> Plan:
 def seconds_at(results: Results, job: Job) -> dict[Schedule, float]:
     timed = [each for each in results.points.get(job.name, {}).values() if each.is_timed]
     return {parsed(variant_of(each.contender)): each["ms"] / 1e3 for each in timed}
-
-
-def predictor(results: Results, job: Job) -> Sweep:
-    seconds, plan = seconds_at(results, job), plan_of(job)
-    variants = [Plan(plan.compilation, plan.target, each, plan.source_of).variant for each in seconds]
-    features = features_of(plan.problem, variants, PROFILE.limits)
-    extra = persistent_features_of(plan.problem, variants, PROFILE)
-    return np.array([*seconds.values()]), lambda k: persistent.estimate(features, extra, PROFILE, k).seconds
-
-
-def fit(results: Results) -> persistent.Constants:
-    require_fittable(results, [job.name for job in FIT])
-    sweeps, start = [predictor(results, job) for job in FIT], persistent.Constants()
-    return rounded(fitted(start, start._fields, sweeps, prior=0.06))
-
-
-def refit(results: Results) -> None:
-    persistent.CONSTANTS_PATH.write_text(json.dumps(fit(results)._asdict(), indent=1) + "\n")

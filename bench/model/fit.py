@@ -1,108 +1,92 @@
-"""Fits the chooser's constants and its correction to the `fit` part of `bench model`, with no GPU.
+"""Fits the chooser's constants and its corrections to the saved sweeps, with no GPU.
 
-The held-out points are never read. It takes about a minute, and rewrites credit_numba/cost/fitted/.
+It rewrites credit_numba/cost/fitted/.
 """
 
 import json
 from itertools import pairwise
-from typing import NamedTuple
+from pathlib import Path
 
 import numpy as np
 import torch
 from scipy.optimize import least_squares
 
 from bench.harness.fitting import rounded
-from bench.harness.results import Results
-from bench.harness.suite import require_fittable
 from bench.model import points
-from credit_numba import Schedule
-from credit_numba.cost import correction, devices, model
-from credit_numba.cost.bounds import Bounds, Constants
-from credit_numba.cost.features import Features
-from credit_numba.rowwise.targets.cuda.schedule.candidates import candidates
-from credit_numba.rowwise.targets.cuda.schedule.features import features_of
+from bench.model.samples import Samples, sweeps_in
+from credit_numba.cost import correction, model, registers
+from credit_numba.kernel.limits import MAX_REGISTERS_PER_THREAD, REGISTERS_PER_BLOCK
 
-PROFILE = devices.reference().profile
-NETWORKS, HIDDEN, STEPS, POINTS_PER_STEP, RIVALS = 12, 24, 2000, 12, 48
+NETWORKS, HIDDEN, STEPS, POINTS_PER_STEP, RIVALS = 12, 24, 1500, 12, 24
 # An error that all of a point's schedules share changes no choice, so this much of it is forgiven.
 FORGIVEN = 0.6
+PRIOR = 0.06  # how firmly the constants stay near their guesses
+# Of the inputs, in their standard deviations; of the weights; and of the soft choice, as a share of the time.
+NOISE, DECAY, SOFTNESS = 0.15, 0.3, 0.05
 FOLDS = 4
 
 
-class Samples(NamedTuple):
-    """One entry per timed schedule, point after point."""
-
-    features: Features
-    seconds: np.ndarray
-    point: np.ndarray  # a position in `points.FIT`
-
-    def where(self, keep: np.ndarray) -> "Samples":
-        return Samples(
-            Features._make(column[keep] for column in self.features), self.seconds[keep], self.point[keep]
-        )
-
-    def groups(self) -> list[np.ndarray]:
-        return np.split(np.arange(len(self.point)), np.flatnonzero(np.diff(self.point)) + 1)
-
-    def slowdowns(self) -> np.ndarray:
-        return np.concatenate([self.seconds[group] / self.seconds[group].min() for group in self.groups()])
-
-    def regrets(self, predicted: np.ndarray) -> np.ndarray:
-        return self.slowdowns()[[group[predicted[group].argmin()] for group in self.groups()]] - 1
-
-
-def samples_of(results: Results) -> Samples:
-    features, seconds, numbers = [], [], []
-    for number, point in enumerate(points.FIT):
-        problem, timed = point.plan(points.REFERENCE).problem, points.swept_seconds(results, "fit", point)
-        variants = [
-            each for each in candidates(problem, PROFILE.limits, Schedule()) if each.schedule() in timed
-        ]
-        features.append(features_of(problem, variants, PROFILE.limits))
-        seconds += [timed[each.schedule()] for each in variants]
-        numbers += [number] * len(variants)
-    return Samples(Features._make(np.concatenate(features, axis=1)), np.array(seconds), np.array(numbers))
-
-
-def fit_constants(samples: Samples) -> Constants:
-    """Robust least squares on the logarithms, with most weight near each point's best schedule."""
-    samples = samples.where(samples.slowdowns() < 1.7)
-    weights = samples.slowdowns() ** -3
-    weights /= np.bincount(samples.point, weights)[samples.point]
-    guess = np.log(Constants())
+def fit_registers(samples: Samples) -> registers.Coefficients:
+    """To the kernels that the assembler was free to give what it liked."""
+    features = samples.sweeps[0].features._make(np.concatenate(list(samples.features.values()), axis=1))
+    most = np.minimum(MAX_REGISTERS_PER_THREAD, REGISTERS_PER_BLOCK / features.threads)
+    is_free, guess = (
+        (features.bounded_blocks == 0) & (samples.registers < most),
+        np.log(model.GUESSES.registers),
+    )
 
     def residuals(logarithms: np.ndarray) -> np.ndarray:
-        predicted = Bounds(samples.features, PROFILE, Constants._make(np.exp(logarithms))).seconds
-        errors = np.log(predicted / samples.seconds)
+        estimates = registers.estimate(features, registers.Coefficients._make(np.exp(logarithms)))
+        return np.concatenate([np.log(estimates / samples.registers)[is_free], PRIOR * (logarithms - guess)])
+
+    return rounded(
+        registers.Coefficients._make(np.exp(least_squares(residuals, guess, loss="soft_l1", f_scale=0.1).x))
+    )
+
+
+def fit_constants(samples: Samples, constants: model.Constants, kind: str) -> model.Constants:
+    """Robust least squares on the logarithms, with most weight near each point's best schedule."""
+    weights, start = samples.slowdowns**-3, getattr(model.GUESSES, kind)
+    weights /= np.bincount(samples.point, weights)[samples.point]
+    guess = np.log(start)
+
+    def residuals(logarithms: np.ndarray) -> np.ndarray:
+        trial = constants._replace(**{kind: start._make(np.exp(logarithms))})
+        errors = np.log(np.concatenate([each.seconds for each in samples.bounds(trial)]) / samples.seconds)
         errors -= FORGIVEN * np.bincount(samples.point, weights * errors)[samples.point]
-        return np.concatenate([errors * np.sqrt(20 * weights), 0.06 * (logarithms - guess)])
+        return np.concatenate([errors * np.sqrt(20 * weights), PRIOR * (logarithms - guess)])
 
     found = least_squares(residuals, guess, loss="soft_l1", f_scale=0.02, max_nfev=25).x
-    return rounded(Constants._make(np.exp(found)))
+    return constants._replace(**{kind: rounded(start._make(np.exp(found)))})
+
+
+def _uncorrected(samples: Samples, constants: model.Constants) -> tuple[np.ndarray, np.ndarray]:
+    """The bounds' times, and the correction's inputs."""
+    bounds = samples.bounds(constants)
+    inputs = [correction.inputs(each.signs()) for each in bounds]
+    return np.concatenate([each.seconds for each in bounds]), np.concatenate(inputs)
 
 
 def _rivals(samples: Samples, predicted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each point's schedules that are quickest or are predicted to be, and which entries are padding."""
-    table = np.full((len(groups := samples.groups()), RIVALS), -1)
-    for row, group in zip(table, groups, strict=True):
+    table = np.full((len(samples.groups), RIVALS), -1)
+    for row, group in zip(table, samples.groups, strict=True):
         places = np.minimum(*(times[group].argsort().argsort() for times in (samples.seconds, predicted)))
         row[: len(group)] = group[places.argsort(kind="stable")][:RIVALS]
     return table, table < 0
 
 
-def fit_correction(samples: Samples, constants: Constants) -> list[np.ndarray]:
+def fit_correction(samples: Samples, constants: model.Constants) -> list[np.ndarray]:
     """Each network minimises its error, plus the slowdown of a soft choice by its predictions."""
     torch.manual_seed(0)
-    bounds = Bounds(samples.features, PROFILE, constants)
-    inputs = correction.inputs(bounds)
+    torch.set_num_threads(1)  # the products are too small for more
+    seconds, inputs = _uncorrected(samples, constants)
     mean, spread = inputs.mean(axis=0), inputs.std(axis=0) + 1e-6
-    rivals, is_padding = _rivals(samples, bounds.seconds)
+    rivals, is_padding = _rivals(samples, seconds)
+    lowest, highest = inputs.min(axis=0), inputs.max(axis=0)
     inputs, base, measured, slowdown = (
         torch.tensor(values[rivals], dtype=torch.float32)
-        for values in (
-            (inputs - mean) / spread,
-            *np.log([bounds.seconds, samples.seconds, samples.slowdowns()]),
-        )
+        for values in ((inputs - mean) / spread, *np.log([seconds, samples.seconds, samples.slowdowns]))
     )
     padding = torch.tensor(is_padding)
     weight = torch.softmax((-2 * slowdown).masked_fill(padding, -torch.inf), -1)
@@ -110,15 +94,15 @@ def fit_correction(samples: Samples, constants: Constants) -> list[np.ndarray]:
     importance = torch.sigmoid(measured[:, 0] - np.log(1e-5)) + 0.5
 
     layers = []
-    for before, after in pairwise([inputs.shape[1], HIDDEN, HIDDEN, 1]):
+    for before, after in pairwise([inputs.shape[-1], HIDDEN, HIDDEN, 1]):
         scale = before**-0.5 * (0.1 if after == 1 else 1)
         layers += [scale * torch.randn(NETWORKS, before, after), torch.zeros(NETWORKS, 1, after)]
-    optimiser = torch.optim.AdamW([layer.requires_grad_() for layer in layers], weight_decay=0.3)
+    optimiser = torch.optim.AdamW([layer.requires_grad_() for layer in layers], weight_decay=DECAY)
     rate = torch.optim.lr_scheduler.OneCycleLR(optimiser, 6e-3, total_steps=STEPS, pct_start=0.1)
     for _ in range(STEPS):
         batch = torch.multinomial(importance.expand(NETWORKS, -1), POINTS_PER_STEP)
         # All of a point's schedules get the same noise, which leaves their differences to be learnt.
-        noise = 0.25 * torch.randn(*batch.shape, 1, inputs.shape[-1])
+        noise = NOISE * torch.randn(*batch.shape, 1, inputs.shape[-1])
         values = (inputs[batch] + noise).flatten(1, 2)
         for matrix, bias in zip(layers[:-2:2], layers[1:-2:2], strict=True):
             values = torch.baddbmm(bias, values, matrix).relu()
@@ -127,7 +111,7 @@ def fit_correction(samples: Samples, constants: Constants) -> list[np.ndarray]:
         errors = predicted - measured[batch]
         shared = FORGIVEN * (errors * weight[batch]).sum(-1, keepdim=True).expand_as(errors)
         misfit = torch.nn.functional.smooth_l1_loss(errors, shared, reduction="none", beta=0.02)
-        choice = torch.softmax((-predicted / 0.02).masked_fill(padding[batch], -torch.inf), -1)
+        choice = torch.softmax((-predicted / SOFTNESS).masked_fill(padding[batch], -torch.inf), -1)
         optimiser.zero_grad()
         (misfit * weight[batch] + 0.5 * choice * slowdown[batch]).sum(-1).mean().backward()
         optimiser.step()
@@ -135,40 +119,43 @@ def fit_correction(samples: Samples, constants: Constants) -> list[np.ndarray]:
 
     first, bias, *rest = (layer.detach().numpy() for layer in layers)
     first = first / spread[:, None]  # so that the networks take the inputs as they are
-    return [inputs.min(axis=0), inputs.max(axis=0), first, bias - mean[None] @ first, *rest]
+    return [lowest, highest, first, bias - mean[None] @ first, *rest]
 
 
-def _predict(samples: Samples, constants: Constants, weights: list[np.ndarray]) -> np.ndarray:
-    bounds = Bounds(samples.features, PROFILE, constants)
-    return bounds.seconds * correction.factor(correction.inputs(bounds), weights)
+def predict(samples: Samples, constants: model.Constants, weights: list[np.ndarray]) -> np.ndarray:
+    seconds, inputs = _uncorrected(samples, constants)
+    return seconds * correction.factor(inputs, weights)
 
 
-def _cross_validated(samples: Samples, constants: Constants) -> np.ndarray:
+def cross_validated(samples: Samples, constants: model.Constants) -> np.ndarray:
     """Each function's predictions, from networks that were not trained on it."""
-    functions = sorted({point.function for point in points.FIT})
-    folds = np.array([functions.index(point.function) % FOLDS for point in points.FIT])[samples.point]
-    predicted = np.empty(len(folds))
+    functions = sorted({each.function for each in samples.sweeps})
+    folds = np.array([functions.index(each.function) % FOLDS for each in samples.sweeps])
+    predicted = np.empty(len(samples.point))
     for fold in range(FOLDS):
-        weights = fit_correction(samples.where(folds != fold), constants)
-        predicted[folds == fold] = _predict(samples.where(folds == fold), constants, weights)
+        others = Samples([each for each, own in zip(samples.sweeps, folds, strict=True) if own != fold])
+        is_left_out = folds[samples.point] == fold
+        predicted[is_left_out] = predict(samples, constants, fit_correction(others, constants))[is_left_out]
     return predicted
 
 
-def refit(results: Results, cross_validate: bool) -> None:
-    require_fittable(results, [points.Case("fit", point).name for point in points.FIT])
-    samples = samples_of(results)
+def report(title: str, samples: Samples, predicted: np.ndarray) -> None:
+    shares, seconds = samples.losses(predicted)
+    near, far = np.mean(points.is_near(shares, seconds)), np.sum(points.is_far(shares, seconds))
+    losses = f"mean loss {shares.mean():.1%}, worst {shares.max():.1%}"
+    print(f"{title}: {near:.1%} of {len(shares)} points near the best, {far} far, {losses}")
 
-    def report(name: str, predicted: np.ndarray) -> None:
-        regrets = samples.regrets(predicted)
-        near = np.mean(regrets <= points.NEAR)
-        losses = f"mean {regrets.mean():.1%}, worst {regrets.max():.1%}"
-        print(f"{name}: {near:.1%} within {points.NEAR:.0%}, {losses}")
 
-    constants = fit_constants(samples)
-    report("The bounds alone", Bounds(samples.features, PROFILE, constants).seconds)
-    weights = fit_correction(samples, constants)
-    report("With the correction", _predict(samples, constants, weights))
-    model.CONSTANTS_PATH.write_text(json.dumps(constants._asdict(), indent=1) + "\n")
-    np.savez_compressed(model.WEIGHTS_PATH, *weights)
-    if cross_validate:
-        report("With the correction, on functions left out", _cross_validated(samples, constants))
+def refit(folder: Path, cross_validate: bool) -> None:
+    kinds = {kind: Samples(sweeps) for kind, sweeps in sweeps_in(folder).items()}
+    constants = model.GUESSES._replace(registers=fit_registers(kinds["rows"]))
+    for kind, samples in kinds.items():
+        constants = fit_constants(samples, constants, kind)
+        report(f"The bounds of {kind}", samples, _uncorrected(samples, constants)[0])
+        weights = fit_correction(samples, constants)
+        report("With the correction", samples, predict(samples, constants, weights))
+        np.savez_compressed(model.WEIGHTS_PATHS[kind], *weights)
+        if cross_validate:
+            report("With the correction, on functions left out", samples, cross_validated(samples, constants))
+    saved = {name: each._asdict() for name, each in constants._asdict().items()}
+    model.CONSTANTS_PATH.write_text(json.dumps(saved, indent=1) + "\n")

@@ -91,6 +91,22 @@ def top_k(x: Any) -> Any:
     return np.sort(x)[-50:]
 
 
+# Every draw is right, so these give only whether there was one.
+@_taking("logits")
+def sample(x: Any) -> Any:
+    return np.minimum(ops.sample(x, seed=1), 0)
+
+
+@_taking("logits")
+def sample_top_p(x: Any) -> Any:
+    return np.minimum(ops.sample(x, top_p=0.9, seed=1), 0)
+
+
+@_taking("logits")
+def sample_top_k(x: Any) -> Any:
+    return np.minimum(ops.sample(x, top_k=50, top_p=0.9, seed=1), 0)
+
+
 @_taking("matrix")
 def log_softmax(x: Any) -> Any:
     return x - _log_sum_exp(x)

@@ -11,12 +11,22 @@ from bench.harness.schedules import parsed
 from bench.model.functions import FUNCTIONS
 from bench.rows.points import EXTRA_POINTS, HEADLINE_WIDTH, MAIN_POINTS, argument_shape
 from credit_numba import Schedule
+from credit_numba.cost import devices
 from credit_numba.kernel.buffer import Buffer, blank
 from credit_numba.rowwise.function import row_function
 from credit_numba.rowwise.runtime.plan import Plan, Target, target_of
 
 REFERENCE = target_of(None)
-NEAR = 0.03  # a choice that is so close to the best counts as right
+NEAR = 0.03
+
+
+def is_near(share: Any, seconds: Any) -> Any:
+    """Whether a choice that loses so much against the best counts as right."""
+    return (share <= NEAR) | (seconds <= 1e-6)
+
+
+def is_far(share: Any, seconds: Any) -> Any:
+    return (share > 0.15) & (seconds > 3e-6)
 
 
 class Point(NamedTuple):
@@ -69,6 +79,12 @@ class Case(NamedTuple):
         """Of a softmax in float32."""
         assert self.point is not None
         return 8 * self.point.rows * self.point.width
+
+
+def target_for(card: str) -> Target:
+    """With the GPU's shipped profile, or else the reference's."""
+    costs = devices.shipped_for(card) or devices.reference()
+    return Target(None, costs.profile.limits, costs)
 
 
 def swept_seconds(results: Results, part: str, point: Point) -> dict[Schedule, float]:
@@ -141,6 +157,8 @@ SOFTMAX_GIBIBYTE = [Point("softmax", 2**28 // 2**power, 2**power) for power in r
 SOFTMAX_HUGE = [Point("softmax", 1, 2**24), Point("softmax", 32, 2**22)]
 TRAFFIC = [point for point in PAPER if point.width == HEADLINE_WIDTH]
 
+_BATCHES = (1, 8, 16, 32, 64, 128, 256, 512, 1024)  # of a language model's logits
+
 # Neighbours share kernels, and the kinds take turns, so that a run that is cut short has some of each.
 FIT = [
     *PAPER,
@@ -168,7 +186,12 @@ FIT = [
     *_drawn(("scaled_tanh", "bfloat16", False), ("sum_of_squares", "float32", False)),
     *_large("entropy", "float32", "sliced images", (0, 1, 3, 4)),
     *_large("z_score", "float64", "odd"),
-    *_at("top_k", "float32", (32000, 151936), (1, 8, 32, 128, 512)),
+    *_at("top_k", "float32", (32000, 151936), _BATCHES),
+    *(
+        each
+        for name in ("sample", "sample_top_p", "sample_top_k")
+        for each in _at(name, "float32", (151936,), _BATCHES)
+    ),
     *_at("top_k", "bfloat16", (128256,), (1, 16, 64, 256, 2048)),
     *_large("top_probability", "float32", "images", (2, 4)),
     *_at("softmax_logits_backward", "bfloat16", (21, 99, 450), (30_000, 400_000)),

@@ -33,6 +33,7 @@ REFERENCES: dict[str, Callable[..., Any]] = {
     "argmax": lambda x: (x.argmax(-1),),
     "median": lambda x: (x.quantile(0.5, -1),),
     "top_k": lambda x: (x.topk(50).values.flip(-1),),
+    **dict.fromkeys(("sample", "sample_top_p", "sample_top_k"), lambda x: (x.new_zeros(len(x)),)),
     "log_softmax": lambda x: (x.log_softmax(-1),),
     "logsumexp": lambda x: (x.logsumexp(-1),),
     "rms_norm": lambda x, weight: (functional.rms_norm(x, weight.shape, weight, 1e-6),),

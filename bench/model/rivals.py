@@ -5,8 +5,7 @@ Compiling costs far more than timing, so a point also times the kernels that oth
 
 import functools
 import random
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any
+from collections.abc import Hashable, Iterator, Sequence
 
 from bench.harness.ahead import Kernel
 from bench.model import points
@@ -15,11 +14,12 @@ from credit_numba import Schedule
 from credit_numba.gpu.compiler import compilation_key
 from credit_numba.rowwise.explain.crossover import PAPER_CLUSTERS
 from credit_numba.rowwise.runtime.plan import Plan, Target
+from credit_numba.rowwise.targets.cuda.schedule.staged.variant import Staged
 
 # At a held-out point: all within this factor of the least predicted time, and at least so many.
 PLAUSIBLE, LEAST_PLAUSIBLE = 1.4, 10
 # Elsewhere, by part: the best ranked, the best of so many other families, and so many drawn from the rest.
-_SAMPLED = {"fit": (2, 2, 1), "workloads": (6, 3, 1)}
+_SAMPLED = {"fit": (3, 3, 1), "workloads": (6, 3, 1)}
 # Those are within this factor. So are the others that are timed because their kernels are there anyway.
 _REACH, _MOST_TIMED = 1.7, 32
 _STAGED = 3
@@ -29,7 +29,12 @@ class Rival:
     def __init__(self, plan: Plan, slowdown: float) -> None:
         """`slowdown` is the predicted time over the least."""
         self._plan, self.schedule, self.slowdown = plan, plan.schedule, slowdown
-        self.is_packed = (self.schedule.rows_per_block or 1) > 1
+        variant = plan.variant
+        self.is_staged = isinstance(variant, Staged)
+        shape = variant.blocks, variant.split, self.schedule.rows_per_block or 1, variant.retain_with_row
+        is_fitted = variant.rows_per_block.bit_count() > 1
+        # The model errs alike for all of a family.
+        self.family = self.schedule.keep, self.schedule.online, is_fitted, *[each > 1 for each in shape]
 
     @functools.cached_property
     def kernel(self) -> Hashable:
@@ -83,27 +88,16 @@ def _needed(part: str, point: Point, rivals: list[Rival]) -> Iterator[Rival]:
     best, families, drawn = _SAMPLED[part]
     near = [each for at, each in enumerate(rivals) if at < 3 * best or each.slowdown < _REACH]
     yield from rivals[:best]
-    seen = {_family(each.schedule) for each in rivals[:best]}
-    yield from [each for each in _firsts(near, _family) if _family(each.schedule) not in seen][:families]
+    firsts: dict[Hashable, Rival] = {}
+    for each in near:
+        firsts.setdefault(each.family, each)
+    yield from [each for each in firsts.values() if each not in rivals[:best]][:families]
     # Staged rows are few, and unlike the rest.
-    yield from [each for each in rivals if each.schedule.keep == "shared" and each.is_packed][:_STAGED]
+    yield from [each for each in rivals if each.is_staged][:_STAGED]
     draw = random.Random(str(point))
     yield from draw.sample(rest := near[best : _MOST_TIMED // 2], min(drawn, len(rest)))
     if part == "fit" and point in points.PAPER + points.CONTROLS:
         yield from _for_the_published_model([each for each in rivals if each.schedule.split == 1])
-
-
-def _family(schedule: Schedule) -> tuple[Any, ...]:
-    """The model errs alike for all of a family."""
-    shape = schedule.cluster, schedule.split, schedule.rows_per_block
-    return schedule.keep, schedule.online, *[(each or 1) > 1 for each in shape]
-
-
-def _firsts(rivals: list[Rival], kind: Callable[[Schedule], Hashable]) -> list[Rival]:
-    firsts: dict[Hashable, Rival] = {}
-    for each in rivals:
-        firsts.setdefault(kind(each.schedule), each)
-    return list(firsts.values())
 
 
 def _for_the_published_model(rivals: list[Rival]) -> Iterator[Rival]:

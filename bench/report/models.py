@@ -1,77 +1,77 @@
 """The chooser, the published model and the model of column sums, beside their sweeps."""
 
 import functools
+import math
 import statistics
 
 from bench.harness.results import Results
-from bench.harness.schedules import FIELDS, parsed, spelled
+from bench.harness.schedules import FIELDS, spelled
 from bench.model import column_sums, paper, points
-from bench.model.points import NEAR, Case, Point, swept_seconds
+from bench.model.points import NEAR, Case, Point, swept_seconds, target_for
 from bench.report.tables import Row, paragraphs, table
 from credit_numba import Schedule
-from credit_numba.cost import persistent, published
+from credit_numba.cost import published
 
 _WORST_SHOWN = 10
 _BANDS = {"under 5 µs": (0, 5e-6), "5 to 50 µs": (5e-6, 50e-6), "over 50 µs": (50e-6, 1), "all": (0, 1)}
 
 
-@functools.cache
-def _choices(point: Point) -> tuple[Schedule, Schedule]:
-    """A call's, and the first in the ranking."""
-    plan = point.plan(points.REFERENCE)
-    return plan.schedule, plan.ranking().legal[0].schedule()
-
-
 def chooser(results: Results) -> str:
-    """A schedule that was wrong counts as infinitely slow. Points whose choice was not swept are left out."""
+    """A choice that was wrong, or was not timed, counts as infinitely slow."""
     sweeps = {point: own for point in points.HELD_OUT if (own := swept_seconds(results, "held-out", point))}
-    records = {point: results.at(Case("held-out", point).name) for point in sweeps}
-    unswept = [point for point in sweeps if not {*_choices(point)} <= {*map(parsed, records[point].sweep)}]
-    sweeps = {point: own for point, own in sweeps.items() if point not in unswept}
+    if not sweeps:
+        return ""
+    choices = {point: _choices(point, str(results.card)) for point in sweeps}
     best = {point: min(own.values()) for point, own in sweeps.items()}
-    first = {point: own.get(parsed(records[point].config), float("inf")) for point, own in sweeps.items()}
-    taken = {point: own.get(_choices(point)[0], float("inf")) for point, own in sweeps.items()}
+
+    def loss(point: Point, is_first: bool = False) -> tuple[float, float]:
+        """As a share, and in seconds."""
+        seconds = sweeps[point].get(choices[point][is_first], math.inf) - best[point]
+        return seconds / best[point], seconds
 
     def band(title: str, among: list[Point]) -> Row:
-        losses = [(first[point] / best[point] - 1, first[point] - best[point]) for point in among]
+        losses = list(map(loss, among))
         return {
             "Best time": title,
             "Held-out points": str(len(among)),
-            f"First choices within {NEAR:.0%}": str(sum(share <= NEAR for share, _ in losses)),
-            "Within that or 1 µs": str(sum(share <= NEAR or gap <= 1e-6 for share, gap in losses)),
-            "Over both 15% and 3 µs": str(sum(share > 0.15 and gap > 3e-6 for share, gap in losses)),
+            f"Within {NEAR:.0%} or 1 µs": str(sum(points.is_near(*each) for each in losses)),
+            "Over both 15% and 3 µs": str(sum(points.is_far(*each) for each in losses)),
             "Mean loss": f"{statistics.mean(share for share, _ in losses):.1%}",
             "Worst": f"{max(losses)[0]:.1%}",
-            "Mean loss of a call's choice": f"{statistics.mean(taken[p] / best[p] - 1 for p in among):.1%}",
-            "Its worst, µs": f"{1e6 * max(taken[point] - best[point] for point in among):.1f}",
+            f"First in the ranking within {NEAR:.0%} or 1 µs": str(
+                sum(points.is_near(*loss(point, is_first=True)) for point in among)
+            ),
         }
 
     def miss(point: Point) -> Row:
         return {
-            "Worst points": str(point),
-            "Slower by": f"{first[point] / best[point] - 1:.1%}",
+            "Worst misses": str(point),
+            "Slower by": f"{loss(point)[0]:.1%}",
             "Best, µs": f"{1e6 * best[point]:.2f}",
-            "Chosen": records[point].config,
+            "Chosen": spelled(choices[point][0]),
             "Best": spelled(min(sweeps[point], key=sweeps[point].__getitem__)),
         }
 
-    if not sweeps:
-        return ""
     bands = {title: [p for p in sweeps if low <= best[p] < high] for title, (low, high) in _BANDS.items()}
     swept = [ms for record in results.records for ms in record.sweep.values()]
+    choosing_ms = [results.at(Case("held-out", point).name)["choosing_ms"] for point in sweeps]
+    failed, usual_ms = sum(isinstance(ms, str) for ms in swept), statistics.median(choosing_ms)
     note = (
-        f"Of {len(swept):,} schedules, {sum(isinstance(ms, str) for ms in swept)} gave a wrong answer. "
-        f"The slowest choice took {max(record['choosing_ms'] for record in records.values()):.1f} ms."
+        f"Of {len(swept):,} schedules, {failed} failed or gave a wrong answer. "
+        f"A ranking took {usual_ms:.1f} ms at the median, and {max(choosing_ms):.1f} at most."
     )
-    if unswept:
-        note += f" {len(unswept)} more points are left out, since the sweep did not time today's choice."
+    misses = sorted((point for point in sweeps if not points.is_near(*loss(point))), key=loss, reverse=True)
     return paragraphs(
         table((band(title, among) for title, among in bands.items() if among), note),
-        table(
-            map(miss, sorted(sweeps, key=lambda p: best[p] / first[p])[:_WORST_SHOWN]),
-            f"A schedule is its {FIELDS}.",
-        ),
+        table(map(miss, misses[:_WORST_SHOWN]), f"A schedule is its {FIELDS}."),
     )
+
+
+@functools.cache
+def _choices(point: Point, card: str) -> tuple[Schedule, Schedule]:
+    """A call's, and the first in the ranking."""
+    plan = point.plan(target_for(card))
+    return plan.schedule, plan.ranking().legal[0].schedule()
 
 
 def published_model(results: Results) -> str:
@@ -127,16 +127,16 @@ def sums(results: Results) -> str:
     rows = []
     for part, jobs in (("fitted", column_sums.FIT), ("held out", column_sums.HELD_OUT)):
         for job in [job for job in jobs if column_sums.seconds_at(results, job)]:
-            times, predict = column_sums.predictor(results, job)
-            chosen = times[predict(persistent.fitted()).argmin()]
+            times = column_sums.seconds_at(results, job)
+            chosen, best = times.get(column_sums.plan_of(job).schedule, math.inf), min(times.values())
             rows.append(
                 {
                     "Backward pass": job.name,
                     "Part": part,
                     "Schedules timed": str(len(times)),
                     "Chosen, µs": f"{1e6 * chosen:,.1f}",
-                    "Best, µs": f"{1e6 * times.min():,.1f}",
-                    "Loss": f"{chosen / times.min() - 1:.1%}",
+                    "Best, µs": f"{1e6 * best:,.1f}",
+                    "Loss": f"{chosen / best - 1:.1%}",
                 }
             )
     return table(rows)

@@ -9,59 +9,25 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from credit_numba.cost.bounds import Bounds
 from credit_numba.cost.features import Column
 
 # The correction's logarithm stays within this, so that on unfamiliar GPUs and shapes the bounds decide.
 REACH = 0.4
+_AT_ONCE = 128  # schedules. For larger products BLAS starts threads, which can take longer than the choice.
 
 
-def inputs(bounds: Bounds) -> np.ndarray:
-    """The network's inputs, as `[schedules, inputs]`."""
-    features, fill = bounds.features, bounds.occupancy
-    holds = features.held_vectors > 0
-    logarithms = [
-        bounds.seconds,
-        fill.blocks_per_multiprocessor,
-        fill.waves,
-        fill.busiest,
-        fill.together * features.threads,
-        fill.thread_vectors,
-        fill.round_trips,
-        fill.team,
-        1 + fill.block_elements * features.read_bytes,
-        1 + bounds.partial_lines,
-        features.cluster,
-        features.threads,
-        features.split,
-    ]
-    plain = [
-        *bounds.limits / bounds.seconds,
-        bounds.hit_rate,
-        bounds.prefetched,
-        bounds.room,
-        bounds.working / (bounds.working + bounds.waiting),
-        np.minimum(3, fill.waves),
-        np.minimum(1, 3 / fill.waves) * (np.ceil(fill.waves) - fill.waves),
-        np.minimum(1, fill.waves * fill.blocks_per_multiprocessor),
-        fill.slice_vectors / (fill.thread_vectors * fill.team),
-        holds * (1 - fill.thread_vectors / np.maximum(1, features.held_vectors)),
-        fill.held_registers,
-        holds,
-        features.tile_bytes > 0,
-        features.kept_arrays * features.loading_passes > 0,
-        features.cluster > 1,
-        features.rows_per_block > 1,
-        fill.launches > 1,
-        features.two_barriers,
-        features.prefetches,
-    ]
-    return np.concatenate([np.log(logarithms), plain]).T.astype(np.float32, order="C")
+def inputs(signs: Sequence[Column]) -> np.ndarray:
+    """As `[schedules, inputs]`."""
+    return np.array(signs, np.float32).T.copy()
 
 
 def factor(inputs: np.ndarray, weights: Sequence[np.ndarray]) -> Column:
     """`weights` has the range of inputs seen in training, then each layer's matrices and biases."""
-    lowest, highest, *layers = weights
+    starts = range(0, len(inputs), _AT_ONCE)
+    return np.concatenate([_factor(inputs[first : first + _AT_ONCE], *weights) for first in starts])
+
+
+def _factor(inputs: np.ndarray, lowest: np.ndarray, highest: np.ndarray, *layers: np.ndarray) -> Column:
     values = np.clip(inputs, lowest, highest)
     for matrix, bias in zip(layers[:-2:2], layers[1:-2:2], strict=True):
         values = values @ matrix

@@ -40,6 +40,10 @@ def reference() -> Source:
     return _shipped()[_REFERENCE]
 
 
+def shipped_for(device_name: str) -> Source | None:
+    return next((each for each in _shipped().values() if each.profile.name == device_name), None)
+
+
 def named(device: Any) -> Source:
     """A shipped profile, or the one in a file."""
     if isinstance(device, str) and device.lower() in _shipped():

@@ -14,10 +14,20 @@ class Features(NamedTuple):
     width: Column
     read_bytes: Column  # each row once
     written_bytes: Column
+    has_halves: Column  # rows of 16-bit floats
     stages: Column
     words: Column  # of all the stages' totals
     instructions: Column  # for one element, over all the passes
+    functions: Column  # of those, operations that take several, like exp
+    double_functions: Column  # and of those, the ones in float64
     row_instructions: Column
+    row_double_functions: Column
+    is_online: Column
+    is_ordered: Column  # it has a scan
+    step_instructions: Column  # more, that scans, selections and the like declare
+    step_row_instructions: Column
+    step_stages: Column  # theirs, among the stages
+    summed_bytes: Column  # per column, of gradients that are summed over the rows
     cluster: Column
     threads: Column
     rows_per_block: Column
@@ -38,4 +48,9 @@ class Features(NamedTuple):
     loading_passes: Column  # those that read something that is not kept
     wide_accesses: Column  # to device memory, per vector
     narrow_accesses: Column  # per element
-    known_registers: Column  # of a thread, beside the rows that it holds. With 0 they are estimated.
+    staged_accesses: Column  # per element, to the arrays that a block copies to or from shared memory
+    bounded_blocks: Column  # per multiprocessor, by the kernel's launch bounds. With 0 it has none.
+    rows_at_once: Column  # the most, if the kernel loops over them. Otherwise 0.
+    loads_ahead: Column  # its next row, into shared memory
+    sums_in_memory: Column
+    is_full: Column  # its sweeps have no branches

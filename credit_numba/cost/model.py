@@ -3,55 +3,69 @@
 import functools
 import json
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from credit_numba.cost import correction
-from credit_numba.cost.bounds import Bounds, Constants
+from credit_numba.cost import bounds, correction
 from credit_numba.cost.features import Column, Features
+from credit_numba.cost.occupancy import Occupancy
 from credit_numba.cost.profile import Profile
+from credit_numba.cost.registers import Coefficients
+from credit_numba.cost.strips import StripBounds, StripConstants, StripFeatures
 
 # `python -m bench fit` writes these.
 CONSTANTS_PATH = Path(__file__).parent / "fitted" / "constants.json"
-WEIGHTS_PATH = CONSTANTS_PATH.with_name("correction.npz")
+WEIGHTS_PATHS = {name: CONSTANTS_PATH.with_name(f"{name}.npz") for name in ("rows", "strips")}
 
-# Over many waves, misaligned rows in a cluster's registers are hard to predict, and gain little.
-_ERRATIC_WAVES, _CAUTION = 8, 0.04
+
+class Constants(NamedTuple):
+    registers: Coefficients
+    rows: bounds.Constants
+    strips: StripConstants
+
+
+GUESSES = Constants(Coefficients(), bounds.Constants(), StripConstants())
 
 
 class Estimate(NamedTuple):
     seconds: Column
-    limit: Column  # a position in `bounds.LIMITS`
+    limit: Column  # a position in `terms.LIMITS`
     blocks_per_multiprocessor: Column
     waves: Column
     memory_bytes: Column  # per element
 
 
 @functools.cache
-def _fitted() -> tuple[Constants, list[np.ndarray]]:
-    with np.load(WEIGHTS_PATH) as weights:
-        return Constants(**json.loads(CONSTANTS_PATH.read_text())), list(weights.values())
+def fitted() -> Constants:
+    saved = json.loads(CONSTANTS_PATH.read_text())
+    return Constants._make(type(guess)(**saved[name]) for name, guess in GUESSES._asdict().items())
 
 
-def _unfamiliar(features: Features) -> Column:
-    """On an H100, scans measured 4% or more slower in clusters of 16 than in the like clusters of 8."""
-    return 1 + _CAUTION * (features.cluster > 8)
+@functools.cache
+def _weights(kind: str) -> list[np.ndarray]:
+    with np.load(WEIGHTS_PATHS[kind]) as weights:
+        return list(weights.values())
 
 
-def estimate(features: Features, profile: Profile, is_familiar: bool = True) -> Estimate:
-    """The learned correction is only for kernels like those that it was fitted to."""
-    constants, weights = _fitted()
-    bounds = Bounds(features, profile, constants)
-    is_erratic = (features.held_vectors * features.has_edges * (features.cluster - 1) > 0) & (
-        bounds.occupancy.waves > _ERRATIC_WAVES
-    )
+def kind_of(features: Features | StripFeatures) -> str:
+    return "rows" if isinstance(features, Features) else "strips"
+
+
+def bounds_of(features: Features | StripFeatures, profile: Profile, constants: Constants) -> Any:
+    if isinstance(features, Features):
+        return bounds.Bounds(
+            features, Occupancy(features, profile, constants.registers), profile, constants.rows
+        )
+    return StripBounds(features, profile, constants.strips)
+
+
+def estimate(features: Features | StripFeatures, profile: Profile) -> Estimate:
+    found = bounds_of(features, profile, fitted())
     return Estimate(
-        bounds.seconds
-        * (correction.factor(correction.inputs(bounds), weights) if is_familiar else _unfamiliar(features))
-        * (1 + _CAUTION * is_erratic),
-        bounds.limits.argmax(axis=0),
-        bounds.occupancy.blocks_per_multiprocessor.round(),
-        bounds.occupancy.waves,
-        bounds.memory_bytes,
+        found.seconds * correction.factor(correction.inputs(found.signs()), _weights(kind_of(features))),
+        found.limits.argmax(axis=0),
+        found.blocks_per_multiprocessor.round(),
+        found.waves,
+        found.memory_bytes,
     )

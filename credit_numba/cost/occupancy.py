@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from credit_numba.cost import registers
 from credit_numba.cost.features import Column, Features
 from credit_numba.cost.profile import Profile
 from credit_numba.cost.terms import cluster_costs
@@ -12,16 +13,20 @@ _SHARED_OVERHEAD = 1.5 * KIB
 CLUSTERED_BLOCKS_PER_MULTIPROCESSOR = 8
 WARP_SCHEDULERS = 4  # on a multiprocessor
 # The register count is a guess, so occupancy is the mean over these errors in it.
-_REGISTER_ERRORS = np.array([[0.84], [0.92], [1.0], [1.08]])
+_REGISTER_ERRORS = np.array([[0.88], [0.96], [1.04], [1.12]])
 
 
 class Occupancy:
-    def __init__(self, features: Features, profile: Profile) -> None:
+    def __init__(self, features: Features, profile: Profile, coefficients: registers.Coefficients) -> None:
         self.team = features.threads / features.rows_per_block
         self.warps = features.threads / WARP_SIZE
         self.shuffles = np.log2(np.minimum(self.team, WARP_SIZE))  # to reduce one word
         self.slices = features.cluster * features.split
-        self.launches = 1 + features.stages * (features.split > 1)
+        self.is_staged = features.staged_accesses > 0
+        self.loops = features.rows_at_once > 0
+        self.is_resident = self.loops & (features.summed_bytes == 0)
+        self.relaunches = (features.split > 1) & ~self.is_resident
+        self.launches = 1 + features.stages * self.relaunches
         self.blocks = np.ceil(features.rows / features.rows_per_block) * self.slices
 
         vectors = np.maximum(1, features.width // features.lanes)
@@ -29,25 +34,22 @@ class Occupancy:
         self.thread_vectors = np.ceil(self.slice_vectors / self.team)
         self.block_elements = features.rows_per_block * self.slice_vectors * features.lanes
         # A thread loads a batch of vectors at once, and any that are left over one by one.
-        self._batch = np.minimum(4, 16 // features.lanes)
-        batches, left_over = np.divmod(self.slice_vectors, self._batch * self.team)
+        batch = registers.batch_of(features)
+        batches, left_over = np.divmod(self.slice_vectors, batch * self.team)
         self.round_trips = np.where(
             features.held_vectors > 0,
-            np.ceil(self.thread_vectors / self._batch),
+            np.ceil(self.thread_vectors / batch),
             batches + np.ceil(left_over / self.team),
         )
 
-        self.held_registers = features.held_vectors * features.lanes * features.kept_bytes / 4
-        wanted = self._registers(features)
-        registers = np.minimum(
-            wanted, np.minimum(MAX_REGISTERS_PER_THREAD, REGISTERS_PER_BLOCK / features.threads)
-        )
-        self.spilled_registers = (wanted - registers) * (features.held_vectors > 0)
+        self.held_registers = registers.held(features)
+        wanted = registers.estimate(features, coefficients)
+        limit = REGISTERS_PER_BLOCK / (features.threads * np.maximum(1, features.bounded_blocks))
+        self.registers = np.minimum(wanted, np.minimum(MAX_REGISTERS_PER_THREAD, limit))
+        self.spilled_registers = (wanted - self.registers) * (features.held_vectors > 0)
+        guesses = 8 * np.round(_REGISTER_ERRORS * self.registers / 8) * features.threads
         by_registers = np.where(
-            features.known_registers > 0,
-            REGISTERS_PER_BLOCK
-            // (np.maximum(1, features.known_registers + self.held_registers) * features.threads),
-            np.floor(_REGISTER_ERRORS * REGISTERS_PER_BLOCK / (registers * features.threads)),
+            features.bounded_blocks > 0, features.bounded_blocks, REGISTERS_PER_BLOCK // guesses
         )
         most = np.minimum.reduce(
             [
@@ -61,31 +63,17 @@ class Occupancy:
                 ),
             ]
         )
-        self.blocks_per_multiprocessor: Column = np.maximum(1, most)
-
         self.cluster_costs = cluster_costs(features.cluster, profile)
         usable = self.cluster_costs.multiprocessors
-        self.waves = self.blocks / (usable * self.blocks_per_multiprocessor)
+        # A kernel that loops starts the fewest blocks that need no more turns than a full GPU would.
+        turns = np.ceil(features.rows / np.maximum(1, features.rows_at_once))
+        self.started = np.where(self.loops, self.blocks / turns, self.blocks)
+        self.blocks_per_multiprocessor: Column = np.where(
+            self.loops, np.ceil(self.started / usable), np.maximum(1, most)
+        )
+        self.waves = np.where(self.loops, turns, self.blocks / (usable * self.blocks_per_multiprocessor))
         self.resident = self.blocks / np.maximum(1, self.waves)
         # The blocks of the busiest multiprocessor: over the whole kernel, and at one time.
-        self.busiest = np.where(self.waves > 2, self.blocks / usable + 0.5, np.ceil(self.blocks / usable))
+        busiest = np.where(self.waves > 2, self.blocks / usable + 0.5, np.ceil(self.blocks / usable))
+        self.busiest = np.where(self.loops, turns * self.blocks_per_multiprocessor, busiest)
         self.together = np.minimum(self.busiest, self.blocks_per_multiprocessor)
-
-    def _registers(self, features: Features) -> Column:
-        """A regression on 2,977 kernels compiled for sm_90, good to about 10%."""
-        complexity, held = np.log1p(features.instructions), features.held_vectors
-        broadcast = features.broadcast_bytes / np.maximum(1, features.loading_passes)
-        batch_registers = (features.read_bytes + broadcast) * self._batch * features.lanes / 4
-        slots = np.maximum(features.cluster, self.warps * (features.rows_per_block == 1))
-        holding = (
-            24
-            + self.held_registers
-            + 2.6 * held * (features.broadcast_bytes * features.loading_passes > 0)
-            + 0.6 * np.minimum(held, 4) * complexity
-            + 0.8 * slots * features.words / np.maximum(1, features.stages) / (1 + self.held_registers / 32)
-        )
-        sweeping = (
-            18 + batch_registers * np.where(features.tile_bytes > 0, 0.7, 1.2) + complexity * features.lanes
-        )
-        more = 15 * (features.split > 1) + 3 * features.has_edges + 16 * (features.lanes == 2)  # float64
-        return np.where(held > 0, holding, sweeping) + more

@@ -1,11 +1,20 @@
-"""Terms that several of the models share."""
+"""Terms that the models of rows and of strips share."""
 
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from credit_numba.cost.features import Column, Features
+from credit_numba.cost.features import Column
 from credit_numba.cost.profile import Profile
+
+LIMITS = (
+    "memory bandwidth",
+    "L2 bandwidth",
+    "a multiprocessor's bandwidth",
+    "instruction issue",
+    "starting blocks",
+    "latency",
+)
 
 
 class ClusterCosts(NamedTuple):
@@ -20,14 +29,6 @@ class ClusterCosts(NamedTuple):
         return np.where(two_barriers > 0, barriers * self.barrier_cycles, exchanges * self.exchange_cycles)
 
 
-class InstructionCosts(Protocol):
-    @property
-    def per_operation(self) -> float: ...
-
-    @property
-    def per_narrow_access(self) -> float: ...
-
-
 def by_cluster_size(cluster: Column, values: list[float]) -> Column:
     """`values` has one for each of `CLUSTER_SIZES`."""
     return np.take(values, np.log2(cluster).astype(int))
@@ -38,9 +39,20 @@ def cluster_costs(cluster: Column, profile: Profile) -> ClusterCosts:
     return ClusterCosts(*[by_cluster_size(cluster, values) for values in fields])
 
 
-def element_instructions(features: Features, costs: InstructionCosts) -> Column:
-    """For each element of a vector, over all the passes."""
-    return costs.per_operation * features.instructions + costs.per_narrow_access * features.narrow_accesses
+def arithmetic(features: Any, constants: Any) -> tuple[Column, Column]:
+    """The instructions for each element over all the passes, and those for each row."""
+    f, k = features, constants
+    functions = k.per_function * f.functions + k.per_double_function * f.double_functions
+    return (
+        k.per_operation * f.instructions + functions * (1 + k.rescaling * f.is_online),
+        k.per_row_operation * f.row_instructions + k.per_double_function * f.row_double_functions,
+    )
+
+
+def bandwidth_of(written_bytes: Column, memory_bytes: Column, profile: Profile) -> Column:
+    """Memory is slower while it turns between reading and writing."""
+    turning = np.minimum(1, 2 * written_bytes / np.maximum(1, memory_bytes))
+    return profile.read_bandwidth + turning * (profile.copy_bandwidth - profile.read_bandwidth)
 
 
 def soft_maximum(times: np.ndarray, exponent: Column | float) -> Column:

@@ -6,7 +6,7 @@ import os
 from typing import Any
 
 from credit_numba.cost import published
-from credit_numba.cost.bounds import LIMITS
+from credit_numba.cost.terms import LIMITS
 from credit_numba.dispatch.entry_point import entry_point
 from credit_numba.errors import ArgumentError
 from credit_numba.rowwise.explain import crossover

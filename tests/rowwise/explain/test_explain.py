@@ -104,7 +104,7 @@ def test_a_parameter_named_like_an_option():
     op, x = credit.rowwise(lambda x, device: x * device), np.ones((2, 9), np.float32)
     with pytest.raises(TypeError, match="their own device, so pass it by position"):
         op.explain(x, device=2.0)
-    assert op.explain(x, 2.0).schedule.keep == "reread"
+    assert op.explain(x, 2.0).schedule.retain == 0
 
 
 def test_the_profile_decides(capsys, tmp_path):

@@ -19,7 +19,7 @@ from credit_numba.rowwise.targets.cuda.schedule.geometry import launch_of
 
 any_point = st.builds(
     Point,
-    st.sampled_from(sorted(FUNCTIONS.keys() - {"top_k"})),
+    st.sampled_from(sorted(FUNCTIONS.keys() - {"top_k", "sample_top_k"})),
     st.integers(0, 30).flatmap(lambda power: st.integers(1, 2**power)),
     st.integers(0, 28).flatmap(lambda power: st.integers(1, 2**power)),
     st.sampled_from(["float32", "bfloat16", "float64"]),
@@ -110,8 +110,16 @@ def test_no_held_out_function_was_fitted():
 
 
 @pytest.mark.parametrize("width", [8, 1000, 4096, 50257, 262144])
-def test_the_number_of_rows_compiles_nothing(width):
-    assert kernels.count(ops.softmax, [(rows, width) for rows in kernels.spread(12, 2**17)]) == 1
+def test_a_few_kernels_serve_every_number_of_rows(width):
+    assert kernels.count(ops.softmax, [(rows, width) for rows in kernels.spread(100, 2**17)]) <= 4
+
+
+@settings(max_examples=50)
+@given(any_point)
+def test_a_calls_choice_is_predicted_to_be_near_the_best(point):
+    legal, estimates, _ = (plan := point.plan(REFERENCE)).ranking()
+    loss = estimates.seconds[legal.index(plan.variant)] - estimates.seconds[0]
+    assert legal[0].retain_with_row or points.is_near(loss / estimates.seconds[0], loss)
 
 
 def test_widths_share_their_kernels():

@@ -46,6 +46,7 @@ class Problem(NamedTuple):
     across: Across | None = None  # how the arrays lie across the rows, if strips are to be ranked
     saves_reads: bool = True  # whether resident and online schedules are ranked for wide rows
     staged: tuple[int, ...] = ()  # the operands that a block could copy to shared memory as one run
+    may_keep_a_row: bool = True  # whether those that keep a computed row are ranked unasked
 
     @property
     def width(self) -> int:

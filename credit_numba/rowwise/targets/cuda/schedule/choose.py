@@ -8,8 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from credit_numba.cost import persistent
-from credit_numba.cost import strips as strip_model
 from credit_numba.cost.model import Estimate, estimate
 from credit_numba.cost.profile import Profile
 from credit_numba.errors import ArgumentError
@@ -19,7 +17,7 @@ from credit_numba.rowwise.schedule import Schedule
 from credit_numba.rowwise.targets.cuda.schedule import keeping, resident
 from credit_numba.rowwise.targets.cuda.schedule.addressing import aligned_addressing
 from credit_numba.rowwise.targets.cuda.schedule.candidates import Problem, candidates
-from credit_numba.rowwise.targets.cuda.schedule.features import features_of, persistent_features_of
+from credit_numba.rowwise.targets.cuda.schedule.features import features_of, work_of
 from credit_numba.rowwise.targets.cuda.schedule.legality import obstacle
 from credit_numba.rowwise.targets.cuda.schedule.strips import candidates as strips
 from credit_numba.rowwise.targets.cuda.schedule.variant import Variant
@@ -32,74 +30,62 @@ _LEAST_STREAMED_BYTES = 32 * KIB
 # A batch-invariant schedule is the best one for a batch that moves this much.
 _NOMINAL_BYTES = 256 * KIB * KIB
 _LARGE_BYTES = 2 * KIB**3
-# What may be lost to keep one kernel for all batches: about a call's time on the host, or this share.
-_STEADY_SECONDS, _STEADY_SHARE = 10e-6, 0.1
+# What may be lost to spare a kernel: this time or this share, whichever is more.
+_STEADY_SECONDS, _STEADY_SHARE = 0.6e-6, 0.02
+# Row counts at which the steady kernels are picked, and the part of that loss that they may have there.
+_RUNGS, _MARGIN = 16, 0.7
 
 
 class Ranking(NamedTuple):
-    legal: list[Variant]  # quickest first, except that the chooser may pass over some
+    legal: list[Variant]  # quickest first
     estimates: Estimate  # in the same order
+    illegal: list[tuple[Variant, str]]
+
+
+class Options(NamedTuple):
+    legal: list[Variant]
+    features: Any  # the cost model's, of rows or of strips, in the same order
     illegal: list[tuple[Variant, str]]
 
 
 def rank(problem: Problem, profile: Profile, limits: Limits, wanted: Schedule) -> Ranking:
     """It raises if no schedule like `wanted` can run."""
-    actual, problem = problem, _nominal(problem) if wanted.batch_invariant else problem
-    if wanted.online:
-        problem = _online(problem)
-    usual = _ranked(problem, _candidates(problem, limits, wanted), profile, limits)
+    legal, features, illegal = options(
+        _nominal(problem) if wanted.batch_invariant else problem, profile, limits, wanted
+    )
+    estimates = estimate(features, profile)
+    order = np.argsort(estimates.seconds, kind="stable").tolist()
+    if wanted.batch_invariant:
+        legal = [replace(each, addressing=problem.addressing.for_team(each.team)) for each in legal]
+    return Ranking([legal[at] for at in order], Estimate._make(each[order] for each in estimates), illegal)
+
+
+def options(problem: Problem, profile: Profile, limits: Limits, wanted: Schedule) -> Options:
+    """Only the illegal variants that were asked for are listed."""
+    form = _online(problem) if wanted.online else problem
+    usual = _screened(form, _candidates(form, limits, wanted), profile, limits)
     if not usual.legal and problem.across and not wanted.strip:
-        return rank(actual._replace(across=None), profile, limits, wanted)
+        return options(problem._replace(across=None), profile, limits, wanted)
     if not usual.legal:
         raise ArgumentError(
             f"schedule {wanted} cannot run rows of width {problem.width}: {usual.illegal[-1][1]}"
         )
-    others = [
-        _ranked(*each, profile, limits) for each in _ways_to_save_reads(problem, profile, limits, wanted)
-    ]
-    with_row = []
-    if keeping.is_asked_for(problem, wanted):
-        kept = _ranked(*keeping.variants(problem, limits, wanted), profile, limits)
+    others = list(_ways_to_save_reads(form, profile, limits, wanted))
+    if keeping.is_asked_for(form, wanted):
+        kept = _screened(*keeping.variants(form, limits, wanted), profile, limits)
         usual = kept if kept.legal else usual
-    elif wanted.retain is None and keeping.may_pay(problem, profile):
-        with_row = [_with_a_kept_row(usual, problem, profile, limits, wanted)]
-    legal, estimates, illegal = _joined(usual, *others, *with_row)
-    order = np.argsort(estimates.seconds, kind="stable").tolist()
-    # A kept row has measured slower than computing it again, so it never comes first. `tune` still finds it.
-    choosable = sum(len(each.legal) for each in (usual, *others))
-    order.insert(0, order.pop(next(place for place, at in enumerate(order) if at < choosable)))
-    if wanted.batch_invariant:
-        legal = [replace(each, addressing=actual.addressing.for_team(each.team)) for each in legal]
-    return Ranking([legal[at] for at in order], Estimate._make(each[order] for each in estimates), illegal)
-
-
-def _joined(first: Ranking, *others: Ranking) -> Ranking:
-    """With the first's illegal variants alone, since the others were not asked for."""
-    parts = [first, *(each for each in others if each.legal)]
-    estimates = Estimate._make(map(np.concatenate, zip(*[each.estimates for each in parts], strict=True)))
-    return Ranking([variant for each in parts for variant in each.legal], estimates, first.illegal)
-
-
-def _with_a_kept_row(
-    usual: Ranking, problem: Problem, profile: Profile, limits: Limits, wanted: Schedule
-) -> Ranking:
-    """Their times are stated against that of the best of `usual`."""
-    with_row, variants = keeping.variants(problem, limits, wanted)
-    kept = _ranked(with_row, variants, profile, limits)
-    if not kept.legal:
-        return kept
-    best = int(usual.estimates.seconds.argmin())
-    scale = usual.estimates.seconds[best] / keeping.comparable_seconds(
-        problem, [usual.legal[best]], profile, limits
-    )
-    seconds = scale * keeping.comparable_seconds(with_row, kept.legal, profile, limits)
-    return kept._replace(estimates=kept.estimates._replace(seconds=seconds))
+    elif wanted.retain is None and problem.may_keep_a_row and keeping.may_pay(form, profile):
+        others.append(keeping.variants(form, limits, wanted))
+    parts = [usual, *(part for each in others if (part := _screened(*each, profile, limits)).legal)]
+    features = usual.features._make(np.concatenate([each.features for each in parts], axis=1))
+    return Options([variant for each in parts for variant in each.legal], features, usual.illegal)
 
 
 def _online(problem: Problem) -> Problem:
     if (program := problem.program.online) is None:
         raise ArgumentError(
-            "online needs a function of reductions with a sum like np.exp(x - x.max()).sum(); leave it out"
+            "online needs a function of reductions with a variance, or a sum like np.exp(x - x.max()).sum(); "
+            "leave it out"
         )
     return problem._replace(program=program)
 
@@ -117,7 +103,9 @@ def _ways_to_save_reads(
         return
     retained = (_LEAST_STRIP if problem.across else 1) * problem.width * problem.traffic.retained
     is_wide = 2 * retained > limits.max_cluster * limits.shared_bytes
-    forms = [problem, _online(problem)] if problem.program.online else [problem]
+    # Exponentials in float64 take longer than the reads, and online there are more of them.
+    is_folded = problem.program.online and not work_of(problem)["double_functions"]
+    forms = [problem, _online(problem)] if is_folded else [problem]
     for each in forms[1:]:
         if is_wide or (retained >= _LEAST_STREAMED_BYTES and not each.traffic.reread):
             yield each, _candidates(each, limits, replace(wanted, keep="reread"))
@@ -129,51 +117,61 @@ def _ways_to_save_reads(
             yield each, [variant for schedule in proposed for variant in candidates(each, limits, schedule)]
 
 
-def _ranked(problem: Problem, variants: Sequence[Variant], profile: Profile, limits: Limits) -> Ranking:
-    """Variants that one model covers, in their own order."""
-    legal, illegal = [], []
+def _screened(problem: Problem, variants: Sequence[Variant], profile: Profile, limits: Limits) -> Options:
+    legal: list[Any] = []
+    illegal = []
     for variant in variants:
         reason = obstacle(variant, problem.sizes, limits)
         if reason is None and variant.is_resident:
-            reason = resident.shortage(variant, resident.occupancy(variant, problem, profile)[1])
+            reason = resident.shortage(variant, resident.clusters(variant, problem, profile))
         if reason is None:
             legal.append(variant)
         else:
             illegal.append((variant, reason))
-    nothing = Estimate._make(np.empty((len(Estimate._fields), 0)))
-    return Ranking(legal, _estimates(problem, legal, profile, limits) if legal else nothing, illegal)
-
-
-def _estimates(problem: Problem, legal: Sequence[Any], profile: Profile, limits: Limits) -> Estimate:
-    if problem.across:
-        return strip_model.estimate(strips.features_of(problem, legal), profile)
-    if legal[0].is_resident:
-        return resident.estimate(problem, legal, profile, limits)
-    features = features_of(problem, legal, limits)
-    if legal[0].persistent:
-        extra = persistent_features_of(problem, legal, profile)
-        return persistent.estimate(features, extra, profile, persistent.fitted())
-    return estimate(features, profile, is_familiar=not problem.program.steps)
+    if not legal:
+        return Options(legal, None, illegal)
+    features = (
+        strips.features_of(problem, legal) if problem.across else features_of(problem, legal, profile, limits)
+    )
+    return Options(legal, features, illegal)
 
 
 def choose(problem: Problem, profile: Profile, limits: Limits, wanted: Schedule) -> Variant:
-    """The best for a large batch, so that the number of rows compiles nothing, unless that costs much."""
-    ranking = rank(problem, profile, limits, wanted)
-    best, seconds = ranking.legal[0], dict(zip(ranking.legal, ranking.estimates.seconds, strict=True))
+    """The best of a few kernels that serve all row counts between them, unless that costs too much."""
+    # A kept row has seldom measured quicker than computing it again. `tune` still finds it.
+    problem = problem._replace(may_keep_a_row=False)
+    legal, estimates, _ = rank(problem, profile, limits, wanted)
     if wanted.batch_invariant:
-        return best
-    steady = _steady(problem._replace(rows=0), profile, limits, wanted)
+        return legal[0]
+    steady, losses = (
+        _steady(problem._replace(rows=1), profile, limits, wanted),
+        estimates.seconds - estimates.seconds[0],
+    )
+    near = legal[: np.sum(losses <= _slack(problem, estimates.seconds[0]))]
+    return next((each for each in near if each.as_compiled in steady), legal[0])
+
+
+def _slack(problem: Problem, seconds: Any) -> Any:
     steps = [problem.program.nodes[at].primitive for at in problem.program.steps]
-    usual = max(_STEADY_SECONDS, _STEADY_SHARE * seconds[best])
-    slack = min([usual, *[each.slack_seconds for each in steps if isinstance(each, Step)]])
-    return steady if seconds.get(steady, math.inf) <= seconds[best] + slack else best
+    most = min([each.slack_seconds for each in steps if isinstance(each, Step)], default=math.inf)
+    return np.clip(_STEADY_SHARE * seconds, _STEADY_SECONDS, most)
 
 
 @functools.lru_cache(maxsize=1024)
-def _steady(problem: Problem, profile: Profile, limits: Limits, wanted: Schedule) -> Variant:
-    return rank(problem._replace(rows=_rows_that_move(_LARGE_BYTES, problem)), profile, limits, wanted).legal[
-        0
-    ]
+def _steady(problem: Problem, profile: Profile, limits: Limits, wanted: Schedule) -> set[Variant]:
+    """The best for a large batch, and then in turn whichever is near the best at the most row counts."""
+    legal, features, _ = options(problem, profile, limits, wanted)
+    counts = np.unique(np.geomspace(1, _rows_that_move(_LARGE_BYTES, problem), _RUNGS).round())
+    features = features._make(np.tile(features, len(counts)))._replace(rows=counts.repeat(len(legal)))
+    seconds = estimate(features, profile).seconds.reshape(len(counts), -1)
+    best = seconds.min(axis=1, keepdims=True)
+    losses = (seconds - best) / (_MARGIN * _slack(problem, best))
+    kernels, steady, pick = [each.as_compiled for each in legal], set[Variant](), losses[-1].argmin()
+    while len(losses):
+        steady.add(kernels[pick])
+        losses = losses[losses[:, [each in steady for each in kernels]].min(axis=1) > 1]
+        pick = (np.where(losses <= 1, losses / len(counts) - 1, 0)).sum(axis=0).argmin()
+    return steady
 
 
 def _rows_that_move(nbytes: int, problem: Problem) -> int:

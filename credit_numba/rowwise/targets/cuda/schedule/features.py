@@ -7,26 +7,29 @@ import numpy as np
 
 from credit_numba.cost.features import Features
 from credit_numba.cost.occupancy import CLUSTERED_BLOCKS_PER_MULTIPROCESSOR
-from credit_numba.cost.persistent import PersistentFeatures
 from credit_numba.cost.profile import Profile
-from credit_numba.kernel.limits import KIB, REGISTERS_PER_BLOCK, Limits
+from credit_numba.kernel.limits import CLUSTER_SIZES, KIB, REGISTERS_PER_BLOCK, Limits
 from credit_numba.rowwise.frontend.arguments import Role
 from credit_numba.rowwise.ir.node import Node
 from credit_numba.rowwise.staging.program import Program, Sizes
 from credit_numba.rowwise.staging.sweeps import StraightLine
+from credit_numba.rowwise.targets.cuda.schedule import resident
 from credit_numba.rowwise.targets.cuda.schedule.addressing import Access, Addressing
 from credit_numba.rowwise.targets.cuda.schedule.candidates import Problem
 from credit_numba.rowwise.targets.cuda.schedule.geometry import looks_ahead, workers_of
 from credit_numba.rowwise.targets.cuda.schedule.memory import bulk_of_shared_bytes, room_of
+from credit_numba.rowwise.targets.cuda.schedule.staged.variant import Staged
 from credit_numba.rowwise.targets.cuda.schedule.variant import Variant
 
 _SPILL_FACTOR = 4  # tables in scratch are reached element by element, and often more than once
 _CLUSTER_BARRIER = 3  # exchanges. One that orders memory waits for a fence.
-_OF_STEPS = ("instructions", "row_instructions", "stages")
+_OF_STEPS = ("step_instructions", "step_row_instructions", "step_stages")
 _OF_VARIANT = (
     *("cluster", "threads", "rows_per_block", "split", "two_barriers"),
-    *("tile_bytes", "held_vectors", "looks_ahead", "prefetches"),
+    *("tile_bytes", "held_vectors", "looks_ahead", "prefetches", "bounded_blocks"),
 )
+_OF_LOOP = ("rows_at_once", "loads_ahead", "sums_in_memory", "is_full")
+_MANY_ROWS = 2**40
 
 
 def work_of(problem: Problem) -> dict[str, float]:
@@ -37,23 +40,36 @@ def work_of(problem: Problem) -> dict[str, float]:
     )
     passes = [(each, program.times(each)) for each in program.all_passes]
     swept = [(times * sizes[each.domain or 0] / width, each) for each, times in passes]
+    instructions, functions, double_functions = operations_of(
+        program, [(share, half.body) for share, each in swept for half in each.halves]
+    )
+    row_instructions, _, row_double_functions = operations_of(
+        program, [(n, each.prologue) for each, n in passes]
+    )
     return {
         "rows": problem.rows,
         "width": width,
         "read_bytes": problem.traffic.least - written,
         "written_bytes": written,
+        "has_halves": any(program.inputs[at].dtype.itemsize == 2 for at in program.reads(Role.ROW)),
         "stages": sum(times * bool(each.reductions) for each, times in passes),
         "words": sum(times * program.words(each) for each, times in passes),
-        "instructions": sum(
-            share * (len(each.reductions) + sum(_instructions(program, half.body) for half in each.halves))
-            for share, each in swept
-        ),
-        "row_instructions": sum(times * _instructions(program, each.prologue) for each, times in passes),
+        "instructions": instructions + sum(share * len(each.reductions) for share, each in swept),
+        "functions": functions,
+        "double_functions": double_functions,
+        "row_instructions": row_instructions,
+        "row_double_functions": row_double_functions,
+        "is_online": program.is_online,
     }
 
 
-def features_of(problem: Problem, variants: Sequence[Variant], limits: Limits) -> Features:
+def features_of(problem: Problem, variants: Sequence[Variant], profile: Profile, limits: Limits) -> Features:
     program, width, common = problem.program, problem.width, work_of(problem)
+    common |= {
+        "summed_bytes": program.summed_bytes,
+        "is_ordered": bool(program.ordered_domains),
+        **dict.fromkeys(_OF_STEPS, 0),
+    }
     traffic, sizes = problem.traffic, problem.sizes
     # What the passes read again at other lengths or columns, and what they move to and from their tables.
     reads = program.reads(Role.ROW).items()
@@ -61,11 +77,12 @@ def features_of(problem: Problem, variants: Sequence[Variant], limits: Limits) -
         0, traffic.reread - sum(program.bytes_per_element([at]) * (count - 1) for at, count in reads)
     )
     in_tables = sum(2 * slot.dtype.itemsize * sizes[slot.domain] / width for slot in program.tables.slots)
-    by_retention: dict[tuple[tuple[int, ...], int], dict[str, Any]] = {}
+    by_retention: dict[tuple[Any, ...], dict[str, Any]] = {}
     table = []
     for each in variants:
-        if (accesses := by_retention.get(key := (each.kept, each.addressing.lanes))) is None:
-            accesses = by_retention[key] = _accesses(program, each.addressing, each.kept)
+        staged = each.staged if isinstance(each, Staged) else ()
+        if (accesses := by_retention.get(key := (each.kept, each.addressing.lanes, staged))) is None:
+            accesses = by_retention[key] = _accesses(program, each.addressing, each.kept, staged)
         tile_bytes = bulk_of_shared_bytes(each, sizes)
         if elsewhere or not each.has_tables_on_chip:
             spilled = in_tables * (not each.has_tables_on_chip)
@@ -76,8 +93,12 @@ def features_of(problem: Problem, variants: Sequence[Variant], limits: Limits) -
             accesses = accesses | {name: accesses[name] + more for name, more in added.items()}
         shape = each.blocks, each.threads, each.rows_per_block, each.split, each.exchange == "barrier"
         staging = tile_bytes, each.held_vectors, looks_ahead(each, tile_bytes, limits), each.may_prefetch
-        table.append((*shape, *staging, *accesses.values()))
-    names = [*_OF_VARIANT, *next(iter(by_retention.values()))]
+        if each.persistent:  # it loads those tiles for all of its rows
+            once = program.bytes_per_element(each.loaded_once)
+            accesses = accesses | {"broadcast_bytes": accesses["broadcast_bytes"] - once}
+        blocks = each.bounded_blocks * isinstance(each.launch_bounds, tuple)
+        table.append((*shape, *staging, blocks, *_of_loop(each, problem, profile), *accesses.values()))
+    names = [*_OF_VARIANT, *_OF_LOOP, *next(iter(by_retention.values()))]
     columns = dict(zip(names, np.array(table, float).T, strict=True))
     columns |= {name: np.full(len(table), float(value)) for name, value in common.items()}
     if program.steps:
@@ -85,34 +106,40 @@ def features_of(problem: Problem, variants: Sequence[Variant], limits: Limits) -
             _OF_STEPS, np.array([_of_steps(each, sizes) for each in variants]).T, strict=True
         ):
             columns[name] += added
-    return Features(**columns, known_registers=np.full(len(table), float(program.known_registers)))
+    columns["stages"] += columns["step_stages"]
+    return Features(**columns)
 
 
-def persistent_features_of(
-    problem: Problem, variants: Sequence[Variant], profile: Profile
-) -> PersistentFeatures:
-    """For a program with column sums."""
-    usable = {each.size: each.multiprocessors for each in profile.by_cluster_size}
-
-    def row(each: Variant) -> tuple[int, ...]:
-        blocks = min(
-            REGISTERS_PER_BLOCK // (each.summing_registers * each.threads),
-            profile.shared_bytes_per_multiprocessor // (bulk_of_shared_bytes(each, problem.sizes) + 2 * KIB),
-            profile.threads_per_multiprocessor // each.threads,
-            profile.blocks_per_multiprocessor if each.blocks == 1 else CLUSTERED_BLOCKS_PER_MULTIPROCESSOR,
-        )
-        resident = max(1, blocks) * usable[each.blocks] // each.blocks
-        workers = workers_of(each, problem.rows, problem.width, resident, profile)
-        kept_shared = problem.program.bytes_per_element(each.loaded_once)
-        sums = problem.program.summed_bytes, not each.summed_vectors
-        return workers, *sums, each.buffers > 1, kept_shared, each.is_full
-
-    return PersistentFeatures(*np.array(list(map(row, variants)), float).T)
+def _of_loop(variant: Variant, problem: Problem, profile: Profile) -> tuple[int, ...]:
+    if variant.is_resident:
+        return resident.clusters(variant, problem, profile) // variant.split, variant.loads_ahead, 0, 0
+    if not variant.persistent:
+        return 0, 0, 0, 0
+    blocks = min(
+        REGISTERS_PER_BLOCK // (variant.summing_registers * variant.threads),
+        profile.shared_bytes_per_multiprocessor // (bulk_of_shared_bytes(variant, problem.sizes) + 2 * KIB),
+        profile.threads_per_multiprocessor // variant.threads,
+        profile.blocks_per_multiprocessor if variant.blocks == 1 else CLUSTERED_BLOCKS_PER_MULTIPROCESSOR,
+    )
+    usable = profile.by_cluster_size[CLUSTER_SIZES.index(variant.blocks)].multiprocessors
+    workers = workers_of(
+        variant, _MANY_ROWS, problem.width, max(1, blocks) * usable // variant.blocks, profile
+    )
+    return workers, variant.buffers > 1, not variant.summed_vectors, variant.is_full
 
 
-def _instructions(program: Program, code: StraightLine) -> int:
-    nodes = [program.nodes[position] for position in code.positions]
-    return sum(_count(node) * (2 if node.dtype.itemsize == 8 else 1) for node in nodes)
+def operations_of(
+    program: Program, codes: Sequence[tuple[float, StraightLine]]
+) -> tuple[float, float, float]:
+    """Of code that runs so many times: its instructions, its long operations, and those in float64."""
+    instructions = functions = double_functions = 0.0
+    for times, code in codes:
+        for node in map(program.nodes.__getitem__, code.positions):
+            count, is_double = _count(node), node.dtype.itemsize == 8
+            instructions += times * count * (1 + is_double)
+            functions += times * (count > 1)
+            double_functions += times * (count > 1 and node.dtype == np.float64)
+    return instructions, functions, double_functions
 
 
 def _count(node: Node) -> int:
@@ -135,7 +162,9 @@ def _of_steps(variant: Variant, sizes: Sizes) -> tuple[float, ...]:
     return instructions, fixed, barriers * (variant.split == 1)
 
 
-def _accesses(program: Program, addressing: Addressing, kept: tuple[int, ...]) -> dict[str, float]:
+def _accesses(
+    program: Program, addressing: Addressing, kept: tuple[int, ...], staged: tuple[int, ...]
+) -> dict[str, float]:
     """The features that follow from what is kept on chip."""
     rows, shared = program.reads(Role.ROW), program.reads(Role.SHARED)
     loads = {position: 1 if position in kept else count for position, count in (rows | shared).items()}
@@ -145,6 +174,7 @@ def _accesses(program: Program, addressing: Addressing, kept: tuple[int, ...]) -
         if (output.role, output.domain) == (Role.ROW, 0)
     ]
     accesses = loads | dict.fromkeys(stores, 1)
+    staged_accesses = sum(map(accesses.pop, staged))
 
     def nbytes(counts: dict[int, float]) -> float:
         return sum(program.bytes_per_element([position]) * count for position, count in counts.items())
@@ -161,6 +191,7 @@ def _accesses(program: Program, addressing: Addressing, kept: tuple[int, ...]) -
         "loading_passes": sum(
             any(at not in kept for at in each.inputs) or bool(each.body.loads) for each in program.all_passes
         ),
+        "staged_accesses": staged_accesses,
         "wide_accesses": sum(n for at, n in accesses.items() if addressing.accesses[at] is Access.WIDE),
         "narrow_accesses": sum(n for at, n in accesses.items() if addressing.accesses[at] is not Access.WIDE),
     }

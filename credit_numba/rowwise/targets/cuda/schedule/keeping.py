@@ -1,28 +1,20 @@
 """Schedules that keep a computed row on chip, beside the arrays that several passes read."""
 
 import functools
-from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
-import numpy as np
-
-from credit_numba.cost.features import Column
-from credit_numba.cost.model import estimate
 from credit_numba.cost.occupancy import WARP_SCHEDULERS
 from credit_numba.cost.profile import Profile
-from credit_numba.cost.terms import cluster_costs, soft_maximum
 from credit_numba.kernel.limits import WARP_SIZE, Limits
 from credit_numba.rowwise.frontend.arguments import Role
 from credit_numba.rowwise.schedule import Schedule
 from credit_numba.rowwise.staging.keeping import with_kept_row
 from credit_numba.rowwise.staging.program import Program
 from credit_numba.rowwise.targets.cuda.schedule.candidates import Problem, candidates
-from credit_numba.rowwise.targets.cuda.schedule.features import features_of, work_of
+from credit_numba.rowwise.targets.cuda.schedule.features import work_of
 from credit_numba.rowwise.targets.cuda.schedule.variant import Variant
 
 _BUSIEST = 0.85  # the share of cycles in which a kernel can hope to issue an instruction
-_SHARPNESS = 4
 
 
 def _reread(program: Program) -> tuple[int, ...]:
@@ -39,28 +31,10 @@ def is_asked_for(problem: Problem, wanted: Schedule) -> bool:
     return wanted.retain is not None and wanted.retain > len(_reread(problem.program))
 
 
-def _issue_seconds(problem: Problem, multiprocessors: Any, profile: Profile) -> Any:
-    rate = _BUSIEST * multiprocessors * WARP_SCHEDULERS * WARP_SIZE * profile.clock_hz
-    return problem.rows * problem.width * work_of(problem)["instructions"] / rate
-
-
 def may_pay(problem: Problem, profile: Profile) -> bool:
     """Whether the arithmetic takes longer than the memory traffic."""
-    memory = problem.rows * problem.width * problem.traffic.least / profile.copy_bandwidth
-    return _issue_seconds(problem, profile.multiprocessors, profile) > memory
-
-
-def comparable_seconds(
-    problem: Problem, found: Sequence[Variant], profile: Profile, limits: Limits
-) -> Column:
-    """For kernels with and without a kept row alike.
-
-    The model was fitted to kernels that wait for memory, and rates long arithmetic too cheaply.
-    """
-    features = features_of(problem, found, limits)
-    usable = cluster_costs(features.cluster, profile).multiprocessors
-    times = estimate(features, profile, is_familiar=False).seconds, _issue_seconds(problem, usable, profile)
-    return soft_maximum(np.stack(times), _SHARPNESS)
+    rate = _BUSIEST * profile.multiprocessors * WARP_SCHEDULERS * WARP_SIZE * profile.clock_hz
+    return work_of(problem)["instructions"] / rate > problem.traffic.least / profile.copy_bandwidth
 
 
 def variants(problem: Problem, limits: Limits, wanted: Schedule) -> tuple[Problem, list[Variant]]:

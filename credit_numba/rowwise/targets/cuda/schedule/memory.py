@@ -1,5 +1,6 @@
 """A variant's shared memory and scratch. The host and the kernel lay them out with the same functions."""
 
+import functools
 import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -128,6 +129,7 @@ def shared_layout(variant: Variant, sizes: Sizes) -> tuple[dict[str, SharedArray
     return arrays, end
 
 
+@functools.lru_cache(maxsize=1024)  # a choice asks several times for each of its candidates
 def shared_bytes(variant: Variant, sizes: Sizes) -> int:
     return int(shared_layout(variant, sizes)[1])
 

@@ -1,24 +1,20 @@
 """Schedules that keep a split row on chip, in clusters that are all resident together."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-import numpy as np
-
-from credit_numba.cost import resident
-from credit_numba.cost.model import Estimate
 from credit_numba.cost.occupancy import CLUSTERED_BLOCKS_PER_MULTIPROCESSOR
 from credit_numba.cost.profile import Profile
-from credit_numba.kernel.limits import CLUSTER_SIZES, KIB, Limits
+from credit_numba.kernel.limits import CLUSTER_SIZES, KIB
 from credit_numba.rowwise.frontend.arguments import Role
 from credit_numba.rowwise.schedule import MAX_SPLIT, Schedule
 from credit_numba.rowwise.targets.cuda.schedule.candidates import Problem, either
-from credit_numba.rowwise.targets.cuda.schedule.features import features_of
 from credit_numba.rowwise.targets.cuda.schedule.memory import shared_bytes
 from credit_numba.rowwise.targets.cuda.schedule.variant import Variant
 
 # Blocks on a multiprocessor, and their threads.
 _SHAPES = ((1, 1024), (2, 512), (4, 256))
-_HOLDING_THREADS, _HELD_BYTES = 512, (256, 384)  # of a block that has its part in registers, and of a thread
+# Of a block that has its part in registers, and of a thread. With half as much again, it spills.
+_HOLDING_THREADS, _HELD_BYTES = 512, 256
 _BESIDE_TILES = 3 * KIB  # the driver's own shared memory, slots and padding
 
 
@@ -32,21 +28,22 @@ def proposals(problem: Problem, profile: Profile, wanted: Schedule) -> Iterator[
             if 1 < (split := -(-nbytes // (cluster * room))) <= MAX_SPLIT:
                 size = wanted.threads or threads
                 yield Schedule(cluster, size, "shared", wanted.exchange, 1, split, len(kept))
-    if wanted.cluster in (None, 1):
-        threads = wanted.threads or _HOLDING_THREADS
-        least = [-(-nbytes // (threads * held)) for held in _HELD_BYTES]
-        # As many rows as fit share out all the multiprocessors.
-        counts = {profile.multiprocessors // max(2, each) for each in least} - {0}
-        for split in sorted({profile.multiprocessors // count for count in counts}):
-            yield Schedule(1, threads, "registers", wanted.exchange, 1, split, len(kept))
+    threads = wanted.threads or _HOLDING_THREADS
+    # The compiler widens a held row. As many rows as fit share out all the multiprocessors.
+    widened = problem.width * sum(max(4, problem.program.inputs[at].dtype.itemsize) for at in kept)
+    rows = profile.multiprocessors // max(2, -(-widened // (threads * _HELD_BYTES)))
+    if kept and rows and wanted.cluster in (None, 1):
+        yield Schedule(
+            1, threads, "registers", wanted.exchange, 1, profile.multiprocessors // rows, len(kept)
+        )
 
 
-def occupancy(variant: Variant, problem: Problem, profile: Profile) -> tuple[int, int]:
-    """The blocks that fit on a multiprocessor, and the clusters that fit on the GPU."""
+def clusters(variant: Variant, problem: Problem, profile: Profile) -> int:
+    """How many fit on the GPU."""
     by_shared_memory = profile.shared_bytes_per_multiprocessor // (shared_bytes(variant, problem.sizes) + KIB)
     blocks = min(variant.bounded_blocks, by_shared_memory, CLUSTERED_BLOCKS_PER_MULTIPROCESSOR)
     usable = profile.by_cluster_size[CLUSTER_SIZES.index(variant.blocks)].multiprocessors
-    return blocks, blocks * usable // variant.blocks
+    return blocks * usable // variant.blocks
 
 
 def shortage(variant: Variant, clusters: int) -> str | None:
@@ -57,8 +54,3 @@ def shortage(variant: Variant, clusters: int) -> str | None:
         f"a row's {variant.split} clusters must all run at once, and the GPU holds {clusters}; "
         'use a smaller split, fewer threads, or keep="reread"'
     )
-
-
-def estimate(problem: Problem, variants: Sequence[Variant], profile: Profile, limits: Limits) -> Estimate:
-    blocks, clusters = np.array([occupancy(each, problem, profile) for each in variants], float).T
-    return resident.estimate(features_of(problem, variants, limits), blocks, clusters, profile)

@@ -17,7 +17,7 @@ from credit_numba.rowwise.staging.program import Program
 from credit_numba.rowwise.targets.cuda.schedule.addressing import Access, Addressing, merge_leading
 
 # A thread holds each of its rows' totals, so more rows would cost registers, and save little.
-_MOST_LANES = 4
+MOST_LANES = 4
 # Strips pay if the arrays that suit them have this share of the bytes, since rows would fetch a whole sector
 # for each of their elements.
 _LEAST_SHARE = 1 / 8
@@ -120,7 +120,7 @@ def _addressing(program: Program, buffers: Sequence[Buffer]) -> Addressing:
         if operand.role in (Role.ROW, Role.SEGMENTS) and buffer.strides[-2] == buffer.dtype.itemsize
     ]
     smallest = min([buffers[at].dtype.itemsize for at in dense], default=VECTOR_BYTES)
-    lanes = math.gcd(_MOST_LANES, VECTOR_BYTES // smallest, buffers[0].shape[-2])
+    lanes = math.gcd(MOST_LANES, VECTOR_BYTES // smallest, buffers[0].shape[-2])
     for buffer in map(buffers.__getitem__, dense):
         itemsize, (*outer, _, along) = buffer.dtype.itemsize, buffer.strides
         alignment = math.gcd(VECTOR_BYTES, buffer.pointer, *outer, along)

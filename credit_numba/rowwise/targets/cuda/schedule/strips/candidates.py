@@ -3,6 +3,7 @@
 A field that the user has set takes that value, whatever it is.
 """
 
+import functools
 from collections.abc import Iterator, Sequence
 from itertools import product
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from credit_numba.cost.strips import StripFeatures
+from credit_numba.intrinsics.vector import VECTOR_BYTES
 from credit_numba.kernel.limits import SECTOR_BYTES, WARP_SIZE, Limits, cluster_sizes
 from credit_numba.rowwise.frontend.arguments import Role
 from credit_numba.rowwise.primitives.scan import LaneScan
@@ -17,9 +19,10 @@ from credit_numba.rowwise.schedule import MAX_STRIP, Keep, Schedule
 from credit_numba.rowwise.staging.passes import Pass
 from credit_numba.rowwise.targets.cuda.schedule.addressing import Access, Addressing
 from credit_numba.rowwise.targets.cuda.schedule.candidates import Problem, either
-from credit_numba.rowwise.targets.cuda.schedule.features import work_of
+from credit_numba.rowwise.targets.cuda.schedule.features import operations_of, work_of
 from credit_numba.rowwise.targets.cuda.schedule.memory import shared_bytes
-from credit_numba.rowwise.targets.cuda.schedule.strips.addressing import Across, Spacing
+from credit_numba.rowwise.targets.cuda.schedule.strips.addressing import MOST_LANES, Across, Spacing
+from credit_numba.rowwise.targets.cuda.schedule.strips.remembered import remembered
 from credit_numba.rowwise.targets.cuda.schedule.strips.variant import HELD_COLUMN_BUCKETS, Strip
 
 _BLOCK_SIZES = (128, 256, 512, 1024)
@@ -133,6 +136,13 @@ def features_of(problem: Problem, variants: Sequence[Strip]) -> StripFeatures:
     step = min([across.spacings[at].across for at in rows], default=SECTOR_BYTES)
     common = work_of(problem) | {"sums": len(program.column_sums)}
 
+    @functools.cache
+    def saved(held: tuple[int, ...]) -> float:
+        rests = remembered(program, held).rests.items()
+        return operations_of(
+            program, [each for sweep, rest in rests for each in ((1, sweep.body), (-1, rest))]
+        )[0]
+
     def of_accesses(each: Strip) -> dict[str, float]:
         passes = [sweep for sweep in program.all_passes if not each.skips(sweep)]
         reads = {at: max(1, sum(at in sweep.inputs for sweep in passes)) for at in all_reads}
@@ -163,6 +173,8 @@ def features_of(problem: Problem, variants: Sequence[Strip]) -> StripFeatures:
                 for sweep in passes
             ),
             "kept_bytes": each.kept_bytes,
+            "is_copied": bool(each.tiled) and all(map(each.is_copied, each.tiled)),
+            "remembered": saved(each.kept) / max(1, common["instructions"]) if each.held_vectors else 0,
             "reread_bytes": sum(fetched)
             + sum(operands[at].dtype.itemsize * (loads[at] - 1) for at in rows if at in loads),
             "run_bytes": step * min(each.rows_per_block, across.run) * (problem.width if is_whole else 1),
@@ -170,7 +182,12 @@ def features_of(problem: Problem, variants: Sequence[Strip]) -> StripFeatures:
             + sum(accesses.values())
             + sum(reads[at] + 1 for at in each.tiled),
             "lines": sum(count * touched[at][0] for at, count in accesses.items()),
-            "sector_bytes": sum(fetched + stored) + sum((loads | stores)[at] * touched[at][1] for at in rows),
+            "read_sector_bytes": sum(fetched) + sum(loads.get(at, 0) * touched[at][1] for at in rows),
+            "written_sector_bytes": sum(stored) + sum(touched[at][1] for at in rows if at in stores),
+            "is_misaligned": not is_whole
+            and lanes * step < min(VECTOR_BYTES, MOST_LANES * step)
+            and lanes < each.rows_per_block,
+            "run": min(each.rows_per_block, across.run),
         }
 
     known: dict[tuple[Any, ...], dict[str, float]] = {}

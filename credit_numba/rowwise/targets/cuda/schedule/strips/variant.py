@@ -206,7 +206,7 @@ class Strip(Variant):
         fetched = (*sweep.body.tables, *sweep.body.loads) if self.program.ordered_domains else ()
         return [self.program.nodes[at].dtype.itemsize for at in fetched]
 
-    @property
+    @functools.cached_property
     def needed_registers(self) -> int:
         """A thread's rows, their totals, and the widest batch of loads."""
         program, lanes = self.program, self.addressing.lanes
