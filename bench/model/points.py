@@ -211,6 +211,21 @@ FIT = [
         for p in EXTRA_POINTS
         if p.workload == "layer_norm_backward"
     ),
+    # More of each layout, so that none is known from one function alone.
+    *_large("z_score", "float32", "columns", (1, 2, 4)),
+    *_large("softmax", "bfloat16", "images", (0, 2, 3)),
+    *_large("scaled_tanh", "float32", "odd", (1, 2, 3, 4)),
+    *_large("variance", "float32", "odd columns", (1, 3, 5)),
+    *_large("softmax_logits_backward", "bfloat16", "dense", (1, 2, 3, 4)),
+    *_large("top_probability", "float16", "odd thin", (1, 4)),
+    *_large("softmax", "float32", "odd images", (1, 3, 4)),
+    *_large("z_score", "float16", "thin", (2, 4)),
+    *_large("layer_norm_backward", "bfloat16", "dense", (1, 2, 3)),
+    *_large("sum_of_squares", "float64", "columns", (1, 3)),
+    *_large("softmax_logits_backward", "bfloat16", "sliced columns", (2, 3)),
+    *_large("softmax", "float64", "sliced", (1, 3, 4)),
+    *_large("cumsum", "bfloat16", "odd columns", (1, 3)),
+    *_large("argmax", "float32", "dense", (1, 3, 5)),
 ]
 # No function here is in FIT.
 HELD_OUT = [

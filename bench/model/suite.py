@@ -68,7 +68,7 @@ class Model(Contest):
                 "softmax": [Point("softmax", 1, 64)],
             }
         cases = [Case(part, point) for part, shapes in parts.items() for point in shapes]
-        return [*cases, Case("fit/controls"), Case("traffic")]
+        return [Case("fit/controls"), *cases, Case("traffic")]
 
     def contenders(self, point: Case) -> Sequence[str]:
         has_peers = point.part == "softmax" and point.point not in points.SOFTMAX_GIBIBYTE
