@@ -19,10 +19,10 @@ from credit_numba.kernel.limits import MAX_REGISTERS_PER_THREAD, REGISTERS_PER_B
 
 NETWORKS, HIDDEN, STEPS, POINTS_PER_STEP, RIVALS = 12, 24, 1500, 12, 24
 # An error that all of a point's schedules share changes no choice, so this much of it is forgiven.
-FORGIVEN = 0.6
+FORGIVEN, FORGIVEN_THE_NETWORKS = 0.6, 0.85
 PRIOR = 0.06  # how firmly the constants stay near their guesses
 # Of the inputs, in their standard deviations; of the weights; and of the soft choice, as a share of the time.
-NOISE, DECAY, SOFTNESS = 0.15, 0.3, 0.05
+NOISE, DECAY, SOFTNESS = 0.3, 0.3, 0.05
 FOLDS = 4
 
 
@@ -109,7 +109,7 @@ def fit_correction(samples: Samples, constants: model.Constants) -> list[np.ndar
         factors = correction.REACH * torch.baddbmm(layers[-1], values, layers[-2]).tanh()
         predicted = base[batch] + factors.view(*batch.shape, -1)
         errors = predicted - measured[batch]
-        shared = FORGIVEN * (errors * weight[batch]).sum(-1, keepdim=True).expand_as(errors)
+        shared = FORGIVEN_THE_NETWORKS * (errors * weight[batch]).sum(-1, keepdim=True).expand_as(errors)
         misfit = torch.nn.functional.smooth_l1_loss(errors, shared, reduction="none", beta=0.02)
         choice = torch.softmax((-predicted / SOFTNESS).masked_fill(padding[batch], -torch.inf), -1)
         optimiser.zero_grad()

@@ -1,18 +1,21 @@
 """The saved sweeps are the ones that the shipped models came from, and were judged by."""
 
 import functools
+import math
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-from bench.harness.results import load
-from bench.harness.schedules import parsed
+from bench.harness.results import Record, Results, Run, load, save
+from bench.harness.schedules import parsed, spelled
 from bench.harness.suite import CannotRunError
 from bench.model import column_sums, points, rivals, traffic
 from bench.pipelines import fit
 from bench.pipelines.points import LINKS, POINTS
 from bench.rows.points import WORKLOADS, Point
 from credit_numba import Schedule
+from credit_numba.cost import devices, model
 from credit_numba.gpu.compiler import compilation_key
 
 
@@ -33,6 +36,55 @@ def test_every_choice_of_column_sums_was_timed():
     results = saved("sums")
     for job in column_sums.FIT + column_sums.HELD_OUT:
         assert column_sums.plan_of(job).schedule in column_sums.seconds_at(results, job)
+
+
+def test_a_sweep_finds_each_kernel_that_was_compiled_ahead(monkeypatch):
+    """At this width some schedules are split and some resident, and their arguments differ."""
+    pytest.importorskip("torch")
+    from bench.harness import ahead
+
+    def in_this_process(compile_one, places, until):
+        return [(place, compile_one(place)) for place in places]
+
+    plan = points.Point("variance", 32, 2**21).plan(points.REFERENCE)
+    kernels = [(each.source, each.kernel_arguments()) for each in map(plan.using, plan.ranking().legal)]
+    for source, _ in kernels:
+        monkeypatch.setitem(vars(source), "binaries", {})
+        monkeypatch.setitem(vars(source), "compiled", {})
+    monkeypatch.setattr(ahead, "_compile_all", in_this_process)
+    monkeypatch.setattr(ahead, "binary_of", lambda source, *rest: (source, compilation_key(*rest)))
+    ahead.compile_ahead(lambda job: kernels, [0], "sm_90a", math.inf)
+    keys = [(source, compilation_key(arguments, "sm_90a")) for source, arguments in kernels]
+    assert [source.binaries[key] for source, key in keys] == keys
+    assert len({key for _, key in keys}) > 2
+
+
+def test_a_fit_reads_each_gpus_sweep_with_its_own_profile_and_no_held_out_point(tmp_path):
+    pytest.importorskip("torch")
+    from bench.model import fit, samples
+
+    rows, strips = points.PAPER[0], next(each for each in points.FIT if each.run > 1)
+    cases = [
+        points.Case("fit", rows),
+        points.Case("fit", strips),
+        points.Case("held-out", points.HELD_OUT[0]),
+    ]
+    for name, folder in (("h100", tmp_path), ("h200", tmp_path / "other")):
+        results, run = Results("model"), Run({"card": (card := devices.named(name).profile.name)})
+        for case in cases:
+            legal, estimates, _ = case.point.plan(points.target_for(card)).ranking()
+            sweep = {
+                spelled(each.schedule()): 1e3 * s for each, s in zip(legal, estimates.seconds, strict=True)
+            }
+            results.add([Record(case.name, "ours", sweep=sweep, run=run)])
+        save(results, folder / "model.json")
+    for kind, sweeps in samples.sweeps_in(tmp_path).items():
+        assert [each.name for each in sweeps] == [cases[kind == "strips"].name] * 2
+        found = samples.Samples(sweeps)
+        predicted = fit.predict(found, model.fitted(), model._weights(kind))
+        np.testing.assert_allclose(predicted, found.seconds, rtol=1e-4)
+    with pytest.raises(CannotRunError, match="has no sweep of rows"):
+        samples.sweeps_in(tmp_path / "empty")
 
 
 def test_a_sweep_finds_each_kernel_that_is_compiled_meanwhile(monkeypatch):
