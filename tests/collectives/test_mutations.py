@@ -31,6 +31,7 @@ from credit_numba.rowwise.targets.cuda.emit import (
     reduction,
     resident,
     row_slice,
+    staged,
     table_barriers,
     worker,
     writes,
@@ -46,6 +47,7 @@ MODULES = [
     column_sums,
     worker,
     resident,
+    staged,
     strip_kernel,
     strip_reduction,
     passes,
@@ -266,6 +268,17 @@ def resident_rows(rows, cluster):
     return scenario
 
 
+def online_totals():
+    function = credit.rowwise(lambda x: np.exp(x - x.max()).sum())
+    assert function(np.ones(256, np.float32), schedule=credit.Schedule(1, 64, "reread", online=True)) == 256
+
+
+def staged_rows():
+    schedule = credit.Schedule(threads=64, keep="shared", rows_per_block=64)
+    result = credit.rowwise(lambda x: x - x.sum())(np.ones((63, 3), np.float32), schedule=schedule)
+    assert (result == -2).all()
+
+
 # A module's mutants meet its own scenarios first, which saves most of the time.
 OWN_SCENARIOS = {
     "scan": [functools.partial(scan_twice, scope) for scope in ("block", "cluster")],
@@ -279,7 +292,8 @@ OWN_SCENARIOS = {
         on_a_row(lambda x: np.cumsum(np.sort(x)[:4])[::2], 64, 2),
     ],
     "worker": [on_a_row(stored, 64, 2), rows_in_turn],
-    "reduction": [on_a_row(in_a_loop, 64, 1, 64), resident_rows(1, 1)],
+    "reduction": [on_a_row(in_a_loop, 64, 1, 64), resident_rows(1, 1), online_totals],
+    "staged": [staged_rows],
     "resident": [resident_rows(2, 1), resident_rows(1, 2)],
     "strips_kernel": [
         in_strips(4, 2, 32),
@@ -307,7 +321,13 @@ SCENARIOS = [
         for cluster, exchange in ((2, "async"), (2, "barrier"), (1, "async"))
     ),
 ]
-MUTANTS = [mutant for module in MODULES for mutant in mutants_of(module)]
+# The simulator needs that fence only for a peer. Staged rows have it for the copy engine.
+MUTANTS = [
+    mutant
+    for module in MODULES
+    for mutant in mutants_of(module)
+    if (module, mutant.callee) != (staged, "fence.mbarrier_init")
+]
 
 
 def run_scenarios(scenarios):

@@ -141,3 +141,14 @@ def test_only_our_own_stages_may_start_before_a_block_exits(monkeypatch, run, ea
     with credit.simulate():
         run()
     assert list(triggered.values()) == early
+
+
+def test_a_row_stage_numbers_its_rows_in_c_order_whatever_their_layout():
+    first = sync.RowStage(credit.rowwise(lambda x: x + 1), ["x"], ["h"], name="first")
+    second = sync.RowStage(credit.rowwise(lambda h: h - h.max()), ["h"], ["y"], name="second")
+    pipeline = sync.Pipeline([first, second], [sync.Dependency(first, "h", second)])
+    x = np.arange(48, dtype=np.float32).reshape(2, 3, 8)
+    h, y = np.zeros((3, 2, 8), np.float32).swapaxes(0, 1), np.zeros_like(x)
+    with credit.simulate(seed=0):
+        pipeline(x=x, h=h, y=y)
+    assert (y == np.arange(-7, 1)).all()

@@ -15,7 +15,7 @@ _PRODUCT_TILES = (
     (128, 256, 1),
     (192, 192, 1),
 )
-# A gated tile gives half as many columns, so a few rows need a wider one to fit in a wave. Not yet timed.
+# A gated tile gives half as many columns, so a few rows need a wider one to fit in a wave.
 _GATED_TILES = (*_PRODUCT_TILES, (64, 256, 1))
 _CONVOLUTION_TILES = (
     *((64, 64, 1), (64, 64, 2), (64, 64, 3), (64, 128, 1), (128, 64, 1), (128, 64, 2), (128, 64, 3)),

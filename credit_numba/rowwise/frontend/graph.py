@@ -160,7 +160,7 @@ class Graph(Builder):
         super()._append(node)
 
     def _is_data(self, node: Node) -> bool:
-        if node.op in ("input", "to_key", "argsort", "length", "random_bits"):
+        if node.op in ("input", "to_key", "ranked", "argsort", "length", "random_bits"):
             return node.op == "input"
         if node.op == "item" and (whole := self.nodes[node.operands[0]]).op == "loop":
             members = whole.primitive.parts(whole.operands)[2:]

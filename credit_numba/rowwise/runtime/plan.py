@@ -23,7 +23,11 @@ from credit_numba.rowwise.frontend.batch import ALONG_ROW
 from credit_numba.rowwise.runtime import tuned
 from credit_numba.rowwise.schedule import Schedule
 from credit_numba.rowwise.targets.cuda.schedule import geometry
-from credit_numba.rowwise.targets.cuda.schedule.addressing import merge_leading, plan_addressing
+from credit_numba.rowwise.targets.cuda.schedule.addressing import (
+    in_memory_order,
+    merge_leading,
+    plan_addressing,
+)
 from credit_numba.rowwise.targets.cuda.schedule.candidates import Problem
 from credit_numba.rowwise.targets.cuda.schedule.choose import Ranking, choose, rank
 from credit_numba.rowwise.targets.cuda.schedule.resident import shortage
@@ -70,11 +74,21 @@ class Plan:
             raise ArgumentError("the rows have width 0, and so no statistics; pass at least one column")
         inputs = [batch.buffers[name] for name in compilation.input_names]
         views = [*inputs, *(view for _, view in written)]
-        self._operands = merge_leading(views)
+        self._operands = merge_leading(self._in_row_order(views))
         self._for_strips = None if self.is_empty else arrange(self.program, views, wanted)
         self.is_tuned = False
         self._variant: Variant | None = None
         self._workers: int | None = None
+
+    def _in_row_order(self, views: list[Buffer]) -> list[Buffer]:
+        """Rows are taken as they lie in memory, unless their numbers matter.
+
+        They do for random numbers, and in a pipeline's stage, which always asks for `rows_per_block=1`.
+        """
+        rows = [views[at] for at, each in enumerate(self.program.operands) if each.role is Role.ROW]
+        if not rows or self.program.numbers_rows or self.wanted.rows_per_block == 1:
+            return views
+        return in_memory_order(views, next((each for each in rows if all(each.strides[:-1])), rows[0]))
 
     def is_direct(self, position: int) -> bool:
         """Whether the kernel writes this result itself, and not terms that are summed to make it."""

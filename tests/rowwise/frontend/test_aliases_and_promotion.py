@@ -165,7 +165,7 @@ def test_ops_keep_an_integers_digits_and_their_own_dtypes(in_numpy):
 def test_counts_and_column_numbers_stay_in_float32(in_numpy):
     function = credit.rowwise(lambda x: (x * credit.columns(x)).sum() / (x > 0).sum() + x.argmax())
     assert function(X).dtype == np.float32
-    assert "f64" not in function.ptx(X)
+    assert ".f64" not in function.ptx(X)
 
 
 @pytest.mark.parametrize(

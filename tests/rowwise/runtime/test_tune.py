@@ -73,7 +73,7 @@ def timings(monkeypatch, tmp_path):
 
 def test_a_winner_is_stored_for_calls_like_its_own(fake, timings):  # noqa: F811
     x, narrower = fake.array((8, 4096)), fake.array((8, 2048))
-    chosen, winner = make().schedule(x, 1.0), make().tune(x, 1.0, candidates=4)
+    chosen, winner = make().schedule(x, 1.0), make().tune(x, 1.0, candidates=24)
     assert make().schedule(x, 2.0) == winner != chosen
     assert make().explain(x, 2.0).as_dict()["tuned"]
     assert not make().explain(narrower, 2.0).as_dict()["tuned"]

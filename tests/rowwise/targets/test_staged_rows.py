@@ -80,3 +80,12 @@ def test_only_ragged_rows_are_ranked_staged():
         return any(each["keep"] == "shared" and each["rows_per_block"] > 1 for each in schedules)
 
     assert [is_ranked(width) for width in (30, 32, 197, 1001)] == [True, False, True, False]
+
+
+def test_rows_are_taken_in_memory_order(backend):
+    function = credit.rowwise(lambda x, scale: (np.cumsum(x) * scale, x.max()))
+    x, scale = normal(2, 21, 5).T, normal(1, 21, 2)
+    sums, largest = function(x, scale, axis=0)
+    assert_close(sums, np.cumsum(x.astype(F8), 0) * scale)
+    assert (largest == x.max(0)).all()
+    assert_close(ops.softmax(x, axis=0, schedule=IN_PAIRS), np.exp(x) / np.exp(x.astype(F8)).sum(0))

@@ -78,19 +78,13 @@ class _StripPasses:
 
     def run(self, passes: Sequence[str], eps: Any, result: Image, parameters: Any, terms: Any) -> None:
         work, part, strip, is_held = self._work, self._part, self._strip, self._tiling.is_held
-        # Loaded first, so that nothing waits for them later.
-        channel, lanes = part.channel(strip), range(work.lanes)
-        self._weights, biases = [
-            [np.float32(default) if array is None else cast(array[channel + lane], FLOAT32) for lane in lanes]
-            for array, default in zip(parameters, (1, 0), strict=True)
-        ]
         if is_held:
             part.wait()
         if "moments" in passes:
             self._sums.publish(strip, _MOMENTS, self._turn, moments.own_sums(work, part, strip, eps))
             if not is_held:
                 return
-        self._take_moments(eps, biases)
+        self._take_moments(eps, parameters)
         if "sums" in passes:
             self._add_up_gradients(terms)
         if "write" in passes:
@@ -113,8 +107,13 @@ class _StripPasses:
         ]
         return [runs[lane // work.run] for lane in range(work.lanes)]
 
-    def _take_moments(self, eps: Any, biases: Sequence[Any]) -> None:
+    def _take_moments(self, eps: Any, parameters: Any) -> None:
         """Sets each lane's moments, and the line that takes `near(x)` to the activation's argument."""
+        channel, lanes = self._part.channel(self._strip), range(self._work.lanes)
+        self._weights, biases = [
+            [np.float32(default) if array is None else cast(array[channel + lane], FLOAT32) for lane in lanes]
+            for array, default in zip(parameters, (1, 0), strict=True)
+        ]
 
         def finish(group: Any, linear: Any, squares: Any, origin: Any) -> None:
             for line, each in enumerate(moments.finished(linear, squares, origin, self._share, eps)):

@@ -68,6 +68,16 @@ def merge_leading(buffers: Sequence[Buffer]) -> list[Buffer]:
     ]
 
 
+def in_memory_order(buffers: Sequence[Buffer], main: Buffer) -> list[Buffer]:
+    """The same buffers, with their leading axes sorted from the outermost in `main`."""
+    order = sorted(range(len(main.shape) - 1), key=lambda axis: -(abs(main.strides[axis]) or math.inf))
+
+    def permuted(values: Sequence[int]) -> tuple[int, ...]:
+        return *[values[axis] for axis in order], values[-1]
+
+    return [each._replace(shape=permuted(each.shape), strides=permuted(each.strides)) for each in buffers]
+
+
 def _full_lanes(program: Program) -> int:
     sizes = [
         operand.dtype.itemsize

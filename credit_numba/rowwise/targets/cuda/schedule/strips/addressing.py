@@ -14,7 +14,12 @@ from credit_numba.rowwise.primitives.scan import Carry, LaneScan
 from credit_numba.rowwise.primitives.table import Store
 from credit_numba.rowwise.schedule import MAX_STRIP, Schedule
 from credit_numba.rowwise.staging.program import Program
-from credit_numba.rowwise.targets.cuda.schedule.addressing import Access, Addressing, merge_leading
+from credit_numba.rowwise.targets.cuda.schedule.addressing import (
+    Access,
+    Addressing,
+    in_memory_order,
+    merge_leading,
+)
 
 # A thread holds each of its rows' totals, so more rows would cost registers, and save little.
 MOST_LANES = 4
@@ -77,10 +82,10 @@ def arrange(program: Program, buffers: Sequence[Buffer], wanted: Schedule) -> Ar
     # Narrow stores cost more than narrow loads, so an output decides if there is one.
     main = max(suited or rows, key=lambda at: (at >= len(program.inputs), nbytes[at], -at), default=0)
     leading = buffers[main].shape[:-1]
-    order = sorted(range(len(leading)), key=lambda axis: -(abs(buffers[main].strides[axis]) or math.inf))
     numbers = [blank((*leading, 1), np.dtype(np.uint8))] * program.numbers_rows
-    merged = merge_leading([_permuted(each, order) for each in (*buffers, *numbers)])
-    operands, (alone,) = merged[: len(buffers)], merge_leading([_permuted(buffers[main], order)])
+    merged = merge_leading(in_memory_order([*buffers, *numbers], buffers[main]))
+    operands = merged[: len(buffers)]
+    (alone,) = merge_leading(in_memory_order([buffers[main]], buffers[main]))
     run, step = alone.shape[-2], alone.strides[-2]
     is_thin = run * run * abs(step) < SECTOR_BYTES
     if wanted.strip is None and program.ordered_domains and is_thin:
@@ -105,11 +110,6 @@ def _is_strided(buffer: Buffer) -> bool:
 def _distinct_bytes(buffer: Buffer) -> int:
     lengths = [length for length, stride in zip(buffer.shape, buffer.strides, strict=True) if stride]
     return math.prod(lengths) * buffer.dtype.itemsize
-
-
-def _permuted(buffer: Buffer, order: Sequence[int]) -> Buffer:
-    shape, strides = [(*[each[axis] for axis in order], each[-1]) for each in (buffer.shape, buffer.strides)]
-    return buffer._replace(shape=shape, strides=strides)
 
 
 def _addressing(program: Program, buffers: Sequence[Buffer]) -> Addressing:
