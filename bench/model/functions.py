@@ -91,6 +91,20 @@ def top_k(x: Any) -> Any:
     return np.sort(x)[-50:]
 
 
+@_taking("logits")
+def filter_logits(x: Any) -> Any:
+    return np.maximum(ops.filter_logits(x, top_k=50), 0)  # the check takes no infinities
+
+
+@credit.rowwise
+def _cross_entropy(logits: Any, place: Any) -> Any:
+    return ops.cross_entropy(logits, (1024 * place).astype(np.int64), reduction="none")
+
+
+FUNCTIONS["cross_entropy"] = Function(credit.value_and_grad(_cross_entropy), ("logits", "per_row"))
+FUNCTIONS["jsd"] = Function(credit.value_and_grad(ops.jsd), ("logits", "teacher"))
+
+
 # Every draw is right, so these give only whether there was one.
 @_taking("logits")
 def sample(x: Any) -> Any:

@@ -163,6 +163,11 @@ _BATCHES = (1, 8, 16, 32, 64, 128, 256, 512, 1024)  # of a language model's logi
 FIT = [
     *PAPER,
     *CONTROLS,
+    # The shipped ops. The norms are held out, and `bench sums` has their gradients.
+    *_at("cross_entropy", "bfloat16", (32000, 50257, 128256, 262144), (256, 1024, 4096)),
+    *_at("jsd", "bfloat16", (50257, 151936), (256, 2048)),
+    *_at("filter_logits", "float32", (32000, 151936), _BATCHES),
+    *_at("quantize_rows", "float32", (50257,), (512, 4096)),
     *_large("softmax", "float32", "columns"),
     *_drawn(("softmax", "float32", False)),
     *SOFTMAX_GIBIBYTE,

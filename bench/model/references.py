@@ -19,6 +19,18 @@ def _divergence(p: Any, q: Any) -> Any:
     return ((p - q) * (p / q).log()).sum(-1)
 
 
+def _cross_entropy(logits: Any, place: Any) -> Any:
+    is_target = functional.one_hot((1024 * place[:, 0]).long(), logits.shape[-1])
+    return -(logits.log_softmax(-1) * is_target).sum(-1), logits.softmax(-1) - is_target
+
+
+def _jsd(student: Any, teacher: Any) -> Any:
+    p, q = student.softmax(-1), teacher.softmax(-1)
+    ratios = [(2 * each / (p + q)).log() for each in (p, q)]
+    from_p, from_q = (p * ratios[0]).sum(-1, True), (q * ratios[1]).sum(-1, True)
+    return (from_p + from_q)[:, 0] / 2, p * (ratios[0] - from_p) / 2
+
+
 REFERENCES: dict[str, Callable[..., Any]] = {
     **{name: getattr(reference, name) for name in WORKLOADS},
     "softmax": lambda x: (x.softmax(-1),),
@@ -33,6 +45,9 @@ REFERENCES: dict[str, Callable[..., Any]] = {
     "argmax": lambda x: (x.argmax(-1),),
     "median": lambda x: (x.quantile(0.5, -1),),
     "top_k": lambda x: (x.topk(50).values.flip(-1),),
+    "filter_logits": lambda x: (x * (x >= x.topk(50).values[:, -1:]),),
+    "cross_entropy": _cross_entropy,
+    "jsd": _jsd,
     **dict.fromkeys(("sample", "sample_top_p", "sample_top_k"), lambda x: (x.new_zeros(len(x)),)),
     "log_softmax": lambda x: (x.log_softmax(-1),),
     "logsumexp": lambda x: (x.logsumexp(-1),),

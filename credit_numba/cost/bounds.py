@@ -167,6 +167,8 @@ class Bounds:
         """What the correction sees."""
         features, fill = self.features, self.occupancy
         holds = features.held_vectors > 0
+        # A few rows' selection gains little from more multiprocessors, unless it then writes the rows too.
+        selects = (features.step_stages > 0) & (features.is_ordered == 0)
         logarithms = [
             self.seconds,
             fill.blocks_per_multiprocessor,
@@ -211,6 +213,7 @@ class Bounds:
             fill.is_staged,
             features.has_edges,
             features.narrow_accesses > 0,
+            selects & (features.written_bytes >= 1) & (2 * features.rows <= self._profile.multiprocessors),
         ]
         return [*np.log(logarithms), *plain]
 

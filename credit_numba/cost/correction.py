@@ -33,4 +33,7 @@ def _factor(inputs: np.ndarray, lowest: np.ndarray, highest: np.ndarray, *layers
         values = values @ matrix
         values += bias
         np.maximum(values, 0, out=values)
-    return np.exp(REACH * np.tanh(values @ layers[-2] + layers[-1]).mean(axis=(0, 2)))
+    logarithms = REACH * np.tanh(values @ layers[-2] + layers[-1]).mean(axis=(0, 2))
+    # Of a kind of kernel that no sweep had, the networks know nothing.
+    is_new = inputs[:, (lowest == 0) & (highest == 0)].any(axis=1)
+    return np.exp(logarithms * ~is_new)

@@ -23,6 +23,7 @@ class Features(NamedTuple):
     row_instructions: Column
     row_double_functions: Column
     is_online: Column
+    marks_a_column: Column  # as a loss does its target
     is_ordered: Column  # it has a scan
     step_instructions: Column  # more, that scans, selections and the like declare
     step_row_instructions: Column

@@ -26,6 +26,7 @@ class Coefficients(NamedTuple):
     per_loaded: float = 0.8
     per_tiled: float = 0.5
     swept_complexity: float = 0.3
+    marking: float = 24  # a cross-entropy with its gradient takes 59 to 72, where a softmax takes 40
     per_array: float = 1
     split: float = 2
     doubles: float = 10
@@ -60,7 +61,11 @@ def estimate(f: Features, k: Coefficients) -> Column:
         + k.held_complexity * np.minimum(f.held_vectors, 4) * complexity
         + k.per_slot * slots * f.words / np.maximum(1, f.stages) / (1 + held(f) / 32)
     )
-    sweeping = k.sweeping + loaded * np.where(f.tile_bytes > 0, k.per_tiled, k.per_loaded)
+    sweeping = (
+        k.sweeping
+        + k.marking * f.marks_a_column
+        + loaded * np.where(f.tile_bytes > 0, k.per_tiled, k.per_loaded)
+    )
     return (
         np.where(f.held_vectors > 0, holding, sweeping + k.swept_complexity * complexity * f.lanes)
         + k.per_array * (f.wide_accesses + f.narrow_accesses)

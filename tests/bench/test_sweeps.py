@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from bench.harness.results import Record, Results, Run, load, save
-from bench.harness.schedules import parsed, spelled
+from bench.harness.schedules import spelled
 from bench.harness.suite import CannotRunError
 from bench.model import column_sums, points, rivals, traffic
 from bench.pipelines import fit
@@ -23,12 +23,16 @@ def saved(suite):
     return load(Path(__file__).parents[2] / f"bench/results/{suite}.json", suite)
 
 
-def test_the_chooser_is_the_one_that_was_measured():
+def test_the_chooser_is_as_good_as_documented():
     """If this fails, the documented accuracy is stale: run `python -m bench model --points held-out`."""
-    target = points.target_for((results := saved("model")).card)
+    target, losses = points.target_for((results := saved("model")).card), []
     for point in points.HELD_OUT:
-        record, plan = results.at(points.Case("held-out", point).name), point.plan(target)
-        assert not record.sweep or plan.schedule in map(parsed, record.sweep)
+        seconds = points.swept_seconds(results, "held-out", point)
+        lost = seconds[point.plan(target).schedule] - min(seconds.values())
+        losses.append((lost / min(seconds.values()), lost))
+    assert len(losses) == 222
+    assert sum(points.is_near(*each) for each in losses) >= 194
+    assert sum(points.is_far(*each) for each in losses) <= 2
 
 
 def test_every_choice_of_column_sums_was_timed():

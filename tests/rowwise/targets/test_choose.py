@@ -14,12 +14,14 @@ from bench.model.functions import FUNCTIONS
 from bench.model.points import REFERENCE, Point
 from credit_numba import Schedule, ops
 from credit_numba.cost import devices
+from credit_numba.intrinsics.convert import BFLOAT16
+from credit_numba.kernel.buffer import blank
 from credit_numba.kernel.limits import ARCHITECTURES
 from credit_numba.rowwise.targets.cuda.schedule.geometry import launch_of
 
 any_point = st.builds(
     Point,
-    st.sampled_from(sorted(FUNCTIONS.keys() - {"top_k", "sample_top_k"})),
+    st.sampled_from(sorted(FUNCTIONS.keys() - {"top_k", "sample_top_k", "filter_logits", "cross_entropy"})),
     st.integers(0, 30).flatmap(lambda power: st.integers(1, 2**power)),
     st.integers(0, 28).flatmap(lambda power: st.integers(1, 2**power)),
     st.sampled_from(["float32", "bfloat16", "float64"]),
@@ -64,6 +66,15 @@ def test_the_plane_of_shapes():
     assert chosen("softmax", 32, 2**22).split >= 8
     wide = chosen("layer_norm_backward", 2048, 65536)
     assert (wide.cluster >= 4, wide.keep != "reread", wide.exchange) == (True, True, "async")
+
+
+def test_choices_that_measured_well_for_the_shipped_ops():
+    """On an H100 their nearest rivals took 630 µs against 578, and 30 against 25."""
+    logits, target = blank((8192, 50257), BFLOAT16), blank((8192,), np.dtype(np.int64))
+    loss = credit.value_and_grad(ops.cross_entropy).schedule(logits, target)
+    assert (loss.cluster, loss.threads, loss.keep) == (2, 256, "shared")
+    filtered = ops.filter_logits.schedule(blank((32, 151936), np.dtype(np.float32)), top_k=50)
+    assert (filtered.cluster, filtered.threads) == (8, 256)
 
 
 def test_some_inputs_stay_on_chip_when_all_cannot():

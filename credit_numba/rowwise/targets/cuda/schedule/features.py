@@ -70,6 +70,7 @@ def features_of(problem: Problem, variants: Sequence[Variant], profile: Profile,
         "is_ordered": bool(program.ordered_domains),
         **dict.fromkeys(_OF_STEPS, 0),
     }
+    common["marks_a_column"] = any(node.op == "is_column" for node in program.nodes)
     traffic, sizes = problem.traffic, problem.sizes
     # What the passes read again at other lengths or columns, and what they move to and from their tables.
     reads = program.reads(Role.ROW).items()
