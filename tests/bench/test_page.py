@@ -51,18 +51,26 @@ def test_a_cell_says_what_went_wrong():
         return " ".join(training.ops(results).splitlines()[2].split())
 
     results = Results("ops", {SOFTMAX: saved("ops").points[SOFTMAX]})
-    assert line().endswith("| 0.697 | 99% | 2.05× | 1.65× | 1.00× | 1.61× |")
+    run = results.at(SOFTMAX).run
+    run.ceiling_gb_per_s = 3032.0
+    times = {"ours": 0.7, "torch": 1.435, "compile": 1.155, "quack": 0.7, "liger": 1.127}
+    for name, record in results.points[SOFTMAX].items():
+        record.run, record.figures["ms"] = run, times[name.partition(":")[0]]
+    assert line().endswith("| 0.700 | 99% | 2.05× | 1.65× | 1.00× | 1.61× |")
     results.at(SOFTMAX, "torch").accurate = False
     results.at(SOFTMAX, "quack").failure = "crashed"
     results.at(SOFTMAX, "liger").run = copy.copy(results.runs[0])
     assert line().endswith("| 2.05×‡ | 1.65× | fails | 1.61×† |")
     results.at(SOFTMAX).accurate = False
-    assert "0.697 (WRONG)" in line() and "1.65×" not in line()
+    assert "0.700 (WRONG)" in line() and "1.65×" not in line()
 
 
 def test_a_failed_peer_is_not_a_point_won():
-    (results := saved("rows")).at("lars_step/65536/float32", "triton").failure = "crashed"
-    assert "28 of 30 (29 of 30 points measured)" in rows.summary(results)
+    results = saved("rows")
+    for records in results.points.values():
+        records["ours"].figures["ms"] = 1e-3
+    results.at("lars_step/65536/float32", "triton").failure = "crashed"
+    assert "29 of 30 (29 of 30 points measured)" in rows.summary(results)
 
 
 def test_a_partial_run_leaves_gaps():
