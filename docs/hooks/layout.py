@@ -6,7 +6,7 @@ from typing import Any
 from mkdocs.structure.files import File, Files
 
 ROOT = Path(__file__).parents[2]
-_INCLUDED = ["*.md", "LICENSE", "docs/*.md", "docs/*.png", "bench/results/*", "examples/*.py"]
+_INCLUDED = ["*.md", "LICENSE", "docs/*.md", "docs/*.png", "bench/results/**/*.*", "examples/*.py"]
 
 
 def on_files(files: Files, config: Any) -> Files:
