@@ -11,12 +11,6 @@ from bench.model.functions import FUNCTIONS
 from credit_numba import rowwise
 
 
-def _entropy(x: Any) -> Any:
-    e = np.exp(x - x.max())
-    p = e / e.sum()
-    return -(p * np.log(p + 1e-12)).sum()
-
-
 def _torch_entropy(x: Tensor, axis: int) -> Tensor:
     p = x.softmax(axis, torch.promote_types(x.dtype, torch.float32))
     return -(p * (p + 1e-12).log()).sum(axis).to(x.dtype)
@@ -32,18 +26,6 @@ def _torch_min_max_scale(x: Tensor, axis: int) -> Tensor:
     return (x - low) / (x.amax(axis, True) - low)
 
 
-OURS: dict[str, Any] = {
-    **{
-        name: FUNCTIONS[name].op
-        for name in ("softmax", "log_softmax", "logsumexp", "variance", "min_max_scale", "cosine")
-    },
-    "z_score": rowwise(lambda x: (x - x.mean()) / x.std()),
-    "normalise": rowwise(lambda x: x / np.linalg.norm(x)),
-    "cumsum": rowwise(lambda x: np.cumsum(x)),
-    "entropy": rowwise(_entropy),
-    "argmax": rowwise(lambda x: np.argmax(x)),
-    "softmax_backward": rowwise(lambda y, dy: y * (dy - (y * dy).sum())),
-}
 TORCH: dict[str, Call] = {
     "softmax": lambda x, axis: x.softmax(axis),
     "log_softmax": lambda x, axis: x.log_softmax(axis),
@@ -57,5 +39,10 @@ TORCH: dict[str, Call] = {
     "entropy": _torch_entropy,
     "argmax": lambda x, axis: x.argmax(axis),
     "softmax_backward": lambda y, dy, axis: y * (dy - (y * dy).sum(axis, keepdim=True)),
+}
+OURS: dict[str, Any] = {
+    **{name: FUNCTIONS[name].op for name in TORCH if name in FUNCTIONS},
+    "normalise": rowwise(lambda x: x / np.linalg.norm(x)),
+    "softmax_backward": rowwise(lambda y, dy: y * (dy - (y * dy).sum())),
 }
 TAKE_TWO = ("cosine", "softmax_backward")

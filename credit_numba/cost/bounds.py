@@ -7,10 +7,15 @@ import numpy as np
 from credit_numba.cost.features import Column, Features
 from credit_numba.cost.occupancy import WARP_SCHEDULERS, Occupancy
 from credit_numba.cost.profile import Profile
-from credit_numba.cost.terms import arithmetic, bandwidth_of, by_cluster_size, soft_maximum
-from credit_numba.kernel.limits import KIB, WARP_SIZE
-
-_LINE_BYTES = 128
+from credit_numba.cost.terms import (
+    arithmetic,
+    bandwidth_of,
+    by_cluster_size,
+    charged_waves,
+    soft_maximum,
+    wave_signs,
+)
+from credit_numba.kernel.limits import KIB, LINE_BYTES, WARP_SIZE
 
 
 class Constants(NamedTuple):
@@ -113,7 +118,7 @@ class Bounds:
             features.read_bytes + features.written_bytes + features.reread_bytes * (1 - self.hit_rate)
         )
         # How many other rows' lines a warp touches for each of its own, when teams are narrower than a line.
-        self.partial_lines = np.maximum(0, _LINE_BYTES / 4 / (fill.team * features.lanes) - 1) * (
+        self.partial_lines = np.maximum(0, LINE_BYTES / 4 / (fill.team * features.lanes) - 1) * (
             (fill.thread_vectors > 1) & ~fill.is_staged
         )
         self.room = np.clip((1 / fill.waves - 1) / constants.room, 0, 1)
@@ -133,8 +138,7 @@ class Bounds:
         )
         issue, port = issue / profile.clock_hz, self._port_seconds()
         # One block's life: waiting on its own chain, and taking turns with its neighbours.
-        waves = np.maximum(1, fill.waves)
-        waves = waves + constants.partial_wave * (np.ceil(waves) - waves) / np.sqrt(waves)
+        waves = charged_waves(fill.waves, constants.partial_wave)
         self.waiting = self._chain_cycles(fixed, per_vector) / profile.clock_hz
         self.working = (issue + port) * (
             constants.own_turn + constants.others_turns * (fill.together - 1) / np.sqrt(waves)
@@ -191,9 +195,7 @@ class Bounds:
             self.prefetched,
             self.room,
             self.working / (self.working + self.waiting),
-            np.minimum(3, fill.waves),
-            np.minimum(1, 3 / fill.waves) * (np.ceil(fill.waves) - fill.waves),
-            np.minimum(1, fill.waves * fill.blocks_per_multiprocessor),
+            *wave_signs(fill.waves, fill.blocks_per_multiprocessor),
             fill.slice_vectors / (fill.thread_vectors * fill.team),
             holds * (1 - fill.thread_vectors / np.maximum(1, features.held_vectors)),
             fill.held_registers,

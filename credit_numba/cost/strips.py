@@ -7,10 +7,16 @@ import numpy as np
 from credit_numba.cost.features import Column
 from credit_numba.cost.occupancy import CLUSTERED_BLOCKS_PER_MULTIPROCESSOR, WARP_SCHEDULERS
 from credit_numba.cost.profile import Profile
-from credit_numba.cost.terms import arithmetic, bandwidth_of, by_cluster_size, cluster_costs, soft_maximum
-from credit_numba.kernel.limits import KIB, SECTOR_BYTES, WARP_SIZE
-
-_LINE_BYTES = 128
+from credit_numba.cost.terms import (
+    arithmetic,
+    bandwidth_of,
+    by_cluster_size,
+    charged_waves,
+    cluster_costs,
+    soft_maximum,
+    wave_signs,
+)
+from credit_numba.kernel.limits import KIB, LINE_BYTES, SECTOR_BYTES, WARP_SIZE
 
 
 class StripConstants(NamedTuple):
@@ -134,10 +140,10 @@ class StripBounds:
 
         self._straddled = f.is_misaligned * SECTOR_BYTES / np.maximum(SECTOR_BYTES, f.run_bytes)
         instructions = self._instructions()
-        # A multiprocessor's load and store unit takes a cycle for each line.
         issue = (
             f.threads / WARP_SIZE * instructions / (WARP_SCHEDULERS * k.issued_per_cycle * profile.clock_hz)
         )
+        # A multiprocessor's load and store unit takes a cycle for each line.
         port = (
             f.threads
             * self._vectors
@@ -146,8 +152,7 @@ class StripBounds:
                 + f.lanes * self._sector_bytes(k.port, k.port_store) / profile.multiprocessor_bandwidth
             )
         )
-        waves = np.maximum(1, self.waves)
-        waves = waves + k.partial_wave * (np.ceil(waves) - waves) / np.sqrt(waves)
+        waves = charged_waves(self.waves, k.partial_wave)
         self._waiting = (self._waiting_cycles() + k.per_instruction * instructions) / profile.clock_hz
         self._working = (issue + port) * (k.own_turn + k.others_turns * (self._together - 1) / np.sqrt(waves))
         starts = by_cluster_size(f.cluster, profile.block_start_seconds) * self._blocks * self._launches
@@ -185,9 +190,7 @@ class StripBounds:
             *self.limits / self.seconds,
             self._misses * (f.reread_bytes > 0),
             self._working / (self._working + self._waiting),
-            np.minimum(3, self.waves),
-            np.minimum(1, 3 / self.waves) * (np.ceil(self.waves) - self.waves),
-            np.minimum(1, self.waves * self.blocks_per_multiprocessor),
+            *wave_signs(self.waves, self.blocks_per_multiprocessor),
             f.held_vectors > 0,
             f.kept_bytes > 0,
             f.cluster > 1,
@@ -201,7 +204,7 @@ class StripBounds:
 
     def _memory_seconds(self) -> Column:
         f, k = self.features, self._k
-        lost = k.jump_bytes / f.run_bytes * np.minimum(1, _LINE_BYTES / f.run_bytes)
+        lost = k.jump_bytes / f.run_bytes * np.minimum(1, LINE_BYTES / f.run_bytes)
         lost += k.in_a_cluster * (f.cluster > 1) + k.alone * (self.blocks_per_multiprocessor == 1)
         lost += self._straddled * np.where(f.written_bytes > 0, k.straddled_writes, k.straddled_reads)
         bandwidth = bandwidth_of(f.written_bytes, self.memory_bytes, self._profile)

@@ -55,6 +55,21 @@ def bandwidth_of(written_bytes: Column, memory_bytes: Column, profile: Profile) 
     return profile.read_bandwidth + turning * (profile.copy_bandwidth - profile.read_bandwidth)
 
 
+def charged_waves(waves: Column, partial_wave: float) -> Column:
+    """At least one. A last wave that is not full costs more than its share, the more so among few."""
+    waves = np.maximum(1, waves)
+    return waves + partial_wave * (np.ceil(waves) - waves) / np.sqrt(waves)
+
+
+def wave_signs(waves: Column, blocks_per_multiprocessor: Column) -> list[Column]:
+    """For the correction: whether the waves are few, the last one's gap, and the multiprocessors in use."""
+    return [
+        np.minimum(3, waves),
+        np.minimum(1, 3 / waves) * (np.ceil(waves) - waves),
+        np.minimum(1, waves * blocks_per_multiprocessor),
+    ]
+
+
 def soft_maximum(times: np.ndarray, exponent: Column | float) -> Column:
     """Down the first axis. It is their sum with an exponent of 1, and nears the largest as that grows."""
     worst = np.maximum(times.max(axis=0), 1e-12)

@@ -7,6 +7,7 @@ from credit_numba.errors import ArgumentError
 KIB = 1024
 WARP_SIZE = 32
 SECTOR_BYTES = 32  # the least that moves to or from L2
+LINE_BYTES = 128  # of cache
 ALL_LANES = 2**WARP_SIZE - 1
 CLUSTER_SIZES = (1, 2, 4, 8, 16)  # those that row kernels use
 MAX_THREADS = 1024

@@ -78,8 +78,6 @@ def _choice(facts: Facts) -> Iterator[str]:
         yield "  A computed row stays on chip, so that later passes need not compute it again."
     if facts["schedule"]["online"]:
         yield "  Sums share a pass with the maximum or mean that shifts them, and are moved as it changes."
-    if min(each["seconds"] for each in facts["candidates"]) < facts["candidates"][0]["seconds"]:
-        yield "  A resident or online schedule may be quicker. It runs if you name it, or tune picks it."
     if strip := facts["schedule"]["strip"]:
         yield f"  A cluster reads {strip} neighbouring rows together. No timings stand behind this estimate."
     yield (

@@ -12,7 +12,7 @@ import numpy as np
 
 from credit_numba.cost.strips import StripFeatures
 from credit_numba.intrinsics.vector import VECTOR_BYTES
-from credit_numba.kernel.limits import SECTOR_BYTES, WARP_SIZE, Limits, cluster_sizes
+from credit_numba.kernel.limits import LINE_BYTES, SECTOR_BYTES, WARP_SIZE, Limits, cluster_sizes
 from credit_numba.rowwise.frontend.arguments import Role
 from credit_numba.rowwise.primitives.scan import LaneScan
 from credit_numba.rowwise.schedule import MAX_STRIP, Keep, Schedule
@@ -31,7 +31,6 @@ _SPLITS = (2, 4, 8, 16, 32, 64, 128, 256, 512)
 _MOST_SPLIT_BLOCKS = 2**13
 _LONGEST_USEFUL_RUN = 512  # bytes. A strip is wider only so that each thread has enough columns.
 _LEAST_COLUMNS = 8  # for each thread, if a narrower team would give it more
-_LINE_BYTES = 128
 _LONGEST_SCAN = 512  # columns that a thread adds up one by one, so that rounding errors do not pile up
 _SERIAL_SHARE = 1 / 4  # of the instructions that a scan declares, which count its shuffles
 _OF_VARIANT = (
@@ -224,9 +223,9 @@ def _touched(
     rows, columns = threads * strip.addressing.lanes, WARP_SIZE // threads
     adjacent = 1 if strip.has_runs else columns
     if not spacing.across:
-        return max(columns / adjacent, columns * spacing.along / _LINE_BYTES), 0
+        return max(columns / adjacent, columns * spacing.along / LINE_BYTES), 0
     if 0 < spacing.along < spacing.across:
         return WARP_SIZE / adjacent, max(spacing.along, SECTOR_BYTES / adjacent)
     together = min(rows, across.run) * (adjacent if across.is_dense and rows >= across.run else 1)
-    lines = rows * columns / together * max(1, together * spacing.across / _LINE_BYTES)
+    lines = rows * columns / together * max(1, together * spacing.across / LINE_BYTES)
     return min(WARP_SIZE, lines), max(itemsize, spacing.across, SECTOR_BYTES / together)
