@@ -73,13 +73,13 @@ def _choice(facts: Facts) -> Iterator[str]:
         yield "  It is the same for any number of rows, so the times below are for a batch of about 256 MiB."
         return
     if chosen is not facts["candidates"][0] and not facts["tuned"]:
-        yield "  It is the best for a large batch, and near enough here that other batches share its kernel."
+        yield "  It is near enough to the best here, and other batches share its kernel."
     if "a computed row" in chosen["on_chip"]:
         yield "  A computed row stays on chip, so that later passes need not compute it again."
     if facts["schedule"]["online"]:
         yield "  Sums share a pass with the maximum or mean that shifts them, and are moved as it changes."
     if strip := facts["schedule"]["strip"]:
-        yield f"  A cluster reads {strip} neighbouring rows together. No timings stand behind this estimate."
+        yield f"  A cluster reads {strip} neighbouring rows together."
     yield (
         f"  Predicted: {_microseconds(chosen['seconds'])} us, "
         f"{facts['ceiling_seconds'] / chosen['seconds']:.0%} of the bandwidth ceiling, "
