@@ -14,8 +14,7 @@ from scipy.optimize import least_squares
 from bench.harness.fitting import rounded
 from bench.model import points
 from bench.model.samples import Samples, sweeps_in
-from credit_numba.cost import correction, model, registers
-from credit_numba.kernel.limits import MAX_REGISTERS_PER_THREAD, REGISTERS_PER_BLOCK
+from credit_numba.cost import correction, model
 
 NETWORKS, HIDDEN, STEPS, POINTS_PER_STEP, RIVALS = 12, 24, 1500, 12, 24
 # An error that all of a point's schedules share changes no choice, so this much of it is forgiven.
@@ -24,24 +23,6 @@ PRIOR = 0.06  # how firmly the constants stay near their guesses
 # Of the inputs, in their standard deviations; of the weights; and of the soft choice, as a share of the time.
 NOISE, DECAY, SOFTNESS = 0.3, 0.3, 0.05
 FOLDS = 4
-
-
-def fit_registers(samples: Samples) -> registers.Coefficients:
-    """To the kernels that the assembler was free to give what it liked."""
-    features = samples.sweeps[0].features._make(np.concatenate(list(samples.features.values()), axis=1))
-    most = np.minimum(MAX_REGISTERS_PER_THREAD, REGISTERS_PER_BLOCK / features.threads)
-    is_free, guess = (
-        (features.bounded_blocks == 0) & (samples.registers < most),
-        np.log(model.GUESSES.registers),
-    )
-
-    def residuals(logarithms: np.ndarray) -> np.ndarray:
-        estimates = registers.estimate(features, registers.Coefficients._make(np.exp(logarithms)))
-        return np.concatenate([np.log(estimates / samples.registers)[is_free], PRIOR * (logarithms - guess)])
-
-    return rounded(
-        registers.Coefficients._make(np.exp(least_squares(residuals, guess, loss="soft_l1", f_scale=0.1).x))
-    )
 
 
 def fit_constants(samples: Samples, constants: model.Constants, kind: str) -> model.Constants:
@@ -148,7 +129,7 @@ def report(title: str, samples: Samples, predicted: np.ndarray) -> None:
 
 def refit(folder: Path, cross_validate: bool) -> None:
     kinds = {kind: Samples(sweeps) for kind, sweeps in sweeps_in(folder).items()}
-    constants = model.GUESSES._replace(registers=fit_registers(kinds["rows"]))
+    constants = model.GUESSES
     for kind, samples in kinds.items():
         constants = fit_constants(samples, constants, kind)
         report(f"The bounds of {kind}", samples, _uncorrected(samples, constants)[0])

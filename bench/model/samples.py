@@ -14,6 +14,8 @@ from bench.model import column_sums, points
 from credit_numba import Schedule
 from credit_numba.cost import devices, model
 from credit_numba.cost.profile import Profile
+from credit_numba.kernel.backend import SOFT_REGISTER_LIMIT
+from credit_numba.kernel.limits import REGISTERS_PER_BLOCK
 from credit_numba.rowwise.runtime.plan import Plan, Target
 from credit_numba.rowwise.targets.cuda.schedule.choose import options
 
@@ -29,7 +31,6 @@ class Sweep(NamedTuple):
     schedules: list[Schedule]
     features: Any
     seconds: np.ndarray
-    registers: np.ndarray  # NaN where they were not saved
 
 
 def sweeps_in(folder: Path) -> dict[str, list[Sweep]]:
@@ -85,15 +86,14 @@ def _sweep(
         for at, each in enumerate(legal)
         if seconds.get(each.schedule(), math.inf) < slowest
     }
-    return Sweep(
-        name,
-        function,
-        target.costs.profile,
-        list(places),
-        features._make(np.array(features)[:, list(places.values())]),
-        np.array([seconds[each] for each in places]),
-        np.array([registers.get(each, math.nan) for each in places]),
-    )
+    features = features._make(np.array(features)[:, list(places.values())])
+    # A soft bound can give way or be needless, and the fit should see the blocks that really ran.
+    for number, (schedule, at) in enumerate(places.items()):
+        if schedule in registers and SOFT_REGISTER_LIMIT in legal[at].compiler_options:
+            block = -(-registers[schedule] // 8) * 8 * legal[at].threads
+            features.bounded_blocks[number] = REGISTERS_PER_BLOCK // block
+    times = np.array([seconds[each] for each in places])
+    return Sweep(name, function, target.costs.profile, list(places), features, times)
 
 
 class Samples:
@@ -102,7 +102,6 @@ class Samples:
     def __init__(self, sweeps: list[Sweep]) -> None:
         self.sweeps = sweeps = sorted(sweeps, key=lambda each: each.profile.name)
         self.seconds = np.concatenate([each.seconds for each in sweeps])
-        self.registers = np.concatenate([each.registers for each in sweeps])
         self.slowdowns = np.concatenate([each.seconds / each.seconds.min() for each in sweeps])
         self.point = np.repeat(np.arange(len(sweeps)), [len(each.seconds) for each in sweeps])
         self.groups = np.split(np.arange(len(self.point)), np.flatnonzero(np.diff(self.point)) + 1)

@@ -23,7 +23,6 @@ class Features(NamedTuple):
     row_instructions: Column
     row_double_functions: Column
     is_online: Column
-    marks_a_column: Column  # as a loss does its target
     is_ordered: Column  # it has a scan
     step_instructions: Column  # more, that scans, selections and the like declare
     step_row_instructions: Column
@@ -50,7 +49,8 @@ class Features(NamedTuple):
     wide_accesses: Column  # to device memory, per vector
     narrow_accesses: Column  # per element
     staged_accesses: Column  # per element, to the arrays that a block copies to or from shared memory
-    bounded_blocks: Column  # per multiprocessor, by the kernel's launch bounds. With 0 it has none.
+    registers: Column  # that a thread would take, with no bounds
+    bounded_blocks: Column  # per multiprocessor, by the kernel's bounds on its registers
     rows_at_once: Column  # the most, if the kernel loops over them. Otherwise 0.
     loads_ahead: Column  # its next row, into shared memory
     sums_in_memory: Column

@@ -11,7 +11,6 @@ from credit_numba.cost import bounds, correction
 from credit_numba.cost.features import Column, Features
 from credit_numba.cost.occupancy import Occupancy
 from credit_numba.cost.profile import Profile
-from credit_numba.cost.registers import Coefficients
 from credit_numba.cost.strips import StripBounds, StripConstants, StripFeatures
 
 # `python -m bench fit` writes these.
@@ -20,12 +19,11 @@ WEIGHTS_PATHS = {name: CONSTANTS_PATH.with_name(f"{name}.npz") for name in ("row
 
 
 class Constants(NamedTuple):
-    registers: Coefficients
     rows: bounds.Constants
     strips: StripConstants
 
 
-GUESSES = Constants(Coefficients(), bounds.Constants(), StripConstants())
+GUESSES = Constants(bounds.Constants(), StripConstants())
 
 
 class Estimate(NamedTuple):
@@ -54,9 +52,7 @@ def kind_of(features: Features | StripFeatures) -> str:
 
 def bounds_of(features: Features | StripFeatures, profile: Profile, constants: Constants) -> Any:
     if isinstance(features, Features):
-        return bounds.Bounds(
-            features, Occupancy(features, profile, constants.registers), profile, constants.rows
-        )
+        return bounds.Bounds(features, Occupancy(features, profile), profile, constants.rows)
     return StripBounds(features, profile, constants.strips)
 
 

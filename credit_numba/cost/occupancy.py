@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from credit_numba.cost import registers
 from credit_numba.cost.features import Column, Features
 from credit_numba.cost.profile import Profile
 from credit_numba.cost.terms import cluster_costs
@@ -12,12 +11,10 @@ from credit_numba.kernel.limits import KIB, MAX_REGISTERS_PER_THREAD, REGISTERS_
 _SHARED_OVERHEAD = 1.5 * KIB
 CLUSTERED_BLOCKS_PER_MULTIPROCESSOR = 8
 WARP_SCHEDULERS = 4  # on a multiprocessor
-# The register count is a guess, so occupancy is the mean over these errors in it.
-_REGISTER_ERRORS = np.array([[0.88], [0.96], [1.04], [1.12]])
 
 
 class Occupancy:
-    def __init__(self, features: Features, profile: Profile, coefficients: registers.Coefficients) -> None:
+    def __init__(self, features: Features, profile: Profile) -> None:
         self.team = features.threads / features.rows_per_block
         self.warps = features.threads / WARP_SIZE
         self.shuffles = np.log2(np.minimum(self.team, WARP_SIZE))  # to reduce one word
@@ -34,7 +31,7 @@ class Occupancy:
         self.thread_vectors = np.ceil(self.slice_vectors / self.team)
         self.block_elements = features.rows_per_block * self.slice_vectors * features.lanes
         # A thread loads a batch of vectors at once, and any that are left over one by one.
-        batch = registers.batch_of(features)
+        batch = np.minimum(4, 16 // features.lanes)
         batches, left_over = np.divmod(self.slice_vectors, batch * self.team)
         self.round_trips = np.where(
             features.held_vectors > 0,
@@ -42,18 +39,13 @@ class Occupancy:
             batches + np.ceil(left_over / self.team),
         )
 
-        self.held_registers = registers.held(features)
-        wanted = registers.estimate(features, coefficients)
-        limit = REGISTERS_PER_BLOCK / (features.threads * np.maximum(1, features.bounded_blocks))
-        self.registers = np.minimum(wanted, np.minimum(MAX_REGISTERS_PER_THREAD, limit))
-        self.spilled_registers = (wanted - self.registers) * (features.held_vectors > 0)
-        guesses = 8 * np.round(_REGISTER_ERRORS * self.registers / 8) * features.threads
-        by_registers = np.where(
-            features.bounded_blocks > 0, features.bounded_blocks, REGISTERS_PER_BLOCK // guesses
-        )
+        self.held_registers = features.held_vectors * features.lanes * features.kept_bytes / 4
+        limit = REGISTERS_PER_BLOCK / (features.threads * features.bounded_blocks)
+        self.registers = np.minimum(features.registers, np.minimum(MAX_REGISTERS_PER_THREAD, limit))
+        self.spilled_registers = (features.registers - self.registers) * (features.held_vectors > 0)
         most = np.minimum.reduce(
             [
-                np.maximum(1, by_registers).mean(axis=0),
+                features.bounded_blocks,
                 profile.shared_bytes_per_multiprocessor // (features.tile_bytes + _SHARED_OVERHEAD),
                 profile.threads_per_multiprocessor // features.threads,
                 np.where(

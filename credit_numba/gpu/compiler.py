@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from cuda.core import Linker, LinkerOptions, ObjectCode
 from cuda.pathfinder import DynamicLibNotFoundError
 from numba.cuda import config, dispatcher
 from numba.cuda.cudadrv import nvrtc
@@ -20,7 +21,7 @@ from credit_numba.gpu.fingerprint import watching_helpers
 from credit_numba.gpu.instructions import check_instructions
 from credit_numba.gpu.peer_addresses import check_peer_addresses
 from credit_numba.gpu.written import written_arrays
-from credit_numba.kernel.backend import Source
+from credit_numba.kernel.backend import SOFT_REGISTER_LIMIT, Source
 from credit_numba.kernel.limits import check_local_bytes
 
 _LINK_FIXES = {
@@ -65,6 +66,7 @@ class Compiled:
         has_source = bool(linecache.getlines(source.function.__code__.co_filename))
         lineinfo = has_source and not source.options.get("debug")
         options = {"lineinfo": lineinfo, **source.options, "link": list(source.options.get("link", ()))}
+        self._soft_limit = options.pop(SOFT_REGISTER_LIMIT, None)
         try:
             self._capability = _nearest_target(arch)
             with (
@@ -97,11 +99,21 @@ class Compiled:
         """Linked here, since the driver may be too old for the PTX that the installed NVVM writes."""
         try:
             with workarounds.compiling_for(self._capability):
-                return bytes(self.kernel.library.get_cubin().code)
+                return self._within_soft_limit() or bytes(self.kernel.library.get_cubin().code)
         except Exception as error:  # the linker's errors have no public base class
             fixes = [fix for symptom, fix in _LINK_FIXES.items() if symptom in str(error)]
             headline = "; ".join([f"{self.kernel.py_func.__name__} does not link for {self.arch}", *fixes])
             raise DeviceError(f"{headline}\n{error}") from error
+
+    def _within_soft_limit(self) -> bytes | None:
+        """None if there is no such limit, or the kernel spills under it."""
+        if self._soft_limit is None or workarounds.links_files(self.kernel.library):
+            return None
+        ptx = re.sub(r"(?m)^\.maxntid .*", rf"\g<0>\n.maxnreg {self._soft_limit}", self.ptx)
+        options = LinkerOptions(arch="sm_{}{}{}".format(*self._capability), ptxas_options=["-v"])
+        with contextlib.closing(Linker(ObjectCode.from_ptx(ptx.encode()), options=options)) as linker:
+            cubin = bytes(linker.link("cubin").code)
+            return None if re.search(r"\b[1-9]\d* bytes spill", linker.get_info_log()) else cubin
 
     @property
     def sass(self) -> str:

@@ -10,6 +10,8 @@ from credit_numba.kernel.limits import Limits
 
 # Takes the leaves of arguments like the bound ones, and a stream. Of a buffer it uses the pointer and owner.
 BoundKernel = Callable[[Sequence[Any], Any], None]
+# An option of ours among Numba's: the most registers that a thread may have, unless it would then spill.
+SOFT_REGISTER_LIMIT = "soft_register_limit"
 
 
 @dataclass(eq=False)

@@ -206,5 +206,5 @@ def _source(variant: Variant, name: str) -> Source:
                 post_alone(stage, row, 0)
 
     kernel.__name__ = kernel.__qualname__ = name
-    options = {"launch_bounds": variant.launch_bounds}
+    options = variant.compiler_options
     return stage_source(inlined(kernel), options, variant.has_clusters, "cluster" if blocks > 1 else "block")

@@ -52,7 +52,7 @@ def kernel_source(variant: Variant, name: str) -> Source:
         body(block, cuda.threadIdx.x, extent, inner, arrays, parameters)
 
     kernel.__name__ = kernel.__qualname__ = name
-    return Source(kernel, {"launch_bounds": variant.launch_bounds})
+    return Source(kernel, variant.compiler_options)
 
 
 def _locate(variant: Variant, cluster_index: Any, thread: Any, extent: Extent) -> tuple[Any, Place]:

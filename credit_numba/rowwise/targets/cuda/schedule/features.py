@@ -26,7 +26,7 @@ _CLUSTER_BARRIER = 3  # exchanges. One that orders memory waits for a fence.
 _OF_STEPS = ("step_instructions", "step_row_instructions", "step_stages")
 _OF_VARIANT = (
     *("cluster", "threads", "rows_per_block", "split", "two_barriers"),
-    *("tile_bytes", "held_vectors", "looks_ahead", "prefetches", "bounded_blocks"),
+    *("tile_bytes", "held_vectors", "looks_ahead", "prefetches", "registers", "bounded_blocks"),
 )
 _OF_LOOP = ("rows_at_once", "loads_ahead", "sums_in_memory", "is_full")
 _MANY_ROWS = 2**40
@@ -70,7 +70,6 @@ def features_of(problem: Problem, variants: Sequence[Variant], profile: Profile,
         "is_ordered": bool(program.ordered_domains),
         **dict.fromkeys(_OF_STEPS, 0),
     }
-    common["marks_a_column"] = any(node.op == "is_column" for node in program.nodes)
     traffic, sizes = problem.traffic, problem.sizes
     # What the passes read again at other lengths or columns, and what they move to and from their tables.
     reads = program.reads(Role.ROW).items()
@@ -97,8 +96,8 @@ def features_of(problem: Problem, variants: Sequence[Variant], profile: Profile,
         if each.persistent:  # it loads those tiles for all of its rows
             once = program.bytes_per_element(each.loaded_once)
             accesses = accesses | {"broadcast_bytes": accesses["broadcast_bytes"] - once}
-        blocks = each.bounded_blocks * isinstance(each.launch_bounds, tuple)
-        table.append((*shape, *staging, blocks, *_of_loop(each, problem, profile), *accesses.values()))
+        room = each.expected_registers, each.bounded_blocks
+        table.append((*shape, *staging, *room, *_of_loop(each, problem, profile), *accesses.values()))
     names = [*_OF_VARIANT, *_OF_LOOP, *next(iter(by_retention.values()))]
     columns = dict(zip(names, np.array(table, float).T, strict=True))
     columns |= {name: np.full(len(table), float(value)) for name, value in common.items()}

@@ -5,7 +5,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from credit_numba.collectives.staging import slice_length
+from credit_numba.cost.occupancy import CLUSTERED_BLOCKS_PER_MULTIPROCESSOR
 from credit_numba.intrinsics.vector import VECTOR_BYTES
+from credit_numba.kernel.backend import SOFT_REGISTER_LIMIT
 from credit_numba.kernel.limits import (
     MAX_REGISTERS_PER_THREAD,
     MAX_THREADS,
@@ -15,6 +17,7 @@ from credit_numba.kernel.limits import (
 from credit_numba.rowwise.frontend.arguments import Role
 from credit_numba.rowwise.schedule import Exchange, Keep, Schedule
 from credit_numba.rowwise.staging.program import Program
+from credit_numba.rowwise.targets.cuda.schedule import registers
 from credit_numba.rowwise.targets.cuda.schedule.addressing import Access, Addressing
 
 # Widths that need the same one of these vector counts per thread share a kernel.
@@ -25,6 +28,7 @@ _SUMMING_REGISTERS = 40  # beside the sums and the rows held, in a kernel that l
 _LONG_PASS, _LONG_PASS_REGISTERS = 112, 64
 _RESIDENT_REGISTERS = 32  # beside a part that is held in registers
 _MOST_BOUNDED_BLOCKS = 16  # every architecture holds this many on a multiprocessor
+_LEAST_REGISTERS, _MOST_BLOCKS = 32, 32  # fewer registers, or room for more blocks, would fit no more
 _LEAST_PREFETCHING_TEAM = 8
 
 
@@ -182,15 +186,33 @@ class Variant:
             return _LONG_PASS_REGISTERS
         return None
 
-    @property
-    def bounded_blocks(self) -> int:
-        """The launch bounds leave registers for so many on a multiprocessor."""
-        blocks = REGISTERS_PER_BLOCK // ((self._bounded_registers or REGISTERS_PER_BLOCK) * self.threads)
-        return max(1, min(blocks, _MOST_BOUNDED_BLOCKS, MAX_THREADS // self.threads))
+    @functools.cached_property
+    def expected_registers(self) -> float:
+        """What the assembler would take, if left alone."""
+        lanes, edges = self.addressing.lanes, self.addressing.has_edges
+        if not self.held_vectors:
+            return registers.when_sweeping(self.program, lanes, self.keep == "shared", self.split > 1)
+        slots = max(self.blocks, self.threads // WARP_SIZE * (self.rows_per_block == 1))
+        held = self.held_vectors * lanes * self.kept_bytes // 4
+        return registers.when_holding(self.program, self.held_vectors, lanes, held, slots, edges)
 
     @property
-    def launch_bounds(self) -> int | tuple[int, int]:
-        return (self.threads, self.bounded_blocks) if self._bounded_registers else self.threads
+    def bounded_blocks(self) -> int:
+        """Its bounds leave registers for so many on a multiprocessor."""
+        if bound := self._bounded_registers:
+            most = min(_MOST_BOUNDED_BLOCKS, MAX_THREADS // self.threads)
+        else:
+            bound = max(_LEAST_REGISTERS, 8 * round(self.expected_registers / 8))
+            most = CLUSTERED_BLOCKS_PER_MULTIPROCESSOR if self.blocks > 1 else _MOST_BLOCKS
+        return max(1, min(REGISTERS_PER_BLOCK // (bound * self.threads), most))
+
+    @property
+    def compiler_options(self) -> dict[str, Any]:
+        """A bound that rests on the regression is soft: it is dropped if the kernel would spill."""
+        if self._bounded_registers:
+            return {"launch_bounds": (self.threads, self.bounded_blocks)}
+        most = register_limit(self.threads * self.bounded_blocks)
+        return {"launch_bounds": self.threads, SOFT_REGISTER_LIMIT: most // 8 * 8}
 
     @property
     def buffers(self) -> int:

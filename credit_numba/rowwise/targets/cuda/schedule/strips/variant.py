@@ -240,8 +240,8 @@ class Strip(Variant):
         return max(1, min(blocks, _MOST_BLOCKS_PER_MULTIPROCESSOR))
 
     @property
-    def launch_bounds(self) -> tuple[int, int]:
-        return self.threads, self.bounded_blocks
+    def compiler_options(self) -> dict[str, Any]:
+        return {"launch_bounds": (self.threads, self.bounded_blocks)}
 
     def slice_elements(self, extent: Any) -> Any:
         return (extent + (self.spacing - 1)) // self.spacing * (self.threads * self.addressing.lanes)
