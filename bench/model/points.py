@@ -231,6 +231,16 @@ FIT = [
     *_large("softmax", "float64", "sliced", (1, 3, 4)),
     *_large("cumsum", "bfloat16", "odd columns", (1, 3)),
     *_large("argmax", "float32", "dense", (1, 3, 5)),
+    # Functions of two arrays, and narrow rows that are not dense.
+    *_large("softmax_logits_backward", "float32", "columns", (0, 1, 2, 4)),
+    *_large("softmax_logits_backward", "float16", "odd columns", (0, 1, 4)),
+    *_large("softmax_logits_backward", "float32", "sliced columns", (1, 4, 5)),
+    *_large("dot", "float32", "dense", (1, 3, 4, 5)),
+    *_large("dot", "float32", "thin", (0, 1, 3)),
+    *_large("dot", "float64", "images", (1, 3)),
+    *_large("z_score", "float64", "sliced", (0, 2, 3)),
+    *_large("cumsum", "bfloat16", "thin", (2, 5)),
+    *_large("cumsum", "float32", "sliced", (0, 1, 4, 5)),
 ]
 # No function here is in FIT.
 HELD_OUT = [

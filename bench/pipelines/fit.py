@@ -8,7 +8,7 @@ import numpy as np
 from bench.harness.fitting import Sweep, fitted, rounded
 from bench.harness.results import Results
 from bench.harness.suite import require_fittable
-from bench.pipelines.points import POINTS, Point, parsed
+from bench.pipelines.points import FITTED, POINTS, Point, parsed
 from credit_numba.cost import devices
 from credit_numba.ops.pipelined.waves import CONSTANTS_PATH, Constants, Model, family_of
 from credit_numba.ops.pipelined.workload import Choice
@@ -22,14 +22,14 @@ _OF_WAVES = [name for name in Constants._fields if name not in _OF_SEMAPHORES]
 
 
 def sweeps_of(results: Results) -> Sweeps:
-    require_fittable(results, [point.name for point in POINTS])
+    require_fittable(results, [point.name for point in POINTS + FITTED])
     return {
         point: {
             parsed(text): float(ms)
             for record in results.points[point.name].values()
             for text, ms in record.sweep.items()
         }
-        for point in POINTS
+        for point in POINTS + FITTED
     }
 
 
@@ -42,7 +42,7 @@ def fit(sweeps: Sweeps) -> dict[str, Constants]:
     def of_family(family: str) -> Constants:
         own = {point: times for point, times in sweeps.items() if family_of(point.problem.workload) == family}
         in_order = [_sweep(*each, "stream", Model.in_order) for each in own.items()]
-        overlapped = [_sweep(*each, "tile", Model.overlapped) for each in own.items()]
+        overlapped = [_sweep(*each, "tile", Model.overlapped) for each in own.items() if each[0] in POINTS]
         found = fitted(Constants(), _OF_WAVES, in_order, _PRIOR, forgiven=0.6, ftol=1e-4)
         return rounded(fitted(found, _OF_SEMAPHORES, overlapped, _PRIOR, ftol=1e-4))
 

@@ -28,12 +28,13 @@ class Point(NamedTuple):
     batch: int  # rows, tokens or images
     side: int = 0  # of an image
     width: int = 0  # or channels, where they are not the paper's
+    is_fitted: bool = False  # the model is fitted to it, though it is not one of the paper's
 
     @property
     def name(self) -> str:
         size = f"{self.side}x{self.side}x{self.shapes[0][-1]}/" if self.side else ""
-        fitted = f"{self.op}/{size}{self.batch}"
-        return f"unfitted/{self.op}/{dimensions(self.shapes[0])}" if self.width else fitted
+        own = f"{'fitted' if self.is_fitted else 'unfitted'}/{self.op}/{dimensions(self.shapes[0])}"
+        return own if self.width else f"{self.op}/{size}{self.batch}"
 
     @property
     def shapes(self) -> list[tuple[int, ...]]:
@@ -71,6 +72,23 @@ POINTS = [
     *(Point("attention_block", batch) for batch in (*_SMALL, *range(256, 2049, 256))),
     *(Point("conv_pair", batch, side) for side in _CHANNELS for batch in (1, *range(4, 33, 4))),
 ]
+# No width here is among the unfitted ones of its op.
+_OTHERS = [
+    *(Point("gated_mlp", batch, width=width) for width in (2048, 5120) for batch in (5, 48, 100, 320, 900)),
+    *(
+        Point("mlp", batch, width=width)
+        for width in (512, 1024, 1600, 3072, 5120)
+        for batch in (12, 90, 160, 260, 450, 1000, 2500)
+    ),
+    *(Point("attention_block", batch, width=width) for width in (768, 2048) for batch in (60, 400, 1200)),
+    *(Point("conv_pair", batch, side, _CHANNELS[side]) for side in _CHANNELS for batch in (64, 128)),
+    *(
+        Point("conv_pair", batch, side, channels)
+        for side, channels in ((32, 128), (16, 256), (80, 64), (10, 512))
+        for batch in (3, 20)
+    ),
+]
+FITTED = [each._replace(is_fitted=True) for each in _OTHERS]
 UNFITTED = [
     *(Point("gated_mlp", 2**power, width=4096) for power in range(12)),
     *(Point("mlp", batch, width=width) for width in (768, 2048, 4096) for batch in (24, 200, 700, 3000)),
@@ -84,6 +102,7 @@ UNFITTED = [
 
 LINKS: tuple[Link, ...] = ("stream", "dependent", "row", "tile")
 # "ours" is sync="auto". "best" has the quickest tiles of a sweep for each link, and "fixed" has one tile.
+FITTED_CONTENDERS = ("best:stream", "best:dependent")
 UNFITTED_CONTENDERS = ("ours", "ours:stream", "torch", "best:stream")
 CONTENDERS = (
     *UNFITTED_CONTENDERS[:-1],
