@@ -12,8 +12,9 @@ from bench.harness.inductor import compiled
 from bench.harness.results import Record
 from bench.harness.schedules import spelled
 from bench.harness.suite import Task
-from bench.harness.timing import EAGER_ROUNDS, Tensors, as_tuple
+from bench.harness.timing import EAGER_ROUNDS, Tensors
 from bench.language.jobs import FIRST_CALLS, FORMULAS, JOBS, FirstCall, Job
+from bench.rows.check import truths_at
 
 _CHECKED_ROWS, _CALLS_PER_REPLAY = 256, 2
 _COMPILED_SHAPE = (4096, 4096)
@@ -66,8 +67,7 @@ class Language(Contest):
         exact = formulas.torch if contender in ("torch", "compile") else formulas.exact or formulas.torch
         for first in range(0, point.shape[0], _CHECKED_ROWS):
             rows = slice(first, first + _CHECKED_ROWS)
-            truths = exact(*[(each[rows] if each.ndim > 1 else each).double() for each in inputs[0]])
-            for output, truth in zip(outputs[0], as_tuple(truths), strict=True):
+            for output, truth in zip(outputs[0], truths_at(rows, exact, inputs[0]), strict=True):
                 errors.append((output[rows].double() - truth).abs().max() / truth.abs().max())
         worst = torch.stack(errors).max().item()
         return {"worst": worst}, worst <= formulas.tolerance

@@ -22,7 +22,6 @@ from bench.harness.timing import Tensors
 from bench.model import points, rivals, traffic
 from bench.model.functions import FUNCTIONS
 from bench.model.points import SWEPT, Case, Point
-from bench.model.references import REFERENCES
 from bench.model.sweep import inputs_of, sweep
 from bench.rows.check import check_rows
 from credit_numba import Schedule
@@ -144,7 +143,7 @@ class Model(Contest):
 
     def check(self, point: Case, contender: str, inputs: list[Tensors], outputs: list[Tensors]) -> Verdict:
         # Eager PyTorch adds up a huge row in one block, and is not held to our tolerance.
-        return check_rows(REFERENCES["softmax"], [torch.float32], inputs, outputs, contender != "torch")
+        return check_rows(_softmax, [torch.float32], inputs, outputs, contender != "torch")
 
     def stand_ins(self) -> dict[str, Any]:
         from bench.model.dry_run import STAND_INS

@@ -14,10 +14,10 @@ from bench.harness.inputs import random_tensors
 from bench.harness.results import Record
 from bench.harness.schedules import spelled
 from bench.harness.timing import Tensors, poison
-from bench.model.functions import FUNCTIONS
+from bench.model.functions import FUNCTIONS, REFERENCES
 from bench.model.points import Case, Point
-from bench.model.references import REFERENCES
-from bench.rows.check import TOLERANCES, error_of
+from bench.rows import formulas
+from bench.rows.check import TOLERANCES, error_of, truths_at
 from credit_numba.errors import CreditError
 from credit_numba.gpu.timing import Stopwatch
 from credit_numba.kernel.buffer import Buffer
@@ -82,8 +82,8 @@ class _Checker:
         step = -(-point.rows // max(2, CHECKED_ELEMENTS // point.width)) | 1  # odd, to meet every alignment
         leading = inputs[0].shape[:-1]
         rows = (*[slice(None)] * leading.index(max(leading)), slice((max(leading) - 1) % step, None, step))
-        wide = [(each[rows] if each.ndim > 1 else each).double() for each in inputs]
-        self._found, self._truths = tuple(each[rows] for each in outputs), REFERENCES[point.function](*wide)
+        reference = (formulas.REFERENCES | REFERENCES)[point.function]
+        self._found, self._truths = tuple(each[rows] for each in outputs), truths_at(rows, reference, inputs)
         self._limits = list(map(_limit, self._found, self._truths))
 
     def poison(self) -> None:

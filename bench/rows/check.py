@@ -1,11 +1,11 @@
 """The check of a row function's outputs against float64."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import torch
 
 from bench.harness.contest import Verdict, WrongAnswerError
-from bench.harness.timing import Tensors
+from bench.harness.timing import Call, Tensors, as_tuple
 
 CHUNK_ELEMENTS = 1 << 24
 # Floats: relative error in norm; half types get their unit roundoff. int8: how much further than 0.5
@@ -20,7 +20,7 @@ TOLERANCES = {
 
 
 def check_rows(
-    reference: Callable[..., Tensors],
+    reference: Call,
     dtypes: Sequence[torch.dtype],
     input_sets: Sequence[Tensors],
     output_sets: Sequence[Tensors],
@@ -31,7 +31,7 @@ def check_rows(
     for inputs, outputs in zip(input_sets, output_sets, strict=True):
         for start in range(0, len(inputs[0]), step):
             rows = slice(start, start + step)
-            exact = reference(*((x[rows] if x.ndim == 2 else x).double() for x in inputs))
+            exact = truths_at(rows, reference, inputs)
             found = [(output.shape, output.dtype) for output in outputs]
             shapes = [(len(inputs[0]), *truth.shape[1:]) for truth in exact]
             if found != (expected := list(zip(shapes, dtypes, strict=True))):
@@ -44,6 +44,11 @@ def check_rows(
     if is_strict and not is_accurate:
         raise WrongAnswerError(f"errors {worst}, limits {limits}")
     return {str(number): error for number, error in enumerate(worst)}, is_accurate
+
+
+def truths_at(rows: slice | tuple[slice, ...], reference: Call, inputs: Tensors) -> Tensors:
+    """The reference's outputs for some rows, in float64. A vector is shared by all rows."""
+    return as_tuple(reference(*((each[rows] if each.ndim > 1 else each).double() for each in inputs)))
 
 
 def error_of(output: torch.Tensor, truth: torch.Tensor) -> torch.Tensor:

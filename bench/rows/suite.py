@@ -15,8 +15,8 @@ from bench.harness.results import Record
 from bench.harness.schedules import spelled
 from bench.harness.suite import Task
 from bench.harness.timing import Tensors
-from bench.rows import reference, torch_peer
 from bench.rows.check import check_rows
+from bench.rows.formulas import FORMULAS, REFERENCES
 from bench.rows.points import EXTRA_POINTS, HEADLINE_WIDTH, MAIN_POINTS, WORKLOADS, FirstCall, Point
 from credit_numba import CreditError, Schedule, ops
 
@@ -49,7 +49,7 @@ class Rows(Contest):
 
     def forms(self, point: Point, contender: str) -> list[Form]:
         if contender == "compile":
-            return [Form(compiled(getattr(torch_peer, point.workload)), MODE, takes_turns=True)]
+            return [Form(compiled(FORMULAS[point.workload]), MODE, takes_turns=True)]
         if contender == "triton":
             from bench.rows import triton_peer  # so that it can fail only where it is used
 
@@ -69,13 +69,13 @@ class Rows(Contest):
     def warm_up_inputs(self, point: Point) -> Tensors:
         inputs = self.inputs(point._replace(few_rows=_WARM_UP_ROWS))
         # PyTorch loads its kernels on first use, which is better done before others wait on the lock.
-        getattr(reference, point.workload)(*(each.double() for each in inputs))
+        REFERENCES[point.workload](*(each.double() for each in inputs))
         return inputs
 
     def check(self, point: Point, contender: str, inputs: list[Tensors], outputs: list[Tensors]) -> Verdict:
         dtypes = [getattr(torch, point.dtype)] * WORKLOADS[point.workload].matrices_written
         dtypes = [torch.int8, torch.float32] if point.writes_int8 else dtypes
-        return check_rows(getattr(reference, point.workload), dtypes, inputs, outputs)
+        return check_rows(REFERENCES[point.workload], dtypes, inputs, outputs)
 
     def measure(self, task: Task) -> list[Record]:
         if not isinstance(first := task.point, FirstCall):

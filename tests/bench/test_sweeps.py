@@ -10,7 +10,7 @@ import pytest
 from bench.harness.results import Record, Results, Run, load, save
 from bench.harness.schedules import spelled
 from bench.harness.suite import CannotRunError
-from bench.model import column_sums, points, rivals, traffic
+from bench.model import column_sums, functions, points, rivals, traffic
 from bench.pipelines import fit
 from bench.pipelines.points import LINKS, POINTS
 from bench.rows.points import WORKLOADS, Point
@@ -40,6 +40,21 @@ def test_every_choice_of_column_sums_was_timed():
     results = saved("sums")
     for job in column_sums.FIT + column_sums.HELD_OUT:
         assert column_sums.plan_of(job).schedule in column_sums.seconds_at(results, job)
+
+
+@pytest.mark.parametrize("name", functions.FUNCTIONS)
+def test_each_swept_function_matches_its_reference(name):
+    torch = pytest.importorskip("torch")
+    from bench.harness.timing import as_tuple
+    from bench.model import sweep
+
+    torch.manual_seed(0)
+    point = points.Point(name, 3, 2000)
+    inputs = [0.5 + torch.rand(shape) for shape in point.shapes()]
+    checker = sweep._Checker(point, inputs, as_tuple(functions.FUNCTIONS[name].op(*inputs)))
+    assert checker.excess() <= 1
+    checker.poison()
+    assert not checker.excess() <= 1
 
 
 def test_a_sweep_finds_each_kernel_that_was_compiled_ahead(monkeypatch):

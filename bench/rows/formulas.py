@@ -1,7 +1,10 @@
-"""The workloads in plain PyTorch, for torch.compile."""
+"""The workloads in plain PyTorch: torch.compile's input, and the float64 reference."""
 
 import torch
 from torch import Tensor
+
+from bench.harness.timing import Call
+from bench.rows.points import WORKLOADS
 
 
 def layer_norm_backward(x: Tensor, dy: Tensor, gamma: Tensor) -> Tensor:
@@ -39,7 +42,17 @@ def lars_step(w: Tensor, g: Tensor, m: Tensor) -> tuple[Tensor, Tensor]:
     return w - 1e-3 * 0.02 * w_norm / (u_norm + 1e-6) * u, u
 
 
-def quantize_rows(x: Tensor) -> tuple[Tensor, Tensor]:
+def _quotients(x: Tensor) -> tuple[Tensor, Tensor]:
     scale = x.abs().amax(-1) / 127
     divisor = torch.where(scale > 0, scale, 1.0)
-    return torch.round(x / divisor[:, None]).clamp(-127, 127).to(torch.int8), scale
+    return x / divisor[:, None], scale
+
+
+def quantize_rows(x: Tensor) -> tuple[Tensor, Tensor]:
+    quotients, scale = _quotients(x)
+    return torch.round(quotients).clamp(-127, 127).to(torch.int8), scale
+
+
+FORMULAS: dict[str, Call] = {name: globals()[name] for name in WORKLOADS}
+# The quotients stay unrounded, so that the check can tell a near-tie from a mistake.
+REFERENCES = FORMULAS | {"quantize_rows": _quotients}
