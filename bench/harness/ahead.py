@@ -2,13 +2,13 @@
 
 import contextlib
 import functools
-import itertools
+import math
 import os
 import pickle
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -25,61 +25,36 @@ Kernels = list[Kernel]
 _POLL_SECONDS, _PATIENCE_SECONDS = 0.02, 180
 
 
-def compile_ahead(
-    kernels_of: Callable[[Any], Kernels], jobs: Iterable[Hashable], arch: str, until: float
-) -> None:
-    """A kernel cannot be pickled, so a worker gets its job and its place among that job's kernels."""
-    places: dict[tuple[Source, Any], tuple[Hashable, int]] = {}
-    for job in jobs:
-        for number, (source, arguments) in enumerate(kernels_of(job)):
-            places.setdefault((source, compilation_key(arguments, arch)), (job, number))
-    kernels = {place: kernel for kernel, place in places.items()}
-    for place, binary in _compile_all(functools.partial(_compile, kernels_of, arch), list(kernels), until):
-        if not isinstance(binary, Failure):  # it fails again when it is needed, with its own error
-            source, key = kernels[place]
-            source.binaries[key] = binary
-
-
-def _compile_all(compile_one: Callable[[Any], Binary], places: list[Any], until: float) -> list[Any]:
-    with Pool(min(len(places), core_count())) as pool:
-        return list(pool.run_all(compile_one, places, until=until))
-
-
-def _compile(kernels_of: Callable[[Any], Kernels], arch: str, place: tuple[Hashable, int]) -> Binary:
-    job, number = place
-    return _binary(*kernels_of(job)[number], arch)
-
-
-def _binary(source: Source, arguments: tuple[Any, ...], arch: str) -> Binary:
-    binary = binary_of(source, arguments, arch)
-    source.compiled.clear()  # a thousand kernels' IR would fill the memory
-    return binary
-
-
 @contextlib.contextmanager
 def compiling_meanwhile(
-    kernel_of: Callable[[Any], Kernel], arch: str
-) -> Iterator[Callable[[Sequence[Hashable]], list[Path]]]:
-    """It gives a function that queues jobs, and returns the file for each to `collect`."""
-    is_over, numbers = threading.Event(), itertools.count()
+    kernel_of: Callable[[Any], Kernel], arch: str, until: float = math.inf
+) -> Iterator[Callable[[Mapping[Any, Hashable]], dict[Any, Path]]]:
+    """It gives a function that queues jobs, each with a key to its kernel, and returns files to `collect`.
+
+    Jobs with equal keys share a file. A kernel cannot be pickled, so a worker makes it again from its job.
+    """
+    is_over, by_key = threading.Event(), dict[Hashable, Path]()
+    compile_one = functools.partial(_compile, kernel_of, arch)
     with (
         tempfile.TemporaryDirectory() as folder,
-        Pool(core_count(), _give_way) as pool,
+        Pool(core_count(), functools.partial(os.nice, 10)) as pool,  # they give way to the one that times
         ThreadPoolExecutor(1) as thread,
     ):
 
         def compile_all(paths: dict[Hashable, Path]) -> None:
-            jobs = [] if is_over.is_set() else list(paths)
-            for job, outcome in pool.run_all(functools.partial(_compile_job, kernel_of, arch), jobs):
+            for job, outcome in pool.run_all(compile_one, [] if is_over.is_set() else [*paths], until=until):
                 (draft := Path(folder, "draft")).write_bytes(pickle.dumps(outcome))
                 draft.replace(paths[job])
                 if is_over.is_set():
                     return
 
-        def start(jobs: Sequence[Hashable]) -> list[Path]:
-            paths = {job: Path(folder, str(next(numbers))) for job in jobs}
+        def start(keys: Mapping[Any, Hashable]) -> dict[Any, Path]:
+            paths = {}
+            for job, key in keys.items():
+                if key not in by_key:
+                    paths[job] = by_key[key] = Path(folder, str(len(by_key)))
             thread.submit(compile_all, paths)
-            return list(paths.values())
+            return {job: by_key[key] for job, key in keys.items()}
 
         try:
             yield start
@@ -87,25 +62,40 @@ def compiling_meanwhile(
             is_over.set()
 
 
-def _give_way() -> None:
-    """To the process that times."""
-    os.nice(10)
+def _compile(kernel_of: Callable[[Any], Kernel], arch: str, job: Hashable) -> Binary:
+    source, arguments = kernel_of(job)
+    binary = binary_of(source, arguments, arch)
+    source.compiled.clear()  # a thousand kernels' IR would fill the memory
+    return binary
 
 
-def _compile_job(kernel_of: Callable[[Any], Kernel], arch: str, job: Hashable) -> Binary:
-    return _binary(*kernel_of(job), arch)
-
-
-def collect(kernel: Kernel, arch: str, path: Path) -> str | None:
+def collect(kernel: Kernel, arch: str, path: Path, until: float = math.inf) -> str | None:
     """Wait for the kernel's binary, and give it to its source. Returns the reason if there is none."""
-    source, key, until = kernel[0], compilation_key(kernel[1], arch), time.monotonic() + _PATIENCE_SECONDS
+    source, key = kernel[0], compilation_key(kernel[1], arch)
     if key in source.binaries:
         return None
+    until = min(until, time.monotonic() + _PATIENCE_SECONDS)
     while not path.exists():
         if time.monotonic() > until:
-            return f"it was not compiled in {_PATIENCE_SECONDS} s"
+            return "it was not compiled in time"
         time.sleep(_POLL_SECONDS)
     if isinstance(outcome := pickle.loads(path.read_bytes()), Failure):
         return outcome.reason
     source.binaries[key] = outcome
     return None
+
+
+def compile_ahead(
+    kernels_of: Callable[[Any], Kernels], jobs: Iterable[Hashable], arch: str, until: float
+) -> None:
+    """Compile and collect the jobs' kernels. One that fails or is late is compiled when it is needed."""
+    kernels = {(job, number): kernel for job in jobs for number, kernel in enumerate(kernels_of(job))}
+    keys = {place: (source, compilation_key(given, arch)) for place, (source, given) in kernels.items()}
+    with compiling_meanwhile(functools.partial(_kernel_at, kernels_of), arch, until) as start:
+        for place, path in start(keys).items():
+            collect(kernels[place], arch, path, until)
+
+
+def _kernel_at(kernels_of: Callable[[Any], Kernels], place: tuple[Hashable, int]) -> Kernel:
+    job, number = place
+    return kernels_of(job)[number]

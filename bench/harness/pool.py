@@ -12,7 +12,7 @@ from bench.harness.failure import Failure, report_failure
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-Hook = Callable[[], None]
+Hook = Callable[[], object]
 
 
 def nothing() -> None:

@@ -38,8 +38,6 @@ STAND_INS = {
     "bench.model.suite.open_device": lambda ordinal: None,
     "bench.model.suite.stopwatch": lambda device: contextlib.nullcontext(),
     "bench.model.suite.Bench": _bench,
-    "bench.model.suite.compiling_meanwhile": lambda *arguments: contextlib.nullcontext(list),
-    "bench.model.suite.collect": lambda *arguments: None,
     "bench.model.sweep.Stopwatch": _stopwatch,
     "bench.model.sweep._ARENA_BYTES": 0,
     "bench.model.sweep._registers": lambda plan: 32,

@@ -3,14 +3,14 @@
 import argparse
 import contextlib
 import functools
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from bench.harness.ahead import collect, compiling_meanwhile
+from bench.harness import ahead
 from bench.harness.contest import Contest, Form, Verdict
 from bench.harness.gpu_lock import exit_if_hung
 from bench.harness.inductor import compiled
@@ -82,18 +82,16 @@ class Model(Contest):
             yield
             return
         target = target_of(open_device(0))._replace(backend=None)
-        with compiling_meanwhile(functools.partial(rivals.kernel_of, target), target.limits.target) as start:
-            paths = dict[Hashable, Path]()
+        kernel_of = functools.partial(rivals.kernel_of, target)
+        with ahead.compiling_meanwhile(kernel_of, target.limits.target) as start:
             # The first points' kernels compile while the others' are chosen.
             for some in (swept[:_FIRST_POINTS], swept[_FIRST_POINTS:]):
-                chosen, jobs = rivals.chosen([task.point for task in some], target), dict[Hashable, Any]()
-                for task, own in zip(some, chosen, strict=True):
-                    for each in [each for each in own if each.kernel not in paths]:
-                        jobs.setdefault(each.kernel, (task.point.point, each.schedule))
-                paths |= zip(jobs, start(list(jobs.values())), strict=True)
-                for task, own in zip(some, chosen, strict=True):
-                    task.binaries = {each.schedule: paths[each.kernel] for each in own}
-            print(f"{len(paths):,} kernels are compiling", flush=True)
+                chosen = dict(zip(some, rivals.chosen([task.point for task in some], target), strict=True))
+                paths = start({(t.point.point, r.schedule): r.kernel for t in some for r in chosen[t]})
+                for task, own in chosen.items():
+                    task.binaries = {each.schedule: paths[task.point.point, each.schedule] for each in own}
+            count = len({path for task in swept for path in task.binaries.values()})
+            print(f"{count:,} kernels are compiling", flush=True)
             yield
 
     def measure(self, task: Task) -> list[Record]:
@@ -110,7 +108,7 @@ class Model(Contest):
         failures = {
             plan: reason
             for plan, path in zip(plans, task.binaries.values(), strict=True)
-            if (reason := collect((plan.source, plan.kernel_arguments()), target.limits.target, path))
+            if (reason := ahead.collect((plan.source, plan.kernel_arguments()), target.limits.target, path))
         }
         with task.suspecting("ours"), exit_if_hung(_HANG_SECONDS):
             record = sweep(task.point, [plan for plan in plans if plan not in failures], self.device)

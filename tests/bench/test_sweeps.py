@@ -1,8 +1,10 @@
 """The saved sweeps are the ones that the shipped models came from, and were judged by."""
 
+import contextlib
 import functools
 import math
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -62,19 +64,21 @@ def test_a_sweep_finds_each_kernel_that_was_compiled_ahead(monkeypatch):
     pytest.importorskip("torch")
     from bench.harness import ahead
 
-    def in_this_process(compile_one, places, until):
-        return [(place, compile_one(place)) for place in places]
+    def stand_in(source, arguments, arch):
+        return id(source), str(compilation_key(arguments, arch))
 
     plan = points.Point("variance", 32, 2**21).plan(points.REFERENCE)
     kernels = [(each.source, each.kernel_arguments()) for each in map(plan.using, plan.ranking().legal)]
     for source, _ in kernels:
         monkeypatch.setitem(vars(source), "binaries", {})
         monkeypatch.setitem(vars(source), "compiled", {})
-    monkeypatch.setattr(ahead, "_compile_all", in_this_process)
-    monkeypatch.setattr(ahead, "binary_of", lambda source, *rest: (source, compilation_key(*rest)))
+    pool = mock.Mock(run_all=lambda function, jobs, until: [(job, function(job)) for job in jobs])
+    monkeypatch.setattr(ahead, "Pool", lambda *arguments: contextlib.nullcontext(pool))
+    monkeypatch.setattr(ahead, "binary_of", binary_of := mock.Mock(side_effect=stand_in))
     ahead.compile_ahead(lambda job: kernels, [0], "sm_90a", math.inf)
     keys = [(source, compilation_key(arguments, "sm_90a")) for source, arguments in kernels]
-    assert [source.binaries[key] for source, key in keys] == keys
+    assert [source.binaries[key] for source, key in keys] == [stand_in(*each, "sm_90a") for each in kernels]
+    assert binary_of.call_count == len(set(keys))
     assert len({key for _, key in keys}) > 2
 
 
@@ -120,7 +124,7 @@ def test_a_sweep_finds_each_kernel_that_is_compiled_meanwhile(monkeypatch):
     monkeypatch.setitem(vars(source), "binaries", {})
     monkeypatch.setattr(ahead, "core_count", lambda: 1)
     with ahead.compiling_meanwhile(kernel_of, arch) as start:
-        good, bad = start([(point, schedule), (point, Schedule(threads=96))])
+        good, bad = start({(point, schedule): 0, (point, Schedule(threads=96)): 1}).values()
         assert ahead.collect(kernel, arch, bad).startswith("KeyError")
         assert ahead.collect(kernel, arch, good) is None
     assert source.binaries[compilation_key(kernel[1], arch)].cubin
