@@ -4,20 +4,17 @@ Each block keeps a slice of a row in shared memory, sums its squares with a tree
 Ours also adds the sums across a cluster. Numba's simulator has no clusters, so its kernel omits that step.
 """
 
+import functools
 import gc
-import json
-import os
-import subprocess
-import sys
 import timeit
 import tracemalloc
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from numba import cuda, float32
 
+from bench.harness.pool import in_new_processes
 from bench.harness.results import Record
 from bench.harness.suite import Sharing, Suite, Task
 
@@ -125,13 +122,9 @@ def _ours(point: Point, repeats: int) -> dict[str, Any]:
 
 def _numbas(point: Point, repeats: int) -> dict[str, Any]:
     """In another process, since Numba chooses its simulator once, at import."""
-    command = [sys.executable, "-m", __name__, *map(str, (*point, repeats))]
-    environment = os.environ | {"NUMBA_ENABLE_CUDASIM": "1"}
-    return {
-        "ms": json.loads(subprocess.check_output(command, env=environment, cwd=Path(__file__).parents[1]))
-    }
+    call = functools.partial(_in_numbas_simulator, point, repeats)
+    return {"ms": in_new_processes([call], NUMBA_ENABLE_CUDASIM="1")[0]}
 
 
-if __name__ == "__main__":
-    blocks, elements, repeats = map(int, sys.argv[1:])
-    print(_milliseconds(make_run(make_kernel(cuda.jit, lambda sums: sums[0]), blocks, elements, 1), repeats))
+def _in_numbas_simulator(point: Point, repeats: int) -> list[float]:
+    return _milliseconds(make_run(make_kernel(cuda.jit, lambda sums: sums[0]), *point, 1), repeats)

@@ -1,17 +1,15 @@
-"""A process's first call, after its imports and the GPU's start-up. Run as a module, it times one."""
+"""A process's first call, after its imports and the GPU's start-up."""
 
-import os
-import subprocess
-import sys
+import functools
 import tempfile
 import time
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import torch
 
 import credit_numba as credit
 from bench.calls.warm import add_one
+from bench.harness.pool import in_new_processes
 from credit_numba import ops
 
 CALLS: dict[str, Callable[[torch.Tensor, torch.Tensor], object]] = {
@@ -22,39 +20,25 @@ CALLS: dict[str, Callable[[torch.Tensor, torch.Tensor], object]] = {
 }
 
 
-def arguments(device: str, rows: int = 64, side: int = 1024) -> tuple[torch.Tensor, torch.Tensor]:
+@functools.cache
+def _arguments(device: str) -> tuple[torch.Tensor, torch.Tensor]:
+    rows, side = (64, 1024) if device == "cuda" else (2, 64)
     return torch.randn(rows, 64 * side, device=device), torch.randn(side, side, device=device).half()
 
 
-def _milliseconds_here(name: str) -> float:
-    x, square = arguments("cuda")
+def _milliseconds(name: str, device: str) -> float:
+    x, square = _arguments(device)
     torch.cuda.synchronize()
-    print("ready", flush=True)
-    input()
     began = time.perf_counter()
     CALLS[name](x, square)
     torch.cuda.synchronize()
     return (time.perf_counter() - began) * 1e3
 
 
-def _in_new_processes(names: Sequence[str], folder: str) -> list[float]:
-    """They start up together, which is slow, and then take turns."""
-    environment, pipe = os.environ | {"CREDIT_NUMBA_CACHE": folder}, subprocess.PIPE
-    children: list[Any] = [
-        subprocess.Popen([sys.executable, "-m", __name__, name], stdin=pipe, stdout=pipe, env=environment)
-        for name in names
-    ]
-    for child in children:
-        child.stdout.readline()
-    return [float(child.communicate(b"\n")[0]) for child in children]
-
-
-def measure(names: Sequence[str]) -> list[dict[str, float]]:
+def measure(names: Sequence[str], device: str) -> list[dict[str, float]]:
     """With an empty cache, and then in another process."""
+    calls = [functools.partial(_milliseconds, name, device) for name in names]
+    start = functools.partial(_arguments, device)
     with tempfile.TemporaryDirectory() as folder:
-        compiling, loading = _in_new_processes(names, folder), _in_new_processes(names, folder)
+        compiling, loading = (in_new_processes(calls, start, CREDIT_NUMBA_CACHE=folder) for _ in range(2))
     return [{"ms": first, "cached_ms": second} for first, second in zip(compiling, loading, strict=True)]
-
-
-if __name__ == "__main__":
-    print(_milliseconds_here(sys.argv[1]))

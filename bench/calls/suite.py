@@ -34,16 +34,11 @@ class Calls(Suite):
         if part == "kernels":
             series = [kernels.SERIES[variant_of(name)][: 2 if self.is_dry else None] for name in names]
             return [{"kernels": kernels.count(ops.softmax, shapes)} for shapes in series]
-        return warm.measure(names, self.device) if part == "warm" else first.measure(names)
+        return (warm if part == "warm" else first).measure(names, self.device)
 
     def stand_ins(self) -> dict[str, Any]:
-        def in_this_process(names: Sequence[str], folder: str) -> list[float]:
-            for name in names:
-                first.CALLS[name](*first.arguments("cpu", 2, 64))
-            return [1.0] * len(names)
-
         return {
-            "bench.calls.first._in_new_processes": in_this_process,
+            "bench.calls.first.in_new_processes": lambda calls, start, **_: [call() for call in calls],
             "bench.calls.warm._CALLS": 1,
             "bench.calls.warm._ROUNDS": 1,
             "numba.cuda.as_cuda_array": lambda tensor: tensor,

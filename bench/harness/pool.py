@@ -2,11 +2,13 @@
 
 import math
 import multiprocessing
+import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection, wait
 from typing import Any, Self, TypeVar
+from unittest import mock
 
 from bench.harness.failure import Failure, report_failure
 
@@ -158,3 +160,15 @@ class Pool:
     def _replace(self, slot: int) -> None:
         self._workers[slot].end()
         self._workers[slot] = _Worker(*self._hooks)
+
+
+def in_new_processes(
+    calls: Sequence[Callable[[], Any]], start: Hook = nothing, **variables: str
+) -> list[Any]:
+    """Each call has a process with these environment variables. They start together, and take turns."""
+    with mock.patch.dict(os.environ, variables), Pool(len(calls), start) as pool:
+        pool.wait_until_started()
+        results = list(map(pool.run_alone, calls))
+    if failures := [each.reason for each in results if isinstance(each, Failure)]:
+        raise RuntimeError(failures[0])
+    return results

@@ -1,5 +1,6 @@
 import contextlib
 import fcntl
+import functools
 import os
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -8,7 +9,7 @@ from unittest import mock
 import pytest
 
 from bench.harness.failure import Failure, report_failure
-from bench.harness.pool import Pool
+from bench.harness.pool import Pool, in_new_processes
 
 # Tasks come from the standard library, which a spawned worker can import.
 
@@ -29,6 +30,13 @@ def test_a_crashed_worker_is_replaced():
 def test_run_alone_never_reuses_a_process():
     with Pool(2) as pool:
         assert len({pool.run_alone(os.getpid) for _ in range(3)}) == 3
+
+
+def test_new_processes_have_their_own_environment_and_their_failures_are_raised():
+    first, second, value = in_new_processes([os.getpid, os.getpid, functools.partial(os.getenv, "A")], A="1")
+    assert len({first, second, os.getpid()}) == 3 and value == "1" != os.getenv("A")
+    with pytest.raises(RuntimeError, match="ValueError"):
+        in_new_processes([functools.partial(int, "one")])
 
 
 def test_a_failed_item_goes_again_if_it_may():
