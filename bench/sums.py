@@ -14,7 +14,7 @@ from bench.harness.schedules import parsed, spelled
 from bench.harness.suite import Suite, Task
 from bench.harness.timing import Call, Tensors
 from bench.model.column_sums import FIT, HELD_OUT, backward_of, plan_of
-from bench.ops.check import errors_of, within_rounding
+from bench.ops.check import check_job
 from bench.ops.jobs import Job, blanks_of
 from bench.ops.suite import random_inputs
 from credit_numba import Schedule, ops
@@ -52,7 +52,7 @@ class Sums(Suite):
         inputs = random_inputs(few := Job(job.op, (2, job.shape[1])), self.device)
         for name, call in zip(task.contenders, calls, strict=True):
             with task.suspecting(name):
-                errors_of(few, [inputs], [call(*inputs)])
+                check_job(few, [inputs], [call(*inputs)])
         with gpu_lock.held():
             return self._time(task, [forward, *calls])
 
@@ -65,11 +65,9 @@ class Sums(Suite):
         forward_ms, *both_ms = map(statistics.median, timing.time_interleaved(replays, timing.SWEEP_ROUNDS))
         for record, replay, ms in zip(records, replays[1:], both_ms, strict=True):
             replay.replay_over_poison()
-            errors = errors_of(job, input_sets[-1:], replay.output_sets[-1:])
+            errors, is_accurate = check_job(job, input_sets[-1:], replay.output_sets[-1:])
             record.figures["ms"] = ms - forward_ms
-            record.failure = (
-                None if within_rounding(errors, replay.output_sets[-1]) else f"errors of {errors}"
-            )
+            record.failure = None if is_accurate else f"errors of {errors}"
         return records
 
 

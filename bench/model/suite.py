@@ -23,6 +23,7 @@ from bench.model import points, rivals, traffic
 from bench.model.functions import FUNCTIONS
 from bench.model.points import SWEPT, Case, Point
 from bench.model.sweep import inputs_of, sweep
+from bench.ops.formulas import softmax
 from bench.rows.check import check_rows
 from credit_numba import Schedule
 from credit_numba.cost.calibrate import Bench
@@ -133,21 +134,17 @@ class Model(Contest):
 
     def forms(self, point: Case, contender: str) -> list[Form]:
         if contender == "compile":
-            return [Form(compiled(_softmax), takes_turns=True)]
-        return [Form(FUNCTIONS["softmax"].op if contender == "ours" else _softmax)]
+            return [Form(compiled(softmax), takes_turns=True)]
+        return [Form(FUNCTIONS["softmax"].op if contender == "ours" else softmax)]
 
     def inputs(self, point: Any) -> Tensors:
         return inputs_of(point.point, self.device)
 
     def check(self, point: Case, contender: str, inputs: list[Tensors], outputs: list[Tensors]) -> Verdict:
         # Eager PyTorch adds up a huge row in one block, and is not held to our tolerance.
-        return check_rows(_softmax, [torch.float32], inputs, outputs, contender != "torch")
+        return check_rows(softmax, [torch.float32], inputs, outputs, contender != "torch")
 
     def stand_ins(self) -> dict[str, Any]:
         from bench.model.dry_run import STAND_INS
 
         return STAND_INS
-
-
-def _softmax(x: torch.Tensor) -> torch.Tensor:
-    return torch.softmax(x, -1)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
-from bench.harness.contest import WrongAnswerError
+from bench.harness.contest import Verdict, WrongAnswerError
 from bench.harness.timing import Tensors
 from bench.ops.forms import whole_job
 from bench.ops.formulas import FORMULAS
@@ -19,8 +19,8 @@ TOLERANCES = {torch.bfloat16: 1.25 * 2**-8, torch.float32: 1e-4}
 GROSS_ERROR = 0.25
 
 
-def errors_of(job: Job, input_sets: Sequence[Tensors], output_sets: Sequence[Tensors]) -> dict[str, float]:
-    """Each output's error in its worst element."""
+def check_job(job: Job, input_sets: Sequence[Tensors], output_sets: Sequence[Tensors]) -> Verdict:
+    """Each output's error in its worst element, and whether all are within one rounding."""
     names = OPS[job.op].outputs
     found = [tuple(output.shape) for output in output_sets[0][: len(names)]]
     if found != (expected := [job.shape_of(name) for name in names]):
@@ -35,12 +35,8 @@ def errors_of(job: Job, input_sets: Sequence[Tensors], output_sets: Sequence[Ten
         errors[name], mean = torch.stack(chunks[name]).amax(0).tolist()
         if not mean <= GROSS_ERROR:
             raise WrongAnswerError(f"{name} has a mean relative error of {mean:.2g}")
-    return errors
-
-
-def within_rounding(errors: dict[str, float], outputs: Tensors) -> bool:
-    pairs = zip(errors.values(), outputs, strict=False)
-    return all(error <= TOLERANCES[output.dtype] for error, output in pairs)
+    pairs = zip(errors.values(), output_sets[0], strict=False)
+    return errors, all(error <= TOLERANCES[output.dtype] for error, output in pairs)
 
 
 def _worst_and_mean_error(output: Tensor, truth: Tensor) -> Tensor:

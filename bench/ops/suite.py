@@ -10,7 +10,7 @@ from bench.harness.results import library_of, variant_of
 from bench.harness.suite import Task
 from bench.harness.timing import EAGER_ROUNDS, Tensors
 from bench.ops import ours
-from bench.ops.check import errors_of, within_rounding
+from bench.ops.check import check_job
 from bench.ops.forms import whole_job
 from bench.ops.formulas import FORMULAS
 from bench.ops.jobs import JOBS, OPS, Job, blanks_of
@@ -51,8 +51,7 @@ class Ops(Contest):
         return random_inputs(point, self.device)
 
     def check(self, point: Job, contender: str, inputs: list[Tensors], outputs: list[Tensors]) -> Verdict:
-        errors = errors_of(point, inputs, outputs)
-        return errors, within_rounding(errors, outputs[0])
+        return check_job(point, inputs, outputs)
 
 
 def random_inputs(job: Job, device: str) -> Tensors:

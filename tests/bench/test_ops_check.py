@@ -26,7 +26,7 @@ def inputs_and_rounded_outputs(job):
 
 
 def passes(job, inputs, outputs):
-    return check.within_rounding(check.errors_of(job, [inputs], [outputs]), outputs)
+    return check.check_job(job, [inputs], [outputs])[1]
 
 
 @pytest.mark.parametrize("op", OPS)
