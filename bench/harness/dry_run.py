@@ -11,6 +11,7 @@ from unittest import mock
 
 import torch
 
+from bench.harness.pool import nothing
 from bench.harness.timing import Call, Calls, Restore, Tensors
 
 _clock = itertools.count()
@@ -27,19 +28,15 @@ class _Event:
         return float(end.ms - self.ms)
 
 
-def capture(
-    self: Any, call: Call, input_sets: Sequence[Tensors], restore: Restore | None = None, pool: Any = None
+def _capture(
+    self: Any, call: Call, input_sets: Sequence[Tensors], restore: Restore = nothing, pool: Any = None
 ) -> None:
     """In place of a graph's `__init__`: it runs the calls once, and a replay writes their outputs again."""
-    Calls.__init__(self, call, input_sets, restore or _ignore)
+    Calls.__init__(self, call, input_sets, restore)
     Calls.run(self)
     outputs = [output.detach() for each in self.output_sets for output in each]
     copies = [output.clone() for output in outputs]
     self._graph = SimpleNamespace(replay=lambda: list(map(torch.Tensor.copy_, outputs, copies)))
-
-
-def _ignore(*arguments: Any, **options: Any) -> None:
-    pass
 
 
 def _convolution_add_relu(x: Any, weight: Any, z: Any, alpha: float, *rest: Any) -> Any:
@@ -64,30 +61,30 @@ def stand_ins(more: dict[str, Any]) -> Iterator[None]:
     idle = "synchronize empty_cache graph_pool_handle reset_peak_memory_stats set_sync_debug_mode _sleep"
     counters = "memory_allocated max_memory_allocated memory_reserved"
     replaced = {
-        **{f"torch.cuda.{name}": _ignore for name in idle.split()},
+        **{f"torch.cuda.{name}": nothing for name in idle.split()},
         **{f"torch.cuda.{name}": int for name in counters.split()},
         "torch.cuda.memory_stats": functools.partial(defaultdict, int),
         "torch.cuda.mem_get_info": lambda: (0, 0),
         "torch.cuda.Event": _Event,
-        "torch.cuda.Stream": type("Stream", (), {"cuda_stream": 0, "wait_stream": _ignore}),
+        "torch.cuda.Stream": type("Stream", (), {"cuda_stream": 0, "wait_stream": nothing}),
         "torch.cuda.stream": contextlib.nullcontext,
-        "torch.cuda.current_stream": _ignore,
+        "torch.cuda.current_stream": nothing,
         "torch.cudnn_convolution_relu": lambda *arguments: torch.conv2d(*arguments).relu(),
         "torch.cudnn_convolution_add_relu": _convolution_add_relu,
         "torch.compile": trace_only,
-        "bench.harness.inductor.make_inductor_take_turns": _ignore,
+        "bench.harness.inductor.make_inductor_take_turns": nothing,
         "bench.harness.ahead.compiling_meanwhile": lambda *arguments: contextlib.nullcontext(dict),
-        "bench.harness.ahead.collect": _ignore,
-        "bench.harness.timing.Replay.__init__": capture,
+        "bench.harness.ahead.collect": nothing,
+        "bench.harness.timing.Replay.__init__": _capture,
         "bench.harness.timing.QUIET_SECONDS": 0,
         "bench.harness.timing.EAGER_ROUNDS": 1,
         "bench.harness.timing._MOST_EAGER_CALLS": 1,
         "bench.harness.timing.REPLAY_BYTES": 1,
         # The watchdogs would end the whole process.
-        "faulthandler.dump_traceback_later": _ignore,
-        "faulthandler.cancel_dump_traceback_later": _ignore,
-        "signal.alarm": _ignore,
-        "gc.collect": _ignore,
+        "faulthandler.dump_traceback_later": nothing,
+        "faulthandler.cancel_dump_traceback_later": nothing,
+        "signal.alarm": nothing,
+        "gc.collect": nothing,
     }
     _start_dynamo()
 

@@ -17,7 +17,7 @@ Result = TypeVar("Result")
 Hook = Callable[[], object]
 
 
-def nothing() -> None:
+def nothing(*arguments: object, **options: object) -> None:
     pass
 
 

@@ -57,6 +57,9 @@ class Replay(Calls):
         super().__init__(call, input_sets, restore)
         call(*input_sets[0])
         self._graph = torch.cuda.CUDAGraph()
+        self._capture(pool)
+
+    def _capture(self, pool: Any) -> None:
         # The outer context restores the stream, which a failed capture does not. Relaxed mode
         # keeps the garbage collection of an earlier graph from invalidating this capture.
         with (

@@ -11,9 +11,10 @@ import torch
 
 from bench.harness.contest import WrongAnswerError
 from bench.harness.results import Record, library_of, variant_of
-from bench.harness.timing import Call, Calls, Tensors, time_interleaved
+from bench.harness.timing import Call, Calls, Replay, Tensors, time_interleaved
 from bench.pipelines import peers, rivals
 from bench.pipelines.points import Point, spelled
+from bench.rows.check import error_of
 from credit_numba.dispatch import libraries
 from credit_numba.gpu.device import Device
 from credit_numba.ops.pipelined.choose import choose, profile_of
@@ -30,19 +31,12 @@ _REST = 2  # before each replay, as a multiple of its length
 _HEAD_START_CYCLES = 8_000_000
 
 
-class _Graph(Calls):
-    """Unlike `Replay`, it does not empty PyTorch's cache, which would take longer than a trial."""
-
-    def __init__(self, call: Call, input_sets: Sequence[Tensors], pool: Any) -> None:
-        super().__init__(call, input_sets)
-        call(*input_sets[0])
-        self._graph = torch.cuda.CUDAGraph()
+class _Graph(Replay):
+    def _capture(self, pool: Any) -> None:
+        """On the current stream, and without emptying PyTorch's cache, which takes longer than a trial."""
         self._graph.capture_begin(pool, capture_error_mode="relaxed")
-        super().run()
+        Calls.run(self)
         self._graph.capture_end()
-
-    def run(self) -> None:
-        self._graph.replay()
 
 
 def random_inputs(point: Point, device: str) -> Tensors:
@@ -78,17 +72,17 @@ class Bench:
         self._expected = reference(*(each.double() for each in sets[0]), *point.constants)
         # Graphs share it, and it lasts as long as any of them.
         self._pool = torch.cuda.graph_pool_handle()
-        self._keeper = _Graph(lambda *inputs: inputs[0] + 0, sets[:1], self._pool)
+        self._keeper = _Graph(lambda *inputs: inputs[0] + 0, sets[:1], pool=self._pool)
 
     def _error(self, name: str, calls: Calls) -> float:
         calls.replay_over_poison()
-        error = float((calls.output_sets[0][0] - self._expected).norm() / self._expected.norm())
+        error = float(error_of(calls.output_sets[0][0], self._expected))
         if not error <= TOLERANCE:
             raise WrongAnswerError(f"{name} is wrong by {error:.3g} of the result's norm")
         return error
 
     def _quick_ms(self, name: str, call: Call) -> float:
-        graph = _Graph(call, self._sets[:_SWEPT_SETS], self._pool)
+        graph = _Graph(call, self._sets[:_SWEPT_SETS], pool=self._pool)
         self._error(name, graph)
         marks = [torch.cuda.Event(enable_timing=True) for _ in range(_SWEEP_REPLAYS + 1)]
         for mark in marks:
@@ -139,11 +133,10 @@ class Bench:
             return spelled(choice), self._planned(choice)
 
         calls = {name: form_of(name) for name in names if library_of(name) != "streams"}
-        graphs = {name: (form, _Graph(call, self._sets, self._pool)) for name, (form, call) in calls.items()}
         # Back to back, large products reach the power limit, and equal kernels then differ by 5% or more.
         cycles = int(_REST * sweep[best("stream")] / 1e3 * len(self._sets) * self._profile.clock_hz)
-        for _, graph in graphs.values():
-            graph.restore = functools.partial(torch.cuda._sleep, cycles * (not self._point.side))
+        rest = functools.partial(torch.cuda._sleep, cycles * (not self._point.side))
+        graphs = {n: (form, _Graph(call, self._sets, rest, self._pool)) for n, (form, call) in calls.items()}
         records = self._final(graphs) | (self._on_streams(best("row")) if len(calls) < len(names) else {})
         for choice, ms in sweep.items():
             if record := records.get(f"best:{choice.link}"):

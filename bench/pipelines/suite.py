@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 
-from bench.harness import dry_run
 from bench.harness.ahead import compile_ahead
 from bench.harness.gpu_lock import exit_if_hung
 from bench.harness.results import Record, library_of, variant_of
@@ -93,7 +92,6 @@ class Pipelines(Suite):
         return {
             "bench.pipelines.suite.open_device": lambda ordinal: recorder,
             "bench.pipelines.measure.planned": _on_the_cpu,
-            "bench.pipelines.measure._Graph.__init__": dry_run.capture,
             "bench.pipelines.measure._ROTATED_BYTES": 1,
         }
 
