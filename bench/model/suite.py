@@ -3,14 +3,14 @@
 import argparse
 import contextlib
 import functools
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from bench.harness.ahead import collect, compiling_meanwhile
+from bench.harness import ahead
 from bench.harness.contest import Contest, Form, Verdict
 from bench.harness.gpu_lock import exit_if_hung
 from bench.harness.inductor import compiled
@@ -22,8 +22,8 @@ from bench.harness.timing import Tensors
 from bench.model import points, rivals, traffic
 from bench.model.functions import FUNCTIONS
 from bench.model.points import SWEPT, Case, Point
-from bench.model.references import REFERENCES
 from bench.model.sweep import inputs_of, sweep
+from bench.ops.formulas import softmax
 from bench.rows.check import check_rows
 from credit_numba import Schedule
 from credit_numba.cost.calibrate import Bench
@@ -83,18 +83,16 @@ class Model(Contest):
             yield
             return
         target = target_of(open_device(0))._replace(backend=None)
-        with compiling_meanwhile(functools.partial(rivals.kernel_of, target), target.limits.target) as start:
-            paths = dict[Hashable, Path]()
+        kernel_of = functools.partial(rivals.kernel_of, target)
+        with ahead.compiling_meanwhile(kernel_of, target.limits.target) as start:
             # The first points' kernels compile while the others' are chosen.
             for some in (swept[:_FIRST_POINTS], swept[_FIRST_POINTS:]):
-                chosen, jobs = rivals.chosen([task.point for task in some], target), dict[Hashable, Any]()
-                for task, own in zip(some, chosen, strict=True):
-                    for each in [each for each in own if each.kernel not in paths]:
-                        jobs.setdefault(each.kernel, (task.point.point, each.schedule))
-                paths |= zip(jobs, start(list(jobs.values())), strict=True)
-                for task, own in zip(some, chosen, strict=True):
-                    task.binaries = {each.schedule: paths[each.kernel] for each in own}
-            print(f"{len(paths):,} kernels are compiling", flush=True)
+                chosen = dict(zip(some, rivals.chosen([task.point for task in some], target), strict=True))
+                paths = start({(t.point.point, r.schedule): r.kernel for t in some for r in chosen[t]})
+                for task, own in chosen.items():
+                    task.binaries = {each.schedule: paths[task.point.point, each.schedule] for each in own}
+            count = len({path for task in swept for path in task.binaries.values()})
+            print(f"{count:,} kernels are compiling", flush=True)
             yield
 
     def measure(self, task: Task) -> list[Record]:
@@ -111,7 +109,7 @@ class Model(Contest):
         failures = {
             plan: reason
             for plan, path in zip(plans, task.binaries.values(), strict=True)
-            if (reason := collect((plan.source, plan.kernel_arguments()), target.limits.target, path))
+            if (reason := ahead.collect((plan.source, plan.kernel_arguments()), target.limits.target, path))
         }
         with task.suspecting("ours"), exit_if_hung(_HANG_SECONDS):
             record = sweep(task.point, [plan for plan in plans if plan not in failures], self.device)
@@ -136,21 +134,17 @@ class Model(Contest):
 
     def forms(self, point: Case, contender: str) -> list[Form]:
         if contender == "compile":
-            return [Form(compiled(_softmax), takes_turns=True)]
-        return [Form(FUNCTIONS["softmax"].op if contender == "ours" else _softmax)]
+            return [Form(compiled(softmax), takes_turns=True)]
+        return [Form(FUNCTIONS["softmax"].op if contender == "ours" else softmax)]
 
     def inputs(self, point: Any) -> Tensors:
         return inputs_of(point.point, self.device)
 
     def check(self, point: Case, contender: str, inputs: list[Tensors], outputs: list[Tensors]) -> Verdict:
         # Eager PyTorch adds up a huge row in one block, and is not held to our tolerance.
-        return check_rows(REFERENCES["softmax"], [torch.float32], inputs, outputs, contender != "torch")
+        return check_rows(softmax, [torch.float32], inputs, outputs, contender != "torch")
 
     def stand_ins(self) -> dict[str, Any]:
         from bench.model.dry_run import STAND_INS
 
         return STAND_INS
-
-
-def _softmax(x: torch.Tensor) -> torch.Tensor:
-    return torch.softmax(x, -1)

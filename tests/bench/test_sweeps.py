@@ -1,8 +1,10 @@
 """The saved sweeps are the ones that the shipped models came from, and were judged by."""
 
+import contextlib
 import functools
 import math
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,7 +12,7 @@ import pytest
 from bench.harness.results import Record, Results, Run, load, save
 from bench.harness.schedules import spelled
 from bench.harness.suite import CannotRunError
-from bench.model import column_sums, points, rivals, traffic
+from bench.model import column_sums, functions, points, rivals, traffic
 from bench.pipelines import fit
 from bench.pipelines.points import LINKS, POINTS
 from bench.rows.points import WORKLOADS, Point
@@ -42,24 +44,41 @@ def test_every_choice_of_column_sums_was_timed():
         assert column_sums.plan_of(job).schedule in column_sums.seconds_at(results, job)
 
 
+@pytest.mark.parametrize("name", functions.FUNCTIONS)
+def test_each_swept_function_matches_its_reference(name):
+    torch = pytest.importorskip("torch")
+    from bench.harness.timing import as_tuple
+    from bench.model import sweep
+
+    torch.manual_seed(0)
+    point = points.Point(name, 3, 2000)
+    inputs = [0.5 + torch.rand(shape) for shape in point.shapes()]
+    checker = sweep._Checker(point, inputs, as_tuple(functions.FUNCTIONS[name].op(*inputs)))
+    assert checker.excess() <= 1
+    checker.poison()
+    assert not checker.excess() <= 1
+
+
 def test_a_sweep_finds_each_kernel_that_was_compiled_ahead(monkeypatch):
     """At this width some schedules are split and some resident, and their arguments differ."""
     pytest.importorskip("torch")
     from bench.harness import ahead
 
-    def in_this_process(compile_one, places, until):
-        return [(place, compile_one(place)) for place in places]
+    def stand_in(source, arguments, arch):
+        return id(source), str(compilation_key(arguments, arch))
 
     plan = points.Point("variance", 32, 2**21).plan(points.REFERENCE)
     kernels = [(each.source, each.kernel_arguments()) for each in map(plan.using, plan.ranking().legal)]
     for source, _ in kernels:
         monkeypatch.setitem(vars(source), "binaries", {})
         monkeypatch.setitem(vars(source), "compiled", {})
-    monkeypatch.setattr(ahead, "_compile_all", in_this_process)
-    monkeypatch.setattr(ahead, "binary_of", lambda source, *rest: (source, compilation_key(*rest)))
+    pool = mock.Mock(run_all=lambda function, jobs, until: [(job, function(job)) for job in jobs])
+    monkeypatch.setattr(ahead, "Pool", lambda *arguments: contextlib.nullcontext(pool))
+    monkeypatch.setattr(ahead, "binary_of", binary_of := mock.Mock(side_effect=stand_in))
     ahead.compile_ahead(lambda job: kernels, [0], "sm_90a", math.inf)
     keys = [(source, compilation_key(arguments, "sm_90a")) for source, arguments in kernels]
-    assert [source.binaries[key] for source, key in keys] == keys
+    assert [source.binaries[key] for source, key in keys] == [stand_in(*each, "sm_90a") for each in kernels]
+    assert binary_of.call_count == len(set(keys))
     assert len({key for _, key in keys}) > 2
 
 
@@ -105,7 +124,7 @@ def test_a_sweep_finds_each_kernel_that_is_compiled_meanwhile(monkeypatch):
     monkeypatch.setitem(vars(source), "binaries", {})
     monkeypatch.setattr(ahead, "core_count", lambda: 1)
     with ahead.compiling_meanwhile(kernel_of, arch) as start:
-        good, bad = start([(point, schedule), (point, Schedule(threads=96))])
+        good, bad = start({(point, schedule): 0, (point, Schedule(threads=96)): 1}).values()
         assert ahead.collect(kernel, arch, bad).startswith("KeyError")
         assert ahead.collect(kernel, arch, good) is None
     assert source.binaries[compilation_key(kernel[1], arch)].cubin
