@@ -57,6 +57,11 @@ def sum_of_squares(x: Any) -> Any:
     return (x * x).sum()
 
 
+@_matching(lambda x, y: (x * y).sum(-1), "weights", "weights")
+def dot(x: Any, y: Any) -> Any:
+    return x @ y
+
+
 @_matching(lambda x, weight: weight * (x / x.abs().mean(-1, True)).tanh(), "matrix", "per_column")
 def scaled_tanh(x: Any, weight: Any) -> Any:
     return np.tanh(x / np.abs(x).mean()) * weight

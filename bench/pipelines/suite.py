@@ -13,7 +13,15 @@ from bench.harness.results import Record, library_of, variant_of
 from bench.harness.suite import CannotRunError, Sharing, Suite, Task
 from bench.harness.timing import Call
 from bench.pipelines import measure, rivals
-from bench.pipelines.points import CONTENDERS, POINTS, UNFITTED, UNFITTED_CONTENDERS, Point
+from bench.pipelines.points import (
+    CONTENDERS,
+    FITTED,
+    FITTED_CONTENDERS,
+    POINTS,
+    UNFITTED,
+    UNFITTED_CONTENDERS,
+    Point,
+)
 from credit_numba.cost import devices
 from credit_numba.gpu.device import open_device
 from credit_numba.ops.pipelined.choose import choose, profile_of
@@ -33,15 +41,18 @@ _LINK_NEEDED = {"streams": "row", "streams:wait_kernel": "row", "fixed:weights_l
 class Pipelines(Suite):
     """Time cuSync's workloads under each policy, beside stream order, dependent launch and PyTorch.
 
-    The points under `unfitted` judge sync="auto" on shapes that its model was not fitted to.
+    The points under `unfitted` judge sync="auto" on shapes that its model was not fitted to, and those
+    under `fitted` are only swept.
     """
 
     sharing = Sharing.ONE_PROCESS
 
     def points(self) -> Sequence[Point]:
-        return _TINY if self.is_dry else POINTS + UNFITTED
+        return _TINY if self.is_dry else POINTS + FITTED + UNFITTED
 
     def contenders(self, point: Point) -> Sequence[str]:
+        if point.is_fitted:
+            return FITTED_CONTENDERS
         if point.op == "gated_mlp":
             return [name for name in CONTENDERS if library_of(name) in ("ours", "torch", "best")]
         return UNFITTED_CONTENDERS if point.width and point != _TINY[0] else CONTENDERS
