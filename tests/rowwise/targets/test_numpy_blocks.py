@@ -143,6 +143,26 @@ def test_a_tall_array_along_its_first_axis_needs_little_memory(kind, columns, mo
     assert peak_bytes(call) - x.nbytes * (kind != "in place") < max(x.nbytes / 5, 4 * x[:, 0].nbytes)
 
 
+@pytest.mark.parametrize(("shape", "axis"), [((128, 256), -1), ((256, 128), 0), ((2**15,), -1)])
+def test_the_gradient_of_a_long_function_takes_smaller_blocks(shape, axis, monkeypatch):
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", 2**16)
+    monkeypatch.setattr(threads, "core_count", lambda: 1)
+    for module in (blocks, function):
+        monkeypatch.setattr(module, "MOST_TEMPORARIES", 8)
+
+    def chain(x):
+        for _ in range(40):
+            x = np.where(x > 0, np.sin(x), x)  # `where` has no buffer
+        return x
+
+    x, gradient = abs(normal(*shape, dtype=np.float32)) % 3, credit.grad(credit.rowwise(chain))
+    value, expected = x.astype(np.float64), 1.0
+    for _ in range(40):
+        value, expected = np.sin(value), expected * np.cos(value)
+    np.testing.assert_allclose(gradient(x, upstream=1.0, axis=axis), expected, rtol=1e-3, atol=1e-6)
+    assert peak_bytes(lambda: gradient(x, upstream=1.0, axis=axis)) - x.nbytes < 16 * 2**16
+
+
 def test_batch_invariant_rows_have_the_same_bits_alone():
     x, invariant = np.asfortranarray(normal(300, 15)), credit.Schedule(batch_invariant=True)
     alone = [ops.layer_norm(row, schedule=invariant) for row in x[:30]]

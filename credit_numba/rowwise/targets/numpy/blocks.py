@@ -14,6 +14,8 @@ from credit_numba.rowwise.targets.numpy.tiles import Tile
 
 # Of one temporary. Smaller blocks are no quicker, and their threads would queue for the interpreter's lock.
 BLOCK_BYTES = 2**20
+# With more temporaries alive at once, each is smaller.
+MOST_TEMPORARIES = 128
 # With rows this short, NumPy's loops should run down the columns. They need so many rows to pay.
 _NARROW, _ROWS_DOWN_A_COLUMN = 16, 256
 # A block of a column-major array reads long runs of memory only if it has many rows. With fewer than the
@@ -37,6 +39,7 @@ class Blocks:
     has_sums: bool
     batch_invariant: bool
     held_bytes: int = 0  # for each row of a block, in all the temporaries that are larger than a tile
+    temporaries: int = 0  # how many are alive at once, if that is over `MOST_TEMPORARIES`
 
     def __post_init__(self) -> None:
         batch = self.batch
@@ -66,8 +69,10 @@ class Blocks:
             if (_row_stride(buffer) if by_columns else buffer.strides[-1]) not in (0, buffer.dtype.itemsize)
         }
         self.tile: Tile | None = None
-        if height * self.row_bytes > 2 * BLOCK_BYTES:
-            self.tile = Tile(max(BLOCK_BYTES // (height * _USUAL_ITEMSIZE), 1), self.order)
+        # Tiles set the order of a row's sums, and the number of temporaries can depend on its batch.
+        tile_bytes = BLOCK_BYTES if self.batch_invariant else self._block_bytes
+        if height * self.row_bytes > 2 * tile_bytes:
+            self.tile = Tile(max(tile_bytes // (height * _USUAL_ITEMSIZE), 1), self.order)
         self._run = 1
         if self.has_sums and len(self.chunks) > 1:
             self._run = min(math.ceil(_ROWS_IN_A_SUM / height), math.ceil(len(self.chunks) / _LEAST_TASKS))
@@ -75,8 +80,12 @@ class Blocks:
         # A tiled block's temporaries are large, so few are in work at once, and the other cores take tiles.
         self.most_at_once = max(self.task_count // _LEAST_TASKS, 2) if self.tile else self.task_count
 
+    @property
+    def _block_bytes(self) -> int:
+        return BLOCK_BYTES * MOST_TEMPORARIES // max(self.temporaries, MOST_TEMPORARIES)
+
     def _most_rows(self, inputs: Collection[Buffer]) -> int:
-        batch, most = self.batch, BLOCK_BYTES // max(self.row_bytes, 1)
+        batch, most = self.batch, self._block_bytes // max(self.row_bytes, 1)
         if self.is_column_major:
             share = int(_MOST_HELD_SHARE * batch.rows * self.row_bytes)
             fitting = min(_MOST_HELD_BLOCKS * BLOCK_BYTES, share) // max(self.held_bytes, 1)

@@ -1,6 +1,7 @@
 """Turns a traced graph into a list of NumPy calls, which reuse a few buffers and drop what is dead."""
 
 import functools
+import itertools
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
@@ -62,6 +63,7 @@ class Evaluation:
         self.buffers: list[tuple[int, np.dtype]] = []  # the extent and dtype of each
         self.whole_buffers: set[int] = set()  # those that hold a whole block, and not only its tiles
         self._unbuffered_bytes = 0  # of the widest row that a step allocates for itself
+        self.live_bytes = 0  # of each row, in the most temporaries that are alive at once
         outside = self._regions.get(None, [])
         per_block = [at for at in outside if at in self._varying]
         once = [at for at in outside if at not in self._varying]
@@ -116,6 +118,8 @@ class Evaluation:
         dying: dict[int, list[int]] = {}
         for each, reader in last_reader.items():
             dying.setdefault(reader, []).append(each)
+        changes = [self._bytes(at) - sum(map(self._bytes, dying.get(at, []))) for at in positions]
+        self.live_bytes = max([self.live_bytes, *itertools.accumulate(changes)])
         free: dict[tuple[int, np.dtype], list[int]] = {}
 
         def release(dead: Sequence[int]) -> None:
@@ -149,6 +153,11 @@ class Evaluation:
             made = tiled(made, self._nodes, self._graph.nodes, self._tile)
         self.whole_buffers.update(made.buffer_of.values())
         return made
+
+    def _bytes(self, position: int) -> int:
+        node = self._nodes[position]
+        is_temporary = node.is_row and position in self._varying and node.op not in SOURCES
+        return node.extent * node.dtype.itemsize if is_temporary else 0
 
     def _note_unbuffered(self, node: Node) -> None:
         if not isinstance(node.primitive, Reduce):

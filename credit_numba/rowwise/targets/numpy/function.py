@@ -21,7 +21,7 @@ from credit_numba.rowwise.frontend.arguments import Role
 from credit_numba.rowwise.frontend.chunks import Chunk, RowSum, leading_first
 from credit_numba.rowwise.ir.host_part import HostPart
 from credit_numba.rowwise.primitives.reduce import total_name
-from credit_numba.rowwise.targets.numpy.blocks import Blocks
+from credit_numba.rowwise.targets.numpy.blocks import MOST_TEMPORARIES, Blocks
 from credit_numba.rowwise.targets.numpy.evaluation import SOURCES, Evaluation, UnusualRowsError, needed
 from credit_numba.rowwise.targets.numpy.step import Values, in_full, numpy_settings
 
@@ -44,10 +44,15 @@ class NumpyFunction:
         sizes = [nodes[at].extent * nodes[at].dtype.itemsize for at in order if nodes[at].op not in SOURCES]
         row_bytes = max([batch.width * FLOAT32.itemsize, *sizes])
         self.blocks = Blocks(batch, self.names.values(), row_bytes, any(self._is_summed), batch_invariant)
-        self._blocks = {0: self.blocks}
         self.varying = {at for at, name in self.names.items() if name in self.blocks.varying}
         self.varying |= {at for at in order if nodes[at].op == "row_number"}
         self._evaluations: dict[tuple[Blocks, bool, bool], tuple[Evaluation, HostPart]] = {}
+        if len(order) > MOST_TEMPORARIES and batch.rows and batch.width:
+            # A gradient may keep a value from each step, so that of a long function needs smaller blocks.
+            temporaries = self.evaluation(self.blocks, False, True)[0].live_bytes // row_bytes
+            if temporaries > MOST_TEMPORARIES:
+                self.blocks = replace(self.blocks, temporaries=temporaries)
+        self._blocks = {0: self.blocks}
 
     def __call__(self, arguments: Mapping[str, Any], results: Sequence[Buffer], has_out: bool) -> None:
         """With `has_out`, some results are the caller's own arrays, and may replace inputs."""
