@@ -42,18 +42,24 @@ def flat_call(
     lazy = {name: _as_dask(name, value) for name, value in arguments.items() if name != OUTSIDE}
     arrays = {name: array for name, array in lazy.items() if array is not None}
     layout = function.layout(arguments | _blanks(arrays))
+    arrays = {name: graph.without_empty_chunks(array) for name, array in arrays.items()}
     arrays = {name: graph.with_whole_rows(array, layout.arguments[name]) for name, array in arrays.items()}
     if not isinstance(function, RowFunction):
         return layout, _of_whole_op(op, arguments, arrays, layout, schedule)
     if not layout.result_moves:
         return layout, _of_row_function(function, arguments, arrays, checked(schedule))
     for name, move in layout.argument_moves.items():
-        arrays[name] = move.apply(arrays[name], da.broadcast_to, da.transpose)
+        arrays[name] = move.apply(arrays[name], da.broadcast_to, _permuted)
     moved = _of_row_function(function, arguments | {"axis": -1}, arrays, checked(schedule))
     return layout, [
-        move.undo(result.astype(np.float64) if move.repeated else result, da.transpose).astype(result.dtype)
-        for result, move in zip(moved, layout.result_moves, strict=True)
+        move.undo(result.astype(np.float64) if move.repeated else result, _permuted).astype(result.dtype)
+        for result, move in zip(map(graph.without_empty_chunks, moved), layout.result_moves, strict=True)
     ]
+
+
+def _permuted(array: da.Array, order: tuple[int, ...]) -> da.Array:
+    """Its result is reshaped, and may be empty after a broadcast."""
+    return graph.without_empty_chunks(da.transpose(array, order))
 
 
 def _as_dask(name: str, value: Any) -> da.Array | None:

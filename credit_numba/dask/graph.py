@@ -31,6 +31,13 @@ def is_leading(label: int | None) -> bool:
     return label is not None and label >= 0
 
 
+def without_empty_chunks(array: da.Array) -> da.Array:
+    """An array with no elements becomes one chunk. Dask's `reshape` fails on any other empty chunk."""
+    if not array.size:
+        return da.empty(array.shape, dtype=array.dtype, chunks=tuple([(length,) for length in array.shape]))
+    return array.rechunk(tuple([tuple(filter(None, lengths)) for lengths in array.chunks]))
+
+
 def with_whole_rows(array: da.Array, labels: Labels) -> da.Array:
     """It keeps the chunks of its other axes, unless they would then pass Dask's `array.chunk-size`."""
     axes = list(zip(labels, array.chunks, strict=True))

@@ -84,6 +84,23 @@ def test_empty_chunks_and_the_other_byte_order():
     np.testing.assert_allclose(loss, (np.log(np.exp(x).sum(1)) - x.diagonal()).mean())
 
 
+@pytest.mark.parametrize("axis", [0, -1, (0, 2)])
+def test_the_empty_chunks_that_a_mask_leaves(axis):
+    x, w, keep = normal(4, 3, 2), normal(3, 1, seed=1), np.array([False, False, True, False])
+    gradient = credit.grad(credit.rowwise(lambda x, w: np.sin(x * w)), ("x", "w"))
+    lazy = da.from_array(x, (1, 2, 1))[da.from_array(keep, 1)].compute_chunk_sizes()
+    dx, dw = dask.compute(*gradient(lazy, w, upstream=1.0, axis=axis))
+    slope = np.cos(x[keep] * w)
+    np.testing.assert_allclose(dx, slope * w, strict=True)
+    np.testing.assert_allclose(dw, (slope * x[keep]).sum((0, 2))[:, None], strict=True)
+
+
+@pytest.mark.parametrize("shape", [(3, 0, 4), (0, 3, 4), (3, 4, 0)])
+def test_an_empty_array_along_several_axes(shape):
+    product = credit.rowwise(lambda x, w: x * w)
+    assert_as_whole(lambda x, w: product(x, w, axis=(1, 0)), normal(*shape), normal(1, 1), chunks=(2, 2, 2))
+
+
 @pytest.mark.parametrize("seeds", [np.array(3), np.arange(20).reshape(4, 5)])
 def test_random_numbers_do_not_depend_on_the_chunks(seeds):
     noisy = credit.rowwise(lambda x, seed: x + credit.default_rng(seed).normal(size=len(x)), per_row=["seed"])
