@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from credit_numba.dispatch.libraries import loaded_type
-from credit_numba.errors import ArgumentError, ArgumentTypeError
+from credit_numba.errors import ArgumentError, ArgumentTypeError, brief
 from credit_numba.kernel.buffer import blank
 from credit_numba.rowwise.frontend.batch import is_inside_row
 from credit_numba.rowwise.function import RowFunction
@@ -55,11 +55,13 @@ def call(op: OpBase, arguments: Arguments, schedule: Schedule | None, out: Any, 
         frames[name] = _Frame(axes, array.dims, array.coords, array)
 
     per_row = root.definition.rules.per_row_among(own)
+    differentiated = {name for each in gradients if each.origin for name in each.origin.names}
     for name, value in own.items():
         if name not in labelled:
             rows.check_plain(name, value, name in per_row)
             continue
-        if name in per_row and value.dtype.kind in "iu" and value.size > 1:  # a label for every row
+        # The ops take one value for all rows, or one for each. A gradient keeps its argument's shape.
+        if name in per_row and value.ndim and name not in differentiated:
             labelled[name] = labelled[name].expand_dims(rows.lacking_in(value))
         place(name, rows.axes_of(name, labelled[name], name in per_row))
     results: Sequence[_Frame | None] = rows.results(_blanks(own_arguments(function, root, plain)))
@@ -155,8 +157,9 @@ class _Rows:
         dim = tuple(self._sizes) if dim is ... else dim
         named = self._first.dims[-1:] if dim is None else dim if isinstance(dim, list | tuple) else [dim]
         self._row = row = tuple(named)
-        if not row or any(each not in tuple(self._sizes) for each in row) or len(set(row)) < len(row):
-            raise ArgumentError(f"dim is {dim!r}; name one or more of {tuple(self._sizes)}, each once")
+        are_known = all(isinstance(each, Hashable) and each in self._sizes for each in row)
+        if not row or not are_known or len(set(row)) < len(row):
+            raise ArgumentError(f"dim is {brief(dim)}; name one or more of {tuple(self._sizes)}, each once")
         if len(row) > 1 and not function.takes_axis:
             raise ArgumentError(
                 f"dim is {dim!r}, but {function.name} has its own parameter `axis`; "

@@ -75,6 +75,21 @@ def test_labels_and_a_mean_over_rows():
     assert_same(ops.cross_entropy(logits, target, dim="lon"), losses.mean())
 
 
+@pytest.mark.parametrize("count", [0, 1, 4])
+def test_a_value_per_row_that_lacks_a_dimension(count):
+    logits = field("lon", "time", "lat").isel(lat=slice(count))
+    target, temperature = xr.zeros_like(logits.lat, int), logits.lat
+    losses = np.log(np.exp(logits).sum("lon")) - logits.isel(lon=0, drop=True)
+    assert_same(ops.cross_entropy(logits, target, dim="lon", reduction="none"), losses)
+    assert_same(ops.filter_logits(logits, temperature, dim="lon"), logits / temperature)
+
+
+def test_the_gradient_of_such_a_value_has_its_dimensions():
+    x, scale = field("lon", "time", "lat"), field("lat", seed=1)
+    gradient = credit.grad(credit.rowwise(lambda x, scale: x.sum() * scale, per_row=["scale"]), "scale")
+    assert_same(gradient(x, scale, dim="lon"), x.sum(["lon", "time"]))
+
+
 def test_a_second_derivative():
     cube = credit.rowwise(lambda x: x**3)
     x, u, v = field("time", "lat"), field("lat", seed=1), field("lat", "time", seed=2)
@@ -98,6 +113,7 @@ def test_refusals():
     x, gradient = field("time", "lat"), credit.grad(ops.softmax)
     for error, message, call in [
         (ArgumentError, "name one or more of", lambda: ops.softmax(x, dim="day")),
+        (ArgumentError, "name one or more of", lambda: ops.softmax(x, dim=x.time)),
         (ArgumentError, "each once", lambda: ops.softmax(x, dim=["lat", "lat"])),
         (ArgumentError, "use dim=", lambda: ops.softmax(x, axis=0)),
         (ArgumentError, "use axis=", lambda: ops.softmax(x.values, dim="time")),
