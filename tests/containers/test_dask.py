@@ -149,12 +149,21 @@ def test_refusals():
         (ArgumentTypeError, "MaskedArray", lambda: ops.softmax(da.ma.masked_less(x, 0))),
         (ArgumentTypeError, "complex128", lambda: ops.softmax(x * 1j)),
         (ArgumentTypeError, "a chunk's shape", lambda: ops.softmax.explain(x)),
+        (ArgumentTypeError, "only row ops", lambda: ops.mlp(x, x, x)),
         (ArgumentError, "width 0", lambda: ops.logsumexp(x[:, :0])),
         (ArgumentError, "eps is -1", lambda: ops.layer_norm(x, eps=-1.0)),
         (ArgumentError, "target holds 6", lambda: ops.cross_entropy(x, da.arange(3, 7)).compute()),
     ]:
         with pytest.raises(error, match=message):
             call()
+
+
+def test_a_tensor_in_the_same_call_is_named():
+    torch, x = pytest.importorskip("torch"), da.ones((4, 6))
+    with pytest.raises(ArgumentTypeError, match="weight holds a tensor and x is Dask's"):
+        ops.rms_norm(x, torch.ones(6))
+    with pytest.raises(ArgumentTypeError, match="out holds a tensor and x is Dask's"):
+        ops.rms_norm(x, out=torch.ones(4, 6))
 
 
 ON_A_CLUSTER = """

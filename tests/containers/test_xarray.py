@@ -129,3 +129,11 @@ def test_refusals():
     ]:
         with pytest.raises(error, match=message):
             call()
+
+
+def test_tensors_take_neither_a_data_array_nor_dim():
+    torch = pytest.importorskip("torch")
+    with pytest.raises(ArgumentTypeError, match="w holds a tensor and x is Dask's or xarray's"):
+        weighted(field("time", "lat"), torch.ones(4), dim="time")
+    with pytest.raises(ArgumentTypeError, match="use axis="):
+        ops.softmax(torch.ones(2, 4), dim=0)

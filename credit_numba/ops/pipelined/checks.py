@@ -14,6 +14,7 @@ from credit_numba.intrinsics.convert import FLOAT32, HALF_DTYPES
 from credit_numba.intrinsics.vector import VECTOR_BYTES
 from credit_numba.kernel.buffer import Buffer
 from credit_numba.ops.pipelined.workload import STATISTICS
+from credit_numba.rowwise.runtime import containers
 
 _VECTOR_ELEMENTS = 8
 # The copy engine takes 32-bit coordinates.
@@ -36,6 +37,10 @@ def take(given: dict[str, Any]) -> dict[str, Buffer]:
     named: dict[str, Buffer] = {}
     for name, value in given.items():
         if (array := describe_input(name, value)) is None:
+            if containers.has_dask({name: value}) or containers.has_xarray({name: value}):
+                raise ArgumentTypeError(
+                    f"{name} is Dask's or xarray's, which only row ops take; pass np.asarray({name})"
+                )
             raise ArgumentTypeError(f"{name} is a {type(value).__name__}; pass {ANY_ARRAY}")
         if getattr(value, "requires_grad", False) and sys.modules["torch"].is_grad_enabled():
             refuse_gradients([name], [value])
