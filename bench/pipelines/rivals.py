@@ -73,9 +73,7 @@ def with_new_kernels(jobs: list[tuple[Point, Choice]]) -> list[tuple[Point, Choi
     """Planning every job would take longer than compiling the few kernels that they share."""
     firsts: dict[tuple[Any, ...], tuple[Point, Choice]] = {}
     for point, choice in jobs:
-        is_first_launch = choice.link == "dependent" and choice.first.splits == choice.second.splits == 1
         traits = point.op, point.width, choice.link in ("row", "tile"), choice.loads_weights_first
-        traits += (is_first_launch,)
         for stage, tiling in enumerate(choice[:2]):
             kernel = stage, tiling._replace(splits=min(2, tiling.splits)), *traits
             firsts.setdefault(kernel, (point, choice))

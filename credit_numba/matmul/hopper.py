@@ -8,7 +8,6 @@ import numpy as np
 from credit_numba.collectives.reduce import sync_block
 from credit_numba.intrinsics import fence, mbarrier, warpgroup
 from credit_numba.intrinsics.arithmetic import minimum, where
-from credit_numba.intrinsics.asynchronous import prefetch
 from credit_numba.intrinsics.control import either, loop, repeat, when
 from credit_numba.intrinsics.fragments import Fragment, zeros
 from credit_numba.intrinsics.indices import divide
@@ -150,7 +149,7 @@ class WarpgroupLoop:
         when(elect() > 0, fill_all)
 
     def _fill_and_join(self, work: Work, fill: Callable[[Any, Any], None], join: Callable[[], None]) -> None:
-        """A first stage may join by waiting for the reset alone, and then starts a lap of loads first."""
+        """The first stage of a pipeline joins by waiting for the reset, so it starts a lap of loads first."""
         middle = work.first_k_tile
         if not self._variant.awaits:
             middle = minimum(middle + self._variant.stages, work.end_k_tile)
@@ -175,17 +174,7 @@ class WarpgroupLoop:
                 self._await_a(work, first)
             self._fill(work, shared, (variant.rows, variant.columns), load, first, end)
 
-        if variant.is_convolution:
-            self._prefetch_filters(work, weights[0][0])
         self._fill_and_join(work, fill, join)
-
-    def _prefetch_filters(self, work: Work, w: Any) -> None:
-        """The blocks that share filters fetch them to L2, since a ring is too short for memory's latency."""
-        variant, sizes = self._variant, work.sizes
-        sharers, words = divide(sizes.m - 1, variant.rows)[0] + 1, variant.taps * (sizes.channels // 2)
-        first = work.left + divide(work.top, variant.rows)[0] + work.lane * sharers
-        end = where(work.first_k_tile < 1, minimum(work.left + variant.columns, sizes.n), first)
-        loop(first, end, WARP_SIZE * sharers, lambda row, _: prefetch(window(w[row], 0, words, True)))
 
     def _load_a(self, work: Work, a: Any, shared: Any, join: Callable[[], None]) -> None:
         variant = self._variant

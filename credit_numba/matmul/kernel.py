@@ -6,7 +6,6 @@ from typing import Any
 from numba import cuda, int32
 
 from credit_numba.collectives.reduce import sync_block
-from credit_numba.intrinsics import dependent_launch
 from credit_numba.intrinsics.arithmetic import maximum, minimum
 from credit_numba.intrinsics.control import when
 from credit_numba.intrinsics.definition import macro
@@ -54,8 +53,6 @@ def _run_thread(
     writer = Writer(variant, work, addends)
 
     def prepare() -> None:
-        if variant.awaits == "stream":
-            dependent_launch.wait_for_previous_kernel()
         writer.preload(products.strip_origins(warp)[0], lambda: join(context))
 
     sums = products.accumulate(work, a, w, lambda: join(context), prepare)

@@ -97,7 +97,7 @@ class MatmulStage(AnyStage):
     ) -> None:
         assert tiling.splits <= shape.k_tiles, "every split needs a k tile"
         self.name, self.arguments, self.order = name, arguments, order
-        self.outputs, self.awaits_stream = arguments[2:4], source.awaits == "stream"
+        self.outputs = arguments[2:4]
         self.tiles, self.splits = tiling.tiles(shape.m, shape.n), tiling.splits
         self.own_counters = math.prod(self.tiles) if self.splits > 1 else 0
         self.sums_of_splits = blank(

@@ -16,9 +16,8 @@ STRIP_ROWS, STRIP_COLUMNS, STRIP_VALUES = 16, 64, 32
 PADDED_ROW_WORDS = 36
 FILTER_SIDE = 3
 
-# What a stage's input waits for: nothing, the whole of the previous stage, or the tiles that it reads.
-# A first stage that starts early waits for the stream's earlier work, which may have written any operand.
-Awaits = Literal["stream", "kernel", "tiles"] | None
+# What a stage's input waits for: nothing, the whole of the previous kernel, or the tiles that it reads.
+Awaits = Literal["kernel", "tiles"] | None
 
 
 class Tiling(NamedTuple):

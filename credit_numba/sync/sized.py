@@ -95,11 +95,9 @@ class Sized:
         report = station.report.buffer if station.report else blank((0,), INT64)
         copied = tuple(map(np.int64, self.tables.copied))
         labels = [np.int64(label.number) for label in self.labels]
-        # The first stage may overlap the reset, but the caller's work only if it waits for that itself.
-        # Nothing of ours follows the last.
-        may_overlap = bool(counters.size) or self.stages[0].awaits_stream
+        # The first stage may overlap the reset, but not the caller's work. Nothing of ours follows the last.
         starts_early = [
-            may_overlap and backend.limits.has_clusters and mode != "streams" and not copied,
+            bool(counters.size) and backend.limits.has_clusters and mode != "streams" and not copied,
             *[mode == "dependent" and number not in held for number in range(1, len(self.stages))],
             False,
         ]

@@ -41,7 +41,6 @@ class AnyStage(abc.ABC):
     splits: int = 1
     posts_per_tile: int = 1
     takes_tickets: bool = True
-    awaits_stream: bool = False  # it touches nothing until the stream's earlier work has ended
     most_consumers: int | None = None
     own_counters: int = 0  # which start each call at zero
     tile_height: int | None = None  # the rows of its results in each tile, if the stage itself decides that

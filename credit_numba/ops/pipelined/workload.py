@@ -7,7 +7,7 @@ from credit_numba import sync
 from credit_numba.kernel.limits import Limits
 from credit_numba.matmul.attention import QUERIES, SLICES
 from credit_numba.matmul.attention_stage import AttentionStage, Heads
-from credit_numba.matmul.stage import Input, MatmulStage, Shape, has_warpgroups
+from credit_numba.matmul.stage import Input, MatmulStage, Shape
 from credit_numba.matmul.variant import Awaits, Epilogue, Tiling
 from credit_numba.sync.orders import Order
 from credit_numba.sync.policies import Policy
@@ -108,10 +108,7 @@ def stages_of(workload: Workload, choice: Choice, limits: Limits) -> Stages:
     elif first_shape.image:
         policy = (_Conv2DRows if by_row else sync.Conv2D)(*first_shape.image, choice.first.rows)
     arguments = ("x", "w1", "h", "sums1", *workload.extras(1))
-    # With counters to reset, the first stage overlaps that instead.
-    is_first_launch = choice.link == "dependent" and choice.first.splits == choice.second.splits == 1
-    start = Input("stream" if is_first_launch and has_warpgroups(limits) else None)
-    first = MatmulStage("first product", arguments, first_shape, choice.first, order, epilogues[0], start)
+    first = MatmulStage("first product", arguments, first_shape, choice.first, order, epilogues[0])
     columns = choice.first.columns // 2 if first_shape.is_gated else choice.first.columns
     source, middle = tiles_of(first_shape, choice.first.rows, columns), None
     if heads is not None:

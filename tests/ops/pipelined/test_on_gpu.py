@@ -6,9 +6,7 @@ import sys
 
 import numpy as np
 import pytest
-from numba import cuda
 
-import credit_numba as credit
 from credit_numba.dispatch.libraries import describe
 from credit_numba.matmul.variant import Tiling
 from credit_numba.ops.pipelined.workload import Choice
@@ -123,24 +121,3 @@ def test_a_graph_of_a_first_call_keeps_its_own_maps_and_tables():
     other.copy_(x)
     graph.replay()
     case.check(y.cpu().numpy())
-
-
-@credit.jit
-def copy_late(source, target):
-    credit.grid.launch_dependents()
-    cuda.nanosleep(200_000)
-    for at in range(cuda.threadIdx.x, len(source), cuda.blockDim.x):
-        target[at] = source[at]
-
-
-@pytest.mark.parametrize("name", ["x", "w1", "w2", "bias1"])
-def test_a_call_that_starts_early_waits_for_its_operands(name):
-    case = conv_case(2, 8, 8, 64, 64, 64).having("bias1")
-    named = dict(zip(("x", "w1", "w2"), case.arrays, strict=True)) | case.options
-    named = {key: torch.from_numpy(each).cuda() for key, each in named.items()}
-    words = named[name].view(-1).view(torch.int32)
-    values = words.clone()
-    for _ in range(5):
-        named[name].fill_(torch.nan)
-        copy_late[1, 256](values, words)
-        case.check(case.op(**named).cpu().numpy())

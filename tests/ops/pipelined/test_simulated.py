@@ -1,16 +1,13 @@
 """Each op's kernels over random shapes, interleavings and device sizes, and mistakes to catch."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from numba import cuda
 
 import credit_numba as credit
 from credit_numba import ops, sync
-from credit_numba.matmul import attention, awaiting, kernel
+from credit_numba.matmul import attention, awaiting
 from credit_numba.matmul.stage import MatmulStage, Shape
 from credit_numba.matmul.variant import Tiling
 from credit_numba.ops.pipelined.workload import Choice
@@ -113,36 +110,3 @@ def test_a_clustered_softmax_starts_on_the_rows_that_a_product_has_finished(back
     pipeline(x=x, w=w, h=y.copy(), y=y, sums=np.empty(0, np.float32))
     weights = np.exp(x.astype(np.float64) @ w.astype(np.float64).T)
     np.testing.assert_allclose(y, weights / weights.sum(1, keepdims=True), 3e-3)
-
-
-@credit.jit
-def copy_after_triggering(source, target):
-    credit.grid.launch_dependents()
-    for at in range(cuda.threadIdx.x, len(source), cuda.blockDim.x):
-        target[at] = source[at]
-
-
-def follow_a_kernel_that_writes(name):
-    case = conv_case(1, 2, 3).having("bias1", "residual")
-    array, expected = (
-        (dict(zip(("x", "w1", "w2"), case.arrays, strict=True)) | case.options)[name],
-        case.expected(),
-    )
-    values, array[...] = array.copy(), np.nan
-    with credit.simulate() as simulation:
-        stream = simulation.stream()
-        simulation.stream = lambda: stream  # which the pipeline then takes too
-        copy_after_triggering[1, 32, stream](values.view(np.uint32).ravel(), array.view(np.uint32).ravel())
-        y = case.run(small("dependent"))
-    case.check(y, expected)
-
-
-@pytest.mark.parametrize("name", ["x", "w1", "w2", "bias1", "residual"])
-def test_a_first_stage_that_starts_early_reads_what_the_last_kernel_wrote(name):
-    follow_a_kernel_that_writes(name)
-
-
-def test_a_first_stage_that_starts_early_and_reads_its_bias_at_once_races(monkeypatch):
-    monkeypatch.setattr(kernel, "dependent_launch", SimpleNamespace(wait_for_previous_kernel=lambda: None))
-    with pytest.raises(credit.RaceError, match="copy_after_triggering"):
-        follow_a_kernel_that_writes("bias1")
