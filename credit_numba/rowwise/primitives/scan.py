@@ -28,6 +28,7 @@ from credit_numba.rowwise.primitives.reduce import identity
 from credit_numba.rowwise.primitives.window import shifted
 
 State = tuple[Any, ...]  # its last member is the scan's value
+_RUNS_AT_ONCE = 8  # that a lane loads the totals of
 _INSTRUCTIONS = {"logaddexp": 120, "linear": 24}
 
 
@@ -167,6 +168,8 @@ class LaneScan(LaneStep):
         neutral = _neutral(self.kind, scalar_dtype(elements.values[0][0]))
         running = list(itertools.accumulate(elements.values[::direction], combine))
         own = running[-1] if elements.is_real is None else _either(elements.is_real, running[-1], neutral)
+        if lanes.size == 1:
+            return [combine(state, each)[-1] for each in running][::direction], combine(state, own)
         before = lanes.place if direction > 0 else lanes.size - 1 - lanes.place
         so_far = scan_lanes(own, combine, lanes.mask, lanes.lane, before, lanes.size, direction)
         prefix = combine(
@@ -256,13 +259,17 @@ class _Carrying(Collector):
         if self.is_idle:
             return self.start
         slots, lanes, dtype = self._site.arrays["run_totals"], self._site.lanes, self._site.room.dtype
-        in_order = replace(self._scan, direction=1)
+        in_order, room = replace(self._scan, direction=1), self._site.room
+        # Each step waits for its loads, and a split row has thousands of runs.
+        count = _RUNS_AT_ONCE if room.is_split else 1
+
+        def total_of(run: Any) -> State:
+            at = minimum(run, self._place - 1)
+            total = tuple([cast(slots[at, member], dtype) for member in range(len(self.start))])
+            return _either(run < self._place, total, self.start)
 
         def add_runs(first: Any, state: Any) -> Any:
-            at = minimum(first + lanes.place, self._place - 1)
-            total = tuple([cast(slots[at, member], dtype) for member in range(len(self.start))])
-            return in_order.across_lanes(
-                lanes, Elements(None, [total], first + lanes.place < self._place), state
-            )[1]
+            totals = [total_of(first + lanes.place * count + step) for step in range(count)]
+            return in_order.across_lanes(lanes, Elements(None, totals, None), state)[1]
 
-        return loop(0, self._place, WARP_SIZE, add_runs, self.start)
+        return loop(0, self._place, WARP_SIZE * count, add_runs, self.start)

@@ -64,7 +64,7 @@ class Passes:
         self.values, self.split = values, kernel.extent.split if variant.split > 1 else 1
         self._barriers = TableBarriers(variant)
         run, lane = min(WARP_SIZE, variant.team), lane_number() if self.program.ordered_domains else None
-        mask = team_mask(run) if lane is not None and run < WARP_SIZE else ALL_LANES
+        mask = team_mask(run) if lane is not None and variant.teams_may_diverge else ALL_LANES
         tables = [self._table(number) for number in range(len(self.program.tables.slots))]
         self.sweeper = Sweeper(
             self.program, row.slices, tables, Lanes(lane, kernel.thread & run - 1, run, mask), values

@@ -121,6 +121,17 @@ class Variant:
         return self.threads // self.rows_per_block
 
     @property
+    def teams_may_diverge(self) -> bool:
+        """Then each of a warp's teams shuffles under its own mask, and the hardware takes them in turn."""
+        if self.team >= WARP_SIZE:
+            return False
+        has_loop = self.loops or any(each.iteration for each in self.program.all_passes)
+        # Rows with edges differ in their numbers of vectors.
+        is_uneven = self.addressing.has_edges and not self.unrolled_vectors
+        others = any(each.has_edges for each in self.addressing.others)
+        return self.is_fallback or has_loop or is_uneven or others
+
+    @property
     def workers_per_block(self) -> int:
         """A worker takes its rows in turn, and keeps their column sums."""
         return self.rows_per_block
