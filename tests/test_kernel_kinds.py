@@ -6,6 +6,7 @@ from scipy import special
 
 import credit_numba as credit
 from credit_numba import Schedule, ops
+from credit_numba.matmul.stage import with_patches
 from credit_numba.matmul.variant import Tiling
 from credit_numba.ops.pipelined.workload import Choice
 from tests.support.pipelined import attention_case, conv_case, mlp_case
@@ -92,3 +93,9 @@ def test_a_channels_last_group_norm(schedule):
 def test_a_pipeline(case, link, splits):
     tiling = Tiling(64, 64, splits, 2)
     case.check(case.run(Choice(tiling, tiling, 64, link)))
+
+
+def test_a_cluster_with_patches():
+    case = conv_case(2, 5, 7, 328, 72, 8).having("bias1")
+    tilings = [with_patches(Tiling(64, 64, 2, 3), shape) for shape in case.problem.workload[:2]]
+    case.check(case.run(Choice(*tilings, 1, "dependent")))

@@ -10,6 +10,7 @@ from scipy.optimize import least_squares
 Sweep = tuple[np.ndarray, Callable[[Any], np.ndarray]]
 
 _FOCUS = 4  # how much more the likely choices count
+_SOFTNESS, _REGRET = 0.01, 4  # of a soft choice by the predictions, and the weight of what it loses
 
 
 def fitted(
@@ -37,6 +38,8 @@ def fitted(
             weights = np.minimum(1, measured.min() / np.minimum(measured, predicted)) ** _FOCUS
             misses = np.log(predicted / measured)
             errors.append((misses - forgiven * np.average(misses, weights=weights**2)) * weights)
+            chances = (predicted.min() / predicted) ** (1 / _SOFTNESS)
+            errors.append([_REGRET * np.average(np.log(measured / measured.min()), weights=chances)])
         return np.concatenate([*errors, prior * (logarithms - guesses)])
 
     return constants(least_squares(residuals, guesses, **stop).x)

@@ -114,8 +114,8 @@ CONTENDERS = (
 
 
 def spelled(choice: Choice) -> str:
-    """Each product's rows x columns / splits / stages, the rows in a band, and what a stage waits for."""
-    first, second = ("{}x{}/{}/{}".format(*tiling) for tiling in choice[:2])
+    """Each product's rows x columns / splits / stages and any patches, the rows in a band, and the link."""
+    first, second = ("/".join(map(str, filter(None, each))).replace("/", "x", 1) for each in choice[:2])
     return f"{first} {second} {choice.band} {choice.link}"
 
 

@@ -14,7 +14,7 @@ from credit_numba.ops.pipelined.choose import choose, model_for, overlapping, ra
 from credit_numba.ops.pipelined.plan import Plan
 from credit_numba.ops.pipelined.workload import Choice
 
-_MOST_TILINGS, _CROSSED, _OVERLAPPED = 12, 3, 8
+_MOST_TILINGS, _CROSSED, _OVERLAPPED = 16, 3, 8
 
 
 def fixed_tiling(point: Point, profile: Profile) -> Tiling:
@@ -44,6 +44,7 @@ def any_tiles(point: Point, profile: Profile) -> list[Choice]:
     if workload.first.m > band and not point.side:
         choices += [Choice(*pair, workload.first.m, "stream") for pair in crossed]
     choices += [Choice(*pair, band, "dependent") for pair in crossed]
+    firsts, seconds = (ranked(model, shape, awaits_tiles=True) for shape in workload[:2])
     for link in ("row", "tile"):
         choices += [choice for _, choice in overlapping(model, workload, link)[:_OVERLAPPED]]
         choices += [Choice(*pair, band, link) for pair in zip(firsts[:_CROSSED], seconds, strict=False)]
@@ -75,6 +76,6 @@ def with_new_kernels(jobs: list[tuple[Point, Choice]]) -> list[tuple[Point, Choi
     for point, choice in jobs:
         traits = point.op, point.width, choice.link in ("row", "tile"), choice.loads_weights_first
         for stage, tiling in enumerate(choice[:2]):
-            kernel = stage, tiling._replace(splits=min(2, tiling.splits)), *traits
+            kernel = stage, tiling._replace(splits=min(2, tiling.splits), band=0), *traits
             firsts.setdefault(kernel, (point, choice))
     return list(firsts.values())

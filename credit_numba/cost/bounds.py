@@ -15,7 +15,9 @@ from credit_numba.cost.terms import (
     soft_maximum,
     wave_signs,
 )
-from credit_numba.kernel.limits import KIB, LINE_BYTES, WARP_SIZE
+from credit_numba.kernel.limits import KIB, LINE_BYTES, SECTOR_BYTES, WARP_SIZE
+
+_SECTORS_IN_A_LINE = LINE_BYTES // SECTOR_BYTES
 
 
 class Constants(NamedTuple):
@@ -28,6 +30,7 @@ class Constants(NamedTuple):
     per_step_operation: float = 0.7
     per_step_row_operation: float = 1.5
     per_half_conversion: float = 2
+    per_scanned_tile_vector: float = 20
     per_wide_access: float = 10
     per_narrow_access: float = 20
     per_staged_access: float = 3
@@ -84,6 +87,7 @@ class Constants(NamedTuple):
     port_narrow: float = 1.2
     port_partial_lines: float = 0.4
     port_partial_stores: float = 0.4
+    port_partial_sectors: float = 1
     port_replay: float = 0.8
     l2_reach: float = 1.4  # how much of L2 the rows in flight may fill, and still be found there
     l2_store_pressure: float = 1.4
@@ -171,8 +175,6 @@ class Bounds:
         """What the correction sees."""
         features, fill = self.features, self.occupancy
         holds = features.held_vectors > 0
-        # A few rows' selection gains little from more multiprocessors, unless it then writes the rows too.
-        selects = (features.step_stages > 0) & (features.is_ordered == 0)
         logarithms = [
             self.seconds,
             fill.blocks_per_multiprocessor,
@@ -215,7 +217,8 @@ class Bounds:
             fill.is_staged,
             features.has_edges,
             features.narrow_accesses > 0,
-            selects & (features.written_bytes >= 1) & (2 * features.rows <= self._profile.multiprocessors),
+            # A selection gains little from more multiprocessors, unless it then writes the rows too.
+            (features.step_stages > 0) * (1 - features.is_ordered) * np.minimum(1, features.written_bytes),
         ]
         return [*np.log(logarithms), *plain]
 
@@ -253,6 +256,7 @@ class Bounds:
         return np.where(features.is_full > 0, k.branchless, 1) * (
             features.lanes * (per_element + converted + k.per_narrow_access * features.narrow_accesses)
             + k.per_staged_access * features.staged_accesses
+            + k.per_scanned_tile_vector * features.is_ordered * (features.held_vectors == 0)
             + k.per_wide_access * features.wide_accesses
             + k.per_summed_byte * features.sums_in_memory * features.summed_bytes * features.lanes
         )
@@ -325,6 +329,7 @@ class Bounds:
         through_port = (
             k.port_store * features.written_bytes
             + k.port_narrow * features.narrow_accesses
+            + k.port_partial_sectors * features.written_bytes * (self.partial_lines > _SECTORS_IN_A_LINE - 1)
             + self.partial_lines
             * (
                 k.port_partial_lines * (features.read_bytes + features.reread_bytes)

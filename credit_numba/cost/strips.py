@@ -38,10 +38,12 @@ class StripConstants(NamedTuple):
     issued_per_cycle: float = 0.8
     # Cycles
     per_line: float = 1
+    per_broken_line: float = 1  # more, where a strip has many short runs
     per_instruction: float = 2
     block_start: float = 700
     block_barrier: float = 150
     collect: float = 300
+    per_gathered_word: float = 0.3  # that a block sends to its peers
     # Multiples of a plain kernel's instructions
     online: float = 2
     rescaling: float = 0.3
@@ -148,7 +150,9 @@ class StripBounds:
             f.threads
             * self._vectors
             * (
-                k.per_line * f.lines / (WARP_SIZE * profile.clock_hz)
+                (k.per_line + k.per_broken_line * np.log2(f.strip / f.run))
+                * f.lines
+                / (WARP_SIZE * profile.clock_hz)
                 + f.lanes * self._sector_bytes(k.port, k.port_store) / profile.multiprocessor_bandwidth
             )
         )
@@ -185,6 +189,9 @@ class StripBounds:
             f.cluster,
             f.threads,
             f.split,
+            f.lanes,
+            f.read_bytes * f.lanes + 1,
+            1 + f.lines,
         ]
         plain = [
             *self.limits / self.seconds,
@@ -196,6 +203,7 @@ class StripBounds:
             f.cluster > 1,
             f.split > 1,
             f.is_online,
+            f.is_copied,
             self._straddled,
             f.run < f.strip,
             f.written_bytes > 0,
@@ -266,4 +274,5 @@ class StripBounds:
             + k.collect * collections * self._collected_batches()
             + k.block_barrier * (f.stages + collections) * (self._layers > 1)
             + (f.cluster > 1) * (f.stages + 1) * exchange
+            + k.per_gathered_word * (f.cluster - 1) * f.strip * f.words
         )

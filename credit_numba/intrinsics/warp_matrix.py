@@ -21,6 +21,12 @@ def to_fragments(rows: np.ndarray) -> np.ndarray:
     return rows.reshape(2, 8, -1, 4, 2).transpose(1, 3, 2, 0, 4).reshape(32, -1)
 
 
+def from_fragments(lanes: Any, dtype: np.dtype) -> np.ndarray:
+    """The 16 × 16 left operand of a product, from each lane's four words."""
+    halves = np.array(lanes, np.uint32).view(dtype).astype(np.float32)
+    return halves.reshape(8, 4, 2, 2, 2).transpose(3, 0, 2, 1, 4).reshape(16, 16)
+
+
 def _emit_load_matrices(code: Emitter, words: Value, index: Any, transposed: bool = False) -> Fragment:
     ptx = f"ldmatrix.sync.aligned.m8n8.x4{'.trans' * transposed}.shared.b16 {register_list(0, 4)}, [$4];"
     return code.asm(ptx, [code.shared_address(words, index, False)], [types.uint32] * 4, convergent=True)
@@ -54,9 +60,8 @@ def multiply(sums: Fragment, a: Fragment, b: Fragment, dtype: np.dtype) -> Fragm
     """
 
     def product(lanes: list[Any]) -> np.ndarray:
-        addends, *operands = zip(*lanes, strict=True)
-        left, right = (np.array(words, np.uint32).view(dtype).astype(np.float32) for words in operands)
-        left = left.reshape(8, 4, 2, 2, 2).transpose(3, 0, 2, 1, 4).reshape(16, 16)
+        addends, lefts, rights = zip(*lanes, strict=True)
+        left, right = from_fragments(lefts, dtype), np.array(rights, np.uint32).view(dtype).astype(np.float32)
         right = right.reshape(8, 4, 2, 2).transpose(0, 2, 1, 3).reshape(8, 16)
         return np.array(addends, np.float32) + to_fragments(left @ right.T)
 

@@ -39,12 +39,16 @@ def describe(tile: Array) -> Any:
     return shared_address(tile) // DESCRIPTOR_UNIT & ADDRESS_MASK
 
 
-def _in_place(code: Emitter, ptx: str, sums: Fragment, descriptors: Sequence[Any] = ()) -> Fragment:
+def _in_place(
+    code: Emitter, ptx: str, sums: Fragment, descriptors: Sequence[Any] = (), held: Fragment = ()
+) -> Fragment:
     """`sums` are both the first operands and the results, in the same registers."""
     count = len(sums)
-    operands = [code.value(each, types.int64).llvm for each in descriptors]
+    operands = [code.value(each).llvm for each in held]
+    operands += [code.value(each, types.int64).llvm for each in descriptors]
     operands += [code.value(each).llvm for each in sums]
-    constraints = [*["=f"] * count, *["l"] * len(descriptors), *map(str, range(count)), "~{memory}"]
+    inputs = [*["r"] * len(held), *["l"] * len(descriptors), *map(str, range(count))]
+    constraints = [*["=f"] * count, *inputs, "~{memory}"]
     results = ir.LiteralStructType([ir.FloatType()] * count)
     signature = ir.FunctionType(results, [operand.type for operand in operands])
     instruction = ir.InlineAsm(signature, ptx, ",".join(constraints), side_effect=True)
@@ -58,16 +62,20 @@ def fence(sums: Fragment) -> Fragment:
     return thread().warpgroup().fence(sums)
 
 
-def _emit_multiply(code: Emitter, sums: Fragment, a: Any, b: Any, dtype: np.dtype) -> Fragment:
+def _product(sums: Fragment, dtype: np.dtype) -> str:
     count, half = len(sums), PTX_HALF_TYPES[dtype]
+    return f"wgmma.mma_async.sync.aligned.m64n{2 * count}k16.f32.{half}.{half} {register_list(0, count)}"
+
+
+def _descriptor(start: Any) -> Any:
+    """Only the low word varies, which halves the arithmetic between two products."""
+    return ((start + _LAYOUT % 2**32) & (2**32 - 1)) + (_LAYOUT >> 32 << 32)
+
+
+def _emit_multiply(code: Emitter, sums: Fragment, a: Any, b: Any, dtype: np.dtype) -> Fragment:
     # The constants: add to the accumulators, negate neither operand, and transpose neither.
-    ptx = (
-        f"wgmma.mma_async.sync.aligned.m64n{2 * count}k16.f32.{half}.{half} "
-        f"{register_list(0, count)}, ${count}, ${count + 1}, 1, 1, 1, 0, 0;"
-    )
-    # Only the low word varies, which halves the arithmetic between two products.
-    low, high = _LAYOUT % 2**32, _LAYOUT >> 32 << 32
-    return _in_place(code, ptx, sums, [((start + low) & (2**32 - 1)) + high for start in (a, b)])
+    ptx = f"{_product(sums, dtype)}, ${len(sums)}, ${len(sums) + 1}, 1, 1, 1, 0, 0;"
+    return _in_place(code, ptx, sums, [_descriptor(a), _descriptor(b)])
 
 
 @lowered_by(_emit_multiply)
@@ -77,6 +85,17 @@ def multiply(sums: Fragment, a: int, b: int, dtype: np.dtype) -> Fragment:
     Each warp holds 16 rows, laid out as a run of `mma.sync` accumulators from left to right.
     """
     return thread().warpgroup().multiply(sums, int(a) + _LAYOUT, int(b) + _LAYOUT, dtype)
+
+
+def _emit_multiply_held(code: Emitter, sums: Fragment, a: Fragment, b: Any, dtype: np.dtype) -> Fragment:
+    ptx = f"{_product(sums, dtype)}, {register_list(len(sums), len(a))}, ${len(sums) + len(a)}, 1, 1, 1, 0;"
+    return _in_place(code, ptx, sums, [_descriptor(b)], a)
+
+
+@lowered_by(_emit_multiply_held)
+def multiply_held(sums: Fragment, a: Fragment, b: int, dtype: np.dtype) -> Fragment:
+    """`multiply` with each warp's 16 × 16 of `a` in registers, as for `mma.sync`, loaded before `fence`."""
+    return thread().warpgroup().multiply(sums, tuple(a), int(b) + _LAYOUT, dtype)
 
 
 @intrinsic(types.void(), "wgmma.commit_group.sync.aligned;", convergent=True)

@@ -41,7 +41,7 @@ _GROUP_WARPS, _GROUP_ROWS = 4, 64
 _LOADERS = 2
 _STAGE_MASK = 15  # it shows the compiler that a stage's number is small
 _STEP_BYTES = 32  # of each row, in one wgmma
-_BARRIER = np.dtype(np.uint64)
+BARRIER = np.dtype(np.uint64)
 
 
 def _in_gated_strips(sums: Fragment) -> Fragment:
@@ -58,8 +58,9 @@ class WarpgroupLoop:
 
     def __init__(self, variant: Variant, shared_offset: int) -> None:
         self._variant, self._offset = variant, shared_offset
-        self._stage_bytes = (variant.rows + variant.columns) * BOX_ROW_BYTES
-        self._barrier_bytes = variant.stages * _BARRIER.itemsize
+        self._rows_of_a = 0 if variant.has_patches else variant.rows  # in a stage
+        self._stage_bytes = (self._rows_of_a + variant.columns) * BOX_ROW_BYTES
+        self._barrier_bytes = variant.stages * BARRIER.itemsize
         self.warps = variant.writer_warps + _LOADERS
         ring_bytes = variant.stages * self._stage_bytes
         self.shared_end = shared_offset + 2 * self._barrier_bytes + SWIZZLE_ALIGNMENT + ring_bytes
@@ -74,8 +75,8 @@ class WarpgroupLoop:
         """The last two warps `join`, load, and get zeros. The others `prepare`, which joins too."""
         variant = self._variant
         weights = w if variant.is_gated else (w,)
-        full = dynamic_shared(self._offset, (variant.stages,), _BARRIER, "full")
-        empty = dynamic_shared(self._offset + self._barrier_bytes, (variant.stages,), _BARRIER, "empty")
+        full = dynamic_shared(self._offset, (variant.stages,), BARRIER, "full")
+        empty = dynamic_shared(self._offset + self._barrier_bytes, (variant.stages,), BARRIER, "empty")
         barriers_end = shared_address(empty) + self._barrier_bytes
         start = self._offset + 2 * self._barrier_bytes + (-barriers_end & (SWIZZLE_ALIGNMENT - 1))
         ring = dynamic_shared(start, (variant.stages * self._stage_bytes // WORD.itemsize,), WORD, "ring")
@@ -84,7 +85,7 @@ class WarpgroupLoop:
             for operand in (*weights, a):
                 prefetch_map(operand)
             for stage in range(variant.stages):
-                mbarrier.init(full, stage, _LOADERS)
+                mbarrier.init(full, stage, _LOADERS if self._rows_of_a else 1)
                 mbarrier.init(empty, stage, variant.writer_warps)
             fence.mbarrier_init()
 
@@ -103,11 +104,15 @@ class WarpgroupLoop:
 
         loader = work.warp - variant.writer_warps
         when((loader > 0) & (work.lane < 1), initialise)
-        if variant.loads_only_real_rows:
-            when(work.sizes.m < variant.rows, lambda: self._clear_missing_rows(work, ring))
+        self._open(work, ring, start + variant.stages * self._stage_bytes)
         sync_block()
         sums = either(loader < 0, consume, load)
         return _in_gated_strips(sums) if variant.is_gated else sums
+
+    def _open(self, work: Work, ring: Any, end_of_ring: Any) -> None:
+        """Every thread calls it before the block's first barrier."""
+        if self._variant.loads_only_real_rows:
+            when(work.sizes.m < self._variant.rows, lambda: self._clear_missing_rows(work, ring))
 
     def _clear_missing_rows(self, work: Work, ring: Any) -> None:
         first = work.sizes.m * K_TILE_WORDS + (work.warp * WARP_SIZE + work.lane) * VECTOR_WORDS
@@ -172,7 +177,7 @@ class WarpgroupLoop:
         def fill(first: Any, end: Any) -> None:
             if not variant.loads_weights_first:
                 self._await_a(work, first)
-            self._fill(work, shared, (variant.rows, variant.columns), load, first, end)
+            self._fill(work, shared, (self._rows_of_a, variant.columns), load, first, end)
 
         self._fill_and_join(work, fill, join)
 
@@ -197,6 +202,10 @@ class WarpgroupLoop:
 
         self._fill_and_join(work, fill, join)
 
+    def _free(self, work: Work, empty: Any, stage: Any, was_used: Any) -> None:
+        sync_warp()
+        when((work.lane < 1) & was_used, lambda: mbarrier.arrive(empty, stage & _STAGE_MASK))
+
     def _consume(self, work: Work, ring: Any, full: Any, empty: Any) -> Fragment:
         variant = self._variant
         row_units, first_stage = BOX_ROW_BYTES // DESCRIPTOR_UNIT, warpgroup.describe(ring)
@@ -213,11 +222,7 @@ class WarpgroupLoop:
             warpgroup.commit()
             # This tile's products keep the tensor cores busy while the previous tile's stage is freed.
             sums = warpgroup.wait(sums, 1)
-            sync_warp()
-            when(
-                (work.lane < 1) & (k_tile > work.first_k_tile),
-                lambda: mbarrier.arrive(empty, previous & _STAGE_MASK),
-            )
+            self._free(work, empty, previous, k_tile > work.first_k_tile)
             return sums, stage, self._next(stage, parity)
 
         start = zeros(variant.values_per_thread), 0, (0, 0)

@@ -8,6 +8,7 @@ from numba import cuda, int32
 from credit_numba.collectives.reduce import sync_block
 from credit_numba.intrinsics.arithmetic import maximum, minimum
 from credit_numba.intrinsics.control import when
+from credit_numba.intrinsics.convert import FLOAT32
 from credit_numba.intrinsics.definition import macro
 from credit_numba.intrinsics.device_function import inlined
 from credit_numba.intrinsics.indices import as_index, divide
@@ -16,8 +17,9 @@ from credit_numba.kernel.limits import ALL_LANES, WARP_SIZE
 from credit_numba.matmul import k_tiles
 from credit_numba.matmul.epilogue import Writer, epilogue_bytes
 from credit_numba.matmul.hopper import WarpgroupLoop
+from credit_numba.matmul.patches import PatchLoop
 from credit_numba.matmul.portable import WarpLoop
-from credit_numba.matmul.split_k import Partials
+from credit_numba.matmul.split_k import ClusterPartials, Partials
 from credit_numba.matmul.variant import STRIP_COLUMNS, Sizes, Variant, Work
 from credit_numba.sync import handle
 from credit_numba.sync.handle import Handle
@@ -25,7 +27,9 @@ from credit_numba.sync.kernels import joining, stage_source
 
 
 def main_loop(variant: Variant) -> WarpgroupLoop | WarpLoop:
-    return (WarpgroupLoop if variant.uses_warpgroups else WarpLoop)(variant, epilogue_bytes(variant))
+    kind = PatchLoop if variant.has_patches else WarpgroupLoop if variant.uses_warpgroups else WarpLoop
+    sums_bytes = variant.is_clustered * variant.rows * variant.columns * FLOAT32.itemsize
+    return kind(variant, epilogue_bytes(variant) + sums_bytes)
 
 
 @inlined
@@ -40,8 +44,11 @@ def _run_thread(
     context, ticket = stage
     (warp, lane), (row_tile, column_tile) = map(as_index, warp_and_lane()), map(as_index, handle.tile(stage))
     split, splits = (as_index(handle.split(stage)), sizes.splits) if variant.is_split else (0, 1)
-    share, left_over = divide(k_tiles.count(variant, sizes), splits)
-    first_k_tile, end_k_tile = (as_index(at * share + minimum(at, left_over)) for at in (split, split + 1))
+    unit = variant.taps if variant.has_patches else 1
+    share, left_over = divide(divide(k_tiles.count(variant, sizes), unit)[0], splits)
+    first_k_tile, end_k_tile = (
+        as_index(unit * (at * share + minimum(at, left_over))) for at in (split, split + 1)
+    )
     top, left = row_tile * variant.rows, column_tile * variant.result_columns
     own_top = top
     if variant.loads_only_real_rows:
@@ -51,6 +58,7 @@ def _run_thread(
     semaphore = handle.sole_semaphore(stage)
     products, join = main_loop(variant), joining(variant.has_dependent_launch, True)
     writer = Writer(variant, work, addends)
+    in_cluster = ClusterPartials(variant, work, epilogue_bytes(variant)) if variant.is_clustered else None
 
     def prepare() -> None:
         writer.preload(products.strip_origins(warp)[0], lambda: join(context))
@@ -61,11 +69,14 @@ def _run_thread(
     origins = [(top + row, left + column) for row, column in products.strip_origins(warp)]
     is_writer = (warp < variant.writer_warps) & (origins[0][0] < sizes.m)
 
-    def finish(total: Any) -> None:
-        when(is_writer, lambda: writer.write(total(), origins, c))
+    def finish(total: Any, writes: Any = is_writer) -> None:
+        when(writes, lambda: writer.write(total(), origins, c))
         handle.post_to(stage, semaphore)
 
-    if variant.is_split:
+    if in_cluster:
+        in_cluster.deposit(split, sums, is_writer)
+        finish(in_cluster.total, is_writer & ((in_cluster.owner ^ split) < 1))
+    elif variant.is_split:
         partials = Partials(variant, work, sums_of_splits, divide(ticket, splits)[0])
         when(partials.deposit(split, sums, is_writer), lambda: finish(partials.total))
     else:
@@ -75,6 +86,8 @@ def _run_thread(
 def _least_blocks(variant: Variant) -> int:
     """Narrow convolutions share a multiprocessor. Left alone, an epilogue would take too many registers."""
     is_shared = variant.uses_warpgroups and variant.is_convolution and variant.columns == STRIP_COLUMNS
+    if is_shared and variant.has_patches:
+        return 1 if variant.is_split else 2
     if not (is_shared and (variant.has_bias or variant.has_residual)):
         return 1
     return (3 if variant.rows <= 128 else 2) - variant.is_split

@@ -12,11 +12,13 @@ from credit_numba.kernel.buffer import Buffer, blank
 from credit_numba.kernel.launch import Launch
 from credit_numba.kernel.limits import WARP_SIZE, Limits
 from credit_numba.matmul.kernel import main_loop, matmul_source
+from credit_numba.matmul.patches import MOST_PATCHES, band_rows, patch_bytes
 from credit_numba.matmul.variant import FILTER_SIDE, K_TILE, WORD, Awaits, Epilogue, Sizes, Tiling, Variant
 from credit_numba.sync.orders import Order
 from credit_numba.sync.stage import AnyStage, KernelCall
 
 _HOPPER = (9, 0)
+CLUSTER_SPLITS = (1, 2, 4)  # each divides a tile's warps
 
 
 class Shape(NamedTuple):
@@ -40,8 +42,12 @@ class Shape(NamedTuple):
         return FILTER_SIDE**2 if self.image else 1
 
     @property
+    def channel_tiles(self) -> int:
+        return -(-self.channels // K_TILE)
+
+    @property
     def k_tiles(self) -> int:
-        return -(-self.channels // K_TILE) * self.taps
+        return self.channel_tiles * self.taps
 
 
 class Input(NamedTuple):
@@ -55,6 +61,12 @@ class Input(NamedTuple):
 
 def has_warpgroups(limits: Limits) -> bool:
     return limits.capability == _HOPPER
+
+
+def with_patches(tiling: Tiling, shape: Shape) -> Tiling:
+    assert shape.image
+    count = min(MOST_PATCHES, -(-shape.channel_tiles // tiling.splits))
+    return tiling._replace(patches=count, band=band_rows(tiling.rows, shape.image[1]))
 
 
 def as_words(matrix: Buffer, writable: bool = False) -> Buffer:
@@ -76,7 +88,7 @@ def _as_images(words: Buffer, height: int, width: int) -> Buffer:
 class MatmulStage(AnyStage):
     """`c = epilogue(a @ w.T)`, times `a @ w_up.T` if it is gated.
 
-    The last of a tile's splits to finish posts it.
+    The last of a tile's splits to finish posts it, or every block of its cluster.
 
     arguments: the pipeline's names for the matrices `a`, `w` and `c`, and for an array like `sums_of_splits`.
         Then come those that it needs of `w_up`, the residual, the bias, and a norm's weight, mean and
@@ -96,10 +108,15 @@ class MatmulStage(AnyStage):
         source: Input = Input(),  # noqa: B008
     ) -> None:
         assert tiling.splits <= shape.k_tiles, "every split needs a k tile"
+        if tiling.patches:
+            assert shape.image and source.awaits != "tiles", "a patch reaches beyond the halo"
+            assert tiling == with_patches(tiling, shape) and tiling.splits <= shape.channel_tiles
+            assert tiling.splits in CLUSTER_SPLITS
         self.name, self.arguments, self.order = name, arguments, order
         self.outputs = arguments[2:4]
         self.tiles, self.splits = tiling.tiles(shape.m, shape.n), tiling.splits
-        self.own_counters = math.prod(self.tiles) if self.splits > 1 else 0
+        self.own_counters = math.prod(self.tiles) if self.splits > tiling.cluster else 0
+        self.posts_per_tile = tiling.cluster
         self.sums_of_splits = blank(
             (self.own_counters * self.splits * tiling.rows * tiling.columns,), FLOAT32
         )
@@ -107,7 +124,10 @@ class MatmulStage(AnyStage):
 
     def call(self, backend: Backend, named: dict[str, Any]) -> KernelCall:
         a, w, c, sums, *addends = (named[name] for name in self.arguments)
-        (m, _, channels, image, is_gated), (rows, columns, splits, stages) = self._shape, self._tiling
+        (m, _, channels, image, is_gated), (rows, columns, splits, stages, patches, band) = (
+            self._shape,
+            self._tiling,
+        )
         has_bias, eps, has_residual, activation = self._epilogue
         variant = Variant(
             a.dtype,
@@ -125,9 +145,12 @@ class MatmulStage(AnyStage):
             has_bias=has_bias,
             has_norm=eps is not None,
             has_residual=has_residual,
+            has_patches=patches > 0,
         )
         n = self._shape.result_columns
-        sizes = Sizes(m, n, channels, splits, *(image or (1, 1)), self._source.rows, self._source.columns)
+        sizes = Sizes(
+            m, n, channels, splits, *(image or (1, 1)), self._source.rows, self._source.columns, band
+        )
         a = as_words(a)
         weights: list[Any] = [as_words(w), as_words(addends.pop(0))] if is_gated else [as_words(w)]
         if has_residual:
@@ -136,12 +159,13 @@ class MatmulStage(AnyStage):
             addends.append(np.float32(eps))
         if variant.uses_warpgroups:
             box_rows = min(rows, m) if variant.loads_only_real_rows else rows
-            a = _as_images(a, *image) if image else a, tensor_map(box_rows)
+            a = _as_images(a, *image) if image and not patches else a, tensor_map(band or box_rows)
             weights = [(each, tensor_map(variant.result_columns)) for each in weights]
         w = tuple(weights) if is_gated else weights[0]
         products = main_loop(variant)
-        launch = Launch(
-            (self.tickets, 1, 1), (products.warps * WARP_SIZE, 1, 1), shared_bytes=products.shared_end
-        )
+        shared_bytes = products.shared_end + patch_bytes(self._tiling)
+        lengths = self.tickets, products.warps * WARP_SIZE, self._tiling.cluster
+        grid, block, cluster = [(length, 1, 1) for length in lengths]
+        launch = Launch(grid, block, cluster=cluster, shared_bytes=shared_bytes)
         arguments = tuple(map(np.int64, sizes)), a, w, as_words(c, writable=True), sums, tuple(addends)
         return KernelCall(matmul_source(variant), launch, arguments)

@@ -30,6 +30,13 @@ class Tiling(NamedTuple):
     columns: int = 128
     splits: int = 1
     stages: int = 4  # k tiles in Hopper's ring, at least 2
+    # A convolution on Hopper may keep so many patches of its input, each of three bands of so many pixels.
+    patches: int = 0
+    band: int = 0
+
+    @property
+    def cluster(self) -> int:
+        return self.splits if self.patches else 1
 
     def tiles(self, m: int, n: int) -> tuple[int, int]:
         return -(-m // self.rows), -(-n // self.columns)
@@ -60,6 +67,7 @@ class Variant(NamedTuple):
     has_bias: bool = False
     has_norm: bool = False
     has_residual: bool = False
+    has_patches: bool = False
 
     @property
     def result_columns(self) -> int:
@@ -85,6 +93,10 @@ class Variant(NamedTuple):
         return self.uses_warpgroups and not self.is_convolution
 
     @property
+    def is_clustered(self) -> bool:
+        return self.is_split and self.has_patches
+
+    @property
     def taps(self) -> int:
         return FILTER_SIDE**2 if self.is_convolution else 1
 
@@ -100,6 +112,7 @@ class Sizes(NamedTuple):
     width: Any
     source_rows: Any  # in a tile of the stage that makes `a`
     source_columns: Any
+    band: Any  # pixels in each third of a patch
 
 
 class Work(NamedTuple):

@@ -1,8 +1,14 @@
 """The tiles that a pipelined op may take. Each is a kernel to compile, so there are few."""
 
+import itertools
+import math
+from collections.abc import Iterator
+
 from credit_numba.cost.profile import Profile
+from credit_numba.intrinsics.convert import FLOAT32
 from credit_numba.kernel.limits import KIB
-from credit_numba.matmul.stage import Shape, has_warpgroups
+from credit_numba.matmul.patches import patch_bytes
+from credit_numba.matmul.stage import CLUSTER_SPLITS, Shape, has_warpgroups, with_patches
 from credit_numba.matmul.variant import K_TILE, PADDED_ROW_WORDS, WORD, Tiling
 
 # Each is (rows, columns, blocks to a multiprocessor), and was the best somewhere on an H100.
@@ -21,12 +27,23 @@ _CONVOLUTION_TILES = (
     *((64, 64, 1), (64, 64, 2), (64, 64, 3), (64, 128, 1), (128, 64, 1), (128, 64, 2), (128, 64, 3)),
     *((128, 128, 1), (192, 64, 1), (192, 64, 2), (192, 128, 1), (128, 256, 1)),
 )
+_PATCH_TILES = (
+    (64, 64, 1),
+    (64, 128, 1),
+    (128, 64, 1),
+    (128, 64, 2),
+    (192, 64, 1),
+    (192, 64, 2),
+    (192, 128, 1),
+)
+_FILTER_STAGES = (12, 8, 6, 4, 3)  # beside patches, whose size follows the image's. Few, to share kernels.
 # Without warpgroups, a larger tile would leave no registers for the next k tile.
 _PORTABLE_TILES = ((64, 64, 1), (64, 128, 1), (128, 64, 1), (128, 128, 1))
 _SPLITS = (1, 2, 3, 4, 6)
 _MOST_STAGES = 8
 SHARING_ROWS = 1024
 _BYTES_BESIDE_TILES = 2 * KIB + 176  # what the driver keeps, the ring's alignment, and its barriers
+_BESIDE_PATCHES = 2 * KIB + 64  # the widest table of norms, and a deeper ring's barriers
 TILE_ROW_BYTES = 2 * K_TILE
 
 
@@ -40,21 +57,48 @@ def with_deepest_ring(rows: int, columns: int, profile: Profile, blocks: int = 1
 
 
 def blocks_per_multiprocessor(tiling: Tiling, profile: Profile) -> int:
-    ring = tiling.stages * (tiling.rows + tiling.columns) * TILE_ROW_BYTES
-    return max(1, profile.shared_bytes_per_multiprocessor // (ring + _bytes_beside_ring(tiling.rows)))
+    return max(1, profile.shared_bytes_per_multiprocessor // _block_bytes(tiling))
 
 
-def tilings(shape: Shape, profile: Profile) -> list[Tiling]:
+def _block_bytes(tiling: Tiling) -> int:
+    ring = tiling.stages * (tiling.rows * (not tiling.patches) + tiling.columns) * TILE_ROW_BYTES
+    sums = (tiling.cluster > 1) * tiling.rows * tiling.columns * FLOAT32.itemsize
+    patches = (patch_bytes(tiling) + _BESIDE_PATCHES) * bool(tiling.patches)
+    return ring + sums + patches + _bytes_beside_ring(tiling.rows)
+
+
+def _patched(shape: Shape, profile: Profile) -> Iterator[Tiling]:
+    """Each with the deepest ring that fits beside its patches."""
+    for (rows, columns, blocks), splits in itertools.product(_PATCH_TILES, CLUSTER_SPLITS):
+        tiling = with_patches(Tiling(rows, columns, splits), shape)
+        most = min(shape.channel_tiles, _most_splits(shape, tiling, profile)) if blocks == 1 else 1
+        if _is_useful(shape, rows, columns) and splits <= most:
+            rings = [tiling._replace(stages=stages) for stages in _FILTER_STAGES]
+            room = profile.shared_bytes_per_multiprocessor // blocks
+            yield from [each for each in rings if _block_bytes(each) <= room][:1]
+
+
+def _is_useful(shape: Shape, rows: int, columns: int) -> bool:
+    return rows < shape.m + 64 and columns < shape.n + 64
+
+
+def _most_splits(shape: Shape, tiling: Tiling, profile: Profile) -> int:
+    """Splitting pays only while it finds idle multiprocessors, or little more."""
+    return max(1, 2 * profile.multiprocessors // math.prod(tiling.tiles(shape.m, shape.n)))
+
+
+def tilings(shape: Shape, profile: Profile, awaits_tiles: bool = False) -> list[Tiling]:
+    """A stage that `awaits_tiles` keeps no patches, which reach beyond the pixels that it waits for."""
     tiles = _CONVOLUTION_TILES if shape.image else _GATED_TILES if shape.is_gated else _PRODUCT_TILES
     found = []
     for rows, columns, blocks in tiles if has_warpgroups(profile.limits) else _PORTABLE_TILES:
-        if rows < shape.m + 64 and columns < shape.n + 64:
+        if _is_useful(shape, rows, columns):
             tiling = with_deepest_ring(rows, columns, profile, blocks)
-            down, across = tiling.tiles(shape.m, shape.n)
-            # Splitting pays only while it finds idle multiprocessors, or little more.
-            most = min(shape.k_tiles, 2 * profile.multiprocessors // (down * across)) if blocks < 3 else 1
-            found += [tiling._replace(splits=splits) for splits in _SPLITS if splits <= max(1, most)]
-    return found
+            most = min(shape.k_tiles, _most_splits(shape, tiling, profile)) if blocks < 3 else 1
+            found += [tiling._replace(splits=splits) for splits in _SPLITS if splits <= most]
+    if shape.image and has_warpgroups(profile.limits) and not awaits_tiles:
+        found += _patched(shape, profile)
+    return list(dict.fromkeys(found))
 
 
 def bands(shape: Shape, tiling: Tiling, profile: Profile) -> list[int]:

@@ -18,7 +18,7 @@ _RIVALS = 3  # of each product's tilings
 _GAIN_THAT_PAYS = 1.03
 # With more, the last wave's share is too small to matter, and counting them takes long.
 _MOST_WAVES = 24
-_ROWS_BOUND_BY_WEIGHTS = 128
+_ROWS_BOUND_BY_WEIGHTS, _BRIEF_SECONDS, _LARGE_TILE = 128, 32e-6, 128 * 192
 _ROW_STEP, _TALLEST_TILE = 64, 192  # every tile's height is a multiple of the first
 
 
@@ -32,8 +32,10 @@ def profile_of(backend: Backend) -> Profile:
     )
 
 
-def ranked(model: Model, shape: Shape) -> list[Tiling]:
-    return sorted(candidates.tilings(shape, model.profile), key=functools.partial(model.product, shape))
+def ranked(model: Model, shape: Shape, awaits_tiles: bool = False) -> list[Tiling]:
+    return sorted(
+        candidates.tilings(shape, model.profile, awaits_tiles), key=functools.partial(model.product, shape)
+    )
 
 
 def overlapping(model: Model, workload: Workload, link: Link) -> list[tuple[float, Choice]]:
@@ -41,7 +43,7 @@ def overlapping(model: Model, workload: Workload, link: Link) -> list[tuple[floa
 
     def rivals(shape: Shape) -> list[Tiling]:
         """Also those that would be best if no wave were partly empty."""
-        tilings = ranked(model, shape)
+        tilings = ranked(model, shape, awaits_tiles=True)
 
         def packed(tiling: Tiling) -> float:
             places = model.places(tiling)
@@ -61,9 +63,14 @@ def overlapping(model: Model, workload: Workload, link: Link) -> list[tuple[floa
 
 
 def _does_early_start_pay(model: Model, workload: Workload, choice: Choice) -> bool:
-    """It saves a microsecond or two, but scatters the blocks that share an input, which cost up to 18%."""
+    """It saves a microsecond or two, but scatters the blocks that share an input, which cost up to 28%."""
     if not workload.first.image:
-        return workload.first.m <= _ROWS_BOUND_BY_WEIGHTS
+        is_brief = model.in_order(workload, choice) < _BRIEF_SECONDS * model.profile.clock_hz
+        # Large tiles load little for their arithmetic, so they do not mind where they run.
+        is_large = choice.second.rows * choice.second.columns >= _LARGE_TILE and choice.second.splits == 1
+        is_one_wave = blocks_of(workload.first, choice.first) <= model.places(choice.first)
+        is_safe = is_large and is_one_wave and not workload.heads
+        return is_brief or is_safe or workload.first.m <= _ROWS_BOUND_BY_WEIGHTS
     rows, columns, *_ = choice.second
     leans_on_sharing = rows > columns and workload.second.n > columns
     return not leans_on_sharing or sum(map(blocks_of, workload[:2], choice[:2])) <= model.places(choice.first)
@@ -81,7 +88,7 @@ def choose(workload: Workload, sync: str, profile: Profile) -> Choice:
 @functools.lru_cache(1024)
 def _choose(workload: Workload, sync: str, profile: Profile) -> Choice:
     model = model_for(workload, profile)
-    first, second = (ranked(model, shape)[0] for shape in workload[:2])
+    first, second = (ranked(model, shape, sync in ("row", "tile"))[0] for shape in workload[:2])
     in_order = Choice(first, second, candidates.band_in_order(workload.first), "stream")
     if sync == "stream":
         return in_order

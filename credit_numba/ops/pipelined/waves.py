@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from credit_numba.cost.profile import Profile
+from credit_numba.kernel.limits import CLUSTER_SIZES
 from credit_numba.matmul.attention import KEYS, QUERIES
 from credit_numba.matmul.attention_stage import Heads
 from credit_numba.matmul.stage import Shape
-from credit_numba.matmul.variant import K_TILE, Tiling
+from credit_numba.matmul.variant import FILTER_SIDE, K_TILE, Tiling
 from credit_numba.ops.pipelined.candidates import SHARING_ROWS, TILE_ROW_BYTES, blocks_per_multiprocessor
 from credit_numba.ops.pipelined.workload import Choice, Workload
 
@@ -31,6 +32,8 @@ class Constants(NamedTuple):
     l2: float = 0.8
     memory: float = 1.1
     many_streams: float = 0.1  # more with every multiprocessor loading
+    split_streams: float = 0.05  # and with each row of weights read in several places
+    patch_multiplying: float = 1  # a multiple, with the pixels in registers
     # Cycles for each row of a k tile
     weight_row: float = 1.5
     input_row: float = 1.5
@@ -38,10 +41,13 @@ class Constants(NamedTuple):
     k_tile: float = 200
     load_latency: float = 1200
     block: float = 2500
+    patch_block: float = 300  # more
     launch: float = 2000
     writing: float = 0.1  # for each element of a tile
     splitting: float = 4000
     adding: float = 0.1  # for each element of each split
+    exchanging: float = 1300  # in their place, if the splits are a cluster
+    sending: float = 0.15  # for each element
     attention_block: float = 5000
     key_tile: float = 2500
     shared_key_tile: float = 3000  # with two blocks to a multiprocessor
@@ -73,32 +79,39 @@ class Model(NamedTuple):
     k: Constants
 
     def places(self, tiling: Tiling) -> int:
-        return self.profile.multiprocessors * blocks_per_multiprocessor(tiling, self.profile)
+        usable = self.profile.by_cluster_size[CLUSTER_SIZES.index(tiling.cluster)].multiprocessors
+        return usable * blocks_per_multiprocessor(tiling, self.profile)
 
     def wave(self, shape: Shape, tiling: Tiling, blocks: int, band: int) -> float:
         """Of this many blocks, running together. Those in `band` rows share their weights."""
-        (profile, k), (rows, columns, splits, stages) = self, tiling
+        (profile, k), (rows, columns, splits, stages, patches, band_rows) = self, tiling
         sharing, area = -(-blocks // profile.multiprocessors), rows * columns
         real_rows, busy = min(rows, shape.m), min(1, blocks / profile.multiprocessors)
         distinct_weights = min(-(-shape.n // columns) * splits, blocks / -(-min(band, shape.m) // rows))
         bytes_to_cycles = TILE_ROW_BYTES * profile.clock_hz
+        loaded_rows = band_rows / FILTER_SIDE if patches else rows  # a patch serves every tap
+        multiplying = (k.multiplying + k.busy_gpu * busy) * (k.patch_multiplying if patches else 1)
         limits = (
-            sharing * area * K_TILE / _PRODUCTS_PER_CYCLE * (k.multiplying + k.busy_gpu * busy),
-            sharing * (rows * k.input_row + columns * k.weight_row),
-            blocks * (real_rows + columns) * bytes_to_cycles / profile.l2_bandwidth * k.l2,
+            sharing * area * K_TILE / _PRODUCTS_PER_CYCLE * multiplying,
+            sharing * (loaded_rows * k.input_row + columns * k.weight_row),
+            blocks * (min(loaded_rows, real_rows) + columns) * bytes_to_cycles / profile.l2_bandwidth * k.l2,
             distinct_weights
             * columns
             * bytes_to_cycles
             / profile.read_bandwidth
-            * (k.memory + k.many_streams * busy),
+            * (k.memory + k.many_streams * busy + k.split_streams * (splits > 1)),
             k.load_latency / (stages - 1),
             k.k_tile,
         )
         k_tile = sum([limit**k.sharpness for limit in limits]) ** (1 / k.sharpness)
         adding = k.splitting + k.adding * (splits + sharing) * real_rows * columns if splits > 1 else 0
+        if tiling.cluster > 1:
+            adding = k.exchanging + k.sending * real_rows * columns
+        unit = shape.taps if patches else 1
         return (
-            -(-shape.k_tiles // splits) * k_tile
+            -(-shape.k_tiles // (splits * unit)) * unit * k_tile
             + k.block
+            + k.patch_block * bool(patches)
             + sharing * real_rows * columns * k.writing
             + adding
         )

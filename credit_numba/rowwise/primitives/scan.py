@@ -211,7 +211,9 @@ class Carry(Step):
 
     def cost(self, room: Room) -> Cost:
         each, runs = _INSTRUCTIONS.get(self.kind, 8), room.split * room.blocks * room.threads // WARP_SIZE
-        return Cost(each / 2, 20 * each * (1 + runs / 64), 2, 2)
+        # A warp adds up half of the runs on average, and a batch of loads takes about two steps' time.
+        steps = runs / (2 * WARP_SIZE * (_RUNS_AT_ONCE // 2 if room.is_split else 1))
+        return Cost(each / 2, 20 * each * (1 + steps), 2, 2)
 
     def _slots(self, room: Room) -> Arrays:
         runs = room.split * (room.blocks * room.threads // WARP_SIZE)

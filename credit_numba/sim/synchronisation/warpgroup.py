@@ -7,7 +7,7 @@ import numpy as np
 from credit_numba.errors import ArgumentError, RaceError
 from credit_numba.intrinsics import warpgroup
 from credit_numba.intrinsics.tensor_map import BOX_ROW_BYTES, swizzled
-from credit_numba.intrinsics.warp_matrix import to_fragments
+from credit_numba.intrinsics.warp_matrix import from_fragments, to_fragments
 from credit_numba.sim import reports
 from credit_numba.sim.memory.shared import DYNAMIC_ALIGNMENT
 from credit_numba.sim.scheduling.running import current_thread
@@ -57,15 +57,20 @@ class Products:
     def fence(self, sums: Any) -> Any:
         return sums if isinstance(sums, InFlight) else InFlight(np.array(sums, np.float32), 0)
 
-    def multiply(self, sums: Any, a: int, b: int, dtype: np.dtype) -> Any:
+    def multiply(self, sums: Any, a: int | tuple[int, ...], b: int, dtype: np.dtype) -> Any:
+        """`a` is a descriptor, or this lane's registers."""
         thread = current_thread()
         if not isinstance(sums, InFlight):
             raise _misuse("wgmma takes accumulators with no fence before it", "pass them through its fence")
 
-        def product(descriptors: list[Any]) -> np.ndarray:
-            if len(set(descriptors)) > 1:
+        def product(lanes: list[Any]) -> np.ndarray:
+            lefts, rights = zip(*lanes, strict=True)
+            if len(set(rights)) > 1 or (isinstance(a, int) and len(set(lefts)) > 1):
                 raise ArgumentError("the lanes of a warp give wgmma different descriptors")
-            left = self._operand(thread, a, self._first_row, WARP_ROWS, dtype)
+            if isinstance(a, int):
+                left = self._operand(thread, a, self._first_row, WARP_ROWS, dtype)
+            else:
+                left = from_fragments(lefts, dtype)
             return to_fragments(left @ self._operand(thread, b, 0, 2 * len(sums.values), dtype).T)
 
         return InFlight(sums.values + thread.across_warp("wgmma", (a, b), product), self._open_group)

@@ -37,7 +37,8 @@ def test_waves_are_counted():
     ("point", "link"),
     [
         (Point("mlp", 1152), "tile"),
-        (Point("mlp", 768), "stream"),
+        (Point("mlp", 2048), "stream"),
+        (Point("mlp", 256), "dependent"),
         (Point("mlp", 8), "dependent"),
         (Point("conv_pair", 1, 56), "dependent"),
         (Point("conv_pair", 32, 14), "stream"),
@@ -79,9 +80,10 @@ def test_every_candidate_fits_its_gpu(arch):
     (major, minor), sizes = Gpu.limits.capability, []
     room = {"shared_bytes_per_multiprocessor": Gpu.limits.shared_bytes + 1024}
     profile = dataclasses.replace(H100, compute_major=major, compute_minor=minor, **room)
-    for point in (POINTS[8], POINTS[-1]):
+    for point in (POINTS[8], POINTS[-1], Point("conv_pair", 1, 7), Point("conv_pair", 1, 300, 192)):
         for workload, matrices, _ in (point.problem, with_largest_epilogues(point)):
-            for tiling in {each._replace(splits=1) for each in candidates.tilings(workload.first, profile)}:
+            tilings = candidates.tilings(workload.first, profile)
+            for tiling in {each._replace(splits=each.cluster) for each in tilings}:
                 Plan(Gpu(), workload, Choice(tiling, tiling, 1, "stream"), matrices)
                 if arch == "sm_90":
                     blocks = candidates.blocks_per_multiprocessor(tiling, profile)
