@@ -16,7 +16,7 @@ from bench.model import points
 from bench.model.samples import Samples, sweeps_in
 from credit_numba.cost import correction, model
 
-NETWORKS, HIDDEN, STEPS, POINTS_PER_STEP, RIVALS = 12, 24, 1500, 12, 24
+NETWORKS, HIDDEN, EPOCHS, POINTS_PER_STEP, RIVALS = 12, 24, 36, 12, 24
 # An error that all of a point's schedules share changes no choice, so this much of it is forgiven.
 FORGIVEN, FORGIVEN_THE_NETWORKS = 0.6, 0.85
 PRIOR = 0.06  # how firmly the constants stay near their guesses
@@ -79,8 +79,9 @@ def fit_correction(samples: Samples, constants: model.Constants) -> list[np.ndar
         scale = before**-0.5 * (0.1 if after == 1 else 1)
         layers += [scale * torch.randn(NETWORKS, before, after), torch.zeros(NETWORKS, 1, after)]
     optimiser = torch.optim.AdamW([layer.requires_grad_() for layer in layers], weight_decay=DECAY)
-    rate = torch.optim.lr_scheduler.OneCycleLR(optimiser, 6e-3, total_steps=STEPS, pct_start=0.1)
-    for _ in range(STEPS):
+    steps = EPOCHS * len(samples.sweeps) // POINTS_PER_STEP
+    rate = torch.optim.lr_scheduler.OneCycleLR(optimiser, 6e-3, total_steps=steps, pct_start=0.1)
+    for _ in range(steps):
         batch = torch.multinomial(importance.expand(NETWORKS, -1), POINTS_PER_STEP)
         # All of a point's schedules get the same noise, which leaves their differences to be learnt.
         noise = NOISE * torch.randn(*batch.shape, 1, inputs.shape[-1])

@@ -168,6 +168,8 @@ FIT = [
     *_at("jsd", "bfloat16", (50257, 151936), (256, 2048)),
     *_at("filter_logits", "float32", (32000, 151936), _BATCHES),
     *_at("quantize_rows", "float32", (50257,), (512, 4096)),
+    *_at("entropy", "bfloat16", (128256, 163840, 201088), (300, 3000)),
+    *_at("softmax", "float32", (1_500_000, 2_000_000, 2_500_000, 3_500_000), (75,)),
     *_large("softmax", "float32", "columns"),
     *_drawn(("softmax", "float32", False)),
     *SOFTMAX_GIBIBYTE,

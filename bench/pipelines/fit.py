@@ -10,6 +10,7 @@ from bench.harness.results import Results
 from bench.harness.suite import require_fittable
 from bench.pipelines.points import FITTED, POINTS, Point, parsed
 from credit_numba.cost import devices
+from credit_numba.ops.pipelined import candidates
 from credit_numba.ops.pipelined.waves import CONSTANTS_PATH, Constants, Model, family_of
 from credit_numba.ops.pipelined.workload import Choice
 
@@ -43,6 +44,7 @@ def fit(sweeps: Sweeps) -> dict[str, Constants]:
         own = {point: times for point, times in sweeps.items() if family_of(point.problem.workload) == family}
         in_order = [_sweep(*each, "stream", Model.in_order) for each in own.items()]
         overlapped = [_sweep(*each, "tile", Model.overlapped) for each in own.items() if each[0] in POINTS]
+        in_order, overlapped = ([each for each in kind if len(each[0])] for kind in (in_order, overlapped))
         found = fitted(Constants(), _OF_WAVES, in_order, _PRIOR, forgiven=0.6, ftol=1e-4)
         return rounded(fitted(found, _OF_SEMAPHORES, overlapped, _PRIOR, ftol=1e-4))
 
@@ -50,7 +52,11 @@ def fit(sweeps: Sweeps) -> dict[str, Constants]:
 
 
 def _sweep(point: Point, times: dict[Choice, float], link: str, predict: Callable[..., float]) -> Sweep:
-    workload, choices = point.problem.workload, [choice for choice in times if choice.link == link]
+    workload = point.problem.workload
+    firsts, seconds = (candidates.tilings(shape, PROFILE, link == "tile") for shape in workload[:2])
+    choices = [
+        each for each in times if each.link == link and each.first in firsts and each.second in seconds
+    ]
 
     def cycles(constants: Constants) -> np.ndarray:
         model = Model(PROFILE, constants)

@@ -19,6 +19,7 @@ from credit_numba.intrinsics.arithmetic import OPERATIONS
 from credit_numba.intrinsics.clock import nanoseconds
 from credit_numba.intrinsics.control import ensure, trap
 from credit_numba.intrinsics.definition import Intrinsic
+from credit_numba.matmul.stage import with_patches
 from credit_numba.matmul.variant import Tiling
 from credit_numba.ops.pipelined.workload import Choice
 from credit_numba.rowwise.frontend.tracer import call
@@ -194,6 +195,13 @@ def overlapped_convolutions():
     )
 
 
+def convolutions_of_patches():
+    case = conv_case(1, 2, 3)
+    tiling = with_patches(Tiling(64, 64), case.problem.workload.first)
+    signs = case._replace(arrays=[np.sign(each) for each in case.arrays])
+    return (signs.run(Choice(tiling, tiling, 64, "stream")),)
+
+
 # Each with the relative difference allowed between libdevice and NumPy.
 CASES = {
     "exact float32": (lambda: applied(EXACT, np.float32), 0),
@@ -229,6 +237,7 @@ TENSOR_CORE_CASES = {
     "wgmma": (lambda: a_matrix_product(portable=False), 0),
     "unpacking": (a_residual, 0),
     "im2col": (overlapped_convolutions, 0),
+    "wgmma from registers": (convolutions_of_patches, 0),
     "mma.sync": (lambda: a_matrix_product(portable=True), 0),
 }
 

@@ -1,6 +1,5 @@
 """The tiles that a pipelined op may take. Each is a kernel to compile, so there are few."""
 
-import itertools
 import math
 from collections.abc import Iterator
 
@@ -27,15 +26,12 @@ _CONVOLUTION_TILES = (
     *((64, 64, 1), (64, 64, 2), (64, 64, 3), (64, 128, 1), (128, 64, 1), (128, 64, 2), (128, 64, 3)),
     *((128, 128, 1), (192, 64, 1), (192, 64, 2), (192, 128, 1), (128, 256, 1)),
 )
-_PATCH_TILES = (
-    (64, 64, 1),
-    (64, 128, 1),
-    (128, 64, 1),
-    (128, 64, 2),
-    (192, 64, 1),
-    (192, 64, 2),
-    (192, 128, 1),
-)
+# With their splits. Small tiles gain from patches only by splitting, or by sharing a multiprocessor.
+_PATCH_TILES = {
+    **dict.fromkeys([(64, 64, 1), (128, 64, 1)], CLUSTER_SPLITS[1:]),
+    **dict.fromkeys([(128, 64, 2), (192, 64, 1), (192, 64, 2), (192, 128, 1)], (1,)),
+}
+_ALWAYS_PATCHED = (192, 128)  # it measured 0 to 7% quicker so
 _FILTER_STAGES = (12, 8, 6, 4, 3)  # beside patches, whose size follows the image's. Few, to share kernels.
 # Without warpgroups, a larger tile would leave no registers for the next k tile.
 _PORTABLE_TILES = ((64, 64, 1), (64, 128, 1), (128, 64, 1), (128, 128, 1))
@@ -69,12 +65,11 @@ def _block_bytes(tiling: Tiling) -> int:
 
 def _patched(shape: Shape, profile: Profile) -> Iterator[Tiling]:
     """Each with the deepest ring that fits beside its patches."""
-    for (rows, columns, blocks), splits in itertools.product(_PATCH_TILES, CLUSTER_SPLITS):
-        tiling = with_patches(Tiling(rows, columns, splits), shape)
-        most = min(shape.channel_tiles, _most_splits(shape, tiling, profile)) if blocks == 1 else 1
-        if _is_useful(shape, rows, columns) and splits <= most:
-            rings = [tiling._replace(stages=stages) for stages in _FILTER_STAGES]
-            room = profile.shared_bytes_per_multiprocessor // blocks
+    for (rows, columns, blocks), counts in _PATCH_TILES.items():
+        most = min(shape.channel_tiles, _most_splits(shape, Tiling(rows, columns), profile))
+        room = profile.shared_bytes_per_multiprocessor // blocks
+        for splits in [count for count in counts if count <= most and _is_useful(shape, rows, columns)]:
+            rings = [with_patches(Tiling(rows, columns, splits, stages), shape) for stages in _FILTER_STAGES]
             yield from [each for each in rings if _block_bytes(each) <= room][:1]
 
 
@@ -97,7 +92,9 @@ def tilings(shape: Shape, profile: Profile, awaits_tiles: bool = False) -> list[
             most = min(shape.k_tiles, _most_splits(shape, tiling, profile)) if blocks < 3 else 1
             found += [tiling._replace(splits=splits) for splits in _SPLITS if splits <= most]
     if shape.image and has_warpgroups(profile.limits) and not awaits_tiles:
-        found += _patched(shape, profile)
+        patched = list(_patched(shape, profile))
+        replaced = {each[:3] for each in patched if each[:2] == _ALWAYS_PATCHED}
+        found = [each for each in found if each[:3] not in replaced] + patched
     return list(dict.fromkeys(found))
 
 

@@ -72,7 +72,7 @@ def _does_early_start_pay(model: Model, workload: Workload, choice: Choice) -> b
         is_safe = is_large and is_one_wave and not workload.heads
         return is_brief or is_safe or workload.first.m <= _ROWS_BOUND_BY_WEIGHTS
     rows, columns, *_ = choice.second
-    leans_on_sharing = rows > columns and workload.second.n > columns
+    leans_on_sharing = rows >= 2 * columns and workload.second.n > columns and not choice.second.patches
     return not leans_on_sharing or sum(map(blocks_of, workload[:2], choice[:2])) <= model.places(choice.first)
 
 

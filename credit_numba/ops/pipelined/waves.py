@@ -20,6 +20,7 @@ from credit_numba.ops.pipelined.workload import Choice, Workload
 # `python -m bench pipelines --fit` writes it.
 CONSTANTS_PATH = Path(__file__).with_suffix(".json")
 _PRODUCTS_PER_CYCLE = 2048  # on one of an H100's multiprocessors, from NVIDIA's 989 TFLOPS
+_GROUP_ROWS = 64  # of a warpgroup
 _ATTENTION_BLOCKS = 2  # on a multiprocessor, which their registers decide
 
 
@@ -33,15 +34,15 @@ class Constants(NamedTuple):
     memory: float = 1.1
     many_streams: float = 0.1  # more with every multiprocessor loading
     split_streams: float = 0.05  # and with each row of weights read in several places
-    patch_multiplying: float = 1  # a multiple, with the pixels in registers
     # Cycles for each row of a k tile
     weight_row: float = 1.5
     input_row: float = 1.5
+    shared_row: float = 0.5  # each time that it is written to or read from shared memory
     # Cycles
     k_tile: float = 200
     load_latency: float = 1200
     block: float = 2500
-    patch_block: float = 300  # more
+    patch_block: float = 2000  # in its place, with patches
     launch: float = 2000
     writing: float = 0.1  # for each element of a tile
     splitting: float = 4000
@@ -52,6 +53,9 @@ class Constants(NamedTuple):
     key_tile: float = 2500
     shared_key_tile: float = 3000  # with two blocks to a multiprocessor
     sharpness: float = 6  # of the soft maximum over a k tile's limits
+    # Multiples of a k tile's time, with patches: where three warpgroups hide each other's gathers, and else
+    tall_patch: float = 1
+    short_patch: float = 1.2
     # With semaphores
     overlapped_key_tile: float = 2500  # cycles
     semaphore: float = 1500  # cycles in each block
@@ -90,9 +94,9 @@ class Model(NamedTuple):
         distinct_weights = min(-(-shape.n // columns) * splits, blocks / -(-min(band, shape.m) // rows))
         bytes_to_cycles = TILE_ROW_BYTES * profile.clock_hz
         loaded_rows = band_rows / FILTER_SIDE if patches else rows  # a patch serves every tap
-        multiplying = (k.multiplying + k.busy_gpu * busy) * (k.patch_multiplying if patches else 1)
+        groups = rows // _GROUP_ROWS
         limits = (
-            sharing * area * K_TILE / _PRODUCTS_PER_CYCLE * multiplying,
+            sharing * area * K_TILE / _PRODUCTS_PER_CYCLE * (k.multiplying + k.busy_gpu * busy),
             sharing * (loaded_rows * k.input_row + columns * k.weight_row),
             blocks * (min(loaded_rows, real_rows) + columns) * bytes_to_cycles / profile.l2_bandwidth * k.l2,
             distinct_weights
@@ -100,18 +104,20 @@ class Model(NamedTuple):
             * bytes_to_cycles
             / profile.read_bandwidth
             * (k.memory + k.many_streams * busy + k.split_streams * (splits > 1)),
+            sharing * (loaded_rows + columns + groups * (_GROUP_ROWS + columns)) * k.shared_row,
             k.load_latency / (stages - 1),
             k.k_tile,
         )
         k_tile = sum([limit**k.sharpness for limit in limits]) ** (1 / k.sharpness)
+        if patches:
+            k_tile *= k.tall_patch if groups > 2 else k.short_patch
         adding = k.splitting + k.adding * (splits + sharing) * real_rows * columns if splits > 1 else 0
         if tiling.cluster > 1:
             adding = k.exchanging + k.sending * real_rows * columns
         unit = shape.taps if patches else 1
         return (
             -(-shape.k_tiles // (splits * unit)) * unit * k_tile
-            + k.block
-            + k.patch_block * bool(patches)
+            + (k.patch_block if patches else k.block)
             + sharing * real_rows * columns * k.writing
             + adding
         )
