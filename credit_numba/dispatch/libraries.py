@@ -4,6 +4,7 @@ import contextlib
 import functools
 import math
 import sys
+from collections.abc import Mapping
 from typing import Any, Protocol
 
 import numpy as np
@@ -256,7 +257,8 @@ def library_of(value: Any) -> Library | None:
     kind: Any = type(value)
     if (library := _library_of_type(kind)) is not None:
         return library
-    if hasattr(value, "__cuda_array_interface__"):
+    # A tracer's proxy has every attribute.
+    if isinstance(getattr(value, "__cuda_array_interface__", None), Mapping):
         return Numba()
     return DLPack() if hasattr(kind, "__dlpack__") and not isinstance(value, np.generic) else None
 

@@ -153,7 +153,8 @@ def _lay_out(weight: torch.Tensor, axes: tuple[int, ...]) -> None:
     """Stores the tensor with its axes in this order, as `Module.to(memory_format=...)` does."""
     with torch.inference_mode(weight.is_inference()):
         if not (permuted := weight.detach().permute(axes)).is_contiguous():
-            weight.data = permuted.contiguous().permute([axes.index(axis) for axis in range(len(axes))])
+            dense = permuted.contiguous().share_memory_() if weight.is_shared() else permuted.contiguous()
+            weight.data = dense.permute([axes.index(axis) for axis in range(len(axes))])
             _watch_optimisers()
 
 

@@ -59,6 +59,23 @@ def test_the_operator_keeps_pytorchs_rules():
     torch.library.opcheck(torch.ops.credit_numba.mlp, (x, w, w, w, w[0], x, None, "relu", "auto"))
 
 
+def test_the_operators_check_their_own_options():
+    import credit_numba.torch  # noqa: F401
+
+    w, filters, operators = torch.ones(16, 16).half(), torch.ones(8, 3, 3, 8).half(), torch.ops.credit_numba
+    with pytest.raises(ArgumentError, match="activation is 'tanh'"):
+        operators.mlp(w, w, w, None, None, None, None, "tanh", "auto")
+    with pytest.raises(ArgumentError, match="output_activation is 'silu'"):
+        operators.conv_pair(filters, filters, filters, None, None, None, "silu", "auto")
+    with pytest.raises(ArgumentError, match="heads is 0"):
+        operators.attention_block(w, w.repeat(3, 1), w, None, None, None, 0, "auto")
+
+
+def test_a_tracers_proxy_is_no_array():
+    with pytest.raises(TypeError, match="Proxy"):
+        torch.fx.symbolic_trace(lambda x: ops.mlp(x, x, x))
+
+
 def test_the_operator_takes_a_single_strided_row_on_a_device(launches):  # noqa: F811
     import credit_numba.torch  # noqa: F401
 

@@ -281,6 +281,12 @@ def test_a_saved_checkpoint_is_the_stock_one(tmp_path):
     torch.testing.assert_close(loaded.state_dict(), stock.state_dict(), rtol=0, atol=0)
 
 
+@pytest.mark.parametrize("name", BLOCKS)
+def test_weights_stay_in_shared_memory(name):
+    convert(block := randomised(BLOCKS[name][0]()).half().share_memory())
+    assert all(weight.is_shared() for weight in block.parameters())
+
+
 def test_the_rest_is_left_alone():
     class Doubled(ResNetBasicLayer):
         def forward(self, x):

@@ -48,7 +48,7 @@ def pose(x: Buffer, w_qkv: Buffer, w_out: Buffer, heads: int, **optional: Buffer
             "pass [..., tokens, inputs], [3 * width, inputs] and [outputs, width]"
         )
     (tokens, inputs), (outputs, width) = x.shape[-2:], w_out.shape
-    if width % heads or width // heads not in _HEAD_SIZES:
+    if width % as_count("heads", heads) or width // heads not in _HEAD_SIZES:
         raise ArgumentError(
             f"heads is {heads}, so each has {width / heads:g} of the width of {width}; "
             "give each a multiple of 16, up to 128"

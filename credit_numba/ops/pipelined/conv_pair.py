@@ -35,9 +35,13 @@ def conv_pair(
     residual: shaped like the result. It may be `x`.
     output_activation: None, or "relu", which follows the residual.
     """
+    _check_activation(output_activation)
+    return call(CONV_PAIR, sync, (x, w1, w2, bias1, residual, bias2), output_activation)
+
+
+def _check_activation(output_activation: str | None) -> None:
     if output_activation is not None:
         check_choice("output_activation", output_activation, ("relu", None))
-    return call(CONV_PAIR, sync, (x, w1, w2, bias1, residual, bias2), output_activation)
 
 
 def pose(
@@ -50,6 +54,7 @@ def pose(
     **optional: Buffer,
 ) -> Problem:
     """A convolution with an `eps` is followed by a batch norm."""
+    _check_activation(output_activation)  # PyTorch's operator does not go through `conv_pair`
     if len(x.shape) != 4 or w1.shape[1:] != (*_FILTER, x.shape[3]) or w2.shape[1:] != (*_FILTER, w1.shape[0]):
         raise ArgumentError(
             f"x, w1 and w2 are {x.shape}, {w1.shape} and {w2.shape}; "

@@ -40,6 +40,7 @@ def mlp(
 
 
 def pose(x: Buffer, w1: Buffer, w2: Buffer, activation: str = "gelu_tanh", **optional: Buffer) -> Problem:
+    check_choice("activation", activation, _ACTIVATIONS)  # PyTorch's operator does not go through `mlp`
     if not (
         len(w1.shape) == len(w2.shape) == 2 and x.shape[-1:] == w1.shape[1:] and w2.shape[1] == w1.shape[0]
     ):

@@ -98,7 +98,8 @@ def _described(name: str, array: Any, dtype: np.dtype) -> Buffer:
     if isinstance(array, loaded_type("torch", "Tensor")) and is_lazy(array):
         raise ArgumentTypeError(f"{name} is a lazy view, which cannot be written; pass a plain tensor")
     if (buffer := describe(name, array)) is None:
-        raise ArgumentTypeError(f"{name} is a {type(array).__name__}; pass an array, or None")
+        kind = f"{type(array).__module__.partition('.')[0]}.{type(array).__name__}".removeprefix("builtins.")
+        raise ArgumentTypeError(f"{name} is a {kind}; pass an array that can be written in place, or None")
     # The call returns the owner, which for DLPack would be the loan.
     return buffer if buffer.owner is array else buffer._replace(owner=array)
 
