@@ -84,6 +84,15 @@ def test_ptx_has_wide_accesses_and_no_doubles_or_local_memory(name, width, dtype
     assert name == "quantize_rows" or re.search(r"st\.global\.v4", ptx)
 
 
+def test_a_narrow_scan_shuffles_under_the_whole_warps_mask():
+    """With a mask for each team, the hardware takes a warp's teams in turn."""
+    schedule = credit.Schedule(threads=64, rows_per_block=16)
+    ptx = credit.rowwise(lambda x: x.cumsum()).ptx(np.ones((64, 32), np.float32), schedule=schedule)
+    masks = set(re.findall(r"shfl\.sync.*, (%r\d+);", ptx))
+    assert masks
+    assert all(re.search(rf"mov\.\w32\s+{mask}, -1;", ptx) for mask in masks)
+
+
 @pytest.mark.parametrize("schedule", SCHEDULE_KINDS, ids=kind_name)
 def test_every_schedule_kind_assembles(schedule):
     kernel = compiled(
