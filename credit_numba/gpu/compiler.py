@@ -110,7 +110,9 @@ class Compiled:
         if self._soft_limit is None or workarounds.links_files(self.kernel.library):
             return None
         ptx = re.sub(r"(?m)^\.maxntid .*", rf"\g<0>\n.maxnreg {self._soft_limit}", self.ptx)
-        options = LinkerOptions(arch="sm_{}{}{}".format(*self._capability), ptxas_options=["-v"])
+        arch = "sm_{}{}{}".format(*self._capability)
+        # A cubin from the linker's cache comes without the assembler's report of spills.
+        options = LinkerOptions(arch=arch, ptxas_options=["-v"], no_cache=True)
         with contextlib.closing(Linker(ObjectCode.from_ptx(ptx.encode()), options=options)) as linker:
             cubin = bytes(linker.link("cubin").code)
             return None if re.search(r"\b[1-9]\d* bytes spill", linker.get_info_log()) else cubin

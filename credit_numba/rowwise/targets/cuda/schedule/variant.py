@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from credit_numba.collectives.staging import slice_length
-from credit_numba.cost.occupancy import CLUSTERED_BLOCKS_PER_MULTIPROCESSOR
+from credit_numba.cost.occupancy import CLUSTERED_BLOCKS_PER_MULTIPROCESSOR, WARP_SCHEDULERS
 from credit_numba.intrinsics.vector import VECTOR_BYTES
 from credit_numba.kernel.backend import SOFT_REGISTER_LIMIT
 from credit_numba.kernel.limits import (
@@ -222,7 +222,10 @@ class Variant:
         """A bound that rests on the regression is soft: it is dropped if the kernel would spill."""
         if self._bounded_registers:
             return {"launch_bounds": (self.threads, self.bounded_blocks)}
-        most = register_limit(self.threads * self.bounded_blocks)
+        # It overrides the launch bounds, and a block takes registers for the same number of warps in each
+        # scheduler. With more than those leave, the kernel could not launch.
+        charged = -(-self.threads // (WARP_SCHEDULERS * WARP_SIZE)) * WARP_SCHEDULERS * WARP_SIZE
+        most = register_limit(max(charged, self.threads * self.bounded_blocks))
         return {"launch_bounds": self.threads, SOFT_REGISTER_LIMIT: most // 8 * 8}
 
     @property
