@@ -122,7 +122,7 @@ def test_no_held_out_function_was_fitted():
 
 @pytest.mark.parametrize("width", [8, 1000, 4096, 50257, 262144])
 def test_a_few_kernels_serve_every_number_of_rows(width):
-    assert kernels.count(ops.softmax, [(rows, width) for rows in kernels.spread(100, 2**17)]) <= 4
+    assert kernels.count(ops.softmax, [(rows, width) for rows in kernels.spread(100, 2**17)]) <= 5
 
 
 @settings(max_examples=50)

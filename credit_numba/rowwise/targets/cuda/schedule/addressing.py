@@ -136,7 +136,7 @@ def _in_domain(
         dense, key=lambda at: (at >= len(program.inputs), operands[at].role is Role.ROW, -at), default=None
     )
     phases = None if anchor is None else _phases(buffers[anchor])
-    if phases is None and domain in program.ordered_domains and not (by_column or has_groups):
+    if rows and not dense and domain in program.ordered_domains and not (by_column or has_groups):
         # Two strided elements to a thread halve a scan's shuffles. With more, the stores scatter.
         lanes, by_column = min(lanes, 2), True
     if by_column or has_groups or (program.column_sums and domain == 0) or (domain == 0 and not rows):
