@@ -30,14 +30,6 @@ class CannotRunError(RuntimeError):
     """The machine or the options rule out the whole run."""
 
 
-def require_fittable(results: Results, points: Sequence[str]) -> None:
-    """The shipped constants belong with the H100's profile, and need the whole of their sweep."""
-    if lacking := [name for name in points if name not in results.points]:
-        raise CannotRunError(f"a fit needs {lacking[0]}; run `python -m bench {results.suite} --missing`")
-    if "H100" not in str(results.card):
-        raise CannotRunError(f"a fit needs results from an H100, and these are from {results.card}")
-
-
 def positive(text: str) -> int:
     """An option's type."""
     if not text.isdecimal() or int(text) < 1:

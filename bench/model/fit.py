@@ -11,7 +11,6 @@ import numpy as np
 import torch
 from scipy.optimize import least_squares
 
-from bench.harness.fitting import rounded
 from bench.model import points
 from bench.model.samples import Samples, sweeps_in
 from credit_numba.cost import correction, model
@@ -38,7 +37,7 @@ def fit_constants(samples: Samples, constants: model.Constants, kind: str) -> mo
         return np.concatenate([errors * np.sqrt(20 * weights), PRIOR * (logarithms - guess)])
 
     found = least_squares(residuals, guess, loss="soft_l1", f_scale=0.02, max_nfev=25).x
-    return constants._replace(**{kind: rounded(start._make(np.exp(found)))})
+    return constants._replace(**{kind: start._make(float(f"{value:.3g}") for value in np.exp(found))})
 
 
 def _uncorrected(samples: Samples, constants: model.Constants) -> tuple[np.ndarray, np.ndarray]:
