@@ -3,17 +3,29 @@
 import functools
 import math
 import statistics
+from collections.abc import Callable
+
+import numpy as np
 
 from bench.harness.results import Results
 from bench.harness.schedules import FIELDS, spelled
-from bench.model import column_sums, paper, points
-from bench.model.points import NEAR, Case, Point, swept_seconds, target_for
+from bench.model import column_sums, points
+from bench.model.points import NEAR, REFERENCE, Case, Point, swept_seconds, target_for
 from bench.report.tables import Row, paragraphs, table
-from credit_numba import Schedule
+from credit_numba import Schedule, rowwise
 from credit_numba.cost import published
+from credit_numba.rowwise.explain.crossover import PAPER_CLUSTERS, counts_of, paper_screen
+from credit_numba.rowwise.function import row_function
+from credit_numba.rowwise.staging.program import Program
 
 _WORST_SHOWN = 10
 _BANDS = {"under 5 µs": (0, 5e-6), "5 to 50 µs": (5e-6, 50e-6), "over 50 µs": (50e-6, 1), "all": (0, 1)}
+# The paper's negative controls that the sweep does not time.
+_UNTIMED = {
+    "scan": lambda x: np.cumsum(x),
+    "selection": lambda x: np.sort(x),
+    "stencil": lambda x: x[1:] - x[:-1],
+}
 
 
 def chooser(results: Results) -> str:
@@ -75,39 +87,55 @@ def _choices(point: Point, card: str) -> tuple[Schedule, Schedule]:
 
 
 def published_model(results: Results) -> str:
-    controlled = results.at("fit/controls").figures.get("seconds", {})
+    """Its verdicts on our kernels, beside what the sweep measured."""
+    inputs = results.at("fit/controls").figures
     swept = [point for point in points.PAPER + points.CONTROLS if swept_seconds(results, "fit", point)]
-    verdicts = {point: paper.verdict(results, point) for point in swept if str(point) in controlled}
+    controlled = [point for point in swept if str(point) in inputs.get("seconds", {})]
+
+    def best(point: Point, accept: Callable[[Schedule], bool]) -> float:
+        seconds = swept_seconds(results, "fit", point)
+        return min(time for schedule, time in seconds.items() if schedule.split == 1 and accept(schedule))
 
     def crossover(function: str) -> Row:
-        widths = {point.width: each for point, each in verdicts.items() if point.function == function}
-        right = sum(each.prediction.pays == each.paid for each in widths.values())
+        rates, predicted, paid = published.Rates(**inputs["rates"]), {}, {}
+        for point in [point for point in controlled if point.function == function]:
+            # As in the paper, one block that rereads competes with a cluster that has two barriers.
+            one_block = best(point, lambda each: each.cluster == 1 and each.keep == "reread")
+            cluster = best(point, lambda each: each.exchange == "barrier" and each.cluster in PAPER_CLUSTERS)
+            overheads = {int(size): seconds for size, seconds in inputs["seconds"][str(point)].items()}
+            rows, width, counts = point.rows, point.width, counts_of(point.plan(REFERENCE).program)
+            predicted[width] = published.predict(one_block, rows, width, counts, rates, overheads)
+            paid[width] = cluster < one_block
+        right = sum(predicted[width].pays == paid[width] for width in paid)
         return {
             "Crossover width": function,
-            "Predicted": str(published.crossover({width: each.prediction for width, each in widths.items()})),
-            "Measured": str(min((width for width, each in widths.items() if each.paid), default=None)),
-            "Widths where it is right": f"{right} of {len(widths)}",
+            "Predicted": str(published.crossover(predicted)),
+            "Measured": str(min((width for width in paid if paid[width]), default=None)),
+            "Widths where it is right": f"{right} of {len(paid)}",
         }
 
     def control(point: Point) -> Row:
-        one_block = paper.best_seconds(results, point, lambda each: each.cluster == 1)
-        clustered = paper.best_seconds(results, point, lambda each: each.cluster != 1)
-        return screened(str(point), published.screen(paper.counts_at(point))) | {
-            "Best cluster over best block": f"{one_block / clustered:.3f}×"
-        }
+        gain = best(point, lambda each: each.cluster == 1) / best(point, lambda each: each.cluster != 1)
+        program = point.plan(REFERENCE).program
+        return screened(str(point), program) | {"Best cluster over best block": f"{gain:.3f}×"}
 
-    def screened(name: str, reason: str | None) -> Row:
-        return {"Negative control": name, "The model's screen": reason or "not screened out"}
+    def untimed(name: str) -> Row:
+        function = row_function(rowwise(_UNTIMED[name]))
+        arguments = function.take((np.ones((2, 4096), np.float32),), {})
+        return screened(name, function.compilation(arguments).program)
+
+    def screened(name: str, program: Program) -> Row:
+        return {"Negative control": name, "The model's screen": paper_screen(program) or "not screened out"}
 
     controls = [control(point) for point in swept if point in points.CONTROLS]
-    controls += [screened(name, paper.screen(body)) for name, body in paper.UNTIMED.items() if controls]
-    crossovers = map(crossover, dict.fromkeys(point.function for point in verdicts))
+    controls += [untimed(name) for name in _UNTIMED if controls]
+    crossovers = map(crossover, dict.fromkeys(point.function for point in controlled))
     return paragraphs(table(crossovers, "The narrowest width measured is 4,096."), table(controls))
 
 
 def traffic(results: Results) -> str:
     def row(point: Point, nbytes: dict[str, float]) -> Row:
-        counts = paper.counts_at(point)
+        counts = counts_of(point.plan(REFERENCE).program)
         clustered, rereading = (
             nbytes[kind] / point.rows / point.width for kind in ("clustered", "rereading")
         )
