@@ -34,7 +34,6 @@ SUITES = {
     "simulator": "bench.simulator:Simulator",
     "calls": "bench.calls.suite:Calls",
 }
-_FITS = {"pipelines": "bench.pipelines.fit:refit"}
 _ROOT = Path(__file__).parents[1]
 _RESULTS = _ROOT / "bench" / "results"
 
@@ -50,7 +49,7 @@ def _suite(parser: argparse.ArgumentParser, name: str, argv: list[str]) -> int:
     add("--output", type=Path, metavar="DIR", help="default: bench/results, or the folder of --from-json")
     add("--dry-run", action="store_true", help="try the suite on the CPU at tiny shapes, and save nothing")
     add("--from-json", type=Path, metavar="FILE", help="only redraw saved results; needs no GPU or PyTorch")
-    if name in _FITS:
+    if name == "pipelines":
         add("--fit", action="store_true", help="then refit the model, and rewrite its constants")
     if not any(word.startswith("--from") for word in argv):
         kind: type[Suite] = pkgutil.resolve_name(SUITES[name])
@@ -82,7 +81,7 @@ def _finish(results: Results, folder: Path | None, options: argparse.Namespace) 
     from bench.report import pages
 
     if getattr(options, "fit", False):
-        pkgutil.resolve_name(_FITS[results.suite])(results)
+        pkgutil.resolve_name("bench.pipelines.fit:refit")(results)
     print(pages.tables_of(results))
     if folder is None:
         print("That was a dry run. Its figures mean nothing, and are not saved.")

@@ -46,10 +46,14 @@ class Simulator(Suite):
         return ["ours", "numba"] if point == self.points()[0] else ["ours"]
 
     def measure(self, task: Task) -> list[Record]:
-        measures, repeats = {"ours": _ours, "numba": _numbas}, 1 if self.is_dry else 5
-        return [
-            Record(task.point.name, name, measures[name](task.point, repeats)) for name in task.contenders
-        ]
+        records, repeats = task.records(), 1 if self.is_dry else 5
+        if "ours" in records:
+            records["ours"].figures = _ours(task.point, repeats)
+        if "numba" in records:
+            # In another process, since Numba chooses its simulator once, at import.
+            call = functools.partial(_numbas, task.point, repeats)
+            (records["numba"].figures["ms"],) = in_new_processes([call], NUMBA_ENABLE_CUDASIM="1")
+        return list(records.values())
 
 
 def make_kernel(decorator: Any, total_of: Any) -> Any:
@@ -120,11 +124,5 @@ def _ours(point: Point, repeats: int) -> dict[str, Any]:
             tracemalloc.stop()
 
 
-def _numbas(point: Point, repeats: int) -> dict[str, Any]:
-    """In another process, since Numba chooses its simulator once, at import."""
-    call = functools.partial(_in_numbas_simulator, point, repeats)
-    return {"ms": in_new_processes([call], NUMBA_ENABLE_CUDASIM="1")[0]}
-
-
-def _in_numbas_simulator(point: Point, repeats: int) -> list[float]:
+def _numbas(point: Point, repeats: int) -> list[float]:
     return _milliseconds(make_run(make_kernel(cuda.jit, lambda sums: sums[0]), *point, 1), repeats)

@@ -152,7 +152,7 @@ class Runner:
 
     def _outcomes(self, pool: Pool) -> Iterator[tuple[Task, list[Record] | Failure]]:
         suite, tasks = self._suite, [task for task in self.unfinished if not task.is_alone]
-        measure = functools.partial(_prepare_and_measure if self._is_in_process else _measure, suite)
+        measure = functools.partial(_measure, suite, self._is_in_process)
 
         def in_turn(run: Callable[..., Any], tasks: Sequence[Task]) -> Iterator[tuple[Task, Any]]:
             for task in tasks:
@@ -221,14 +221,10 @@ def _brief(record: Record) -> str:
     return f"{record.contender} {record['ms']:.4g} ms" if record.is_timed else record.contender
 
 
-def _measure(suite: Suite, task: Task) -> list[Record]:
+def _measure(suite: Suite, is_in_process: bool, task: Task) -> list[Record]:
+    if is_in_process and suite.sharing in (Sharing.TURNS, Sharing.TURNS_AND_EXIT):
+        suite.prepare(task)  # no worker has done it
     return suite.measure(task) if task.contenders else []
-
-
-def _prepare_and_measure(suite: Suite, task: Task) -> list[Record]:
-    if suite.sharing in (Sharing.TURNS, Sharing.TURNS_AND_EXIT):
-        suite.prepare(task)
-    return _measure(suite, task)
 
 
 # PyTorch and Triton are imported late, since the suites that use no GPU need neither.

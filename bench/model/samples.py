@@ -28,7 +28,6 @@ class Sweep(NamedTuple):
     name: str
     function: str
     profile: Profile
-    schedules: list[Schedule]
     features: Any
     seconds: np.ndarray
 
@@ -41,7 +40,7 @@ def sweeps_in(folder: Path) -> dict[str, list[Sweep]]:
         for path in (folder / f"{suite}.json", *sorted(folder.glob(f"*/{suite}.json")))
         if path.exists()
         for sweep in _sweeps_of(load(path, suite))
-        if sweep.schedules
+        if len(sweep.seconds)
     ]
     kinds = {
         kind: [each for each in sweeps if model.kind_of(each.features) == kind]
@@ -93,7 +92,7 @@ def _sweep(
             block = -(-registers[schedule] // 8) * 8 * legal[at].threads
             features.bounded_blocks[number] = REGISTERS_PER_BLOCK // block
     times = np.array([seconds[each] for each in places])
-    return Sweep(name, function, target.costs.profile, list(places), features, times)
+    return Sweep(name, function, target.costs.profile, features, times)
 
 
 class Samples:

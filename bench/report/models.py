@@ -11,6 +11,7 @@ from bench.harness.results import Results
 from bench.harness.schedules import FIELDS, spelled
 from bench.model import column_sums, points
 from bench.model.points import NEAR, REFERENCE, Case, Point, swept_seconds, target_for
+from bench.ops.jobs import Job
 from bench.report.tables import Row, paragraphs, table
 from credit_numba import Schedule, rowwise
 from credit_numba.cost import published
@@ -152,19 +153,16 @@ def traffic(results: Results) -> str:
 
 
 def sums(results: Results) -> str:
-    rows = []
-    for part, jobs in (("fitted", column_sums.FIT), ("held out", column_sums.HELD_OUT)):
-        for job in [job for job in jobs if column_sums.seconds_at(results, job)]:
-            times = column_sums.seconds_at(results, job)
-            chosen, best = times.get(column_sums.plan_of(job).schedule, math.inf), min(times.values())
-            rows.append(
-                {
-                    "Backward pass": job.name,
-                    "Part": part,
-                    "Schedules timed": str(len(times)),
-                    "Chosen, µs": f"{1e6 * chosen:,.1f}",
-                    "Best, µs": f"{1e6 * best:,.1f}",
-                    "Loss": f"{chosen / best - 1:.1%}",
-                }
-            )
-    return table(rows)
+    def row(job: Job, times: dict[Schedule, float]) -> Row:
+        chosen, best = times.get(column_sums.plan_of(job).schedule, math.inf), min(times.values())
+        return {
+            "Backward pass": job.name,
+            "Part": "fitted" if job in column_sums.FIT else "held out",
+            "Schedules timed": str(len(times)),
+            "Chosen, µs": f"{1e6 * chosen:,.1f}",
+            "Best, µs": f"{1e6 * best:,.1f}",
+            "Loss": f"{chosen / best - 1:.1%}",
+        }
+
+    jobs = column_sums.FIT + column_sums.HELD_OUT
+    return table(row(job, times) for job in jobs if (times := column_sums.seconds_at(results, job)))
