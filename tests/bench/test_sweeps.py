@@ -144,7 +144,8 @@ def test_rivals_share_a_kernel_only_if_their_sources_and_arguments_agree():
 
 def test_a_fit_needs_the_whole_sweep_from_an_h100():
     results = saved("pipelines")
-    assert all({choice.link for choice in sweep} == set(LINKS) for sweep in fit.sweeps_of(results).values())
+    sweeps = fit.sweeps_of(results)
+    assert all({choice.link for choice in sweeps[point]} == set(LINKS) for point in POINTS)
     results.runs[0].environment["card"] = "NVIDIA H200"
     with pytest.raises(CannotRunError, match="from NVIDIA H200"):
         fit.sweeps_of(results)
