@@ -221,7 +221,7 @@ class StripBounds:
     def _sector_bytes(self, per_read: float, per_written: float) -> Column:
         """A sector that is written in parts costs more than its bytes."""
         f, k = self.features, self._k
-        wasted = f.written_sector_bytes * (1 + self._straddled) - f.written_bytes
+        wasted = np.maximum(0, f.written_sector_bytes * (1 + self._straddled) - f.written_bytes)
         written = f.written_bytes + k.partial_sectors * wasted
         return per_read * f.read_sector_bytes * (1 + self._straddled) + per_written * written
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import credit_numba as credit
@@ -82,4 +82,5 @@ def test_any_candidate(images, height, width, data):
         [each for each in candidates.tilings(shape, H100) if each.patches]
         for shape in case.problem.workload[:2]
     ]
+    assume(all(rivals))  # the smallest shapes take no patches
     case.check(case.run(Choice(*[data.draw(st.sampled_from(each)) for each in rivals], 1, "dependent")))

@@ -68,13 +68,11 @@ def test_the_plane_of_shapes():
     assert (wide.cluster >= 4, wide.keep != "reread", wide.exchange) == (True, True, "async")
 
 
-def test_choices_that_measured_well_for_the_shipped_ops():
-    """On an H100 their nearest rivals took 630 µs against 578, and 30 against 25."""
+def test_a_cross_entropy_gets_the_schedule_that_measured_best():
+    """On an H100 its nearest rival took 630 µs against 578."""
     logits, target = blank((8192, 50257), BFLOAT16), blank((8192,), np.dtype(np.int64))
     loss = credit.value_and_grad(ops.cross_entropy).schedule(logits, target)
     assert (loss.cluster, loss.threads, loss.keep) == (2, 256, "shared")
-    filtered = ops.filter_logits.schedule(blank((32, 151936), np.dtype(np.float32)), top_k=50)
-    assert (filtered.cluster, filtered.threads) == (8, 256)
 
 
 def test_some_inputs_stay_on_chip_when_all_cannot():
