@@ -73,7 +73,7 @@ def stand_ins(more: dict[str, Any]) -> Iterator[None]:
         "torch.cudnn_convolution_add_relu": _convolution_add_relu,
         "torch.compile": trace_only,
         "bench.harness.inductor.make_inductor_take_turns": nothing,
-        "bench.harness.ahead.compiling_meanwhile": lambda *arguments: contextlib.nullcontext(dict),
+        "bench.harness.ahead.compiling_meanwhile": lambda *arguments: contextlib.nullcontext(dict.fromkeys),
         "bench.harness.ahead.collect": nothing,
         "bench.harness.timing.Replay.__init__": _capture,
         "bench.harness.timing.QUIET_SECONDS": 0,
