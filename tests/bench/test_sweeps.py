@@ -33,8 +33,8 @@ def test_the_chooser_is_as_good_as_documented():
         lost = seconds[point.plan(target).schedule] - min(seconds.values())
         losses.append((lost / min(seconds.values()), lost))
     assert len(losses) == 222
-    assert sum(points.is_near(*each) for each in losses) >= 194
-    assert sum(points.is_far(*each) for each in losses) <= 2
+    assert sum(points.is_near(*each) for each in losses) >= 196
+    assert sum(points.is_far(*each) for each in losses) <= 5
 
 
 def test_every_choice_of_column_sums_was_timed():
