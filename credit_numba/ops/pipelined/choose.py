@@ -69,8 +69,8 @@ def _does_early_start_pay(model: Model, workload: Workload, choice: Choice) -> b
         # Large tiles load little for their arithmetic, so they do not mind where they run.
         is_large = choice.second.rows * choice.second.columns >= _LARGE_TILE and choice.second.splits == 1
         is_one_wave = blocks_of(workload.first, choice.first) <= model.places(choice.first)
-        is_safe = is_large and is_one_wave and not workload.heads
-        return is_brief or is_safe or workload.first.m <= _ROWS_BOUND_BY_WEIGHTS
+        is_safe = (is_brief or (is_large and is_one_wave)) and not workload.heads
+        return is_safe or workload.first.m <= _ROWS_BOUND_BY_WEIGHTS
     rows, columns, *_ = choice.second
     leans_on_sharing = rows >= 2 * columns and workload.second.n > columns and not choice.second.patches
     return not leans_on_sharing or sum(map(blocks_of, workload[:2], choice[:2])) <= model.places(choice.first)
@@ -95,7 +95,9 @@ def _choose(workload: Workload, sync: str, profile: Profile) -> Choice:
     link: Link = "row" if sync == "row" else "tile"
     blocks = blocks_of(workload.first, first) + blocks_of(workload.second, second)
     # A convolution's blocks are so short that their posts and waits cost more than a wave's idle end.
-    is_hopeless = sync == "auto" and workload.first.image is not None
+    # The tiles of a single wave are all posted together, so the next stage could not start sooner.
+    is_one_wave = blocks_of(workload.first, first) <= model.places(first)
+    is_hopeless = sync == "auto" and (workload.first.image is not None or is_one_wave)
     if blocks <= _MOST_WAVES * model.places(first) and not is_hopeless:
         cycles, overlapped = overlapping(model, workload, link)[0]
         if sync != "auto" or _GAIN_THAT_PAYS * cycles <= model.in_order(workload, in_order):
