@@ -75,6 +75,11 @@ def test_a_cross_entropy_gets_the_schedule_that_measured_best():
     assert (loss.cluster, loss.threads, loss.keep) == (2, 256, "shared")
 
 
+def test_a_block_that_might_run_alone_gives_way_to_a_close_rival():
+    """With 512 threads this kernel outgrows its bound, and reached 73% of an H100's ceiling, against 98%."""
+    assert chosen("pearson_backward", 4096, 65537).threads == 256
+
+
 def test_some_inputs_stay_on_chip_when_all_cannot():
     """Three rows of 1.5 MiB, and a cluster holds 3.5."""
     ranking = Point("weighted_variance_backward", 512, 393216).plan(REFERENCE).ranking()

@@ -148,7 +148,8 @@ def choose(problem: Problem, profile: Profile, limits: Limits, wanted: Schedule)
         estimates.seconds - estimates.seconds[0],
     )
     near = legal[: np.sum(losses <= _slack(problem, estimates.seconds[0]))]
-    return next((each for each in near if each.as_compiled in steady), legal[0])
+    preferred = next((each for each in near if each.as_compiled in steady), legal[0])
+    return next((each for each in (preferred, *near) if not each.may_run_alone), preferred)
 
 
 def _slack(problem: Problem, seconds: Any) -> Any:

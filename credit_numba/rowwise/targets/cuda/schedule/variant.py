@@ -218,6 +218,15 @@ class Variant:
         return max(1, min(REGISTERS_PER_BLOCK // (bound * self.threads), most))
 
     @property
+    def may_run_alone(self) -> bool:
+        """If its soft bound is dropped, no second block works while this one fills its shared memory."""
+        return (
+            self.keep == "shared"
+            and SOFT_REGISTER_LIMIT in self.compiler_options
+            and self.bounded_blocks == 2
+        )
+
+    @property
     def compiler_options(self) -> dict[str, Any]:
         """A bound that rests on the regression is soft: it is dropped if the kernel would spill."""
         if self._bounded_registers:
