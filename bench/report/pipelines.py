@@ -76,8 +76,10 @@ def networks(results: Results) -> str:
         }
         for at in points(results)
     ]
-    mean = geometric_mean(at.over("torch", "compile") for at in points(results, "llama*"))
-    return table(rows, f"The MLP's geometric mean over the better peer is {mean:.2f×}." * (mean > 0))
+    both = [at for at in points(results, "llama*") if at("torch") > 0 and at("compile") > 0]
+    mean = geometric_mean(at.over("torch", "compile") for at in both)
+    note = f"At {len(both)} batches with both peers, the MLP's geometric mean over the better is {mean:.2f×}."
+    return table(rows, note * (mean > 0))
 
 
 def copies(results: Results) -> str:

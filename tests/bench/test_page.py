@@ -76,6 +76,7 @@ def test_a_failed_peer_is_not_a_point_won():
 def test_a_partial_run_leaves_gaps():
     results = saved("pipelines")
     results.points = {"mlp/1": {"ours": results.at("mlp/1")}}
+    results.at("mlp/1").figures["ms"] = 0.1166
     assert " ".join(pipelines.batches(results).splitlines()[2].split()) == "| MLP | 1 | 116.6 |"
     assert pipelines.ranges(results) == ""
 

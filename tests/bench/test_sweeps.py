@@ -33,7 +33,7 @@ def test_the_chooser_is_as_good_as_documented():
         lost = seconds[point.plan(target).schedule] - min(seconds.values())
         losses.append((lost / min(seconds.values()), lost))
     assert len(losses) == 222
-    assert sum(points.is_near(*each) for each in losses) >= 196
+    assert sum(points.is_near(*each) for each in losses) >= 201
     assert sum(points.is_far(*each) for each in losses) <= 5
 
 
