@@ -48,7 +48,7 @@ def headlines(saved: Mapping[str, Results]) -> str:
         "step": "At 16,384 tokens, [patched](docs/transformers.md) models of the shapes of Llama-3.2-1B and "
         f"Qwen3-0.6B train {steps('torch', '.1f×')} as fast as stock, in {memory} "
         f"of the memory. That is {steps('liger*')} Liger's best, and {steps('compile')} torch.compile.",
-        "rows": f"The CREDIT paper's six workloads run at {combined(min, shares(rows, MAIN_POINTS)):.0%} of "
+        "rows": f"The CREDIT paper's six workloads run at {combined(min, shares(rows, MAIN_POINTS)):.1%} of "
         "the ceiling or more, with no autotuning.",
         "pipelines": f"The pipelined MLP runs at {mlp}× PyTorch, attention at {attention}×, and a pair of "
         f"convolutions at {convolutions}×." + _notes(saved["pipelines"]),

@@ -9,6 +9,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
+from bench.calls import kernels
 from bench.harness.results import Record, Results, Run, load, save
 from bench.harness.schedules import spelled
 from bench.harness.suite import CannotRunError
@@ -16,7 +17,7 @@ from bench.model import column_sums, functions, points, rivals, traffic
 from bench.pipelines import fit
 from bench.pipelines.points import LINKS, POINTS
 from bench.rows.points import WORKLOADS, Point
-from credit_numba import Schedule
+from credit_numba import Schedule, ops
 from credit_numba.cost import devices, model
 from credit_numba.gpu.compiler import compilation_key
 
@@ -35,6 +36,12 @@ def test_the_chooser_is_as_good_as_documented():
     assert len(losses) == 222
     assert sum(points.is_near(*each) for each in losses) >= 201
     assert sum(points.is_far(*each) for each in losses) <= 5
+
+
+@pytest.mark.parametrize("series", ["rows_at_4096", "rows_at_128256"])
+def test_the_documented_kernel_counts_hold(series):
+    documented = saved("calls").at("kernels", f"ours:{series}")["kernels"]
+    assert kernels.count(ops.softmax, kernels.SERIES[series]) == documented
 
 
 def test_every_choice_of_column_sums_was_timed():
