@@ -62,13 +62,17 @@ def overlapping(model: Model, workload: Workload, link: Link) -> list[tuple[floa
     return sorted([(model.overlapped(workload, choice), choice) for choice in choices])
 
 
+def _is_one_wave(model: Model, shape: Shape, tiling: Tiling) -> bool:
+    return blocks_of(shape, tiling) <= model.places(tiling)
+
+
 def _does_early_start_pay(model: Model, workload: Workload, choice: Choice) -> bool:
     """It saves a microsecond or two, but scatters the blocks that share an input, which cost up to 28%."""
     if not workload.first.image:
         is_brief = model.in_order(workload, choice) < _BRIEF_SECONDS * model.profile.clock_hz
         # Large tiles load little for their arithmetic, so they do not mind where they run.
         is_large = choice.second.rows * choice.second.columns >= _LARGE_TILE and choice.second.splits == 1
-        is_one_wave = blocks_of(workload.first, choice.first) <= model.places(choice.first)
+        is_one_wave = _is_one_wave(model, workload.first, choice.first)
         is_safe = (is_brief or (is_large and is_one_wave)) and not workload.heads
         return is_safe or workload.first.m <= _ROWS_BOUND_BY_WEIGHTS
     rows, columns, *_ = choice.second
@@ -96,8 +100,7 @@ def _choose(workload: Workload, sync: str, profile: Profile) -> Choice:
     blocks = blocks_of(workload.first, first) + blocks_of(workload.second, second)
     # A convolution's blocks are so short that their posts and waits cost more than a wave's idle end.
     # The tiles of a single wave are all posted together, so the next stage could not start sooner.
-    is_one_wave = blocks_of(workload.first, first) <= model.places(first)
-    is_hopeless = sync == "auto" and (workload.first.image is not None or is_one_wave)
+    is_hopeless = sync == "auto" and (workload.first.image or _is_one_wave(model, workload.first, first))
     if blocks <= _MOST_WAVES * model.places(first) and not is_hopeless:
         cycles, overlapped = overlapping(model, workload, link)[0]
         if sync != "auto" or _GAIN_THAT_PAYS * cycles <= model.in_order(workload, in_order):
