@@ -36,7 +36,7 @@ def headlines(saved: Mapping[str, Results]) -> str:
     memory = steps("torch", ".0%", "peak_bytes")
     lines = {
         "language": f"Written in NumPy, `median` runs at {median.over('torch'):.1f×} PyTorch, `sort` at "
-        f"{sort:.1f×} or more, and `cumsum` at {cumsum.share():.0%} of the bandwidth ceiling.",
+        f"{sort:.1f×} at its slowest, and `cumsum` at {cumsum.share():.0%} of the bandwidth ceiling.",
         "sampling": f"Sampling with top-k and top-p runs at {one:.1f×} FlashInfer for one row of logits, and "
         f"{many:.1f×} for 2,048." * (one * many > 0),
         "ops": "In bfloat16 and under CUDA graph replay, softmax, cross-entropy, RMSNorm and LayerNorm of "
