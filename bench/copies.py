@@ -66,7 +66,7 @@ class Copies(WallClock):
         host = torch.empty(m, n, dtype=c.dtype, pin_memory=not self.is_dry)
         side, truth = torch.cuda.Stream(), functools.cache(lambda: a.double() @ w.double().T)
         tile = (64, 64) if self.is_dry else (128, 256)
-        tiling = with_deepest_ring(*tile, devices.reference().profile)
+        tiling = with_deepest_ring(Shape(m, n, k), *tile, devices.reference().profile)
 
         def product(rows: int, bands: int = 1) -> MatmulStage:
             order = sync.grouped(max(1, min(_TALLEST_GROUP, rows // tiling.rows // bands)))

@@ -99,11 +99,15 @@ class Networks(Contest):
             return (images.to(torch.bfloat16, memory_format=torch.channels_last),)
         return (torch.randn(point.batch, config.hidden_size, device=device).bfloat16(),)
 
+    def input_sets(self, point: Point) -> list[Tensors]:
+        """A second call of the lone MLP might find some of its weights in L2."""
+        return super().input_sets(point)[: 1 if point.network == "llama-3-8b-mlp" else None]
+
     def rest_cycles(self, point: Point) -> int:
         """Back to back, large products reach the power limit, and equal kernels then differ by 5% or more."""
         weights = 3 * _HIDDEN * _INTERMEDIATE * (point.network == "llama-3-8b-mlp")
         cycles = max(2 * weights * point.batch // _FLOPS_PER_CYCLE, 2 * weights // _BYTES_PER_CYCLE)
-        return _REST * self.least_calls * cycles
+        return _REST * cycles
 
     def check(self, point: Point, contender: str, inputs: list[Tensors], outputs: list[Tensors]) -> Verdict:
         (x,), (found,) = inputs[-1], outputs[-1]

@@ -95,6 +95,11 @@ def test_a_pipeline(case, link, splits):
     case.check(case.run(Choice(tiling, tiling, 64, link)))
 
 
+def test_a_product_split_over_a_cluster():
+    case, tiling = mlp_case(70, 392, 72).having("bias1", "w_up"), Tiling(64, 64, 2, 2, is_clustered=True)
+    case.check(case.run(Choice(tiling, tiling, 64, "dependent")))
+
+
 def test_a_cluster_with_patches():
     case = conv_case(2, 5, 7, 328, 72, 8).having("bias1")
     tilings = [with_patches(Tiling(64, 64, 2, 3), shape) for shape in case.problem.workload[:2]]

@@ -86,7 +86,7 @@ class Contest(Suite):
         return self.eager_rounds > 0
 
     def rest_cycles(self, point: Any) -> int:
-        """How long the GPU idles before each replay, to stay under its power limit."""
+        """How long the GPU takes a `timing.rest` before each replay, if at all."""
         return 0
 
     def prepare(self, task: Task) -> None:
@@ -164,7 +164,7 @@ class Contest(Suite):
                 forms[name] = stage.quickest(own, records[name])
                 runners[name] = stage.runner(forms[name], records[name])
                 if cycles := self.rest_cycles(task.point):
-                    runners[name].restore = functools.partial(torch.cuda._sleep, cycles)
+                    runners[name].restore = functools.partial(timing.rest, self.device, cycles)
                 runners[name].run()
                 torch.cuda.synchronize()
         for name, samples in zip(runners, time_interleaved(list(runners.values()), self.rounds), strict=True):

@@ -1,5 +1,6 @@
 """Timing by CUDA-graph replay, which leaves every contender's host time out, and in an eager loop."""
 
+import functools
 import itertools
 import math
 import time
@@ -12,6 +13,7 @@ import torch
 Tensors = tuple[torch.Tensor, ...]
 Call = Callable[..., Any]
 Restore = Callable[[], None]
+_Events = tuple[torch.cuda.Event, torch.cuda.Event]
 
 SWEEP_ROUNDS = 3
 FINAL_ROUNDS = 11
@@ -21,6 +23,7 @@ WARM_UP_CALLS = 2
 QUIET_SECONDS = 0.2
 # A replay moves at least what the ceiling's does: some forty times an H100's L2 cache.
 REPLAY_BYTES = 2 << 30
+_CLEARING_BYTES = 128 << 20
 EAGER_ROUNDS = 7
 # A round lasts about this long. With more calls the launch queue could fill, and the host would wait.
 _EAGER_ROUND_MS, _LEAST_EAGER_CALLS, _MOST_EAGER_CALLS = 15, 3, 40
@@ -72,6 +75,20 @@ class Replay(Calls):
         self._graph.replay()
 
 
+@functools.cache
+def _unrelated(device: str) -> torch.Tensor:
+    return torch.ones(_CLEARING_BYTES // 4 if device == "cuda" else 1, device=device)
+
+
+def rest(device: str, cycles: int = 0) -> None:
+    """Clear L2, and then idle to stay under the power limit.
+
+    Loads that L2 evicts first would otherwise leave, and then hit, the lines of an earlier replay.
+    """
+    _unrelated(device).sum()
+    torch.cuda._sleep(cycles)
+
+
 def synchronises(call: Call, inputs: Tensors) -> bool:
     """Whether the call makes the host wait for the GPU, which a graph cannot record."""
     with warnings.catch_warnings(action="ignore"):
@@ -98,27 +115,37 @@ def as_tuple(result: Any) -> Tensors:
 
 def time_interleaved(replays: Sequence[Calls], rounds: int = FINAL_ROUNDS) -> list[list[float]]:
     """Milliseconds per call, for each replay and round. Taking turns spreads any drift over all."""
-    events: list[list[tuple[torch.cuda.Event, torch.cuda.Event]]] = [[] for _ in replays]
+    events: list[list[_Events]] = [[] for _ in replays]
     torch.cuda.synchronize()
     time.sleep(QUIET_SECONDS * rounds / FINAL_ROUNDS)
     for _ in range(rounds):
         for replay, pairs in zip(replays, events, strict=True):
-            start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
             # The untimed replay warms up, displaces the previous contender's cache lines,
             # and keeps the GPU busy while the host queues the timed one.
             for _ in range(math.ceil(WARM_UP_CALLS / max(1, len(replay.output_sets)))):
                 replay.restore()
                 replay.run()
-            replay.restore()
-            start.record()
-            replay.run()
-            end.record()
-            pairs.append((start, end))
+            pairs.append(_between_events(replay))
+    return list(map(_ms_per_call, replays, events))
+
+
+def time_briefly(replay: Calls, rounds: int) -> list[float]:
+    """The same for one replay of a long sweep, with no pause and one warm-up."""
+    return _ms_per_call(replay, [_between_events(replay) for _ in range(rounds + 1)][1:])
+
+
+def _between_events(replay: Calls) -> _Events:
+    start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+    replay.restore()
+    start.record()
+    replay.run()
+    end.record()
+    return start, end
+
+
+def _ms_per_call(replay: Calls, pairs: list[_Events]) -> list[float]:
     torch.cuda.synchronize()
-    return [
-        [start.elapsed_time(end) / len(replay.output_sets) for start, end in pairs]
-        for replay, pairs in zip(replays, events, strict=True)
-    ]
+    return [start.elapsed_time(end) / len(replay.output_sets) for start, end in pairs]
 
 
 def time_eagerly(call: Call, input_sets: Sequence[Tensors], ms: float) -> tuple[float, float]:

@@ -9,7 +9,9 @@ from unittest import mock
 
 import torch
 
+from bench.harness import timing
 from bench.harness.contest import WrongAnswerError
+from bench.harness.pool import nothing
 from bench.harness.results import Record, library_of, variant_of
 from bench.harness.timing import Call, Calls, Replay, Tensors, time_interleaved
 from bench.pipelines import peers, rivals
@@ -66,8 +68,9 @@ class Bench:
     def __init__(self, device: Device, point: Point, torch_device: str) -> None:
         self._device, self._point, self._profile = device, point, profile_of(device)
         count = min(_MOST_SETS, -(-_ROTATED_BYTES // sum(2 * math.prod(shape) for shape in point.shapes)))
-        sets = [random_inputs(point, torch_device) for _ in range(count)]
-        self._sets = sets * 2 if count == 1 else sets
+        self._sets = sets = [random_inputs(point, torch_device) for _ in range(max(2, count))]
+        # Convolutions stay far under the power limit, and leave L2 to its usual policy.
+        self._rest = nothing if point.side else functools.partial(timing.rest, torch_device)
         reference = next(iter(peers.FORMS[point.op].values()))
         self._expected = reference(*(each.double() for each in sets[0]), *point.constants)
         # Graphs share it, and it lasts as long as any of them.
@@ -82,16 +85,9 @@ class Bench:
         return error
 
     def _quick_ms(self, name: str, call: Call) -> float:
-        graph = _Graph(call, self._sets[:_SWEPT_SETS], pool=self._pool)
+        graph = _Graph(call, self._sets[:_SWEPT_SETS], self._rest, self._pool)
         self._error(name, graph)
-        marks = [torch.cuda.Event(enable_timing=True) for _ in range(_SWEEP_REPLAYS + 1)]
-        for mark in marks:
-            graph.run()
-            mark.record()
-        torch.cuda.synchronize()
-        return statistics.median(map(torch.cuda.Event.elapsed_time, marks, marks[1:])) / len(
-            graph.output_sets
-        )
+        return statistics.median(timing.time_briefly(graph, _SWEEP_REPLAYS))
 
     def _planned(self, choice: Choice, launch: Any = None) -> Call:
         return planned(self._device, self._point, choice, launch)
@@ -135,7 +131,7 @@ class Bench:
         calls = {name: form_of(name) for name in names if library_of(name) != "streams"}
         # Back to back, large products reach the power limit, and equal kernels then differ by 5% or more.
         cycles = int(_REST * sweep[best("stream")] / 1e3 * len(self._sets) * self._profile.clock_hz)
-        rest = functools.partial(torch.cuda._sleep, cycles * (not self._point.side))
+        rest = functools.partial(self._rest, cycles)
         graphs = {n: (form, _Graph(call, self._sets, rest, self._pool)) for n, (form, call) in calls.items()}
         records = self._final(graphs) | (self._on_streams(best("row")) if len(calls) < len(names) else {})
         for choice, ms in sweep.items():

@@ -1,5 +1,6 @@
 """The paper's shapes at each batch size, others that the model is not fitted to, and the contenders."""
 
+import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -114,12 +115,23 @@ CONTENDERS = (
 
 
 def spelled(choice: Choice) -> str:
-    """Each product's rows x columns / splits / stages and any patches, the rows in a band, and the link."""
-    first, second = ("/".join(map(str, filter(None, each))).replace("/", "x", 1) for each in choice[:2])
+    """Each product's rows x columns / splits / stages and any patches, the rows in a band, and the link.
+
+    A product without patches ends in "c" if its splits are a cluster.
+    """
+    first, second = (
+        "/".join(map(str, filter(None, each[:-1]))).replace("/", "x", 1)
+        + "c" * (each.is_clustered and not each.patches)
+        for each in choice[:2]
+    )
     return f"{first} {second} {choice.band} {choice.link}"
 
 
+def _parsed_tiling(text: str) -> Tiling:
+    rows, columns, splits, stages, patches, band, *_ = *map(int, re.findall(r"\d+", text)), 0, 0
+    return Tiling(rows, columns, splits, stages, patches, band, splits > 1 and (patches > 0 or "c" in text))
+
+
 def parsed(text: str) -> Choice:
-    *tilings, band, link = text.split()
-    first, second = (Tiling(*map(int, each.replace("x", "/").split("/"))) for each in tilings)
-    return Choice(first, second, int(band), link)  # type: ignore[arg-type]
+    first, second, band, link = text.split()
+    return Choice(_parsed_tiling(first), _parsed_tiling(second), int(band), link)  # type: ignore[arg-type]

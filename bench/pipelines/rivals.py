@@ -8,6 +8,7 @@ from bench.pipelines.points import LINKS, Point
 from credit_numba.cost.profile import Profile
 from credit_numba.kernel.backend import Source
 from credit_numba.kernel.limits import Limits
+from credit_numba.matmul.stage import SHARING_ROWS
 from credit_numba.matmul.variant import Tiling
 from credit_numba.ops.pipelined import candidates
 from credit_numba.ops.pipelined.choose import choose, model_for, overlapping, ranked
@@ -19,8 +20,8 @@ _MOST_TILINGS, _CROSSED, _OVERLAPPED = 16, 3, 8
 
 def fixed_tiling(point: Point, profile: Profile) -> Tiling:
     """One tile for every batch size: the quickest for a large product, and a square one for convolutions."""
-    columns = min(128, point.problem.workload.first.n) if point.side else 256
-    return candidates.with_deepest_ring(128, columns, profile)
+    shape = point.problem.workload.first
+    return candidates.with_deepest_ring(shape, 128, min(128, shape.n) if point.side else 256, profile)
 
 
 def fixed_tiles(point: Point, profile: Profile) -> list[Choice]:
@@ -74,8 +75,13 @@ def with_new_kernels(jobs: list[tuple[Point, Choice]]) -> list[tuple[Point, Choi
     """Planning every job would take longer than compiling the few kernels that they share."""
     firsts: dict[tuple[Any, ...], tuple[Point, Choice]] = {}
     for point, choice in jobs:
-        traits = point.op, point.width, choice.link in ("row", "tile"), choice.loads_weights_first
+        traits = point.op, point.width, point.batch > SHARING_ROWS, choice.link in ("row", "tile")
         for stage, tiling in enumerate(choice[:2]):
-            kernel = stage, tiling._replace(splits=min(2, tiling.splits), band=0), *traits
+            kernel = (
+                stage,
+                tiling._replace(splits=min(2, tiling.splits), band=0),
+                choice.loads_weights_first,
+                *traits,
+            )
             firsts.setdefault(kernel, (point, choice))
     return list(firsts.values())

@@ -18,6 +18,9 @@ from credit_numba.kernel.buffer import Buffer
 from credit_numba.kernel.cache import BoundedCache
 from credit_numba.kernel.nested import leaves, map_leaves
 
+_ONE_BOX_ROW = cu.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B
+_TWO_BOX_ROWS = cu.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_256B
+
 
 def _is_map(leaf: Any) -> bool:
     return isinstance(leaf, np.void) and leaf.dtype == TENSOR_MAP
@@ -30,7 +33,7 @@ def _without_maps(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
 class _Encoding:
     """The map of one layout, wherever the array now is."""
 
-    def __init__(self, words: Buffer, box_rows: int) -> None:
+    def __init__(self, words: Buffer, box_rows: int, reads_ahead: bool) -> None:
         self.bytes = ctypes.create_string_buffer(MAP_BYTES)
         self._pointer: int | None = None
         self._known: BoundedCache[bytes] = BoundedCache(256)  # a model's layers take turns at one kernel
@@ -50,7 +53,7 @@ class _Encoding:
             [cu.cuuint32_t(1)] * self._rank,
             cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
             cu.CUtensorMapSwizzle.CU_TENSOR_MAP_SWIZZLE_128B,
-            cu.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+            _TWO_BOX_ROWS if reads_ahead else _ONE_BOX_ROW,
             cu.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,  # zeros
         )
 
@@ -67,7 +70,7 @@ class MappedParameters(Parameters):
     def __init__(self, arguments: tuple[Any, ...]) -> None:
         flat = list(leaves(arguments))
         self._encodings = {
-            position: _Encoding(flat[position - 1], int(leaf["box_rows"]))
+            position: _Encoding(flat[position - 1], *leaf.item())
             for position, leaf in enumerate(flat)
             if _is_map(leaf)
         }

@@ -1,5 +1,6 @@
 """The copy engine's loads of matrices and images, and their `__grid_constant__` tensor maps."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -17,15 +18,16 @@ SWIZZLE_ALIGNMENT = 8 * BOX_ROW_BYTES
 MAP_BYTES, MAP_ALIGNMENT = 128, 64
 FILTER_REACH = 1  # pixels each way
 # What the host and the simulator know of a map. A launch on a GPU passes the driver's encoding in its place.
-TENSOR_MAP = np.dtype({"names": ["box_rows"], "formats": [np.int64], "itemsize": MAP_BYTES})
+TENSOR_MAP = np.dtype({"names": ["box_rows", "reads_ahead"], "formats": ["i8", "?"], "itemsize": MAP_BYTES})
 
 
-def tensor_map(box_rows: int) -> np.void:
+def tensor_map(box_rows: int, reads_ahead: bool = False) -> np.void:
     """A kernel argument that maps the one before it, an array of uint32 with rows aligned to 16 bytes.
 
-    That is a matrix for `load_box`, or `[images, height, width, words]` for `load_pixels`.
+    That is a matrix for `load_box`, or `[images, height, width, words]` for `load_pixels`. If it
+    `reads_ahead`, L2 fetches the rows of two neighbouring boxes together.
     """
-    return np.array([(box_rows,)], TENSOR_MAP)[0]
+    return np.array([(box_rows, reads_ahead)], TENSOR_MAP)[0]
 
 
 def swizzled(addresses: np.ndarray) -> np.ndarray:
@@ -87,17 +89,26 @@ def prefetch_map(source: Any) -> None:
 
 
 def _emit_load_box(
-    code: Emitter, destination: Value, source: Any, row: Any, column: Any, barriers: Value, slot: Any
+    is_streamed: bool,
+    code: Emitter,
+    destination: Value,
+    source: Any,
+    row: Any,
+    column: Any,
+    barriers: Value,
+    slot: Any,
 ) -> None:
-    ptx = (
-        "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes "
-        "[$0], [$1, {$2, $3}], [$4];"
-    )
+    copy = "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
+    operands = "[$0], [$1, {$2, $3}], [$4]"
+    ptx = f"{copy} {operands};"
+    if is_streamed:
+        policy = ".reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy;"
+        ptx = f"{{ {policy} {copy}.L2::cache_hint {operands}, policy; }}"
     addresses = [code.shared_address(destination), _map_address(code, source)]
     code.asm(ptx, [*addresses, code.u32(column), code.u32(row), barrier_address(code, barriers, slot)])
 
 
-@lowered_by(_emit_load_box)
+@lowered_by(functools.partial(_emit_load_box, False))
 def load_box(destination: Array, source: Any, row: int, column: int, barriers: Array, slot: int) -> None:
     """Start copying the box at `[row, column]` to the start of a shared array, swizzled.
 
@@ -108,6 +119,12 @@ def load_box(destination: Array, source: Any, row: int, column: int, barriers: A
     array, mapping = source
     rows = [(int(row) + step,) for step in range(mapping.box_rows)]
     thread().load_rows(destination, array, rows, int(column), barriers, slot)
+
+
+@lowered_by(functools.partial(_emit_load_box, True))
+def stream_box(destination: Array, source: Any, row: int, column: int, barriers: Array, slot: int) -> None:
+    """`load_box` for data that is soon done with. L2 evicts it before anything else."""
+    load_box(destination, source, row, column, barriers, slot)
 
 
 def _emit_load_pixels(

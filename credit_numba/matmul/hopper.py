@@ -19,6 +19,7 @@ from credit_numba.intrinsics.tensor_map import (
     load_pixels,
     prefetch_map,
     shared_address,
+    stream_box,
 )
 from credit_numba.intrinsics.vector import store_vector
 from credit_numba.intrinsics.views import dynamic_shared, window
@@ -63,7 +64,8 @@ class WarpgroupLoop:
         self._barrier_bytes = variant.stages * BARRIER.itemsize
         self.warps = variant.writer_warps + _LOADERS
         ring_bytes = variant.stages * self._stage_bytes
-        self.shared_end = shared_offset + 2 * self._barrier_bytes + SWIZZLE_ALIGNMENT + ring_bytes
+        self.barriers_end = shared_offset + 2 * self._barrier_bytes
+        self.shared_end = self.barriers_end + SWIZZLE_ALIGNMENT + ring_bytes
 
     def strip_origins(self, warp: Any) -> list[tuple[Any, Any]]:
         columns = range(0, self._variant.result_columns, self._variant.strip_columns)
@@ -78,7 +80,7 @@ class WarpgroupLoop:
         full = dynamic_shared(self._offset, (variant.stages,), BARRIER, "full")
         empty = dynamic_shared(self._offset + self._barrier_bytes, (variant.stages,), BARRIER, "empty")
         barriers_end = shared_address(empty) + self._barrier_bytes
-        start = self._offset + 2 * self._barrier_bytes + (-barriers_end & (SWIZZLE_ALIGNMENT - 1))
+        start = self.barriers_end + (-barriers_end & (SWIZZLE_ALIGNMENT - 1))
         ring = dynamic_shared(start, (variant.stages * self._stage_bytes // WORD.itemsize,), WORD, "ring")
 
         def initialise() -> None:
@@ -168,11 +170,12 @@ class WarpgroupLoop:
     def _load_w(self, work: Work, weights: Any, shared: Any, join: Callable[[], None]) -> None:
         """Weights depend on no other stage, so they load while `a` is awaited."""
         variant = self._variant
+        copy = stream_box if variant.streams_weights else load_box
 
         def load(box: Any, place: k_tiles.KTile, stage: Any) -> None:
             words = variant.result_columns * K_TILE_WORDS
             for number, w in enumerate(weights):
-                load_box(window(box, number * words, words), w, work.left, place.w_word, shared[1], stage)
+                copy(window(box, number * words, words), w, work.left, place.w_word, shared[1], stage)
 
         def fill(first: Any, end: Any) -> None:
             if not variant.loads_weights_first:

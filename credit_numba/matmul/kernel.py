@@ -8,7 +8,6 @@ from numba import cuda, int32
 from credit_numba.collectives.reduce import sync_block
 from credit_numba.intrinsics.arithmetic import maximum, minimum
 from credit_numba.intrinsics.control import when
-from credit_numba.intrinsics.convert import FLOAT32
 from credit_numba.intrinsics.definition import macro
 from credit_numba.intrinsics.device_function import inlined
 from credit_numba.intrinsics.indices import as_index, divide
@@ -28,8 +27,15 @@ from credit_numba.sync.kernels import joining, stage_source
 
 def main_loop(variant: Variant) -> WarpgroupLoop | WarpLoop:
     kind = PatchLoop if variant.has_patches else WarpgroupLoop if variant.uses_warpgroups else WarpLoop
-    sums_bytes = variant.is_clustered * variant.rows * variant.columns * FLOAT32.itemsize
-    return kind(variant, epilogue_bytes(variant) + sums_bytes)
+    return kind(variant, epilogue_bytes(variant) + variant.has_patches * variant.sums_bytes)
+
+
+def _cluster_partials(variant: Variant, work: Work, products: WarpgroupLoop | WarpLoop) -> ClusterPartials:
+    """Beside patches the sums have room of their own. A plain product's take the place of its spent ring."""
+    assert isinstance(products, WarpgroupLoop)
+    offset = epilogue_bytes(variant) if variant.has_patches else products.barriers_end
+    assert offset + variant.sums_bytes <= products.shared_end
+    return ClusterPartials(variant, work, offset, reuses_memory=not variant.has_patches)
 
 
 @inlined
@@ -58,7 +64,7 @@ def _run_thread(
     semaphore = handle.sole_semaphore(stage)
     products, join = main_loop(variant), joining(variant.has_dependent_launch, True)
     writer = Writer(variant, work, addends)
-    in_cluster = ClusterPartials(variant, work, epilogue_bytes(variant)) if variant.is_clustered else None
+    in_cluster = _cluster_partials(variant, work, products) if variant.is_clustered else None
 
     def prepare() -> None:
         writer.preload(products.strip_origins(warp)[0], lambda: join(context))

@@ -1,7 +1,7 @@
 """Adds up a tile's splits, always in order, so the bits never vary.
 
 Through global memory, the last block to finish adds them all. No block waits for another, so nothing depends
-on how many are resident. The splits of a convolution with patches are a cluster, and use its shared memory.
+on how many are resident. Splits that are a cluster use its shared memory.
 """
 
 from typing import Any
@@ -67,16 +67,20 @@ class Partials:
 class ClusterPartials(Partials):
     """The cluster's blocks take the warps in turn, and each adds up and writes its own warps' rows."""
 
-    def __init__(self, variant: Variant, work: Work, shared_offset: int) -> None:
-        """Every thread calls it as the block starts."""
+    def __init__(self, variant: Variant, work: Work, shared_offset: int, reuses_memory: bool) -> None:
+        """Every thread calls it as the block starts. If it `reuses_memory`, the main loop has that first."""
         values = dynamic_shared(shared_offset, (variant.rows * variant.columns,), FLOAT32, "sums")
         super().__init__(variant, work, values, 0)
         turn, self.owner = divide(work.warp, self._splits)
         self._tile_values = WARP_SIZE * self._count
         self._first = turn * self._splits * self._tile_values + work.lane * VECTOR_WORDS
-        cluster.arrive(relaxed=True)
+        self._reuses_memory = reuses_memory
+        if not reuses_memory:
+            cluster.arrive(relaxed=True)
 
     def deposit(self, split: Any, sums: Fragment, is_writer: Any) -> Any:
-        cluster.wait()  # every peer has started
+        if self._reuses_memory:
+            cluster.arrive()
+        cluster.wait()  # every peer has room
         when(is_writer, lambda: self._store(cluster.map_shared(self._values, self.owner), split, sums))
         cluster.sync()

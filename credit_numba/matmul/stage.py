@@ -19,6 +19,7 @@ from credit_numba.sync.stage import AnyStage, KernelCall
 
 _HOPPER = (9, 0)
 CLUSTER_SPLITS = (1, 2, 4)  # each divides a tile's warps
+SHARING_ROWS = 1024  # the tiles of so many rows run together, and share one read of the weights
 
 
 class Shape(NamedTuple):
@@ -66,7 +67,8 @@ def has_warpgroups(limits: Limits) -> bool:
 def with_patches(tiling: Tiling, shape: Shape) -> Tiling:
     assert shape.image
     count = min(MOST_PATCHES, -(-shape.channel_tiles // tiling.splits))
-    return tiling._replace(patches=count, band=band_rows(tiling.rows, shape.image[1]))
+    band = band_rows(tiling.rows, shape.image[1])
+    return tiling._replace(patches=count, band=band, is_clustered=tiling.splits > 1)
 
 
 def as_words(matrix: Buffer, writable: bool = False) -> Buffer:
@@ -111,7 +113,7 @@ class MatmulStage(AnyStage):
         if tiling.patches:
             assert shape.image and source.awaits != "tiles", "a patch reaches beyond the halo"
             assert tiling == with_patches(tiling, shape) and tiling.splits <= shape.channel_tiles
-            assert tiling.splits in CLUSTER_SPLITS
+        assert tiling.cluster in CLUSTER_SPLITS
         self.name, self.arguments, self.order = name, arguments, order
         self.outputs = arguments[2:4]
         self.tiles, self.splits = tiling.tiles(shape.m, shape.n), tiling.splits
@@ -124,10 +126,8 @@ class MatmulStage(AnyStage):
 
     def call(self, backend: Backend, named: dict[str, Any]) -> KernelCall:
         a, w, c, sums, *addends = (named[name] for name in self.arguments)
-        (m, _, channels, image, is_gated), (rows, columns, splits, stages, patches, band) = (
-            self._shape,
-            self._tiling,
-        )
+        m, _, channels, image, is_gated = self._shape
+        rows, columns, splits, stages, patches, band, is_clustered = self._tiling
         has_bias, eps, has_residual, activation = self._epilogue
         variant = Variant(
             a.dtype,
@@ -146,6 +146,8 @@ class MatmulStage(AnyStage):
             has_norm=eps is not None,
             has_residual=has_residual,
             has_patches=patches > 0,
+            is_clustered=is_clustered,
+            streams_weights=has_warpgroups(backend.limits) and not image and m <= SHARING_ROWS,
         )
         n = self._shape.result_columns
         sizes = Sizes(
@@ -160,7 +162,7 @@ class MatmulStage(AnyStage):
         if variant.uses_warpgroups:
             box_rows = min(rows, m) if variant.loads_only_real_rows else rows
             a = _as_images(a, *image) if image and not patches else a, tensor_map(band or box_rows)
-            weights = [(each, tensor_map(variant.result_columns)) for each in weights]
+            weights = [(each, tensor_map(variant.result_columns, not image)) for each in weights]
         w = tuple(weights) if is_gated else weights[0]
         products = main_loop(variant)
         shared_bytes = products.shared_end + patch_bytes(self._tiling)

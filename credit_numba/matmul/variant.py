@@ -4,6 +4,8 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from credit_numba.intrinsics.convert import FLOAT32
+
 # Kernels see half-precision arrays as words of two elements.
 WORD = np.dtype(np.uint32)
 VECTOR_WORDS = 4
@@ -33,10 +35,11 @@ class Tiling(NamedTuple):
     # A convolution on Hopper may keep so many patches of its input, each of three bands of so many pixels.
     patches: int = 0
     band: int = 0
+    is_clustered: bool = False  # a tile's splits are a cluster, and add up their sums in shared memory
 
     @property
     def cluster(self) -> int:
-        return self.splits if self.patches else 1
+        return self.splits if self.is_clustered else 1
 
     def tiles(self, m: int, n: int) -> tuple[int, int]:
         return -(-m // self.rows), -(-n // self.columns)
@@ -68,6 +71,8 @@ class Variant(NamedTuple):
     has_norm: bool = False
     has_residual: bool = False
     has_patches: bool = False
+    is_clustered: bool = False
+    streams_weights: bool = False  # they are read once, so they should push nothing else out of L2
 
     @property
     def result_columns(self) -> int:
@@ -93,8 +98,9 @@ class Variant(NamedTuple):
         return self.uses_warpgroups and not self.is_convolution
 
     @property
-    def is_clustered(self) -> bool:
-        return self.is_split and self.has_patches
+    def sums_bytes(self) -> int:
+        """Of the splits' sums that a block of a cluster receives."""
+        return self.is_clustered * self.rows * self.columns * FLOAT32.itemsize
 
     @property
     def taps(self) -> int:

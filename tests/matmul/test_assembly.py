@@ -45,6 +45,7 @@ def build(monkeypatch):
         (mlp_case(2, dtype=BFLOAT16), Tiling(128, 256), 0),
         (*CONVOLUTION, 1),
         (mlp_case(2).having("bias1", "w_up", activation="gelu"), Tiling(64, 64), 0),
+        (mlp_case(2, 136, 136).having("bias2"), Tiling(128, 64, 2, is_clustered=True), 1),
         (conv_case(1, 2, 2, dtype=BFLOAT16).having("bias2", "x"), Tiling(128, 64), 1),
     ],
 )
@@ -54,6 +55,13 @@ def test_hopper_kernels_keep_their_products_asynchronous_and_their_maps_in_place
     (remarks,) = kernel.kernel.library._linkerinfo_cache.values()
     assert f"wgmma.mma_async.sync.aligned.m64n{tiling.columns}k16" in kernel.ptx
     assert "serialized" not in remarks and "cvta.param" in kernel.ptx
+
+
+@pytest.mark.parametrize(
+    ("case", "is_streamed"), [(mlp_case(1024), True), (mlp_case(1025), False), (conv_case(1, 2, 2), False)]
+)
+def test_only_weights_that_are_read_once_leave_l2_first(build, case, is_streamed):
+    assert ("evict_first" in build("sm_90a", case, Tiling(64, 64), 0)[0].ptx) == is_streamed
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import credit_numba as credit
+from credit_numba.intrinsics import cluster
+from credit_numba.intrinsics.machine import thread
 from credit_numba.matmul.variant import Tiling
 from tests.matmul.support import assert_is_product, multiplied, normal, small_integers
 from tests.support.compare import BFLOAT16
@@ -63,6 +65,21 @@ def test_splits_are_added_in_order_whichever_finishes_last(seed):
     a[0, ::64] = 2**30, -(2**30), 1  # float32 loses the 1 unless it comes last
     with credit.simulate(seed):
         assert (multiplied(a, w, Tiling(64, 64, splits=3)) == 1).all()
+
+
+@pytest.mark.parametrize(("m", "rows", "splits"), [(3, 64, 4), (70, 64, 2), (100, 128, 2)])
+def test_splits_in_a_cluster(backend, m, rows, splits):
+    """Their sums take the place of a ring that has gone round more than once."""
+    a, w = normal(m, 72 if m < 64 else 8, 392, BFLOAT16)
+    tiling = Tiling(rows, 64, splits, 2, is_clustered=True)
+    assert_is_product(multiplied(a, w, tiling, "relu"), a, w, "relu")
+
+
+def test_sums_that_are_sent_before_a_peer_is_done_with_its_ring_race(monkeypatch):
+    monkeypatch.setattr(cluster.arrive, "meaning", lambda: thread().cluster_arrive(release=False))
+    a, w = normal(20, 8, 136, np.float16)
+    with pytest.raises(credit.RaceError), credit.simulate():
+        multiplied(a, w, Tiling(64, 64, 2, 2, is_clustered=True))
 
 
 @pytest.mark.gpu

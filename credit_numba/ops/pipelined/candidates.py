@@ -7,7 +7,7 @@ from credit_numba.cost.profile import Profile
 from credit_numba.intrinsics.convert import FLOAT32
 from credit_numba.kernel.limits import KIB
 from credit_numba.matmul.patches import patch_bytes
-from credit_numba.matmul.stage import CLUSTER_SPLITS, Shape, has_warpgroups, with_patches
+from credit_numba.matmul.stage import CLUSTER_SPLITS, SHARING_ROWS, Shape, has_warpgroups, with_patches
 from credit_numba.matmul.variant import K_TILE, PADDED_ROW_WORDS, WORD, Tiling
 
 # Each is (rows, columns, blocks to a multiprocessor), and was the best somewhere on an H100.
@@ -15,6 +15,7 @@ _PRODUCT_TILES = (
     (64, 64, 1),
     (64, 128, 1),
     (64, 192, 1),
+    (128, 64, 1),
     (128, 128, 1),
     (128, 192, 1),
     (128, 256, 1),
@@ -36,8 +37,9 @@ _FILTER_STAGES = (12, 8, 6, 4, 3)  # beside patches, whose size follows the imag
 # Without warpgroups, a larger tile would leave no registers for the next k tile.
 _PORTABLE_TILES = ((64, 64, 1), (64, 128, 1), (128, 64, 1), (128, 128, 1))
 _SPLITS = (1, 2, 3, 4, 6)
-_MOST_STAGES = 8
-SHARING_ROWS = 1024
+_MOST_CLUSTERED = 128 * 64  # elements. A larger tile's sums measured quicker through global memory.
+# A product of few rows waits on memory, so it wants all the loads in flight that fit.
+_MOST_STAGES, _MOST_CONVOLUTION_STAGES = 13, 8
 _BYTES_BESIDE_TILES = 2 * KIB + 176  # what the driver keeps, the ring's alignment, and its barriers
 _BESIDE_PATCHES = 2 * KIB + 64  # the widest table of norms, and a deeper ring's barriers
 TILE_ROW_BYTES = 2 * K_TILE
@@ -47,9 +49,10 @@ def _bytes_beside_ring(rows: int) -> int:
     return _BYTES_BESIDE_TILES + rows * PADDED_ROW_WORDS * WORD.itemsize
 
 
-def with_deepest_ring(rows: int, columns: int, profile: Profile, blocks: int = 1) -> Tiling:
+def with_deepest_ring(shape: Shape, rows: int, columns: int, profile: Profile, blocks: int = 1) -> Tiling:
     room = profile.shared_bytes_per_multiprocessor // blocks - _bytes_beside_ring(rows)
-    return Tiling(rows, columns, 1, max(2, min(_MOST_STAGES, room // ((rows + columns) * TILE_ROW_BYTES))))
+    most = _MOST_CONVOLUTION_STAGES if shape.image else _MOST_STAGES
+    return Tiling(rows, columns, 1, max(2, min(most, room // ((rows + columns) * TILE_ROW_BYTES))))
 
 
 def blocks_per_multiprocessor(tiling: Tiling, profile: Profile) -> int:
@@ -58,9 +61,9 @@ def blocks_per_multiprocessor(tiling: Tiling, profile: Profile) -> int:
 
 def _block_bytes(tiling: Tiling) -> int:
     ring = tiling.stages * (tiling.rows * (not tiling.patches) + tiling.columns) * TILE_ROW_BYTES
-    sums = (tiling.cluster > 1) * tiling.rows * tiling.columns * FLOAT32.itemsize
-    patches = (patch_bytes(tiling) + _BESIDE_PATCHES) * bool(tiling.patches)
-    return ring + sums + patches + _bytes_beside_ring(tiling.rows)
+    sums = tiling.is_clustered * tiling.rows * tiling.columns * FLOAT32.itemsize
+    patches = (patch_bytes(tiling) + sums + _BESIDE_PATCHES) * bool(tiling.patches)
+    return ring + patches + _bytes_beside_ring(tiling.rows)
 
 
 def _patched(shape: Shape, profile: Profile) -> Iterator[Tiling]:
@@ -82,19 +85,29 @@ def _most_splits(shape: Shape, tiling: Tiling, profile: Profile) -> int:
     return max(1, 2 * profile.multiprocessors // math.prod(tiling.tiles(shape.m, shape.n)))
 
 
+def _gains_by_cluster(tiling: Tiling) -> bool:
+    return tiling.splits in CLUSTER_SPLITS[1:] and tiling.rows * tiling.columns <= _MOST_CLUSTERED
+
+
 def tilings(shape: Shape, profile: Profile, awaits_tiles: bool = False) -> list[Tiling]:
-    """A stage that `awaits_tiles` keeps no patches, which reach beyond the pixels that it waits for."""
+    """A stage that `awaits_tiles` keeps no patches, which reach beyond the pixels that it waits for.
+
+    Nor are its splits a cluster, which would need several places to come free together.
+    """
     tiles = _CONVOLUTION_TILES if shape.image else _GATED_TILES if shape.is_gated else _PRODUCT_TILES
     found = []
     for rows, columns, blocks in tiles if has_warpgroups(profile.limits) else _PORTABLE_TILES:
         if _is_useful(shape, rows, columns):
-            tiling = with_deepest_ring(rows, columns, profile, blocks)
+            tiling = with_deepest_ring(shape, rows, columns, profile, blocks)
             most = min(shape.k_tiles, _most_splits(shape, tiling, profile)) if blocks < 3 else 1
             found += [tiling._replace(splits=splits) for splits in _SPLITS if splits <= most]
-    if shape.image and has_warpgroups(profile.limits) and not awaits_tiles:
-        patched = list(_patched(shape, profile))
-        replaced = {each[:3] for each in patched if each[:2] == _ALWAYS_PATCHED}
-        found = [each for each in found if each[:3] not in replaced] + patched
+    if has_warpgroups(profile.limits) and not awaits_tiles:
+        if shape.image:
+            patched = list(_patched(shape, profile))
+            replaced = {each[:3] for each in patched if each[:2] == _ALWAYS_PATCHED}
+            found = [each for each in found if each[:3] not in replaced] + patched
+        else:
+            found += [each._replace(is_clustered=True) for each in found if _gains_by_cluster(each)]
     return list(dict.fromkeys(found))
 
 

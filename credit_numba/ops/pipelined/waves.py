@@ -12,9 +12,9 @@ from credit_numba.cost.profile import Profile
 from credit_numba.kernel.limits import CLUSTER_SIZES
 from credit_numba.matmul.attention import KEYS, QUERIES
 from credit_numba.matmul.attention_stage import Heads
-from credit_numba.matmul.stage import Shape
+from credit_numba.matmul.stage import SHARING_ROWS, Shape
 from credit_numba.matmul.variant import FILTER_SIDE, K_TILE, Tiling
-from credit_numba.ops.pipelined.candidates import SHARING_ROWS, TILE_ROW_BYTES, blocks_per_multiprocessor
+from credit_numba.ops.pipelined.candidates import TILE_ROW_BYTES, blocks_per_multiprocessor
 from credit_numba.ops.pipelined.workload import Choice, Workload
 
 # `python -m bench pipelines --fit` writes it.
@@ -88,7 +88,7 @@ class Model(NamedTuple):
 
     def wave(self, shape: Shape, tiling: Tiling, blocks: int, band: int) -> float:
         """Of this many blocks, running together. Those in `band` rows share their weights."""
-        (profile, k), (rows, columns, splits, stages, patches, band_rows) = self, tiling
+        (profile, k), (rows, columns, splits, stages, patches, band_rows, is_clustered) = self, tiling
         sharing, area = -(-blocks // profile.multiprocessors), rows * columns
         real_rows, busy = min(rows, shape.m), min(1, blocks / profile.multiprocessors)
         distinct_weights = min(-(-shape.n // columns) * splits, blocks / -(-min(band, shape.m) // rows))
@@ -112,7 +112,7 @@ class Model(NamedTuple):
         if patches:
             k_tile *= k.tall_patch if groups > 2 else k.short_patch
         adding = k.splitting + k.adding * (splits + sharing) * real_rows * columns if splits > 1 else 0
-        if tiling.cluster > 1:
+        if is_clustered:
             adding = k.exchanging + k.sending * real_rows * columns
         unit = shape.taps if patches else 1
         return (

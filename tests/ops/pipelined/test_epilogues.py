@@ -86,6 +86,11 @@ def test_ragged_tiles(backend, case, first, second, portable):
         case.check(case.run(Choice(first, second, 64, "tile")))
 
 
+def test_splits_in_a_cluster(backend):
+    case, tiling = mlp_case(19, 72, 72).having(*ALL_OF_MLP), SMALL._replace(splits=2, is_clustered=True)
+    case.check(case.run(Choice(tiling, tiling, 64, "dependent")))
+
+
 @pytest.mark.gpu
 def test_the_largest_portable_tiles():
     case = mlp_case(300, 200, 328, 200).having(*ALL_OF_MLP, activation="relu")
