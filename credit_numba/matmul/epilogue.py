@@ -145,6 +145,8 @@ class Writer:
             for step, vector in zip(staging.steps, staging.vectors(), strict=True):
                 row, word = first_row + staging.own_row + step, first_word + staging.own_word
                 is_own = (row > work.first_written_row - 1) & (row < height) & (word < width)
+                if self._variant.loads_only_real_rows:
+                    is_own &= 2 * word > work.first_written_column - 1
                 when(is_own, functools.partial(store, row, word, vector))
             sync_warp()
 

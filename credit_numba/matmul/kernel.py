@@ -56,10 +56,11 @@ def _run_thread(
         as_index(unit * (at * share + minimum(at, left_over))) for at in (split, split + 1)
     )
     top, left = row_tile * variant.rows, column_tile * variant.result_columns
-    own_top = top
-    if variant.loads_only_real_rows:
-        top = maximum(0, minimum(top, sizes.m - variant.rows))  # the last tile overlaps the one above
-    work = Work(stage, sizes, warp, lane, top, left, own_top, first_k_tile, end_k_tile)
+    own_top, own_left = top, left
+    if variant.loads_only_real_rows:  # the last tile each way overlaps the one before
+        top = maximum(0, minimum(top, sizes.m - variant.rows))
+        left = maximum(0, minimum(left, sizes.n - variant.result_columns))
+    work = Work(stage, sizes, warp, lane, top, left, own_top, own_left, first_k_tile, end_k_tile)
 
     semaphore = handle.sole_semaphore(stage)
     products, join = main_loop(variant), joining(variant.has_dependent_launch, True)

@@ -147,7 +147,7 @@ class MatmulStage(AnyStage):
             has_residual=has_residual,
             has_patches=patches > 0,
             is_clustered=is_clustered,
-            streams_weights=has_warpgroups(backend.limits) and not image and m <= SHARING_ROWS,
+            streams_weights=bool(self._source.awaits) and not image and m <= SHARING_ROWS,
         )
         n = self._shape.result_columns
         sizes = Sizes(

@@ -72,7 +72,7 @@ class Variant(NamedTuple):
     has_residual: bool = False
     has_patches: bool = False
     is_clustered: bool = False
-    streams_weights: bool = False  # they are read once, so they should push nothing else out of L2
+    streams_weights: bool = False  # they are read once, and must not push the last stage's result out of L2
 
     @property
     def result_columns(self) -> int:
@@ -131,5 +131,6 @@ class Work(NamedTuple):
     top: Any  # the first row and column of the result that its block computes
     left: Any
     first_written_row: Any
+    first_written_column: Any
     first_k_tile: Any
     end_k_tile: Any

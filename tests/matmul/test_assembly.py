@@ -58,10 +58,16 @@ def test_hopper_kernels_keep_their_products_asynchronous_and_their_maps_in_place
 
 
 @pytest.mark.parametrize(
-    ("case", "is_streamed"), [(mlp_case(1024), True), (mlp_case(1025), False), (conv_case(1, 2, 2), False)]
+    ("case", "stage", "is_streamed"),
+    [
+        (mlp_case(1024), 1, True),
+        (mlp_case(1024), 0, False),
+        (mlp_case(1025), 1, False),
+        (conv_case(1, 2, 2), 1, False),
+    ],
 )
-def test_only_weights_that_are_read_once_leave_l2_first(build, case, is_streamed):
-    assert ("evict_first" in build("sm_90a", case, Tiling(64, 64), 0)[0].ptx) == is_streamed
+def test_weights_that_are_read_once_make_way_for_the_last_stages_result(build, case, stage, is_streamed):
+    assert ("evict_first" in build("sm_90a", case, Tiling(64, 64), stage)[0].ptx) == is_streamed
 
 
 @pytest.mark.parametrize(

@@ -44,6 +44,12 @@ def test_several_tiles_each_way(backend):
     assert_is_product(multiplied(a, w, Tiling(64, 64)), a, w)
 
 
+@pytest.mark.parametrize("n", [72, 120, 136])
+def test_the_last_tile_of_columns_overlaps_the_one_before_and_writes_only_its_own(backend, n):
+    a, w = normal(3, n, 8, np.float16)
+    assert_is_product(multiplied(a, w, Tiling(64, 64)), a, w)
+
+
 @PATHS
 def test_padded_rows_are_neither_read_nor_written(backend, portable):
     wide_a, wide_w = (np.full((rows, 48), np.nan, np.float16) for rows in (20, 32))

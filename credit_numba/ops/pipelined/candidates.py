@@ -15,7 +15,6 @@ _PRODUCT_TILES = (
     (64, 64, 1),
     (64, 128, 1),
     (64, 192, 1),
-    (128, 64, 1),
     (128, 128, 1),
     (128, 192, 1),
     (128, 256, 1),
@@ -23,6 +22,8 @@ _PRODUCT_TILES = (
 )
 # A gated tile gives half as many columns, so a few rows need a wider one to fit in a wave.
 _GATED_TILES = (*_PRODUCT_TILES, (64, 256, 1))
+# Their splits may be a cluster. A larger tile's sums measured quicker through global memory.
+_CLUSTERED_TILES = ((64, 64), (64, 128), (128, 64))
 _CONVOLUTION_TILES = (
     *((64, 64, 1), (64, 64, 2), (64, 64, 3), (64, 128, 1), (128, 64, 1), (128, 64, 2), (128, 64, 3)),
     *((128, 128, 1), (192, 64, 1), (192, 64, 2), (192, 128, 1), (128, 256, 1)),
@@ -37,7 +38,6 @@ _FILTER_STAGES = (12, 8, 6, 4, 3)  # beside patches, whose size follows the imag
 # Without warpgroups, a larger tile would leave no registers for the next k tile.
 _PORTABLE_TILES = ((64, 64, 1), (64, 128, 1), (128, 64, 1), (128, 128, 1))
 _SPLITS = (1, 2, 3, 4, 6)
-_MOST_CLUSTERED = 128 * 64  # elements. A larger tile's sums measured quicker through global memory.
 # A product of few rows waits on memory, so it wants all the loads in flight that fit.
 _MOST_STAGES, _MOST_CONVOLUTION_STAGES = 13, 8
 _BYTES_BESIDE_TILES = 2 * KIB + 176  # what the driver keeps, the ring's alignment, and its barriers
@@ -85,8 +85,11 @@ def _most_splits(shape: Shape, tiling: Tiling, profile: Profile) -> int:
     return max(1, 2 * profile.multiprocessors // math.prod(tiling.tiles(shape.m, shape.n)))
 
 
-def _gains_by_cluster(tiling: Tiling) -> bool:
-    return tiling.splits in CLUSTER_SPLITS[1:] and tiling.rows * tiling.columns <= _MOST_CLUSTERED
+def _clustered(shape: Shape, profile: Profile) -> Iterator[Tiling]:
+    for rows, columns in [tile for tile in _CLUSTERED_TILES if _is_useful(shape, *tile)]:
+        tiling = with_deepest_ring(shape, rows, columns, profile)._replace(is_clustered=True)
+        most = min(shape.k_tiles, _most_splits(shape, tiling, profile))
+        yield from [tiling._replace(splits=splits) for splits in CLUSTER_SPLITS[1:] if splits <= most]
 
 
 def tilings(shape: Shape, profile: Profile, awaits_tiles: bool = False) -> list[Tiling]:
@@ -107,7 +110,7 @@ def tilings(shape: Shape, profile: Profile, awaits_tiles: bool = False) -> list[
             replaced = {each[:3] for each in patched if each[:2] == _ALWAYS_PATCHED}
             found = [each for each in found if each[:3] not in replaced] + patched
         else:
-            found += [each._replace(is_clustered=True) for each in found if _gains_by_cluster(each)]
+            found += _clustered(shape, profile)
     return list(dict.fromkeys(found))
 
 

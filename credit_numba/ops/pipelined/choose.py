@@ -14,11 +14,13 @@ from credit_numba.ops.pipelined.waves import Model, blocks_of
 from credit_numba.ops.pipelined.workload import Choice, Link, Workload
 
 _RIVALS = 3  # of each product's tilings
-# The model's error is a few percent, so a smaller gain may be a loss.
-_GAIN_THAT_PAYS = 1.03
+# In the sweeps, nearly every smaller predicted gain was a loss.
+_GAIN_THAT_PAYS = 1.015
 # With more, the last wave's share is too small to matter, and counting them takes long.
 _MOST_WAVES = 24
-_ROWS_BOUND_BY_WEIGHTS, _BRIEF_SECONDS, _LARGE_TILE = 128, 32e-6, 128 * 192
+_BRIEF_SECONDS, _LARGE_TILE = 32e-6, 128 * 192
+_EARLY_START_SECONDS = 2.5e-6  # what it saves a product
+_SPARSE = 2 / 3  # of a wave. So few blocks leave L2 some bandwidth to spare.
 _ROW_STEP, _TALLEST_TILE = 64, 192  # every tile's height is a multiple of the first
 
 
@@ -67,17 +69,30 @@ def _is_one_wave(model: Model, shape: Shape, tiling: Tiling) -> bool:
 
 
 def _does_early_start_pay(model: Model, workload: Workload, choice: Choice) -> bool:
-    """It saves a microsecond or two, but scatters the blocks that share an input, which cost up to 28%."""
+    """It saves a few microseconds, but scatters the blocks that share an input, which cost up to 42%."""
     if not workload.first.image:
         is_brief = model.in_order(workload, choice) < _BRIEF_SECONDS * model.profile.clock_hz
         # Large tiles load little for their arithmetic, so they do not mind where they run.
         is_large = choice.second.rows * choice.second.columns >= _LARGE_TILE and choice.second.splits == 1
         is_one_wave = _is_one_wave(model, workload.first, choice.first)
-        is_safe = (is_brief or (is_large and is_one_wave)) and not workload.heads
-        return is_safe or workload.first.m <= _ROWS_BOUND_BY_WEIGHTS
+        is_sparse = blocks_of(workload.second, choice.second) <= _SPARSE * model.places(choice.second)
+        is_safe = ((is_brief and is_sparse) or (is_large and is_one_wave)) and not workload.heads
+        return is_safe or workload.second.m <= choice.second.rows  # no two blocks share weights
     rows, columns, *_ = choice.second
     leans_on_sharing = rows >= 2 * columns and workload.second.n > columns and not choice.second.patches
     return not leans_on_sharing or sum(map(blocks_of, workload[:2], choice[:2])) <= model.places(choice.first)
+
+
+def _without_semaphores(model: Model, workload: Workload, in_order: Choice) -> Choice:
+    """A product of few rows may take a slightly slower tile that holds them all, so as to start early."""
+    shape = workload.second
+    tall = [each for each in ranked(model, shape) if each.rows >= shape.m and not shape.image]
+    seconds = in_order.second, *tall[:1]
+    latest = model.in_order(workload, in_order) + _EARLY_START_SECONDS * model.profile.clock_hz
+    for choice in [in_order._replace(second=second, link="dependent") for second in seconds]:
+        if model.in_order(workload, choice) < latest and _does_early_start_pay(model, workload, choice):
+            return choice
+    return in_order
 
 
 def choose(workload: Workload, sync: str, profile: Profile) -> Choice:
@@ -107,9 +122,7 @@ def _choose(workload: Workload, sync: str, profile: Profile) -> Choice:
             return overlapped
     if sync != "auto":
         return in_order._replace(link=link)
-    return (
-        in_order._replace(link="dependent") if _does_early_start_pay(model, workload, in_order) else in_order
-    )
+    return _without_semaphores(model, workload, in_order)
 
 
 def model_for(workload: Workload, profile: Profile) -> Model:

@@ -87,7 +87,7 @@ def test_ragged_tiles(backend, case, first, second, portable):
 
 
 def test_splits_in_a_cluster(backend):
-    case, tiling = mlp_case(19, 72, 72).having(*ALL_OF_MLP), SMALL._replace(splits=2, is_clustered=True)
+    case, tiling = mlp_case(19, 72, 72, 72).having(*ALL_OF_MLP), SMALL._replace(splits=2, is_clustered=True)
     case.check(case.run(Choice(tiling, tiling, 64, "dependent")))
 
 
