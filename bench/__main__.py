@@ -47,7 +47,6 @@ def _suite(parser: argparse.ArgumentParser, name: str, argv: list[str]) -> int:
     add("--deadline", type=positive, metavar="SECONDS", help="stop then, and keep what has been measured")
     add("--workers", type=positive, metavar="N", help="default: one a core, as far as device memory allows")
     add("--output", type=Path, metavar="DIR", help="default: bench/results, or the folder of --from-json")
-    add("--dry-run", action="store_true", help="try the suite on the CPU at tiny shapes, and save nothing")
     add("--from-json", type=Path, metavar="FILE", help="only redraw saved results; needs no GPU or PyTorch")
     if name == "pipelines":
         add("--fit", action="store_true", help="then refit the model, and rewrite its constants")
@@ -56,8 +55,6 @@ def _suite(parser: argparse.ArgumentParser, name: str, argv: list[str]) -> int:
         parser.description = kind.__doc__
         kind.add_options(parser)
     options = parser.parse_args(argv)
-    if options.dry_run and (options.from_json or getattr(options, "fit", False)):
-        parser.error("--dry-run uses no saved results; leave out --from-json and --fit")
     options.output = options.output or (options.from_json.parent if options.from_json else _RESULTS)
     if options.from_json:
         _finish(load(options.from_json, name), options.output, options)
@@ -67,7 +64,7 @@ def _suite(parser: argparse.ArgumentParser, name: str, argv: list[str]) -> int:
             print(f"{point.name}: {' '.join(contenders)}")
         return 0
     (runner := Runner(name, kind(options))).run()
-    _finish(runner.results, runner.path and runner.path.parent, options)
+    _finish(runner.results, runner.path.parent, options)
     wrong = [r for r in runner.fresh.records if is_ours(r.contender) and (r.failures or not r.accurate)]
     for record in wrong:
         print(f"{record.point}: {record.contender} failed, or is wrong or unchecked", file=sys.stderr)
@@ -77,15 +74,13 @@ def _suite(parser: argparse.ArgumentParser, name: str, argv: list[str]) -> int:
     return int(bool(wrong or runner.unfinished))
 
 
-def _finish(results: Results, folder: Path | None, options: argparse.Namespace) -> None:
+def _finish(results: Results, folder: Path, options: argparse.Namespace) -> None:
     from bench.report import pages
 
     if getattr(options, "fit", False):
         pkgutil.resolve_name("bench.pipelines.fit:refit")(results)
     print(pages.tables_of(results))
-    if folder is None:
-        print("That was a dry run. Its figures mean nothing, and are not saved.")
-    elif results.points:
+    if results.points:
         plots = {folder / name: plot for name, plot in pages.plots_of(results).items()}
         if plots and not importlib.util.find_spec("matplotlib"):
             print("There are no plots, since matplotlib is not installed.", file=sys.stderr)

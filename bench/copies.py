@@ -11,14 +11,14 @@ from torch import Tensor
 
 from bench.harness.gpu_lock import exit_if_hung
 from bench.harness.results import library_of, variant_of
-from bench.harness.suite import Sharing, Task, dimensions
+from bench.harness.suite import Task, dimensions
 from bench.harness.wall_clock import Job, WallClock
 from credit_numba import sync
 from credit_numba.cost import devices
 from credit_numba.matmul.stage import MatmulStage, Shape
 from credit_numba.ops.pipelined.candidates import with_deepest_ring
 
-_BANDS = (4, 8, 16, 32, 64)
+_BANDS, _TILE = (4, 8, 16, 32, 64), (128, 256)
 _TALLEST_GROUP = 8  # rows of tiles that go together, so that a wave's inputs meet in L2
 
 
@@ -35,17 +35,15 @@ class Point(NamedTuple):
 class Copies(WallClock):
     """Time a product in bfloat16 whose result goes to pinned memory, by sync.Copy and by chunked launches."""
 
-    sharing, rounds, tolerance = Sharing.TURNS, 7, 2**-8
+    rounds, tolerance = 7, 2**-8
 
     def points(self) -> Sequence[Point]:
-        sizes = [(16384, 8192, 16384), (16384, 8192, 32768), (8192, 4096, 32768)]
-        return [Point(*size) for size in ([(128, 64, 64)] if self.is_dry else sizes)]
+        return [Point(16384, 8192, 16384), Point(16384, 8192, 32768), Point(8192, 4096, 32768)]
 
     def contenders(self, point: Point) -> Sequence[str]:
         """The product alone, the copy alone, one after the other, and each way to overlap them."""
-        counts = (2,) if self.is_dry else _BANDS
         overlapped = [
-            f"{way}_{count}" for way in ("ours:bands", "ours:chunks", "torch:chunks") for count in counts
+            f"{way}_{count}" for way in ("ours:bands", "ours:chunks", "torch:chunks") for count in _BANDS
         ]
         return ["ours:product", "torch:copy", "ours:in_turn", *overlapped]
 
@@ -54,7 +52,7 @@ class Copies(WallClock):
 
     def prepare(self, task: Task) -> None:
         job_of = self.jobs(task.point)
-        for name in task.contenders if not self.is_dry else ():
+        for name in task.contenders:
             with task.suspecting(name), exit_if_hung():
                 job_of(name).call()
 
@@ -63,10 +61,9 @@ class Copies(WallClock):
         a = torch.randn(m, k, dtype=torch.bfloat16, device=self.device)
         w = torch.randn(n, k, dtype=torch.bfloat16, device=self.device) / math.sqrt(k)
         c, sums = a.new_empty(m, n), a.new_empty(0, dtype=torch.float32)
-        host = torch.empty(m, n, dtype=c.dtype, pin_memory=not self.is_dry)
+        host = torch.empty(m, n, dtype=c.dtype, pin_memory=a.is_cuda)
         side, truth = torch.cuda.Stream(), functools.cache(lambda: a.double() @ w.double().T)
-        tile = (64, 64) if self.is_dry else (128, 256)
-        tiling = with_deepest_ring(Shape(m, n, k), *tile, devices.reference().profile)
+        tiling = with_deepest_ring(Shape(m, n, k), *_TILE, devices.reference().profile)
 
         def product(rows: int, bands: int = 1) -> MatmulStage:
             order = sync.grouped(max(1, min(_TALLEST_GROUP, rows // tiling.rows // bands)))

@@ -17,17 +17,19 @@ from transformers.models.resnet import modeling_resnet as resnet
 from bench.harness.contest import Contest, Form, Verdict
 from bench.harness.inductor import compiled
 from bench.harness.results import Record, library_of
-from bench.harness.suite import Sharing, Task
+from bench.harness.suite import Task
 from bench.harness.timing import Call, Tensors, as_tuple
 from credit_numba.torch import convert
 
 _HIDDEN, _INTERMEDIATE = 4096, 14336  # Llama-3-8B's
+_RESNET: dict[str, Any] = {"depths": [3, 4, 6, 3], "hidden_sizes": [64, 128, 256, 512], "embedding_size": 64}
+_IMAGE_SIDE = 224
 # An answer counts as accurate within this error in norm, or this multiple of the stock model's in bfloat16.
 _TOLERANCE, _OF_STOCK = 0.01, 1.5
 # Rough rates of an H100, only to size the rests.
 _FLOPS_PER_CYCLE, _BYTES_PER_CYCLE, _REST = 350_000, 1500, 2
 # The same mathematics as its defaults, by PyTorch's fused kernels.
-_GPT2_KERNELS = {"attn_implementation": "sdpa", "activation_function": "gelu_pytorch_tanh"}
+_GPT2: dict[str, Any] = {"attn_implementation": "sdpa", "activation_function": "gelu_pytorch_tanh"}
 
 
 class Point(NamedTuple):
@@ -46,8 +48,7 @@ class Networks(Contest):
     It is inference in bfloat16 under graph replay, with random weights.
     """
 
-    sharing, has_ceiling, left_cold, least_calls = Sharing.TURNS, False, (), 2
-    warm_up_seconds = tuning_seconds = 400
+    has_ceiling, left_cold, least_calls, warm_up_seconds = False, (), 2, 600
     distributions = ("transformers",)
     _exact: tuple[Tensor, float] | None  # at the point in hand, with the stock model's error
 
@@ -57,7 +58,7 @@ class Networks(Contest):
             "gpt-2": (128, 1024, 8192),
             "llama-3-8b-mlp": [2**power for power in range(12)],
         }
-        return [Point(name, n) for name, sizes in batches.items() for n in ([2] if self.is_dry else sizes)]
+        return [Point(name, n) for name, sizes in batches.items() for n in sizes]
 
     def contenders(self, point: Point) -> Sequence[str]:
         """Around our blocks, "ours:compiled" has torch.compile, and the others have PyTorch's own kernels."""
@@ -74,12 +75,12 @@ class Networks(Contest):
         calls = {variant: self._call(point, contender, variant != "plain") for variant in variants}
         if is_compiled:
             calls = {variant: compiled(call) for variant, call in calls.items()}
-        return [Form(call, variant, takes_turns=is_compiled) for variant, call in calls.items()]
+        return [Form(call, variant, tunes=is_compiled) for variant, call in calls.items()]
 
     def _call(self, point: Point, contender: str, is_fused: bool) -> Call:
         if point.network == "llama-3-8b-mlp" and is_fused:
-            return functools.partial(_merged_mlp, *_merged_weights(self.is_dry))
-        model, changed = _stock(point.network, self.is_dry), {}
+            return functools.partial(_merged_mlp, *_merged_weights(self.device))
+        model, changed = _stock(point.network, self.device), {}
         # The MLP's weights are large, and converting leaves them as they are.
         shared = {id(each): each for each in model.parameters() if point.network == "llama-3-8b-mlp"}
         model = copy.deepcopy(model, shared)
@@ -90,12 +91,12 @@ class Networks(Contest):
         return functools.partial(_forward, point.network, model)
 
     def inputs(self, point: Point) -> Tensors:
-        config, device = _stock(point.network, self.is_dry).config, self.device
+        config, device = _stock(point.network, self.device).config, self.device
         if point.network == "gpt-2":
             length = min(point.batch, config.n_positions)
             return (torch.randint(config.vocab_size, (point.batch // length, length), device=device),)
         if point.network == "resnet-34":
-            images = torch.randn(point.batch, 3, *[16 if self.is_dry else 224] * 2, device=device)
+            images = torch.randn(point.batch, 3, _IMAGE_SIDE, _IMAGE_SIDE, device=device)
             return (images.to(torch.bfloat16, memory_format=torch.channels_last),)
         return (torch.randn(point.batch, config.hidden_size, device=device).bfloat16(),)
 
@@ -112,7 +113,7 @@ class Networks(Contest):
     def check(self, point: Point, contender: str, inputs: list[Tensors], outputs: list[Tensors]) -> Verdict:
         (x,), (found,) = inputs[-1], outputs[-1]
         if self._exact is None:
-            stock = _stock(point.network, self.is_dry)
+            stock = _stock(point.network, self.device)
             with torch.backends.cudnn.flags(enabled=True, benchmark=False):
                 wide = x.double() if x.is_floating_point() else x
                 truth = _forward(point.network, copy.deepcopy(stock).double(), wide)
@@ -144,25 +145,16 @@ def _error(found: Tensor, truth: Tensor) -> float:
 
 
 @functools.cache
-def _stock(network: str, is_tiny: bool) -> Any:
+def _stock(network: str, device: str) -> Any:
     torch.manual_seed(0)
-    with torch.device("cpu" if is_tiny else "cuda"):
+    with torch.device(device):
         if network == "resnet-34":
-            depths, channels = ([1, 1], [8, 16]) if is_tiny else ([3, 4, 6, 3], [64, 128, 256, 512])
-            config = transformers.ResNetConfig(
-                layer_type="basic",
-                depths=depths,
-                hidden_sizes=channels,
-                embedding_size=channels[0],
-                num_labels=1000,
-            )
+            config = transformers.ResNetConfig(layer_type="basic", num_labels=1000, **_RESNET)
             model = transformers.ResNetForImageClassification(config).to(memory_format=torch.channels_last)
         elif network == "gpt-2":
-            sizes = {"n_layer": 1, "n_embd": 8, "n_head": 2} if is_tiny else {}
-            model = transformers.GPT2LMHeadModel(transformers.GPT2Config(**sizes, **_GPT2_KERNELS))
+            model = transformers.GPT2LMHeadModel(transformers.GPT2Config(**_GPT2))
         else:
-            hidden, intermediate = (64, 128) if is_tiny else (_HIDDEN, _INTERMEDIATE)
-            model = LlamaMLP(transformers.LlamaConfig(hidden_size=hidden, intermediate_size=intermediate))
+            model = LlamaMLP(transformers.LlamaConfig(hidden_size=_HIDDEN, intermediate_size=_INTERMEDIATE))
     # New models have zeros for these, which would hide a term that is left out.
     for name, values in model.state_dict().items():
         if name.endswith(("bias", "running_mean")):
@@ -184,8 +176,8 @@ def _forward(network: str, model: Any, x: Tensor) -> Tensor:
 
 
 @functools.cache
-def _merged_weights(is_tiny: bool) -> tuple[Tensor, Tensor]:
-    mlp = _stock("llama-3-8b-mlp", is_tiny)
+def _merged_weights(device: str) -> tuple[Tensor, Tensor]:
+    mlp = _stock("llama-3-8b-mlp", device)
     return torch.cat([mlp.gate_proj.weight, mlp.up_proj.weight]), mlp.down_proj.weight
 
 

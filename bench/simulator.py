@@ -19,6 +19,7 @@ from bench.harness.results import Record
 from bench.harness.suite import Sharing, Suite, Task
 
 BLOCKS, THREADS = 4, 128
+_REPEATS = 5
 
 
 class Point(NamedTuple):
@@ -33,25 +34,21 @@ class Point(NamedTuple):
 class Simulator(Suite):
     """Time the simulator beside Numba's own, and its growth at ten times the blocks or the elements."""
 
-    sharing, needs_gpu = Sharing.ONE_PROCESS, False
+    sharing, device = Sharing.ONE_PROCESS, "cpu"
 
     def points(self) -> Sequence[Point]:
-        return (
-            [Point(BLOCKS, 1)]
-            if self.is_dry
-            else [Point(BLOCKS, 16), Point(10 * BLOCKS, 16), Point(BLOCKS, 160)]
-        )
+        return [Point(BLOCKS, 16), Point(10 * BLOCKS, 16), Point(BLOCKS, 160)]
 
     def contenders(self, point: Point) -> Sequence[str]:
         return ["ours", "numba"] if point == self.points()[0] else ["ours"]
 
     def measure(self, task: Task) -> list[Record]:
-        records, repeats = task.records(), 1 if self.is_dry else 5
+        records = task.records()
         if "ours" in records:
-            records["ours"].figures = _ours(task.point, repeats)
+            records["ours"].figures = _ours(task.point)
         if "numba" in records:
             # In another process, since Numba chooses its simulator once, at import.
-            call = functools.partial(_numbas, task.point, repeats)
+            call = functools.partial(_numbas, task.point)
             (records["numba"].figures["ms"],) = in_new_processes([call], NUMBA_ENABLE_CUDASIM="1")
         return list(records.values())
 
@@ -95,12 +92,12 @@ def make_run(kernel: Any, blocks: int, elements: int, cluster: int) -> Callable[
     return run
 
 
-def _milliseconds(run: Callable[[], None], repeats: int) -> list[float]:
+def _milliseconds(run: Callable[[], None]) -> list[float]:
     """After one run that is not timed. The garbage collector stays on, as it is for users."""
-    return [1e3 * seconds for seconds in timeit.repeat(run, gc.enable, repeat=1 + repeats, number=1)[1:]]
+    return [1e3 * seconds for seconds in timeit.repeat(run, gc.enable, repeat=1 + _REPEATS, number=1)[1:]]
 
 
-def _ours(point: Point, repeats: int) -> dict[str, Any]:
+def _ours(point: Point) -> dict[str, Any]:
     # Imported here because this module also runs under Numba's simulator, which replaces `numba.cuda`.
     import credit_numba as credit
 
@@ -115,7 +112,7 @@ def _ours(point: Point, repeats: int) -> dict[str, Any]:
 
     run = make_run(make_kernel(credit.jit(cluster=BLOCKS), cluster_total), *point, BLOCKS)
     with credit.simulate():
-        samples = _milliseconds(run, repeats)
+        samples = _milliseconds(run)
         tracemalloc.start()
         try:
             run()
@@ -124,5 +121,5 @@ def _ours(point: Point, repeats: int) -> dict[str, Any]:
             tracemalloc.stop()
 
 
-def _numbas(point: Point, repeats: int) -> list[float]:
-    return _milliseconds(make_run(make_kernel(cuda.jit, lambda sums: sums[0]), *point, 1), repeats)
+def _numbas(point: Point) -> list[float]:
+    return _milliseconds(make_run(make_kernel(cuda.jit, lambda sums: sums[0]), *point, 1))

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import torch
 
 from bench.harness import timing
-from bench.harness.gpu_lock import gpu_lock
+from bench.harness.gpu_lock import exit_if_hung
 from bench.harness.results import Record, variant_of
 from bench.harness.schedules import parsed, spelled
 from bench.harness.suite import Suite, Task
@@ -28,7 +28,7 @@ class Sums(Suite):
     """Sweep the schedules of the norms' backward passes, each after its forward pass as in training."""
 
     def points(self) -> Sequence[Job]:
-        return [Job("layer_norm", (4, 64))] if self.is_dry else FIT + HELD_OUT
+        return FIT + HELD_OUT
 
     def contenders(self, point: Job) -> Sequence[str]:
         return _rivals(point)
@@ -37,31 +37,19 @@ class Sums(Suite):
         starts = range(0, len(contenders), _SCHEDULES_PER_TASK)
         return [Task(point, contenders[first : first + _SCHEDULES_PER_TASK]) for first in starts]
 
+    def prepare(self, task: Task) -> None:
+        """A few rows are enough to compile."""
+        inputs = random_inputs(Job(task.point.op, (2, task.point.shape[1])), self.device)
+        for name, call in zip(task.contenders, _calls(task)[1:], strict=True):
+            with task.suspecting(name), exit_if_hung():
+                call(*inputs)
+
+    @exit_if_hung()
     def measure(self, task: Task) -> list[Record]:
-        job, op = task.point, getattr(ops, task.point.op)
-        usual = op.schedule(*blanks_of(job)[:-1])
-
-        def forward(*inputs: torch.Tensor) -> torch.Tensor:
-            return op(*inputs[:-1], schedule=usual)
-
-        def both_passes(schedule: Schedule, *inputs: torch.Tensor) -> Tensors:
-            return forward(*inputs), *backward_of(job)(*inputs[:-1], upstream=inputs[-1], schedule=schedule)
-
-        calls = [functools.partial(both_passes, parsed(variant_of(name))) for name in task.contenders]
-        # A few rows are enough to compile, without holding the GPU.
-        inputs = random_inputs(few := Job(job.op, (2, job.shape[1])), self.device)
-        for name, call in zip(task.contenders, calls, strict=True):
-            with task.suspecting(name):
-                check_job(few, [inputs], [call(*inputs)])
-        with gpu_lock.held():
-            return self._time(task, [forward, *calls])
-
-    def _time(self, task: Task, calls: Sequence[Call]) -> list[Record]:
-        """The first call is the forward pass alone."""
         job, records = task.point, list(task.records().values())
         count = min(_MOST_INPUT_SETS, math.ceil(timing.REPLAY_BYTES / job.least_bytes))
         input_sets = [random_inputs(job, self.device) for _ in range(count)]
-        replays = [timing.Replay(call, input_sets) for call in calls]
+        replays = [timing.Replay(call, input_sets) for call in _calls(task)]
         forward_ms, *both_ms = map(statistics.median, timing.time_interleaved(replays, timing.SWEEP_ROUNDS))
         for record, replay, ms in zip(records, replays[1:], both_ms, strict=True):
             replay.replay_over_poison()
@@ -69,6 +57,20 @@ class Sums(Suite):
             record.figures["ms"] = ms - forward_ms
             record.failure = None if is_accurate else f"errors of {errors}"
         return records
+
+
+def _calls(task: Task) -> list[Call]:
+    """The forward pass alone, and then both passes with each contender's schedule."""
+    op, backward = getattr(ops, task.point.op), backward_of(task.point)
+    usual = op.schedule(*blanks_of(task.point)[:-1])
+
+    def forward(*inputs: torch.Tensor) -> torch.Tensor:
+        return op(*inputs[:-1], schedule=usual)
+
+    def both_passes(schedule: Schedule, *inputs: torch.Tensor) -> Tensors:
+        return forward(*inputs), *backward(*inputs[:-1], upstream=inputs[-1], schedule=schedule)
+
+    return [forward, *(functools.partial(both_passes, parsed(variant_of(name))) for name in task.contenders)]
 
 
 @functools.cache

@@ -7,7 +7,6 @@ import time
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
-from unittest import mock
 
 import torch
 from numba import cuda
@@ -20,7 +19,7 @@ from bench.harness.results import Record, variant_of
 from bench.harness.suite import Sharing, Suite, Task
 from credit_numba import ops
 
-_WARM_CALLS, _WARM_ROUNDS = 200, 25
+_WARM_CALLS, _WARM_ROUNDS, _WIDTH = 200, 25, 1024
 _FIRST_CALLS: dict[str, Callable[[torch.Tensor, torch.Tensor], object]] = {
     "ours:softmax": lambda x, square: ops.softmax(x),
     "ours:layer_norm_backward": lambda x, square: ops.layer_norm_backward(x, x, x[0]),
@@ -68,18 +67,7 @@ class Calls(Suite):
         return [{"ms": first, "cached_ms": second} for first, second in zip(compiling, loading, strict=True)]
 
     def _kernels(self, names: Sequence[str]) -> Figures:
-        series = [kernels.SERIES[variant_of(name)][: 2 if self.is_dry else None] for name in names]
-        return [{"kernels": kernels.count(ops.softmax, shapes)} for shapes in series]
-
-    def stand_ins(self) -> dict[str, Any]:
-        return {
-            "bench.calls.suite.in_new_processes": lambda calls, start, **_: [call() for call in calls],
-            "bench.calls.suite._WARM_CALLS": 1,
-            "bench.calls.suite._WARM_ROUNDS": 1,
-            "numba.cuda.as_cuda_array": lambda tensor: tensor,
-            "credit_numba.jit": mock.MagicMock(),
-            "numba.cuda.jit": mock.MagicMock(),
-        }
+        return [{"kernels": kernels.count(ops.softmax, kernels.SERIES[variant_of(name)])} for name in names]
 
 
 def add_one(x: Any, out: Any) -> None:
@@ -88,19 +76,18 @@ def add_one(x: Any, out: Any) -> None:
 
 
 def _on_tensors(device: str) -> dict[str, Callable[[], Any]]:
-    width = 1024 if device == "cuda" else 64
-    shapes = (8, width), (width,), (width,), (width, width)
+    shapes = (8, _WIDTH), (_WIDTH,), (_WIDTH,), (_WIDTH, _WIDTH)
     x, weight, bias, square = (torch.randn(shape, device=device).bfloat16() for shape in shapes)
     target, (row, out) = torch.zeros(8, dtype=torch.int64, device=device), torch.zeros(2, 128, device=device)
     ours, stock, tracked = credit.jit(add_one), cuda.jit(add_one), x.clone().requires_grad_()
     numba_row, numba_out, steps = cuda.as_cuda_array(row), cuda.as_cuda_array(out), itertools.count(1)
-    functional, in_turn = torch.nn.functional, itertools.cycle([x, x[:4], x[:, : width // 2]])
+    functional, in_turn = torch.nn.functional, itertools.cycle([x, x[:4], x[:, : _WIDTH // 2]])
     return {
         "ours:softmax": lambda: ops.softmax(x),
         "torch:softmax": lambda: torch.softmax(x, -1),
         "ours:rms_norm": lambda: ops.rms_norm(x, weight),
         "ours:layer_norm": lambda: ops.layer_norm(x, weight, bias),
-        "torch:layer_norm": lambda: functional.layer_norm(x, (width,), weight, bias),
+        "torch:layer_norm": lambda: functional.layer_norm(x, (_WIDTH,), weight, bias),
         "ours:cross_entropy": lambda: ops.cross_entropy(x, target),
         "torch:cross_entropy": lambda: functional.cross_entropy(x, target),
         "ours:mlp": lambda: ops.mlp(x, square, square),
@@ -139,8 +126,7 @@ def _warm_ms(call: Callable[[], Any]) -> float:
 
 @functools.cache
 def _first_arguments(device: str) -> tuple[torch.Tensor, torch.Tensor]:
-    rows, side = (64, 1024) if device == "cuda" else (2, 64)
-    return torch.randn(rows, 64 * side, device=device), torch.randn(side, side, device=device).half()
+    return torch.randn(64, 64 * _WIDTH, device=device), torch.randn(_WIDTH, _WIDTH, device=device).half()
 
 
 def _first_ms(name: str, device: str) -> float:

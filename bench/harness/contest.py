@@ -7,23 +7,14 @@ import signal
 import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import torch
 
 from bench.harness import timing
 from bench.harness.failure import report_failure
-from bench.harness.gpu_lock import (
-    HANG_SECONDS,
-    busy_host,
-    exit_if_hung,
-    gpu_lock,
-    nobody_warming_up,
-    quiet_host,
-    settle,
-    warming_up,
-)
+from bench.harness.gpu_lock import exit_if_hung, gpu_lock, settle
 from bench.harness.results import Record, library_of
 from bench.harness.suite import Suite, Task
 from bench.harness.timing import Call, Calls, Replay, Restore, Tensors, synchronises, time_interleaved
@@ -47,8 +38,8 @@ class Form(NamedTuple):
     overwrites: int | None = None  # the input that it writes over
     adapt: Callable[[Tensors], Tensors] = tuple  # converts the inputs once, outside the timings
     uses_torch_stream: bool = True  # if not, it cannot be captured
-    # It warms up while others are timed, since it takes the GPU lock for each launch or launches only once.
-    takes_turns: bool = False
+    # It times kernels as it warms up, and takes the GPU lock for that.
+    tunes: bool = False
 
 
 class Contest(Suite):
@@ -56,10 +47,7 @@ class Contest(Suite):
     rounds = timing.FINAL_ROUNDS
     least_calls = 1  # in a replay. With more, the gap between replays counts for less.
     eager_rounds = 0  # in an eager loop, by the wall clock
-    warm_up_seconds = HANG_SECONDS
-    tuning_seconds = 200  # Inductor takes and frees the GPU lock, and with it the lock's own watchdog
-    # Whether `warm_up_inputs` are so few that a launch on them cannot move another process's median.
-    has_brief_warm_up = False
+    warm_up_seconds = 200
     # These get no warm-up. They compile little, and need too much memory to run beside other processes.
     left_cold: Sequence[str] = ("torch", "cupy")
 
@@ -96,62 +84,36 @@ class Contest(Suite):
             for name, record in records.items():
                 with task.suspecting(name), exit_if_hung(self.warm_up_seconds), _recording_failure(record):
                     forms[name] = self.forms(task.point, name)
-            plain = [name for name, own in forms.items() if not any(form.takes_turns for form in own)]
-            with nullcontext() if self.has_brief_warm_up else warming_up():
-                for name in [name for name in plain if library_of(name) not in self.left_cold]:
-                    with task.suspecting(name):
-                        forms[name] = self._warm_up(task.point, forms[name], records[name])
-            for name in [name for name in forms if name not in plain]:
-                with task.suspecting(name), _exit_after(self.tuning_seconds):
-                    self._tune(task.point, forms[name], records[name])
+            for name in [name for name in forms if library_of(name) not in self.left_cold]:
+                with task.suspecting(name):
+                    forms[name] = self._warm_up(task.point, forms[name], records[name])
         working = {name: own for name, own in forms.items() if own and not records[name].failure}
         _prepared[task.point.name, *task.contenders] = records, working
 
     def _warm_up(self, point: Any, forms: list[Form], record: Record) -> list[Form]:
         working = []
         for form in forms:
-            with exit_if_hung(self.warm_up_seconds):
-                rehearsed = None
-                with _recording_failure(record, form.config if len(forms) > 1 else None):
-                    inputs = form.adapt(self.warm_up_inputs(point))
-                    form.call(*inputs)
-                    if not self.has_brief_warm_up and _can_be_captured(form, inputs):
-                        rehearsed = [inputs]
-                    working.append(form)
-                if rehearsed:
-                    # A failed capture ends the attempt, which costs less now than after torch.compile.
-                    (rehearsal := Replay(form.call, rehearsed)).run()
-                    torch.cuda.synchronize()
-                    del rehearsal
-                inputs, rehearsed = (), None
-                settle()
+            watchdog = _exit_after if form.tunes else exit_if_hung
+            candidate = form.config if len(forms) > 1 else None
+            with watchdog(self.warm_up_seconds), _recording_failure(record, candidate):
+                form.call(*form.adapt(self.inputs(point) if form.tunes else self.warm_up_inputs(point)))
+                working.append(form)
+            gc.collect()  # tracing leaves reference cycles that could hold gigabytes
+            settle()
         if forms and not working:
             record.failure = record.failure or "no candidate ran"
         return working
 
-    def _tune(self, point: Any, forms: list[Form], record: Record) -> None:
-        with _recording_failure(record):
-            with gpu_lock.held():
-                inputs = self.inputs(point)
-            for form in forms:
-                form.call(*form.adapt(inputs))
-        inputs = ()
-        gc.collect()  # tracing leaves reference cycles that could hold gigabytes
-        with gpu_lock.held():
-            settle()
-
     def measure(self, task: Task) -> list[Record]:
+        if (key := (task.point.name, *task.contenders)) not in _prepared:
+            self.prepare(task)  # its worker was replaced
+        records, candidates = _prepared.pop(key)
         with _blaming_nobody_for_memory(task):
-            with busy_host():
-                if (key := (task.point.name, *task.contenders)) not in _prepared:
-                    self.prepare(task)
-                records, candidates = _prepared.pop(key)
-                with nobody_warming_up(), gpu_lock.held():
-                    # A call of its own, so that its buffers are gone before the next process takes the GPU.
-                    forms = self._compete(task, candidates, records)
+            with gpu_lock.held():
+                forms = self._compete(task, candidates, records)
             eager = {n: form for n, form in forms.items() if records[n].is_timed and self.is_timed_eagerly(n)}
             if eager:
-                with quiet_host(), gpu_lock.held():
+                with gpu_lock.held():
                     self._compete_eagerly(task, eager, records)
         return list(records.values())
 
@@ -233,14 +195,10 @@ class _Stage:
         """Also records the form's peak memory, and whether it could be captured."""
         own_sets, restore = self.inputs_of(form)
         record.config, record.figures["peak_bytes"] = form.config, _peak_bytes(form, own_sets[0])
-        record.captured = _can_be_captured(form, own_sets[0])
+        record.captured = form.uses_torch_stream and not synchronises(form.call, own_sets[0])
         if record.captured:
             return Replay(form.call, own_sets, restore, self._pool)
         return Calls(form.call, own_sets, restore)
-
-
-def _can_be_captured(form: Form, inputs: Tensors) -> bool:
-    return form.uses_torch_stream and not synchronises(form.call, inputs)
 
 
 def _peak_bytes(form: Form, inputs: Tensors) -> int:
@@ -277,6 +235,7 @@ def _blaming_nobody_for_memory(task: Task) -> Iterator[None]:
 
 @contextmanager
 def _exit_after(seconds: int) -> Iterator[None]:
+    """`exit_if_hung` for Inductor, which takes and frees the GPU lock, and with it that watchdog."""
     signal.alarm(seconds)
     try:
         yield

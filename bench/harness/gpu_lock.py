@@ -1,4 +1,4 @@
-"""One lock for all processes, so that many can compile while only one works on the GPU."""
+"""One lock for all processes, so that many can compile while only one tunes on the GPU."""
 
 import faulthandler
 import fcntl
@@ -7,7 +7,7 @@ import os
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 
 import torch
 
@@ -28,41 +28,6 @@ def settle() -> None:
     """Finish this process's GPU work and return its spare memory. Raises if the context is broken."""
     torch.cuda.synchronize()
     torch.cuda.empty_cache()
-
-
-def _open_lock_file(name: str) -> int:
-    path = os.path.join(tempfile.gettempdir(), f"credit-bench-{os.getuid()}-{name}.lock")
-    return os.open(path, os.O_CREAT | os.O_RDWR, 0o600)
-
-
-@contextmanager
-def _locked(name: str, mode: int) -> Iterator[None]:
-    descriptor = _open_lock_file(name)
-    try:
-        fcntl.flock(descriptor, mode)
-        yield
-    finally:
-        os.close(descriptor)
-
-
-def warming_up() -> AbstractContextManager[None]:
-    """Use the GPU without its lock, beside others that do: a first call compiles as well as launches."""
-    return _locked("warm-up", fcntl.LOCK_SH)
-
-
-def nobody_warming_up() -> AbstractContextManager[None]:
-    """Wait for all warm-ups to end, and keep new ones from starting. Enter it before the GPU lock."""
-    return _locked("warm-up", fcntl.LOCK_EX)
-
-
-def busy_host() -> AbstractContextManager[None]:
-    """Use the host's cores beside others that do, as a compiler does."""
-    return _locked("host", fcntl.LOCK_SH)
-
-
-def quiet_host() -> AbstractContextManager[None]:
-    """Wait until no other process is busy, to time the host. Enter it before the GPU lock."""
-    return _locked("host", fcntl.LOCK_EX)
 
 
 class GpuLock:
@@ -100,7 +65,8 @@ class GpuLock:
 
     @functools.cached_property
     def _descriptor(self) -> int:
-        return _open_lock_file("gpu")
+        path = os.path.join(tempfile.gettempdir(), f"credit-bench-{os.getuid()}-gpu.lock")
+        return os.open(path, os.O_CREAT | os.O_RDWR, 0o600)
 
     def _acquire(self) -> None:
         fcntl.flock(self._descriptor, fcntl.LOCK_EX)

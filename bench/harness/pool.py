@@ -4,6 +4,7 @@ import math
 import multiprocessing
 import os
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection, wait
@@ -116,27 +117,25 @@ class Pool:
         self,
         function: Callable[[Item], Result],
         items: Sequence[Item],
-        priority: Callable[[Item, Item | None], Any] = lambda item, previous: 0,
         retry: Callable[[Item, Failure], bool] = lambda item, failure: False,
         until: float = math.inf,
     ) -> Iterator[tuple[Item, Result | Failure]]:
-        """Yield results as they finish. A free worker takes the first item of least priority value.
+        """Yield results as they finish.
 
         A failed item goes again if `retry` says so. Those that are unfinished at `until` are abandoned.
         """
         self._next_unused = len(self._workers)
-        pending = list(items)
+        pending = deque(items)
         running: dict[int, Item] = {}
 
-        def start_next(slot: int, previous: Item | None) -> None:
+        def start_next(slot: int) -> None:
             if pending and time.monotonic() < until:
-                running[slot] = min(pending, key=lambda item: priority(item, previous))
-                pending.remove(running[slot])
+                running[slot] = pending.popleft()
                 self._slots[running[slot]] = slot
                 self._workers[slot].send(function, running[slot])
 
         for slot in range(len(self._workers)):
-            start_next(slot, None)
+            start_next(slot)
         while running:
             timeout = None if until == math.inf else max(0, until - time.monotonic())
             if not (ready := wait([self._workers[slot].pipe for slot in running], timeout)):
@@ -145,7 +144,7 @@ class Pool:
             item, result = running.pop(slot), self._receive(slot)
             if goes_again := isinstance(result, Failure) and retry(item, result):
                 pending.append(item)
-            start_next(slot, item)
+            start_next(slot)
             if not goes_again:
                 yield item, result
         for slot in running:

@@ -7,7 +7,6 @@ import importlib.util
 import math
 import tempfile
 import time
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -20,11 +19,8 @@ from bench.harness.suite import PEERS, CannotRunError, Sharing, Suite, Task, is_
 
 # A context, plus the average buffers of a task while torch.compile tunes on them.
 _DEVICE_BYTES_PER_WORKER = 4608 << 20
-_PREPARING_SHARE = 0.6  # of the time to the deadline, where all compiling comes before any timing
+_PREPARING_SHARE = 0.6  # of the time to the deadline, since all compiling comes before any timing
 _SAVING_SECONDS = 1  # between saves, at least: a sweep's file takes longer to write than a point to time
-_MOST_CRASHES = 3  # by one peer in one family of points
-_ON_THE_CPU = ("torch", "compile", "numba", "numpy")
-_for_good = contextlib.ExitStack()  # a worker's stand-ins
 
 
 def matches(name: str, patterns: Sequence[str] | None) -> bool:
@@ -59,22 +55,16 @@ class Runner:
     def __init__(self, name: str, suite: Suite) -> None:
         self._suite, self._started = suite, time.monotonic()
         self._until = self._started + (suite.options.deadline or math.inf)
-        self._has_gpu = suite.needs_gpu and not suite.is_dry
+        self._has_gpu = suite.device == "cuda"
         self._check_health = _settle if self._has_gpu else nothing
-        self._is_in_process = suite.sharing is Sharing.ONE_PROCESS or (
-            suite.is_dry and not suite.options.workers
-        )
-        self._crashes: Counter[tuple[str, str]] = Counter()
+        self._is_in_process = suite.sharing is Sharing.ONE_PROCESS
         self._saved_at = -math.inf
         self._chosen = select(suite)
         if self._has_gpu:
             _require_gpu()
         self._run = Run(describe_environment(self._has_gpu, suite.distributions))
         self.fresh = Results(name)
-        self.results, card = Results(name), self._run.environment["card"]
-        self.path: Path | None = None
-        if not suite.is_dry:
-            self.results, self.path = open_for(card, name, suite.options.output)
+        self.results, self.path = open_for(self._run.environment["card"], name, suite.options.output)
         self.unfinished = self._tasks()
 
     def run(self) -> None:
@@ -84,12 +74,11 @@ class Runner:
             return
         with contextlib.ExitStack() as stack:
             scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-            suite.folder = self.path.parent if self.path else scratch
+            suite.folder = self.path.parent
             suite.folder.mkdir(parents=True, exist_ok=True)
             for number, task in enumerate(self.unfinished):
                 task.suspect_file = scratch / str(number)
             stack.callback(self._save)
-            stack.enter_context(_stand_ins(suite))
             pool = stack.enter_context(self._pool())
             pool.wait_until_started()
             self._progress(f"{total} tasks on {self._run.environment['card']}")
@@ -104,9 +93,9 @@ class Runner:
 
     def _tasks(self) -> list[Task]:
         libraries = {library_of(name) for names in self._chosen.values() for name in names}
-        if absent := sorted(filter(self._is_absent, libraries)):
-            why = "need a GPU" if self._suite.is_dry else "are not installed"
-            self._progress(f"left out, since they {why}: {', '.join(absent)}")
+        peers = [each for each in sorted(libraries) if not is_ours(each)]
+        if absent := [each for each in peers if not importlib.util.find_spec(PEERS[each])]:
+            self._progress(f"left out, since they are not installed: {', '.join(absent)}")
         tasks = []
         for point, names in self._chosen.items():
             names = [name for name in names if library_of(name) not in absent]
@@ -114,12 +103,6 @@ class Runner:
             if names and not (self._suite.options.missing and is_saved):
                 tasks += self._suite.tasks(point, names)
         return tasks
-
-    def _is_absent(self, library: str) -> bool:
-        if is_ours(library):
-            return False
-        is_ruled_out = self._suite.is_dry and library not in _ON_THE_CPU
-        return is_ruled_out or not importlib.util.find_spec(PEERS[library])
 
     def _pool(self) -> Pool:
         suite, tasks = self._suite, len(self.unfinished)
@@ -140,8 +123,7 @@ class Runner:
         return failure
 
     def _measure_ceiling(self, pool: Pool) -> None:
-        run = self._run_here if self._is_in_process else pool.run_alone
-        ceiling = (1.0, {}) if self._suite.is_dry else run(_ceiling)
+        ceiling = pool.run_alone(_ceiling)
         if isinstance(ceiling, Failure):
             raise CannotRunError(f"the ceiling could not be measured: {ceiling.reason}")
         self._run.ceiling_gb_per_s, self._run.ceiling_samples_ms = ceiling
@@ -152,7 +134,7 @@ class Runner:
 
     def _outcomes(self, pool: Pool) -> Iterator[tuple[Task, list[Record] | Failure]]:
         suite, tasks = self._suite, [task for task in self.unfinished if not task.is_alone]
-        measure = functools.partial(_measure, suite, self._is_in_process)
+        measure = functools.partial(_measure, suite)
 
         def in_turn(run: Callable[..., Any], tasks: Sequence[Task]) -> Iterator[tuple[Task, Any]]:
             for task in tasks:
@@ -165,13 +147,10 @@ class Runner:
             yield from in_turn(self._run_here, list(self.unfinished))
             return
         yield from in_turn(pool.run_alone, [task for task in self.unfinished if task.is_alone])
-        if suite.sharing is Sharing.LOCKS:
-            yield from pool.run_all(measure, tasks, suite.priority, self._retry, self._until)
-            return
-        ready = dict(pool.run_all(suite.prepare, tasks, suite.priority, self._retry, self._preparing_until()))
+        ready = dict(pool.run_all(suite.prepare, tasks, self._retry, self._preparing_until()))
         pool.wait_until_started()  # those that were replaced
         self._progress(f"{len(ready)} tasks are compiled")
-        tasks = sorted([task for task in tasks if task in ready], key=lambda task: suite.priority(task, None))
+        tasks = sorted([task for task in tasks if task in ready], key=suite.turn)
         for task, outcome in in_turn(pool.run_again, tasks):
             if suite.sharing is Sharing.TURNS_AND_EXIT:
                 pool.dismiss(task)
@@ -180,12 +159,6 @@ class Runner:
     def _retry(self, task: Task, failure: Failure) -> bool:
         suspect = task.recover(failure.reason)
         self._progress(f"{task.point.name}, {suspect or 'with no suspect'}: {failure.reason}")
-        if suspect and not is_ours(suspect):
-            family = self._suite.family(task.point)
-            self._crashes[suspect, family] += 1
-            for other in self.unfinished if self._crashes[suspect, family] >= _MOST_CRASHES else ():
-                if self._suite.family(other.point) == family:
-                    other.drop([suspect], f"left out after it broke {_MOST_CRASHES} tasks: {failure.reason}")
         return bool(task.contenders)
 
     def _keep(self, task: Task, outcome: list[Record] | Failure) -> list[Record]:
@@ -207,7 +180,7 @@ class Runner:
         return list(found.values())
 
     def _save(self) -> None:
-        if self.path and self.fresh.points:
+        if self.fresh.points:
             save(self.results, self.path)
             self._saved_at = time.monotonic()
 
@@ -221,9 +194,7 @@ def _brief(record: Record) -> str:
     return f"{record.contender} {record['ms']:.4g} ms" if record.is_timed else record.contender
 
 
-def _measure(suite: Suite, is_in_process: bool, task: Task) -> list[Record]:
-    if is_in_process and suite.sharing in (Sharing.TURNS, Sharing.TURNS_AND_EXIT):
-        suite.prepare(task)  # no worker has done it
+def _measure(suite: Suite, task: Task) -> list[Record]:
     return suite.measure(task) if task.contenders else []
 
 
@@ -234,7 +205,7 @@ def _require_gpu() -> None:
     import torch
 
     if not torch.cuda.is_available():
-        raise CannotRunError("PyTorch finds no CUDA GPU; --from-json redraws a run, and --dry-run tries one")
+        raise CannotRunError("PyTorch finds no CUDA GPU; --from-json redraws a saved run without one")
     if not importlib.util.find_spec("triton"):
         raise CannotRunError("triton must be installed: pip install -e '.[bench]'")
 
@@ -246,18 +217,9 @@ def _most_workers() -> int:
     return max(1, min(core_count(), memory // _DEVICE_BYTES_PER_WORKER))
 
 
-def _stand_ins(suite: Suite) -> contextlib.AbstractContextManager[None]:
-    if not (suite.is_dry and suite.needs_gpu):
-        return contextlib.nullcontext()
-    from bench.harness.dry_run import stand_ins
-
-    return stand_ins(suite.stand_ins())
-
-
 def _start_worker(suite: Suite) -> None:
     import torch
 
-    _for_good.enter_context(_stand_ins(suite))
     torch.set_num_threads(1)
     torch.zeros(1, device=suite.device)
 

@@ -91,7 +91,6 @@ class Task:
 class Sharing(Enum):
     """How a suite's tasks share the machine."""
 
-    LOCKS = auto()  # some workers compile while another is timed
     TURNS = auto()  # all workers `prepare` at once, and then each task is timed while the rest are idle
     TURNS_AND_EXIT = auto()  # the same, with a process for each task, which ends after its turn
     ONE_PROCESS = auto()  # no workers: the tasks run in order, in the suite's `session`
@@ -100,23 +99,22 @@ class Sharing(Enum):
 class Suite:
     """A subclass's docstring is its help. Instances are pickled to the workers."""
 
-    sharing = Sharing.LOCKS
-    needs_gpu = True
+    sharing = Sharing.TURNS
+    device = "cuda"
     has_ceiling = False
     alone: ClassVar[tuple[type, ...]] = ()  # the kinds of point whose tasks run alone
     distributions: ClassVar[tuple[str, ...]] = ()  # whose versions are saved, beside the usual ones
     folder: Path  # where the results go
 
     def __init__(self, options: argparse.Namespace) -> None:
-        self.options, self.is_dry = options, options.dry_run
-        self.device = "cpu" if self.is_dry else "cuda"
+        self.options = options
 
     @staticmethod
     def add_options(parser: argparse.ArgumentParser) -> None:
         pass
 
     def points(self) -> Sequence[Any]:
-        """In the order of the tables. Those of a dry run are tiny."""
+        """In the order of the tables."""
         raise NotImplementedError
 
     def contenders(self, point: Any) -> Sequence[str]:
@@ -125,13 +123,9 @@ class Suite:
     def tasks(self, point: Any, contenders: list[str]) -> list[Task]:
         return [Task(point, contenders, isinstance(point, self.alone))]
 
-    def priority(self, task: Task, previous: Task | None) -> Any:
-        """A free worker takes the first task of least priority. `previous` is the one that it last ran."""
+    def turn(self, task: Task) -> Any:
+        """Compiled tasks are timed in this order."""
         return 0
-
-    def family(self, point: Any) -> str:
-        """A peer that keeps crashing at the points of one family is left out of its others."""
-        return point.name
 
     def session(self, tasks: Sequence[Task], until: float) -> AbstractContextManager[Any]:
         """Surrounds the run, in the main process. Compiling ahead must end at `time.monotonic() == until`."""
@@ -145,7 +139,3 @@ class Suite:
 
     def review(self, fresh: Results) -> None:
         """Check the records so far against each other."""
-
-    def stand_ins(self) -> dict[str, Any]:
-        """What a dry run patches in place of the suite's own GPU-only parts, by their dotted names."""
-        return {}

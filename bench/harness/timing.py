@@ -77,7 +77,7 @@ class Replay(Calls):
 
 @functools.cache
 def _unrelated(device: str) -> torch.Tensor:
-    return torch.ones(_CLEARING_BYTES // 4 if device == "cuda" else 1, device=device)
+    return torch.ones(_CLEARING_BYTES // 4, device=device)
 
 
 def rest(device: str, cycles: int = 0) -> None:

@@ -39,7 +39,7 @@ class WallClock(Suite):
                 jobs[name] = job_of(name)
                 with self.weighing(record):
                     jobs[name].call()
-        for left in reversed(range(1 if self.is_dry else self.rounds)):
+        for left in reversed(range(self.rounds)):
             for name, (call, error_of, poison) in jobs.items():
                 with task.suspecting(name), self.guarding():
                     if not left:

@@ -4,14 +4,14 @@ import argparse
 import math
 import time
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from bench.harness.failure import report_failure
-from bench.harness.gpu_lock import exit_if_hung, gpu_lock, nobody_warming_up, settle, warming_up
+from bench.harness.gpu_lock import exit_if_hung, gpu_lock
 from bench.harness.results import Record, library_of
 from bench.harness.suite import Suite, Task, dimensions, positive
 from bench.head.contenders import COMPILING, GROUPS, LOSSES, Loss
@@ -51,7 +51,7 @@ class Head(Suite):
         )
 
     def points(self) -> Sequence[Point]:
-        return [Point(*shape) for shape in self.options.shape or ([(16, 16, 64)] if self.is_dry else _SHAPES)]
+        return [Point(*shape) for shape in self.options.shape or _SHAPES]
 
     def contenders(self, point: Point) -> Sequence[str]:
         return list(LOSSES)
@@ -59,6 +59,17 @@ class Head(Suite):
     def tasks(self, point: Point, contenders: list[str]) -> list[Task]:
         groups = [[name for name in contenders if name in group] for group in GROUPS]
         return [Task(point, group) for group in groups if group]
+
+    def prepare(self, task: Task) -> None:
+        for name in [name for name in task.contenders if name in COMPILING]:
+            is_peer = library_of(name) in ("liger", "cce")
+            # `measure` meets the same exception, and records it.
+            with (
+                task.suspecting(name),
+                exit_if_hung(_COMPILING_SECONDS) if is_peer else nullcontext(),
+                suppress(Exception),
+            ):
+                _step(LOSSES[name], _inputs(task.point, self.device))
 
     def measure(self, task: Task) -> list[Record]:
         records = {"ours": Record(task.point.name, "ours")} | task.records()
@@ -71,11 +82,6 @@ class Head(Suite):
                         action(name)
                     except Exception as error:
                         records[name].failure = report_failure(f"{name} at {task.point}", error).reason
-
-        def warm_up(name: str) -> None:
-            is_peer = library_of(name) in ("liger", "cce")
-            with exit_if_hung(_COMPILING_SECONDS) if is_peer else nullcontext():
-                _step(LOSSES[name], _inputs(task.point, self.device))
 
         def check(name: str) -> None:
             error = _error(_step(LOSSES[name], inputs), expected)
@@ -97,17 +103,12 @@ class Head(Suite):
                 "peak_bytes": torch.cuda.max_memory_allocated() - before,
             }
 
-        with warming_up():
-            on_each([name for name in task.contenders if name in COMPILING], warm_up)
-            settle()
-        if any(records[name].failure is None for name in task.contenders):
-            with nobody_warming_up(), gpu_lock.held():
-                inputs: Sequence[Tensor] = _inputs(task.point, self.device)
-                expected = _reference(*inputs)
-                on_each([*records], check)
-                for turn in range(1 if self.is_dry else _ROUNDS):
-                    on_each([*records][turn:] + [*records][:turn][::-1], sample)
-                inputs = expected = ()  # the lock then returns their memory
+        with gpu_lock.held():
+            inputs = _inputs(task.point, self.device)
+            expected = _reference(*inputs)
+            on_each([*records], check)
+            for turn in range(_ROUNDS):
+                on_each([*records][turn:] + [*records][:turn][::-1], sample)
         for record in records.values():
             record.figures["ours_ms"] = records["ours"]["ms"]  # timed in turns with it
         return [records[name] for name in task.contenders]

@@ -15,17 +15,17 @@ from credit_numba.gpu import driver
 class Cpu(WallClock):
     """Time row functions on 256 MiB of float32 with no GPU, beside plain NumPy, with their peak memory."""
 
-    sharing, needs_gpu, rounds = Sharing.ONE_PROCESS, False, 3
+    sharing, device, rounds = Sharing.ONE_PROCESS, "cpu", 3
 
     def points(self) -> Sequence[Point]:
-        shapes = [(8, 64)] if self.is_dry else [(1024, 65536), (16384, 4096)]
+        shapes = [(1024, 65536), (16384, 4096)]
         return [Point(function, *shape) for function in NUMPY for shape in shapes]
 
     def contenders(self, point: Point) -> Sequence[str]:
         return ["ours", "numpy"]
 
     def session(self, tasks: Sequence[Task], until: float) -> contextlib.AbstractContextManager[None]:
-        if not self.is_dry and driver.device_count():
+        if driver.device_count():
             raise CannotRunError("the calls would run on the GPU; hide it with CUDA_VISIBLE_DEVICES=''")
         return contextlib.nullcontext()
 

@@ -32,12 +32,8 @@ class Host(WallClock):
     alone = (Point,)
 
     def points(self) -> Sequence[Point]:
-        rows, width = (4, 64) if self.is_dry else (_ROWS, _WIDTH)
-        return [
-            Point("softmax", rows, width),
-            Point("softmax", _GROWTH * rows, width),
-            Point("chunks", rows, width),
-        ]
+        sizes = ("softmax", _ROWS), ("softmax", _GROWTH * _ROWS), ("chunks", _ROWS)
+        return [Point(function, rows, _WIDTH) for function, rows in sizes]
 
     def contenders(self, point: Point) -> Sequence[str]:
         if point.function == "chunks":
@@ -56,11 +52,10 @@ class Host(WallClock):
     def jobs(self, point: Point) -> Callable[[str], Job]:
         x = random_rows(*point[1:])
         y, check = np.ones_like(x), functools.partial(error_of, softmax, [x])
-        if not self.is_dry:
-            torch.set_num_threads(core_count())
+        torch.set_num_threads(core_count())
 
         def pinned() -> torch.Tensor:
-            return torch.empty(x.shape, pin_memory=not self.is_dry).copy_(torch.from_numpy(x))
+            return torch.empty(x.shape, pin_memory=self.device == "cuda").copy_(torch.from_numpy(x))
 
         def into(op: Callable[..., Any], source: np.ndarray, out: np.ndarray) -> Job:
             return Job(lambda: op(source, out=out), lambda _: check(out), lambda: out.fill(np.nan))

@@ -13,7 +13,7 @@ from bench.harness.results import Record
 from bench.harness.schedules import spelled
 from bench.harness.suite import Task
 from bench.harness.timing import EAGER_ROUNDS, Tensors
-from bench.language.jobs import FIRST_CALLS, FORMULAS, JOBS, FirstCall, Job
+from bench.language.jobs import FIRST_CALLS, JOBS, FirstCall, Job
 from bench.rows.check import truths_at
 
 _CHECKED_ROWS, _CALLS_PER_REPLAY = 256, 2
@@ -30,8 +30,6 @@ class Language(Contest):
     distributions = ("cupy-cuda13x",)
 
     def points(self) -> Sequence[Job | FirstCall]:
-        if self.is_dry:
-            return [*(Job(title, (2, 256)) for title in FORMULAS), FirstCall(2, True), FirstCall(2, False)]
         return [*JOBS, *FIRST_CALLS]
 
     def contenders(self, point: Job | FirstCall) -> Sequence[str]:
@@ -49,7 +47,7 @@ class Language(Contest):
             blanks = [torch.empty_like(each, device=self.device) for each in point.inputs("meta")]
             return [Form(op, spelled(op.schedule(*blanks)))]
         if contender == "compile":
-            return [Form(compiled(formulas.torch, fullgraph=False), takes_turns=True)]
+            return [Form(compiled(formulas.torch, fullgraph=False), tunes=True)]
         if contender == "cupy":
             return [Form(functools.partial(_through_cupy, point), uses_torch_stream=False)]
         return [Form(formulas.torch)]
@@ -75,7 +73,7 @@ class Language(Contest):
     def measure(self, task: Task) -> list[Record]:
         if not isinstance(task.point, FirstCall):
             return super().measure(task)
-        x = torch.randn((2, 8) if self.is_dry else _COMPILED_SHAPE, device=self.device)
+        x = torch.randn(_COMPILED_SHAPE, device=self.device)
         return [measure_first_call(task.point.name, credit.rowwise(task.point.row), (x,))]
 
 

@@ -7,7 +7,7 @@ import functools
 import random
 from collections.abc import Hashable, Iterator, Sequence
 
-from bench.harness.ahead import Kernel
+from bench.harness.ahead import Kernels
 from bench.model import points
 from bench.model.points import Case, Point
 from credit_numba import Schedule
@@ -49,9 +49,8 @@ def plans_of(point: Point, target: Target, schedules: Sequence[Schedule]) -> lis
     return [plan.using(variants[schedule]) for schedule in schedules]
 
 
-def kernel_of(target: Target, job: tuple[Point, Schedule]) -> Kernel:
-    (plan,) = plans_of(job[0], target, job[1:])
-    return plan.source, plan.kernel_arguments()
+def kernels_of(target: Target, job: tuple[Point, Schedule]) -> Kernels:
+    return [(plan.source, plan.kernel_arguments()) for plan in plans_of(job[0], target, job[1:])]
 
 
 def chosen(cases: Sequence[Case], target: Target) -> list[list[Rival]]:

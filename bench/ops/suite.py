@@ -7,15 +7,12 @@ from bench.harness.contest import Contest, Form, Verdict
 from bench.harness.inductor import MODE, compiled
 from bench.harness.inputs import random_tensors
 from bench.harness.results import library_of, variant_of
-from bench.harness.suite import Task
 from bench.harness.timing import EAGER_ROUNDS, Tensors
 from bench.ops import ours
 from bench.ops.check import check_job
 from bench.ops.forms import whole_job
 from bench.ops.formulas import FORMULAS
 from bench.ops.jobs import JOBS, OPS, Job, blanks_of
-
-_SLOWEST_TO_COMPILE = ("jsd", "layer_norm", "cross_entropy", "rms_norm", "group_norm")
 
 
 class Ops(Contest):
@@ -25,14 +22,10 @@ class Ops(Contest):
     distributions = ("quack-kernels", "liger-kernel", "nvidia-cutlass-dsl")
 
     def points(self) -> Sequence[Job]:
-        tiny = [Job(op, (2, 64, 2, 4) if op == "group_norm" else (4, 64)) for op in OPS]
-        return tiny if self.is_dry else JOBS
+        return JOBS
 
     def contenders(self, point: Job) -> Sequence[str]:
         return point.contenders
-
-    def priority(self, task: Task, previous: Task | None) -> int:
-        return (*_SLOWEST_TO_COMPILE, task.point.op).index(task.point.op)
 
     def forms(self, point: Job, contender: str) -> list[Form]:
         op, library, variant = point.op, library_of(contender), variant_of(contender)
@@ -43,7 +36,7 @@ class Ops(Contest):
             return [Form(whole_job(op, FORMULAS[op]))]
         if library == "compile":
             forward = compiled(FORMULAS[op], "default" if variant == "default_mode" else MODE)
-            return [Form(whole_job(op, forward), takes_turns=True)]
+            return [Form(whole_job(op, forward), tunes=True)]
         # Imported here so that a library loads, and can fail, only where it is used.
         return [importlib.import_module(f"bench.ops.{library}_peer").form(op, variant)]
 

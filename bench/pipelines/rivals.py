@@ -8,7 +8,6 @@ from bench.pipelines.points import LINKS, Point
 from credit_numba.cost.profile import Profile
 from credit_numba.kernel.backend import Source
 from credit_numba.kernel.limits import Limits
-from credit_numba.matmul.stage import SHARING_ROWS
 from credit_numba.matmul.variant import Tiling
 from credit_numba.ops.pipelined import candidates
 from credit_numba.ops.pipelined.choose import choose, model_for, overlapping, ranked
@@ -69,19 +68,3 @@ def kernels_of(limits: Limits, job: tuple[Point, Choice]) -> Kernels:
     workload, matrices, _ = job[0].problem
     Plan(recorder, workload, job[1], matrices)
     return recorder.bound
-
-
-def with_new_kernels(jobs: list[tuple[Point, Choice]]) -> list[tuple[Point, Choice]]:
-    """Planning every job would take longer than compiling the few kernels that they share."""
-    firsts: dict[tuple[Any, ...], tuple[Point, Choice]] = {}
-    for point, choice in jobs:
-        traits = point.op, point.width, point.batch > SHARING_ROWS, choice.link in ("row", "tile")
-        for stage, tiling in enumerate(choice[:2]):
-            kernel = (
-                stage,
-                tiling._replace(splits=min(2, tiling.splits), band=0),
-                choice.loads_weights_first,
-                *traits,
-            )
-            firsts.setdefault(kernel, (point, choice))
-    return list(firsts.values())

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import torch
 
@@ -11,7 +10,6 @@ from bench.harness.ahead import compile_ahead
 from bench.harness.gpu_lock import exit_if_hung
 from bench.harness.results import Record, library_of, variant_of
 from bench.harness.suite import CannotRunError, Sharing, Suite, Task
-from bench.harness.timing import Call
 from bench.pipelines import measure, rivals
 from bench.pipelines.points import (
     CONTENDERS,
@@ -22,19 +20,12 @@ from bench.pipelines.points import (
     UNFITTED_CONTENDERS,
     Point,
 )
-from credit_numba.cost import devices
 from credit_numba.gpu.device import open_device
 from credit_numba.ops.pipelined.choose import choose, profile_of
 from credit_numba.ops.pipelined.plan import Plan
 from credit_numba.ops.pipelined.workload import Choice
 
 _PICTURED, _PICTURED_BAND = Point("mlp", 1536), 768
-_TINY = [
-    Point("mlp", 2, width=64),
-    Point("gated_mlp", 2, width=128),
-    Point("attention_block", 2, width=128),
-    Point("conv_pair", 1, 2, 64),
-]
 _LINK_NEEDED = {"streams": "row", "streams:wait_kernel": "row", "fixed:weights_last": "tile"}
 
 
@@ -48,14 +39,14 @@ class Pipelines(Suite):
     sharing = Sharing.ONE_PROCESS
 
     def points(self) -> Sequence[Point]:
-        return _TINY if self.is_dry else POINTS + FITTED + UNFITTED
+        return POINTS + FITTED + UNFITTED
 
     def contenders(self, point: Point) -> Sequence[str]:
         if point.is_fitted:
             return FITTED_CONTENDERS
         if point.op == "gated_mlp":
             return [name for name in CONTENDERS if library_of(name) in ("ours", "torch", "best")]
-        return UNFITTED_CONTENDERS if point.width and point != _TINY[0] else CONTENDERS
+        return UNFITTED_CONTENDERS if point.width else CONTENDERS
 
     @contextlib.contextmanager
     def session(self, tasks: Sequence[Task], until: float) -> Iterator[None]:
@@ -66,7 +57,7 @@ class Pipelines(Suite):
             )
         jobs = [(task.point, choice) for task in tasks for choice in self._to_compile(task)]
         kernels_of = functools.partial(rivals.kernels_of, device.limits)
-        compile_ahead(kernels_of, rivals.with_new_kernels(jobs), device.limits.target, until)
+        compile_ahead(kernels_of, jobs, device.limits.target, until)
         if any(task.point == _PICTURED for task in tasks):
             self._draw_timeline()
         with torch.cuda.stream(torch.cuda.Stream()), torch.backends.cudnn.flags(enabled=True, benchmark=True):
@@ -97,18 +88,3 @@ class Pipelines(Suite):
         *given, result = measure.buffers_of(*measure.random_inputs(_PICTURED, self.device), y)
         plan(given, result)
         plan.trace(given, result).plot(self.folder / "pipelines.png")
-
-    def stand_ins(self) -> dict[str, Any]:
-        recorder = rivals.Recorder(devices.reference().profile.limits)
-        return {
-            "bench.pipelines.suite.open_device": lambda ordinal: recorder,
-            "bench.pipelines.measure.planned": _on_the_cpu,
-            "bench.pipelines.measure._ROTATED_BYTES": 1,
-        }
-
-
-def _on_the_cpu(device: Any, point: Point, choice: Choice, launch: Any = None) -> Call:
-    """Makes the plan, and then takes the op's route for no GPU."""
-    workload, matrices, _ = point.problem
-    Plan(device, workload, choice, matrices, launch)
-    return lambda *inputs: point.call(*inputs, *point.constants)

@@ -20,36 +20,25 @@ from bench.rows.formulas import FORMULAS, REFERENCES
 from bench.rows.points import EXTRA_POINTS, HEADLINE_WIDTH, MAIN_POINTS, WORKLOADS, FirstCall, Point
 from credit_numba import CreditError, Schedule, ops
 
-# Enough to compile a kernel, and too brief a launch to move another process's median.
-_WARM_UP_ROWS = 8
+_WARM_UP_ROWS = 8  # enough to compile our kernels and Triton's, and few enough for all workers to have them
 
 
 class Rows(Contest):
     """Time the six row workloads beside the ceiling, torch.compile, tuned Triton and our other schedules."""
 
-    has_brief_warm_up, alone = True, (FirstCall,)
+    alone = (FirstCall,)
 
     def points(self) -> Sequence[Point | FirstCall]:
-        tiny = [Point(workload, 4096, few_rows=2) for workload in WORKLOADS]
-        return [*(tiny if self.is_dry else MAIN_POINTS + EXTRA_POINTS), *map(FirstCall, WORKLOADS)]
+        return [*MAIN_POINTS, *EXTRA_POINTS, *map(FirstCall, WORKLOADS)]
 
     def contenders(self, point: Point | FirstCall) -> Sequence[str]:
         if isinstance(point, FirstCall) or point.is_extra:
             return ["ours"]
         return ["ours", "one_block", "two_barrier", "compile", "triton"]
 
-    def priority(self, task: Task, previous: Task | None) -> tuple[bool, bool, bool, int]:
-        """The short extra points fill the end of the run, and a worker reuses its workload's kernels.
-
-        The widest points start beside the narrowest, which keeps the peak of device memory low.
-        """
-        point = task.point
-        changes_workload = previous is not None and point.workload != previous.point.workload
-        return point.is_extra, changes_workload, point.width != HEADLINE_WIDTH, point.width
-
     def forms(self, point: Point, contender: str) -> list[Form]:
         if contender == "compile":
-            return [Form(compiled(FORMULAS[point.workload]), MODE, takes_turns=True)]
+            return [Form(compiled(FORMULAS[point.workload]), MODE, tunes=True)]
         if contender == "triton":
             from bench.rows import triton_peer  # so that it can fail only where it is used
 
@@ -67,10 +56,7 @@ class Rows(Contest):
         return random_tensors(WORKLOADS[point.workload].arguments, point.shapes, point.dtype, self.device)
 
     def warm_up_inputs(self, point: Point) -> Tensors:
-        inputs = self.inputs(point._replace(few_rows=_WARM_UP_ROWS))
-        # PyTorch loads its kernels on first use, which is better done before others wait on the lock.
-        REFERENCES[point.workload](*(each.double() for each in inputs))
-        return inputs
+        return self.inputs(point._replace(few_rows=_WARM_UP_ROWS))
 
     def check(self, point: Point, contender: str, inputs: list[Tensors], outputs: list[Tensors]) -> Verdict:
         dtypes = [getattr(torch, point.dtype)] * WORKLOADS[point.workload].matrices_written
@@ -80,7 +66,7 @@ class Rows(Contest):
     def measure(self, task: Task) -> list[Record]:
         if not isinstance(first := task.point, FirstCall):
             return super().measure(task)
-        point = Point(first.workload, 64 if self.is_dry else HEADLINE_WIDTH, few_rows=2 * self.is_dry)
+        point = Point(first.workload, HEADLINE_WIDTH)
         return [measure_first_call(first.name, getattr(ops, first.workload), self.inputs(point))]
 
 

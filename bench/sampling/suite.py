@@ -10,7 +10,7 @@ import torch
 
 from bench.harness import timing
 from bench.harness.contest import Contest, Form, Verdict, WrongAnswerError
-from bench.harness.suite import CannotRunError, Sharing, positive
+from bench.harness.suite import CannotRunError, positive
 from bench.harness.timing import Tensors
 from bench.sampling.check import is_right
 from bench.sampling.contenders import CALLS
@@ -27,7 +27,6 @@ class Sampling(Contest):
     The last two compile for minutes on first use. Every top-k may be unsorted.
     """
 
-    sharing = Sharing.TURNS
     rounds, eager_rounds, warm_up_seconds = 5, 3, 600
     distributions = ("flashinfer-python", "sglang")
 
@@ -38,13 +37,13 @@ class Sampling(Contest):
         add("--model-logits", type=Path, metavar="FILE", help="a 2-D .npy file from `python -m bench logits`")
 
     def points(self) -> Sequence[Job]:
-        widths = {name: 100 if self.is_dry else kind.width for name, kind in KINDS.items() if name != MODEL}
+        widths = {name: kind.width for name, kind in KINDS.items() if name != MODEL}
         if path := self.options.model_logits:
             try:
                 _, widths[MODEL] = np.load(path, mmap_mode="r").shape
             except (OSError, ValueError, EOFError, AttributeError) as error:
                 raise CannotRunError(f"--model-logits needs a 2-D .npy file, and {path} is none") from error
-        counts = dict.fromkeys(self.options.rows or ((3,) if self.is_dry else ROWS))
+        counts = dict.fromkeys(self.options.rows or ROWS)
         return [
             Job(title, kind, rows, widths[kind])
             for kind, title, rows in itertools.product(widths, WORK, counts)
@@ -56,9 +55,6 @@ class Sampling(Contest):
             "sample": ["flashinfer:cake"] * bool(point.work.top_k),
         }
         return ["ours", "torch", "flashinfer", *more.get(point.work.op, [])]
-
-    def family(self, point: Job) -> str:
-        return point.title
 
     def forms(self, point: Job, contender: str) -> list[Form]:
         return [Form(CALLS[contender](point, self.device))]

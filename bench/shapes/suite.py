@@ -14,11 +14,10 @@ from bench.ops.formulas import group_norm
 from bench.ops.jobs import EPS, GROUPS
 from bench.rows.check import CHUNK_ELEMENTS, TOLERANCES
 from bench.shapes.functions import OURS, TAKE_TWO, TORCH
-from bench.shapes.points import CORNERS, IMAGES, PASSES, RANDOM, Point
+from bench.shapes.points import CORNERS, PASSES, RANDOM, Point
 from credit_numba import Schedule, ops
 
 _PADDING = 3  # columns that a sliced array skips
-_LAYOUTS = ("C", "F", "sliced")
 _TUNED = 8  # as many schedules as `op.tune` times
 
 
@@ -31,15 +30,7 @@ class Shapes(Contest):
     least_calls = 2
 
     def points(self) -> Sequence[Point]:
-        if not self.is_dry:
-            return CORNERS + RANDOM
-        norms = [each._replace(shape=(2, 64, 2, 3)) for each in CORNERS if each.shape == IMAGES[0]]
-        dtypes = ("float32", "bfloat16", "float64", "float16")
-        columns = CORNERS[0]._replace(shape=(9, 10))
-        return [columns, *norms] + [
-            Point("random", name, dtypes[at % 4], (9, 10, 11), at // 4, _LAYOUTS[at % 3])
-            for at, name in enumerate(PASSES)
-        ]
+        return CORNERS + RANDOM
 
     def contenders(self, point: Point) -> Sequence[str]:
         is_tuned = point.part == "corner" and point.function in PASSES
@@ -52,8 +43,7 @@ class Shapes(Contest):
             schedules = [Schedule(**each["schedule"]) for each in facts["candidates"][:_TUNED]]
             return [Form(_our_forward(point, each), spelled(each)) for each in schedules]
         forward = _our_forward(point) if contender == "ours" else compiled(_torch_forward(point))
-        # Neither holds up the timings while it compiles, since there are many more points than workers.
-        return [Form(_whole(point, forward), takes_turns=True)]
+        return [Form(_whole(point, forward), tunes=contender == "compile")]
 
     def inputs(self, point: Point) -> Tensors:
         if point.function in PASSES:

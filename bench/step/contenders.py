@@ -24,17 +24,16 @@ _SHAPES = {
     "Llama-3.2-1B": ("llama", (128_256, 2048, 8192, 16, 32, 8, 64)),
     "Qwen3-0.6B": ("qwen3", (151_936, 1024, 3072, 28, 16, 8, 128)),
 }
-_TOY = (96, 32, 48, 2, 4, 2, 8)
 _LARGE_CHUNK = 4096
 
 Loss = Callable[[torch.Tensor], torch.Tensor]
 
 
-def build(name: str, is_toy: bool, **changes: int) -> Any:
+def build(name: str, device: str, **changes: int) -> Any:
     family, sizes = _SHAPES[name]
-    options = dict(zip(_SIZES, _TOY if is_toy else sizes, strict=True)) | changes
+    options = dict(zip(_SIZES, sizes, strict=True)) | changes
     config = transformers.AutoConfig.for_model(family, tie_word_embeddings=True, use_cache=False, **options)
-    with torch.device("cpu" if is_toy else "cuda"):
+    with torch.device(device):
         model = transformers.AutoModelForCausalLM.from_config(
             config, dtype=torch.bfloat16, attn_implementation="sdpa"
         )

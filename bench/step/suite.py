@@ -40,8 +40,7 @@ class Step(Suite):
     distributions = ("transformers", "liger-kernel")
 
     def points(self) -> Sequence[Point]:
-        usual = [Point(model, sequences) for model in _MODELS for sequences in (8, 1)]
-        return [Point(_MODELS[1], 2, 8)] if self.is_dry else usual
+        return [Point(model, sequences) for model in _MODELS for sequences in (8, 1)]
 
     def contenders(self, point: Point) -> Sequence[str]:
         return _CONTENDERS
@@ -49,7 +48,7 @@ class Step(Suite):
     def tasks(self, point: Point, contenders: list[str]) -> list[Task]:
         return [Task(point, [name]) for name in _CONTENDERS if name in {"torch", *contenders}]
 
-    def priority(self, task: Task, previous: Task | None) -> tuple[bool, int]:
+    def turn(self, task: Task) -> tuple[bool, int]:
         """Stock's large batches need nearly all of the GPU's memory, so the other processes end first."""
         return "torch" in task.contenders, task.point.sequences
 
@@ -61,7 +60,7 @@ class Step(Suite):
         is_large = task.point.sequences > 1
         for name in [name for name in task.contenders if name == "compile" or (is_large and name != "torch")]:
             with task.suspecting(name), exit_if_hung(_WARM_UP_SECONDS):
-                loss = loss_of(name, model := build(task.point.model, self.is_dry, num_hidden_layers=2))
+                loss = loss_of(name, model := build(task.point.model, self.device, num_hidden_layers=2))
                 for _ in range(2):
                     loss(_tokens(task.point, model)).backward()
                     model.zero_grad()
@@ -73,14 +72,14 @@ class Step(Suite):
 
         point, (name,) = task.point, task.contenders
         with task.suspecting(name), gpu_lock.held():
-            loss_of_tokens = loss_of(name, model := build(point.model, self.is_dry))
+            loss_of_tokens = loss_of(name, model := build(point.model, self.device))
             _initialise(model)
             gc.collect()
             settle()
             tokens, losses, times = _tokens(point, model), [], []
             optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True)
             torch.cuda.reset_peak_memory_stats()
-            timed = 1 if self.is_dry else max(_LEAST_TIMED_STEPS, _TIMED_SEQUENCES // point.sequences)
+            timed = max(_LEAST_TIMED_STEPS, _TIMED_SEQUENCES // point.sequences)
             for _ in range(_CHECKED_STEPS + timed):
                 started = time.perf_counter()
                 loss = loss_of_tokens(tokens)

@@ -1,6 +1,5 @@
 """Every suite on the CPU, through the real runner. Each also has to notice a wrong answer."""
 
-import pickle
 from pathlib import Path
 from unittest import mock
 
@@ -11,9 +10,9 @@ torch = pytest.importorskip("torch")
 
 from bench.__main__ import SUITES, main  # noqa: E402
 from bench.harness import results, runner  # noqa: E402
-from bench.harness.suite import Sharing  # noqa: E402
 from bench.report import pages  # noqa: E402
 from credit_numba import ops  # noqa: E402
+from tests.bench.dry_run import stand_ins  # noqa: E402
 
 # A few points of the longer suites reach all of their code.
 CHOSEN = {
@@ -34,13 +33,10 @@ def dry_run(monkeypatch, tmp_path):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))  # for the locks
 
     def run(suite, options=""):
-        with mock.patch.object(runner.Runner, "run", autospec=True, side_effect=runner.Runner.run) as spy:
-            code = main([suite, "--dry-run", f"--output={tmp_path / 'results'}", *options.split()])
-        assert not (tmp_path / "results").exists()
-        (finished,) = spy.call_args.args
-        if finished._suite.sharing is not Sharing.ONE_PROCESS:  # workers would be sent these
-            assert pickle.loads(pickle.dumps((finished._suite, finished._chosen)))[1] == finished._chosen
-        return code, finished.results
+        spying = mock.patch.object(runner.Runner, "run", autospec=True, side_effect=runner.Runner.run)
+        with stand_ins(suite), spying as spy, mock.patch.object(pages, "draw"):
+            code = main([suite, f"--output={tmp_path / 'results'}", *options.split()])
+        return code, spy.call_args and spy.call_args.args[0].results
 
     return run
 
@@ -113,7 +109,7 @@ def test_a_models_logits(dry_run, tmp_path, capsys):
     code, found = dry_run("sampling", f"--model-logits={saved} --points model/topk-64 --rows 5")
     assert (code, list(found.points)) == (0, ["model/topk-64/5"])
     saved.write_text("not an array")
-    assert main(["sampling", "--dry-run", f"--model-logits={saved}"]) == 2
+    assert dry_run("sampling", f"--model-logits={saved}")[0] == 2
     assert "needs a 2-D .npy file" in capsys.readouterr().err
 
 

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import sys
 from typing import NamedTuple
 
@@ -19,7 +20,7 @@ class Point(NamedTuple):
 
 
 class Toy(Suite):
-    needs_gpu, sharing = False, Sharing.ONE_PROCESS
+    device, sharing = "cpu", Sharing.ONE_PROCESS
     ms, broken = 1.0, ()
 
     def points(self):
@@ -27,9 +28,6 @@ class Toy(Suite):
 
     def contenders(self, point):
         return ["ours", "ours:slow", "numpy"]
-
-    def family(self, point):
-        return "all"
 
     def measure(self, task):
         for name in task.contenders:
@@ -92,8 +90,6 @@ def test_a_contender_that_breaks_a_task_loses_only_its_own_record(run, tmp_path,
     assert run() == code
     records = load(tmp_path / "toy.json", "toy").records
     assert [record.is_timed for record in records] == [record.contender != broken for record in records]
-    # A peer is not tried a fourth time.
-    assert ("left out" in records[-1 - code].failure) == (broken == "numpy")
 
 
 def test_with_no_suspect_a_task_is_repeated_then_loses_its_peers_then_everything(run, tmp_path, monkeypatch):
@@ -158,10 +154,22 @@ def test_a_run_without_torch_says_so(monkeypatch, capsys):
     assert "torch must be installed" in capsys.readouterr().err
 
 
-def test_workers_compile_first_and_then_take_turns(capsys):
+class InWorkers(Toy):
+    sharing = Sharing.TURNS
+
+    def prepare(self, task):
+        (self.folder / task.point.name.replace("/", "-")).write_text(str(os.getpid()))
+
+    def measure(self, task):
+        """It times a task at 1 if this process compiled it, and all the others are compiled too."""
+        own = (self.folder / task.point.name.replace("/", "-")).read_text() == str(os.getpid())
+        self.ms = float(own and len(list(self.folder.glob("*x*"))) == 4)
+        return super().measure(task)
+
+
+def test_workers_compile_first_and_then_take_turns(run, tmp_path, monkeypatch):
     """The only test with real workers, since each spends seconds on importing PyTorch."""
     pytest.importorskip("torch")
-    options = "--dry-run --workers 1 --points normal/topk-* --contenders torch --deadline 250"
-    assert command.main(["sampling", *options.split()]) == 0
-    printed = capsys.readouterr().out
-    assert printed.index("2 tasks are compiled") < printed.index("2/2 normal/topk-2048/3: torch 0.5 ms")
+    monkeypatch.setattr("bench.harness.suite.Toy", InWorkers)
+    assert run("--workers 2") == 0
+    assert list(times(tmp_path / "toy.json").values()) == [1] * 12

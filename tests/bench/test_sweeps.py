@@ -1,15 +1,14 @@
 """The saved sweeps are the ones that the shipped models came from, and were judged by."""
 
-import contextlib
 import functools
 import math
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import pytest
 
 from bench.calls import kernels
+from bench.harness import ahead
 from bench.harness.results import Record, Results, Run, load, save
 from bench.harness.schedules import spelled
 from bench.harness.suite import CannotRunError
@@ -19,6 +18,7 @@ from bench.pipelines.points import LINKS, POINTS
 from bench.rows.points import WORKLOADS, Point
 from credit_numba import Schedule, ops
 from credit_numba.cost import devices, model
+from credit_numba.gpu import compiler
 from credit_numba.gpu.compiler import compilation_key
 
 
@@ -66,29 +66,6 @@ def test_each_swept_function_matches_its_reference(name):
     assert not checker.excess() <= 1
 
 
-def test_a_sweep_finds_each_kernel_that_was_compiled_ahead(monkeypatch):
-    """At this width some schedules are split and some resident, and their arguments differ."""
-    pytest.importorskip("torch")
-    from bench.harness import ahead
-
-    def stand_in(source, arguments, arch):
-        return id(source), str(compilation_key(arguments, arch))
-
-    plan = points.Point("variance", 32, 2**21).plan(points.REFERENCE)
-    kernels = [(each.source, each.kernel_arguments()) for each in map(plan.using, plan.ranking().legal)]
-    for source, _ in kernels:
-        monkeypatch.setitem(vars(source), "binaries", {})
-        monkeypatch.setitem(vars(source), "compiled", {})
-    pool = mock.Mock(run_all=lambda function, jobs, until: [(job, function(job)) for job in jobs])
-    monkeypatch.setattr(ahead, "Pool", lambda *arguments: contextlib.nullcontext(pool))
-    monkeypatch.setattr(ahead, "binary_of", binary_of := mock.Mock(side_effect=stand_in))
-    ahead.compile_ahead(lambda job: kernels, [0], "sm_90a", math.inf)
-    keys = [(source, compilation_key(arguments, "sm_90a")) for source, arguments in kernels]
-    assert [source.binaries[key] for source, key in keys] == [stand_in(*each, "sm_90a") for each in kernels]
-    assert binary_of.call_count == len(set(keys))
-    assert len({key for _, key in keys}) > 2
-
-
 def test_a_fit_reads_each_gpus_sweep_with_its_own_profile_and_no_held_out_point(tmp_path):
     pytest.importorskip("torch")
     from bench.model import fit, samples
@@ -117,24 +94,18 @@ def test_a_fit_reads_each_gpus_sweep_with_its_own_profile_and_no_held_out_point(
         samples.sweeps_in(tmp_path / "empty")
 
 
-def test_a_sweep_finds_each_kernel_that_is_compiled_meanwhile(monkeypatch):
+def test_a_sweep_finds_each_kernel_that_was_compiled_ahead(monkeypatch, tmp_path):
     """A schedule that the ranking lacks stands for one that fails to compile."""
-    pytest.importorskip("torch")
-    from bench.harness import ahead
-
     point, arch = points.Point("sum_of_squares", 64, 64), points.REFERENCE.limits.target
-    kernel_of, schedule = (
-        functools.partial(rivals.kernel_of, points.REFERENCE),
-        point.plan(points.REFERENCE).schedule,
-    )
-    source, _ = kernel = kernel_of((point, schedule))
-    monkeypatch.setitem(vars(source), "binaries", {})
+    kernels_of = functools.partial(rivals.kernels_of, points.REFERENCE)
+    jobs = [(point, point.plan(points.REFERENCE).schedule), (point, Schedule(threads=96))]
+    monkeypatch.setenv("CREDIT_NUMBA_CACHE", str(tmp_path))
     monkeypatch.setattr(ahead, "core_count", lambda: 1)
-    with ahead.compiling_meanwhile(kernel_of, arch) as start:
-        good, bad = start({(point, schedule): 0, (point, Schedule(threads=96)): 1}).values()
-        assert ahead.collect(kernel, arch, bad).startswith("KeyError")
-        assert ahead.collect(kernel, arch, good) is None
-    assert source.binaries[compilation_key(kernel[1], arch)].cubin
+    ahead.compile_ahead(kernels_of, jobs, arch, math.inf)
+    ((source, arguments),) = kernels_of(jobs[0])
+    monkeypatch.setitem(vars(source), "binaries", {})
+    monkeypatch.setattr(compiler, "compile_kernel", None)
+    assert compiler.binary_of(source, arguments, arch).cubin.startswith(b"\x7fELF")
 
 
 def test_rivals_share_a_kernel_only_if_their_sources_and_arguments_agree():
@@ -143,7 +114,7 @@ def test_rivals_share_a_kernel_only_if_their_sources_and_arguments_agree():
     kernels = {}
     for case, own in zip(cases, rivals.chosen(cases, points.REFERENCE), strict=True):
         for each in own:
-            source, arguments = rivals.kernel_of(points.REFERENCE, (case.point, each.schedule))
+            ((source, arguments),) = rivals.kernels_of(points.REFERENCE, (case.point, each.schedule))
             key = source, compilation_key(arguments, "sm_90a")
             assert kernels.setdefault(each.kernel, key) == key
     assert len({key for _, key in kernels.values()}) > 1

@@ -1,8 +1,9 @@
-"""Stand-ins for the GPU's timer, so that a suite's own code runs on the CPU. Their figures mean nothing."""
+"""Stand-ins for the GPU and the workers, so that a suite's own code runs on the CPU, at tiny sizes."""
 
 import contextlib
 import functools
 import itertools
+import pickle
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from types import SimpleNamespace
@@ -11,10 +12,37 @@ from unittest import mock
 
 import torch
 
-from bench.harness.pool import nothing
+from bench.harness.failure import Failure, report_failure
+from bench.harness.pool import Pool, nothing
+from bench.harness.suite import PEERS
 from bench.harness.timing import Call, Calls, Restore, Tensors
+from tests.bench import tiny
 
 _clock = itertools.count()
+_ON_THE_CPU = ("torch", "compile", "numba", "numpy")
+
+
+class _InProcess(Pool):
+    """Its one worker is this process. Tasks must still pickle."""
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(0)
+
+    def run_alone(self, function: Any, *arguments: Any) -> Any:
+        pickle.dumps(arguments)
+        try:
+            return function(*arguments)
+        except Exception as error:
+            return report_failure("A task", error)
+
+    run_again, dismiss = run_alone, nothing
+
+    def run_all(self, function: Any, items: Any, retry: Any = nothing, until: float = 0) -> Any:
+        pickle.dumps(function)
+        for item in items:
+            while isinstance(result := self.run_alone(function, item), Failure) and retry(item, result):
+                pass
+            yield item, result
 
 
 class _Event:
@@ -52,7 +80,7 @@ def _start_dynamo() -> None:
 
 
 @contextlib.contextmanager
-def stand_ins(more: dict[str, Any]) -> Iterator[None]:
+def stand_ins(suite: str) -> Iterator[None]:
     real_compile = torch.compile
 
     def trace_only(function: Call, *, mode: str | None = None, **options: Any) -> Call:
@@ -73,8 +101,17 @@ def stand_ins(more: dict[str, Any]) -> Iterator[None]:
         "torch.cudnn_convolution_add_relu": _convolution_add_relu,
         "torch.compile": trace_only,
         "bench.harness.inductor.make_inductor_take_turns": nothing,
-        "bench.harness.ahead.compiling_meanwhile": lambda *arguments: contextlib.nullcontext(dict.fromkeys),
-        "bench.harness.ahead.collect": nothing,
+        "bench.harness.suite.Suite.device": "cpu",
+        "bench.harness.runner.Pool": _InProcess,
+        "bench.harness.runner._most_workers": lambda: 1,
+        "bench.harness.runner._ceiling": lambda: (1.0, {}),
+        "bench.harness.runner.PEERS": {
+            name: each if name in _ON_THE_CPU else "absent" for name, each in PEERS.items()
+        },
+        "bench.harness.ahead.Pool": _InProcess,
+        "bench.harness.ahead.binary_of": nothing,
+        "bench.harness.wall_clock.WallClock.rounds": 1,
+        "bench.harness.timing._CLEARING_BYTES": 4,
         "bench.harness.timing.Replay.__init__": _capture,
         "bench.harness.timing.QUIET_SECONDS": 0,
         "bench.harness.timing.EAGER_ROUNDS": 1,
@@ -91,6 +128,6 @@ def stand_ins(more: dict[str, Any]) -> Iterator[None]:
     with contextlib.ExitStack() as patches:
         patches.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(1)
-        for name, stand_in in (replaced | more).items():
+        for name, stand_in in (replaced | getattr(tiny, suite)()).items():
             patches.enter_context(mock.patch(name, stand_in))
         yield
