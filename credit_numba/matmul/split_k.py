@@ -68,7 +68,7 @@ class ClusterPartials(Partials):
     """The cluster's blocks take the warps in turn, and each adds up and writes its own warps' rows."""
 
     def __init__(self, variant: Variant, work: Work, shared_offset: int, reuses_memory: bool) -> None:
-        """Every thread calls it as the block starts. If it `reuses_memory`, the main loop has that first."""
+        """Every thread calls it as the block starts. With `reuses_memory`, the sums overwrite the ring."""
         values = dynamic_shared(shared_offset, (variant.rows * variant.columns,), FLOAT32, "sums")
         super().__init__(variant, work, values, 0)
         turn, self.owner = divide(work.warp, self._splits)

@@ -19,7 +19,7 @@ from credit_numba.sync.stage import AnyStage, KernelCall
 
 _HOPPER = (9, 0)
 CLUSTER_SPLITS = (1, 2, 4)  # each divides a tile's warps
-SHARING_ROWS = 1024  # the tiles of so many rows run together, and share one read of the weights
+SHARING_ROWS = 1024  # in stream order, the tiles of so many rows share one read of the weights
 
 
 class Shape(NamedTuple):
@@ -129,6 +129,7 @@ class MatmulStage(AnyStage):
         m, _, channels, image, is_gated = self._shape
         rows, columns, splits, stages, patches, band, is_clustered = self._tiling
         has_bias, eps, has_residual, activation = self._epilogue
+        reads_weights_seldom = has_warpgroups(backend.limits) and not image and m <= SHARING_ROWS
         variant = Variant(
             a.dtype,
             rows,
@@ -147,7 +148,7 @@ class MatmulStage(AnyStage):
             has_residual=has_residual,
             has_patches=patches > 0,
             is_clustered=is_clustered,
-            streams_weights=bool(self._source.awaits) and not image and m <= SHARING_ROWS,
+            streams_weights=reads_weights_seldom and bool(self._source.awaits),
         )
         n = self._shape.result_columns
         sizes = Sizes(

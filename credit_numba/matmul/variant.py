@@ -72,7 +72,7 @@ class Variant(NamedTuple):
     has_residual: bool = False
     has_patches: bool = False
     is_clustered: bool = False
-    streams_weights: bool = False  # they are read once, and must not push the last stage's result out of L2
+    streams_weights: bool = False  # L2 evicts them first, and so keeps the last stage's result
 
     @property
     def result_columns(self) -> int:
@@ -94,7 +94,7 @@ class Variant(NamedTuple):
 
     @property
     def loads_only_real_rows(self) -> bool:
-        """The copy engine fills rows past the edge so slowly that it holds up the whole GPU's loads."""
+        """Of `a` and `w`. The copy engine fills rows past an edge so slowly that it holds up other loads."""
         return self.uses_warpgroups and not self.is_convolution
 
     @property

@@ -66,8 +66,11 @@ def test_hopper_kernels_keep_their_products_asynchronous_and_their_maps_in_place
         (conv_case(1, 2, 2), 1, False),
     ],
 )
-def test_weights_that_are_read_once_make_way_for_the_last_stages_result(build, case, stage, is_streamed):
-    assert ("evict_first" in build("sm_90a", case, Tiling(64, 64), stage)[0].ptx) == is_streamed
+def test_how_weights_pass_through_l2(build, case, stage, is_streamed):
+    kernel, arguments = build("sm_90a", case, Tiling(64, 64), stage)
+    maps = [each for each in leaves(arguments) if isinstance(each, np.void)]
+    assert ("evict_first" in kernel.ptx) == is_streamed
+    assert [each["reads_ahead"] for each in maps] == [False, case.op is credit.ops.mlp]
 
 
 @pytest.mark.parametrize(

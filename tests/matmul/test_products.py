@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 import credit_numba as credit
 from credit_numba.intrinsics import cluster
 from credit_numba.intrinsics.machine import thread
+from credit_numba.intrinsics.tensor_map import load_box
 from credit_numba.matmul.variant import Tiling
 from tests.matmul.support import assert_is_product, multiplied, normal, small_integers
 from tests.support.compare import BFLOAT16
@@ -45,9 +46,17 @@ def test_several_tiles_each_way(backend):
 
 
 @pytest.mark.parametrize("n", [72, 120, 136])
-def test_the_last_tile_of_columns_overlaps_the_one_before_and_writes_only_its_own(backend, n):
+def test_a_ragged_last_tile_of_columns(backend, n):
     a, w = normal(3, n, 8, np.float16)
     assert_is_product(multiplied(a, w, Tiling(64, 64)), a, w)
+
+
+def test_no_box_of_weights_passes_their_edge(monkeypatch):
+    load, first_rows = load_box.meaning, set()
+    monkeypatch.setattr(load_box, "meaning", lambda *given: (first_rows.add(int(given[2])), load(*given))[1])
+    with credit.simulate():
+        multiplied(*normal(3, 136, 8, np.float16), Tiling(64, 64))
+    assert first_rows == {0, 64, 72}
 
 
 @PATHS
@@ -75,8 +84,8 @@ def test_splits_are_added_in_order_whichever_finishes_last(seed):
 
 @pytest.mark.parametrize(("m", "rows", "splits"), [(3, 64, 4), (70, 64, 2), (100, 128, 2)])
 def test_splits_in_a_cluster(backend, m, rows, splits):
-    """Their sums take the place of a ring that has gone round more than once."""
-    a, w = normal(m, 72 if m < 64 else 8, 392, BFLOAT16)
+    """Their sums take the place of a ring that has gone round."""
+    a, w = normal(m, 72 if m < 64 else 8, 200 * splits, BFLOAT16)
     tiling = Tiling(rows, 64, splits, 2, is_clustered=True)
     assert_is_product(multiplied(a, w, tiling, "relu"), a, w, "relu")
 

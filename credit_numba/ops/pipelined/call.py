@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from credit_numba import sim
 from credit_numba.dispatch.allocation import allocate, model_among
 from credit_numba.dispatch.placement import select_backend
 from credit_numba.errors import DeviceError
@@ -67,7 +68,7 @@ def call_in_full(kind: Kind, sync: str, arrays: tuple[Any, ...], constants: tupl
     backend, buffers = select_backend(named), list(named.values())
     like = model_among(buffers)
     layouts = [(name, *each[1:4], each.pointer % VECTOR_BYTES) for name, each in named.items()]
-    if (known := _PLANS.get(key := (kind, backend, sync, constants, *layouts))) is None:
+    if (known := _PLANS.get(key := (kind, backend, _simulated_places(), sync, constants, *layouts))) is None:
         workload, matrices, shape = kind.problem(named, constants)
         if backend is None or not workload.first.m:
             return _without_kernels(workload, matrices, allocate(like, shape, buffers[0].dtype))
@@ -88,4 +89,11 @@ def plan_for(backend: Backend, workload: Workload, matrices: tuple[Buffer, ...],
         raise DeviceError(
             f"this op needs the tensor cores of sm_80 or later, and the GPU is {backend.limits.arch}"
         )
-    return Plan(backend, workload, choose(workload, sync, profile_of(backend)), matrices)
+    choice, places = choose(workload, sync, profile := profile_of(backend)), _simulated_places()
+    if places and places < max(choice.first.cluster, choice.second.cluster):
+        choice = choose(workload, "tile", profile)._replace(link=choice.link)  # those tiles have no clusters
+    return Plan(backend, workload, choice, matrices)
+
+
+def _simulated_places() -> int | None:
+    return getattr(sim.active(), "_resident_blocks", None)

@@ -40,7 +40,7 @@ _PORTABLE_TILES = ((64, 64, 1), (64, 128, 1), (128, 64, 1), (128, 128, 1))
 _SPLITS = (1, 2, 3, 4, 6)
 # A product of few rows waits on memory, so it wants all the loads in flight that fit.
 _MOST_STAGES, _MOST_CONVOLUTION_STAGES = 13, 8
-_BYTES_BESIDE_TILES = 2 * KIB + 176  # what the driver keeps, the ring's alignment, and its barriers
+_BYTES_BESIDE_TILES = 2 * KIB + 176  # for the driver, the ring's alignment, and most of its barriers
 _BESIDE_PATCHES = 2 * KIB + 64  # the widest table of norms, and a deeper ring's barriers
 TILE_ROW_BYTES = 2 * K_TILE
 

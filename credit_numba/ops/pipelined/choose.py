@@ -19,7 +19,7 @@ _GAIN_THAT_PAYS = 1.015
 # With more, the last wave's share is too small to matter, and counting them takes long.
 _MOST_WAVES = 24
 _BRIEF_SECONDS, _LARGE_TILE = 32e-6, 128 * 192
-_EARLY_START_SECONDS = 2.5e-6  # what it saves a product
+_EARLY_START_SECONDS = 2.5e-6  # saved by a dependent launch
 _SPARSE = 2 / 3  # of a wave. So few blocks leave L2 some bandwidth to spare.
 _ROW_STEP, _TALLEST_TILE = 64, 192  # every tile's height is a multiple of the first
 
@@ -77,7 +77,7 @@ def _does_early_start_pay(model: Model, workload: Workload, choice: Choice) -> b
         is_one_wave = _is_one_wave(model, workload.first, choice.first)
         is_sparse = blocks_of(workload.second, choice.second) <= _SPARSE * model.places(choice.second)
         is_safe = ((is_brief and is_sparse) or (is_large and is_one_wave)) and not workload.heads
-        return is_safe or workload.second.m <= choice.second.rows  # no two blocks share weights
+        return is_safe or workload.second.m <= choice.second.rows  # one row of tiles shares no weights
     rows, columns, *_ = choice.second
     leans_on_sharing = rows >= 2 * columns and workload.second.n > columns and not choice.second.patches
     return not leans_on_sharing or sum(map(blocks_of, workload[:2], choice[:2])) <= model.places(choice.first)

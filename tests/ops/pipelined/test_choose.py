@@ -2,6 +2,7 @@ import dataclasses
 
 import pytest
 
+import credit_numba as credit
 from bench.pipelines.points import POINTS, Point
 from credit_numba.cost import devices
 from credit_numba.kernel.buffer import blank
@@ -13,6 +14,7 @@ from credit_numba.ops.pipelined.choose import _choose, choose, model_for
 from credit_numba.ops.pipelined.plan import Plan
 from credit_numba.ops.pipelined.workload import Choice, Workload
 from tests.support.compare import BFLOAT16
+from tests.support.pipelined import conv_case, mlp_case
 
 H100 = devices.reference().profile
 
@@ -40,6 +42,10 @@ def test_waves_are_counted():
         (Point("mlp", 2048), "stream"),
         (Point("mlp", 256), "dependent"),
         (Point("mlp", 8), "dependent"),
+        (Point("mlp", 260, width=1024), "dependent"),
+        (Point("mlp", 450, width=1024), "stream"),
+        (Point("mlp", 90, width=5120), "dependent"),
+        (Point("mlp", 160, width=5120), "stream"),
         (Point("attention_block", 128), "dependent"),
         (Point("attention_block", 768), "stream"),
         (Point("attention_block", 1024), "tile"),
@@ -50,6 +56,27 @@ def test_waves_are_counted():
 )
 def test_auto_takes_what_an_h100_ran_quickest(point, link):
     assert choose(point.problem.workload, "auto", H100).link == link
+
+
+@pytest.mark.parametrize("width", [3072, 5120, 8192])
+def test_a_long_product_starts_early_only_as_one_row_of_tiles(width):
+    """With two rows of 64, an H100 took up to 28% longer than in stream order."""
+    choice = choose(Point("mlp", 90, width=width).problem.workload, "auto", H100)
+    assert choice.link == "stream" or choice.second.rows >= 90
+
+
+@pytest.mark.parametrize(("sync", "is_clustered"), [("auto", True), ("row", False), ("tile", False)])
+def test_a_long_sum_of_few_tiles_is_a_cluster_unless_it_awaits_them(sync, is_clustered):
+    second = choose(Point("mlp", 12, width=1024).problem.workload, sync, H100).second
+    assert second.splits > 1 and second.is_clustered == is_clustered
+
+
+@pytest.mark.parametrize("case", [mlp_case(2, 1024), conv_case(1, 1, 2, 256)], ids=["mlp", "convolution"])
+def test_a_simulation_with_too_few_places_gets_no_cluster(case):
+    assert choose(case.problem.workload, "auto", H100).first.cluster > 1
+    for places in (None, 1):
+        with credit.simulate(resident_blocks=places):
+            case.check(case())
 
 
 @pytest.mark.parametrize("sync", ["stream", "row", "tile"])
