@@ -88,9 +88,6 @@ _OTHERS = [
         for side, channels in ((32, 128), (16, 256), (80, 64), (10, 512))
         for batch in (3, 20)
     ),
-]
-FITTED = [each._replace(is_fitted=True) for each in _OTHERS]
-UNFITTED = [
     *(Point("gated_mlp", 2**power, width=4096) for power in range(12)),
     *(Point("mlp", batch, width=width) for width in (768, 2048, 4096) for batch in (24, 200, 700, 3000)),
     *(Point("attention_block", batch, width=width) for width in (1024, 4096) for batch in (100, 600, 1500)),
@@ -100,13 +97,23 @@ UNFITTED = [
         for batch in (2, 48)
     ),
 ]
+FITTED = [each._replace(is_fitted=True) for each in _OTHERS]
+UNFITTED = [
+    *(Point("gated_mlp", batch, width=width) for width in (1536, 3584) for batch in (3, 70, 230, 600)),
+    *(Point("mlp", batch, width=width) for width in (1280, 2560, 6144) for batch in (30, 180, 800, 2800)),
+    *(Point("attention_block", batch, width=width) for width in (1280, 3072) for batch in (90, 700, 1400)),
+    *(
+        Point("conv_pair", batch, side, channels)
+        for side, channels in ((48, 128), (24, 256), (72, 64))
+        for batch in (2, 40)
+    ),
+]
 
 LINKS: tuple[Link, ...] = ("stream", "dependent", "row", "tile")
 # "ours" is sync="auto". "best" has the quickest tiles of a sweep for each link, and "fixed" has one tile.
-FITTED_CONTENDERS = ("best:stream", "best:dependent")
-UNFITTED_CONTENDERS = ("ours", "ours:stream", "torch", "best:stream")
+OTHERS_CONTENDERS = ("ours", "ours:stream", "torch", "best:stream", "best:dependent")
 CONTENDERS = (
-    *UNFITTED_CONTENDERS[:-1],
+    *OTHERS_CONTENDERS[:3],
     *(f"{tiles}:{link}" for tiles in ("best", "fixed") for link in LINKS),
     "fixed:weights_last",  # tile semaphores, with the weights loaded after the wait
     "streams",  # row semaphores between streams, in place of dependent launch

@@ -14,10 +14,9 @@ from bench.pipelines import measure, rivals
 from bench.pipelines.points import (
     CONTENDERS,
     FITTED,
-    FITTED_CONTENDERS,
+    OTHERS_CONTENDERS,
     POINTS,
     UNFITTED,
-    UNFITTED_CONTENDERS,
     Point,
 )
 from credit_numba.gpu.device import open_device
@@ -32,8 +31,7 @@ _LINK_NEEDED = {"streams": "row", "streams:wait_kernel": "row", "fixed:weights_l
 class Pipelines(Suite):
     """Time cuSync's workloads under each policy, beside stream order, dependent launch and PyTorch.
 
-    The points under `unfitted` judge sync="auto" on shapes that its model was not fitted to, and those
-    under `fitted` are only swept.
+    The points under `unfitted` judge sync="auto" on shapes that its model was not fitted to.
     """
 
     sharing = Sharing.ONE_PROCESS
@@ -42,11 +40,9 @@ class Pipelines(Suite):
         return POINTS + FITTED + UNFITTED
 
     def contenders(self, point: Point) -> Sequence[str]:
-        if point.is_fitted:
-            return FITTED_CONTENDERS
         if point.op == "gated_mlp":
             return [name for name in CONTENDERS if library_of(name) in ("ours", "torch", "best")]
-        return UNFITTED_CONTENDERS if point.width else CONTENDERS
+        return OTHERS_CONTENDERS if point.width else CONTENDERS
 
     @contextlib.contextmanager
     def session(self, tasks: Sequence[Task], until: float) -> Iterator[None]:

@@ -125,7 +125,7 @@ def pipelines():
     recorder = rivals.Recorder(devices.reference().profile.limits)
     return (
         _points("pipelines.suite.Pipelines", points)
-        | _in("pipelines.suite", open_device=lambda ordinal: recorder, UNFITTED_CONTENDERS=CONTENDERS)
+        | _in("pipelines.suite", open_device=lambda ordinal: recorder, OTHERS_CONTENDERS=CONTENDERS)
         | _in("pipelines.measure", planned=on_the_cpu, _ROTATED_BYTES=1)
     )
 

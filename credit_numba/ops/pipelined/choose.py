@@ -20,7 +20,7 @@ _GAIN_THAT_PAYS = 1.015
 _MOST_WAVES = 24
 _BRIEF_SECONDS, _LARGE_TILE = 32e-6, 128 * 192
 _EARLY_START_SECONDS = 2.5e-6  # saved by a dependent launch
-_SPARSE = 2 / 3  # of a wave. So few blocks leave L2 some bandwidth to spare.
+_SPARSE = 2 / 3  # of a wave. So few tiles leave L2 some bandwidth to spare.
 _ROW_STEP, _TALLEST_TILE = 64, 192  # every tile's height is a multiple of the first
 
 
@@ -68,6 +68,15 @@ def _is_one_wave(model: Model, shape: Shape, tiling: Tiling) -> bool:
     return blocks_of(shape, tiling) <= model.places(tiling)
 
 
+def _may_overlap_pay(model: Model, workload: Workload, first: Tiling) -> bool:
+    if workload.first.image:  # its blocks are so short that posts and waits cost more than a wave's idle end
+        return False
+    # Attention that fills the GPU leaves no idle time to hide. Overlapping three waves of it lost 9%.
+    if workload.heads and model.attention_waves(workload.first.m, workload.heads) > 1:
+        return False
+    return not _is_one_wave(model, workload.first, first)  # whose tiles are all posted together
+
+
 def _does_early_start_pay(model: Model, workload: Workload, choice: Choice) -> bool:
     """It saves a few microseconds, but scatters the blocks that share an input, which cost up to 42%."""
     if not workload.first.image:
@@ -75,7 +84,9 @@ def _does_early_start_pay(model: Model, workload: Workload, choice: Choice) -> b
         # Large tiles load little for their arithmetic, so they do not mind where they run.
         is_large = choice.second.rows * choice.second.columns >= _LARGE_TILE and choice.second.splits == 1
         is_one_wave = _is_one_wave(model, workload.first, choice.first)
-        is_sparse = blocks_of(workload.second, choice.second) <= _SPARSE * model.places(choice.second)
+        is_sparse = blocks_of(workload.second, choice.second._replace(splits=1)) <= _SPARSE * model.places(
+            choice.second
+        )
         is_safe = ((is_brief and is_sparse) or (is_large and is_one_wave)) and not workload.heads
         return is_safe or workload.second.m <= choice.second.rows  # one row of tiles shares no weights
     rows, columns, *_ = choice.second
@@ -113,10 +124,9 @@ def _choose(workload: Workload, sync: str, profile: Profile) -> Choice:
         return in_order
     link: Link = "row" if sync == "row" else "tile"
     blocks = blocks_of(workload.first, first) + blocks_of(workload.second, second)
-    # A convolution's blocks are so short that their posts and waits cost more than a wave's idle end.
-    # The tiles of a single wave are all posted together, so the next stage could not start sooner.
-    is_hopeless = sync == "auto" and (workload.first.image or _is_one_wave(model, workload.first, first))
-    if blocks <= _MOST_WAVES * model.places(first) and not is_hopeless:
+    if blocks <= _MOST_WAVES * model.places(first) and (
+        sync != "auto" or _may_overlap_pay(model, workload, first)
+    ):
         cycles, overlapped = overlapping(model, workload, link)[0]
         if sync != "auto" or _GAIN_THAT_PAYS * cycles <= model.in_order(workload, in_order):
             return overlapped

@@ -30,7 +30,9 @@ class Constants(NamedTuple):
     # Multiples of the time at a peak rate
     multiplying: float = 1.1
     busy_gpu: float = 0.2  # more with every multiprocessor at work, since the clock drops
+    warpgroup: float = 0.05  # and for each of a block's warpgroups
     l2: float = 0.8
+    split_l2: float = 0.2  # more if neighbouring blocks are splits, which share no operand
     memory: float = 1.1
     many_streams: float = 0.1  # more with every multiprocessor loading
     split_streams: float = 0.05  # and with each row of weights read in several places
@@ -94,11 +96,15 @@ class Model(NamedTuple):
         distinct_weights = min(-(-shape.n // columns) * splits, blocks / -(-min(band, shape.m) // rows))
         bytes_to_cycles = TILE_ROW_BYTES * profile.clock_hz
         loaded_rows = band_rows / FILTER_SIDE if patches else rows  # a patch serves every tap
-        groups = rows // _GROUP_ROWS
+        groups, l2 = rows // _GROUP_ROWS, k.l2 + k.split_l2 * (splits > 1)
         limits = (
-            sharing * area * K_TILE / _PRODUCTS_PER_CYCLE * (k.multiplying + k.busy_gpu * busy),
+            sharing
+            * area
+            * K_TILE
+            / _PRODUCTS_PER_CYCLE
+            * (k.multiplying + k.busy_gpu * busy + k.warpgroup * groups),
             sharing * (loaded_rows * k.input_row + columns * k.weight_row),
-            blocks * (min(loaded_rows, real_rows) + columns) * bytes_to_cycles / profile.l2_bandwidth * k.l2,
+            blocks * (min(loaded_rows, real_rows) + columns) * bytes_to_cycles / profile.l2_bandwidth * l2,
             distinct_weights
             * columns
             * bytes_to_cycles
@@ -130,8 +136,11 @@ class Model(NamedTuple):
     def _attention_block(self, heads: Heads, last_row: int, key_tile: float) -> float:
         return self.k.attention_block + (last_row % heads.tokens // KEYS + 1) * key_tile
 
+    def attention_waves(self, rows: int, heads: Heads) -> float:
+        return -(-rows // QUERIES) * heads.number / (self.profile.multiprocessors * _ATTENTION_BLOCKS)
+
     def attention(self, rows: int, heads: Heads) -> float:
-        waves = -(-rows // QUERIES) * heads.number / (self.profile.multiprocessors * _ATTENTION_BLOCKS)
+        waves = self.attention_waves(rows, heads)
         longest = self._attention_block(heads, heads.tokens - 1, self.k.key_tile)
         typical = self._attention_block(heads, heads.tokens // 2, self.k.shared_key_tile)
         return self.k.launch + (longest**3 + (waves * typical) ** 3) ** (1 / 3)

@@ -44,18 +44,26 @@ def test_waves_are_counted():
         (Point("mlp", 8), "dependent"),
         (Point("mlp", 260, width=1024), "dependent"),
         (Point("mlp", 450, width=1024), "stream"),
-        (Point("mlp", 90, width=5120), "dependent"),
+        (Point("mlp", 90, width=5120), "stream"),
         (Point("mlp", 160, width=5120), "stream"),
         (Point("attention_block", 128), "dependent"),
         (Point("attention_block", 768), "stream"),
         (Point("attention_block", 1024), "tile"),
         (Point("attention_block", 400, width=768), "stream"),
+        (Point("attention_block", 1500, width=4096), "stream"),
+        (Point("mlp", 160, width=512), "dependent"),
         (Point("conv_pair", 1, 56), "dependent"),
         (Point("conv_pair", 32, 14), "stream"),
     ],
 )
 def test_auto_takes_what_an_h100_ran_quickest(point, link):
     assert choose(point.problem.workload, "auto", H100).link == link
+
+
+@pytest.mark.parametrize("point", [Point("mlp", 200, width=4096), Point("gated_mlp", 256, width=4096)])
+def test_a_full_wave_of_narrow_tiles_is_taken_over_one_of_splits(point):
+    """On an H100 the splits were 4 to 5% slower."""
+    assert choose(point.problem.workload, "auto", H100).second[:3] == (64, 128, 1)
 
 
 @pytest.mark.parametrize("width", [3072, 5120, 8192])

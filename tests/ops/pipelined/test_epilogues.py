@@ -62,13 +62,12 @@ def test_every_option_on_the_default_route(drawn):
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize("sync", SYNCS)
+@pytest.mark.parametrize("op", range(3), ids=["mlp", "attention", "conv"])
 @settings(max_examples=6)
 @given(drawn=cases(40))
-def test_every_option_under_every_sync_on_a_gpu(drawn):
-    for case in drawn:
-        expected = case.expected()
-        for sync in SYNCS:
-            case.check(case(sync), expected)
+def test_every_option_on_a_gpu(op, sync, drawn):
+    drawn[op].check(drawn[op](sync))
 
 
 @pytest.mark.parametrize(
