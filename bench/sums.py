@@ -43,6 +43,7 @@ class Sums(Suite):
         for name, call in zip(task.contenders, _calls(task)[1:], strict=True):
             with task.suspecting(name), exit_if_hung():
                 call(*inputs)
+                torch.cuda.synchronize()
 
     @exit_if_hung()
     def measure(self, task: Task) -> list[Record]:

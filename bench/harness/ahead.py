@@ -1,7 +1,6 @@
 """Compiles a sweep's kernels on all cores, into the disk cache, for another process to launch."""
 
 import functools
-import random
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -17,10 +16,8 @@ def compile_ahead(
     kernels_of: Callable[[Any], Kernels], jobs: Sequence[Hashable], arch: str, until: float
 ) -> None:
     """A kernel that fails or is late is compiled again when it is needed."""
-    # Neighbouring jobs share kernels, which several workers would compile at once.
-    shuffled = random.Random(0).sample(jobs, len(jobs))
-    with Pool(core_count()) as pool:
-        list(pool.run_all(functools.partial(_compile, kernels_of, arch), shuffled, until=until))
+    with Pool(min(core_count(), len(jobs))) as pool:
+        list(pool.run_all(functools.partial(_compile, kernels_of, arch), jobs, until=until))
 
 
 def _compile(kernels_of: Callable[[Any], Kernels], arch: str, job: Hashable) -> None:

@@ -94,12 +94,15 @@ class Contest(Suite):
         working = []
         for form in forms:
             watchdog = _exit_after if form.tunes else exit_if_hung
+            # Filling gigabytes would disturb another process's tuning.
+            inputs_of = gpu_lock.held()(self.inputs) if form.tunes else self.warm_up_inputs
             candidate = form.config if len(forms) > 1 else None
             with watchdog(self.warm_up_seconds), _recording_failure(record, candidate):
-                form.call(*form.adapt(self.inputs(point) if form.tunes else self.warm_up_inputs(point)))
+                form.call(*form.adapt(inputs_of(point)))
                 working.append(form)
             gc.collect()  # tracing leaves reference cycles that could hold gigabytes
-            settle()
+            with exit_if_hung():
+                settle()
         if forms and not working:
             record.failure = record.failure or "no candidate ran"
         return working

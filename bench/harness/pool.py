@@ -119,10 +119,12 @@ class Pool:
         items: Sequence[Item],
         retry: Callable[[Item, Failure], bool] = lambda item, failure: False,
         until: float = math.inf,
+        grace: float = 0,
     ) -> Iterator[tuple[Item, Result | Failure]]:
         """Yield results as they finish.
 
-        A failed item goes again if `retry` says so. Those that are unfinished at `until` are abandoned.
+        A failed item goes again if `retry` says so. None starts after `until`. Those still running `grace`
+        seconds later are abandoned, with all that their workers hold.
         """
         self._next_unused = len(self._workers)
         pending = deque(items)
@@ -137,7 +139,7 @@ class Pool:
         for slot in range(len(self._workers)):
             start_next(slot)
         while running:
-            timeout = None if until == math.inf else max(0, until - time.monotonic())
+            timeout = None if until == math.inf else max(0, until + grace - time.monotonic())
             if not (ready := wait([self._workers[slot].pipe for slot in running], timeout)):
                 break
             slot = next(slot for slot in running if self._workers[slot].pipe in ready)

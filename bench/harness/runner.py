@@ -19,7 +19,7 @@ from bench.harness.suite import PEERS, CannotRunError, Sharing, Suite, Task, is_
 
 # A context, plus the average buffers of a task while torch.compile tunes on them.
 _DEVICE_BYTES_PER_WORKER = 4608 << 20
-_PREPARING_SHARE = 0.6  # of the time to the deadline, since all compiling comes before any timing
+_PREPARING_SHARE = 0.5  # of the time to the deadline, since all compiling comes before any timing
 _SAVING_SECONDS = 1  # between saves, at least: a sweep's file takes longer to write than a point to time
 
 
@@ -147,7 +147,8 @@ class Runner:
             yield from in_turn(self._run_here, list(self.unfinished))
             return
         yield from in_turn(pool.run_alone, [task for task in self.unfinished if task.is_alone])
-        ready = dict(pool.run_all(suite.prepare, tasks, self._retry, self._preparing_until()))
+        until = self._preparing_until()
+        ready = dict(pool.run_all(suite.prepare, tasks, self._retry, until, grace=(self._until - until) / 2))
         pool.wait_until_started()  # those that were replaced
         self._progress(f"{len(ready)} tasks are compiled")
         tasks = sorted([task for task in tasks if task in ready], key=suite.turn)

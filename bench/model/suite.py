@@ -11,7 +11,6 @@ import torch
 
 from bench.harness import ahead
 from bench.harness.contest import Contest, Form, Verdict
-from bench.harness.gpu_lock import exit_if_hung
 from bench.harness.inductor import compiled
 from bench.harness.results import Record
 from bench.harness.runner import matches
@@ -84,7 +83,7 @@ class Model(Contest):
     def measure(self, task: Task) -> list[Record]:
         if isinstance(task, _Sweeping):
             plans = rivals.plans_of(task.point.point, target_of(open_device(0)), task.schedules)
-            with task.suspecting("ours"), exit_if_hung():
+            with task.suspecting("ours"):
                 return [sweep(task.point, plans, self.device)]
         if task.point.part == "softmax":
             return super().measure(task)

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from bench.harness.failure import report_failure
+from bench.harness.gpu_lock import exit_if_hung
 from bench.harness.inputs import random_tensors
 from bench.harness.results import Record
 from bench.harness.schedules import spelled
@@ -29,7 +30,7 @@ CONTENDING, ROUNDS = 1.25, 5
 CHECKED_ELEMENTS = 2**21
 # Taken from the driver once, since kernels are slow for a while after memory is returned to it.
 _ARENA_BYTES = 10 << 30
-_HEAD_START_CYCLES = 2_000_000  # for the host, which shares its cores with the compilers
+_HEAD_START_CYCLES = 2_000_000  # for the host to queue the replays
 
 
 @functools.cache
@@ -110,15 +111,21 @@ def _registers(plan: Plan) -> int:
 def sweep(case: Case, plans: Sequence[Plan], device: str) -> Record:
     """The plans are in the chooser's order, and so are the record's times and registers."""
     assert case.point is not None
-    plans = [plan for plan in plans if plan.fits]
-    with _stopwatch(device, plans[0].target.costs.profile.l2_bytes) as watch:
-        outcomes = _outcomes(case.point, plans, watch, device)
-    times: dict[str, Any] = {spelled(plan.schedule): outcomes[plan] for plan in plans}
+    registers, failures = {}, {}
+    for plan in plans:  # before the watchdog starts, since a kernel may have to compile
+        try:
+            if plan.fits:
+                registers[plan] = _registers(plan)
+        except CreditError as error:
+            failures[plan] = report_failure(f"{case.point}, {plan.schedule}", error).reason
+    with exit_if_hung(), _stopwatch(device, plans[0].target.costs.profile.l2_bytes) as watch:
+        outcomes = _outcomes(case.point, list(registers), watch, device) | failures
+    times: dict[str, Any] = {spelled(plan.schedule): outcomes[plan] for plan in [*registers, *failures]}
     figures = {
         "choosing_ms": 1e3 * timeit.timeit(plans[0].ranking, number=1),
-        "registers": list(map(_registers, plans)),
+        "registers": [*registers.values()],
     }
-    return Record(case.name, "ours", figures, spelled(plans[0].schedule), times)
+    return Record(case.name, "ours", figures, next(iter(times)), times)
 
 
 def _outcomes(point: Point, plans: list[Plan], watch: Stopwatch, device: str) -> dict[Plan, float | str]:

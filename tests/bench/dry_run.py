@@ -29,7 +29,7 @@ class _InProcess(Pool):
         super().__init__(0)
 
     def run_alone(self, function: Any, *arguments: Any) -> Any:
-        pickle.dumps(arguments)
+        pickle.loads(pickle.dumps((function, arguments)))
         try:
             return function(*arguments)
         except Exception as error:
@@ -37,8 +37,7 @@ class _InProcess(Pool):
 
     run_again, dismiss = run_alone, nothing
 
-    def run_all(self, function: Any, items: Any, retry: Any = nothing, until: float = 0) -> Any:
-        pickle.dumps(function)
+    def run_all(self, function: Any, items: Any, retry: Any = nothing, *times: float, **more: float) -> Any:
         for item in items:
             while isinstance(result := self.run_alone(function, item), Failure) and retry(item, result):
                 pass
@@ -54,6 +53,10 @@ class _Event:
 
     def elapsed_time(self, end: "_Event") -> float:
         return float(end.ms - self.ms)
+
+
+def _ceiling() -> tuple[float, dict[str, list[float]]]:
+    return 1.0, {}
 
 
 def _capture(
@@ -104,7 +107,7 @@ def stand_ins(suite: str) -> Iterator[None]:
         "bench.harness.suite.Suite.device": "cpu",
         "bench.harness.runner.Pool": _InProcess,
         "bench.harness.runner._most_workers": lambda: 1,
-        "bench.harness.runner._ceiling": lambda: (1.0, {}),
+        "bench.harness.runner._ceiling": _ceiling,
         "bench.harness.runner.PEERS": {
             name: each if name in _ON_THE_CPU else "absent" for name, each in PEERS.items()
         },

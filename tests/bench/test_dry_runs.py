@@ -1,5 +1,6 @@
 """Every suite on the CPU, through the real runner. Each also has to notice a wrong answer."""
 
+import itertools
 from pathlib import Path
 from unittest import mock
 
@@ -11,7 +12,8 @@ torch = pytest.importorskip("torch")
 from bench.__main__ import SUITES, main  # noqa: E402
 from bench.harness import results, runner  # noqa: E402
 from bench.report import pages  # noqa: E402
-from credit_numba import ops  # noqa: E402
+from credit_numba import CreditError, ops  # noqa: E402
+from tests.bench import tiny  # noqa: E402
 from tests.bench.dry_run import stand_ins  # noqa: E402
 
 # A few points of the longer suites reach all of their code.
@@ -102,6 +104,21 @@ def test_a_steps_loss_must_match_stocks(loss):
     )
     Step(mock.Mock()).review(found)
     assert [record.accurate for record in found.records] == [False, True, True]
+
+
+def test_a_schedule_that_does_not_compile_loses_only_its_own_time(dry_run, monkeypatch):
+    patches, failure = tiny.model(), [CreditError("it does not compile")]
+    patches["bench.model.sweep._registers"] = mock.Mock(
+        side_effect=itertools.chain(failure, itertools.repeat(32))
+    )
+    monkeypatch.setattr(tiny, "model", lambda: patches)
+    code, found = dry_run("model", "--points held-out")
+    (record,) = found.records
+    assert (
+        code == 1
+        and len(record.failures) == 1
+        and len(record.sweep) == len(record.figures["registers"]) + 1 > 1
+    )
 
 
 def test_a_models_logits(dry_run, tmp_path, capsys):

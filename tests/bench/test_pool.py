@@ -59,6 +59,13 @@ def test_the_deadline_abandons_a_running_task():
         assert dict(pool.run_all(int, ["1"])) == {"1": 1}
 
 
+def test_a_task_that_ends_within_the_grace_keeps_its_worker():
+    with Pool(1) as pool:
+        first = pool.run_alone(os.getpid)
+        assert list(pool.run_all(time.sleep, [1, 0], until=time.monotonic() + 0.5, grace=1000)) == [(1, None)]
+        assert dict(pool.run_all(os.readlink, ["/proc/self"])) == {"/proc/self": str(first)}
+
+
 def test_only_the_thread_that_took_the_gpu_lock_lets_it_go(monkeypatch, tmp_path):
     gpu_lock = pytest.importorskip("bench.harness.gpu_lock", exc_type=ImportError)
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))

@@ -71,7 +71,7 @@ def _is_one_wave(model: Model, shape: Shape, tiling: Tiling) -> bool:
 def _may_overlap_pay(model: Model, workload: Workload, first: Tiling) -> bool:
     if workload.first.image:  # its blocks are so short that posts and waits cost more than a wave's idle end
         return False
-    # Attention that fills the GPU leaves no idle time to hide. Overlapping three waves of it lost 9%.
+    # The model misjudges attention that fills the GPU: its choices gained 3% at best, and lost up to 9%.
     if workload.heads and model.attention_waves(workload.first.m, workload.heads) > 1:
         return False
     return not _is_one_wave(model, workload.first, first)  # whose tiles are all posted together
