@@ -18,7 +18,6 @@ from bench.pipelines.points import LINKS, POINTS
 from bench.rows.points import WORKLOADS, Point
 from credit_numba import Schedule, ops
 from credit_numba.cost import devices, model
-from credit_numba.gpu import compiler
 from credit_numba.gpu.compiler import compilation_key
 
 
@@ -102,10 +101,11 @@ def test_a_sweep_finds_each_kernel_that_was_compiled_ahead(monkeypatch, tmp_path
     monkeypatch.setenv("CREDIT_NUMBA_CACHE", str(tmp_path))
     monkeypatch.setattr(ahead, "core_count", lambda: 1)
     ahead.compile_ahead(kernels_of, jobs, arch, math.inf)
-    ((source, arguments),) = kernels_of(jobs[0])
-    monkeypatch.setitem(vars(source), "binaries", {})
-    monkeypatch.setattr(compiler, "compile_kernel", None)
-    assert compiler.binary_of(source, arguments, arch).cubin.startswith(b"\x7fELF")
+    (entry,) = tmp_path.iterdir()
+    written = entry.stat().st_ino
+    # In another new process, since other tests' overloads change this one's keys.
+    ahead.compile_ahead(kernels_of, jobs[:1], arch, math.inf)
+    assert [each.stat().st_ino for each in tmp_path.iterdir()] == [written]
 
 
 def test_rivals_share_a_kernel_only_if_their_sources_and_arguments_agree():
