@@ -53,9 +53,8 @@ class Pipelines(Suite):
                 f"dependent launch needs sm_90 or later, and the GPU is {device.limits.arch}"
             )
         jobs = [(task.point, choice) for task in tasks for choice in self._to_compile(task)]
-        random.Random(0).shuffle(
-            jobs
-        )  # neighbours share kernels, which several workers would compile at once
+        # Neighbours share kernels, which several workers would compile at once.
+        random.Random(0).shuffle(jobs)
         kernels_of = functools.partial(rivals.kernels_of, device.limits)
         compile_ahead(kernels_of, jobs, device.limits.target, until)
         if any(task.point == _PICTURED for task in tasks):

@@ -198,10 +198,15 @@ def _order(first: Any, then: Any) -> None:
         driver.order_streams(first, then)
 
 
+def simulated_places() -> int | None:
+    """The active simulation's `resident_blocks`, if there is one and it was given."""
+    return getattr(sim.active(), "_resident_blocks", None)
+
+
 def _fit_in_one_wave(backend: Backend, stages: Sequence[KernelCall]) -> bool:
     """All count as the largest block, since small ones spread out could leave a large one no room."""
     blocks = sum(math.prod(stage.launch.grid) for stage in stages)
     if backend.device is None:
-        return blocks <= (getattr(sim.active(), "_resident_blocks", None) or 0)
+        return blocks <= (simulated_places() or 0)
     is_clustered = any(stage.launch.cluster_size > 1 for stage in stages)
     return not is_clustered and blocks <= min(backend.resident(*stage) for stage in stages)

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from credit_numba import sim
 from credit_numba.dispatch.allocation import allocate, model_among
 from credit_numba.dispatch.placement import select_backend
 from credit_numba.errors import DeviceError
@@ -16,6 +15,7 @@ from credit_numba.ops.pipelined.checks import check_choice, dense_copy, needs_de
 from credit_numba.ops.pipelined.choose import choose, profile_of
 from credit_numba.ops.pipelined.plan import Plan
 from credit_numba.ops.pipelined.workload import Workload
+from credit_numba.sync.launching import simulated_places
 
 SYNCS = ("auto", "stream", "tile", "row")
 FIRST_WITH_MMA = (8, 0)
@@ -68,7 +68,7 @@ def call_in_full(kind: Kind, sync: str, arrays: tuple[Any, ...], constants: tupl
     backend, buffers = select_backend(named), list(named.values())
     like = model_among(buffers)
     layouts = [(name, *each[1:4], each.pointer % VECTOR_BYTES) for name, each in named.items()]
-    if (known := _PLANS.get(key := (kind, backend, _simulated_places(), sync, constants, *layouts))) is None:
+    if (known := _PLANS.get(key := (kind, backend, simulated_places(), sync, constants, *layouts))) is None:
         workload, matrices, shape = kind.problem(named, constants)
         if backend is None or not workload.first.m:
             return _without_kernels(workload, matrices, allocate(like, shape, buffers[0].dtype))
@@ -89,11 +89,7 @@ def plan_for(backend: Backend, workload: Workload, matrices: tuple[Buffer, ...],
         raise DeviceError(
             f"this op needs the tensor cores of sm_80 or later, and the GPU is {backend.limits.arch}"
         )
-    choice, places = choose(workload, sync, profile := profile_of(backend)), _simulated_places()
+    choice, places = choose(workload, sync, profile := profile_of(backend)), simulated_places()
     if places and places < max(choice.first.cluster, choice.second.cluster):
         choice = choose(workload, "tile", profile)._replace(link=choice.link)  # those tiles have no clusters
     return Plan(backend, workload, choice, matrices)
-
-
-def _simulated_places() -> int | None:
-    return getattr(sim.active(), "_resident_blocks", None)

@@ -85,11 +85,15 @@ def _most_splits(shape: Shape, tiling: Tiling, profile: Profile) -> int:
     return max(1, 2 * profile.multiprocessors // math.prod(tiling.tiles(shape.m, shape.n)))
 
 
+def _split(shape: Shape, tiling: Tiling, profile: Profile, counts: tuple[int, ...]) -> list[Tiling]:
+    most = min(shape.k_tiles, _most_splits(shape, tiling, profile))
+    return [tiling._replace(splits=splits) for splits in counts if splits <= most]
+
+
 def _clustered(shape: Shape, profile: Profile) -> Iterator[Tiling]:
     for rows, columns in [tile for tile in _CLUSTERED_TILES if _is_useful(shape, *tile)]:
         tiling = with_deepest_ring(shape, rows, columns, profile)._replace(is_clustered=True)
-        most = min(shape.k_tiles, _most_splits(shape, tiling, profile))
-        yield from [tiling._replace(splits=splits) for splits in CLUSTER_SPLITS[1:] if splits <= most]
+        yield from _split(shape, tiling, profile, CLUSTER_SPLITS[1:])
 
 
 def tilings(shape: Shape, profile: Profile, awaits_tiles: bool = False) -> list[Tiling]:
@@ -102,8 +106,7 @@ def tilings(shape: Shape, profile: Profile, awaits_tiles: bool = False) -> list[
     for rows, columns, blocks in tiles if has_warpgroups(profile.limits) else _PORTABLE_TILES:
         if _is_useful(shape, rows, columns):
             tiling = with_deepest_ring(shape, rows, columns, profile, blocks)
-            most = min(shape.k_tiles, _most_splits(shape, tiling, profile)) if blocks < 3 else 1
-            found += [tiling._replace(splits=splits) for splits in _SPLITS if splits <= most]
+            found += _split(shape, tiling, profile, _SPLITS if blocks < 3 else (1,))
     if has_warpgroups(profile.limits) and not awaits_tiles:
         if shape.image:
             patched = list(_patched(shape, profile))

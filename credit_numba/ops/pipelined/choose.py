@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import itertools
+import math
 
 from credit_numba.cost import devices
 from credit_numba.cost.profile import Profile
@@ -84,9 +85,8 @@ def _does_early_start_pay(model: Model, workload: Workload, choice: Choice) -> b
         # Large tiles load little for their arithmetic, so they do not mind where they run.
         is_large = choice.second.rows * choice.second.columns >= _LARGE_TILE and choice.second.splits == 1
         is_one_wave = _is_one_wave(model, workload.first, choice.first)
-        is_sparse = blocks_of(workload.second, choice.second._replace(splits=1)) <= _SPARSE * model.places(
-            choice.second
-        )
+        tiles = math.prod(choice.second.tiles(workload.second.m, workload.second.n))
+        is_sparse = tiles <= _SPARSE * model.places(choice.second)
         is_safe = ((is_brief and is_sparse) or (is_large and is_one_wave)) and not workload.heads
         return is_safe or workload.second.m <= choice.second.rows  # one row of tiles shares no weights
     rows, columns, *_ = choice.second
@@ -94,13 +94,15 @@ def _does_early_start_pay(model: Model, workload: Workload, choice: Choice) -> b
     return not leans_on_sharing or sum(map(blocks_of, workload[:2], choice[:2])) <= model.places(choice.first)
 
 
-def _without_semaphores(model: Model, workload: Workload, in_order: Choice) -> Choice:
-    """A product of few rows may take a slightly slower tile that holds them all, so as to start early."""
+def _without_semaphores(model: Model, workload: Workload, in_order: Choice, seconds: list[Tiling]) -> Choice:
+    """A product of few rows may take a slightly slower tile that holds them all, so as to start early.
+
+    `seconds` are its tilings, the quickest first.
+    """
     shape = workload.second
-    tall = [each for each in ranked(model, shape) if each.rows >= shape.m and not shape.image]
-    seconds = in_order.second, *tall[:1]
+    tall = [each for each in seconds if each.rows >= shape.m and not shape.image]
     latest = model.in_order(workload, in_order) + _EARLY_START_SECONDS * model.profile.clock_hz
-    for choice in [in_order._replace(second=second, link="dependent") for second in seconds]:
+    for choice in [in_order._replace(second=second, link="dependent") for second in (seconds[0], *tall[:1])]:
         if model.in_order(workload, choice) < latest and _does_early_start_pay(model, workload, choice):
             return choice
     return in_order
@@ -118,7 +120,8 @@ def choose(workload: Workload, sync: str, profile: Profile) -> Choice:
 @functools.lru_cache(1024)
 def _choose(workload: Workload, sync: str, profile: Profile) -> Choice:
     model = model_for(workload, profile)
-    first, second = (ranked(model, shape, sync in ("row", "tile"))[0] for shape in workload[:2])
+    firsts, seconds = (ranked(model, shape, sync in ("row", "tile")) for shape in workload[:2])
+    first, second = firsts[0], seconds[0]
     in_order = Choice(first, second, candidates.band_in_order(workload.first), "stream")
     if sync == "stream":
         return in_order
@@ -132,7 +135,7 @@ def _choose(workload: Workload, sync: str, profile: Profile) -> Choice:
             return overlapped
     if sync != "auto":
         return in_order._replace(link=link)
-    return _without_semaphores(model, workload, in_order)
+    return _without_semaphores(model, workload, in_order, seconds)
 
 
 def model_for(workload: Workload, profile: Profile) -> Model:
