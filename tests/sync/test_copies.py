@@ -159,13 +159,13 @@ def test_races_with_a_copy(seed):
 
 
 def test_any_fault_releases_the_copies_before_its_trap(monkeypatch):
-    released, store = {}, semaphores.store_release
+    released, store = {}, semaphores.store_release.meaning
 
     def note(array, index, value, scope):
         released[array.declaration.name, index] = value, scope
         store(array, index, value, scope)
 
-    monkeypatch.setattr(semaphores, "store_release", note)
+    monkeypatch.setattr(semaphores.store_release, "meaning", note)
     first = sync.Stage(no_post, ["x", "h", "delay"], (2, 2), BLOCK)
     second, copy = sync.Stage(double, ["h", "y", "delay"], (2, 2), BLOCK), sync.Copy("y", "host", SIDE)
     edges = [sync.Dependency(second, "y", copy), sync.Dependency(first, "h", second)]
