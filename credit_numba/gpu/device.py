@@ -8,7 +8,7 @@ from typing import Any
 from cuda.bindings import driver as cu
 
 from credit_numba.gpu.compiler import Binary, binary_of
-from credit_numba.gpu.driver import checked, on_device
+from credit_numba.gpu.driver import checked, on_device, sparing_captures
 from credit_numba.gpu.launcher import Launcher, LoadedKernel, driver_config, load
 from credit_numba.kernel import writes
 from credit_numba.kernel.backend import BoundKernel, Source
@@ -41,21 +41,25 @@ class Device:
 
     def bind(self, source: Source, launch: Launch, arguments: tuple[Any, ...]) -> BoundKernel:
         launch.check(self.limits)
-        binary = binary_of(source, arguments, self.limits.target)
+        binary = self._binary(source, arguments)
         written = () if writes.watched.get() is None else self._written(source, arguments)
         with on_device(self.device):
             return Launcher(self.device, self.limits, binary, self.load(binary), launch, arguments, written)
 
+    def _binary(self, source: Source, arguments: tuple[Any, ...]) -> Binary:
+        with sparing_captures():
+            return binary_of(source, arguments, self.limits.target)
+
     def _written(self, source: Source, arguments: tuple[Any, ...]) -> Sequence[int]:
         """Positions among the arguments' leaves. It refuses a read-only array."""
-        written = binary_of(source.optimised, arguments, self.limits.target).written or ()
+        written = self._binary(source.optimised, arguments).written or ()
         flat = list(leaves(arguments))
         written = [at for at in written if isinstance(flat[at], Buffer)]  # a bare address has no owner
         writes.refuse_read_only([flat[at] for at in written])
         return written
 
     def resident(self, source: Source, launch: Launch, arguments: tuple[Any, ...]) -> int:
-        function = self.load(binary_of(source, arguments, self.limits.target)).function
+        function = self.load(self._binary(source, arguments)).function
         with on_device(self.device):
             if launch.cluster_size > 1:
                 return checked(cu.cuOccupancyMaxActiveClusters(function, driver_config(launch)))
@@ -65,7 +69,7 @@ class Device:
             return checked(each) * self.attribute("MULTIPROCESSOR_COUNT")
 
     def function_attribute(self, source: Source, arguments: tuple[Any, ...], name: str) -> int:
-        loaded = self.load(binary_of(source, arguments, self.limits.target))
+        loaded = self.load(self._binary(source, arguments))
         with on_device(self.device):
             return loaded.get(name)
 

@@ -127,6 +127,15 @@ def relaxed_capture() -> Iterator[None]:
         cu.cuThreadExchangeStreamCaptureMode(mode)
 
 
+def sparing_captures() -> contextlib.AbstractContextManager[None]:
+    """For tracing and compiling, during which Python collects garbage, such as old device arrays and graphs.
+
+    Freeing those would otherwise invalidate a graph that is being captured.
+    """
+    has_context = device_count() and int(checked(cu.cuCtxGetCurrent()))
+    return relaxed_capture() if has_context else contextlib.nullcontext()
+
+
 @contextlib.contextmanager
 def outside_any_graph() -> Iterator[int]:
     """A stream for setting up, on which work runs at once, even while a graph is being captured."""

@@ -1,6 +1,5 @@
 """`Pipeline`: stages that run together, each waiting only for the tiles that it reads."""
 
-import contextlib
 import numbers
 import threading
 from collections.abc import Sequence
@@ -190,12 +189,8 @@ class Pipeline:
     def _drop_old_sizes(self) -> None:
         """Those that are left hold no more tiles together than one pipeline may."""
         entries = sum(each.tables.entries for each in self._sized.values())
-        with contextlib.ExitStack() as setting:
-            if gpus := self._gpus():  # otherwise, freeing tables would end a graph's capture on any thread
-                setting.enter_context(driver.on_device(gpus[0]))
-                setting.enter_context(driver.relaxed_capture())
-            while len(self._sized) > _SIZES_KEPT or entries > MAX_TILES:
-                entries -= self._sized.pop(next(iter(self._sized))).tables.entries
+        while len(self._sized) > _SIZES_KEPT or entries > MAX_TILES:
+            entries -= self._sized.pop(next(iter(self._sized))).tables.entries
 
     def _for_launch_cache(self, sized: Sized, given: dict[str, Any]) -> tuple[list[Any], Any, list[Buffer]]:
         """The cache's values and site, and the host destinations, which it takes as bare addresses."""

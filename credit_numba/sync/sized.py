@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import math
+import weakref
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
@@ -28,6 +29,9 @@ from credit_numba.sync.timeline import Timeline
 from credit_numba.sync.transfers import Transfer
 
 _LAYOUTS_KEPT = 32
+# Tables may be dropped while a graph is being captured, which freeing them would invalidate.
+# So their device arrays wait here for the next upload.
+_dropped: list[Any] = []
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +74,10 @@ class Sized:
     def placed(self, device: int | None) -> Placed:
         if device not in self._placed:
             stages, bands = _on_device((self.tables.stages, self.tables.bands), device)
-            self._placed.setdefault(device, Placed(stages, bands, self.labels))
+            placed = Placed(stages, bands, self.labels)
+            if device is not None:
+                weakref.finalize(placed, _dropped.extend, [each.owner for each in leaves((stages, bands))])
+            self._placed.setdefault(device, placed)
         return self._placed[device]
 
     def tiles_of_tickets(self) -> list[np.ndarray]:
@@ -171,6 +178,7 @@ def _on_device(tables: Any, device: int | None) -> Any:
     ]
     whole = np.concatenate(padded)
     with cuda.gpus[device], driver.outside_any_graph() as stream:
+        _dropped.clear()
         uploaded = describe("table", cuda.device_array(whole.shape, whole.dtype))
         assert uploaded is not None
         driver.copy(uploaded.pointer, whole.ctypes.data, whole.nbytes, stream)

@@ -1,6 +1,7 @@
 """A stage: one kernel of a pipeline, and its tiles."""
 
 import abc
+import contextlib
 import copy
 import dataclasses
 import inspect
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple, Self
 from credit_numba.dispatch.jit import Kernel
 from credit_numba.errors import ArgumentError, ArgumentTypeError, brief
 from credit_numba.gpu.compiler import binary_of
+from credit_numba.gpu.driver import sparing_captures
 from credit_numba.kernel.backend import Backend, Source
 from credit_numba.kernel.buffer import Buffer
 from credit_numba.kernel.integers import as_count, as_integer
@@ -158,7 +160,8 @@ class Stage(AnyStage):
 
     def written(self, backend: Backend, call: KernelCall) -> set[str] | None:
         try:
-            written = binary_of(call.source, call.arguments, backend.limits.target).written
+            with contextlib.nullcontext() if backend.device is None else sparing_captures():
+                written = binary_of(call.source, call.arguments, backend.limits.target).written
         except Exception:  # the simulator runs with no compiler, and a GPU reports the error when it binds
             return None
         context, own = call.arguments

@@ -1,6 +1,7 @@
 """Other libraries' arrays, streams and graphs."""
 
 import concurrent.futures
+import gc
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from numba import cuda
 
 import credit_numba as credit
 from credit_numba import ops
+from credit_numba.gpu.device import Device
 from credit_numba.ops.references import reference, sample_arguments
 from credit_numba.testing import assert_close
 from tests.support.compare import BFLOAT16
@@ -151,6 +153,23 @@ def test_a_graph_of_dependent_calls_follows_its_input(torch):
         x[:, -1] = spread
         graph.replay()
         assert torch.equal(result, x + 20 * spread)
+
+
+@pytest.mark.parametrize("garbage", ["arrays", "graph"])
+def test_what_is_collected_during_a_first_call_ends_no_capture(torch, monkeypatch, garbage):
+    x, bind = torch.zeros((4, 64), device="cuda"), Device.bind
+    if garbage == "arrays":
+        old = [cuda.device_array(8) for _ in range(30)]  # Numba frees every tenth or so
+    else:
+        with torch.cuda.graph((old := [torch.cuda.CUDAGraph()])[0]):
+            x.add_(1)
+    gc.collect()
+    monkeypatch.setattr(Device, "bind", lambda *given: old.clear() or bind(*given))
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        y = credit.rowwise(lambda x: x + x.sum())(x)
+    x.fill_(2)
+    graph.replay()
+    assert not old and torch.equal(y, 65 * x)
 
 
 def test_a_thread_that_has_never_used_cuda(torch):

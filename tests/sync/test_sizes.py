@@ -15,8 +15,10 @@ from scipy import ndimage
 import credit_numba as credit
 from credit_numba import ops, sync
 from credit_numba.dispatch.launch_cache import shortcuts
-from credit_numba.sync import launching, reports, tables
+from credit_numba.gpu import device
+from credit_numba.sync import launching, reports, sized, tables
 from credit_numba.sync import pipeline as pipeline_module
+from credit_numba.sync import stage as stage_module
 from credit_numba.sync.policies import Bands
 from credit_numba.testing import In, Out, assert_close, check_kernel
 from tests.dispatch.launch_cache.test_shortcuts import full_calls  # noqa: F401
@@ -261,16 +263,39 @@ def test_refused_sizes_take_bounded_memory(monkeypatch):
     assert len(pipeline._sized) == 2
 
 
-@pytest.mark.parametrize("rows", [0, 2])
-def test_dropping_a_size_ends_no_capture_on_any_thread(fake, full_calls, monkeypatch, rows):
+@pytest.mark.parametrize("dropped", ["size", "size, for an empty one", "pipeline"])
+def test_dropping_tables_ends_no_capture_on_any_thread(fake, full_calls, monkeypatch, dropped):
     monkeypatch.setattr(pipeline_module, "_SIZES_KEPT", 1)
     pipeline, modes = twice(), []
     pipeline(**on_fake(fake, 1), delay=0)
     tables = pipeline._at(((1, 4), (1, 4))).placed(0).stages[0].order.owner
     weakref.finalize(tables, lambda: modes.append(fake._thread.capture_mode.name))
     del tables
-    pipeline(**on_fake(fake, rows), delay=0)
+    if dropped == "pipeline":
+        pipeline = twice()
+        gc.collect()
+    elif dropped != "size":
+        pipeline(**on_fake(fake, 0), delay=0)
+    pipeline(**on_fake(fake, 2), delay=0)
     assert modes == ["CU_STREAM_CAPTURE_MODE_RELAXED"]
+    assert fake._thread.capture_mode.name == "CU_STREAM_CAPTURE_MODE_GLOBAL"
+
+
+def test_every_compilation_spares_captures(fake, monkeypatch):
+    modes = {device: set(), stage_module: set()}
+    for module, seen in modes.items():
+
+        def noting(*given, seen=seen, binary_of=module.binary_of):
+            seen.add(fake._thread.capture_mode.name)
+            return binary_of(*given)
+
+        monkeypatch.setattr(module, "binary_of", noting)
+    # As under `torch.compile`, which skips the launch cache.
+    monkeypatch.setattr(shortcuts, "call", lambda site, values, in_full, given, *_: in_full(*given))
+    arrays = on_fake(fake, 1)
+    with fake.on(0):
+        twice()(**arrays | {"y": arrays["x"]}, delay=0)  # an overlap makes it ask what each stage writes
+    assert list(modes.values()) == [{"CU_STREAM_CAPTURE_MODE_RELAXED"}] * 2
     assert fake._thread.capture_mode.name == "CU_STREAM_CAPTURE_MODE_GLOBAL"
 
 
@@ -317,6 +342,7 @@ def test_a_graph_keeps_its_tables_after_their_size_is_dropped(fake, full_calls, 
     del pipeline
     shortcuts.forget()
     gc.collect()
+    sized._dropped.clear()
     assert len(fake.live) == 1 and fake.live.keys() <= read_by_graph
 
 
@@ -367,3 +393,20 @@ def test_sizes_under_graphs_on_a_gpu():
         x += 1
         graph.replay()
         assert torch.equal(y, 4 * x)
+
+
+@pytest.mark.gpu
+def test_pipelines_that_are_dropped_under_capture():
+    torch = pytest.importorskip("torch")
+    x, h, y = torch.ones(3, SIDE, 64, device="cuda")
+    kept, *others = (twice() for _ in range(30))  # Numba frees every tenth array or so
+    for pipeline in [*others, kept]:
+        pipeline(x=x, h=h, y=y, delay=1)
+    y.zero_()
+    gc.collect()
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        others.clear()
+        gc.collect()
+        kept(x=x, h=h, y=y, delay=1)
+    graph.replay()
+    assert torch.equal(y, 4 * x)

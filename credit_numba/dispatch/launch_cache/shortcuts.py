@@ -15,6 +15,7 @@ from credit_numba.dispatch.launch_cache.guards import IN_FULL, UNLIKE
 from credit_numba.dispatch.launch_cache.recording import Recording, listening
 from credit_numba.dispatch.launch_cache.replay import Shortcut
 from credit_numba.dispatch.torch_private import is_loaded, private
+from credit_numba.gpu.driver import sparing_captures
 from credit_numba.kernel.cache import BoundedCache
 
 # By the keys of all the arguments, newest first. They differ in what a key omits, such as a number's value.
@@ -71,15 +72,16 @@ def call(
         return result
 
     assert kind is not None
-    token = listening.set(recording := Recording())
-    try:
-        result = in_full(*arguments)
-    finally:
-        listening.reset(token)
-    if names is None:
-        found = (replayer or replay.of_kernel)(recording, values, kind)
-    else:
-        found = replay.of_op(recording, values, kind, names, result)
+    with sparing_captures():
+        token = listening.set(recording := Recording())
+        try:
+            result = in_full(*arguments)
+        finally:
+            listening.reset(token)
+        if names is None:
+            found = (replayer or replay.of_kernel)(recording, values, kind)
+        else:
+            found = replay.of_op(recording, values, kind, names, result)
     if found:
         for condition in recording.conditions:
             found = _only_while(condition, found)
