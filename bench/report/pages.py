@@ -6,14 +6,14 @@ its hardware), `suite.table`, or a plot's file.
 
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 from bench.harness.results import FormatError, Results, load
 from bench.report import host, models, pipelines, rows, selection, shapes, training
 from bench.report.headlines import headlines
 from bench.report.plots import Plot, draw, is_drawn
-from bench.report.tables import paragraphs, points, table
+from bench.report.tables import Figure, paragraphs, points, span, table
 
 TABLES: dict[str, dict[str, Callable[[Results], str]]] = {
     "ops": {"replay": training.ops, "eager": training.eager, "losses": training.losses},
@@ -76,14 +76,18 @@ def report(results: Results) -> str:
 def _hardware(results: Results, link: str) -> str:
     if not (runs := results.runs):
         return f"`python -m bench {results.suite}` has no saved results yet."
-    facts: dict[str, list[str]] = {
-        " with PyTorch {}": [run.environment.get("torch", "") for run in runs],
-        ", on {}.": sorted(run.environment["date"][:10] for run in runs),
-        " The ceiling is {} GB/s.": [f"{run.ceiling_gb_per_s:,.0f}" for run in runs if run.ceiling_gb_per_s],
-        " {}": [run.note for run in runs],
+
+    def listed(values: Iterable[str], joint: str) -> str:
+        return joint.join(dict.fromkeys(filter(None, values)))
+
+    dates = [run.environment["date"][:10] for run in runs]
+    facts = {
+        " with PyTorch {}": listed((run.environment.get("torch", "") for run in runs), " and "),
+        ", {}.": listed((min(dates), max(dates)), " to "),
+        " The ceiling is {} GB/s.": span(",.0f", [Figure(run.ceiling_gb_per_s or "nan") for run in runs]),
+        " {}": listed((run.note for run in runs), " "),
     }
-    known = {text: " and ".join(dict.fromkeys(filter(None, values))) for text, values in facts.items()}
-    return f"[Measured]({link}) on {results.card}" + "".join(t.format(v) for t, v in known.items() if v)
+    return f"[Measured]({link}) on {results.card}" + "".join(t.format(v) for t, v in facts.items() if v)
 
 
 def fill(page: Path, saved: Mapping[str, Results], folder: Path) -> str:

@@ -56,8 +56,7 @@ def ranges(results: Results) -> str:
         row("Gain of loading weights before the wait", "fixed:tile", "fixed:weights_last"),
         row("Gain of no wait kernel, where one wave holds every stage", "streams", "streams:wait_kernel"),
         *(
-            row(f"On other, {part} shapes, auto over {t}", "ours", rival, f"{part}/")
-            for part in ("fitted", "unfitted")
+            row(f"On unfitted shapes, auto over {t}", "ours", rival, "unfitted/")
             for t, rival in rivals.items()
         ),
     ]

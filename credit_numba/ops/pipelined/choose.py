@@ -19,6 +19,8 @@ _RIVALS = 3  # of each product's tilings
 _GAIN_THAT_PAYS = 1.015
 # With more, the last wave's share is too small to matter, and counting them takes long.
 _MOST_WAVES = 24
+# Of a block's time. The model misjudges overlapped attention: past this it gained 3% at best, and lost 15%.
+_MOST_ATTENTION = 0.1
 _BRIEF_SECONDS, _LARGE_TILE = 32e-6, 128 * 192
 _EARLY_START_SECONDS = 2.5e-6  # saved by a dependent launch
 _SPARSE = 2 / 3  # of a wave. So few tiles leave L2 some bandwidth to spare.
@@ -69,13 +71,13 @@ def _is_one_wave(model: Model, shape: Shape, tiling: Tiling) -> bool:
     return blocks_of(shape, tiling) <= model.places(tiling)
 
 
-def _may_overlap_pay(model: Model, workload: Workload, first: Tiling) -> bool:
+def _may_overlap_pay(model: Model, workload: Workload, in_order: Choice) -> bool:
     if workload.first.image:  # its blocks are so short that posts and waits cost more than a wave's idle end
         return False
-    # The model misjudges attention that fills the GPU: its choices gained 3% at best, and lost up to 9%.
-    if workload.heads and model.attention_waves(workload.first.m, workload.heads) > 1:
+    attention = model.attention(workload.first.m, workload.heads) if workload.heads else 0
+    if attention > _MOST_ATTENTION * model.in_order(workload, in_order):
         return False
-    return not _is_one_wave(model, workload.first, first)  # whose tiles are all posted together
+    return not _is_one_wave(model, workload.first, in_order.first)  # whose tiles are all posted together
 
 
 def _does_early_start_pay(model: Model, workload: Workload, choice: Choice) -> bool:
@@ -128,7 +130,7 @@ def _choose(workload: Workload, sync: str, profile: Profile) -> Choice:
     link: Link = "row" if sync == "row" else "tile"
     blocks = blocks_of(workload.first, first) + blocks_of(workload.second, second)
     if blocks <= _MOST_WAVES * model.places(first) and (
-        sync != "auto" or _may_overlap_pay(model, workload, first)
+        sync != "auto" or _may_overlap_pay(model, workload, in_order)
     ):
         cycles, overlapped = overlapping(model, workload, link)[0]
         if sync != "auto" or _GAIN_THAT_PAYS * cycles <= model.in_order(workload, in_order):

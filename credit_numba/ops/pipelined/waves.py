@@ -136,11 +136,8 @@ class Model(NamedTuple):
     def _attention_block(self, heads: Heads, last_row: int, key_tile: float) -> float:
         return self.k.attention_block + (last_row % heads.tokens // KEYS + 1) * key_tile
 
-    def attention_waves(self, rows: int, heads: Heads) -> float:
-        return -(-rows // QUERIES) * heads.number / (self.profile.multiprocessors * _ATTENTION_BLOCKS)
-
     def attention(self, rows: int, heads: Heads) -> float:
-        waves = self.attention_waves(rows, heads)
+        waves = -(-rows // QUERIES) * heads.number / (self.profile.multiprocessors * _ATTENTION_BLOCKS)
         longest = self._attention_block(heads, heads.tokens - 1, self.k.key_tile)
         typical = self._attention_block(heads, heads.tokens // 2, self.k.shared_key_tile)
         return self.k.launch + (longest**3 + (waves * typical) ** 3) ** (1 / 3)

@@ -51,6 +51,7 @@ def test_waves_are_counted():
         (Point("attention_block", 1024), "tile"),
         (Point("attention_block", 400, width=768), "stream"),
         (Point("attention_block", 1500, width=4096), "stream"),
+        (Point("attention_block", 1400, width=1280), "stream"),
         (Point("mlp", 160, width=512), "dependent"),
         (Point("conv_pair", 1, 56), "dependent"),
         (Point("conv_pair", 32, 14), "stream"),
