@@ -3,8 +3,11 @@
 import abc
 from typing import Any, NamedTuple
 
+from credit_numba.dispatch.placement import select_backend
 from credit_numba.errors import ArgumentError
+from credit_numba.gpu.device import Device
 from credit_numba.kernel.buffer import Buffer
+from credit_numba.ops.group_norm.batches import Batches, is_large_on_host
 from credit_numba.ops.group_norm.images import Images
 from credit_numba.rowwise.autodiff.derivative import check_upstream
 from credit_numba.rowwise.autodiff.origin import Origin
@@ -14,6 +17,7 @@ from credit_numba.rowwise.frontend.axes import Move, as_axis
 from credit_numba.rowwise.frontend.batch import Labels
 from credit_numba.rowwise.runtime.call import Pending
 from credit_numba.rowwise.runtime.layout import Layout
+from credit_numba.rowwise.runtime.memory_order import blank_results
 from credit_numba.rowwise.runtime.moved import view
 from credit_numba.rowwise.runtime.op_impl import Arguments, OpImpl
 from credit_numba.rowwise.schedule import Schedule
@@ -54,16 +58,32 @@ class ImagesOp(OpImpl):
         self, arguments: Arguments, schedule: Schedule | None, with_copies: bool = False
     ) -> tuple[Any, Arguments]:
         moved = self._moved(arguments)
-        return self.main_of(arguments if moved is None else moved.arguments, schedule, with_copies)
+        arguments = arguments if moved is None else moved.arguments
+        if is_large_on_host(x := take("x", arguments["x"])) and isinstance(select_backend({"x": x}), Device):
+            images, layout = Images(arguments), self.layout_of(arguments)
+            batches = Batches(arguments, images, layout, blank_results(layout, images.order(layout)))
+            arguments = batches.arguments(batches.rows[0]) if batches.rows else arguments
+        return self.main_of(arguments, schedule, with_copies)
 
     def start(self, arguments: Arguments, schedule: Schedule | None, out: Any) -> Pending:
         if (moved := self._moved(arguments)) is None:
-            return self.start_on(arguments, schedule, out)
+            return self._start_in_batches(arguments, schedule, out)
         layout, images = self._layout(moved), Images(moved.arguments)
         images.taken |= {name: take(name, arguments[name]) for name in moved.moves}
         results = images.results(layout, out)
         written = list(map(view, results, layout.result_moves))
-        return self.start_on(moved.arguments, schedule, written)._replace(results=results)
+        return self._start_in_batches(moved.arguments, schedule, written)._replace(results=results)
+
+    def _start_in_batches(self, arguments: Arguments, schedule: Schedule | None, out: Any) -> Pending:
+        # Once, since an array of the other byte order is copied as it is taken.
+        arguments = arguments | {"x": x} if isinstance(x := take("x", arguments["x"]), Buffer) else arguments
+        if not is_large_on_host(x):
+            return self.start_on(arguments, schedule, out)
+        images, layout = Images(arguments), self.layout_of(arguments)
+        results = images.separate_results(layout, out) if self.origin else images.results(layout, out)
+        if not (batches := Batches(arguments, images, layout, results)).rows:
+            return self.start_on(arguments, schedule, results)
+        return batches.start(lambda part, written: self.start_on(part, schedule, written))
 
     def _moved(self, arguments: Arguments) -> _Moved | None:
         axis = as_axis(arguments["axis"])

@@ -1,0 +1,117 @@
+"""Large host images that `group_norm` takes a few at a time."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import credit_numba as credit
+from credit_numba import Schedule, ops
+from credit_numba.errors import ArgumentError
+from credit_numba.gpu import driver
+from credit_numba.rowwise.runtime import streaming
+from credit_numba.testing import assert_close
+from tests.ops.test_group_norm_channels_last import ALL, channels_last, check, reference, sample
+from tests.rowwise.targets.test_numpy_blocks import peak_bytes
+from tests.support import moving_driver
+from tests.support.compare import BFLOAT16
+from tests.support.routes import numpy_route
+
+SMALL = Schedule(cluster=1, threads=32)
+gradients = credit.grad(ops.group_norm, ALL)
+
+
+def in_parts_of(patch, images, x):
+    patch.setattr(streaming, "LEAST_BYTES", images * x[0].nbytes)
+
+
+@settings(max_examples=40)
+@given(
+    st.integers(2, 7),
+    st.integers(1, 3),
+    st.sampled_from([np.float16, BFLOAT16, np.float32, np.float64]),
+    st.sampled_from([np.s_[:], np.s_[::-1], np.s_[:, :, 1:], np.s_[:, ::-1]]),
+    st.sampled_from([np.s_[:], np.s_[:1], np.s_[0, :, :1, :1], np.s_[0, 0, 0], np.s_[:, :1]]),
+)
+def test_any_layout_and_upstream(count, at_a_time, dtype, view, broadcast):
+    x, weight, bias, upstream = sample((count, 6, 4, 5), dtype)
+    x, upstream = x[view], upstream[view][broadcast]
+    y, expected = reference(x, 3, weight, bias, np.broadcast_to(upstream, x.shape), 1e-5, "silu")
+    with numpy_route(), pytest.MonkeyPatch.context() as patch:
+        in_parts_of(patch, at_a_time, x)
+        value, found = credit.value_and_grad(ops.group_norm, ALL)(
+            x, np.array(3), weight, bias, activation="silu", upstream=upstream
+        )
+    for actual, exact in zip((value, *found), (y, *expected.values()), strict=True):
+        assert_close(actual, exact)
+
+
+def test_the_kernels_of_channels_last(backend, monkeypatch):
+    arrays = sample((3, 8, 3, 4))
+    in_parts_of(monkeypatch, 2, arrays[0])
+    check(*arrays, 2, SMALL)
+
+
+def test_in_place_with_the_channels_as_the_last_axis(monkeypatch):
+    x, weight, bias, upstream = sample((5, 6, 4, 5))
+    y, _ = reference(x, 3, weight, bias, upstream, 1e-5, None)
+    in_parts_of(monkeypatch, 2, x)
+    last = np.moveaxis(x, 1, -1)
+    with numpy_route():
+        assert ops.group_norm(last, 3, weight, bias, axis=-1, out=last) is last
+    assert_close(x, y)
+
+
+def test_a_sum_in_half_precision_is_rounded_once(monkeypatch):
+    x, _, bias, _ = sample((3, 4, 2, 2), BFLOAT16)
+    upstream = np.zeros_like(x)
+    upstream[0, :, 0], upstream[2, :, 0, 0] = (512, 1), -512
+    in_parts_of(monkeypatch, 1, x)
+    with numpy_route():
+        found = credit.grad(ops.group_norm, "bias")(x, 2, None, bias.astype(BFLOAT16), upstream=upstream)
+    assert found.dtype == BFLOAT16 and found.tolist() == [1] * 4
+
+
+def test_second_derivatives_are_those_of_the_whole_batch(monkeypatch):
+    x, weight, bias, upstream = sample((5, 6, 4, 5), np.float64)
+    second = credit.grad(credit.grad(ops.group_norm, ("x", "weight")), ("x", "weight", "upstream"))
+    arguments = x, 3, weight.astype(np.float64), bias, 1e-5, "silu"
+    upstreams = {"upstream": upstream, "upstream_": (upstream[::-1], bias)}
+    with numpy_route():
+        whole = second(*arguments, **upstreams)
+        in_parts_of(monkeypatch, 2, x)
+        for actual, expected in zip(second(*arguments, **upstreams), whole, strict=True):
+            np.testing.assert_allclose(actual, expected, rtol=1e-10, atol=1e-12)
+
+
+def test_an_out_that_overlaps_other_images_is_refused_unwritten(monkeypatch):
+    x = sample((6, 6, 4, 5))[0]
+    before = x.copy()
+    in_parts_of(monkeypatch, 1, x)
+    with numpy_route(), pytest.raises(ArgumentError, match="out overlaps x"):
+        ops.group_norm(x[:4], 3, out=x[2:])
+    np.testing.assert_array_equal(x, before)
+
+
+@pytest.mark.parametrize("is_broadcast", [False, True])
+def test_memory_with_no_gpu_does_not_grow_with_the_batch(monkeypatch, is_broadcast):
+    x, weight, bias, upstream = sample((64, 16, 64, 64))
+    if is_broadcast:
+        x, upstream = np.ascontiguousarray(x), upstream[0, 0, 0]
+    out = np.empty_like(x), None, None
+    in_parts_of(monkeypatch, 2, x)
+    with numpy_route():
+        assert peak_bytes(lambda: gradients(x, 4, weight, bias, upstream=upstream, out=out)) < x.nbytes / 2
+
+
+def test_a_gpu_holds_only_one_part(monkeypatch):
+    x, weight, bias, upstream = sample((6, 8, 3, 4))
+    in_parts_of(monkeypatch, 1, x)
+    sizes, allocation = [], driver.allocation
+    monkeypatch.setattr(driver, "allocation", lambda nbytes: sizes.append(nbytes) or allocation(nbytes))
+    with moving_driver.installed() as fake:
+        y = ops.group_norm(x, 2, weight, bias, schedule=SMALL)
+        assert not fake.live
+        assert str(ops.group_norm.explain(x, 2)) == str(ops.group_norm.explain(channels_last(x[:1]), 2))
+    assert_close(y, reference(x, 2, weight, bias, upstream, 1e-5, None)[0])
+    assert max(sizes) < 2 * x[0].nbytes
