@@ -1,5 +1,6 @@
 """`Pipeline`: stages that run together, each waiting only for the tiles that it reads."""
 
+import contextlib
 import numbers
 import threading
 from collections.abc import Sequence
@@ -177,7 +178,10 @@ class Pipeline:
         except Exception:
             self._take(given)  # an argument that no stage could take is the likelier cause
             raise
-        return self._sized.get(sizes) or self._at(sizes)
+        if sized := self._sized.get(sizes):
+            return sized
+        with driver.sparing_captures() if sim.active() is None else contextlib.nullcontext():
+            return self._at(sizes)
 
     def _at(self, sizes: tuple[Any, ...]) -> Sized:
         with self._lock:

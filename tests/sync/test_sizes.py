@@ -281,6 +281,20 @@ def test_dropping_tables_ends_no_capture_on_any_thread(fake, full_calls, monkeyp
     assert fake._thread.capture_mode.name == "CU_STREAM_CAPTURE_MODE_GLOBAL"
 
 
+def test_making_tables_spares_captures(fake, full_calls):
+    modes = set()
+
+    def order(position, rows, columns):
+        modes.add(fake._thread.capture_mode.name)
+        return divmod(position, columns)
+
+    pipeline = sync.Pipeline([sync.Stage(double, ["x", "h", "delay"], tiles, BLOCK, order=order)])
+    arrays = on_fake(fake, 1)
+    with fake.on(0):
+        pipeline(x=arrays["x"], h=arrays["h"], delay=0)
+    assert modes == {"CU_STREAM_CAPTURE_MODE_RELAXED"}
+
+
 def test_every_compilation_spares_captures(fake, monkeypatch):
     modes = {device: set(), stage_module: set()}
     for module, seen in modes.items():
