@@ -25,6 +25,11 @@ def headlines(saved: Mapping[str, Results]) -> str:
         span(".2f", [at.over("torch") for at in points(saved["pipelines"], f"{op}/*")])
         for op in ("mlp", "attention_block", "conv_pair")
     )
+    resnets, llamas, gpts = (
+        [at.over("torch", "compile") for at in points(saved["networks"], f"{network}*")]
+        for network in ("resnet", "llama", "gpt")
+    )
+    resnet, llama, gpt = span(".2f", resnets), span(".2f", llamas), combined(min, gpts)
     warm, first = At(saved["calls"], "warm").microseconds, At(saved["calls"], "first")
 
     def steps(rival: str, spec: str = ".2f×", figure: str = "ms") -> str:
@@ -52,6 +57,8 @@ def headlines(saved: Mapping[str, Results]) -> str:
         "the ceiling or more, with no autotuning.",
         "pipelines": f"The pipelined MLP runs at {mlp}× PyTorch, attention at {attention}×, and a pair of "
         f"convolutions at {convolutions}×." + _notes(saved["pipelines"]),
+        "networks": f"[Converted](docs/networks.md), ResNet-34 runs at {resnet}× the better of eager PyTorch "
+        f"and torch.compile, and Llama-3-8B's MLP at {llama}×. GPT-2 runs at {gpt:.2f}× at its slowest.",
         "calls": f"A warm softmax takes {warm('ours:softmax'):.1f} µs of host time (PyTorch "
         f"{warm('torch:softmax'):.1f}, QuACK {warm('quack:softmax'):.1f}), and a second process makes its "
         f"first call in {first('ours:softmax', 'cached_ms') / 1e3:.1f} s.",

@@ -1,7 +1,7 @@
 """Large host images that row functions cannot read in place go a few at a time, so their copies are small."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from credit_numba.rowwise.runtime.layout import Layout
 from credit_numba.rowwise.runtime.op_impl import Arguments
 
 
-def is_large_on_host(x: Any) -> bool:
+def is_large_on_host(x: Any) -> TypeGuard[Buffer]:
     is_on_host = isinstance(x, Buffer) and x.device is None and not is_only_layout(x)
     return is_on_host and x.size * x.dtype.itemsize > streaming.LEAST_BYTES
 

@@ -19,7 +19,7 @@ _RIVALS = 3  # of each product's tilings
 _GAIN_THAT_PAYS = 1.015
 # With more, the last wave's share is too small to matter, and counting them takes long.
 _MOST_WAVES = 24
-# Of a block's time. The model misjudges overlapped attention: past this it gained 3% at best, and lost 15%.
+# Of a block's time. The model misjudges overlapped attention: its choices lost up to 15% past this.
 _MOST_ATTENTION = 0.1
 _BRIEF_SECONDS, _LARGE_TILE = 32e-6, 128 * 192
 _EARLY_START_SECONDS = 2.5e-6  # saved by a dependent launch
