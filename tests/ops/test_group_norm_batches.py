@@ -9,6 +9,7 @@ import credit_numba as credit
 from credit_numba import Schedule, ops
 from credit_numba.errors import ArgumentError
 from credit_numba.gpu import driver
+from credit_numba.kernel.buffer import blank
 from credit_numba.rowwise.runtime import streaming
 from credit_numba.testing import assert_close
 from tests.ops.test_group_norm_channels_last import ALL, channels_last, check, reference, sample
@@ -102,6 +103,24 @@ def test_memory_with_no_gpu_does_not_grow_with_the_batch(monkeypatch, is_broadca
     in_parts_of(monkeypatch, 2, x)
     with numpy_route():
         assert peak_bytes(lambda: gradients(x, 4, weight, bias, upstream=upstream, out=out)) < x.nbytes / 2
+
+
+def test_a_weight_that_is_only_a_layout_is_not_read(monkeypatch):
+    x, weight, *_ = sample((6, 8, 3, 4))
+    in_parts_of(monkeypatch, 1, x)
+    with moving_driver.installed():
+        schedule = gradients.schedule(x, 2, blank((8,), BFLOAT16), weight, upstream=x, schedule=SMALL)
+    assert schedule.threads == 32
+
+
+def test_second_derivatives_of_channels_first_still_stream(monkeypatch):
+    x, weight = np.zeros((6, 8, 3, 4), np.float32), np.ones(8, np.float32)
+    second = credit.grad(credit.grad(ops.group_norm, ("x", "weight")), ("x", "weight"))
+    in_parts_of(monkeypatch, 2.5, x)  # so that a part would be too small to stream
+    monkeypatch.setattr(streaming, "CHUNK_BYTES", x[0].nbytes)
+    with moving_driver.installed():
+        explained = second.explain(x, 2, weight, upstream=x, upstream_=(x, weight))
+    assert "streamed in" in explained.as_dict()["runs"]
 
 
 def test_a_gpu_holds_only_one_part(monkeypatch):

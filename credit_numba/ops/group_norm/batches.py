@@ -8,7 +8,6 @@ import numpy as np
 from credit_numba.intrinsics.convert import FLOAT32, FLOAT64, HALF_DTYPES, cast
 from credit_numba.kernel.buffer import Buffer, is_only_layout
 from credit_numba.ops.group_norm import views
-from credit_numba.ops.group_norm.functions import PARAMETERS
 from credit_numba.ops.group_norm.images import Images
 from credit_numba.rowwise.frontend.chunks import Chunks
 from credit_numba.rowwise.runtime import streaming
@@ -16,10 +15,11 @@ from credit_numba.rowwise.runtime.call import Pending
 from credit_numba.rowwise.runtime.layout import Layout
 from credit_numba.rowwise.runtime.op_impl import Arguments
 
+_PER_CHANNEL = (-1,)  # the labels of a parameter, and of its gradient's upstream
+
 
 def is_large_on_host(x: Any) -> TypeGuard[Buffer]:
-    is_on_host = isinstance(x, Buffer) and x.device is None and not is_only_layout(x)
-    return is_on_host and x.size * x.dtype.itemsize > streaming.LEAST_BYTES
+    return isinstance(x, Buffer) and _is_on_host(x) and x.size * x.dtype.itemsize > streaming.LEAST_BYTES
 
 
 class Batches:
@@ -33,10 +33,10 @@ class Batches:
         self._is_sum = [layout.is_summed(labels) for labels, _ in layout.results]
         self._sliced = [name for name, labels in layout.arguments.items() if 0 in labels]
         written = [each for each, is_sum in zip(results, self._is_sum, strict=True) if not is_sum]
-        read = [each for name, each in arrays.items() if name not in PARAMETERS]
+        read = [each for name, each in arrays.items() if layout.arguments[name] != _PER_CHANNEL]
         is_split = (
             x.shape[0] > 1
-            and images.model.device is None
+            and all(map(_is_on_host, arrays.values()))
             and not all(_is_viewable(each, x, images.groups) for each in (*read, *written))
             and all(map(_has_images_apart, [*written, *[arrays[name] for name in self._sliced]]))
         )
@@ -77,6 +77,10 @@ class Batches:
                     self._results[at].as_numpy()[...] = cast(total, self._results[at].dtype)
 
         return Pending(list(self._results), launch, self._layout.pack)
+
+
+def _is_on_host(array: Buffer) -> bool:
+    return array.device is None and not is_only_layout(array)
 
 
 def _is_viewable(array: Buffer, x: Buffer, groups: int) -> bool:
