@@ -234,7 +234,9 @@ def test_errstate_is_neither_heeded_nor_changed():
 
 
 @pytest.mark.parametrize("failure", [KeyboardInterrupt, MemoryError])
-def test_a_failure_stops_every_thread(failure, monkeypatch):
+def test_a_failure_stops_every_thread(failure, monkeypatch, request):
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     write, visits, has_failed = function._write, [], threading.Event()
 
     def failing(*arguments):
