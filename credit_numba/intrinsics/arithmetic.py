@@ -203,6 +203,12 @@ def _scipy(name: str, known: str) -> Intrinsic:
     )
 
 
+def exp2(value: Any, out: Any = None) -> Any:
+    """Exact at integers, which NumPy's float32 form is not with AVX-512."""
+    power = np.exp2(value, out=out, dtype=np.float64)
+    return power.astype(np.result_type(value), copy=False) if out is None else out
+
+
 def _logb(value: Any) -> Any:
     """`floor(log2(abs(value)))`, exactly."""
     is_ordinary = np.isfinite(value) & (value != 0)
@@ -238,7 +244,7 @@ def _emit_signbit(code: Emitter, value: Value) -> Value:
     return code.value(code.external(name, types.int32, value.llvm), types.boolean)
 
 
-_SAME_NAME = "sqrt cbrt exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh floor ceil trunc rint"
+_SAME_NAME = "sqrt cbrt expm1 log log2 log10 log1p sin cos tan sinh cosh tanh floor ceil trunc rint"
 _LIBDEVICE_NAMES = {name: name for name in [*_SAME_NAME.split(), "hypot", "copysign", "fmod", "fmax", "fmin"]}
 _LIBDEVICE_NAMES |= {
     f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")
@@ -250,6 +256,7 @@ _SCIPY_NAMES |= {"gammaln": "lgamma", "gamma": "tgamma", "ndtr": "normcdf", "ndt
 OPERATIONS: dict[str, Intrinsic] = {
     **{name: _by_kind(getattr(np, name), _libdevice(known)) for name, known in _LIBDEVICE_NAMES.items()},
     **{name: _scipy(name, known) for name, known in _SCIPY_NAMES.items()},
+    "exp2": _by_kind(exp2, _libdevice("exp2")),
     "logb": _by_kind(_logb, _libdevice("logb")),
     "ldexp": _by_kind(_ldexp, _emit_ldexp),
     "bitwise_count": _by_kind(_bitwise_count, integers=_emit_bitwise_count),

@@ -5,6 +5,7 @@ import pytest
 from scipy import signal, special, stats
 
 import credit_numba as credit
+from tests.support.routes import numpy_route
 from tests.support.row_by_row import assert_as_numpy, awkward, normal
 
 KNOTS = np.linspace(-2, 2, 21)
@@ -30,6 +31,17 @@ def test_a_fit_and_a_gradient_through_gammaln(backend):
     assert_as_numpy(lambda x: np.polyfit(np.arange(40), x, 1), x)
     gradient = credit.grad(credit.rowwise(lambda x: special.gammaln(x * x).sum()))(x)
     np.testing.assert_allclose(gradient, special.digamma(np.float64(x * x)) * 2 * x, 1e-5, 1e-5)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_powers_of_two_are_exact_in_numpy(dtype):
+    info = np.finfo(dtype)
+    powers = np.arange(info.minexp - info.nmant, info.maxexp)
+    with numpy_route():
+        scales = credit.rowwise(lambda n: (np.exp2(n), 2**n, np.exp2(n.max())))(powers.astype(dtype))
+    exact = np.ldexp(dtype(1), powers)
+    for scale, expected in zip(scales, (exact, exact, exact[-1]), strict=True):
+        np.testing.assert_array_equal(scale, expected, strict=True)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

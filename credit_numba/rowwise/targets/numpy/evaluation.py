@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from credit_numba.intrinsics.arithmetic import exp2
 from credit_numba.intrinsics.convert import BFLOAT16, BOOL, FLOAT8, FLOAT16, FLOAT32, FLOAT64, INT64
 from credit_numba.rowwise.frontend.graph import Graph
 from credit_numba.rowwise.ir.core import Cast
@@ -226,6 +227,8 @@ def _ufunc(nodes: Sequence[Node], node: Node) -> Callable[..., Any] | None:
             or (source.kind in "biu" and node.dtype in (BOOL, INT64))
         )
         return _copy if is_plain and not primitive.rounds else None
+    if node.op == "exp2":
+        return exp2
     if isinstance(primitive, Operation) and node.op != "ldexp":  # NumPy's takes an integer
         found = getattr(np, _UFUNC_NAMES.get(node.op, node.op), None)
         return found if isinstance(found, np.ufunc) else None
