@@ -7,7 +7,7 @@ from credit_numba.dispatch.placement import select_backend
 from credit_numba.errors import ArgumentError
 from credit_numba.gpu.device import Device
 from credit_numba.kernel.buffer import Buffer
-from credit_numba.ops.group_norm.batches import Batches, is_large_on_host
+from credit_numba.ops.group_norm.batches import batches_of, is_large_on_host
 from credit_numba.ops.group_norm.images import Images
 from credit_numba.rowwise.autodiff.derivative import check_upstream
 from credit_numba.rowwise.autodiff.origin import Origin
@@ -61,8 +61,8 @@ class ImagesOp(OpImpl):
         arguments = arguments if moved is None else moved.arguments
         if is_large_on_host(x := take("x", arguments["x"])) and isinstance(select_backend({"x": x}), Device):
             images, layout = Images(arguments), self.layout_of(arguments)
-            batches = Batches(arguments, images, layout, blank_results(layout, images.order(layout)))
-            arguments = batches.arguments(batches.rows[0]) if batches.rows else arguments
+            if batches := batches_of(arguments, images, layout, blank_results(layout, images.order(layout))):
+                arguments = batches.arguments(batches.chunks[0])
         return self.main_of(arguments, schedule, with_copies)
 
     def start(self, arguments: Arguments, schedule: Schedule | None, out: Any) -> Pending:
@@ -81,7 +81,7 @@ class ImagesOp(OpImpl):
             return self.start_on(arguments, schedule, out)
         images, layout = Images(arguments), self.layout_of(arguments)
         results = images.separate_results(layout, out) if self.origin else images.results(layout, out)
-        if not (batches := Batches(arguments, images, layout, results)).rows:
+        if (batches := batches_of(arguments, images, layout, results)) is None:
             return self.start_on(arguments, schedule, results)
         return batches.start(lambda part, written: self.start_on(part, schedule, written))
 
