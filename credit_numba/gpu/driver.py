@@ -19,11 +19,20 @@ def checked(result: tuple[Any, ...]) -> Any:
 
 
 @functools.cache
-def device_count() -> int:
+def has_library() -> bool:
+    """Whether the driver is installed. It is not started, so a forked child can still use CUDA."""
     try:
-        started = cu.cuInit(0)
-    except (RuntimeError, OSError):  # no driver library
+        cu.cuCtxGetCurrent()
+    except (RuntimeError, OSError):
+        return False
+    return True
+
+
+@functools.cache
+def device_count() -> int:
+    if not has_library():
         return 0
+    started = cu.cuInit(0)
     if started[0] in (cu.CUresult.CUDA_ERROR_NO_DEVICE, cu.CUresult.CUDA_ERROR_STUB_LIBRARY):
         return 0
     try:
@@ -127,13 +136,15 @@ def relaxed_capture() -> Iterator[None]:
         cu.cuThreadExchangeStreamCaptureMode(mode)
 
 
-def sparing_captures() -> contextlib.AbstractContextManager[None]:
+@contextlib.contextmanager
+def sparing_captures() -> Iterator[None]:
     """For tracing and compiling, during which Python collects garbage, such as old device arrays and graphs.
 
     Freeing those would otherwise invalidate a graph that is being captured.
     """
-    has_context = device_count() and int(checked(cu.cuCtxGetCurrent()))
-    return relaxed_capture() if has_context else contextlib.nullcontext()
+    is_unusable, context = cu.cuCtxGetCurrent() if has_library() else (True, 0)  # an error until it starts
+    with contextlib.nullcontext() if is_unusable or not int(context) else relaxed_capture():
+        yield
 
 
 @contextlib.contextmanager

@@ -14,6 +14,7 @@ from credit_numba.dispatch.placement import select_backend
 from credit_numba.errors import CreditError, DeviceError
 from credit_numba.gpu.compiler import Compiled, compile_kernel
 from credit_numba.gpu.device import Device
+from credit_numba.gpu.driver import sparing_captures
 from credit_numba.kernel.backend import Source
 from credit_numba.kernel.buffer import Buffer
 from credit_numba.kernel.cache import BoundedCache
@@ -74,6 +75,7 @@ class RowFunction(OpImpl):
             made.module = function.__module__
         return made
 
+    @sparing_captures()
     def start(self, arguments: Arguments, schedule: Schedule | None, out: Any) -> Pending:
         taken, moved = self._moved_last(arguments, schedule)
         if (results := MovedResults.of(arguments, taken, moved, self._layout_of)) is None:
@@ -108,6 +110,7 @@ class RowFunction(OpImpl):
 
         return Numbers([name for name in is_number if is_number[name]], checked_with)
 
+    @sparing_captures()
     def layout(self, arguments: Arguments) -> Layout:
         taken, moved = self._moved_last(arguments)
         return self._layout_of(taken) if moved is None else moved.layout(self._layout_of(taken))

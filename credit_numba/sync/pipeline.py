@@ -1,6 +1,5 @@
 """`Pipeline`: stages that run together, each waiting only for the tiles that it reads."""
 
-import contextlib
 import numbers
 import threading
 from collections.abc import Sequence
@@ -180,7 +179,7 @@ class Pipeline:
             raise
         if sized := self._sized.get(sizes):
             return sized
-        with driver.sparing_captures() if sim.active() is None else contextlib.nullcontext():
+        with driver.sparing_captures():
             return self._at(sizes)
 
     def _at(self, sizes: tuple[Any, ...]) -> Sized:

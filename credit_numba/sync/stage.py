@@ -1,7 +1,6 @@
 """A stage: one kernel of a pipeline, and its tiles."""
 
 import abc
-import contextlib
 import copy
 import dataclasses
 import inspect
@@ -160,7 +159,7 @@ class Stage(AnyStage):
 
     def written(self, backend: Backend, call: KernelCall) -> set[str] | None:
         try:
-            with contextlib.nullcontext() if backend.device is None else sparing_captures():
+            with sparing_captures():
                 written = binary_of(call.source, call.arguments, backend.limits.target).written
         except Exception:  # the simulator runs with no compiler, and a GPU reports the error when it binds
             return None

@@ -56,6 +56,8 @@ import torch
 import credit_numba.sync, credit_numba.torch
 from credit_numba import ops
 
+with credit_numba.simulate():
+    ops.softmax(torch.ones(2, 8).numpy())
 if os.fork():
     sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
 signal.alarm(200)
@@ -75,6 +77,12 @@ def succeeds(script, *arguments):
 
 def test_importing_leaves_nothing_that_a_fork_would_break():
     succeeds(IMPORTS)
+
+
+def test_simulating_does_not_start_the_driver():
+    with fake_driver.installed() as fake, credit.simulate():
+        assert credit.rowwise(lambda x: x - x.max())(np.arange(3.0)).tolist() == [-2, -1, 0]
+    assert "cuInit" not in fake.calls
 
 
 @pytest.mark.gpu

@@ -364,7 +364,8 @@ class _Gpus:
 
 
 def _forget_devices():
-    for cached in (driver.device_count, driver.primary_context, device.open_device, dlpack.stream_of):
+    of_driver = driver.has_library, driver.device_count, driver.primary_context
+    for cached in (*of_driver, device.open_device, dlpack.stream_of):
         cached.cache_clear()
     shortcuts.forget()
 
