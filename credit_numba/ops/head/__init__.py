@@ -8,6 +8,8 @@ from typing import Any
 from credit_numba.dispatch.libraries import loaded_type
 from credit_numba.errors import ArgumentError, ArgumentTypeError
 from credit_numba.ops.cross_entropy import cross_entropy
+from credit_numba.rowwise.frontend.refusals import refusal
+from credit_numba.rowwise.frontend.tracer import Tracer
 from credit_numba.rowwise.op import Op
 from credit_numba.rowwise.schedule import Schedule
 
@@ -33,6 +35,8 @@ class LinearHead:
         **named: Any,
     ) -> Any:
         if not isinstance(hidden, loaded_type("torch", "Tensor")):
+            if isinstance(hidden, Tracer):
+                raise refusal("a linear head takes whole matrices, so call it outside the row function")
             raise ArgumentTypeError(
                 f"hidden is a {type(hidden).__name__}, and a linear head runs its products in PyTorch; "
                 "pass tensors, such as torch.from_dlpack(hidden)"

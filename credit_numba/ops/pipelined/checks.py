@@ -14,6 +14,8 @@ from credit_numba.intrinsics.convert import FLOAT32, HALF_DTYPES
 from credit_numba.intrinsics.vector import VECTOR_BYTES
 from credit_numba.kernel.buffer import Buffer
 from credit_numba.ops.pipelined.workload import STATISTICS
+from credit_numba.rowwise.frontend.refusals import refusal
+from credit_numba.rowwise.frontend.tracer import Tracer
 from credit_numba.rowwise.runtime import containers
 
 _VECTOR_ELEMENTS = 8
@@ -37,6 +39,8 @@ def take(given: dict[str, Any]) -> dict[str, Buffer]:
     named: dict[str, Buffer] = {}
     for name, value in given.items():
         if (array := describe_input(name, value)) is None:
+            if isinstance(value, Tracer):
+                raise refusal("a pipelined op takes whole matrices, so call it outside the row function")
             if containers.has_dask({name: value}) or containers.has_xarray({name: value}):
                 raise ArgumentTypeError(
                     f"{name} is Dask's or xarray's, which only row ops take; pass np.asarray({name})"

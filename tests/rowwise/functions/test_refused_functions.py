@@ -5,6 +5,7 @@ import pytest
 from scipy import signal, special, stats
 
 import credit_numba as credit
+from credit_numba import ops
 from credit_numba.errors import RowFunctionError
 from tests.support.routes import without_kernels  # noqa: F401
 from tests.support.row_by_row import normal
@@ -48,6 +49,8 @@ from tests.support.row_by_row import normal
         (lambda x: setattr(x, "shape", (20, 20)), "x.reshape"),
         (lambda x: np.ldexp(x, x), "integer exponent"),
         (lambda x: np.einsum("...i,i", x, x), "no ellipsis"),
+        (lambda x: ops.mlp(x, x, x), "pipelined op takes whole matrices"),
+        (lambda x: ops.linear_cross_entropy(x, x, 0), "linear head takes whole matrices"),
     ],
 )
 def test_when_the_body_is_traced(body, advice):
