@@ -292,16 +292,28 @@ def _is_misaligned(pointer: int, strides: tuple[int, ...], dtype: np.dtype) -> b
     return bool(math.gcd(pointer, *strides) % dtype.alignment)
 
 
+def _holds_a_masked_array(members: list[Any] | tuple[Any, ...]) -> bool:
+    masked = loaded_type("numpy.ma", "MaskedArray")
+    return any(
+        _holds_a_masked_array(each) if isinstance(each, (list, tuple)) else isinstance(each, masked)
+        for each in members
+    )
+
+
 def describe_input(name: str, value: Any) -> Buffer | None:
     """For an argument that is only read, so that a copy can stand in for a list or an awkward host array."""
     if isinstance(value, list | tuple):
         try:
-            value = np.asarray(value)
+            members, value = value, np.asarray(value)
         except (ValueError, TypeError, RuntimeError) as error:
             raise ArgumentTypeError(
                 f"{name} is a {type(value).__name__} that makes no array ({error}); "
                 "give it numbers in rows of equal length, or pass an array"
             ) from None
+        if _holds_a_masked_array(members):
+            raise ArgumentTypeError(
+                f"{name} holds a masked array, whose mask would be lost; pass plain arrays"
+            )
     if isinstance(value, np.ndarray) and (
         not value.dtype.isnative or _is_misaligned(value.ctypes.data, value.strides, value.dtype)
     ):

@@ -9,7 +9,7 @@ from credit_numba.ops import checks
 from credit_numba.rowwise.frontend.definition import Taken
 from credit_numba.rowwise.frontend.tracer import Tracer, lift
 from credit_numba.rowwise.functions.elementwise import stop_gradient
-from credit_numba.rowwise.runtime.call import host_values
+from credit_numba.rowwise.runtime.host_values import find
 
 
 class Label(NamedTuple):
@@ -42,11 +42,13 @@ def label_of(logits: Any, name: str, label: Any, ignore_index: Any, least: int =
     """`name` is the label's argument. Labels from `least` to -1 count from the end of the row."""
     classes = len(logits)
 
+    def is_bad(labels: np.ndarray, ignored: np.ndarray) -> Any:
+        return ((labels < least) | (labels >= classes)) & (labels != ignored)
+
     def check_labels(given: Any, ignored: Any) -> None:
-        labels = host_values(given)
-        if (bad := labels[((labels < least) | (labels >= classes)) & (labels != host_values(ignored))]).size:
+        if (bad := find(is_bad, given, ignored)) is not None:
             raise ArgumentError(
-                f"{name} holds {bad[0]}, but there are {classes} classes; "
+                f"{name} holds {bad}, but there are {classes} classes; "
                 f"use 0 to {classes - 1}, or ignore_index, {ignored}"
             )
 

@@ -9,7 +9,7 @@ from credit_numba.kernel.buffer import Buffer
 from credit_numba.ops import checks, numbers
 from credit_numba.rowwise.frontend.arguments import Static
 from credit_numba.rowwise.frontend.definition import Taken, is_integer_array
-from credit_numba.rowwise.runtime.call import host_values
+from credit_numba.rowwise.runtime.host_values import host_values
 
 
 def check_norm(arguments: Taken) -> None:

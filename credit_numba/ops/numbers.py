@@ -17,7 +17,7 @@ from credit_numba.rowwise.frontend.promotion import as_float, is_float
 from credit_numba.rowwise.frontend.tracer import Tracer
 from credit_numba.rowwise.functions.elementwise import astype
 from credit_numba.rowwise.ir.types import Level
-from credit_numba.rowwise.runtime.call import host_values
+from credit_numba.rowwise.runtime.host_values import find
 
 
 class Limits(NamedTuple):
@@ -90,9 +90,8 @@ def is_fixed_at(argument: Any, value: float) -> bool:
 
 def _check_value(name: str, given: Any, limits: Limits) -> None:
     if isinstance(given, Buffer):
-        values = host_values(given).astype(np.float64)
-        if (bad := values[~limits.allow(values)]).size:
-            raise ArgumentError(f"{name} holds {bad[0]}; it must be {limits.described}")
+        if (bad := find(lambda values: ~limits.allow(values.astype(np.float64)), given)) is not None:
+            raise ArgumentError(f"{name} holds {float(bad)}; it must be {limits.described}")
     elif not limits.allow(given):
         raise ArgumentError(f"{name} is {given}; it must be {limits.described}")
 

@@ -1,5 +1,6 @@
 """The way in for a call on DataArrays: their dimensions are matched by name, and the rows go last."""
 
+import math
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
@@ -9,7 +10,9 @@ import xarray as xr
 from credit_numba.dispatch.libraries import loaded_type
 from credit_numba.errors import ArgumentError, ArgumentTypeError, brief
 from credit_numba.kernel.buffer import blank
+from credit_numba.rowwise.frontend.arguments import take
 from credit_numba.rowwise.frontend.batch import is_inside_row
+from credit_numba.rowwise.frontend.outside.watch import OUTSIDE
 from credit_numba.rowwise.function import RowFunction
 from credit_numba.rowwise.runtime.op_impl import Arguments, OpBase, OpImpl, impl
 from credit_numba.rowwise.schedule import Schedule
@@ -58,7 +61,8 @@ def call(op: OpBase, arguments: Arguments, schedule: Schedule | None, out: Any, 
     differentiated = {name for each in gradients if each.origin for name in each.origin.names}
     for name, value in own.items():
         if name not in labelled:
-            rows.check_plain(name, value, name in per_row)
+            if name != OUTSIDE:
+                rows.check_plain(name, value, name in per_row)
             continue
         # The ops take one value for all rows, or one for each. A gradient keeps its argument's shape.
         if name in per_row and value.ndim and name not in differentiated:
@@ -101,6 +105,11 @@ def _checked(function: OpImpl, arguments: Arguments, out: Any) -> dict[str, xr.D
     for name, array in labelled.items():
         if len(set(array.dims)) < array.ndim:
             raise ArgumentError(f"{name} has the dimensions {array.dims}; give each a name of its own")
+    for name, value in arguments.items():
+        if (name in labelled or _is_lazy(value)) and any(map(math.isnan, value.shape)):
+            raise ArgumentError(
+                f"{name} has chunks of unknown size; call compute_chunk_sizes() on its Dask array first"
+            )
     return labelled
 
 
@@ -183,7 +192,7 @@ class _Rows:
 
     def check_plain(self, name: str, value: Any, is_per_row: bool) -> None:
         """One axis can only lie along the row, or for a per-row value, along the one other dimension."""
-        rank = np.ndim(value) if isinstance(value, list) else len(getattr(value, "shape", ()))
+        rank = len(getattr(value if _is_lazy(value) else take(name, value), "shape", ()))
         if rank > 1 or (rank and is_per_row and len(self._leading) > 1):
             raise _needs_names(name)
 

@@ -111,6 +111,7 @@ def test_dask_inside_stays_lazy():
 
 def test_refusals():
     x, gradient = field("time", "lat"), credit.grad(ops.softmax)
+    dask, lazy = pytest.importorskip("dask"), x.chunk().data
     for error, message, call in [
         (ArgumentError, "name one or more of", lambda: ops.softmax(x, dim="day")),
         (ArgumentError, "name one or more of", lambda: ops.softmax(x, dim=x.time)),
@@ -124,6 +125,9 @@ def test_refusals():
         (ArgumentError, "one value per row", lambda: ops.cross_entropy(x, x.astype(int))),
         (ArgumentTypeError, "make it a DataArray", lambda: weighted(x, x.values)),
         (ArgumentTypeError, "make it a DataArray", lambda: gradient(x, upstream=x.values)),
+        (ArgumentTypeError, "make it a DataArray", lambda: weighted(x, tuple(map(tuple, x.values.tolist())))),
+        (ArgumentError, "unknown size", lambda: ops.softmax(xr.DataArray(lazy[lazy[:, 0] > 0]))),
+        (ArgumentTypeError, "w is a Delayed", lambda: weighted(x, dask.delayed(2.0))),
         (ArgumentTypeError, "Dataset", lambda: ops.softmax(x.to_dataset())),
         (ArgumentTypeError, "by position", lambda: ops.group_norm(x, 2)),
     ]:

@@ -1,5 +1,7 @@
 """Large host images that `group_norm` takes a few at a time."""
 
+import functools
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -11,6 +13,7 @@ from credit_numba.errors import ArgumentError
 from credit_numba.gpu import driver
 from credit_numba.kernel.buffer import blank
 from credit_numba.rowwise.runtime import streaming
+from credit_numba.rowwise.targets.numpy import blocks
 from credit_numba.testing import assert_close
 from tests.ops.test_group_norm_channels_last import ALL, channels_last, check, reference, sample
 from tests.rowwise.targets.test_numpy_blocks import peak_bytes
@@ -103,6 +106,19 @@ def test_memory_with_no_gpu_does_not_grow_with_the_batch(monkeypatch, is_broadca
     in_parts_of(monkeypatch, 2, x)
     with numpy_route():
         assert peak_bytes(lambda: gradients(x, 4, weight, bias, upstream=upstream, out=out)) < x.nbytes / 2
+
+
+def test_the_moments_of_small_groups_do_not_grow_with_the_batch(monkeypatch):
+    x, upstream = np.random.default_rng(0).normal(size=(2, 8192, 64)).astype(np.float32)
+    weight, bias = x[:2]
+    of_weight = functools.partial(
+        credit.grad(ops.group_norm, "weight"), x, 16, weight, bias, upstream=upstream
+    )
+    in_parts_of(monkeypatch, 1024, x)
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", 2**14)
+    with numpy_route():
+        assert peak_bytes(of_weight) < x.nbytes / 2
+        assert_close(of_weight(), reference(x, 16, weight, bias, upstream, 1e-5, None)[1]["weight"])
 
 
 def test_a_weight_that_is_only_a_layout_is_not_read(monkeypatch):

@@ -1,4 +1,4 @@
-"""Large host images that row functions cannot read in place go a few at a time, so their copies are small."""
+"""Large host images go a few at a time if they need copies, or a gradient keeps many groups' moments."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, TypeGuard
@@ -9,6 +9,7 @@ from credit_numba.intrinsics.convert import FLOAT32, FLOAT64, HALF_DTYPES, cast
 from credit_numba.kernel.buffer import Buffer, is_only_layout
 from credit_numba.ops.group_norm import views
 from credit_numba.ops.group_norm.images import Images
+from credit_numba.ops.layer_norm import Moments
 from credit_numba.rowwise.frontend.chunks import Chunk, Chunks
 from credit_numba.rowwise.runtime import streaming
 from credit_numba.rowwise.runtime.call import Pending
@@ -23,7 +24,7 @@ def is_large_on_host(x: Any) -> TypeGuard[Buffer]:
 
 
 def batches_of(
-    arguments: Arguments, images: Images, layout: Layout, results: Sequence[Buffer]
+    arguments: Arguments, images: Images, layout: Layout, results: Sequence[Buffer], keeps_moments: bool
 ) -> "Batches | None":
     """None if the call is better made whole."""
     x, arrays = images.x, {name: images.taken[name] for name in layout.arguments if name != "groups"}
@@ -31,11 +32,14 @@ def batches_of(
         return None
     used = [(each, layout.arguments[name]) for name, each in arrays.items()]
     used += [(each, labels) for each, (labels, _) in zip(results, layout.results, strict=True)]
-    if all(labels == _PER_CHANNEL or _is_viewable(each, x, images.groups) for each, labels in used):
+    is_viewable = all(labels == _PER_CHANNEL or _is_viewable(each, x, images.groups) for each, labels in used)
+    copy = 0 if is_viewable else x.size * x.dtype.itemsize
+    moments = x.shape[0] * images.groups * len(Moments._fields) * max(x.dtype.itemsize, FLOAT32.itemsize)
+    if (scratch := max(copy, moments * keeps_moments)) <= streaming.LEAST_BYTES:
         return None
     if not all(_has_images_apart(each) for each, labels in used if 0 in labels):
         return None
-    most = max(1, streaming.LEAST_BYTES * x.shape[0] // (x.size * x.dtype.itemsize))
+    most = max(1, streaming.LEAST_BYTES * x.shape[0] // scratch)
     return Batches(arguments | arrays, layout, results, Chunks(x.shape[:1], int(most)))
 
 

@@ -37,6 +37,8 @@ class _Moved(NamedTuple):
 class ImagesOp(OpImpl):
     """Its subclasses see only images whose channels are axis 1."""
 
+    keeps_moments = False  # of every group, between two kernels
+
     @abc.abstractmethod
     def layout_of(self, arguments: Arguments) -> Layout: ...
 
@@ -61,7 +63,8 @@ class ImagesOp(OpImpl):
         arguments = arguments if moved is None else moved.arguments
         if is_large_on_host(x := take("x", arguments["x"])) and isinstance(select_backend({"x": x}), Device):
             images, layout = Images(arguments), self.layout_of(arguments)
-            if batches := batches_of(arguments, images, layout, blank_results(layout, images.order(layout))):
+            results = blank_results(layout, images.order(layout))
+            if batches := batches_of(arguments, images, layout, results, self.keeps_moments):
                 arguments = batches.arguments(batches.chunks[0])
         return self.main_of(arguments, schedule, with_copies)
 
@@ -81,7 +84,7 @@ class ImagesOp(OpImpl):
             return self.start_on(arguments, schedule, out)
         images, layout = Images(arguments), self.layout_of(arguments)
         results = images.separate_results(layout, out) if self.origin else images.results(layout, out)
-        if (batches := batches_of(arguments, images, layout, results)) is None:
+        if (batches := batches_of(arguments, images, layout, results, self.keeps_moments)) is None:
             return self.start_on(arguments, schedule, results)
         return batches.start(lambda part, written: self.start_on(part, schedule, written))
 

@@ -88,6 +88,8 @@ def _normalise(images: Images, y: Buffer, schedule: Schedule | None, has_out: bo
 class _Gradient(GroupNorm):
     """As rows, it takes one kernel over the groups for `x`, and one over the channels for the parameters."""
 
+    keeps_moments = True
+
     def __init__(self, origin: Origin) -> None:
         super().__init__("group_norm_grad", origin.signature, origin)
         if unknown := set(origin.names) - {"x", *PARAMETERS}:

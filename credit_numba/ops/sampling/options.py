@@ -12,7 +12,7 @@ from credit_numba.rowwise.frontend.arguments import Static
 from credit_numba.rowwise.frontend.definition import Taken
 from credit_numba.rowwise.frontend.tracer import Tracer, lift
 from credit_numba.rowwise.ir.types import Level
-from credit_numba.rowwise.runtime.call import host_values
+from credit_numba.rowwise.runtime.host_values import host_values
 
 FILTERS = ("temperature", "top_k", "top_p", "min_p")
 _INTEGERS = ("top_k", "seed", "offset")

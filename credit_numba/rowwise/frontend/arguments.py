@@ -59,9 +59,8 @@ def take(name: str, value: Any) -> Argument:
         value = value.item()
     is_dtype = isinstance(value, np.dtype) or type(value).__name__ == "dtype"
     # Not any callable object: its state could change behind a compiled kernel.
-    is_function = (
-        inspect.isfunction(value) or isinstance(value, np.ufunc | type) or hasattr(value, "__wrapped__")
-    )
+    is_wrapper = callable(getattr(value, "__wrapped__", None))
+    is_function = inspect.isfunction(value) or isinstance(value, np.ufunc | type) or is_wrapper
     if (
         value is None
         or is_dtype

@@ -5,8 +5,6 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from credit_numba.dispatch.allocation import allocate, check_scratch, model_among
 from credit_numba.dispatch.launch_cache.recording import listening
 from credit_numba.dispatch.placement import place_of
@@ -14,6 +12,7 @@ from credit_numba.errors import ArgumentError
 from credit_numba.kernel.buffer import Buffer, is_only_layout
 from credit_numba.rowwise.frontend.arguments import Role
 from credit_numba.rowwise.frontend.batch import is_inside_row
+from credit_numba.rowwise.runtime.host_values import host_values
 from credit_numba.rowwise.runtime.plan import Plan
 from credit_numba.rowwise.runtime.streaming import Streamed, streamed_form
 from credit_numba.rowwise.schedule import Schedule
@@ -188,16 +187,10 @@ class Call:
         """What the kernel takes from the call's numbers, once any indices are checked."""
         for name, width in self.plan.compilation.traced.graph.index_arguments:
             indices = host_values(arguments[name])
-            if (outside := indices[(indices < -width) | (indices >= width)]).size:
+            extremes = (indices.min(), indices.max()) if indices.size else ()
+            if outside := [each for each in extremes if not -width <= each < width]:
                 raise ArgumentError(
                     f"{name} holds {outside[0]}, outside rows of width {width}; use 0 to {width - 1}, "
                     "or replace an ignored index with np.where before indexing"
                 )
         return self.plan.compilation.parameters(arguments)
-
-
-def host_values(argument: Any) -> np.ndarray:
-    """An argument's values, or none if they are on a device: reading those would wait for its stream."""
-    if not isinstance(argument, Buffer):
-        return np.asarray(argument)
-    return argument.as_numpy() if argument.device is None else np.empty(0, argument.dtype)

@@ -14,6 +14,7 @@ from credit_numba.kernel.buffer import Buffer
 from credit_numba.kernel.nested import is_branch, leaves
 from credit_numba.rowwise.frontend.batch import Labels, is_inside_row
 from credit_numba.rowwise.runtime.layout import Layout
+from credit_numba.rowwise.runtime.mapped_files import seen_from
 
 # Past this many steps, arrays that are hard to tell apart count as overlapping.
 _OVERLAP_WORK: Any = 10_000
@@ -40,7 +41,7 @@ def take_out(out: Any, layout: Layout, arguments: dict[str, Any]) -> tuple[list[
                 f"the axes of each row of {name} cannot be read as one; pass a contiguous array"
             )
         for other_name, other in (inputs | taken).items():
-            if not _overlap(buffer, other):
+            if not _overlap(buffer, other := seen_from(buffer, other)):
                 continue
             is_row = (
                 other_name in inputs and layout.arguments[other_name] == labels and layout.is_rows(labels)

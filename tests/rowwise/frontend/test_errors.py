@@ -59,6 +59,7 @@ def test_what_is_no_row_function_names_the_line_and_the_reason(function, reason)
         (lambda: ops.quantize_rows(X.astype(complex)), TypeError, "x has dtype complex128"),
         (lambda: ops.quantize_rows(np.array(["a"])), TypeError, "x is an array of <U1"),
         (lambda: ops.quantize_rows(np.ma.masked_array(X)), TypeError, "x is a masked array"),
+        (lambda: ops.quantize_rows([list(np.ma.masked_array(X))]), TypeError, "x holds a masked array"),
         (lambda: ops.quantize_rows([[1.0], [1.0, 2.0]]), TypeError, "x is a list that makes no array"),
         (lambda: ops.quantize_rows({}), TypeError, "x is a dict"),
         (lambda: ops.quantize_rows(1.0), TypeError, "none of x, dtype is a row"),

@@ -324,3 +324,20 @@ def test_memory_beyond_the_results_is_a_few_blocks(call, monkeypatch, tmp_path):
     x, w, dy = whole[:, :-1, 1:], normal(299, dtype=np.float32), np.asfortranarray(whole[:, 1:, 1:])
     results = sum(each.nbytes for each in leaves(call(x, w, dy)))
     assert peak_bytes(lambda: call(x, w, dy)) - results < x.nbytes / 4
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        credit.rowwise(lambda x, i: x[i].sum()),
+        lambda x, i: ops.cross_entropy(np.broadcast_to(x[:2], (*i.shape, 2)), i),
+    ],
+)
+def test_values_are_checked_in_little_memory(call, monkeypatch):
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", 2**15)
+    x, indices = normal(8), np.ones((2048, 1024), np.int8)
+    assert peak_bytes(lambda: call(x, indices)) < indices.nbytes
+    for bad in (9, -9):
+        indices[-1, -1] = bad
+        with pytest.raises(ArgumentError, match=f"holds {bad},"):
+            call(x, indices)
