@@ -293,10 +293,12 @@ def _is_misaligned(pointer: int, strides: tuple[int, ...], dtype: np.dtype) -> b
 
 
 def _holds_a_masked_array(members: list[Any] | tuple[Any, ...]) -> bool:
-    masked = loaded_type("numpy.ma", "MaskedArray")
-    return any(
-        _holds_a_masked_array(each) if isinstance(each, (list, tuple)) else isinstance(each, masked)
-        for each in members
+    kinds = set(map(type, members))  # so that no Python runs for each number
+    if any(issubclass(kind, loaded_type("numpy.ma", "MaskedArray")) for kind in kinds):
+        return True
+    is_nested = any(issubclass(kind, list | tuple) for kind in kinds)
+    return is_nested and any(
+        _holds_a_masked_array(each) for each in members if isinstance(each, list | tuple)
     )
 
 

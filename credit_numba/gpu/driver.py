@@ -143,7 +143,10 @@ def sparing_captures() -> Iterator[None]:
     Freeing those would otherwise invalidate a graph that is being captured.
     """
     is_unusable, context = cu.cuCtxGetCurrent() if has_library() else (True, 0)  # an error until it starts
-    with contextlib.nullcontext() if is_unusable or not int(context) else relaxed_capture():
+    with contextlib.ExitStack() as stack:
+        if not is_unusable and int(context):
+            with contextlib.suppress(DeviceError):  # the simulator must still run after a GPU's fault
+                stack.enter_context(relaxed_capture())
         yield
 
 

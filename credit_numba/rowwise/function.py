@@ -75,13 +75,15 @@ class RowFunction(OpImpl):
             made.module = function.__module__
         return made
 
-    @sparing_captures()
     def start(self, arguments: Arguments, schedule: Schedule | None, out: Any) -> Pending:
-        taken, moved = self._moved_last(arguments, schedule)
-        if (results := MovedResults.of(arguments, taken, moved, self._layout_of)) is None:
-            call, given = self.prepared(taken, schedule, out)
-            return call.start(taken, given)
-        return results.start(out, lambda taken, *written: self._call(taken, schedule, *written), start_copy)
+        with sparing_captures():
+            taken, moved = self._moved_last(arguments, schedule)
+            if (results := MovedResults.of(arguments, taken, moved, self._layout_of)) is None:
+                call, given = self.prepared(taken, schedule, out)
+                return call.start(taken, given)
+            return results.start(
+                out, lambda taken, *written: self._call(taken, schedule, *written), start_copy
+            )
 
     def prepared(
         self, taken: Taken, schedule: Schedule | None, out: Any
@@ -110,10 +112,10 @@ class RowFunction(OpImpl):
 
         return Numbers([name for name in is_number if is_number[name]], checked_with)
 
-    @sparing_captures()
     def layout(self, arguments: Arguments) -> Layout:
-        taken, moved = self._moved_last(arguments)
-        return self._layout_of(taken) if moved is None else moved.layout(self._layout_of(taken))
+        with sparing_captures():
+            taken, moved = self._moved_last(arguments)
+            return self._layout_of(taken) if moved is None else moved.layout(self._layout_of(taken))
 
     def main(
         self, arguments: Arguments, schedule: Schedule | None, with_copies: bool = False

@@ -85,6 +85,13 @@ def test_simulating_does_not_start_the_driver():
     assert "cuInit" not in fake.calls
 
 
+def test_simulating_outlives_a_fault_on_the_gpu(monkeypatch):
+    fault = cu.CUresult.CUDA_ERROR_ILLEGAL_ADDRESS, None
+    with fake_driver.installed() as fake, fake.on(0), credit.simulate(), monkeypatch.context() as patch:
+        patch.setattr(cu, "cuThreadExchangeStreamCaptureMode", lambda mode: fault)
+        assert credit.rowwise(lambda x: x - x.min())(np.arange(1.0, 4.0)).tolist() == [0, 1, 2]
+
+
 @pytest.mark.gpu
 def test_a_forked_child_can_use_the_gpu():
     succeeds(FORK, DEVICE)

@@ -8,8 +8,8 @@ import credit_numba as credit
 from credit_numba import ops
 from credit_numba.errors import ArgumentError
 from credit_numba.kernel.nested import leaves
-from credit_numba.ops import numbers
 from credit_numba.ops.references import WORKLOADS, sample_arguments
+from credit_numba.rowwise.runtime import host_values
 from credit_numba.testing import assert_close
 from tests.support.compare import as_tuple
 from tests.support.routes import numpy_route
@@ -92,7 +92,7 @@ def test_a_value_outside_its_limits_is_an_error_on_the_host(name, option, bad):
 
 @every_option
 def test_a_value_that_the_host_cannot_read_spoils_only_its_row(name, option, bad, monkeypatch):
-    monkeypatch.setattr(numbers, "host_values", lambda array: np.empty(0))
+    monkeypatch.setattr(host_values, "host_values", lambda array: np.empty(0))
     call = caller(name, option, (2, 4))
     with numpy_route():
         actual, expected = call(np.float32([[0.5], [bad]]))[0], call(0.5)[0]

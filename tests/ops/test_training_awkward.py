@@ -270,7 +270,7 @@ def test_a_bad_label_on_a_device_spoils_only_its_row(backend, name, monkeypatch)
     if backend == "gpu":
         labels = cuda.to_device(labels)
     else:
-        for module in ("credit_numba.rowwise.runtime.call", "credit_numba.ops.labels"):
+        for module in ("credit_numba.rowwise.runtime.call", "credit_numba.rowwise.runtime.host_values"):
             monkeypatch.setattr(sys.modules[module], "host_values", lambda labels: np.empty(0, int))
     results = everything(name, arguments | {key: labels})
     value, *_, gradient = [each.copy_to_host() if backend == "gpu" else each for each in results]

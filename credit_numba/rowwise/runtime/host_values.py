@@ -20,9 +20,9 @@ def host_values(argument: Any) -> np.ndarray:
 def find(is_bad: Callable[..., Any], *arguments: Any) -> Any:
     """An element of the first argument at which `is_bad` holds, or None. The arguments broadcast."""
     arrays = list(map(host_values, arguments))
-    for parts in np.nditer(
-        arrays, ["buffered", "external_loop", "refs_ok", "zerosize_ok"], buffersize=_AT_ONCE
-    ):
+    if not all(each.size for each in arrays):
+        return None
+    for parts in np.nditer(arrays, ["buffered", "external_loop", "refs_ok"], buffersize=_AT_ONCE):
         values, *others = parts if isinstance(parts, tuple) else (parts,)
         if (bad := values[is_bad(values, *others)]).size:
             return bad[0]

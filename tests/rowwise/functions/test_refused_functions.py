@@ -74,3 +74,9 @@ def test_when_the_body_is_traced(body, advice):
 def test_when_the_data_is_bad(body, advice):
     with pytest.raises(credit.CreditError, match=advice):
         credit.rowwise(body)(normal(400))
+
+
+def test_a_refusal_outside_any_body_names_the_callers_line():
+    with pytest.raises(RowFunctionError) as caught:
+        credit.rowwise(np.unique)(normal(400))
+    assert str(caught.value).startswith(f"{__file__}:")

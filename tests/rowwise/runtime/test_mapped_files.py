@@ -1,5 +1,7 @@
 """`out=` in a second map of an input's file."""
 
+import tempfile
+
 import numpy as np
 import pytest
 from scipy.special import softmax
@@ -49,3 +51,14 @@ def test_a_copy_on_write_map_and_another_file_are_other_memory(path):
     for out in (mapped(path, "c"), mapped(path.with_name("y"), "w+")):
         ops.softmax(mapped(path, "r")[::-1], out=out)
         assert_close(np.asarray(out), softmax(X[::-1], -1))
+
+
+def test_a_new_file_under_the_old_name_is_other_memory(path):
+    x = mapped(path, "r")
+    path.rename(path.with_name("old"))
+    assert_close(np.asarray(ops.softmax(x[::-1], out=mapped(path, "w+"))), softmax(X[::-1], -1))
+
+
+def test_a_file_with_no_name():
+    with tempfile.TemporaryFile() as file, pytest.raises(ArgumentError, match="out overlaps"):
+        ops.softmax(mapped(file, "w+")[::-1], out=mapped(file, "r+"))
