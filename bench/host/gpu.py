@@ -17,7 +17,7 @@ from bench.harness.results import Record
 from bench.harness.wall_clock import Job, WallClock
 from bench.host.work import Point, error_of, random_rows, softmax
 from credit_numba import ops
-from credit_numba.rowwise.runtime import streaming
+from credit_numba.rowwise.runtime import chunk_trips, streaming
 
 _ROWS, _WIDTH, _GROWTH = 4096, 65536, 10
 _POLL_SECONDS = 0.002
@@ -107,8 +107,9 @@ class Host(WallClock):
 def _with_chunks(name: str) -> Callable[..., Any]:
     """A new op, since one keeps the chunks of its first call."""
     op, (mib, threads) = credit.rowwise(_row_softmax), map(int, name.removeprefix("ours:").split("_")[::2])
-    settings = mock.patch.multiple(streaming, CHUNK_BYTES=mib << 20, MOST_THREADS=threads)
-    return settings(lambda x, out: op(x, out=out))
+    size = mock.patch.object(streaming, "CHUNK_BYTES", mib << 20)
+    count = mock.patch.object(chunk_trips, "MOST_THREADS", threads)
+    return size(count(lambda x, out: op(x, out=out)))
 
 
 def _row_softmax(x: Any) -> Any:

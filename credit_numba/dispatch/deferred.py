@@ -50,6 +50,10 @@ class Deferred:
         self._inputs += 1
         return self.describe("", Placeholder(self, self._inputs - 1, shape, dtype))
 
+    def like(self, layout: Buffer) -> Buffer:
+        """The same, with the axes in the layout's order in memory."""
+        return self.input(layout.shape, layout.dtype)._replace(strides=layout.strides)
+
     def describe(self, name: str, array: Placeholder) -> Buffer:
         layout = blank(array.shape, array.dtype)
         return layout._replace(pointer=array.pointer, device=self.device, writable=False, owner=array)

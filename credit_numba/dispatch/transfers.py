@@ -8,7 +8,7 @@ import numpy as np
 
 from credit_numba.gpu import driver, pinned
 from credit_numba.gpu.device import Device
-from credit_numba.kernel.buffer import ALLOCATION_ALIGNMENT, Buffer, dense_strides
+from credit_numba.kernel.buffer import ALLOCATION_ALIGNMENT, Buffer, aligned_empty, dense_strides
 
 
 class Transfer(NamedTuple):
@@ -30,6 +30,18 @@ def packed(array: Buffer | np.ndarray) -> Buffer:
     axes = sorted(range(len(array.shape)), key=lambda axis: -abs(array.strides[axis]))
     strides = dense_strides(tuple([array.shape[axis] for axis in axes]), array.dtype.itemsize)
     return Buffer(0, array.shape, tuple([strides[axes.index(at)] for at in range(len(axes))]), array.dtype)
+
+
+def packed_copy(array: np.ndarray) -> Buffer:
+    layout, memory = packed(array), aligned_empty((array.size,), array.dtype)
+    (copy := layout._replace(pointer=memory.ctypes.data, owner=memory)).as_numpy()[...] = array
+    return copy
+
+
+def distinct(buffer: Buffer) -> Buffer:
+    """With length 1 on each axis that it is broadcast along."""
+    axes = zip(buffer.shape, buffer.strides, strict=True)
+    return buffer._replace(shape=tuple([length if stride else min(length, 1) for length, stride in axes]))
 
 
 def padded_bytes(layout: Buffer) -> int:

@@ -1,5 +1,6 @@
 """Large host images that `group_norm` takes a few at a time."""
 
+import contextlib
 import functools
 
 import numpy as np
@@ -9,8 +10,8 @@ from hypothesis import strategies as st
 
 import credit_numba as credit
 from credit_numba import Schedule, ops
+from credit_numba.dispatch import threads
 from credit_numba.errors import ArgumentError
-from credit_numba.gpu import driver
 from credit_numba.kernel.buffer import blank
 from credit_numba.rowwise.runtime import streaming
 from credit_numba.rowwise.targets.numpy import blocks
@@ -27,6 +28,7 @@ gradients = credit.grad(ops.group_norm, ALL)
 
 def in_parts_of(patch, images, x):
     patch.setattr(streaming, "LEAST_BYTES", images * x[0].nbytes)
+    patch.setattr(streaming, "CHUNK_BYTES", int(images * x[0].nbytes))
 
 
 @settings(max_examples=40)
@@ -139,14 +141,69 @@ def test_second_derivatives_of_channels_first_still_stream(monkeypatch):
     assert "streamed in" in explained.as_dict()["runs"]
 
 
-def test_a_gpu_holds_only_one_part(monkeypatch):
-    x, weight, bias, upstream = sample((6, 8, 3, 4))
-    in_parts_of(monkeypatch, 1, x)
-    sizes, allocation = [], driver.allocation
-    monkeypatch.setattr(driver, "allocation", lambda nbytes: sizes.append(nbytes) or allocation(nbytes))
-    with moving_driver.installed() as fake:
-        y = ops.group_norm(x, 2, weight, bias, schedule=SMALL)
-        assert not fake.live
-        assert str(ops.group_norm.explain(x, 2)) == str(ops.group_norm.explain(channels_last(x[:1]), 2))
-    assert_close(y, reference(x, 2, weight, bias, upstream, 1e-5, None)[0])
-    assert max(sizes) < 2 * x[0].nbytes
+@pytest.fixture(params=["fake", pytest.param("real", marks=pytest.mark.gpu)])
+def either(request, monkeypatch):
+    monkeypatch.setattr(threads, "core_count", lambda: 2)
+    with moving_driver.installed() if request.param == "fake" else contextlib.nullcontext():
+        yield
+
+
+@pytest.mark.parametrize(
+    ("dtype", "view", "broadcast"),
+    [
+        (np.float32, np.s_[:], np.s_[:]),
+        (BFLOAT16, np.s_[::-1, :, 1:], np.s_[:1]),
+        (np.float32, np.s_[:, ::-1], np.s_[:, :1]),
+        (np.float64, np.s_[:], np.s_[0, 0, 0]),
+    ],
+)
+def test_chunks_stream_through_a_gpu(either, monkeypatch, dtype, view, broadcast):
+    x, weight, bias, upstream = sample((5, 4, 3, 2), dtype)
+    x, upstream = x[view], upstream[view][broadcast]
+    y, expected = reference(x, 2, weight, bias, np.broadcast_to(upstream, x.shape), 1e-5, "silu")
+    in_parts_of(monkeypatch, 2, x)
+    value, found = credit.value_and_grad(ops.group_norm, ALL)(
+        x, np.array(2), weight, bias, activation="silu", upstream=upstream, schedule=SMALL
+    )
+    for actual, exact in zip((value, *found), (y, *expected.values()), strict=True):
+        assert_close(actual, exact)
+
+
+def test_second_derivatives_stream(either, monkeypatch):
+    x, weight, bias, upstream = sample((3, 4, 3, 2))
+    second = credit.grad(credit.grad(ops.group_norm, ("x", "weight")), ("x", "weight"))
+    call = functools.partial(second, x, 2, weight, upstream=upstream, upstream_=(x[::-1], bias))
+    with numpy_route():
+        expected = call()
+    in_parts_of(monkeypatch, 2, x)
+    for actual, whole in zip(call(schedule=SMALL), expected, strict=True):
+        np.testing.assert_allclose(actual, whole, rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("is_pinned", [False, True])
+def test_a_gpu_holds_only_a_few_chunks(monkeypatch, is_pinned):
+    monkeypatch.setattr(threads, "core_count", lambda: 1)
+    peaks = []
+    for count in (5, 9):
+        x, weight, bias, upstream = sample((count, 8, 3, 4))
+        expected = reference(x, 2, weight, bias, upstream, 1e-5, None)[0]
+        in_parts_of(monkeypatch, 1, x)
+        with moving_driver.installed() as fake:
+            if is_pinned:
+                x = np.moveaxis(fake.pinned_copy(np.moveaxis(x, 1, -1)), -1, 1)
+            assert str(ops.group_norm.explain(x, 2)) == str(ops.group_norm.explain(channels_last(x[:1]), 2))
+            assert_close(ops.group_norm(x, 2, weight, bias, out=x, schedule=SMALL), expected)
+            assert not fake.live and fake.most_busy_streams == (4 if is_pinned else 2)
+        peaks.append(fake.most_bytes)
+    assert peaks[0] == peaks[1]
+
+
+@pytest.mark.gpu
+@pytest.mark.streams
+@pytest.mark.parametrize("shape", [(37, 64, 96, 50), (3, 32, 600, 500), (700_001, 16)])
+def test_at_full_size(shape):
+    x, weight, bias, upstream = sample(shape)
+    y, expected = reference(x, 4, weight, bias, upstream, 1e-5, None)
+    value, found = credit.value_and_grad(ops.group_norm, ALL)(x, 4, weight, bias, upstream=upstream)
+    for actual, exact in zip((value, *found), (y, *expected.values()), strict=True):
+        assert_close(actual, exact)

@@ -1,6 +1,7 @@
 """The record of a call's allocations and launches, from which the launch cache builds a shortcut."""
 
-from collections.abc import Callable, Collection, Sequence
+import contextlib
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -45,3 +46,15 @@ class Recording:
 
 
 listening: ContextVar[Recording | None] = ContextVar("listening", default=None)
+
+
+@contextlib.contextmanager
+def unrecorded() -> Iterator[None]:
+    """For work that no shortcut could repeat, so the call gets none."""
+    if (recording := listening.get()) is not None:
+        recording.is_whole = False
+    token = listening.set(None)
+    try:
+        yield
+    finally:
+        listening.reset(token)

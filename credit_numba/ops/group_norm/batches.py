@@ -1,22 +1,32 @@
 """Large host images go a few at a time if they need copies, or a gradient keeps many groups' moments."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeGuard
 
 import numpy as np
 
+from credit_numba.dispatch.deferred import Deferred
+from credit_numba.dispatch.launch_cache.recording import unrecorded
+from credit_numba.dispatch.placement import select_backend
+from credit_numba.dispatch.transfers import distinct, packed, packed_copy
+from credit_numba.gpu.device import Device
 from credit_numba.intrinsics.convert import FLOAT32, FLOAT64, HALF_DTYPES, cast
-from credit_numba.kernel.buffer import Buffer, is_only_layout
+from credit_numba.kernel.buffer import Buffer, blank, is_only_layout
 from credit_numba.ops.group_norm import views
 from credit_numba.ops.group_norm.images import Images
 from credit_numba.ops.layer_norm import Moments
+from credit_numba.rowwise.frontend.arguments import take
 from credit_numba.rowwise.frontend.chunks import Chunk, Chunks
 from credit_numba.rowwise.runtime import streaming
 from credit_numba.rowwise.runtime.call import Pending
+from credit_numba.rowwise.runtime.chunk_trips import Part, Trip, are_pinned, send
 from credit_numba.rowwise.runtime.layout import Layout
 from credit_numba.rowwise.runtime.op_impl import Arguments
+from credit_numba.rowwise.schedule import Schedule
 
 _PER_CHANNEL = (-1,)  # the labels of a parameter, and of its gradient's upstream
+_Add = Callable[[Chunk, list[np.ndarray]], None]
 
 
 def is_large_on_host(x: Any) -> TypeGuard[Buffer]:
@@ -33,14 +43,19 @@ def batches_of(
     used = [(each, layout.arguments[name]) for name, each in arrays.items()]
     used += [(each, labels) for each, (labels, _) in zip(results, layout.results, strict=True)]
     is_viewable = all(labels == _PER_CHANNEL or _is_viewable(each, x, images.groups) for each, labels in used)
-    copy = 0 if is_viewable else x.size * x.dtype.itemsize
+    nbytes = x.size * x.dtype.itemsize
     moments = x.shape[0] * images.groups * len(Moments._fields) * max(x.dtype.itemsize, FLOAT32.itemsize)
-    if (scratch := max(copy, moments * keeps_moments)) <= streaming.LEAST_BYTES:
+    if (scratch := max(nbytes * (not is_viewable), moments * keeps_moments)) <= streaming.LEAST_BYTES:
         return None
     if not all(_has_images_apart(each) for each, labels in used if 0 in labels):
         return None
-    most = max(1, streaming.LEAST_BYTES * x.shape[0] // scratch)
-    return Batches(arguments | arrays, layout, results, Chunks(x.shape[:1], int(most)))
+    arguments = arguments | arrays | {"groups": images.groups}
+    layout = layout._replace(arguments={name: layout.arguments[name] for name in arrays})
+    if isinstance(device := select_backend(arrays), Device):
+        most = streaming.CHUNK_BYTES * x.shape[0] // max(scratch, nbytes)
+        return StreamedBatches(arguments, layout, results, Chunks(x.shape[:1], max(1, most)), device)
+    most = streaming.LEAST_BYTES * x.shape[0] // scratch
+    return Batches(arguments, layout, results, Chunks(x.shape[:1], max(1, int(most))))
 
 
 class Batches:
@@ -63,29 +78,109 @@ class Batches:
             if 0 in labels
         }
 
-    def start(self, start_part: Callable[[Arguments, Any], Pending]) -> Pending:
-        def start(chunk: Chunk) -> Pending:
-            results = zip(self._results, self._layout.results, strict=True)
-            out = [
-                chunk.of(each.as_numpy(), labels) if 0 in labels else None for each, (labels, _) in results
-            ]
-            return start_part(self.arguments(chunk), out)
-
-        for chunk in self.chunks.samples:  # so that any refusal comes before the first write
-            start(chunk)
+    def start(self, op: Any, schedule: Schedule | None) -> Pending:
+        """`op` is the `ImagesOp` that runs each chunk."""
+        run = self._prepare(op, schedule)
 
         def launch() -> None:
             totals = {at: np.zeros(self._results[at].shape, FLOAT64) for at in self._sums}
-            with np.errstate(all="ignore"):
-                for chunk in self.chunks:
-                    (pending := start(chunk)).launch()
+
+            def add(chunk: Chunk, results: list[np.ndarray]) -> None:
+                with np.errstate(all="ignore"):
                     for at, total in totals.items():
-                        total += pending.results[at].as_numpy()
-                    del pending  # and its copies, before the next part makes its own
+                        total += results[at]
+
+            run(add)
+            with np.errstate(all="ignore"):
                 for at, total in totals.items():
                     self._results[at].as_numpy()[...] = cast(total, self._results[at].dtype)
 
         return Pending(list(self._results), launch, self._layout.pack)
+
+    def _out(self, chunk: Chunk) -> list[np.ndarray | None]:
+        """None for a sum."""
+        results = zip(self._results, self._layout.results, strict=True)
+        return [chunk.of(each.as_numpy(), labels) if 0 in labels else None for each, (labels, _) in results]
+
+    def _prepare(self, op: Any, schedule: Schedule | None) -> Callable[[_Add], None]:
+        """Makes any refusal before the first write, and returns the function that runs all the chunks."""
+
+        def start(chunk: Chunk) -> Pending:
+            return op.start_on(self.arguments(chunk), schedule, self._out(chunk))
+
+        def run(add: _Add) -> None:
+            for chunk in self.chunks:
+                (pending := start(chunk)).launch()
+                add(chunk, [each.as_numpy() for each in pending.results])
+                del pending  # and its copies, before the next part makes its own
+
+        for chunk in self.chunks.samples:
+            start(chunk)
+        return run
+
+
+class StreamedBatches(Batches):
+    """On a GPU, where the copies of some chunks overlap the kernels of others."""
+
+    def __init__(
+        self, arguments: Arguments, layout: Layout, results: Sequence[Buffer], chunks: Chunks, device: Device
+    ) -> None:
+        super().__init__(arguments, layout, results, chunks)
+        self._device = device
+        self._varying = [name for name, labels in layout.arguments.items() if 0 in labels]
+        self._shared = [name for name in layout.arguments if name not in self._varying]
+
+    def _arrays(self, chunk: Chunk, names: Sequence[str]) -> list[Any]:
+        arguments = self.arguments(chunk)
+        return [take(name, arguments[name]) for name in names]
+
+    def _placed(self, chunk: Chunk, place: Callable[[np.ndarray], Buffer]) -> Arguments:
+        """The chunk's arguments, with what `place` makes of each array's distinct elements."""
+        names = [*self._shared, *self._varying]
+        return self._arguments | {
+            name: _stretched(place(distinct(each).as_numpy()), each.shape)
+            for name, each in zip(names, self._arrays(chunk, names), strict=True)
+        }
+
+    def first(self) -> Arguments:
+        """The first chunk's arguments, in the layouts that the GPU gets."""
+        return self._placed(self.chunks[0], packed_copy)
+
+    def _part(self, chunk: Chunk, op: Any, schedule: Schedule | None) -> Part:
+        deferred = Deferred(self._device.device)
+        arguments = self._placed(chunk, lambda array: deferred.like(packed(array)))
+        layout = op.layout_of(arguments)
+        results = [
+            blank(shape, dtype) if each is None else packed(each)
+            for each, shape, (_, dtype) in zip(self._out(chunk), layout.shapes, layout.results, strict=True)
+        ]
+        out = [deferred.like(each)._replace(writable=True) for each in results]
+        op.start_on(arguments, schedule, out).launch()
+        return Part.of(deferred, list(map(packed, self._inputs(chunk, self._varying))), results)
+
+    def _inputs(self, chunk: Chunk, names: Sequence[str]) -> list[np.ndarray]:
+        return [distinct(each).as_numpy() for each in self._arrays(chunk, names)]
+
+    def _prepare(self, op: Any, schedule: Schedule | None) -> Callable[[_Add], None]:
+        with unrecorded():
+            parts = {chunk.shape: self._part(chunk, op, schedule) for chunk in self.chunks.samples}
+        pinned_inputs = are_pinned(self._device, [self._arguments[name] for name in self._varying])
+        written = [None if at in self._sums else each for at, each in enumerate(self._results)]
+        pinned_results = are_pinned(self._device, written)
+
+        def trip_of(chunk: Chunk) -> Trip:
+            part = parts[chunk.shape]
+            return part.trip(
+                self._inputs(chunk, self._varying), pinned_inputs, self._out(chunk), pinned_results
+            )
+
+        shared = self._inputs(self.chunks[0], self._shared)
+        return functools.partial(send, self._device, shared, self.chunks, trip_of)
+
+
+def _stretched(array: Buffer, shape: tuple[int, ...]) -> Buffer:
+    """Unlike `broadcast`, it leaves the strides of an array that has that shape."""
+    return array if array.shape == shape else array.broadcast(shape)
 
 
 def _is_on_host(array: Buffer) -> bool:

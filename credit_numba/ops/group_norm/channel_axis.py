@@ -3,11 +3,9 @@
 import abc
 from typing import Any, NamedTuple
 
-from credit_numba.dispatch.placement import select_backend
 from credit_numba.errors import ArgumentError
-from credit_numba.gpu.device import Device
 from credit_numba.kernel.buffer import Buffer
-from credit_numba.ops.group_norm.batches import batches_of, is_large_on_host
+from credit_numba.ops.group_norm.batches import StreamedBatches, batches_of, is_large_on_host
 from credit_numba.ops.group_norm.images import Images
 from credit_numba.rowwise.autodiff.derivative import check_upstream
 from credit_numba.rowwise.autodiff.origin import Origin
@@ -61,11 +59,11 @@ class ImagesOp(OpImpl):
     ) -> tuple[Any, Arguments]:
         moved = self._moved(arguments)
         arguments = arguments if moved is None else moved.arguments
-        if is_large_on_host(x := take("x", arguments["x"])) and isinstance(select_backend({"x": x}), Device):
+        if is_large_on_host(take("x", arguments["x"])):
             images, layout = Images(arguments), self.layout_of(arguments)
             results = blank_results(layout, images.order(layout))
-            if batches := batches_of(arguments, images, layout, results, self.keeps_moments):
-                arguments = batches.arguments(batches.chunks[0])
+            batches = batches_of(arguments, images, layout, results, self.keeps_moments)
+            arguments = batches.first() if isinstance(batches, StreamedBatches) else arguments
         return self.main_of(arguments, schedule, with_copies)
 
     def start(self, arguments: Arguments, schedule: Schedule | None, out: Any) -> Pending:
@@ -86,7 +84,7 @@ class ImagesOp(OpImpl):
         results = images.separate_results(layout, out) if self.origin else images.results(layout, out)
         if (batches := batches_of(arguments, images, layout, results, self.keeps_moments)) is None:
             return self.start_on(arguments, schedule, results)
-        return batches.start(lambda part, written: self.start_on(part, schedule, written))
+        return batches.start(self, schedule)
 
     def _moved(self, arguments: Arguments) -> _Moved | None:
         axis = as_axis(arguments["axis"])
