@@ -262,6 +262,7 @@ class RowFunction(OpImpl):
             save(device, plan.problem, plan.wanted, Tuned(plan.schedule, candidates))
             run = taken[OUTSIDE].value if OUTSIDE in taken else None
             self._tuned[call_key(taken, plan.wanted, device)] = run, call.using(plan)
+            self._calls.clear()  # other calls may have the same problem, as a chunk of host images does
         return plan.schedule
 
 

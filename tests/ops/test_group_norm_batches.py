@@ -13,6 +13,7 @@ from credit_numba import Schedule, ops
 from credit_numba.dispatch import threads
 from credit_numba.errors import ArgumentError
 from credit_numba.kernel.buffer import blank
+from credit_numba.rowwise import function
 from credit_numba.rowwise.runtime import streaming
 from credit_numba.rowwise.targets.numpy import blocks
 from credit_numba.testing import assert_close
@@ -196,6 +197,32 @@ def test_a_gpu_holds_only_a_few_chunks(monkeypatch, is_pinned):
             assert not fake.live and fake.most_busy_streams == (4 if is_pinned else 2)
         peaks.append(fake.most_bytes)
     assert peaks[0] == peaks[1]
+
+
+def test_a_large_image_streams_by_groups_if_it_takes_row_kernels(monkeypatch):
+    monkeypatch.setattr(threads, "core_count", lambda: 1)
+    x, weight, bias, upstream = sample((2, 16, 8, 8), np.float64)
+    monkeypatch.setattr(streaming, "LEAST_BYTES", x[0].nbytes // 2)
+    monkeypatch.setattr(streaming, "CHUNK_BYTES", x[0].nbytes // 8)
+    with moving_driver.installed() as fake:
+        y = ops.group_norm(x, 8, weight, bias, schedule=SMALL)
+    assert_close(y, reference(x, 8, weight, bias, upstream, 1e-5, None)[0])
+    assert fake.most_bytes < x[0].nbytes
+
+
+def test_chunks_use_a_schedule_that_was_tuned_after_a_call(monkeypatch):
+    x = sample((4, 4, 8, 8), np.float64)[0]
+    in_parts_of(monkeypatch, 2.5, x)
+    monkeypatch.setattr(function, "seconds_per_call", lambda _, rivals, __: [*range(len(rivals), 0, -1)])
+    with moving_driver.installed() as fake:
+        ops.group_norm(x, 2)
+        before = ops.group_norm.schedule(x, 2)
+        winner, launches = ops.group_norm.tune(x, 2, candidates=2), []
+        for schedule in (None, winner, before):
+            fake.forget()
+            ops.group_norm(x, 2, schedule=schedule)
+            launches.append({(each.function, each.grid, each.block) for each in fake.launches})
+    assert launches[0] == launches[1] != launches[2]
 
 
 @pytest.mark.gpu

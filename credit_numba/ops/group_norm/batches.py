@@ -14,6 +14,7 @@ from credit_numba.gpu.device import Device
 from credit_numba.intrinsics.convert import FLOAT32, FLOAT64, HALF_DTYPES, cast
 from credit_numba.kernel.buffer import Buffer, blank, is_only_layout
 from credit_numba.ops.group_norm import views
+from credit_numba.ops.group_norm.channels_last.call import ChannelsLast
 from credit_numba.ops.group_norm.images import Images
 from credit_numba.ops.layer_norm import Moments
 from credit_numba.rowwise.frontend.arguments import take
@@ -34,9 +35,10 @@ def is_large_on_host(x: Any) -> TypeGuard[Buffer]:
 
 
 def batches_of(
-    arguments: Arguments, images: Images, layout: Layout, results: Sequence[Buffer], keeps_moments: bool
+    op: Any, arguments: Arguments, layout: Layout, results: Sequence[Buffer], schedule: Schedule | None
 ) -> "Batches | None":
-    """None if the call is better made whole."""
+    """None if the call of this `ImagesOp` is better made whole."""
+    images = Images(arguments)
     x, arrays = images.x, {name: images.taken[name] for name in layout.arguments if name != "groups"}
     if x.shape[0] < 2 or not all(map(_is_on_host, arrays.values())):
         return None
@@ -45,17 +47,25 @@ def batches_of(
     is_viewable = all(labels == _PER_CHANNEL or _is_viewable(each, x, images.groups) for each, labels in used)
     nbytes = x.size * x.dtype.itemsize
     moments = x.shape[0] * images.groups * len(Moments._fields) * max(x.dtype.itemsize, FLOAT32.itemsize)
-    if (scratch := max(nbytes * (not is_viewable), moments * keeps_moments)) <= streaming.LEAST_BYTES:
+    if (scratch := max(nbytes * (not is_viewable), moments * op.keeps_moments)) <= streaming.LEAST_BYTES:
         return None
     if not all(_has_images_apart(each) for each, labels in used if 0 in labels):
         return None
     arguments = arguments | arrays | {"groups": images.groups}
     layout = layout._replace(arguments={name: layout.arguments[name] for name in arrays})
-    if isinstance(device := select_backend(arrays), Device):
-        most = streaming.CHUNK_BYTES * x.shape[0] // max(scratch, nbytes)
-        return StreamedBatches(arguments, layout, results, Chunks(x.shape[:1], max(1, most)), device)
-    most = streaming.LEAST_BYTES * x.shape[0] // scratch
-    return Batches(arguments, layout, results, Chunks(x.shape[:1], max(1, int(most))))
+
+    def chunks(most_bytes: int, all_bytes: int) -> Chunks:
+        return Chunks(x.shape[:1], max(1, int(most_bytes * x.shape[0] // all_bytes)))
+
+    batches = Batches(arguments, layout, results, chunks(streaming.LEAST_BYTES, scratch))
+    if not isinstance(device := select_backend(arrays), Device):
+        return batches
+    # Row kernels stream a large image themselves, a few groups at a time, in less memory.
+    is_large = nbytes >= streaming.LEAST_BYTES * x.shape[0]
+    if is_large and not isinstance(op.main_of(batches.first(), schedule, False)[0], ChannelsLast):
+        return batches
+    small = chunks(streaming.CHUNK_BYTES, max(scratch, nbytes))
+    return StreamedBatches(arguments, layout, results, small, device)
 
 
 class Batches:
@@ -77,6 +87,10 @@ class Batches:
             for name, labels in self._layout.arguments.items()
             if 0 in labels
         }
+
+    def first(self) -> Arguments:
+        """The first chunk's arguments, in the layouts that its kernels get."""
+        return self.arguments(self.chunks[0])
 
     def start(self, op: Any, schedule: Schedule | None) -> Pending:
         """`op` is the `ImagesOp` that runs each chunk."""
@@ -143,7 +157,6 @@ class StreamedBatches(Batches):
         }
 
     def first(self) -> Arguments:
-        """The first chunk's arguments, in the layouts that the GPU gets."""
         return self._placed(self.chunks[0], packed_copy)
 
     def _part(self, chunk: Chunk, op: Any, schedule: Schedule | None) -> Part:

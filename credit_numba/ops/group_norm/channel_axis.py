@@ -3,9 +3,11 @@
 import abc
 from typing import Any, NamedTuple
 
+from credit_numba.dispatch.placement import select_backend
 from credit_numba.errors import ArgumentError
+from credit_numba.gpu.device import Device
 from credit_numba.kernel.buffer import Buffer
-from credit_numba.ops.group_norm.batches import StreamedBatches, batches_of, is_large_on_host
+from credit_numba.ops.group_norm.batches import batches_of, is_large_on_host
 from credit_numba.ops.group_norm.images import Images
 from credit_numba.rowwise.autodiff.derivative import check_upstream
 from credit_numba.rowwise.autodiff.origin import Origin
@@ -59,11 +61,11 @@ class ImagesOp(OpImpl):
     ) -> tuple[Any, Arguments]:
         moved = self._moved(arguments)
         arguments = arguments if moved is None else moved.arguments
-        if is_large_on_host(take("x", arguments["x"])):
+        if is_large_on_host(x := take("x", arguments["x"])) and isinstance(select_backend({"x": x}), Device):
             images, layout = Images(arguments), self.layout_of(arguments)
             results = blank_results(layout, images.order(layout))
-            batches = batches_of(arguments, images, layout, results, self.keeps_moments)
-            arguments = batches.first() if isinstance(batches, StreamedBatches) else arguments
+            if batches := batches_of(self, arguments, layout, results, schedule):
+                arguments = batches.first()
         return self.main_of(arguments, schedule, with_copies)
 
     def start(self, arguments: Arguments, schedule: Schedule | None, out: Any) -> Pending:
@@ -82,7 +84,7 @@ class ImagesOp(OpImpl):
             return self.start_on(arguments, schedule, out)
         images, layout = Images(arguments), self.layout_of(arguments)
         results = images.separate_results(layout, out) if self.origin else images.results(layout, out)
-        if (batches := batches_of(arguments, images, layout, results, self.keeps_moments)) is None:
+        if (batches := batches_of(self, arguments, layout, results, schedule)) is None:
             return self.start_on(arguments, schedule, results)
         return batches.start(self, schedule)
 
