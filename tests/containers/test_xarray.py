@@ -111,7 +111,6 @@ def test_dask_inside_stays_lazy():
 
 def test_refusals():
     x, gradient = field("time", "lat"), credit.grad(ops.softmax)
-    dask, lazy = pytest.importorskip("dask"), x.chunk().data
     for error, message, call in [
         (ArgumentError, "name one or more of", lambda: ops.softmax(x, dim="day")),
         (ArgumentError, "name one or more of", lambda: ops.softmax(x, dim=x.time)),
@@ -126,13 +125,20 @@ def test_refusals():
         (ArgumentTypeError, "make it a DataArray", lambda: weighted(x, x.values)),
         (ArgumentTypeError, "make it a DataArray", lambda: gradient(x, upstream=x.values)),
         (ArgumentTypeError, "make it a DataArray", lambda: weighted(x, tuple(map(tuple, x.values.tolist())))),
-        (ArgumentError, "unknown size", lambda: ops.softmax(xr.DataArray(lazy[lazy[:, 0] > 0]))),
-        (ArgumentTypeError, "w is a Delayed", lambda: weighted(x, dask.delayed(2.0))),
         (ArgumentTypeError, "Dataset", lambda: ops.softmax(x.to_dataset())),
         (ArgumentTypeError, "by position", lambda: ops.group_norm(x, 2)),
     ]:
         with pytest.raises(error, match=message):
             call()
+
+
+def test_refusals_of_dasks_values():
+    dask, x = pytest.importorskip("dask"), field("time", "lat")
+    lazy = x.chunk().data
+    with pytest.raises(ArgumentError, match="unknown size"):
+        ops.softmax(xr.DataArray(lazy[lazy[:, 0] > 0]))
+    with pytest.raises(ArgumentTypeError, match="w is a Delayed"):
+        weighted(x, dask.delayed(2.0))
 
 
 def test_tensors_take_neither_a_data_array_nor_dim():

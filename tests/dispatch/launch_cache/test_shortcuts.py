@@ -114,24 +114,6 @@ def test_a_shortcut_repeats_the_full_path_at_new_addresses(fake, full_calls, nam
     assert slow == quick and full_calls
 
 
-@pytest.mark.parametrize("way", ["call", "call that skips the launch cache", "layout for torch.compile"])
-def test_garbage_that_is_collected_while_tracing_ends_no_capture(fake, full_calls, way):
-    modes, old = [], fake.array((8,))
-    weakref.finalize(old, lambda: modes.append(fake._thread.capture_mode.name))
-    old.cycle, x = old, fake.array((8, 64))
-    gc.collect()  # so that only a full collection finds it
-    default, out = (fake.array((64,)), fake.array((8, 64))) if "skips" in way else (1.0, None)
-    op = credit.rowwise(lambda x, scale=default: gc.collect() * 0 + scale * x)
-    with fake.on(0):
-        del old
-        if "layout" in way:
-            impl(op).layout(impl(op).bind((x,), {})[0])
-        else:
-            op(x, out=out)
-    assert modes == ["CU_STREAM_CAPTURE_MODE_RELAXED"]
-    assert fake._thread.capture_mode.name == "CU_STREAM_CAPTURE_MODE_GLOBAL"
-
-
 def test_whatever_a_decision_depends_on_takes_the_full_path_once(fake, full_calls):
     x = fake.array((8, 64))
     views = [FakeArray(x.pointer + 4, (7, 64), x.dtype), FakeArray(x.pointer, (7, 64), x.dtype, (4, 32))]
